@@ -18,9 +18,13 @@ static struct comm *living;
 
 static bool is_in_flight(const struct comm *comm) {
     const struct exec_status *status = comm->exec->status;
-    return comm->device->is_asynchronous && !comm->stopped &&
-           (word_observe(&status->fault.kind) ||
-            word_observe(&status->started) != word_observe(&status->finished));
+    bool idle;
+    if (!comm->device->is_asynchronous || comm->stopped)
+        return false;
+    /* Only the device knows of a kernel that is still queued behind other work. */
+    return word_observe(&status->fault.kind) ||
+           word_observe(&status->started) != word_observe(&status->finished) ||
+           (exec_is_idle(comm->exec, &idle) == OK && !idle);
 }
 
 /* With the lock. */

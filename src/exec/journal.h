@@ -51,19 +51,26 @@ BOTH_SIDES uint64_t exec_seal(uint64_t number, struct link_signature signature, 
     return (check | 1) << 32 | program;
 }
 
-/* By one thread, for each call of a program in order, before the program waits for anything.
- * `program` is the value that `started` gets. */
+enum { EXEC_JOURNAL_WORDS = 5 }; /* an entry's, and then the count */
+
+/* For each call of a program in order, before the program waits for anything. `program` is the
+ * value that `started` gets. Threads with a tally each may share out the words: this one writes
+ * `first`, `first + stride` and so on. */
 BOTH_SIDES void exec_journal_add(struct exec_status *status, struct exec_tally *tally,
-                                 uint32_t program, struct link_signature signature) {
+                                 uint32_t program, struct link_signature signature, uint32_t first,
+                                 uint32_t stride) {
     if (signature.words[1] & EXEC_SIGNATURE_MESSAGE)
         return;
-    struct exec_entry *entry = &status->journal[tally->count % EXEC_JOURNAL_LENGTH];
+    uint64_t *entry = (uint64_t *)&status->journal[tally->count % EXEC_JOURNAL_LENGTH];
     tally->digest = exec_stir(exec_stir(tally->digest, signature.words[0]), signature.words[1]);
-    exec_jot(&entry->signature.words[0], signature.words[0]);
-    exec_jot(&entry->signature.words[1], signature.words[1]);
-    exec_jot(&entry->digest, tally->digest);
-    exec_jot(&entry->seal, exec_seal(tally->count, signature, tally->digest, program));
-    exec_jot(&status->collectives, ++tally->count);
+    uint64_t seal = exec_seal(tally->count++, signature, tally->digest, program);
+    for (uint32_t word = first; word < EXEC_JOURNAL_WORDS; word += stride)
+        exec_jot(word < EXEC_JOURNAL_WORDS - 1 ? entry + word : &status->collectives,
+                 word == 0   ? signature.words[0]
+                 : word == 1 ? signature.words[1]
+                 : word == 2 ? tally->digest
+                 : word == 3 ? seal
+                             : tally->count);
 }
 
 /* By any thread that has waited long for a slot, and again at least every 50 ms while it does. */

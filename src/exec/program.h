@@ -137,12 +137,12 @@ struct exec_status {
     /* The host writes this line. */
     uint32_t abort;
     uint8_t rest_of_line[LINK_LINE - sizeof(uint32_t)];
-    /* The executor writes the rest. */
-    uint32_t started, finished; /* counts of programs */
-    struct exec_fault fault;    /* the first one */
-    uint64_t collectives;       /* how many have started */
-    struct exec_wait waits[EXEC_WAITS];
+    /* The executor writes the rest. What a kernel writes as it starts is on different lines. */
     struct exec_entry journal[EXEC_JOURNAL_LENGTH]; /* the latest collectives, by number */
+    uint64_t collectives;                           /* how many have started */
+    struct exec_wait waits[EXEC_WAITS];
+    struct exec_fault fault;    /* the first one */
+    uint32_t started, finished; /* counts of programs */
 };
 
 BOTH_SIDES uint32_t *exec_gone(struct exec_status *status) {

@@ -7,8 +7,10 @@
  *   ready[place] == lap + 1    the reader may read it; it then stores freed[place] = lap + 1
  *
  * Stores release and loads acquire, and each word has one writer. As every slot has its own words,
- * several workers may fill or empty a ring at once. Between hosts, each end has a copy of the ring,
- * and the link plays reader to the one and writer to the other; no NIC ever writes these words. */
+ * several workers may fill or empty a ring at once. Each has a line to itself, since a GPU's
+ * accesses to one line of host memory wait for each other. Between hosts, each end has a copy of
+ * the ring, and the link plays reader to the one and writer to the other; no NIC ever writes these
+ * words. */
 #pragma once
 
 #include <stddef.h>
@@ -38,9 +40,9 @@ enum {
     LINK_BULK_PAYLOAD = 128 << 10,
     LINK_TRANSIT_PAYLOAD = LINK_BULK_PAYLOAD + 256, /* a whole slot, and its envelope */
     LINK_SLOTS_MAX = 1 << LINK_BULK_SLOTS_LOG2,
-    LINK_LINE = 64,
+    LINK_LINE = 128, /* a GPU's cache line */
     LINK_PAYLOAD_ALIGNMENT = 128,
-    LINK_RING_HEAD = 4096, /* the freed words, then a cache line for each ready word */
+    LINK_RING_HEAD = 2 * LINK_SLOTS_MAX * LINK_LINE, /* the freed words, then the ready ones */
 };
 
 /* Identifies a call. Ranks whose calls match have equal signatures. */
@@ -91,7 +93,7 @@ BOTH_SIDES uint32_t link_ring_bytes(uint32_t channel) {
 /* Offsets from the start of the ring. */
 
 BOTH_SIDES uint32_t link_freed_at(uint32_t place) {
-    return place * (uint32_t)sizeof(uint32_t);
+    return place * LINK_LINE;
 }
 
 BOTH_SIDES uint32_t link_ready_at(uint32_t place) {

@@ -44,6 +44,7 @@ struct pump_path {
     /* The pump's. */
     struct wire_path *inner;
     struct queue overflow; /* arrivals that `in` had no room for */
+    int64_t handed;        /* bytes of puts that `inner` still has */
     bool backed_up, saw_put;
     /* This pass has asked where a put goes. That is work only if bytes came: the sender of the rest
      * may be waiting for this core. */
@@ -55,9 +56,10 @@ struct pump {
     pthread_mutex_t lock; /* held while it serves the paths; never while it waits */
     atomic_uint wanting;  /* threads that want the lock */
     int bell;
-    atomic_bool asleep, roused, stopping;
+    atomic_bool roused, stopping;
     uint32_t count;
     struct pump_path *paths[PATHS_EACH_MAX];
+    struct wire_thread load; /* far from the lock, which it takes all the time */
 };
 
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
@@ -112,10 +114,14 @@ static void pump_out(struct pump_path *path) {
                              : !inner->ops->put(inner, &put))
             break;
         path->saw_put |= !message->is_note;
+        path->handed += message->is_note ? 0 : message->length;
     }
     path->backed_up = !inner->ops->flush(inner);
-    if (!path->backed_up)
-        atomic_store_explicit(&path->flushed, path->out.read, memory_order_release);
+    if (path->backed_up)
+        return;
+    wire_count_unsent(&path->base, -path->handed);
+    path->handed = 0;
+    atomic_store_explicit(&path->flushed, path->out.read, memory_order_release);
 }
 
 static void pump_in(struct pump_path *path) {
@@ -153,7 +159,7 @@ static void sleep_until_needed(struct pump *pump) {
     struct pollfd fds[1 + PATHS_EACH_MAX] = {{.fd = pump->bell, .events = POLLIN}};
     nfds_t count = 1;
     int patience = -1;
-    pump->asleep = true;
+    pump->load.asleep = true;
     pthread_mutex_lock(&pump->lock);
     for (uint32_t i = 0; i < pump->count; i++) {
         struct pump_path *path = pump->paths[i];
@@ -171,7 +177,7 @@ static void sleep_until_needed(struct pump *pump) {
     eventfd_t rings;
     if (poll(fds, count, patience) > 0 && fds[0].revents)
         (void)eventfd_read(pump->bell, &rings);
-    pump->asleep = false;
+    pump->load.asleep = false;
 }
 
 static void *run(void *argument) {
@@ -207,6 +213,7 @@ static bool pump_put(struct wire_path *base, const struct wire_put *put) {
     message->tag = put->tag;
     message->length = put->length;
     message->is_note = false;
+    wire_count_unsent(base, put->length);
     path->out.written++;
     return true;
 }
@@ -223,22 +230,31 @@ static bool pump_note(struct wire_path *base, const uint8_t *note, uint32_t leng
     return true;
 }
 
+/* A heartbeat costs less to send than the pump does to wake. */
+static bool flush_here(struct pump_path *path) {
+    struct pump *pump = path->pump;
+    if (!pump->load.asleep || path->base.unsent || pthread_mutex_trylock(&pump->lock) != 0)
+        return false;
+    pump_out(path);
+    pthread_mutex_unlock(&pump->lock);
+    return path->flushed == path->out.written;
+}
+
 static bool pump_flush(struct wire_path *base) {
     struct pump_path *path = (struct pump_path *)base;
-    if (path->flushed == path->out.written || path->failed)
+    if (path->flushed == path->out.written || path->failed ||
+        (path->rung_for != path->out.written && flush_here(path)))
         return true;
-    if (path->rung_for != path->out.written && path->pump->asleep)
+    if (path->rung_for != path->out.written && path->pump->load.asleep)
         (void)eventfd_write(path->pump->bell, 1);
     path->rung_for = path->out.written;
     return false;
 }
 
-static bool pump_rouse(struct wire_path *base) {
+static void pump_rouse(struct wire_path *base) {
     struct pump *pump = ((struct pump_path *)base)->pump;
-    bool asleep = pump->asleep;
-    if (asleep && !atomic_exchange(&pump->roused, true))
+    if (!atomic_exchange(&pump->roused, true))
         (void)eventfd_write(pump->bell, 1);
-    return !asleep;
 }
 
 static bool pump_poll(struct wire_path *base, const struct wire_sink *sink, bool thorough) {
@@ -283,6 +299,7 @@ static void pump_close(struct wire_path *base) {
         if (pump->paths[i] == path)
             pump->paths[i] = pump->paths[--pump->count];
     unlock_pump(pump);
+    wire_count_unsent(base, -base->unsent);
     path->inner->ops->close(path->inner);
     queue_free(&path->overflow);
     free(path);
@@ -309,6 +326,7 @@ static bool attach(struct pump_path *path, uint32_t number) {
     pthread_mutex_unlock(&starting);
     if (!pump)
         return false;
+    path->base.thread = &pump->load;
     lock_pump(pump);
     bool room = pump->count < PATHS_EACH_MAX;
     if (room)

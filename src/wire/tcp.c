@@ -55,10 +55,12 @@ static struct outgoing *enqueue(struct wire_path *base, uint32_t tag, uint32_t l
 static bool tcp_put(struct wire_path *path, const struct wire_put *put) {
     struct outgoing *entry =
         wire_admit_put(path, put) ? enqueue(path, put->tag, put->length) : NULL;
-    if (entry)
-        entry->body = put->bytes;
-    path->sated |= entry && put->length >= UNSENT_BYTES / 2;
-    return entry;
+    if (!entry)
+        return false;
+    entry->body = put->bytes;
+    path->sated |= put->length >= UNSENT_BYTES / 2;
+    wire_count_unsent(path, put->length);
+    return true;
 }
 
 static bool tcp_note(struct wire_path *path, const uint8_t *note, uint32_t length) {
@@ -105,6 +107,7 @@ static bool tcp_flush(struct wire_path *base) {
         path->head++;
     }
     base->sated = false;
+    wire_count_unsent(base, -base->unsent);
     return true;
 }
 
@@ -203,6 +206,7 @@ static bool tcp_poll(struct wire_path *base, const struct wire_sink *sink, bool 
 }
 
 static void tcp_close(struct wire_path *path) {
+    wire_count_unsent(path, -path->unsent);
     /* A forked child may hold the socket too; this tells the peer all the same. */
     shutdown(path->fd, SHUT_WR);
     close(path->fd);

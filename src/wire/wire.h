@@ -75,6 +75,12 @@ struct wire_ops {
     void (*close)(struct wire_path *path);
 };
 
+/* A thread that copies puts into sockets, for any number of paths. Its figures are only hints. */
+struct wire_thread {
+    _Atomic int64_t unsent; /* bytes */
+    atomic_bool asleep;
+};
+
 struct wire_path {
     const struct wire_ops *ops;
     int fd;                    /* turns readable when a poll is worth while, or -1 */
@@ -82,8 +88,10 @@ struct wire_path {
     /* It has enough queued to keep busy. It would take more, but that could go sooner by another.
      */
     bool sated;
-    /* Only where a thread of its own serves it. Says whether that is awake, and wakes it if not. */
-    bool (*rouse)(struct wire_path *path);
+    /* A pump's. The owner of a plain TCP path may name its own here, before the first put. */
+    struct wire_thread *thread;
+    _Atomic int64_t unsent;                /* this path's part of the thread's */
+    void (*rouse)(struct wire_path *path); /* wakes a pump, for work that is expected */
 };
 
 static inline bool wire_is_broken(const struct wire_path *path) {

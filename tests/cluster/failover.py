@@ -80,6 +80,19 @@ class Failover(Case):
             used = cluster.traffic(group, "all_reduce", 8 * MEBIBYTE)
             self.assertEqual(set(used), ring_halves(3) - halves("0.0", "1.1"))
 
+    def test_a_schedule_for_leaf_switches_outlives_a_half(self):
+        with Cluster("leaves:2x2", [0, 2, 1, 3], BRAID_MANAGEMENT="control") as cluster:
+            for puppet, node in zip(cluster.puppets, cluster.nodes, strict=True):
+                puppet.ask(f"set BRAID_LEAF s{node // 2}")
+            group = cluster.init()
+            cluster.settled = False
+            group.churn(4 * MEBIBYTE)
+            cluster.cut("0.0.1")
+            group.stop()
+            used = set(cluster.traffic(group, "all_reduce", 8 * MEBIBYTE))
+            self.assertIn("0.0.0", used)
+            self.assertNotIn("0.0.1", used)
+
     def test_half_then_ring_then_management_and_back(self):
         def check(silent):
             with Cluster("ring:3") as cluster:

@@ -13,10 +13,11 @@
  *   churn C COUNT             operations in turn on changing data, on a GPU from a graph, until all
  *                             ranks have had `stop`; the text is the rounds, and the longest one
  *   churn-norm C ROWS         likewise, the fused RMSNorm on bf16; the text goes on with the bytes
- *                             sent on C so far, before packing and after
+ *                             that it sent, before packing and after
  *   until-error C COUNT       all-reduces until one fails; the text is why
  *   abort C                   aborts from another thread while an all-reduce waits; the text is
  *                             the seconds until both have returned
+ *   set NAME VALUE            a setting, before the first init
  *   shell COMMAND             the text is what it prints
  *   stop, exit                have no answer */
 #include <limits.h>
@@ -226,7 +227,10 @@ static ncclResult_t churn_norm(char *words) {
     uint16_t *stage = calloc(2 * count, sizeof *stage);
     int64_t longest = 0;
     unsigned rounds = 0;
+    uint64_t payload[2];
+    uint64_t wire[2];
     CHECK(stage);
+    NCCL(braidCommGetTraffic(self->comm, &payload[0], &wire[0]));
     put_terms(self, 0, 0, buffers + 2 * count, stage, WIDTH);
     for (bool last = false; !last; rounds++) {
         int64_t start = base_now();
@@ -239,11 +243,9 @@ static ncclResult_t churn_norm(char *words) {
         last = all_are_told_to_stop(self, vote);
         longest = MAX(longest, base_now() - start);
     }
-    uint64_t payload;
-    uint64_t wire;
-    NCCL(braidCommGetTraffic(self->comm, &payload, &wire));
-    base_format(text, sizeof text, "%u %.4f %ju %ju", rounds, seconds(longest), (uintmax_t)payload,
-                (uintmax_t)wire);
+    NCCL(braidCommGetTraffic(self->comm, &payload[1], &wire[1]));
+    base_format(text, sizeof text, "%u %.4f %ju %ju", rounds, seconds(longest),
+                (uintmax_t)(payload[1] - payload[0]), (uintmax_t)(wire[1] - wire[0]));
     free(stage);
     NCCL(ncclMemFree(buffers));
     return ncclMemFree(vote);
@@ -295,6 +297,12 @@ static ncclResult_t shell(char *command) {
     return ncclSuccess;
 }
 
+static ncclResult_t set(char *words) {
+    const char *name = take_word(&words);
+    CHECK(setenv(name, take_word(&words), true) == 0);
+    return ncclSuccess;
+}
+
 static void obey(char *line) {
     static const struct {
         const char *name;
@@ -305,6 +313,7 @@ static void obey(char *line) {
                   {"destroy", destroy},
                   {"all", all},
                   {"shell", shell},
+                  {"set", set},
                   {"call", repeat_call},
                   {"churn", churn},
                   {"until-error", until_error},

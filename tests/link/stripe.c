@@ -1,4 +1,4 @@
-/* Which path a large slot takes, where paths share a PCIe link. */
+/* Which path a slot takes, where paths share a PCIe link or differ only in their threads. */
 #include "link/protocol/private.h"
 #include "support/test.h"
 
@@ -10,7 +10,8 @@ static uint32_t deal(const uint32_t buses[PATHS], uint32_t taken[PATHS]) {
     struct link_pair pair = {0};
     struct wire_path wires[PATHS] = {0};
     struct link_path paths[PATHS];
-    session = (struct link_session){.paths = paths, .tier = LINK_RDMA, .chosen = PATHS};
+    session =
+        (struct link_session){.paths = paths, .tier = LINK_RDMA, .chosen = PATHS, .routes = PATHS};
     for (uint32_t i = 0; i < PATHS; i++)
         paths[i] = (struct link_path){
             .next = i + 1 < PATHS ? &paths[i + 1] : NULL,
@@ -46,10 +47,99 @@ static void two_on_one_link_together_take_what_a_third_takes_alone(void **state)
     assert_in_range(taken[0], SLOTS / 4 - 1, SLOTS / 4 + 1);
 }
 
+/* One route: the progress thread's own stream, and then a stream for each pump. */
+enum { THREADS = 4 };
+
+static struct {
+    struct link_session session;
+    struct link_path paths[THREADS];
+    struct wire_path wires[THREADS];
+    struct wire_thread threads[THREADS];
+} route;
+
+static void wake(struct wire_path *wire) {
+    wire->thread->asleep = false;
+}
+
+static void make_route(bool asleep) {
+    memset(&route, 0, sizeof route);
+    route.session = (struct link_session){
+        .paths = route.paths, .tier = LINK_TCP, .chosen = THREADS, .routes = 1};
+    for (uint32_t i = 0; i < THREADS; i++) {
+        route.threads[i].asleep = asleep && i;
+        route.wires[i].thread = &route.threads[i];
+        route.wires[i].rouse = wake;
+        route.paths[i] = (struct link_path){.next = i + 1 < THREADS ? &route.paths[i + 1] : NULL,
+                                            .wire = &route.wires[i],
+                                            .session = &route.session,
+                                            .chosen = true,
+                                            .traits = {.tier = LINK_TCP, .for_bulk = i > 0}};
+    }
+}
+
+/* Returns the thread that takes it. */
+static ptrdiff_t give(uint32_t length) {
+    struct link_path *path =
+        link_stripe_choose(&route.session, &(struct link_pair){0}, LINK_COLLECTIVE_BULK, length);
+    assert_non_null(path);
+    path->wire->thread->unsent += length;
+    return path - route.paths;
+}
+
+static uint32_t sleepers(void) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < THREADS; i++)
+        count += route.threads[i].asleep;
+    return count;
+}
+
+static void the_progress_thread_takes_half_a_share_unless_its_socket_is_full(void **state) {
+    (void)state;
+    for (int full = 0; full < 2; full++) {
+        uint32_t taken[THREADS] = {0};
+        make_route(false);
+        route.paths[0].backed_up = full;
+        for (uint32_t slot = 0; slot < 42; slot++)
+            taken[give(LINK_BULK_PAYLOAD)]++;
+        assert_int_equal(taken[0], full ? 0 : 6);
+        for (uint32_t i = 1; i < THREADS; i++)
+            assert_int_equal(taken[i], full ? 14 : 12);
+    }
+}
+
+static void a_pump_that_is_busy_with_another_peer_is_passed_over(void **state) {
+    (void)state;
+    make_route(false);
+    route.threads[1].unsent = 8 * (int64_t)LINK_BULK_PAYLOAD;
+    assert_int_equal(give(LINK_SMALL_PAYLOAD), 2);
+    for (uint32_t slot = 0; slot < 12; slot++)
+        assert_int_not_equal(give(LINK_BULK_PAYLOAD), 1);
+}
+
+static void a_lone_slot_wakes_one_pump_and_a_burst_wakes_all(void **state) {
+    (void)state;
+    make_route(true);
+    assert_int_equal(give(LINK_SMALL_PAYLOAD / 2), 0);
+    assert_int_equal(sleepers(), 3);
+    assert_int_equal(give(LINK_SMALL_PAYLOAD), 0);
+    assert_int_equal(give(LINK_SMALL_PAYLOAD), 1);
+    link_session_expect_burst(&route.session);
+    assert_int_equal(sleepers(), 2);
+    assert_int_equal(give(LINK_SMALL_PAYLOAD), 1);
+    assert_int_equal(sleepers(), 0);
+
+    make_route(true);
+    link_session_expect_burst(&route.session);
+    assert_int_equal(sleepers(), 0);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_on_links_of_their_own_take_equal_shares),
         cmocka_unit_test(two_on_one_link_together_take_what_a_third_takes_alone),
+        cmocka_unit_test(the_progress_thread_takes_half_a_share_unless_its_socket_is_full),
+        cmocka_unit_test(a_pump_that_is_busy_with_another_peer_is_passed_over),
+        cmocka_unit_test(a_lone_slot_wakes_one_pump_and_a_burst_wakes_all),
     };
     return RUN_TESTS(tests, argc, argv);
 }

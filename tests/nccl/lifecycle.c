@@ -81,6 +81,19 @@ RANKS_TEST(a_rank_may_exit_before_its_last_data_is_received, 2, OVER_TCP) {
         self->comm = NULL;
 }
 
+GPU_RANKS_TEST(a_rank_may_exit_before_its_last_kernel_starts, 2, OVER_TCP) {
+    struct call call = {BROADCAST, ncclInt32, .count = 1000};
+    call_open(&call, self);
+    call_fill(&call);
+    if (self->rank == 0)
+        device_dawdle(self->stream);
+    call_issue(&call, self->stream);
+    if (self->rank == 0)
+        self->comm = NULL;
+    else
+        call_check(&call);
+}
+
 RANKS_TEST(a_finalized_communicator_takes_no_more_calls, 2, OVER_TCP) {
     call_try(self, (struct call){ALL_REDUCE, ncclInt32, .count = 100});
     NCCL(ncclCommFinalize(self->comm));
@@ -116,6 +129,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(calls_that_differ_are_both_shown),
         cmocka_unit_test(abort_from_another_thread_releases_a_call_that_waits),
         cmocka_unit_test(a_rank_may_exit_before_its_last_data_is_received),
+        cmocka_unit_test(a_rank_may_exit_before_its_last_kernel_starts),
         cmocka_unit_test(a_finalized_communicator_takes_no_more_calls),
         cmocka_unit_test(rings_that_pass_from_communicator_to_communicator_start_clean),
         cmocka_unit_test(the_process_exits_cleanly_after_a_device_reset),

@@ -21,6 +21,7 @@ static result start_no_thread(void) {
 #define free(memory) (void)(memory)
 #define pthread_mutex_lock(mutex) ((mutex) == &starting ? (void)0 : model_lock())
 #define pthread_mutex_unlock(mutex) ((mutex) == &starting ? (void)0 : model_unlock())
+#define pthread_mutex_trylock(mutex) (model_below(2) ? (model_lock(), 0) : 1)
 #define pthread_join(...) (void)0
 #define base_thread_start(...) start_no_thread()
 #define base_now() (mock_time += 200 * MICROSECOND)
@@ -131,7 +132,7 @@ static void open_pump(void) {
     NAME(path->in.read, "in.read");
     NAME(path->has_sink, "has_sink");
     NAME(path->failed, "failed");
-    NAME(path->pump->asleep, "asleep");
+    NAME(path->pump->load.asleep, "asleep");
 }
 
 struct wire_path *pump_open_loop(void) {

@@ -111,9 +111,10 @@ template <typename T> void store(volatile T *word, T value, int order) {
         *word = value;
 }
 
-uint32_t add(volatile uint32_t *word, uint32_t value, int order) {
+template <typename T> T add(volatile T *word, T value, int order) {
     if (is_modelled(word))
-        return *word + run->atomics.at(word).fetch_add(value, order_of(word, order, true), $);
+        return *word +
+               run->atomics.at(word).fetch_add((uint32_t)value, order_of(word, order, true), $);
     return (*word = *word + value) - value;
 }
 
@@ -227,6 +228,10 @@ ATOMIC(32)
 ATOMIC(64) /* only sessions' doors, which lie outside the arena */
 
 uint32_t __tsan_atomic32_fetch_add(volatile uint32_t *word, uint32_t value, int order) {
+    return add(word, value, order);
+}
+
+uint64_t __tsan_atomic64_fetch_add(volatile uint64_t *word, uint64_t value, int order) {
     return add(word, value, order);
 }
 

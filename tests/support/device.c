@@ -96,6 +96,15 @@ void device_forget(struct device_graph graph) {
     CUDA("cuGraphDestroy", (void *), graph.graph);
 }
 
+static void dawdle(void *unused) {
+    (void)unused;
+    base_sleep(100 * MILLISECOND);
+}
+
+void device_dawdle(cudaStream_t stream) {
+    CUDA("cuLaunchHostFunc", (void *, void (*)(void *), void *), stream, dawdle, NULL);
+}
+
 void *device_event(void) {
     enum { DISABLE_TIMING = 2 };
     void *event;

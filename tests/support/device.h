@@ -36,6 +36,8 @@ void device_capture(cudaStream_t stream);
 struct device_graph device_end_capture(cudaStream_t stream);
 void device_replay(struct device_graph graph, cudaStream_t stream);
 void device_forget(struct device_graph graph);
+/* Holds up the stream for a tenth of a second, as other work would. */
+void device_dawdle(cudaStream_t stream);
 void *device_event(void);
 /* CUDA's code for the event, as for a stream. */
 int device_query_event(void *event);

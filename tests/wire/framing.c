@@ -152,9 +152,33 @@ static void a_pump_sleeps_while_the_rest_of_a_put_is_to_come(void **state) {
     assert_int_equal(write(cable->ends[0].socket, begun, sizeof begun), sizeof begun);
     for (; unread; base_sleep(MILLISECOND))
         assert_true(ioctl(cable->ends[1].socket, FIONREAD, &unread) == 0 && base_now() < deadline);
-    for (; path->rouse(path); base_sleep(MILLISECOND))
+    for (; !path->thread->asleep; base_sleep(MILLISECOND))
         assert_true(base_now() < deadline);
     cable_free(cable);
+}
+
+/* What a thread seemed to owe for ever would keep slots from it for ever. */
+static void a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on(void **state) {
+    (void)state;
+    for (int pumped = 0; pumped < 2; pumped++) {
+        struct wire_thread own = {0};
+        struct cable *cable = cable_make(pumped ? &cable_pump : &cable_tcp);
+        struct cable_end *end = &cable->ends[0];
+        struct wire_thread *thread = end->path->thread = pumped ? end->path->thread : &own;
+        int64_t deadline = base_now() + CABLE_HANG_GUARD;
+        assert_true(cable_try_put(end, 100));
+        while (!cable->ends[1].arrived || thread->unsent) {
+            cable_turn(end);
+            cable_turn(&cable->ends[1]);
+            assert_true(base_now() < deadline);
+        }
+        while (cable_try_put(end, 100) && thread->unsent < 1000)
+            assert_true(base_now() < deadline);
+        assert_true(pumped || thread->unsent == 1000);
+        cable_close(end);
+        assert_int_equal(thread->unsent, 0);
+        cable_free(cable);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -165,6 +189,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(tcp_drops_the_rest_of_a_put_whose_memory_is_withdrawn),
         cmocka_unit_test(tcp_never_reports_a_put_that_was_cut_short),
         cmocka_unit_test(a_pump_sleeps_while_the_rest_of_a_put_is_to_come),
+        cmocka_unit_test(a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on),
         cmocka_unit_test(a_close_is_seen_though_another_descriptor_holds_the_socket),
         cmocka_unit_test(a_loop_delivers_to_its_own_end),
     };

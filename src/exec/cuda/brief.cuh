@@ -50,8 +50,9 @@ DEVICE void be_brief_clerk(const kernel_launch &launch, const brief &brief) {
         for (uint32_t polls = 1; go_on && !__all_sync(WHOLE_WARP, ready = ready || is_ready(end));
              polls++)
             go_on = polls % POLLS_BETWEEN_CHECKS || !is_hopeless(launch, brief.signature, end);
-        if (!meet(go_on) || !meet(do_headers(launch, brief.signature, collectives,
-                                             chunk_bytes(brief, *step, chunk), end, source)))
+        if (!meet(go_on) ||
+            !meet(do_headers(launch, brief.signature, collectives, chunk_bytes(brief, *step, chunk),
+                             end, step->first_end, step->sources, step->destinations)))
             return halt(launch);
         release(end, source);
         if (step->is_last)
@@ -205,11 +206,10 @@ DEVICE void run_brief(const kernel_launch &launch, const brief &brief) {
                                         uint32_t(load_counters(launch, brief))}
             .run();
     } else if (blockIdx.x == 0) {
-        if (lane == KERNEL_WARP - 1)
-            keep_journal(launch, 1, [&](uint32_t) { return brief.signature; });
-        const brief_end &end = brief.ends[lane];
-        if (lane < brief.end_count && end.slots && end.way % 2)
-            scout(launch, end.at, counter_of_way(brief, end.way));
+        keep_journal(launch, 1, [&](uint32_t) { return brief.signature; });
+        const brief_end &end = brief.ends[min(lane, brief.end_count - 1U)];
+        bool sends = lane < brief.end_count && end.slots && end.way % 2;
+        scout(launch, sends ? end.at : nullptr, counter_of_way(brief, end.way), end.slots);
     }
 }
 

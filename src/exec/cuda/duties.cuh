@@ -1,5 +1,9 @@
 // What every kernel that runs a program owes its communicator: to claim it, to say what it is doing
 // and what went wrong, and to leave it ready for the next.
+//
+// Accesses to one line of host memory go there one after another, unless they are one
+// instruction's. So a warp's threads share out the words of a header, a journal entry or a ring's
+// head.
 #pragma once
 
 #undef NDEBUG
@@ -22,6 +26,12 @@ constexpr uint32_t WHOLE_WARP = ~0U;
 constexpr uint32_t PACK = sizeof(uint4);
 constexpr uint32_t POLLS_BETWEEN_CHECKS = 64; // for an abort, and for a peer that has gone
 constexpr uint32_t SMALL_SLOTS = 1 << LINK_SMALL_SLOTS_LOG2;
+constexpr uint32_t SPARE_ROOM = 2; // slots known free beyond another call like this one
+
+DEVICE uint8_t *shuffle_pointer(const uint8_t *pointer, uint32_t from) {
+    return reinterpret_cast<uint8_t *>(
+        __shfl_sync(WHOLE_WARP, reinterpret_cast<uintptr_t>(pointer), from));
+}
 
 DEVICE uint64_t *counters_of(const kernel_launch &launch) {
     return reinterpret_cast<uint64_t *>(launch.state + 1);
@@ -55,24 +65,33 @@ DEVICE uint4 load_coherent(const uint8_t *from) {
     return pack;
 }
 
-// Notes how far a small ring that the program sends on is free, so that the next kernel can start
-// to write without first asking host memory. It is right whether or not the counter has advanced.
-DEVICE void scout(const kernel_launch &launch, const uint8_t *ring, uint32_t counter) {
-    uint32_t freed[SMALL_SLOTS];
-#pragma unroll
-    for (uint32_t place = 0; place < SMALL_SLOTS; place += PACK / sizeof(uint32_t)) {
-        uint4 words = load_coherent(ring + link_freed_at(place));
-        memcpy(&freed[place], &words, PACK);
+// For a whole warp, of which some threads name a small ring that the program sends `slots` on.
+// Where room is running out it notes how far the ring is free, so that the next kernel can start to
+// write without first asking host memory. It is right whether or not the counter has advanced.
+DEVICE void scout(const kernel_launch &launch, const uint8_t *ring, uint32_t counter,
+                  uint32_t slots) {
+    const uint32_t place = threadIdx.x % SMALL_SLOTS;
+    uint64_t next = 0;
+    if (ring) {
+        next = __ldcg(reinterpret_cast<unsigned long long *>(&counters_of(launch)[counter]));
+        uint32_t room = room_of(launch, counter).load(memory_order_relaxed);
+        if (has_room(room, uint32_t(next) + 2 * min(slots, SMALL_SLOTS) + SPARE_ROOM))
+            ring = nullptr;
     }
-    uint64_t next = __ldcg(reinterpret_cast<unsigned long long *>(&counters_of(launch)[counter]));
-    uint32_t first = link_place(LINK_COLLECTIVE_SMALL, next);
-    uint32_t lap = link_lap(LINK_COLLECTIVE_SMALL, next);
-    uint32_t taken = 1 << SMALL_SLOTS;
-#pragma unroll
-    for (uint32_t place = 0; place < SMALL_SLOTS; place++)
-        if (int32_t(freed[place] - lap - (place < first)) < 0)
-            taken |= 1 << (place - first) % SMALL_SLOTS;
-    room_of(launch, counter).store(uint32_t(next) + __ffs(taken) - 1, memory_order_relaxed);
+    for (uint32_t left = __ballot_sync(WHOLE_WARP, ring != nullptr); left; left &= left - 1) {
+        const uint32_t asker = __ffs(left) - 1;
+        const uint64_t sequence = __shfl_sync(WHOLE_WARP, next, asker) + place;
+        uint8_t *head = shuffle_pointer(ring, asker);
+        uint32_t freed =
+            SystemWord(*reinterpret_cast<uint32_t *>(
+                           head + link_freed_at(link_place(LINK_COLLECTIVE_SMALL, sequence))))
+                .load(memory_order_relaxed);
+        uint32_t taken = __ballot_sync(
+            WHOLE_WARP, int32_t(freed - link_lap(LINK_COLLECTIVE_SMALL, sequence)) < 0);
+        if (threadIdx.x % KERNEL_WARP == asker)
+            room_of(launch, counter)
+                .store(uint32_t(next) + __ffs(taken | 1 << SMALL_SLOTS) - 1, memory_order_relaxed);
+    }
 }
 
 DEVICE bool is_aborted(const kernel_launch &launch) {
@@ -113,22 +132,53 @@ DEVICE link_header &header_of(const exec_end &end) {
     return *static_cast<link_header *>(__builtin_assume_aligned(exec_header_at(&end), 32));
 }
 
-// For a whole warp, while the data moves, which hides the trip to host memory. If a header is
-// wrong, nothing is published and the stream is held, so nobody sees what the movers made of it.
+static_assert(sizeof(link_header) == 2 * PACK && 2 * PLAN_FAN_MAX <= KERNEL_WARP,
+              "two threads for the header of each source, and of each destination");
+
+// The end that this thread and its neighbour look after, among those of `count` threads from
+// `first`. Its `data` is NULL if there is none, or if it is no slot.
+DEVICE exec_end end_for_pair(const exec_end &end, uint32_t first, uint32_t count) {
+    const uint32_t owner = first + threadIdx.x / 2;
+    exec_end shared{};
+    uint8_t *data = shuffle_pointer(end.awaited ? end.data : nullptr, owner);
+    shared.data = threadIdx.x / 2 < count ? data : nullptr;
+    shared.sequence = __shfl_sync(WHOLE_WARP, end.sequence, owner);
+    shared.peer = __shfl_sync(WHOLE_WARP, end.peer, owner);
+    shared.packs = __shfl_sync(WHOLE_WARP, end.packs, owner);
+    return shared;
+}
+
+// For the clerk, whose threads from `first` have the sources and then the destinations. The data
+// moves meanwhile, which hides the trip to host memory. If a header is wrong, nothing is published
+// and the stream is held, so nobody sees what the movers made of it.
 DEVICE bool do_headers(const kernel_launch &launch, const link_signature &signature,
-                       uint32_t collective, uint32_t bytes, const exec_end &end, bool source) {
+                       uint32_t collective, uint32_t bytes, const exec_end &end, uint32_t first,
+                       uint32_t sources, uint32_t destinations) {
+    const link_signature stamped = exec_stamped(signature, collective);
+    const uint32_t half = threadIdx.x % 2;
+    const exec_end in = end_for_pair(end, first, sources);
+    uint4 halves[2] = {};
+    if (in.data)
+        halves[0] = load_coherent(in.data - sizeof(link_header) + half * PACK);
+
+    const exec_end out = end_for_pair(end, first + sources, destinations);
+    if (out.data) {
+        const link_header header = exec_header_for(&stamped, bytes, &out);
+        uint4 packs[2];
+        memcpy(packs, &header, sizeof header);
+        __stwb(reinterpret_cast<uint4 *>(exec_header_at(&out)) + half, half ? packs[1] : packs[0]);
+    }
+
+    halves[1] = {__shfl_down_sync(WHOLE_WARP, halves[0].x, 1),
+                 __shfl_down_sync(WHOLE_WARP, halves[0].y, 1),
+                 __shfl_down_sync(WHOLE_WARP, halves[0].z, 1), 0};
     exec_fault_kind fault = EXEC_NO_FAULT;
-    if (end.awaited) {
-        const link_signature stamped = exec_stamped(signature, collective);
-        link_header due = exec_header_for(&stamped, bytes, &end);
-        if (!source) {
-            header_of(end) = due;
-        } else {
-            link_header header = header_of(end);
-            if ((fault = exec_header_check(&due, end.packs, &header)))
-                fail(launch,
-                     {signature, exec_unstamped(header.signature), end.peer, uint32_t(fault)});
-        }
+    if (in.data && !half) {
+        const link_header due = exec_header_for(&stamped, bytes, &in);
+        link_header header;
+        memcpy(&header, halves, sizeof header);
+        if ((fault = exec_header_check(&due, in.packs, &header)))
+            fail(launch, {signature, exec_unstamped(header.signature), in.peer, uint32_t(fault)});
     }
     return !__any_sync(WHOLE_WARP, fault);
 }
@@ -158,15 +208,20 @@ DEVICE bool claim(const kernel_launch &launch, const link_signature &signature, 
     return false;
 }
 
-// One scout of the first block. It counts launches for itself, since the kernel may have signed
+// The first block's scouts. They count launches for themselves, since the kernel may have signed
 // off.
 template <class SignatureOf>
 DEVICE void keep_journal(const kernel_launch &launch, uint32_t calls, SignatureOf signature_of) {
+    const uint32_t lane = threadIdx.x % KERNEL_WARP;
     exec_tally tally = launch.state->tally;
-    uint32_t number = ++launch.state->journalled;
+    const uint32_t number = launch.state->journalled + 1;
     for (uint32_t call = 0; call < calls; call++)
-        exec_journal_add(launch.status, &tally, number, signature_of(call));
-    launch.state->tally = tally;
+        exec_journal_add(launch.status, &tally, number, signature_of(call), lane, KERNEL_WARP);
+    __syncwarp();
+    if (lane == 0) {
+        launch.state->journalled = number;
+        launch.state->tally = tally;
+    }
 }
 
 // A block that halts never signs off, so the communicator stays closed to later kernels.

@@ -126,7 +126,7 @@ DEVICE void be_clerk(const kernel_launch &launch, exec_program *program, Work &w
             return halt(launch);
         bool expected =
             do_headers(launch, task.call->signature, clerk.collectives + task.call->earlier,
-                       task.bytes, end, threadIdx.x < task.step->sources);
+                       task.bytes, end, 0, task.step->sources, task.step->destinations);
         go_on = meet(expected);
         if (EXTRAS && expected)
             finish_extras(launch, task, end, *extras, go_on);
@@ -137,15 +137,18 @@ DEVICE void be_clerk(const kernel_launch &launch, exec_program *program, Work &w
 }
 
 DEVICE void be_scout(const kernel_launch &launch, const exec_program *program) {
-    uint32_t index = threadIdx.x % KERNEL_WARP;
-    if (blockIdx.x == 0 && index == KERNEL_WARP - 1)
-        keep_journal(launch, program->call_count, [&](uint32_t call) {
-            return EXEC_ARRAY(program, exec_call, calls)[call].signature;
-        });
-    for (; blockIdx.x == 0 && index < program->port_count; index += KERNEL_WARP) {
-        const exec_port &port = EXEC_ARRAY(program, exec_port, ports)[index];
-        if (port.plan.sends && is_scouted(exec_counter_of(&port.plan)))
-            scout(launch, port.ring, exec_counter_of(&port.plan));
+    if (blockIdx.x)
+        return;
+    keep_journal(launch, program->call_count, [&](uint32_t call) {
+        return EXEC_ARRAY(program, exec_call, calls)[call].signature;
+    });
+    for (uint32_t first = 0; first < program->port_count; first += KERNEL_WARP) {
+        uint32_t index = first + threadIdx.x % KERNEL_WARP;
+        const exec_port &port =
+            EXEC_ARRAY(program, exec_port, ports)[min(index, program->port_count - 1)];
+        uint32_t counter = exec_counter_of(&port.plan);
+        bool sends = index < program->port_count && port.plan.sends && is_scouted(counter);
+        scout(launch, sends ? port.ring : nullptr, counter, uint32_t(port.slots));
     }
 }
 

@@ -134,6 +134,15 @@ static result fork_streams(const struct exec *list, struct gpu_exec *gpu) {
     return OK;
 }
 
+static bool moves_a_burst(const struct exec_program *program) {
+    const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
+    const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
+    bool burst = false;
+    for (uint32_t i = 0; i < program->worker_count; i++)
+        burst |= lanes[workers[i].lane].plan.ports && lanes[workers[i].lane].plan.chunks > 1;
+    return burst;
+}
+
 static result enqueue(const struct exec *list, struct gpu_exec *gpu) {
     struct gpu_capture capture;
     (void)list;
@@ -142,7 +151,7 @@ static result enqueue(const struct exec *list, struct gpu_exec *gpu) {
     TRY(gpu_capture_of(gpu->stream, &capture));
     TRY(gpu_order_before(gpu, &capture));
     if (!capture.graph && link_group_needs_driving(gpu->base.links))
-        link_wake();
+        link_wake(moves_a_burst(gpu->base.program));
     gpu->captured = capture.graph;
     TRY(launch_program(gpu));
     return gpu_order_after(gpu, &capture);

@@ -152,7 +152,7 @@ static void begin(struct host_exec *host) {
     const struct exec_program *program = host->base.program;
     for (uint32_t i = 0; i < program->call_count; i++)
         exec_journal_add(status, &host->tally, status->started + 1,
-                         EXEC_ARRAY(program, exec_call, calls)[i].signature);
+                         EXEC_ARRAY(program, exec_call, calls)[i].signature, 0, 1);
     word_publish(&status->started, status->started + 1);
 }
 

@@ -83,6 +83,14 @@ bool link_way_open_rdma(struct link_way *way, struct writer *endpoint, char why[
     return false;
 }
 
+static struct wire_path *open_socket(int socket) {
+    static struct wire_thread progress;
+    struct wire_path *wire = wire_tcp_open(socket);
+    if (wire)
+        wire->thread = &progress;
+    return wire;
+}
+
 static struct wire_path *make_wire(struct link_way *way, int socket, int own) {
     struct wire_path *queue_pair = way->queue_pair;
     way->queue_pair = NULL;
@@ -96,7 +104,7 @@ static struct wire_path *make_wire(struct link_way *way, int socket, int own) {
                                         : WIRE_SHM_FIRST,
                              socket);
     case LINK_BY_SOCKET:
-        return wire_tcp_open(socket);
+        return open_socket(socket);
     case LINK_BY_PUMP:
         return wire_pump_open(socket, way->recipe.pump);
     default:

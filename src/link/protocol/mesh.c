@@ -229,8 +229,10 @@ bool link_mesh_turn(struct link_mesh *mesh, int64_t now, bool tick) {
         excuse_absence(mesh);
     EACH_LIVE (contact, mesh) {
         contact->transit_written = false;
-        link_session_send(&contact->session, now, tick);
+        link_session_put(&contact->session, now, tick);
     }
+    EACH_LIVE (contact, mesh)
+        link_session_flush(&contact->session, tick);
     EACH_LIVE (contact, mesh)
         link_session_receive(&contact->session, tick);
     EACH_LIVE (contact, mesh) {

@@ -59,7 +59,7 @@ static void close_paths(struct link_session *session) {
         session->paths = path->next;
         close_path(path);
     }
-    session->chosen = 0;
+    session->chosen = session->routes = 0;
     session->tier = LINK_NO_TIER;
 }
 
@@ -155,7 +155,7 @@ static void obey_control(struct link_session *session) {
     }
 }
 
-void link_session_send(struct link_session *session, int64_t now, bool tick) {
+void link_session_put(struct link_session *session, int64_t now, bool tick) {
     session->now = now;
     link_health_choose(session);
     /* One long stream can keep a wire full. It must starve neither notes nor other pairs. */
@@ -173,14 +173,23 @@ void link_session_send(struct link_session *session, int64_t now, bool tick) {
         if (link_stream_send(session, pair))
             session->first_pair = pair->index + 1;
     }
-    /* Notes come after slots, which have carried what credit they could. They acknowledge control
-     * messages that the previous turn has obeyed. */
+}
+
+/* Notes come after slots, which have carried what credit they could. They acknowledge control
+ * messages that the previous turn has obeyed. */
+void link_session_flush(struct link_session *session, bool tick) {
     session->backed_up = false;
     LIST_EACH (path, session->paths) {
         path->note_due |= tick && link_health_wants_heartbeat(path);
         link_note_send(path);
-        session->backed_up |= !path->wire->ops->flush(path->wire);
+        path->backed_up = !path->wire->ops->flush(path->wire);
+        session->backed_up |= path->backed_up;
     }
+}
+
+void link_session_send(struct link_session *session, int64_t now, bool tick) {
+    link_session_put(session, now, tick);
+    link_session_flush(session, tick);
 }
 
 void link_session_receive(struct link_session *session, bool tick) {

@@ -57,7 +57,8 @@ struct link_path {
     int64_t spoken_at, heard_at, steady_since, slot_put_at, slot_landed_at;
     uint64_t acknowledged; /* how much of our control stream the peer had obeyed, as said here */
     bool carried;          /* any slot, outwards */
-    uint64_t small_turn;   /* when it last took a small one */
+    bool backed_up;        /* its wire did not take all that it had in the latest turn */
+    uint64_t turn;         /* when it last took a slot that is dealt by turns */
     uint64_t put_bytes, delivered_bytes;      /* of large slots, outwards */
     uint64_t landed_bytes, told_landed_bytes; /* inwards */
     int64_t timed_from;                       /* since when it has had a backlog; or 0 */
@@ -153,6 +154,7 @@ struct link_session {
     struct link_path *paths;
     enum link_tier tier;
     uint32_t chosen;          /* paths */
+    uint32_t routes;          /* those of them that are not further streams along another's */
     bool spares_management;   /* slots wait rather than take the management network */
     char lost[BASE_TEXT_MAX]; /* why the peer is out of reach for good; empty until then */
 
@@ -165,7 +167,7 @@ struct link_session {
     struct queue control_out, control_in;
     uint64_t control_acknowledged, control_sent, control_received; /* offsets in bytes */
     uint32_t control_path;
-    uint64_t small_turns;
+    uint64_t turns;
     bool credits_due, moved, backed_up;
 };
 
@@ -179,6 +181,9 @@ struct link_path *link_session_find_path(const struct link_session *session, uin
  * due about once a millisecond, also serves standby paths and timers. A session outlives its
  * paths: only its owner knows when no other will come. */
 void link_session_send(struct link_session *session, int64_t now, bool tick);
+/* The two halves of a send. Pumps start on what the first queues, and the second may take long. */
+void link_session_put(struct link_session *session, int64_t now, bool tick);
+void link_session_flush(struct link_session *session, bool tick);
 void link_session_receive(struct link_session *session, bool tick);
 void link_session_settle(struct link_session *session, bool tick);
 /* Whether a path that needs no other process, and no management network, is in good health. */
@@ -187,6 +192,8 @@ bool link_session_is_adjacent(const struct link_session *session);
 bool link_session_is_in_use(const struct link_session *session);
 /* This process did not run for `length`, which must not count as the peer's silence. */
 void link_session_excuse(struct link_session *session, int64_t length);
+/* Wakes the pumps, unless some are at work already. */
+void link_session_expect_burst(const struct link_session *session);
 /* The nominal speed of the chosen paths together, in Mbit/s. */
 uint32_t link_session_speed(const struct link_session *session);
 /* Tells the peer the keys of every ring again, after a device has been opened anew. Returns what

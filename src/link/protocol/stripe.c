@@ -1,6 +1,7 @@
 /* Which path a slot takes. A large one waits until some path has room, so each path draws slots at
  * the rate at which it sends them. Among those with room it takes the one that will have delivered
- * it soonest, going by the backlog and the measured rate. */
+ * it soonest, going by the backlog and the measured rate. Streams along one route differ only in
+ * their threads, so there it takes the thread with the least to do. */
 #include "link/protocol/private.h"
 
 #include <math.h>
@@ -33,7 +34,7 @@ void link_stripe_count_put(struct link_path *path, uint32_t length) {
     if (length < LINK_LARGE_PUT)
         return;
     path->put_bytes += length;
-    if (!path->timed_from && path->session->chosen > 1)
+    if (!path->timed_from && path->session->routes > 1)
         path->timed_from = path->session->now;
 }
 
@@ -88,9 +89,7 @@ static bool may_carry(const struct link_session *session, uint32_t channel) {
 
 static struct link_path *choose_soonest(const struct link_session *session, uint32_t length,
                                         double fastest) {
-    bool pumped = false;
-    LIST_EACH (path, session->paths)
-        pumped |= path->chosen && path->traits.for_bulk;
+    bool pumped = session->chosen > session->routes;
     struct link_path *best = NULL;
     double best_time = 0;
     double soonest = INFINITY;
@@ -107,31 +106,85 @@ static struct link_path *choose_soonest(const struct link_session *session, uint
     return best_time <= DOUBT * soonest ? best : NULL;
 }
 
-/* Lower is better. A slot that fills a small place is likely one of a burst, and so is worth
- * handing to another thread, if that is awake. */
-static uint32_t grade_for_small(const struct link_path *path, uint32_t length, double fastest) {
-    uint32_t slow = measured_rate(path) > 0 && measured_rate(path) < fastest / 4 ? 3 : 0;
-    if (!path->wire->rouse)
-        return slow + 1;
-    return slow + (length >= LINK_SMALL_PAYLOAD && path->wire->rouse(path->wire) ? 0 : 2);
+static int64_t load_of(const struct link_path *path) {
+    return atomic_load_explicit(&path->wire->thread->unsent, memory_order_relaxed);
+}
+
+/* The progress thread has all else to see to, so it takes half a pump's share, and nothing while
+ * the pumps are idle or its socket is full. */
+static struct link_path *choose_thread(struct link_session *session, uint32_t length) {
+    struct link_path *best = NULL;
+    int64_t least = 0;
+    LIST_EACH (path, session->paths) {
+        if (!path->chosen || (!path->traits.for_bulk && (path->backed_up || !path->wire->thread)))
+            continue;
+        int64_t load = path->traits.for_bulk ? load_of(path) : 2 * load_of(path) + length;
+        if (!best || load < least || (load == least && path->turn < best->turn)) {
+            best = path;
+            least = load;
+        }
+    }
+    return best;
+}
+
+static bool is_slow(const struct link_path *path, double fastest) {
+    return path->session->routes > 1 && measured_rate(path) > 0 &&
+           measured_rate(path) < fastest / 4;
+}
+
+static bool is_chosen_pump(const struct link_path *path) {
+    return path->chosen && path->traits.for_bulk;
+}
+
+static bool is_asleep(const struct link_path *path) {
+    return atomic_load_explicit(&path->wire->thread->asleep, memory_order_relaxed);
+}
+
+static void rouse_pumps(const struct link_session *session, uint32_t count) {
+    LIST_EACH (path, session->paths) {
+        if (count && is_chosen_pump(path) && is_asleep(path)) {
+            path->wire->rouse(path->wire);
+            count--;
+        }
+    }
+}
+
+void link_session_expect_burst(const struct link_session *session) {
+    LIST_EACH (path, session->paths) {
+        if (is_chosen_pump(path) && !is_asleep(path))
+            return;
+    }
+    rouse_pumps(session, UINT32_MAX);
+}
+
+/* A slot that fills a small place is worth handing to a pump that is awake. The first that is idle
+ * gets it, which keeps few of them awake and their caches warm. A lone slot wakes one pump for next
+ * time, and one that finds them all busy wakes the rest. */
+static struct link_path *choose_waking_pump(const struct link_session *session, double fastest) {
+    struct link_path *best = NULL;
+    LIST_EACH (path, session->paths) {
+        if (!is_chosen_pump(path) || is_asleep(path) || is_slow(path, fastest))
+            continue;
+        if (!load_of(path))
+            return path;
+        if (!best || load_of(path) < load_of(best))
+            best = path;
+    }
+    rouse_pumps(session, best ? UINT32_MAX : 1);
+    return best;
 }
 
 /* Small slots are not acknowledged one by one, so they simply take turns. */
-static struct link_path *choose_next(struct link_session *session, uint32_t length,
-                                     double fastest) {
+static struct link_path *choose_next(const struct link_session *session, double fastest) {
     struct link_path *best = NULL;
     uint64_t least = UINT64_MAX;
     LIST_EACH (path, session->paths) {
-        if (!path->chosen)
-            continue;
-        uint64_t rank = (uint64_t)grade_for_small(path, length, fastest) << 60 | path->small_turn;
-        if (rank < least) {
+        uint64_t grade = 2 * (uint64_t)is_slow(path, fastest) + path->traits.for_bulk;
+        if (path->chosen && (grade << 60 | path->turn) < least) {
             best = path;
-            least = rank;
+            least = grade << 60 | path->turn;
         }
     }
-    if (best)
-        best->small_turn = ++session->small_turns;
     return best;
 }
 
@@ -144,8 +197,15 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
     double fastest = 0;
     LIST_EACH (path, session->paths)
         fastest = path->chosen ? MAX(fastest, measured_rate(path)) : fastest;
-    return length >= LINK_LARGE_PUT ? choose_soonest(session, length, fastest)
-                                    : choose_next(session, length, fastest);
+    if (length >= LINK_LARGE_PUT && session->routes > 1)
+        return choose_soonest(session, length, fastest);
+    struct link_path *path = length >= LINK_LARGE_PUT       ? choose_thread(session, length)
+                             : length >= LINK_SMALL_PAYLOAD ? choose_waking_pump(session, fastest)
+                                                            : NULL;
+    path = path ? path : choose_next(session, fastest);
+    if (path)
+        path->turn = ++session->turns;
+    return path;
 }
 
 static bool share_a_limit(const struct link_path *a, const struct link_path *b) {
