@@ -16,58 +16,77 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct comm *living;
 
+static atomic_bool is_clear; /* of calls, so the exit may take as long as it likes */
+
+static bool may_outlive_its_call(const struct comm *comm) {
+    return comm->device->is_asynchronous && !comm->stopped;
+}
+
+/* Only the device knows of a kernel that waits behind other work. One error from it is enough. */
+static bool has_work_queued(const struct comm *comm) {
+    static bool device_failed;
+    bool idle = true;
+    device_failed = device_failed || exec_is_idle(comm->exec, &idle) != OK;
+    return !idle;
+}
+
 static bool is_in_flight(const struct comm *comm) {
     const struct exec_status *status = comm->exec->status;
-    bool idle;
-    if (!comm->device->is_asynchronous || comm->stopped)
-        return false;
-    /* Only the device knows of a kernel that is still queued behind other work. */
-    return word_observe(&status->fault.kind) ||
-           word_observe(&status->started) != word_observe(&status->finished) ||
-           (exec_is_idle(comm->exec, &idle) == OK && !idle);
+    return may_outlive_its_call(comm) &&
+           (word_observe(&status->fault.kind) ||
+            word_observe(&status->started) != word_observe(&status->finished) ||
+            has_work_queued(comm));
 }
 
 /* With the lock. */
-static const struct comm *first_in_flight(void) {
+static const struct comm *first_that(bool (*holds)(const struct comm *comm)) {
     const struct comm *comm = living;
-    while (comm && !is_in_flight(comm))
+    while (comm && !holds(comm))
         comm = comm->next_living;
     return comm;
 }
 
 static void *end_in_time(void *patience) {
-    base_sleep(*(int64_t *)patience);
+    base_sleep(LAST_CALLS_TIME + *(int64_t *)patience);
+    if (is_clear)
+        return NULL;
     base_error("ending the process, since its exit has taken %" PRId64
                " s with a stream held (BRAID_ON_FAILURE=wait prevents this)",
                *(int64_t *)patience / SECOND);
     _exit(EXIT_FAILURE);
 }
 
-static void hold(const struct comm *comm) {
+/* Before the device is asked anything, since another thread may be stuck in its driver. */
+static void start_the_clock(void) {
     static int64_t patience;
-    base_warn("rank %u exits with a call unfinished, whose stream stays held; destroy or abort "
-              "the communicator first",
-              comm->rank);
-    patience = comm->watch->patience;
-    if (comm->watch->ends_process)
+    pthread_mutex_lock(&lock);
+    const struct comm *comm = first_that(may_outlive_its_call);
+    if (comm && comm->watch->ends_process) {
+        patience = comm->watch->patience;
         (void)comm_detach(end_in_time, &patience);
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 static void see_last_calls_out(void) {
     if (base_fork_has_inherited())
         return;
+    start_the_clock();
     int64_t deadline = base_now() + LAST_CALLS_TIME;
-    for (int64_t quiet_at = 0;; base_sleep(100 * MICROSECOND)) {
+    for (int64_t quiet_at = 0; !is_clear; base_sleep(100 * MICROSECOND)) {
         pthread_mutex_lock(&lock);
-        const struct comm *comm = first_in_flight();
+        const struct comm *comm = first_that(is_in_flight);
         bool held = comm && (comm->error != OK || base_now() > deadline);
         if (held)
-            hold(comm);
+            base_warn("rank %u exits with a call unfinished, whose stream stays held; destroy or "
+                      "abort the communicator first",
+                      comm->rank);
         pthread_mutex_unlock(&lock);
+        if (held)
+            return;
         if (comm)
             quiet_at = base_now() + QUIET;
-        if (held || base_now() > quiet_at)
-            return;
+        is_clear = !comm && base_now() > quiet_at;
     }
 }
 

@@ -236,8 +236,11 @@ static bool flush_here(struct pump_path *path) {
     if (!pump->load.asleep || path->base.unsent || pthread_mutex_trylock(&pump->lock) != 0)
         return false;
     pump_out(path);
+    pump_in(path); /* which is how a send that failed comes to light */
+    bool settled =
+        !path->backed_up && !queue_length(&path->overflow) && !wire_is_broken(path->inner);
     pthread_mutex_unlock(&pump->lock);
-    return path->flushed == path->out.written;
+    return settled && path->flushed == path->out.written;
 }
 
 static bool pump_flush(struct wire_path *base) {

@@ -133,6 +133,29 @@ static void a_lone_slot_wakes_one_pump_and_a_burst_wakes_all(void **state) {
     assert_int_equal(sleepers(), 0);
 }
 
+static void slots_are_acknowledged_singly_from_when_a_second_route_appears(void **state) {
+    (void)state;
+    make_route(false);
+    for (uint32_t i = 0; i < THREADS; i++)
+        route.paths[i].heard = route.paths[i].spoken = true;
+    link_health_choose(&route.session);
+    assert_false(route.session.compares_paths);
+    link_stripe_count_put(&route.paths[0], LINK_BULK_PAYLOAD);
+
+    route.paths[1].traits = (struct link_traits){.tier = LINK_TCP, .probation = SECOND};
+    link_health_choose(&route.session);
+    assert_true(route.session.routes == 1 && route.session.compares_paths);
+    /* Only a path with no untimed backlog starts its clock. */
+    route.session.now = SECOND;
+    link_stripe_count_put(&route.paths[0], LINK_BULK_PAYLOAD);
+    link_stripe_count_put(&route.paths[2], LINK_BULK_PAYLOAD);
+    assert_true(!route.paths[0].timed_from && route.paths[2].timed_from == SECOND);
+
+    route.paths[0].next = &route.paths[2];
+    link_health_choose(&route.session);
+    assert_true(route.session.compares_paths);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_on_links_of_their_own_take_equal_shares),
@@ -140,6 +163,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_progress_thread_takes_half_a_share_unless_its_socket_is_full),
         cmocka_unit_test(a_pump_that_is_busy_with_another_peer_is_passed_over),
         cmocka_unit_test(a_lone_slot_wakes_one_pump_and_a_burst_wakes_all),
+        cmocka_unit_test(slots_are_acknowledged_singly_from_when_a_second_route_appears),
     };
     return RUN_TESTS(tests, argc, argv);
 }

@@ -164,7 +164,9 @@ static void a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on(void **st
         struct wire_thread own = {0};
         struct cable *cable = cable_make(pumped ? &cable_pump : &cable_tcp);
         struct cable_end *end = &cable->ends[0];
-        struct wire_thread *thread = end->path->thread = pumped ? end->path->thread : &own;
+        if (!pumped)
+            end->path->thread = &own;
+        struct wire_thread *thread = end->path->thread;
         int64_t deadline = base_now() + CABLE_HANG_GUARD;
         assert_true(cable_try_put(end, 100));
         while (!cable->ends[1].arrived || thread->unsent) {

@@ -60,6 +60,7 @@ static enum link_tier best_tier(const struct link_session *session) {
  * acknowledged, so the receiver sees no gap and need only skip what it has. */
 void link_health_choose(struct link_session *session) {
     const struct link_path *leader = NULL;
+    uint32_t candidates = 0;
     session->tier = best_tier(session);
     if (session->tier > LINK_MANAGEMENT) {
         /* A doubtful path is better than none. */
@@ -75,9 +76,11 @@ void link_health_choose(struct link_session *session) {
                        path->traits.tier == session->tier;
         session->chosen += path->chosen;
         session->routes += path->chosen && !path->traits.for_bulk;
+        candidates += path->traits.tier == session->tier && !path->traits.for_bulk;
         if (path->chosen && (!leader || leader->traits.for_bulk > path->traits.for_bulk))
             leader = path;
     }
+    session->compares_paths |= candidates > 1;
     if (leader && leader->id != session->control_path) {
         session->control_path = leader->id;
         session->control_sent = session->control_acknowledged;

@@ -168,6 +168,9 @@ struct link_session {
     uint64_t control_acknowledged, control_sent, control_received; /* offsets in bytes */
     uint32_t control_path;
     uint64_t turns;
+    /* Large slots are acknowledged one by one, and timed. It begins as soon as there is a second
+     * route, chosen or not, and never ends, so no rate is taken from what only a heartbeat told. */
+    bool compares_paths;
     bool credits_due, moved, backed_up;
 };
 

@@ -193,8 +193,7 @@ void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {
     path->slot_landed_at = session->now;
     session->moved = true;
     link_health_hear(path);
-    /* A sender with a choice of routes needs to know how each is doing. */
-    path->note_due |= session->routes > 1 && length >= LINK_LARGE_PUT;
+    path->note_due |= session->compares_paths && length >= LINK_LARGE_PUT;
 
     bool fits = read_label(tag, length, &label);
     struct link_pair *pair = label.pair < session->pair_count ? session->pairs[label.pair] : NULL;

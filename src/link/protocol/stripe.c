@@ -33,20 +33,22 @@ void link_stripe_count_put(struct link_path *path, uint32_t length) {
     path->slot_put_at = path->session->now;
     if (length < LINK_LARGE_PUT)
         return;
-    path->put_bytes += length;
-    if (!path->timed_from && path->session->routes > 1)
+    if (!backlog_of(path) && path->session->compares_paths)
         path->timed_from = path->session->now;
+    path->put_bytes += length;
 }
 
 void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes) {
     double bytes = (double)(delivered_bytes - path->delivered_bytes);
     path->delivered_bytes = delivered_bytes;
-    if (!path->timed_from || bytes == 0)
+    if (bytes == 0)
         return;
-    double kept = 1 - MIN(bytes / MEMORY_BYTES, 0.5);
-    path->timed_bytes = path->timed_bytes * kept + bytes;
-    path->timed_for = path->timed_for * kept + (double)(path->session->now - path->timed_from);
-    path->timed_from = backlog_of(path) ? path->session->now : 0;
+    if (path->timed_from) {
+        double kept = 1 - MIN(bytes / MEMORY_BYTES, 0.5);
+        path->timed_bytes = path->timed_bytes * kept + bytes;
+        path->timed_for = path->timed_for * kept + (double)(path->session->now - path->timed_from);
+    }
+    path->timed_from = backlog_of(path) && path->session->compares_paths ? path->session->now : 0;
 }
 
 /* When the PCIe link under a path will have passed all that is queued for it, and `length` more. */
