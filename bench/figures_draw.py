@@ -122,6 +122,18 @@ def stages(parts: Parts) -> str:
     return f"{table(heads, lines)}\n\n{table(['Ranks', 'At their sum', 'Braid'], speeds, '')}"
 
 
+def apart(parts: Parts) -> str:
+    lines = []
+    for ranks in RANKS:
+        steps = [rows_of(parts, f"apart{ranks}", step) for step in ("graph", "eager")]
+        if all(steps) and "fault" not in parts[f"apart{ranks}"]:
+            shown = (row for row in steps[0] if row.size in (1 << 10, 1 << 16, 1 << 20))
+            pairs = (f"{row.times[0]:,.0f} / {min(row.times[1:]):,.0f}" for row in shown)
+            means = (geometric_mean(row.speedup for row in rows) for rows in steps)
+            lines.append([ranks, *pairs, *(f"{mean:.2f}" for mean in means)])
+    return table(["Ranks", "1 KiB", "64 KiB", "1 MiB", "Speed in graphs", "Speed, eager"], lines)
+
+
 def host_memory(parts: Parts, page: Path) -> str:
     wires = {"mpi-shm": "Shared memory", "mpi-tcp": "TCP"}
     names = ("Braid", "Open MPI")
@@ -192,6 +204,7 @@ def draw(parts: Parts, page: Path) -> None:
         "hardware": hardware(parts),
         "targets": targets.table_of_targets(parts),
         "all-reduce": all_reduce(parts, page),
+        "apart": apart(parts),
         "shortfalls": shortfalls(parts),
         "exchange": exchange(parts),
         "stages": stages(parts),

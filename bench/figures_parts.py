@@ -194,6 +194,18 @@ AGAINST_NCCL = (
 )
 
 
+def apart(ranks: int, setup: Setup, part: Record) -> None:
+    """A launch for each library, so that none meets another's threads. The rows are then joined."""
+    flags = ["-n", str(ranks), "--separate-hosts"]
+    bench(setup, part, flags, AGAINST_NCCL[:2], TCP)
+    for settings in (TCP, TCP | TUNED):
+        other: Record = {}
+        bench(setup, other, [*flags, "--lib", setup.nccl], AGAINST_NCCL[:2], settings)
+        for name, step in part["steps"].items():
+            for row, peer in zip(step["rows"], other["steps"][name]["rows"], strict=True):
+                row[2] += peer[2]
+
+
 def copied(setup: Setup, part: Record) -> None:
     step = Step("graph", span(K, 64 * K, 2), "--iters 100 --rounds 5", replays=3)
     bench(setup, part, ["-n", "2"], [step], HOST_SLOTS | {"BRAID_SHM_DIRECT": "0"})
@@ -325,6 +337,7 @@ PARTS: dict[str, tuple[Callable[[Setup, Record], None], float]] = {
     "mpi-shm": (partial(against_mpi, False), 20),
     "mpi-tcp": (partial(against_mpi, True), 20),
     **{f"tcp{n}": (partial(against_nccl, n, AGAINST_NCCL), 60) for n in (2, 3, 4)},
+    **{f"apart{n}": (partial(apart, n), 30) for n in (2, 3, 4)},
     "pytorch": (pytorch, 45),
     **{f"decode{n}": (partial(decode, n), 75) for n in (2, 4)},
     "fused-decode": (fused_decode, 60),

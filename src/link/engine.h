@@ -66,7 +66,7 @@ struct link_engine {
 
     pthread_t progress, control;
     int progress_bell, control_bell; /* eventfds */
-    atomic_bool stopping, napping, woken, burst_due;
+    atomic_bool stopping, napping, woken, pumps_due;
     _Atomic int64_t driven_at;
     struct meet_board board; /* the control thread's alone */
 };

@@ -125,9 +125,9 @@ bool link_group_writes_to_peers(const struct link_group *group);
 bool link_drive(void);
 /* Whether every slot that was published has been handed to a wire. */
 bool link_group_is_sent(struct link_group *group);
-/* Any thread. Ends the progress thread's nap, because work is about to be in flight. For a `burst`
- * of slots, the TCP threads are woken too, so that both ends' are up before the first has left. */
-void link_wake(bool burst);
+/* Any thread. Ends the progress thread's nap, because work is about to be in flight. For full
+ * slots, wake the TCP threads too: both ends' are then up by the time that the first has left. */
+void link_wake(bool pumps_too);
 
 /* Waits until the peers have every slot that was published, or have been silent too long. */
 result link_group_drain(struct link_group *group);

@@ -42,9 +42,9 @@ bool link_drive(void) {
     return moved;
 }
 
-void link_wake(bool burst) {
-    if (burst)
-        atomic_store_explicit(&link_engine.burst_due, true, memory_order_relaxed);
+void link_wake(bool pumps_too) {
+    if (pumps_too)
+        atomic_store_explicit(&link_engine.pumps_due, true, memory_order_relaxed);
     atomic_store_explicit(&link_engine.woken, true, memory_order_relaxed);
     if (atomic_load_explicit(&link_engine.napping, memory_order_relaxed) &&
         atomic_exchange(&link_engine.napping, false))
@@ -119,9 +119,9 @@ void *link_progress_run(void *unused) {
             continue;
         }
         pthread_mutex_lock(&link_engine.lock);
-        if (link_engine.burst_due && atomic_exchange(&link_engine.burst_due, false))
+        if (link_engine.pumps_due && atomic_exchange(&link_engine.pumps_due, false))
             LIST_EACH (contact, link_engine.mesh.contacts)
-                link_session_expect_burst(&contact->session);
+                link_session_rouse(&contact->session);
         bool moved = link_turn(now, napped);
         bool in_flight = link_engine.in_flight;
         /* Somebody else's kernel is waiting. */

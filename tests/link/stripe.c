@@ -123,13 +123,12 @@ static void a_lone_slot_wakes_one_pump_and_a_burst_wakes_all(void **state) {
     assert_int_equal(sleepers(), 3);
     assert_int_equal(give(LINK_SMALL_PAYLOAD), 0);
     assert_int_equal(give(LINK_SMALL_PAYLOAD), 1);
-    link_session_expect_burst(&route.session);
     assert_int_equal(sleepers(), 2);
     assert_int_equal(give(LINK_SMALL_PAYLOAD), 1);
     assert_int_equal(sleepers(), 0);
 
     make_route(true);
-    link_session_expect_burst(&route.session);
+    link_session_rouse(&route.session);
     assert_int_equal(sleepers(), 0);
 }
 

@@ -134,13 +134,16 @@ static result fork_streams(const struct exec *list, struct gpu_exec *gpu) {
     return OK;
 }
 
-static bool moves_a_burst(const struct exec_program *program) {
+static bool fills_slots(const struct exec_program *program) {
     const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
     const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
-    bool burst = false;
-    for (uint32_t i = 0; i < program->worker_count; i++)
-        burst |= lanes[workers[i].lane].plan.ports && lanes[workers[i].lane].plan.chunks > 1;
-    return burst;
+    const struct plan_step *steps = EXEC_ARRAY(program, plan_step, steps);
+    bool fills = false;
+    for (uint32_t i = 0; i < program->worker_count; i++) {
+        const struct plan_lane *lane = &lanes[workers[i].lane].plan;
+        fills |= lane->ports && steps[lane->first_step].bytes >= LINK_SMALL_PAYLOAD;
+    }
+    return fills;
 }
 
 static result enqueue(const struct exec *list, struct gpu_exec *gpu) {
@@ -151,7 +154,7 @@ static result enqueue(const struct exec *list, struct gpu_exec *gpu) {
     TRY(gpu_capture_of(gpu->stream, &capture));
     TRY(gpu_order_before(gpu, &capture));
     if (!capture.graph && link_group_needs_driving(gpu->base.links))
-        link_wake(moves_a_burst(gpu->base.program));
+        link_wake(fills_slots(gpu->base.program));
     gpu->captured = capture.graph;
     TRY(launch_program(gpu));
     return gpu_order_after(gpu, &capture);

@@ -195,8 +195,8 @@ bool link_session_is_adjacent(const struct link_session *session);
 bool link_session_is_in_use(const struct link_session *session);
 /* This process did not run for `length`, which must not count as the peer's silence. */
 void link_session_excuse(struct link_session *session, int64_t length);
-/* Wakes the pumps, unless some are at work already. */
-void link_session_expect_burst(const struct link_session *session);
+/* Wakes the pumps that sleep. */
+void link_session_rouse(const struct link_session *session);
 /* The nominal speed of the chosen paths together, in Mbit/s. */
 uint32_t link_session_speed(const struct link_session *session);
 /* Tells the peer the keys of every ring again, after a device has been opened anew. Returns what

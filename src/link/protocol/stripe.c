@@ -151,11 +151,7 @@ static void rouse_pumps(const struct link_session *session, uint32_t count) {
     }
 }
 
-void link_session_expect_burst(const struct link_session *session) {
-    LIST_EACH (path, session->paths) {
-        if (is_chosen_pump(path) && !is_asleep(path))
-            return;
-    }
+void link_session_rouse(const struct link_session *session) {
     rouse_pumps(session, UINT32_MAX);
 }
 
