@@ -179,8 +179,8 @@ static ncclResult_t churn(char *words) {
 enum { WIDTH = 1024, NORM_PERIOD = 61 };
 
 /* Sixteenths up to 2, so that sums over a few ranks are exact. Rank `size` is the residual's. */
-static long double term_of(int rank, size_t place) {
-    return (long double)((int)(place * (size_t)(2 * rank + 3) % NORM_PERIOD) - 30) / 16;
+static double term_of(int rank, size_t place) {
+    return (double)((int)(place * (size_t)(2 * rank + 3) % NORM_PERIOD) - 30) / 16;
 }
 
 /* Each row repeats one period, turned by an amount that depends on the row and the round. */
@@ -200,19 +200,19 @@ static void put_terms(const struct rank *self, int rank, unsigned round, uint16_
 
 static void check_norm(const struct rank *self, unsigned round, const uint16_t *outputs,
                        const uint16_t *residuals, size_t count) {
-    long double sums[NORM_PERIOD] = {0};
+    double sums[NORM_PERIOD] = {0};
     for (size_t place = 0; place < NORM_PERIOD; place++)
         for (int rank = 0; rank <= self->size; rank++)
             sums[place] += term_of(rank, place);
     for (size_t row = 0; row < count; row += WIDTH) {
-        long double squares = 0;
+        double squares = 0;
         for (size_t i = row; i < row + WIDTH; i++)
             squares += sums[place_of(i, round)] * sums[place_of(i, round)];
         for (size_t i = row; i < row + WIDTH; i++) {
-            long double sum = sums[place_of(i, round)];
-            long double wanted = sum / sqrtl(squares / WIDTH) * term_of(0, place_of(i - row, 0));
+            double sum = sums[place_of(i, round)];
+            double wanted = sum / sqrt(squares / WIDTH) * term_of(0, place_of(i - row, 0));
             CHECK(number_read(ncclBfloat16, &residuals[i]) == sum);
-            CHECK(fabsl(number_read(ncclBfloat16, &outputs[i]) - wanted) <= fabsl(wanted) / 128);
+            CHECK(fabs(number_read(ncclBfloat16, &outputs[i]) - wanted) <= fabs(wanted) / 128);
         }
     }
 }

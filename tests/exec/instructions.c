@@ -35,8 +35,8 @@ static void check(const struct host_instructions *instructions, ncclDataType_t t
             memcpy(elements + source * size, data[source] + at, size);
         number_reduce(type, op, elements, NULL, SOURCES, &wanted);
         if (!number_is_same(type, data[SOURCES] + at, &wanted))
-            fail_msg("%s, type %d, op %d, byte %zu: %La is not %La", instructions->name, type, op,
-                     at, number_read(type, data[SOURCES] + at), number_read(type, &wanted));
+            fail_msg("%s, type %d, op %d, byte %zu: %a is not %a", instructions->name, type, op, at,
+                     number_read(type, data[SOURCES] + at), number_read(type, &wanted));
     }
 }
 

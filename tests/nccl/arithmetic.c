@@ -36,7 +36,7 @@ static void check_bits(struct rank *self, ncclDataType_t type, ncclRedOp_t op,
         memcpy(pair + size, inputs[1] + at, size);
         number_reduce(type, op, pair, scales, 2, &wanted);
         if (!number_is_same(type, got + at, &wanted))
-            JOB_FAIL("type %d, op %d: %La and %La gave %La, and not %La", type, op,
+            JOB_FAIL("type %d, op %d: %a and %a gave %a, and not %a", type, op,
                      number_read(type, pair), number_read(type, pair + size),
                      number_read(type, got + at), number_read(type, &wanted));
     }
@@ -59,8 +59,8 @@ RANKS_TEST(a_scale_in_device_memory_is_read_when_the_call_runs, 2, OVER_SHM) {
         size_t size = number_size(type);
         ncclRedOp_t op;
         NCCL(ncclRedOpCreatePreMulSum(&op, scale, type, ncclScalarDevice, self->comm));
-        number_write(type, scales, 3.3L);
-        number_write(type, scales + size, -5.1L);
+        number_write(type, scales, 3.3);
+        number_write(type, scales + size, -5.1);
         device_put(scale, scales + (size_t)self->rank * size, size, self->stream);
         check_bits(self, type, op, scales);
         NCCL(ncclRedOpDestroy(op, self->comm));

@@ -19,10 +19,10 @@ struct table {
 };
 
 /* Of both signs and many magnitudes, so that nearly every addition rounds. */
-static long double value_of(uint32_t row, int rank) {
+static double value_of(uint32_t row, int rank) {
     uint64_t bits = (row * JOB_RANKS_MAX + (uint64_t)rank + 1) * 0x9e3779b97f4a7c15U;
     bits = (bits ^ bits >> 31) * 0xbf58476d1ce4e5b9U;
-    return (long double)(int64_t)bits / 0x1p60L / (long double)(1U << (bits >> 8) % 8);
+    return (double)(int64_t)bits / 0x1p60 / (double)(1U << (bits >> 8) % 8);
 }
 
 static void sum_row(const struct table *table, const uint8_t *elements, int ranks, uint8_t *total) {

@@ -1,4 +1,4 @@
-/* braidAllReduceRmsNorm, against the unfused steps in long double. */
+/* braidAllReduceRmsNorm, against the unfused steps in double. */
 #include <math.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -20,11 +20,11 @@ struct norm {
 };
 
 /* Sixteenths, so that the sum over the ranks is exact in any order. */
-static long double value_of(const struct norm *norm, enum buffer buffer, int rank, size_t index) {
+static double value_of(const struct norm *norm, enum buffer buffer, int rank, size_t index) {
     uint32_t word =
         ((uint32_t)index * 8 + (uint32_t)rank + norm->round * 977 + buffer * 131071U) * 2654435761U;
-    long double value = (long double)((int)(word >> 27) - 16) / 16;
-    return buffer == RESIDUAL ? value * (long double)(1 + index / norm->width % 7 * 5) : value;
+    double value = (double)((int)(word >> 27) - 16) / 16;
+    return buffer == RESIDUAL ? value * (double)(1 + index / norm->width % 7 * 5) : value;
 }
 
 static size_t bytes_of(const struct norm *norm, enum buffer buffer) {
@@ -65,34 +65,34 @@ static void issue(const struct norm *norm) {
                                norm->self->comm, norm->self->stream));
 }
 
-static long double rounded(const struct norm *norm, long double value) {
+static double rounded(const struct norm *norm, double value) {
     uint64_t element;
     number_write(norm->type, &element, value);
     return number_read(norm->type, &element);
 }
 
-static long double got(const struct norm *norm, enum buffer buffer, size_t index) {
+static double got(const struct norm *norm, enum buffer buffer, size_t index) {
     return number_read(norm->type, norm->host[buffer] + index * norm->size);
 }
 
 static void check_row(const struct norm *norm, size_t first) {
     /* Half a unit in the last place, and what float32 loses on the way. */
-    long double tolerance = 0x1p-20L + (norm->type == ncclBfloat16  ? 0x1p-8L
-                                        : norm->type == ncclFloat16 ? 0x1p-11L
-                                                                    : 0);
-    long double squares = 0;
+    double tolerance = 0x1p-20 + (norm->type == ncclBfloat16  ? 0x1p-8
+                                  : norm->type == ncclFloat16 ? 0x1p-11
+                                                              : 0);
+    double squares = 0;
     for (size_t i = first; i < first + norm->width; i++) {
-        long double sum = rounded(norm, value_of(norm, RESIDUAL, 0, i));
+        double sum = rounded(norm, value_of(norm, RESIDUAL, 0, i));
         for (int rank = 0; rank < norm->self->size; rank++)
             sum += value_of(norm, SEND, rank, i);
         CHECK(got(norm, RESIDUAL, i) == (sum = rounded(norm, sum)));
         squares += sum * sum;
     }
-    long double root = sqrtl(squares / (long double)norm->width + EPSILON);
+    double root = sqrt(squares / (double)norm->width + EPSILON);
     for (size_t i = first; i < first + norm->width; i++) {
-        long double wanted = got(norm, RESIDUAL, i) / root * value_of(norm, WEIGHT, 0, i - first);
-        if (!(fabsl(got(norm, RECEIVE, i) - wanted) <= tolerance * fabsl(wanted) + 0x1p-24L))
-            JOB_FAIL("element %zu of %zu rows of %zu is %Lg, not %Lg", i, norm->rows, norm->width,
+        double wanted = got(norm, RESIDUAL, i) / root * value_of(norm, WEIGHT, 0, i - first);
+        if (!(fabs(got(norm, RECEIVE, i) - wanted) <= tolerance * fabs(wanted) + 0x1p-24))
+            JOB_FAIL("element %zu of %zu rows of %zu is %g, not %g", i, norm->rows, norm->width,
                      got(norm, RECEIVE, i), wanted);
     }
 }

@@ -119,12 +119,25 @@ void call_open(struct call *call, const struct rank *self) {
     call->seed = (uint32_t)mix(call->operation, call->count, call->seed);
 }
 
+/* Only its own thread sees an image, and ThreadSanitizer would spend most of its time on it. */
+static void hide_from_sanitizer(bool hide) {
+#ifdef __SANITIZE_THREAD__
+    extern void __tsan_ignore_thread_begin(void), __tsan_ignore_thread_end(void);
+    (hide ? __tsan_ignore_thread_begin : __tsan_ignore_thread_end)();
+#endif
+    (void)hide;
+}
+
 void call_fill(struct call *call) {
     call->seed++;
+    hide_from_sanitizer(true);
     memset(call->image, GUARD_BYTE, call->bytes);
     write_run(call, call->image + call->input_at, call->self->rank, 0, call->input_count);
+    hide_from_sanitizer(false);
     device_put(call->memory, call->image, call->bytes, call->self->stream);
+    hide_from_sanitizer(true);
     write_output(call, call->image + call->output_at);
+    hide_from_sanitizer(false);
 }
 
 static ncclResult_t shift(const struct call *call, const void *in, void *out, cudaStream_t stream) {
@@ -176,9 +189,11 @@ void call_issue(const struct call *call, cudaStream_t stream) {
 }
 
 void call_check(struct call *call) {
-    uint8_t *got = malloc(call->bytes);
+    uint8_t *copy = device_is_gpu() ? malloc(call->bytes) : NULL;
+    const uint8_t *got = device_is_gpu() ? copy : call->memory;
     CHECK(got);
-    device_get(got, call->memory, call->bytes, call->self->stream);
+    if (copy)
+        device_get(copy, call->memory, call->bytes, call->self->stream);
     if (memcmp(got, call->image, call->bytes) != 0) {
         size_t at = 0;
         while (got[at] == call->image[at])
@@ -188,7 +203,7 @@ void call_check(struct call *call) {
                  call->operation, call->type, call->op, call->count, call->root, call->in_place,
                  (ptrdiff_t)(at - call->output_at), got[at], call->image[at]);
     }
-    free(got);
+    free(copy);
 }
 
 void call_close(struct call *call) {

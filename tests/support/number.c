@@ -76,16 +76,16 @@ static void write_float(ncclDataType_t type, void *element, double value) {
         memcpy(element, &(uint32_t){narrow_code(&formats[type], value)}, formats[type].size);
 }
 
-long double number_read(ncclDataType_t type, const void *element) {
+double number_read(ncclDataType_t type, const void *element) {
     if (number_is_float(type))
         return read_float(type, element);
     uint64_t bits = bits_of(type, element);
-    return formats[type].is_signed ? (long double)(int64_t)bits : (long double)bits;
+    return formats[type].is_signed ? (double)(int64_t)bits : (double)bits;
 }
 
-void number_write(ncclDataType_t type, void *element, long double value) {
+void number_write(ncclDataType_t type, void *element, double value) {
     if (number_is_float(type))
-        write_float(type, element, (double)value);
+        write_float(type, element, value);
     else
         memcpy(element, &(int64_t){(int64_t)value}, formats[type].size);
 }
@@ -120,6 +120,7 @@ static void reduce_floats(ncclDataType_t type, ncclRedOp_t op, const uint8_t *el
 static void reduce_integers(ncclDataType_t type, ncclRedOp_t op, const uint8_t *elements,
                             const uint8_t *scales, int count, void *result) {
     uint64_t total = 0;
+    uint64_t sign = (uint64_t)formats[type].is_signed << 63; /* flipping it orders them unsigned */
     for (size_t i = 0; i < (size_t)count; i++) {
         uint64_t value = bits_of(type, elements + i * number_size(type));
         if (scales)
@@ -128,7 +129,7 @@ static void reduce_integers(ncclDataType_t type, ncclRedOp_t op, const uint8_t *
             total *= value;
         else if (op != ncclMax && op != ncclMin)
             total += value;
-        else if (!i || (op == ncclMax) == (number_read(type, &value) > number_read(type, &total)))
+        else if (!i || (op == ncclMax) == ((value ^ sign) > (total ^ sign)))
             total = value;
     }
     total = bits_of(type, &total);

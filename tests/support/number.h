@@ -7,10 +7,10 @@
 
 size_t number_size(ncclDataType_t type);
 bool number_is_float(ncclDataType_t type);
-/* Every value of every type is exact as a long double. */
-long double number_read(ncclDataType_t type, const void *element);
+/* Exact, except for 64-bit integers of over 53 bits. */
+double number_read(ncclDataType_t type, const void *element);
 /* Floats round to nearest even, and the 8-bit ones saturate. Integers wrap. */
-void number_write(ncclDataType_t type, void *element, long double value);
+void number_write(ncclDataType_t type, void *element, double value);
 
 /* The reduction of one element from each of `count` ranks, in order, as a single step makes it.
  * With `scales`, the operator is a sum and each element is first multiplied by its scale. */

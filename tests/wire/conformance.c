@@ -1,4 +1,6 @@
 /* What wire.h promises, on every wire. */
+#include <stdlib.h>
+
 #include "wire/cable.h"
 
 static const struct cable_kind *kind;
@@ -200,6 +202,9 @@ int main(int argc, char **argv) {
     int failures = 0;
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         kind = kinds[i];
+        /* The slow guests that have RDMA are there for that alone. */
+        if (getenv("BRAID_TEST_VERBS") && kind->wire != CABLE_VERBS)
+            continue;
         print_message("Over %s:\n", kind->name);
         failures += RUN_TESTS(tests, argc, argv);
     }
