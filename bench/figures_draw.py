@@ -126,7 +126,8 @@ def apart(parts: Parts) -> str:
     lines = []
     for ranks in RANKS:
         steps = [rows_of(parts, f"apart{ranks}", step) for step in ("graph", "eager")]
-        if all(steps) and "fault" not in parts[f"apart{ranks}"]:
+        whole = targets.is_whole(parts, f"apart{ranks}", "graph", "eager")
+        if whole and "fault" not in parts[f"apart{ranks}"] and steps[0][-1].size == 1 << 20:
             shown = (row for row in steps[0] if row.size in (1 << 10, 1 << 16, 1 << 20))
             pairs = (f"{row.times[0]:,.0f} / {min(row.times[1:]):,.0f}" for row in shown)
             means = (geometric_mean(row.speedup for row in rows) for rows in steps)

@@ -174,13 +174,17 @@ def bench(
                 part["steps"][step.name]["rows"].append(row_of(line))
 
 
+def require_nccl(setup: Setup, part: Record) -> None:
+    if not setup.cpu and not part["libraries"][1].startswith("NCCL"):
+        part["steps"] = {}
+        raise PartError(f"{setup.nccl} is {part['libraries'][1]}; give --nccl")
+
+
 def against_nccl(ranks: int, steps: Sequence[Step], setup: Setup, part: Record) -> None:
     flags = ["-n", str(ranks), "--separate-hosts", "--against", setup.nccl, "--against", setup.nccl]
     flags += [f"--with={name}={value}" for name, value in TUNED.items()]
     bench(setup, part, flags, steps, TCP)
-    if not setup.cpu and not part["libraries"][1].startswith("NCCL"):
-        part["steps"] = {}
-        raise PartError(f"{setup.nccl} is {part['libraries'][1]}; give --nccl")
+    require_nccl(setup, part)
 
 
 SMALL = span(K, M, 2)
@@ -201,6 +205,8 @@ def apart(ranks: int, setup: Setup, part: Record) -> None:
     for settings in (TCP, TCP | TUNED):
         other: Record = {}
         bench(setup, other, [*flags, "--lib", setup.nccl], AGAINST_NCCL[:2], settings)
+        part["libraries"] += other["libraries"]
+        require_nccl(setup, part)
         for name, step in part["steps"].items():
             for row, peer in zip(step["rows"], other["steps"][name]["rows"], strict=True):
                 row[2] += peer[2]

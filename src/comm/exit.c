@@ -16,10 +16,14 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct comm *living;
 
-static atomic_bool is_clear; /* of calls, so the exit may take as long as it likes */
+static atomic_bool may_linger; /* the exit may take as long as it likes */
 
 static bool may_outlive_its_call(const struct comm *comm) {
     return comm->device->is_asynchronous && !comm->stopped;
+}
+
+static bool may_end_the_process(const struct comm *comm) {
+    return may_outlive_its_call(comm) && comm->watch->ends_process;
 }
 
 /* Only the device knows of a kernel that waits behind other work. One error from it is enough. */
@@ -48,7 +52,7 @@ static const struct comm *first_that(bool (*holds)(const struct comm *comm)) {
 
 static void *end_in_time(void *patience) {
     base_sleep(LAST_CALLS_TIME + *(int64_t *)patience);
-    if (is_clear)
+    if (may_linger)
         return NULL;
     base_error("ending the process, since its exit has taken %" PRId64
                " s with a stream held (BRAID_ON_FAILURE=wait prevents this)",
@@ -60,8 +64,8 @@ static void *end_in_time(void *patience) {
 static void start_the_clock(void) {
     static int64_t patience;
     pthread_mutex_lock(&lock);
-    const struct comm *comm = first_that(may_outlive_its_call);
-    if (comm && comm->watch->ends_process) {
+    const struct comm *comm = first_that(may_end_the_process);
+    if (comm) {
         patience = comm->watch->patience;
         (void)comm_detach(end_in_time, &patience);
     }
@@ -73,20 +77,21 @@ static void see_last_calls_out(void) {
         return;
     start_the_clock();
     int64_t deadline = base_now() + LAST_CALLS_TIME;
-    for (int64_t quiet_at = 0; !is_clear; base_sleep(100 * MICROSECOND)) {
+    for (int64_t quiet_at = 0;; base_sleep(100 * MICROSECOND)) {
         pthread_mutex_lock(&lock);
         const struct comm *comm = first_that(is_in_flight);
         bool held = comm && (comm->error != OK || base_now() > deadline);
+        bool clear = !comm && base_now() > quiet_at;
         if (held)
             base_warn("rank %u exits with a call unfinished, whose stream stays held; destroy or "
                       "abort the communicator first",
                       comm->rank);
+        may_linger = clear || (held && !comm->watch->ends_process);
         pthread_mutex_unlock(&lock);
-        if (held)
+        if (held || clear)
             return;
         if (comm)
             quiet_at = base_now() + QUIET;
-        is_clear = !comm && base_now() > quiet_at;
     }
 }
 

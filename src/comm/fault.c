@@ -102,8 +102,8 @@ static void judge_fault(struct comm *comm, const struct exec_fault *fault) {
         fail(comm, ERR_USAGE, why);
     } else {
         link_group_explain(comm->links, fault->peer, peer, sizeof peer);
-        base_format(why, sizeof why, "rank %u: in %s, data came out of order from %s", comm->rank,
-                    call, peer);
+        base_format(why, sizeof why, "rank %u: in %s, a damaged or misplaced slot came from %s",
+                    comm->rank, call, peer);
         fail(comm, ERR_INTERNAL, why);
     }
 }

@@ -242,6 +242,11 @@ class Cluster:
             }
         )
 
+    def sent_up(self):
+        """Bytes so far from all the leaf switches to the spine."""
+        uplinks = json.loads(self.hand.ask("shell braid lab report"))["uplinks"]
+        return sum(uplink["tx_bytes"] for uplink in uplinks)
+
     def data(self, sent, since):
         """The devices in `sent` that had more than the control traffic of that much time."""
         paths = max(Counter(self.nodes).values()) * (len(self.nodes) - 1)

@@ -89,7 +89,10 @@ class Failover(Case):
             group.churn(4 * MEBIBYTE)
             cluster.cut("0.0.1")
             group.stop()
+            before = cluster.sent_up()
             used = set(cluster.traffic(group, "all_reduce", 8 * MEBIBYTE))
+            # Each leaf still sends one copy to the spine. Without the names it would send two.
+            self.assertLess(cluster.sent_up() - before, 2 * 1.25 * 8 * MEBIBYTE)
             self.assertIn("0.0.0", used)
             self.assertNotIn("0.0.1", used)
 
@@ -140,6 +143,15 @@ class Failover(Case):
                 self.await_use(cluster, group, halves("0.0", "1.0"))
 
         self.each(check, BOTH_WAYS)
+
+    def test_a_path_that_has_died_unnoticed_is_not_named_as_the_detour(self):
+        with Cluster("ring:2 --no-management") as cluster:
+            self.start(cluster)
+            cluster.hand.ask("shell braid lab cut --silent 0.1 && braid lab cut 0.0")
+            self.assert_warned(cluster, [0, 1], *FAILED, "The job waits for it")
+            cluster.mend("0.0")
+            cluster.mend("0.1")
+            cluster.settled = False
 
     def test_a_cable_that_flaps_carries_nothing_until_it_is_steady(self):
         with Cluster("ring:2") as cluster:

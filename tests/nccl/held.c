@@ -87,10 +87,30 @@ static void an_exit_lets_a_call_finish_and_does_not_hang_on_one_that_cannot(void
     job_run(3, exit_with_a_call_in_flight, NULL);
 }
 
+static void write_a_checkpoint(void) {
+    base_sleep(2500 * MILLISECOND);
+}
+
+static void exit_slowly(int rank, void *unused) {
+    struct rank self = {.rank = rank};
+    (void)unused;
+    setenv("BRAID_PATIENCE", "1", true);
+    device_start();
+    CHECK(atexit(write_a_checkpoint) == 0);
+    NCCL(ncclCommInitRank(&self.comm, 1, rank_share_id(&self, 0), rank));
+    ((struct comm *)self.comm)->device->is_asynchronous = true;
+}
+
+static void an_exit_with_no_call_unfinished_may_take_its_time(void **state) {
+    (void)state;
+    job_run(1, exit_slowly, NULL);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_held_stream_ends_the_process_unless_it_is_released_or_may_wait),
         cmocka_unit_test(an_exit_lets_a_call_finish_and_does_not_hang_on_one_that_cannot),
+        cmocka_unit_test(an_exit_with_no_call_unfinished_may_take_its_time),
     };
     return RUN_TESTS(tests, argc, argv);
 }

@@ -1,6 +1,9 @@
 /* BRAID_PACK=lossless: the same bits as without it, in fewer bytes. */
 #include <stdlib.h>
 
+#include "comm/comm.h"
+#include "exec/pack.h"
+#include "link/word.h"
 #include "support/call.h"
 #include "support/number.h"
 
@@ -139,6 +142,54 @@ RANKS_TEST(a_rank_that_has_not_asked_gets_and_sends_plain_slots, 3, OVER_TCP) {
     NCCL(ncclCommDestroy(selves[1].comm));
 }
 
+enum damage { TOO_SHORT, WRONG_SIZE, TOO_MANY_ESCAPES, ESCAPES_OUT_OF_BOUNDS, DAMAGES };
+
+/* Once the first slot has landed, and before any call has asked for it. */
+static void damage_a_slot(ncclComm_t comm, enum damage damage) {
+    uint8_t *ring;
+    CHECK(link_group_ring(((struct comm *)comm)->exec->links, 0, LINK_MESSAGE_BULK, false, &ring) ==
+          OK);
+    while (!word_observe(ring + link_ready_at(0)))
+        base_sleep(MILLISECOND);
+    struct pack_head *head = (struct pack_head *)(ring + link_payload_at(LINK_MESSAGE_BULK, 0));
+    struct link_header *header = (struct link_header *)head - 1;
+    CHECK(header->encoding == LINK_PACKED);
+    if (damage == TOO_SHORT)
+        header->length = 16;
+    else if (damage == WRONG_SIZE)
+        head->bytes *= 2;
+    else if (damage == TOO_MANY_ESCAPES)
+        head->escapes = UINT32_MAX;
+    else
+        head->starts[1] = UINT16_MAX;
+}
+
+RANKS_TEST(a_damaged_slot_fails_its_call, 2, OVER_TCP) {
+    static uint8_t input[BYTES];
+    void *buffer = device_allocate(BYTES);
+    fill(input, ncclBfloat16, BELL, 1);
+    device_put(buffer, input, BYTES, self->stream);
+    for (enum damage damage = 0; damage < DAMAGES; damage++) {
+        struct rank selves[2];
+        open_second(self, "lossless", selves);
+        ncclComm_t comm = selves[1].comm;
+        if (self->rank == 0) {
+            NCCL(ncclSend(buffer, BYTES / 2, ncclBfloat16, 1, comm, self->stream));
+            device_wait(self->stream);
+        } else {
+            damage_a_slot(comm, damage);
+        }
+        job_barrier();
+        if (self->rank == 1)
+            REFUSED(rank_await_error(
+                        comm, ncclRecv(buffer, BYTES / 2, ncclBfloat16, 0, comm, self->stream)),
+                    ncclInternalError, "slot");
+        job_barrier();
+        NCCL(ncclCommAbort(comm));
+        device_wait(self->stream);
+    }
+}
+
 RANKS_TEST(an_unknown_word_is_refused, 1, OVER_SHM) {
     ncclComm_t comm;
     setenv("BRAID_PACK", "lossy", true);
@@ -151,6 +202,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_operation_gives_the_same_bits_in_fewer_bytes),
         cmocka_unit_test(the_gpu_and_the_host_read_each_others_slots),
         cmocka_unit_test(a_rank_that_has_not_asked_gets_and_sends_plain_slots),
+        cmocka_unit_test(a_damaged_slot_fails_its_call),
         cmocka_unit_test(an_unknown_word_is_refused),
     };
     return RUN_TESTS(tests, argc, argv);

@@ -3,6 +3,8 @@
 
 /* The halves of a cable fail a moment apart, and the detour takes another to be found. */
 #define GATHERING (600 * MILLISECOND)
+/* Paths that stood by may have died with the cable, and Linux can take a second to tell of it. */
+#define DOUBTING (3 * SECOND)
 #define REMINDER_EVERY (5 * setting_number(SETTING_PATIENCE) * SECOND)
 
 /* Warns the first time that the process comes here. */
@@ -204,12 +206,14 @@ void link_report_health(struct link_peer *peer, int64_t now) {
         now - first->lost_at < GATHERING ||
         (peer->warned_at && now - peer->warned_at < REMINDER_EVERY))
         return;
+    bool goes_on = session->tier <= LINK_MANAGEMENT && link_session_is_heard(session);
+    if (!goes_on && session->tier <= LINK_MANAGEMENT && now - first->lost_at < DOUBTING)
+        return;
     link_peer_describe_paths(peer, detour, sizeof detour);
     base_warn("the cable between %s and %s %s: %s (%s). %s%s; it is used again once it is back%s",
               link_engine.card.host, peer->card.host,
               peer->warned_at ? "is still out" : "has failed", losses, first->why,
-              session->tier <= LINK_MANAGEMENT ? "The job goes on over " : "The job waits for it",
-              session->tier <= LINK_MANAGEMENT ? detour : "",
+              goes_on ? "The job goes on over " : "The job waits for it", goes_on ? detour : "",
               may_be_arps_doing(first)
                   ? ". This also happens when a half answers ARP for its twin: run `sysctl "
                     "net.ipv4.conf.all.arp_ignore=1` on every node"

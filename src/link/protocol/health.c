@@ -125,3 +125,11 @@ bool link_session_is_adjacent(const struct link_session *session) {
     }
     return false;
 }
+
+bool link_session_is_heard(const struct link_session *session) {
+    LIST_EACH (path, session->paths) {
+        if (path->chosen && link_health_is_audible(path))
+            return true;
+    }
+    return false;
+}

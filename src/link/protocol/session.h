@@ -191,6 +191,8 @@ void link_session_receive(struct link_session *session, bool tick);
 void link_session_settle(struct link_session *session, bool tick);
 /* Whether a path that needs no other process, and no management network, is in good health. */
 bool link_session_is_adjacent(const struct link_session *session);
+/* Whether the peer has lately spoken on any path that slots take. */
+bool link_session_is_heard(const struct link_session *session);
 /* Whether some communicator still has both ends. */
 bool link_session_is_in_use(const struct link_session *session);
 /* This process did not run for `length`, which must not count as the peer's silence. */
