@@ -296,6 +296,10 @@ def decode(ranks: int, setup: Setup, part: Record) -> None:
                     part["runs"][name] = {key: json.loads(text)[name][key] for key in kept}
         except PartError as error:
             part.setdefault("fault", f"{name}: {error}")
+    # The time in collectives is a difference between steps that are timed one after the other.
+    if any(run["collectives_ms"] <= 0 for run in part["runs"].values()):
+        runs, part["runs"] = part["runs"], {}
+        raise PartError(f"steps took longer with no collectives, so the GPU's speed varies: {runs}")
 
 
 def packing(setup: Setup, part: Record) -> None:

@@ -25,12 +25,15 @@ def figures(report):
 
 class RightResults(Case):
     def test_every_operation_type_operator_and_root(self):
+        # The other roots run the same code, so a sanitizer need see only one.
+        root, root_count = (1, 1) if SANITIZED else ("all", 3)
         for operation in OPERATIONS:
             with self.subTest(operation):
-                words = f"bench {operation} -n 3 -d all -o all -r all -b 24 -e 48K -f 2048"
+                words = f"bench {operation} -n 3 -d all -o all -r {root} -b 24 -e 48K -f 2048"
                 report = self.report(f"{words} --iters 1 -w 0 --json")
                 operators = 6 if "reduce" in operation else 1
-                roots = 3 if operation in ("broadcast", "reduce", "gather", "scatter") else 1
+                rooted = operation in ("broadcast", "reduce", "gather", "scatter")
+                roots = root_count if rooted else 1
                 self.assertEqual(len(report["rows"]), 12 * operators * roots * 2)
                 self.assertEqual({figure["wrong"] for figure in figures(report)}, {0})
 
