@@ -2,8 +2,7 @@
 // and what went wrong, and to leave it ready for the next.
 //
 // Accesses to one line of host memory go there one after another, unless they are one
-// instruction's. So a warp's threads share out the words of a header, a journal entry or a ring's
-// head.
+// instruction's. So a warp's threads share out the words of a header or of a journal entry.
 #pragma once
 
 #undef NDEBUG
