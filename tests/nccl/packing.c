@@ -188,6 +188,7 @@ RANKS_TEST(a_damaged_slot_fails_its_call, 2, OVER_TCP) {
         NCCL(ncclCommAbort(comm));
         device_wait(self->stream);
     }
+    NCCL(ncclMemFree(buffer));
 }
 
 RANKS_TEST(an_unknown_word_is_refused, 1, OVER_SHM) {
