@@ -229,6 +229,9 @@ class Cluster:
     def mend(self, where):
         self.hand.ask(f"shell braid lab mend {where}")
 
+    def report(self):
+        return json.loads(self.hand.ask("shell braid lab report"))
+
     def sent(self):
         """Bytes so far, by NODE.PORT.HALF or by a name such as 0.management."""
         return Counter(
@@ -237,15 +240,14 @@ class Cluster:
                 + ("{port}.{half}" if device["kind"] == "half" else "{kind}").format(
                     **device
                 ): device["tx_bytes"]
-                for node in json.loads(self.hand.ask("shell braid lab report"))["nodes"]
+                for node in self.report()["nodes"]
                 for device in node["devices"]
             }
         )
 
     def sent_up(self):
         """Bytes so far from all the leaf switches to the spine."""
-        uplinks = json.loads(self.hand.ask("shell braid lab report"))["uplinks"]
-        return sum(uplink["tx_bytes"] for uplink in uplinks)
+        return sum(uplink["tx_bytes"] for uplink in self.report()["uplinks"])
 
     def data(self, sent, since):
         """The devices in `sent` that had more than the control traffic of that much time."""
