@@ -193,7 +193,13 @@ AGAINST_NCCL = (
     Step("eager", SMALL, "--rounds 3 --iters 30"),
     Step("pause", [K, 16 * K, 64 * K], "--pause 10 --iters 11", replays=1),
     Step("large", [2 * M, 4 * M, 8 * M, 16 * M], "--rounds 3 -w 1 --batch-bytes 16M"),
-    Step("others", span(K, 16 * M, 4), "--rounds 3 -w 2 --batch-bytes 4M", 0, OTHER_OPERATIONS),
+    # A batch that fits in the rings would time how soon a sender may leave, and not the transfer.
+    Step(
+        "others",
+        span(K, 16 * M, 4),
+        "--rounds 3 -w 2 --iters 100 --batch-bytes 32M",
+        operations=OTHER_OPERATIONS,
+    ),
     Step("largest", [64 * M, 256 * M], "--rounds 1 -w 1 --iters 2"),
 )
 
@@ -296,7 +302,7 @@ def decode(ranks: int, setup: Setup, part: Record) -> None:
                     part["runs"][name] = {key: json.loads(text)[name][key] for key in kept}
         except PartError as error:
             part.setdefault("fault", f"{name}: {error}")
-    # The time in collectives is a difference between steps that are timed one after the other.
+    # The time in collectives is a difference between steps that are timed in turn.
     if any(run["collectives_ms"] <= 0 for run in part["runs"].values()):
         runs, part["runs"] = part["runs"], {}
         raise PartError(f"steps took longer with no collectives, so the GPU's speed varies: {runs}")
@@ -346,7 +352,7 @@ PARTS: dict[str, tuple[Callable[[Setup, Record], None], float]] = {
     **{f"near{n}": (partial(near, n), 20) for n in (2, 4)},
     "mpi-shm": (partial(against_mpi, False), 20),
     "mpi-tcp": (partial(against_mpi, True), 20),
-    **{f"tcp{n}": (partial(against_nccl, n, AGAINST_NCCL), 60) for n in (2, 3, 4)},
+    **{f"tcp{n}": (partial(against_nccl, n, AGAINST_NCCL), 100) for n in (2, 3, 4)},
     **{f"apart{n}": (partial(apart, n), 30) for n in (2, 3, 4)},
     "pytorch": (pytorch, 45),
     **{f"decode{n}": (partial(decode, n), 75) for n in (2, 4)},

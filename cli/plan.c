@@ -53,8 +53,8 @@ static const struct argp_option flags[] = {
     {"rate", RATE, "RATE", 0, "For each of a port's two halves (96G)", 0},
     {"pcie-rate", PCIE_RATE, "RATE", 0,
      "For each of the two PCIe links, which a node's ports share (96G)", 0},
-    {"wire", WIRE, "rdma|tcp", 0, "What the cables carry, which sets a message's cost (rdma)", 0},
-    {"latency", LATENCY, "US", 0, "Microseconds for each hop (6 over RDMA, 20 over TCP)", 0},
+    {"wire", WIRE, "WIRE", 0, "rdma, tcp or fast-tcp, which sets a message's cost (rdma)", 0},
+    {"latency", LATENCY, "US", 0, "Microseconds for each hop (the wire's: 6, 20 or 24)", 0},
     {.doc = "The report:"},
     {"algorithm", ALGORITHM, "NAME", 0, "Show this one in place of the planner's choice", 0},
     {"show", SHOW, "RANK|all", 0, "Whose schedule to print (0)", 0},
@@ -117,7 +117,7 @@ static uint8_t take_wire(const struct argp_state *state, const char *text) {
            (!study_wire_names[wire] || strcmp(text, study_wire_names[wire]) != 0))
         wire++;
     if (wire == PLAN_WIRES)
-        argp_error(state, "--wire is '%s', and must be rdma or tcp", text);
+        argp_error(state, "--wire is '%s', and must be rdma, tcp or fast-tcp", text);
     return wire;
 }
 

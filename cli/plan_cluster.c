@@ -2,7 +2,7 @@
 #include "plan_study.h"
 
 const char *const study_wire_names[PLAN_WIRES] = {
-    [PLAN_OVER_RDMA] = "rdma", [PLAN_OVER_TCP] = "tcp"};
+    [PLAN_OVER_RDMA] = "rdma", [PLAN_OVER_TCP] = "tcp", [PLAN_OVER_FAST_TCP] = "fast-tcp"};
 
 static float bytes_a_microsecond(uint64_t bits_a_second) {
     return (float)((double)bits_a_second / 8e6);

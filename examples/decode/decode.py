@@ -173,12 +173,11 @@ def run_part(
     with ExitStack() as graphs:
         replays = [graphs.enter_context(captured(decoder, *way)) for way in ways]
         replayed = torch.stack([logits_for(tokens, decoder, replay) for replay in replays])
-        # The ways take turns, so that a drift in the machine's speed favours neither.
+        replays.append(graphs.enter_context(captured(decoder, no_reduce, add_norm)))
+        replays[-1]()  # The first replay also uploads the graph.
+        # The ways take turns, so that a drift in the machine's speed favours none.
         rounds = [[seconds_per_step(decoder, r, steps) for r in replays] for _ in range(runs)]
-    whole, *others = (statistics.median(times) for times in zip(*rounds, strict=True))
-    with captured(decoder, no_reduce, add_norm) as step:
-        step()  # The first replay also uploads the graph.
-        alone = statistics.median(seconds_per_step(decoder, step, steps) for _ in range(runs))
+    whole, *others, alone = (statistics.median(times) for times in zip(*rounds, strict=True))
 
     everyone = [torch.empty_like(replayed) for _ in range(weights.ranks)]
     dist.all_gather(everyone, replayed)

@@ -156,6 +156,7 @@ static result open_doors(struct link_engine *engine) {
 }
 
 static result start_threads(struct link_engine *engine) {
+    wire_pumps_start(link_stand_in);
     TRY(base_thread_start("braid-progress", link_progress_run, NULL, &engine->progress));
     result outcome = base_thread_start("braid-control", link_control_run, NULL, &engine->control);
     if (outcome != OK) {

@@ -2,7 +2,8 @@
  *
  * Three kinds of thread meet here. The progress thread turns the sessions, and never blocks or
  * calls CUDA. The control thread makes connections. Application threads open groups and rings, and
- * may turn the sessions too. One recursive lock guards it all, and none holds it while blocking. */
+ * may turn the sessions too, as may TCP's threads. One recursive lock guards it all, and none holds
+ * it while blocking. */
 #pragma once
 
 #include "link/arena.h"
@@ -17,6 +18,7 @@ struct link_peer {
     struct link_arena *arena;    /* if it shares memory with us */
     struct link_opened *opened;  /* its bays, for near.c */
     uint32_t users;              /* members of groups */
+    uint32_t pumped_as;          /* 1 for the first peer with pumped streams, and so on; or 0 */
     int64_t wanted_at;           /* when a group first had it; or 0 */
     int64_t starved_at;          /* since when its call has found no descriptor here; or 0 */
     bool trusted;                /* its paths have carried a checked exchange */
@@ -66,7 +68,7 @@ struct link_engine {
 
     pthread_t progress, control;
     int progress_bell, control_bell; /* eventfds */
-    atomic_bool stopping, napping, woken, pumps_due;
+    atomic_bool stopping, napping, woken;
     _Atomic int64_t driven_at;
     struct meet_board board; /* the control thread's alone */
 };
@@ -91,8 +93,8 @@ void link_stock_give(struct link_mesh *mesh, struct link_block *ring);
 void link_stock_transit_rings(void);
 
 /* progress.c */
-/* With the lock held. Returns whether anything moved. */
-bool link_turn(int64_t now, bool tick);
+/* Turns the sessions once, unless another thread has the lock. */
+void link_stand_in(void);
 void *link_progress_run(void *unused);
 /* How long to nap in a wait that has lasted `waited`: `least`, or more where that is a small share.
  */

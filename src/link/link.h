@@ -73,7 +73,14 @@ result link_group_derive(struct link_group *parent, uint64_t name, const uint32_
                          const struct link_request *request, struct link_group **group);
 
 /* How two ranks of a group reach each other, as all its ranks agreed when it was made. */
-enum link_kind { LINK_SAME_HOST, LINK_OVER_RDMA, LINK_OVER_TCP, LINK_OVER_MANAGEMENT };
+/* From the best to the worst. */
+enum link_kind {
+    LINK_SAME_HOST,
+    LINK_OVER_RDMA,
+    LINK_OVER_PUMPS,
+    LINK_OVER_TCP,
+    LINK_OVER_MANAGEMENT
+};
 struct link_reach {
     enum link_kind kind;
     uint32_t hops;  /* 1 for a direct path */
@@ -125,9 +132,8 @@ bool link_group_writes_to_peers(const struct link_group *group);
 bool link_drive(void);
 /* Whether every slot that was published has been handed to a wire. */
 bool link_group_is_sent(struct link_group *group);
-/* Any thread. Ends the progress thread's nap, because work is about to be in flight. For full
- * slots, wake the TCP threads too: both ends' are then up by the time that the first has left. */
-void link_wake(bool pumps_too);
+/* Any thread. Ends the progress thread's nap, because work is about to be in flight. */
+void link_wake(void);
 
 /* Waits until the peers have every slot that was published, or have been silent too long. */
 result link_group_drain(struct link_group *group);

@@ -19,7 +19,7 @@
 
 enum { NAP_FDS_MAX = 64 };
 
-bool link_turn(int64_t now, bool tick) {
+static bool turn(int64_t now, bool tick) {
     tick |= now - link_engine.ticked_at >= TICK;
     bool moved = link_mesh_turn(&link_engine.mesh, now, tick);
     if (tick) {
@@ -32,19 +32,31 @@ bool link_turn(int64_t now, bool tick) {
     return moved;
 }
 
+static bool try_to_lock(void) {
+    return !link_engine.waiting && pthread_mutex_trylock(&link_engine.lock) == 0;
+}
+
+void link_stand_in(void) {
+    if (!try_to_lock())
+        return;
+    link_mesh_turn(&link_engine.mesh, base_now(), false);
+    link_unlock();
+}
+
 bool link_drive(void) {
     int64_t now = base_now();
     atomic_store_explicit(&link_engine.driven_at, now, memory_order_relaxed);
-    if (link_engine.waiting || pthread_mutex_trylock(&link_engine.lock) != 0)
-        return false;
-    bool moved = link_turn(now, false);
-    link_unlock();
-    return moved;
+    bool moved = false;
+    if (try_to_lock()) {
+        moved = turn(now, false);
+        link_unlock();
+    }
+    /* In this order, since the peer is waiting too. */
+    moved |= wire_pumps_send(now);
+    return wire_pumps_receive(now) || moved;
 }
 
-void link_wake(bool pumps_too) {
-    if (pumps_too)
-        atomic_store_explicit(&link_engine.pumps_due, true, memory_order_relaxed);
+void link_wake(void) {
     atomic_store_explicit(&link_engine.woken, true, memory_order_relaxed);
     if (atomic_load_explicit(&link_engine.napping, memory_order_relaxed) &&
         atomic_exchange(&link_engine.napping, false))
@@ -60,10 +72,12 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
     for (int64_t nap = 10 * MICROSECOND;; nap += nap / 2) {
         int64_t now = base_now();
         nap = MIN(nap, link_backoff(now - began, MILLISECOND));
+        bool moved = wire_pumps_receive(now);
         link_lock();
-        bool moved = link_turn(now, false);
+        moved |= turn(now, false);
         bool finished = done(context);
         link_unlock();
+        moved |= wire_pumps_send(now);
         if (finished || now > deadline)
             return finished;
         if (moved)
@@ -107,6 +121,7 @@ void *link_progress_run(void *unused) {
     int64_t moved_at = 0;
     int64_t kernel_at = INT64_MIN / 2;
     bool napped = false;
+    bool in_flight = false;
     base_prefer_fast_cores();
     while (!link_engine.stopping) {
         int64_t now = base_now();
@@ -118,15 +133,15 @@ void *link_progress_run(void *unused) {
             sched_yield();
             continue;
         }
-        pthread_mutex_lock(&link_engine.lock);
-        if (link_engine.pumps_due && atomic_exchange(&link_engine.pumps_due, false))
-            LIST_EACH (contact, link_engine.mesh.contacts)
-                link_session_rouse(&contact->session);
-        bool moved = link_turn(now, napped);
-        bool in_flight = link_engine.in_flight;
-        /* Somebody else's kernel is waiting. */
-        kernel_at = MAX(kernel_at, link_engine.mesh.relayed_slot_at);
-        link_unlock();
+        bool moved = wire_pumps_receive(now);
+        if (pthread_mutex_trylock(&link_engine.lock) == 0) {
+            moved |= turn(now, napped);
+            in_flight = link_engine.in_flight;
+            /* Somebody else's kernel is waiting. */
+            kernel_at = MAX(kernel_at, link_engine.mesh.relayed_slot_at);
+            link_unlock();
+        }
+        moved |= wire_pumps_send(now);
 
         if (in_flight || (link_engine.woken && atomic_exchange(&link_engine.woken, false)))
             kernel_at = now;

@@ -16,11 +16,21 @@ size_t link_view_bytes(uint32_t size) {
     return entry_at(size) + LINK_NOTE_BYTES;
 }
 
+static bool is_pumped(const struct link_session *session) {
+    LIST_EACH (path, session->paths) {
+        if (path->chosen && path->wire->thread)
+            return true;
+    }
+    return false;
+}
+
 static struct link_reach reach_by(const struct link_session *session, uint32_t hops) {
     enum link_kind kind = session->tier == LINK_SHM    ? LINK_SAME_HOST
                           : session->tier == LINK_RDMA ? LINK_OVER_RDMA
                           : session->tier == LINK_TCP  ? LINK_OVER_TCP
                                                        : LINK_OVER_MANAGEMENT;
+    if (kind == LINK_OVER_TCP && is_pumped(session))
+        kind = LINK_OVER_PUMPS;
     return (struct link_reach){kind, hops, link_session_speed(session)};
 }
 

@@ -218,5 +218,11 @@ bool plan_line_path(struct plan_survey *survey) {
         uint32_t place = start + i % hops;
         survey_hop(survey, line->ranks[place % size], line->ranks[(place + 1) % size], 1);
     }
+    /* In other pipelines with a root, the next call follows close behind. Here a rank that comes
+     * early on one ring comes late on the other, so the next call pays for these hops too. That
+     * counts on a switch, where the second ring brings no second cable. */
+    if (survey->variant == LINE_TWO_RINGS && plan_operation_has_root(survey->operation) &&
+        survey->network->flat && size > 3)
+        survey->latency *= 2;
     return true;
 }

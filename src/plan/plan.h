@@ -29,7 +29,8 @@ struct plan_call {
 
 enum { PLAN_RANKS_MAX = 1024, PLAN_HOPS_MAX = 1024 };
 
-enum plan_wire { PLAN_OVER_RDMA, PLAN_IN_MEMORY, PLAN_OVER_TCP, PLAN_WIRES };
+/* Over fast TCP, several threads send and receive at once. */
+enum plan_wire { PLAN_OVER_RDMA, PLAN_IN_MEMORY, PLAN_OVER_TCP, PLAN_OVER_FAST_TCP, PLAN_WIRES };
 
 /* In microseconds: a hop from executor to executor, and of that, what each end's thread spends. */
 struct plan_wire_costs {

@@ -12,8 +12,10 @@
 #define SPINE_TOLL 0.125F
 
 /* TCP's were measured over a loopback, and are the least to expect. The others are nominal. */
-const struct plan_wire_costs plan_wires[PLAN_WIRES] = {
-    [PLAN_OVER_RDMA] = {6, 0.125F}, [PLAN_IN_MEMORY] = {3, 0.125F}, [PLAN_OVER_TCP] = {20, 7}};
+const struct plan_wire_costs plan_wires[PLAN_WIRES] = {[PLAN_OVER_RDMA] = {6, 0.125F},
+                                                       [PLAN_IN_MEMORY] = {3, 0.125F},
+                                                       [PLAN_OVER_TCP] = {20, 7},
+                                                       [PLAN_OVER_FAST_TCP] = {24, 1}};
 
 enum { RELAY_WAYS = 2 };
 

@@ -25,10 +25,3 @@ static inline bool wire_admit_note(struct wire_path *path, uint32_t length) {
         wire_break(path, "a note of %u bytes is out of limits", length);
     return !wire_is_broken(path);
 }
-
-static inline void wire_count_unsent(struct wire_path *path, int64_t bytes) {
-    if (!path->thread || !bytes)
-        return;
-    atomic_fetch_add_explicit(&path->unsent, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&path->thread->unsent, bytes, memory_order_relaxed);
-}

@@ -59,7 +59,6 @@ static bool tcp_put(struct wire_path *path, const struct wire_put *put) {
         return false;
     entry->body = put->bytes;
     path->sated |= put->length >= UNSENT_BYTES / 2;
-    wire_count_unsent(path, put->length);
     return true;
 }
 
@@ -107,7 +106,6 @@ static bool tcp_flush(struct wire_path *base) {
         path->head++;
     }
     base->sated = false;
-    wire_count_unsent(base, -base->unsent);
     return true;
 }
 
@@ -206,7 +204,6 @@ static bool tcp_poll(struct wire_path *base, const struct wire_sink *sink, bool 
 }
 
 static void tcp_close(struct wire_path *path) {
-    wire_count_unsent(path, -path->unsent);
     /* A forked child may hold the socket too; this tells the peer all the same. */
     shutdown(path->fd, SHUT_WR);
     close(path->fd);

@@ -75,10 +75,9 @@ struct wire_ops {
     void (*close)(struct wire_path *path);
 };
 
-/* A thread that copies puts into sockets, for any number of paths. Its figures are only hints. */
+/* A thread that copies puts into sockets, for any number of paths. Its figure is only a hint. */
 struct wire_thread {
     _Atomic int64_t unsent; /* bytes */
-    atomic_bool asleep;
 };
 
 struct wire_path {
@@ -88,10 +87,7 @@ struct wire_path {
     /* It has enough queued to keep busy. It would take more, but that could go sooner by another.
      */
     bool sated;
-    /* A pump's. The owner of a plain TCP path may name its own here, before the first put. */
-    struct wire_thread *thread;
-    _Atomic int64_t unsent;                /* this path's part of the thread's */
-    void (*rouse)(struct wire_path *path); /* wakes a pump, for work that is expected */
+    struct wire_thread *thread; /* that usually serves it, if it is pumped */
 };
 
 static inline bool wire_is_broken(const struct wire_path *path) {
@@ -104,10 +100,18 @@ void wire_break(struct wire_path *path, const char *format, ...) PRINTF_LIKE(2, 
 /* Takes over a connected stream socket. NULL if memory has run out. */
 struct wire_path *wire_tcp_open(int fd);
 
-/* The same, served by thread `number` of a pool, which starts with its first path. That thread
- * calls the `locate` of the first sink that the path is polled with, at any time until the close.
- */
-struct wire_path *wire_pump_open(int fd, uint32_t number);
+/* The same, pumped: its system calls are made apart from its `ops`, mostly by thread `worker` of a
+ * pool, or for 0 by the owner. The first `locate` that the path is polled with may be called on any
+ * thread, at any time until the close. A path is `urgent` if it carries small messages. */
+struct wire_path *wire_pump_open(int fd, uint32_t worker, bool urgent);
+/* The owner's share of those calls, and that of any thread which is away. It makes them between
+ * its turns of flushing and polling, holding no lock. Any thread may. They return whether bytes of
+ * a put moved. */
+bool wire_pumps_receive(int64_t now);
+bool wire_pumps_send(int64_t now);
+/* Before the first path is pumped. While the owner is held up, the pool's threads call `turn`,
+ * which should poll and flush the paths in its place unless another thread is doing so. */
+void wire_pumps_start(void (*turn)(void));
 /* Ends the pool's threads, as the process exits. */
 void wire_pumps_stop(void);
 

@@ -145,7 +145,11 @@ TEST(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end) {
     ends[1].cores = 8;
     choose(1, true);
     assert_chosen(STANDBY " pump:0-0/4 pump:1-1/4 pump:0-0/4 pump:1-1/4");
-    assert_int_equal(choice.recipes[choice.count - 1].pump, 3);
+    for (uint32_t i = 0, stream = 0; i < choice.count; i++) {
+        bool pumped = choice.recipes[i].tier == LINK_TCP;
+        assert_int_equal(choice.recipes[i].pumps, pumped ? 4 : 0);
+        assert_int_equal(choice.recipes[i].stream, pumped ? stream++ : 0);
+    }
     ends[0].tcp_threads = 0;
     choose(1, true);
     assert_chosen(STANDBY);

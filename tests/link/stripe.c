@@ -57,18 +57,12 @@ static struct {
     struct wire_thread threads[THREADS];
 } route;
 
-static void wake(struct wire_path *wire) {
-    wire->thread->asleep = false;
-}
-
-static void make_route(bool asleep) {
+static void make_route(void) {
     memset(&route, 0, sizeof route);
     route.session = (struct link_session){
         .paths = route.paths, .tier = LINK_TCP, .chosen = THREADS, .routes = 1};
     for (uint32_t i = 0; i < THREADS; i++) {
-        route.threads[i].asleep = asleep && i;
         route.wires[i].thread = &route.threads[i];
-        route.wires[i].rouse = wake;
         route.paths[i] = (struct link_path){.next = i + 1 < THREADS ? &route.paths[i + 1] : NULL,
                                             .wire = &route.wires[i],
                                             .session = &route.session,
@@ -86,55 +80,42 @@ static ptrdiff_t give(uint32_t length) {
     return path - route.paths;
 }
 
-static uint32_t sleepers(void) {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < THREADS; i++)
-        count += route.threads[i].asleep;
-    return count;
-}
-
-static void the_progress_thread_takes_half_a_share_unless_its_socket_is_full(void **state) {
+static void large_slots_go_round_the_threads_however_soon_they_are_sent(void **state) {
     (void)state;
-    for (int full = 0; full < 2; full++) {
-        uint32_t taken[THREADS] = {0};
-        make_route(false);
-        route.paths[0].backed_up = full;
-        for (uint32_t slot = 0; slot < 42; slot++)
-            taken[give(LINK_BULK_PAYLOAD)]++;
-        assert_int_equal(taken[0], full ? 0 : 6);
-        for (uint32_t i = 1; i < THREADS; i++)
-            assert_int_equal(taken[i], full ? 14 : 12);
+    for (int drained = 0; drained < 2; drained++) {
+        make_route();
+        for (uint32_t slot = 0; slot < 3 * THREADS; slot++) {
+            assert_int_equal(give(LINK_BULK_PAYLOAD), slot % THREADS);
+            if (drained)
+                route.threads[slot % THREADS].unsent = 0;
+        }
     }
 }
 
 static void a_pump_that_is_busy_with_another_peer_is_passed_over(void **state) {
     (void)state;
-    make_route(false);
+    make_route();
     route.threads[1].unsent = 8 * (int64_t)LINK_BULK_PAYLOAD;
+    assert_int_equal(give(LINK_SMALL_PAYLOAD), 0);
     assert_int_equal(give(LINK_SMALL_PAYLOAD), 2);
     for (uint32_t slot = 0; slot < 12; slot++)
         assert_int_not_equal(give(LINK_BULK_PAYLOAD), 1);
 }
 
-static void a_lone_slot_wakes_one_pump_and_a_burst_wakes_all(void **state) {
+static void a_small_slot_leaves_the_first_stream_only_if_it_is_full_and_that_is_busy(void **state) {
     (void)state;
-    make_route(true);
+    make_route();
+    for (uint32_t slot = 0; slot < 2; slot++) {
+        route.threads[0].unsent = 0;
+        assert_int_equal(give(LINK_SMALL_PAYLOAD), 0);
+    }
     assert_int_equal(give(LINK_SMALL_PAYLOAD / 2), 0);
-    assert_int_equal(sleepers(), 3);
-    assert_int_equal(give(LINK_SMALL_PAYLOAD), 0);
     assert_int_equal(give(LINK_SMALL_PAYLOAD), 1);
-    assert_int_equal(sleepers(), 2);
-    assert_int_equal(give(LINK_SMALL_PAYLOAD), 1);
-    assert_int_equal(sleepers(), 0);
-
-    make_route(true);
-    link_session_rouse(&route.session);
-    assert_int_equal(sleepers(), 0);
 }
 
 static void slots_are_acknowledged_singly_from_when_a_second_route_appears(void **state) {
     (void)state;
-    make_route(false);
+    make_route();
     for (uint32_t i = 0; i < THREADS; i++)
         route.paths[i].heard = route.paths[i].spoken = true;
     link_health_choose(&route.session);
@@ -159,9 +140,9 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_on_links_of_their_own_take_equal_shares),
         cmocka_unit_test(two_on_one_link_together_take_what_a_third_takes_alone),
-        cmocka_unit_test(the_progress_thread_takes_half_a_share_unless_its_socket_is_full),
+        cmocka_unit_test(large_slots_go_round_the_threads_however_soon_they_are_sent),
         cmocka_unit_test(a_pump_that_is_busy_with_another_peer_is_passed_over),
-        cmocka_unit_test(a_lone_slot_wakes_one_pump_and_a_burst_wakes_all),
+        cmocka_unit_test(a_small_slot_leaves_the_first_stream_only_if_it_is_full_and_that_is_busy),
         cmocka_unit_test(slots_are_acknowledged_singly_from_when_a_second_route_appears),
     };
     return RUN_TESTS(tests, argc, argv);

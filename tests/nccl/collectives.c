@@ -1,4 +1,6 @@
 /* Every operation gives exact results, on every wire that one host has. */
+#include <stdlib.h>
+
 #include "support/call.h"
 
 #define EVERY_OPERATION(name, size, wire)                                                          \
@@ -12,6 +14,18 @@ EVERY_OPERATION(two_ranks_agree_over_tcp, 2, OVER_TCP)
 EVERY_OPERATION(three_ranks_agree_through_the_progress_threads, 3, OVER_SHM_COPIED)
 EVERY_OPERATION(four_ranks_agree_over_tcp, 4, OVER_TCP)
 EVERY_OPERATION(five_ranks_agree_on_three_hosts, 5, OVER_BOTH)
+
+static void try_all(struct rank *self) {
+    call_try_all(self);
+}
+
+/* A machine with few cores would otherwise have none. */
+static void three_ranks_agree_through_tcp_threads(void **state) {
+    (void)state;
+    setenv("BRAID_TCP_THREADS", "2", 1);
+    ranks_run(3, OVER_TCP, try_all);
+    unsetenv("BRAID_TCP_THREADS");
+}
 
 RANKS_TEST(more_ranks_than_a_step_has_sources_agree, 18, OVER_SHM) {
     for (int operation = 0; operation < CALL_OPERATIONS; operation++)
@@ -73,6 +87,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(three_ranks_agree_through_the_progress_threads),
         cmocka_unit_test(four_ranks_agree_over_tcp),
         cmocka_unit_test(five_ranks_agree_on_three_hosts),
+        cmocka_unit_test(three_ranks_agree_through_tcp_threads),
         cmocka_unit_test(more_ranks_than_a_step_has_sources_agree),
         cmocka_unit_test(every_type_and_operator_reduces),
         cmocka_unit_test(buffers_need_only_the_alignment_of_their_elements),

@@ -18,7 +18,6 @@ set_target_properties(braid_relacy PROPERTIES CXX_STANDARD 14 COMPILE_OPTIONS
 
 add_executable(ordering_model main.c)
 target_link_libraries(ordering_model PRIVATE braid_modelled braid_relacy)
-target_link_options(ordering_model PRIVATE LINKER:--wrap=poll)
 set_target_properties(ordering_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_test(NAME ordering_model COMMAND ordering_model)
 set_tests_properties(ordering_model PROPERTIES TIMEOUT 600)

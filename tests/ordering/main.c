@@ -27,10 +27,7 @@ static const struct check {
      &notes_fill_the_shared_queue,
      500,
      {"number", "taken", "closed"}},
-    {"a pump sends and sleeps",
-     &a_pump_sends_and_sleeps,
-     500,
-     {"out.written", "out.read", "asleep"}},
+    {"a pump sends and sleeps", &a_pump_sends_and_sleeps, 500, {"out.written", "out.read", "held"}},
     {"a pump receives", &a_pump_receives, 500, {"in.written", "in.read", "has_sink", "failed"}},
 };
 

@@ -40,9 +40,6 @@ void model_name(const void *words, size_t size, const char *name);
 void model_assert(bool claim);
 void model_yield(void);
 unsigned model_below(unsigned bound);
-/* There is one mutex. */
-void model_lock(void);
-void model_unlock(void);
 
 extern const struct model_scenario executors_share_a_ring, slots_cross_shared_memory,
     slots_cross_a_pump, notes_fill_the_shared_queue, a_pump_sends_and_sleeps, a_pump_receives;
@@ -53,6 +50,8 @@ void shm_open_both(struct wire_path *ends[2]);
 /* pump.c: a pump whose socket loops back. One thread must be `pump_run`. */
 struct wire_path *pump_open_loop(void);
 void pump_run(void);
+/* The owner's share. */
+void pump_work(void);
 
 #ifdef __cplusplus
 }

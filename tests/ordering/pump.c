@@ -1,36 +1,43 @@
-/* The TCP pump, which plays the part of a NIC. The system under it is a mock that orders nothing,
- * so the pump's own atomics have to. A wake-up that is lost shows as a run that never ends. */
+/* A pumped path and its crew, which play the part of a NIC. The system under them is a mock that
+ * orders nothing, so their own atomics have to. Time jumps at random, so that the owner and the
+ * pump often take each other for absent. */
 #include <poll.h>
+#include <sched.h>
+#include <semaphore.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 #include "model.h"
 #include "wire/wire.h"
 
 static struct wire_path *open_socket(void);
-static int ring(bool rings);
 static int64_t mock_time;
+static unsigned rings;
 
 /* One of the model's threads takes its place. */
 static result start_no_thread(void) {
     return OK;
 }
 
-#define calloc(count, size) model_allocate((count) * (size), (count) * (size))
+static int await_ring(void) {
+    do
+        model_yield();
+    while (!rings);
+    rings--;
+    return 0;
+}
+
 #define aligned_alloc(alignment, size) model_allocate(size, 0)
 #define free(memory) (void)(memory)
-#define pthread_mutex_lock(mutex) ((mutex) == &starting ? (void)0 : model_lock())
-#define pthread_mutex_unlock(mutex) ((mutex) == &starting ? (void)0 : model_unlock())
-#define pthread_mutex_trylock(mutex) (model_below(2) ? (model_lock(), 0) : 1)
 #define pthread_join(...) (void)0
+#define sched_yield model_yield
+#define sem_post(bell) rings++
+#define sem_wait(bell) await_ring()
 #define base_thread_start(...) start_no_thread()
-#define base_now() (mock_time += 200 * MICROSECOND)
+#define base_now() (mock_time += model_below(2) ? 0 : 400 * MICROSECOND)
 #define base_spin(spinner, ...) ((void)(spinner), model_yield())
-#define eventfd(...) 0
-#define eventfd_write(...) ring(true)
-#define eventfd_read(fd, count) (*(count) = 1, ring(false))
 #define wire_tcp_open(fd) ((void)(fd), open_socket())
-#include "wire/pump.c" /* NOLINT(bugprone-suspicious-include): the code under test */
+#include "wire/crew.c" /* NOLINT(bugprone-suspicious-include): the code under test */
+#include "wire/pump.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum { NOTES = QUEUE_DEPTH + 4, PACKETS_MAX = 1024, PACKET_BYTES = WIRE_NOTE_MAX };
 
@@ -44,25 +51,9 @@ static struct packet packets[PACKETS_MAX];
 static uint32_t sent, received;
 static bool loops;   /* what is sent comes back */
 static bool hung_up; /* by the far end, after the last packet */
-static bool rung;
-
-static int ring(bool rings) {
-    rung = rings;
-    return 0;
-}
 
 static bool is_readable(void) {
     return hung_up || (loops && received < sent);
-}
-
-/* The linker sends the pump's calls of poll here. */
-int __wrap_poll(struct pollfd *fds, nfds_t count, int patience);  /* NOLINT */
-int __wrap_poll(struct pollfd *fds, nfds_t count, int patience) { /* NOLINT */
-    do
-        model_yield();
-    while (patience < 0 && !rung && !(count > 1 && is_readable()));
-    fds[0].revents = rung ? POLLIN : 0;
-    return rung;
 }
 
 static bool send_packet(bool is_note, uint32_t tag, const uint8_t *bytes, uint32_t length) {
@@ -120,11 +111,11 @@ static struct wire_path *wire;
 #define NAME(word, name) model_name(&(word), sizeof(word), name)
 
 static void open_pump(void) {
-    pumps[0] = NULL;
-    sent = received = 0;
-    mock_time = 0;
-    loops = hung_up = rung = false;
-    wire = wire_pump_open(-1, 0);
+    crew.count = 0;
+    sent = received = rings = 0;
+    crew.look_at = mock_time = 0;
+    loops = hung_up = false;
+    wire = wire_pump_open(-1, 1, true);
     struct pump_path *path = (struct pump_path *)wire;
     NAME(path->out.written, "out.written");
     NAME(path->out.read, "out.read");
@@ -132,7 +123,7 @@ static void open_pump(void) {
     NAME(path->in.read, "in.read");
     NAME(path->has_sink, "has_sink");
     NAME(path->failed, "failed");
-    NAME(path->pump->load.asleep, "asleep");
+    NAME(path->job->held, "held");
 }
 
 struct wire_path *pump_open_loop(void) {
@@ -142,7 +133,12 @@ struct wire_path *pump_open_loop(void) {
 }
 
 void pump_run(void) {
-    run(pumps[0]);
+    run((void *)1);
+}
+
+void pump_work(void) {
+    wire_pumps_send(base_now());
+    wire_pumps_receive(base_now());
 }
 
 static void close_pump(void) {
@@ -173,10 +169,11 @@ static void send_notes(void) {
     for (uint8_t number = 0; number < (uint8_t)NOTES; number++) {
         while (!pump_note(wire, &number, 1)) {
             pump_flush(wire);
+            pump_work();
             model_yield();
         }
-        while ((waits || number == NOTES - 1) && !pump_flush(wire))
-            model_yield();
+        for (; (waits || number == NOTES - 1) && !pump_flush(wire); model_yield())
+            pump_work();
     }
     close_pump();
     model_assert(sent == NOTES);
@@ -196,8 +193,11 @@ static void open_pump_with_arrivals(void) {
 
 static void receive_until_broken(void) {
     struct wire_sink sink = {give_place, take_put, take_note, model_allocate(1, 1)};
-    for (; !wire_is_broken(wire); model_yield())
+    for (; !wire_is_broken(wire); model_yield()) {
         pump_poll(wire, &sink, false);
+        if (!model_below(8))
+            pump_work();
+    }
     /* The poll has read the cause as well, but in the C library, where the model cannot see. */
     model_assert(heard == NOTES && wire_is_broken(((struct pump_path *)wire)->inner));
     close_pump();

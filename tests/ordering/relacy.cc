@@ -49,7 +49,6 @@ struct Run : rl::test_suite<Run, MODEL_THREADS> {
     /* A cell holds the difference from the word in real memory, which keeps its first value. */
     Shadow<rl::atomic<uint32_t>, ATOMICS_MAX> atomics;
     Shadow<rl::var<char>, BYTES_MAX> bytes;
-    rl::mutex mutex;
 
     void before() {
         run = nullptr;
@@ -167,16 +166,6 @@ unsigned model_below(unsigned bound) {
     return rl::rand(bound);
 }
 
-void model_lock() {
-    if (run)
-        run->mutex.lock($);
-}
-
-void model_unlock() {
-    if (run)
-        run->mutex.unlock($);
-}
-
 /* The build renames memcpy to this. */
 void *__tsan_memcpy(void *to, const void *from, size_t size) {
     touch(from, size, false);
@@ -225,7 +214,7 @@ PLAIN_SIZES(unaligned_)
     }
 ATOMIC(8)
 ATOMIC(32)
-ATOMIC(64) /* only sessions' doors, which lie outside the arena */
+ATOMIC(64) /* only hints, and what lies outside the arena */
 
 uint32_t __tsan_atomic32_fetch_add(volatile uint32_t *word, uint32_t value, int order) {
     return add(word, value, order);
@@ -235,13 +224,9 @@ uint64_t __tsan_atomic64_fetch_add(volatile uint64_t *word, uint64_t value, int 
     return add(word, value, order);
 }
 
-uint32_t __tsan_atomic32_fetch_sub(volatile uint32_t *word, uint32_t value, int order) {
-    return add(word, -value, order);
-}
-
 uint8_t __tsan_atomic8_exchange(volatile uint8_t *word, uint8_t value, int order) {
     rl::atomic<uint32_t> &cell = run->atomics.at(word);
-    return (uint8_t)(*word +
-                     cell.exchange((uint32_t)(value - *word), order_of(word, order, true), $));
+    rl::memory_order as_either = order_of(word, order, weakening.stores);
+    return (uint8_t)(*word + cell.exchange((uint32_t)(value - *word), as_either, $));
 }
 }

@@ -113,9 +113,11 @@ static void open_pairs(struct link_session *sending, struct link_session *receiv
     link_pair_open_in(receiving, pairs[RECEIVER], CHANNEL, rings[RECEIVER], &region);
 }
 
-static void progress(struct link_session *session) {
+static void progress(struct link_session *session, bool pumped) {
     for (; !has_read_all; model_yield()) {
         link_session_send(session, 0, true);
+        if (pumped)
+            pump_work();
         link_session_receive(session, true);
         link_session_settle(session, true);
         if (session == &sessions[SENDER] && pairs[SENDER]->out[CHANNEL].received == slots)
@@ -124,11 +126,11 @@ static void progress(struct link_session *session) {
 }
 
 static void progress_of_sender(void) {
-    progress(&sessions[SENDER]);
+    progress(&sessions[SENDER], false);
 }
 
 static void progress_of_receiver(void) {
-    progress(&sessions[RECEIVER]);
+    progress(&sessions[RECEIVER], false);
 }
 
 static void join_by_shared_memory(void) {
@@ -155,7 +157,7 @@ static void join_by_pump(void) {
 }
 
 static void progress_over_pump(void) {
-    progress(&sessions[SENDER]);
+    progress(&sessions[SENDER], true);
     link_session_free(&sessions[SENDER]);
     wire_pumps_stop();
 }

@@ -175,7 +175,7 @@ class Plan(Case):
             "reduce pair 1K --latency nan": "--latency is 'nan'",
             "reduce pair 1K --latency=-1": "--latency is '-1'",
             "all_reduce ring:4 1K --algorithm exchange": "choose from arcs",
-            "reduce pair 1K --wire udp": "must be rdma or tcp",
+            "reduce pair 1K --wire udp": "must be rdma, tcp or fast-tcp",
             "reduce leaves:33x32 1K": "at most 1024 nodes",
             "reduce leaves:1x4 1K": "2 or more leaf switches",
             "send ring:4 1K": "--ranks 0,2",

@@ -287,6 +287,21 @@ static void dear_messages_are_traded_for_hops(void **state) {
     assert_int_equal(messages_of_a_small_call(16, PLAN_OVER_RDMA), 15);
     assert_int_equal(messages_of_a_small_call(16, PLAN_OVER_TCP), 4);
     assert_int_equal(messages_of_a_small_call(2, PLAN_OVER_TCP), 1);
+    assert_int_equal(messages_of_a_small_call(4, PLAN_OVER_TCP), 2);
+    assert_int_equal(messages_of_a_small_call(4, PLAN_OVER_FAST_TCP), 3);
+}
+
+static void on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow(void **state) {
+    (void)state;
+    struct graph graph = graph_switch(4);
+    graph.wire = PLAN_OVER_FAST_TCP;
+    for (uint64_t bytes = KIB; bytes <= LARGE; bytes *= 2) {
+        const struct traffic *traffic =
+            traffic_of(&graph, (struct plan_call){PLAN_BROADCAST, 0, bytes, 0});
+        for (uint32_t i = 0; i < 4 * 4; i++)
+            assert_false(traffic->bytes[i / 4][i % 4] && traffic->bytes[i % 4][i / 4]);
+    }
+    graph_free(&graph);
 }
 
 static void large_messages_use_both_directions_of_a_ring(void **state) {
@@ -337,7 +352,7 @@ static void predicted_times_rise_with_the_size_and_have_no_cliffs(void **state) 
                              : i % 4 == 1 ? graph_ring(nodes)
                              : i % 4 == 2 ? graph_chain(nodes)
                                           : graph_random(nodes, nodes, &seed);
-        graph.wire = i % 3 ? PLAN_OVER_RDMA : PLAN_OVER_TCP;
+        graph.wire = i % 3 == 0 ? PLAN_OVER_TCP : i % 3 == 1 ? PLAN_OVER_RDMA : PLAN_OVER_FAST_TCP;
         graph.leaf_nodes = i % 5;
         struct plan_topology *topology = graph_topology(&graph);
         for (enum plan_operation operation = 0; operation < PLAN_OPERATIONS; operation++)
@@ -401,6 +416,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(large_messages_cross_the_spine_as_little_as_they_can),
         cmocka_unit_test(uneven_leaves_send_the_spine_at_most_two_copies),
         cmocka_unit_test(dear_messages_are_traded_for_hops),
+        cmocka_unit_test(on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow),
         cmocka_unit_test(large_messages_use_both_directions_of_a_ring),
         cmocka_unit_test(a_rank_streams_to_few_peers_whatever_it_is_asked),
         cmocka_unit_test(predicted_times_rise_with_the_size_and_have_no_cliffs),

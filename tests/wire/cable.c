@@ -142,7 +142,7 @@ void cable_open(struct cable *cable, int side) {
     else if (cable->kind->wire == CABLE_TCP)
         end->path = wire_tcp_open(end->socket);
     else if (cable->kind->wire == CABLE_PUMP)
-        end->path = wire_pump_open(end->socket, (uint32_t)side);
+        end->path = wire_pump_open(end->socket, (uint32_t)side, !side);
     else
         end->path = open_verbs(cable, side);
     assert_non_null(end->path);
@@ -267,6 +267,8 @@ static void noted(void *owner, const uint8_t *note, uint32_t length) {
 bool cable_turn(struct cable_end *end) {
     struct wire_sink sink = {locate, landed, noted, end};
     end->path->ops->flush(end->path);
+    wire_pumps_send(base_now());
+    wire_pumps_receive(base_now());
     bool moved = end->path->ops->poll(end->path, &sink, true);
     /* Soft-RoCE's work is done by kernel threads, which need the core. */
     if (!moved)

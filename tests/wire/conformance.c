@@ -153,7 +153,7 @@ static void what_came_before_a_close_is_delivered_and_then_the_path_breaks(void 
     assert_true(cable_try_note(end->peer, 10));
     assert_true(cable_try_put(end->peer, 1));
     for (int64_t deadline = base_now() + CABLE_HANG_GUARD;
-         !end->peer->path->ops->flush(end->peer->path); base_sleep(MILLISECOND))
+         !end->peer->path->ops->flush(end->peer->path); wire_pumps_send(base_now()))
         assert_true(base_now() < deadline);
     /* A queue pair takes with it what has not yet left. */
     for (int64_t deadline = base_now() + CABLE_HANG_GUARD;

@@ -140,47 +140,36 @@ static void a_loop_delivers_to_its_own_end(void **state) {
     cable_free(cable);
 }
 
-/* It would otherwise spin, and could keep the core from the very thread that has the rest. */
-static void a_pump_sleeps_while_the_rest_of_a_put_is_to_come(void **state) {
+/* A pump would otherwise spin, and could keep the core from the very thread that has the rest. */
+static void waiting_for_the_rest_of_a_put_is_no_work(void **state) {
     (void)state;
     struct cable *cable = cable_make(&cable_pump);
-    struct wire_path *path = cable->ends[1].path;
     const struct frame begun[] = {{0, 100}, {0, 0}};
     int unread = 1;
     int64_t deadline = base_now() + CABLE_HANG_GUARD;
     assert_false(cable_turn(&cable->ends[1]));
     assert_int_equal(write(cable->ends[0].socket, begun, sizeof begun), sizeof begun);
-    for (; unread; base_sleep(MILLISECOND))
+    for (; unread; cable_turn(&cable->ends[1]))
         assert_true(ioctl(cable->ends[1].socket, FIONREAD, &unread) == 0 && base_now() < deadline);
-    for (; !path->thread->asleep; base_sleep(MILLISECOND))
-        assert_true(base_now() < deadline);
+    base_sleep(MILLISECOND);
+    assert_false(wire_pumps_receive(base_now()));
     cable_free(cable);
 }
 
 /* What a thread seemed to owe for ever would keep slots from it for ever. */
 static void a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on(void **state) {
     (void)state;
-    for (int pumped = 0; pumped < 2; pumped++) {
-        struct wire_thread own = {0};
-        struct cable *cable = cable_make(pumped ? &cable_pump : &cable_tcp);
-        struct cable_end *end = &cable->ends[0];
-        if (!pumped)
-            end->path->thread = &own;
-        struct wire_thread *thread = end->path->thread;
-        int64_t deadline = base_now() + CABLE_HANG_GUARD;
-        assert_true(cable_try_put(end, 100));
-        while (!cable->ends[1].arrived || thread->unsent) {
-            cable_turn(end);
-            cable_turn(&cable->ends[1]);
-            assert_true(base_now() < deadline);
-        }
-        while (cable_try_put(end, 100) && thread->unsent < 1000)
-            assert_true(base_now() < deadline);
-        assert_true(pumped || thread->unsent == 1000);
-        cable_close(end);
-        assert_int_equal(thread->unsent, 0);
-        cable_free(cable);
-    }
+    struct cable *cable = cable_make(&cable_pump);
+    struct cable_end *end = &cable->ends[0];
+    struct wire_thread *thread = end->path->thread;
+    assert_true(cable_try_put(end, 100));
+    for (int64_t deadline = base_now() + CABLE_HANG_GUARD; thread->unsent; cable_turn(end))
+        assert_true(base_now() < deadline);
+    assert_true(cable_try_put(end, 300));
+    assert_int_equal(thread->unsent, 300);
+    cable_close(end);
+    assert_int_equal(thread->unsent, 0);
+    cable_free(cable);
 }
 
 int main(int argc, char **argv) {
@@ -190,7 +179,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(tcp_joins_messages_however_they_are_cut),
         cmocka_unit_test(tcp_drops_the_rest_of_a_put_whose_memory_is_withdrawn),
         cmocka_unit_test(tcp_never_reports_a_put_that_was_cut_short),
-        cmocka_unit_test(a_pump_sleeps_while_the_rest_of_a_put_is_to_come),
+        cmocka_unit_test(waiting_for_the_rest_of_a_put_is_no_work),
         cmocka_unit_test(a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on),
         cmocka_unit_test(a_close_is_seen_though_another_descriptor_holds_the_socket),
         cmocka_unit_test(a_loop_delivers_to_its_own_end),

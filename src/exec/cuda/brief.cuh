@@ -50,6 +50,8 @@ DEVICE void be_brief_clerk(const kernel_launch &launch, const brief &brief) {
         for (uint32_t polls = 1; go_on && !__all_sync(WHOLE_WARP, ready = ready || is_ready(end));
              polls++)
             go_on = polls % POLLS_BETWEEN_CHECKS || !is_hopeless(launch, brief.signature, end);
+        if (step->is_last)
+            let_next_kernel_start();
         if (!meet(go_on) ||
             !meet(do_headers(launch, brief.signature, collectives, chunk_bytes(brief, *step, chunk),
                              end, step->first_end, step->sources, step->destinations)))
@@ -174,6 +176,8 @@ template <class Element, bool NORMALISES> struct BriefMover {
                 load_for_norm(rows);
             if (!meet(true))
                 return;
+            if (step->is_last)
+                let_next_kernel_start();
             load(ends, step->sources, false, true);
 #pragma unroll
             for (uint32_t p = 0; p < BRIEF_PACKS; p++)
@@ -198,6 +202,7 @@ template <class Element, bool NORMALISES> struct BriefMover {
 template <class Element, bool NORMALISES>
 DEVICE void run_brief(const kernel_launch &launch, const brief &brief) {
     uint32_t lane = threadIdx.x % KERNEL_WARP;
+    await_previous_kernel();
     if (threadIdx.x < KERNEL_WARP) {
         be_brief_clerk(launch, brief);
     } else if (!is_scout()) {

@@ -40,8 +40,12 @@ struct brief {
 };
 
 #ifndef __CUDACC__
-/* False if the program is not of that form. `movers` is how many a block can use. `sums` says
- * whether the call's type matters. */
-bool brief_make(const struct exec_program *program, struct brief *brief, uint32_t *movers,
-                bool *sums);
+struct brief_needs {
+    uint32_t blocks, movers; /* for each block */
+    bool sums;               /* so the call's type matters */
+};
+
+/* False if the program is not of that form. */
+bool brief_make(const struct exec_program *program, uint32_t blocks_max, struct brief *brief,
+                struct brief_needs *needs);
 #endif

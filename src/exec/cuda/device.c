@@ -111,6 +111,7 @@ static result load_kernels(struct gpu_device *device) {
     CUdevice handle;
     int processors;
     int integrated;
+    int built_for;
     CUDA_TRY(cuCtxGetDevice, &handle);
     CUDA_TRY(cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle);
     CUDA_TRY(cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, handle);
@@ -123,6 +124,9 @@ static result load_kernels(struct gpu_device *device) {
         CUDA_TRY(cuModuleGetFunction, &device->kernels[i], module, names[i]);
         CUDA_TRY(cuFuncLoad, device->kernels[i]);
     }
+    /* It is the code that counts. A newer GPU may be running the PTX for older ones. */
+    CUDA_TRY(cuFuncGetAttribute, &built_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, device->kernels[0]);
+    device->starts_early = built_for >= KERNEL_EARLY_START_FROM;
     return OK;
 }
 

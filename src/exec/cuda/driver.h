@@ -21,7 +21,8 @@
     X(cuModuleLoadData)                                                                            \
     X(cuModuleGetFunction)                                                                         \
     X(cuFuncLoad)                                                                                  \
-    X(cuLaunchKernel)                                                                              \
+    X(cuFuncGetAttribute)                                                                          \
+    X(cuLaunchKernelEx)                                                                            \
     X(cuMemAlloc)                                                                                  \
     X(cuMemFree)                                                                                   \
     X(cuMemHostAlloc)                                                                              \

@@ -27,6 +27,21 @@ constexpr uint32_t POLLS_BETWEEN_CHECKS = 64; // for an abort, and for a peer th
 constexpr uint32_t SMALL_SLOTS = 1 << LINK_SMALL_SLOTS_LOG2;
 constexpr uint32_t SPARE_ROOM = 2; // slots known free beyond another call like this one
 
+// Every thread, before it touches any memory but its arguments and its block's.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 10 * KERNEL_EARLY_START_FROM
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Only when the block has no peer left to wait for. A kernel that has started keeps its
+// multiprocessors, which another communicator's might need for the peer to get any further.
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 10 * KERNEL_EARLY_START_FROM
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 DEVICE uint8_t *shuffle_pointer(const uint8_t *pointer, uint32_t from) {
     return reinterpret_cast<uint8_t *>(
         __shfl_sync(WHOLE_WARP, reinterpret_cast<uintptr_t>(pointer), from));

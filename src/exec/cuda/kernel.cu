@@ -160,6 +160,7 @@ template <bool EXTRAS> DEVICE void run(const kernel_launch &launch, exec_program
         __shared__ Extras storage;
         extras = &storage;
     }
+    await_previous_kernel();
     if (threadIdx.x < KERNEL_WARP)
         return be_clerk<EXTRAS>(launch, program, work, extras, number);
     if (is_scout())
@@ -223,6 +224,7 @@ braid_run_extras_stored(const __grid_constant__ kernel_launch launch, exec_progr
 KERNEL(72)
 braid_store(const __grid_constant__ kernel_launch launch,
             const __grid_constant__ Argument<KERNEL_LARGE_BYTES> piece, uint4 *to) {
+    await_previous_kernel();
     if (threadIdx.x < launch.bytes / PACK)
         to[threadIdx.x] = piece.packs[threadIdx.x];
 }

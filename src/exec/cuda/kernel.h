@@ -15,6 +15,9 @@ enum {
     KERNEL_LARGE_BYTES = 4032,
 };
 
+/* The first compute capability whose kernels can start before the previous one has ended. */
+#define KERNEL_EARLY_START_FROM 90
+
 /* The values of `owner` that are not a launch's token. */
 enum { KERNEL_FREE, KERNEL_HALTED, KERNEL_RETIRED, KERNEL_FIRST_TOKEN };
 

@@ -14,8 +14,19 @@ static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, uint32_t bloc
                                   .captured = gpu->captured,
                                   .writes_to_peers = link_group_writes_to_peers(gpu->base.links)};
     void *arguments[] = {&first, second, third};
-    return CUDA_CALL(cuLaunchKernel, gpu->device->kernels[kernel], blocks, 1, 1,
-                     movers + KERNEL_HELPERS, 1, 1, 0, gpu->stream, arguments, NULL);
+    /* The kernel may start while the one before it ends, and waits for that itself. */
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {.gridDimX = blocks,
+                             .gridDimY = 1,
+                             .gridDimZ = 1,
+                             .blockDimX = movers + KERNEL_HELPERS,
+                             .blockDimY = 1,
+                             .blockDimZ = 1,
+                             .hStream = gpu->stream,
+                             .attrs = &early,
+                             .numAttrs = gpu->device->starts_early};
+    return CUDA_CALL(cuLaunchKernelEx, &config, gpu->device->kernels[kernel], arguments, NULL);
 }
 
 static result grow(struct gpu_exec *gpu, struct link_block **list, size_t size) {
@@ -70,12 +81,12 @@ static result launch_program(struct gpu_exec *gpu) {
     uint32_t most = gpu->base.device->workers_max;
     uint32_t blocks = MIN(program->worker_count, most);
     struct brief brief;
-    uint32_t movers;
-    bool sums;
+    struct brief_needs needs;
     gpu->token = MAX(gpu->token + 1, KERNEL_FIRST_TOKEN);
-    if (blocks == program->worker_count && brief_make(program, &brief, &movers, &sums) &&
-        brief_kernel_for(program, sums) != GPU_KERNELS)
-        return launch(gpu, brief_kernel_for(program, sums), blocks, movers, 0, &brief, NULL);
+    if (brief_make(program, most, &brief, &needs) &&
+        brief_kernel_for(program, needs.sums) != GPU_KERNELS)
+        return launch(gpu, brief_kernel_for(program, needs.sums), needs.blocks, needs.movers, 0,
+                      &brief, NULL);
 
     bool extras = program->scratch_bays || program->normalises;
     if (!extras)
@@ -134,18 +145,6 @@ static result fork_streams(const struct exec *list, struct gpu_exec *gpu) {
     return OK;
 }
 
-static bool fills_slots(const struct exec_program *program) {
-    const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
-    const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
-    const struct plan_step *steps = EXEC_ARRAY(program, plan_step, steps);
-    bool fills = false;
-    for (uint32_t i = 0; i < program->worker_count; i++) {
-        const struct plan_lane *lane = &lanes[workers[i].lane].plan;
-        fills |= lane->ports && steps[lane->first_step].bytes >= LINK_SMALL_PAYLOAD;
-    }
-    return fills;
-}
-
 static result enqueue(const struct exec *list, struct gpu_exec *gpu) {
     struct gpu_capture capture;
     (void)list;
@@ -154,7 +153,7 @@ static result enqueue(const struct exec *list, struct gpu_exec *gpu) {
     TRY(gpu_capture_of(gpu->stream, &capture));
     TRY(gpu_order_before(gpu, &capture));
     if (!capture.graph && link_group_needs_driving(gpu->base.links))
-        link_wake(fills_slots(gpu->base.program));
+        link_wake();
     gpu->captured = capture.graph;
     TRY(launch_program(gpu));
     return gpu_order_after(gpu, &capture);

@@ -167,9 +167,13 @@ static void add_pumps(const struct link_card *const cards[2], uint32_t sharers,
     while (routes < choice->count && choice->recipes[routes].tier == LINK_TCP)
         routes++;
     uint32_t count = routes ? pump_count(cards, choice->recipes[0].route, sharers) : 0;
+    for (uint32_t i = 0; count && i < routes; i++) {
+        choice->recipes[i].pumps = (uint8_t)count;
+        choice->recipes[i].stream = (uint8_t)i;
+    }
     for (uint32_t i = 0; count && i < MAX(count / routes, 1) * routes; i++) {
         choice->recipes[choice->count] = choice->recipes[i % routes];
-        choice->recipes[choice->count].pump = i % count;
+        choice->recipes[choice->count].stream = (uint8_t)(routes + i);
         choice->recipes[choice->count++].medium = LINK_BY_PUMP;
     }
 }
@@ -221,7 +225,8 @@ struct link_traits link_recipe_traits(const struct link_card *const cards[2],
 void link_recipe_encode(const struct link_recipe *recipe, struct writer *writer) {
     put_u32(writer, recipe->medium);
     put_u32(writer, recipe->tier);
-    put_u32(writer, recipe->pump);
+    put_u8(writer, recipe->pumps);
+    put_u8(writer, recipe->stream);
     put_u32(writer, recipe->packet_max);
     link_route_encode(recipe->route, writer);
     link_route_encode(recipe->call, writer);
@@ -232,7 +237,8 @@ struct link_recipe link_recipe_decode(const struct link_card *const cards[2],
                                       struct reader *reader) {
     struct link_recipe recipe = {.medium = get_count(reader, LINK_MEDIA - 1)};
     recipe.tier = get_count(reader, LINK_CONTROL_ONLY);
-    recipe.pump = get_u32(reader);
+    recipe.pumps = get_u8(reader);
+    recipe.stream = get_u8(reader);
     recipe.packet_max = get_count(reader, LINK_PACKET_MAX);
     recipe.route = link_route_decode(cards, reader);
     recipe.call = link_route_decode(cards, reader);

@@ -10,7 +10,8 @@ enum link_medium { LINK_BY_SHM, LINK_BY_SOCKET, LINK_BY_PUMP, LINK_BY_RDMA, LINK
 struct link_recipe {
     enum link_medium medium;
     enum link_tier tier;
-    uint32_t pump;       /* which thread serves it, for LINK_BY_PUMP */
+    uint8_t pumps;       /* threads that share the TCP streams to this peer; or 0 */
+    uint8_t stream;      /* which of those streams it is */
     uint32_t packet_max; /* in bytes, where the way drops what its ends could send; else 0 */
     struct link_route route;
     struct link_route call; /* the route of the TCP call that sets it up */

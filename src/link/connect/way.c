@@ -83,12 +83,16 @@ bool link_way_open_rdma(struct link_way *way, struct writer *endpoint, char why[
     return false;
 }
 
-static struct wire_path *open_socket(int socket) {
-    static struct wire_thread progress;
-    struct wire_path *wire = wire_tcp_open(socket);
-    if (wire)
-        wire->thread = &progress;
-    return wire;
+/* Each peer's streams start at another thread, so that small messages to several leave together. */
+static struct wire_path *open_socket(const struct link_way *way, int socket) {
+    static uint32_t pumped_peers;
+    const struct link_recipe *recipe = &way->recipe;
+    if (!recipe->pumps)
+        return wire_tcp_open(socket);
+    if (!way->peer->pumped_as)
+        way->peer->pumped_as = ++pumped_peers;
+    uint32_t worker = (way->peer->pumped_as - 1 + recipe->stream) % (recipe->pumps + 1U);
+    return wire_pump_open(socket, worker, recipe->medium == LINK_BY_SOCKET);
 }
 
 static struct wire_path *make_wire(struct link_way *way, int socket, int own) {
@@ -104,9 +108,8 @@ static struct wire_path *make_wire(struct link_way *way, int socket, int own) {
                                         : WIRE_SHM_FIRST,
                              socket);
     case LINK_BY_SOCKET:
-        return open_socket(socket);
     case LINK_BY_PUMP:
-        return wire_pump_open(socket, way->recipe.pump);
+        return open_socket(way, socket);
     default:
         return queue_pair;
     }

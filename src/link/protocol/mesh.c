@@ -229,7 +229,13 @@ bool link_mesh_turn(struct link_mesh *mesh, int64_t now, bool tick) {
         excuse_absence(mesh);
     EACH_LIVE (contact, mesh) {
         contact->transit_written = false;
-        link_session_put(&contact->session, now, tick);
+        link_session_begin(&contact->session, now, tick);
+    }
+    /* A slot for each peer in turn, so that one peer's do not take the threads of the others. */
+    for (bool more = true; more;) {
+        more = false;
+        EACH_LIVE (contact, mesh)
+            more |= link_session_put(&contact->session);
     }
     EACH_LIVE (contact, mesh)
         link_session_flush(&contact->session, tick);

@@ -155,7 +155,7 @@ static void obey_control(struct link_session *session) {
     }
 }
 
-void link_session_put(struct link_session *session, int64_t now, bool tick) {
+void link_session_begin(struct link_session *session, int64_t now, bool tick) {
     session->now = now;
     link_health_choose(session);
     /* One long stream can keep a wire full. It must starve neither notes nor other pairs. */
@@ -163,16 +163,23 @@ void link_session_put(struct link_session *session, int64_t now, bool tick) {
         if (path->note_refused)
             link_note_send(path);
     }
+    for (uint32_t i = 0; i < session->pair_count; i++)
+        if (link_pair_is_live(session->pairs[i]))
+            link_stream_collect(session, session->pairs[i], tick);
+}
+
+bool link_session_put(struct link_session *session) {
+    bool any = false;
     uint32_t count = session->pair_count;
     uint32_t first = MIN(session->first_pair, count);
     for (uint32_t i = first; i < first + count; i++) {
         struct link_pair *pair = session->pairs[i < count ? i : i - count];
-        if (!link_pair_is_live(pair))
-            continue;
-        link_stream_collect(session, pair, tick);
-        if (link_stream_send(session, pair))
+        if (link_pair_is_live(pair) && link_stream_send(session, pair)) {
             session->first_pair = pair->index + 1;
+            any = true;
+        }
     }
+    return any;
 }
 
 /* Notes come after slots, which have carried what credit they could. They acknowledge control
@@ -182,13 +189,14 @@ void link_session_flush(struct link_session *session, bool tick) {
     LIST_EACH (path, session->paths) {
         path->note_due |= tick && link_health_wants_heartbeat(path);
         link_note_send(path);
-        path->backed_up = !path->wire->ops->flush(path->wire);
-        session->backed_up |= path->backed_up;
+        session->backed_up |= !path->wire->ops->flush(path->wire);
     }
 }
 
 void link_session_send(struct link_session *session, int64_t now, bool tick) {
-    link_session_put(session, now, tick);
+    link_session_begin(session, now, tick);
+    while (link_session_put(session))
+        continue;
     link_session_flush(session, tick);
 }
 

@@ -33,10 +33,10 @@ struct link_traits {
     enum link_tier tier;
     uint32_t speed;
     uint32_t bus, bus_speed; /* paths with the same bus, unless it is 0, share a PCIe link */
-    bool for_bulk;           /* a thread of its own moves it, so small slots go another way */
-    int64_t patience;        /* for the first word from the other end */
-    int64_t probation;       /* how long it must be heard steadily before it carries slots */
-    uint32_t doublings;      /* of its patience, and of the silence that it is allowed */
+    bool for_bulk;     /* a further stream along some path's route, which small slots leave alone */
+    int64_t patience;  /* for the first word from the other end */
+    int64_t probation; /* how long it must be heard steadily before it carries slots */
+    uint32_t doublings; /* of its patience, and of the silence that it is allowed */
     char name[96];
 };
 
@@ -57,7 +57,6 @@ struct link_path {
     int64_t spoken_at, heard_at, steady_since, slot_put_at, slot_landed_at;
     uint64_t acknowledged; /* how much of our control stream the peer had obeyed, as said here */
     bool carried;          /* any slot, outwards */
-    bool backed_up;        /* its wire did not take all that it had in the latest turn */
     uint64_t turn;         /* when it last took a slot that is dealt by turns */
     uint64_t put_bytes, delivered_bytes;      /* of large slots, outwards */
     uint64_t landed_bytes, told_landed_bytes; /* inwards */
@@ -184,8 +183,10 @@ struct link_path *link_session_find_path(const struct link_session *session, uin
  * due about once a millisecond, also serves standby paths and timers. A session outlives its
  * paths: only its owner knows when no other will come. */
 void link_session_send(struct link_session *session, int64_t now, bool tick);
-/* The two halves of a send. Pumps start on what the first queues, and the second may take long. */
-void link_session_put(struct link_session *session, int64_t now, bool tick);
+/* The three parts of a send. Each put queues at most one new slot of a stream, and returns whether
+ * it queued any. */
+void link_session_begin(struct link_session *session, int64_t now, bool tick);
+bool link_session_put(struct link_session *session);
 void link_session_flush(struct link_session *session, bool tick);
 void link_session_receive(struct link_session *session, bool tick);
 void link_session_settle(struct link_session *session, bool tick);
@@ -197,8 +198,6 @@ bool link_session_is_heard(const struct link_session *session);
 bool link_session_is_in_use(const struct link_session *session);
 /* This process did not run for `length`, which must not count as the peer's silence. */
 void link_session_excuse(struct link_session *session, int64_t length);
-/* Wakes the pumps that sleep. */
-void link_session_rouse(const struct link_session *session);
 /* The nominal speed of the chosen paths together, in Mbit/s. */
 uint32_t link_session_speed(const struct link_session *session);
 /* Tells the peer the keys of every ring again, after a device has been opened anew. Returns what

@@ -61,8 +61,8 @@ static void send_stream(struct link_session *session, struct link_pair *pair, ui
             return;
         out->resend &= ~(1U << place);
     }
-    while (is_published(out, channel) &&
-           send_slot(session, pair, channel, link_place(channel, out->sent)))
+    if (is_published(out, channel) &&
+        send_slot(session, pair, channel, link_place(channel, out->sent)))
         count_bytes(pair, header_of(out->ring, channel, link_place(channel, out->sent++)));
 }
 

@@ -112,63 +112,28 @@ static int64_t load_of(const struct link_path *path) {
     return atomic_load_explicit(&path->wire->thread->unsent, memory_order_relaxed);
 }
 
-/* The progress thread has all else to see to, so it takes half a pump's share, and nothing while
- * the pumps are idle or its socket is full. */
-static struct link_path *choose_thread(struct link_session *session, uint32_t length) {
-    struct link_path *best = NULL;
-    int64_t least = 0;
-    LIST_EACH (path, session->paths) {
-        if (!path->chosen || (!path->traits.for_bulk && (path->backed_up || !path->wire->thread)))
-            continue;
-        int64_t load = path->traits.for_bulk ? load_of(path) : 2 * load_of(path) + length;
-        if (!best || load < least || (load == least && path->turn < best->turn)) {
-            best = path;
-            least = load;
-        }
-    }
-    return best;
-}
-
 static bool is_slow(const struct link_path *path, double fastest) {
     return path->session->routes > 1 && measured_rate(path) > 0 &&
            measured_rate(path) < fastest / 4;
 }
 
-static bool is_chosen_pump(const struct link_path *path) {
-    return path->chosen && path->traits.for_bulk;
-}
-
-static bool is_asleep(const struct link_path *path) {
-    return atomic_load_explicit(&path->wire->thread->asleep, memory_order_relaxed);
-}
-
-static void rouse_pumps(const struct link_session *session, uint32_t count) {
+/* Of threads with as little to do, large slots take each in turn, which spreads the receiver's work
+ * too. Others keep to the first, so that few threads stay awake and their caches stay warm. */
+static struct link_path *choose_thread(struct link_session *session, bool large, double fastest) {
+    struct link_path *best = NULL;
+    int64_t least = 0;
+    uint64_t first = 0;
     LIST_EACH (path, session->paths) {
-        if (count && is_chosen_pump(path) && is_asleep(path)) {
-            path->wire->rouse(path->wire);
-            count--;
+        if (!path->chosen || !path->wire->thread || is_slow(path, fastest))
+            continue;
+        int64_t load = load_of(path);
+        uint64_t order = large ? path->turn : path->traits.for_bulk;
+        if (!best || load < least || (load == least && order < first)) {
+            best = path;
+            least = load;
+            first = order;
         }
     }
-}
-
-void link_session_rouse(const struct link_session *session) {
-    rouse_pumps(session, UINT32_MAX);
-}
-
-/* A slot that fills a small place is worth handing to a pump that is awake. The first that is idle
- * gets it, which keeps few of them awake and their caches warm. A lone slot wakes one pump for next
- * time, and one that finds them all busy wakes the rest. */
-static struct link_path *choose_waking_pump(const struct link_session *session, double fastest) {
-    struct link_path *best = NULL;
-    LIST_EACH (path, session->paths) {
-        if (!is_chosen_pump(path) || is_asleep(path) || is_slow(path, fastest))
-            continue;
-        if (!load_of(path))
-            return path;
-        if (!best || load_of(path) < load_of(best))
-            best = path;
-    }
-    rouse_pumps(session, best ? UINT32_MAX : 1);
     return best;
 }
 
@@ -197,9 +162,9 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
         fastest = path->chosen ? MAX(fastest, measured_rate(path)) : fastest;
     if (length >= LINK_LARGE_PUT && session->routes > 1)
         return choose_soonest(session, length, fastest);
-    struct link_path *path = length >= LINK_LARGE_PUT       ? choose_thread(session, length)
-                             : length >= LINK_SMALL_PAYLOAD ? choose_waking_pump(session, fastest)
-                                                            : NULL;
+    struct link_path *path = length >= LINK_SMALL_PAYLOAD
+                                 ? choose_thread(session, length >= LINK_LARGE_PUT, fastest)
+                                 : NULL;
     path = path ? path : choose_next(session, fastest);
     if (path)
         path->turn = ++session->turns;
