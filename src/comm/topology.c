@@ -7,7 +7,7 @@
 
 static const uint8_t wires[] = {[LINK_SAME_HOST] = PLAN_IN_MEMORY,
                                 [LINK_OVER_RDMA] = PLAN_OVER_RDMA,
-                                [LINK_OVER_PUMPS] = PLAN_OVER_FAST_TCP,
+                                [LINK_OVER_FAST_TCP] = PLAN_OVER_FAST_TCP,
                                 [LINK_OVER_TCP] = PLAN_OVER_TCP,
                                 [LINK_OVER_MANAGEMENT] = PLAN_OVER_TCP};
 

@@ -77,7 +77,7 @@ result link_group_derive(struct link_group *parent, uint64_t name, const uint32_
 enum link_kind {
     LINK_SAME_HOST,
     LINK_OVER_RDMA,
-    LINK_OVER_PUMPS,
+    LINK_OVER_FAST_TCP,
     LINK_OVER_TCP,
     LINK_OVER_MANAGEMENT
 };

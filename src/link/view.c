@@ -6,6 +6,8 @@
  *   the note of its request */
 #include "link/engine.h"
 
+#include "link/connect/choice.h"
+
 enum { ENTRY_BYTES = 6 };
 
 static size_t entry_at(uint32_t rank) {
@@ -16,34 +18,37 @@ size_t link_view_bytes(uint32_t size) {
     return entry_at(size) + LINK_NOTE_BYTES;
 }
 
-static bool is_pumped(const struct link_session *session) {
+/* Not by whether it is pumped: that also depends on cores and on the process's other peers, and the
+ * order of a sum must be the same on the next run. */
+static bool is_fast(const struct link_session *session, uint32_t size) {
     LIST_EACH (path, session->paths) {
-        if (path->chosen && path->wire->thread)
-            return true;
+        if (path->chosen && path->traits.speed > LINK_ONE_STREAM_SPEED)
+            return size - 1 <= LINK_PUMPED_PEERS_MAX;
     }
     return false;
 }
 
-static struct link_reach reach_by(const struct link_session *session, uint32_t hops) {
+static struct link_reach reach_by(const struct link_session *session, uint32_t size,
+                                  uint32_t hops) {
     enum link_kind kind = session->tier == LINK_SHM    ? LINK_SAME_HOST
                           : session->tier == LINK_RDMA ? LINK_OVER_RDMA
                           : session->tier == LINK_TCP  ? LINK_OVER_TCP
                                                        : LINK_OVER_MANAGEMENT;
-    if (kind == LINK_OVER_TCP && is_pumped(session))
-        kind = LINK_OVER_PUMPS;
+    if (kind == LINK_OVER_TCP && is_fast(session, size))
+        kind = LINK_OVER_FAST_TCP;
     return (struct link_reach){kind, hops, link_session_speed(session)};
 }
 
-static struct link_reach see(const struct link_member *member) {
+static struct link_reach see(const struct link_member *member, uint32_t size) {
     struct link_itinerary itinerary;
     if (!member->peer)
         return (struct link_reach){LINK_SAME_HOST, 0, 0};
     const struct link_contact *contact = &member->peer->contact;
     if (contact->session.tier < LINK_RELAY ||
         !link_map_route(&contact->mesh->map, contact->node, 0, &itinerary))
-        return reach_by(&contact->session, 1);
+        return reach_by(&contact->session, size, 1);
     const struct link_contact *first = link_mesh_find(contact->mesh, itinerary.nodes[1]);
-    return reach_by(&(first ? first : contact)->session, itinerary.hops);
+    return reach_by(&(first ? first : contact)->session, size, itinerary.hops);
 }
 
 /* Devices that share a PCIe link get no more than it carries. */
@@ -71,7 +76,7 @@ bool link_view_make(struct link_group *group) {
         return false;
     put_u32(&view, fabric_speed(&link_engine.card.fabric));
     for (uint32_t rank = 0; rank < group->request.size; rank++) {
-        struct link_reach reach = see(&group->members[rank]);
+        struct link_reach reach = see(&group->members[rank], group->request.size);
         put_u8(&view, (uint8_t)reach.kind);
         put_u8(&view, (uint8_t)reach.hops);
         put_u32(&view, reach.speed);

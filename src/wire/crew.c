@@ -26,6 +26,7 @@ enum {
 struct crew_job {
     _Alignas(64) atomic_bool open, held, due;
     atomic_int fd;
+    atomic_bool is_owners;
     bool taken;
     const struct crew_duties *duties;
     void *context;
@@ -35,6 +36,7 @@ struct worker {
     _Alignas(64) _Atomic int64_t seen_at;
     atomic_bool asleep, stopping;
     atomic_uint job_count;
+    _Atomic int64_t stuck; /* bytes that its sockets would not take when it fell asleep */
     _Alignas(64) struct wire_thread load;
     pthread_t thread;
     sem_t bell;
@@ -57,6 +59,17 @@ static void wake(struct worker *worker) {
         sem_post(&worker->bell);
 }
 
+static bool sleeps_through_a_long_send(const struct worker *worker) {
+    return PEEK(worker->asleep) && PEEK(worker->load.unsent) - PEEK(worker->stuck) >= LONG_SEND;
+}
+
+static bool is_done_in_turn(const struct crew_job *job) {
+    bool alone = PEEK(job->is_owners) && PEEK(job->fd) < 0;
+    for (uint32_t i = 1; alone && i < crew.count; i++)
+        alone = PEEK(crew.workers[i]->asleep);
+    return alone;
+}
+
 static bool attempt(struct crew_job *job, bool sends) {
     if (!PEEK(job->open) || PEEK(job->held) || atomic_exchange(&job->held, true))
         return false;
@@ -76,7 +89,8 @@ static bool do_jobs(struct worker *worker, bool sends) {
     bool moved = false;
     for (uint32_t i = 0, count = worker->job_count; i < count; i++) {
         struct crew_job *job = &worker->jobs[i];
-        if (sends ? PEEK(job->due) : !PEEK(worker->asleep) || PEEK(job->fd) < 0)
+        bool listens = PEEK(worker->asleep) ? PEEK(job->fd) < 0 : !is_done_in_turn(job);
+        if (sends ? PEEK(job->due) : listens)
             moved |= attempt(job, sends);
     }
     return moved;
@@ -136,7 +150,7 @@ static uint32_t work(uint32_t number, bool sends, int64_t now) {
     if (now - PEEK(self->seen_at) >= SEEN_EVERY)
         JOT(self->seen_at, now);
     for (uint32_t i = 0; sends && i < count; i++)
-        if (PEEK(crew.workers[i]->asleep) && PEEK(crew.workers[i]->load.unsent) >= LONG_SEND)
+        if (sleeps_through_a_long_send(crew.workers[i]))
             wake(crew.workers[i]);
 
     uint32_t moved = (uint32_t)do_jobs(self, sends) << number;
@@ -180,6 +194,7 @@ static void *run(void *argument) {
         } else if (now - moved_at < SPIN_AFTER_PUT) {
             base_spin(&spinner, base_now(), now - moved_at);
         } else {
+            JOT(self->stuck, PEEK(self->load.unsent));
             self->asleep = true;
             (void)sem_wait(&self->bell);
             self->asleep = false;
@@ -229,6 +244,7 @@ struct crew_job *crew_add(uint32_t worker, int fd, const struct crew_duties *dut
         return NULL;
     *load = &crew.workers[worker % WORKERS_MAX]->load;
     JOT(job->fd, fd);
+    JOT(job->is_owners, worker % WORKERS_MAX == 0);
     job->duties = duties;
     job->context = context;
     job->open = true;
@@ -237,6 +253,11 @@ struct crew_job *crew_add(uint32_t worker, int fd, const struct crew_duties *dut
 
 void crew_ask_to_send(struct crew_job *job) {
     job->due = true;
+}
+
+bool crew_do_if_alone(struct crew_job *job, bool sends) {
+    return is_done_in_turn(job) && (!sends || PEEK(crew.workers[0]->load.unsent) < LONG_SEND) &&
+           attempt(job, sends);
 }
 
 void crew_remove(struct crew_job *job) {

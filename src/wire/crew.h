@@ -23,5 +23,9 @@ struct crew_job *crew_add(uint32_t worker, int fd, const struct crew_duties *dut
                           struct wire_thread **load);
 /* Has `send` called until it says that it has finished. */
 void crew_ask_to_send(struct crew_job *job);
+/* While all the threads sleep, the owner's lock holds nobody up. So it does its own jobs that have
+ * no `fd` by this call, within its turn, which saves a small message a microsecond. Returns what
+ * the duty did, or false. */
+bool crew_do_if_alone(struct crew_job *job, bool sends);
 /* Waits for a duty that is under way, which never blocks. */
 void crew_remove(struct crew_job *job);

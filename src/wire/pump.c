@@ -173,18 +173,19 @@ static bool pump_flush(struct wire_path *base) {
     if (atomic_load_explicit(&path->out.written, memory_order_relaxed) != path->queued) {
         atomic_store_explicit(&path->out.written, path->queued, memory_order_release);
         crew_ask_to_send(path->job);
+        crew_do_if_alone(path->job, true);
     }
     return path->flushed == path->queued || path->failed;
 }
 
 static bool pump_poll(struct wire_path *base, const struct wire_sink *sink, bool thorough) {
     struct pump_path *path = (struct pump_path *)base;
-    bool any = false;
     (void)thorough;
     if (!path->has_sink) {
         path->sink = *sink;
         path->has_sink = true;
     }
+    bool any = crew_do_if_alone(path->job, false);
     bool failed = path->failed;
     for (const struct message *message; !wire_is_broken(base) && (message = next_full(&path->in));
          path->in.read++) {

@@ -100,9 +100,10 @@ void wire_break(struct wire_path *path, const char *format, ...) PRINTF_LIKE(2, 
 /* Takes over a connected stream socket. NULL if memory has run out. */
 struct wire_path *wire_tcp_open(int fd);
 
-/* The same, pumped: its system calls are made apart from its `ops`, mostly by thread `worker` of a
- * pool, or for 0 by the owner. The first `locate` that the path is polled with may be called on any
- * thread, at any time until the close. A path is `urgent` if it carries small messages. */
+/* The same, pumped: most of its system calls are made apart from its `ops`, usually by thread
+ * `worker` of a pool, or for 0 by the owner. The first `locate` that the path is polled with may be
+ * called on any thread, at any time until the close. A path is `urgent` if it carries small
+ * messages. */
 struct wire_path *wire_pump_open(int fd, uint32_t worker, bool urgent);
 /* The owner's share of those calls, and that of any thread which is away. It makes them between
  * its turns of flushing and polling, holding no lock. Any thread may. They return whether bytes of

@@ -118,6 +118,19 @@ class Losses(Case):
 
         self.each(check, EACH_OF_FOUR)
 
+    def test_a_whole_job_may_pause_for_longer_than_the_timeout(self):
+        """Whichever of a rank's threads runs first afterwards must see that it was away."""
+        with Cluster("pair", BRAID_TIMEOUT=2, BRAID_TCP_THREADS=4) as cluster:
+            group = cluster.init()
+            group.churn()
+            time.sleep(0.3)
+            for number, seconds in 2 * ((signal.SIGSTOP, 2.3), (signal.SIGCONT, 0.3)):
+                for puppet in cluster.puppets:
+                    puppet.signal(number)
+                time.sleep(seconds)
+            group.stop()
+            self.assert_quiet(cluster)
+
     def test_a_rank_that_leaves_after_its_last_call_is_no_error(self):
         with Cluster("ring:4") as cluster:
             group = cluster.init()

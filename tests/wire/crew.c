@@ -15,7 +15,8 @@ struct task {
     struct crew_job *job;
     atomic_uint sends, parts; /* that were made; that a send is still to make */
     atomic_uint receives_by_pumps, inside;
-    atomic_bool holds_up, has_arrival, overlapped;
+    struct wire_thread *load;
+    atomic_bool is_full, holds_up, has_arrival, overlapped;
 };
 
 static _Thread_local bool is_owner;
@@ -31,10 +32,10 @@ static void enter(struct task *task) {
 static bool send_part(void *context, bool *finished) {
     struct task *task = context;
     enter(task);
-    *finished = !task->parts || !--task->parts;
+    *finished = !task->is_full && (!task->parts || !--task->parts);
     task->sends++;
     task->inside--;
-    return true;
+    return !task->is_full;
 }
 
 static bool receive(void *context) {
@@ -48,8 +49,7 @@ static bool receive(void *context) {
 
 static void add(struct task *task, uint32_t worker, int fd) {
     static const struct crew_duties duties = {send_part, receive};
-    struct wire_thread *load;
-    assert_non_null(task->job = crew_add(worker, fd, &duties, task, &load));
+    assert_non_null(task->job = crew_add(worker, fd, &duties, task, &task->load));
 }
 
 static void work_as_owner(void) {
@@ -57,9 +57,11 @@ static void work_as_owner(void) {
     wire_pumps_receive(base_now());
 }
 
-static bool is_left_alone(struct task *task) {
+static bool is_left_alone(struct task *task, bool owner_works) {
     uint32_t before = task->receives_by_pumps;
-    base_sleep(50 * MILLISECOND);
+    for (int i = 0; i < 50; i++, base_sleep(MILLISECOND))
+        if (owner_works)
+            work_as_owner();
     return task->receives_by_pumps == before;
 }
 
@@ -104,13 +106,25 @@ static void an_idle_pump_sleeps_until_a_put_comes_to_one_of_its_sockets(void **s
     int fd = eventfd(0, 0);
     struct task task = {0};
     add(&task, 2, fd);
-    AWAIT(is_left_alone(&task));
+    AWAIT(is_left_alone(&task, false));
     assert_int_equal(eventfd_write(fd, 1), 0);
     /* A pump that has only lost its core would seem asleep too, and take the arrival itself. */
     uint32_t before = task.receives_by_pumps;
     AWAIT((stir(&task), task.receives_by_pumps != before));
     crew_remove(task.job);
     close(fd);
+}
+
+static void a_pump_whose_socket_is_full_is_left_to_sleep(void **state) {
+    (void)state;
+    struct task task = {.is_full = true};
+    add(&task, 1, -1);
+    task.load->unsent += 1 << 20;
+    crew_ask_to_send(task.job);
+    AWAIT((work_as_owner(), task.receives_by_pumps));
+    AWAIT(is_left_alone(&task, true));
+    crew_remove(task.job);
+    task.load->unsent = 0;
 }
 
 static void one_thread_at_a_time_does_a_job_and_none_once_it_is_removed(void **state) {
@@ -138,6 +152,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_send_goes_on_until_it_has_finished_though_its_pump_is_held_up),
         cmocka_unit_test(a_pump_stands_in_for_an_owner_that_is_held_up),
         cmocka_unit_test(an_idle_pump_sleeps_until_a_put_comes_to_one_of_its_sockets),
+        cmocka_unit_test(a_pump_whose_socket_is_full_is_left_to_sleep),
         cmocka_unit_test(one_thread_at_a_time_does_a_job_and_none_once_it_is_removed),
     };
     is_owner = true;

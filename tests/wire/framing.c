@@ -147,12 +147,14 @@ static void waiting_for_the_rest_of_a_put_is_no_work(void **state) {
     const struct frame begun[] = {{0, 100}, {0, 0}};
     int unread = 1;
     int64_t deadline = base_now() + CABLE_HANG_GUARD;
-    assert_false(cable_turn(&cable->ends[1]));
-    assert_int_equal(write(cable->ends[0].socket, begun, sizeof begun), sizeof begun);
-    for (; unread; cable_turn(&cable->ends[1]))
-        assert_true(ioctl(cable->ends[1].socket, FIONREAD, &unread) == 0 && base_now() < deadline);
-    base_sleep(MILLISECOND);
+    struct cable_end *end = &cable->ends[0];
+    assert_false(cable_turn(end));
+    assert_int_equal(write(end->peer->socket, begun, sizeof begun), sizeof begun);
+    for (; unread; cable_turn(end))
+        assert_true(ioctl(end->socket, FIONREAD, &unread) == 0 && base_now() < deadline);
+    /* Which of the two reads the socket depends on whether a pump is awake. */
     assert_false(wire_pumps_receive(base_now()));
+    assert_false(cable_turn(end));
     cable_free(cable);
 }
 

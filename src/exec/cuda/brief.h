@@ -24,7 +24,7 @@ struct brief_end {
 struct brief_step {
     uint32_t bytes; /* in all its chunks together */
     uint8_t first_end, sources, destinations;
-    uint8_t is_last; /* of its lane */
+    uint8_t is_last; /* of its block's */
     uint8_t last_touch;
 };
 

@@ -1,8 +1,7 @@
 #include "link/connect/choice.h"
 
 enum {
-    ONE_STREAM_SPEED = 12000, /* Mbit/s: what one TCP stream has been seen to carry on a GB10 */
-    PUMPS_MAX = 8,            /* unless BRAID_TCP_THREADS says otherwise */
+    PUMPS_MAX = 8, /* unless BRAID_TCP_THREADS says otherwise */
     /* Nominal, where a device does not say. */
     SHM_SPEED = 400000,
     LOOPBACK_SPEED = 24000,
@@ -153,7 +152,7 @@ static uint32_t pump_count(const struct link_card *const cards[2], struct link_r
     for (int end = 0; end < 2; end++) {
         uint32_t cores = cards[end]->cores;
         uint32_t usual = MIN(MIN(MAX(cores / sharers, 2) - 2, cores / 2), PUMPS_MAX);
-        if (usual < 2 || speed_of(cards, route) <= ONE_STREAM_SPEED)
+        if (usual < 2 || speed_of(cards, route) <= LINK_ONE_STREAM_SPEED)
             usual = 0;
         count = MIN(count, cards[end]->tcp_threads < 0 ? usual : (uint32_t)cards[end]->tcp_threads);
     }

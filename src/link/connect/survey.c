@@ -11,7 +11,6 @@
 #define SILENCE_PATIENCE (1500 * MILLISECOND)
 
 /* With more peers than this, one stream to each keeps the cores busy. */
-enum { PUMPED_PEERS_MAX = 16 };
 
 struct probe {
     struct link_route route;
@@ -114,7 +113,7 @@ static void conclude(struct link_peer *peer, const struct link_routes *answered)
         peers++;
         sharers += card->namespace == cards[0]->namespace && card->node != cards[0]->node;
     }
-    link_choose(cards, answered, peers <= PUMPED_PEERS_MAX ? sharers : 0, &choice);
+    link_choose(cards, answered, peers <= LINK_PUMPED_PEERS_MAX ? sharers : 0, &choice);
     for (uint32_t i = 0; i < choice.count; i++) {
         struct link_way *way = link_way_find(peer, i);
         if (way)

@@ -209,24 +209,23 @@ void link_mesh_refresh(struct link_mesh *mesh) {
     tend(mesh, true);
 }
 
+#define EACH_LIVE(contact, mesh)                                                                   \
+    LIST_EACH (contact, (mesh)->contacts)                                                          \
+        if (!contact->session.lost[0])
+
 static void excuse_absence(struct link_mesh *mesh) {
-    LIST_EACH (contact, mesh->contacts) {
+    EACH_LIVE (contact, mesh) {
         if (mesh->now - contact->session.now > ABSENCE)
             link_session_excuse(&contact->session, mesh->now - contact->session.now);
     }
 }
-
-#define EACH_LIVE(contact, mesh)                                                                   \
-    LIST_EACH (contact, (mesh)->contacts)                                                          \
-        if (!contact->session.lost[0])
 
 bool link_mesh_turn(struct link_mesh *mesh, int64_t now, bool tick) {
     bool moved = false;
     uint64_t stamp = mesh->map.stamp;
     mesh->now = now = MAX(now, mesh->now);
     mesh->turns++;
-    if (tick)
-        excuse_absence(mesh);
+    excuse_absence(mesh);
     EACH_LIVE (contact, mesh) {
         contact->transit_written = false;
         link_session_begin(&contact->session, now, tick);

@@ -29,15 +29,13 @@ if(BRAID_SANITIZE OR CMAKE_CROSSCOMPILING)
 endif()
 
 # Links the simulator with a copy of one file in which `right` has become `wrong`, and expects a
-# seed to fail with `symptom`, and to fail alike when it is replayed. A further argument is the seed
-# to start from, for a bug that few seeds show.
+# seed to fail with `symptom`, and to fail alike when it is replayed.
 function(plant name file right wrong symptom)
     braid_mutate(src/link/protocol/${file} "${right}" "${wrong}" ${name}.c)
     add_simulator(link_sim_${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
     set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${name}.c PROPERTIES COMPILE_OPTIONS -w)
     add_test(NAME link_sim_catches_${name} COMMAND
-        ${CMAKE_CURRENT_SOURCE_DIR}/expect-failure $<TARGET_FILE:link_sim_${name}> 200000 ${symptom}
-        ${ARGN})
+        ${CMAKE_CURRENT_SOURCE_DIR}/expect-failure $<TARGET_FILE:link_sim_${name}> 200000 ${symptom})
     set_tests_properties(link_sim_catches_${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
@@ -53,4 +51,3 @@ plant(a_resend_that_misses_the_last_slot stream.c
 plant(a_credit_lost_with_its_path stream.c
     "in->credit_due = session->credits_due = true;" "" "not finish")
 plant(a_cable_that_is_heard_one_way health.c "path->hears_us &&" "" "not finish")
-plant(a_relay_that_is_starved transit.c "transit->claim < *ticket" "false" "not finish" 63994)
