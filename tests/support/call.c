@@ -99,6 +99,24 @@ static void measure(struct call *call) {
         call->output_count = 0;
 }
 
+/* Only its own thread sees an image, and ThreadSanitizer would spend most of its time on it. */
+static void hide_from_sanitizer(bool hide) {
+#ifdef __SANITIZE_THREAD__
+    extern void __tsan_ignore_thread_begin(void), __tsan_ignore_thread_end(void);
+    (hide ? __tsan_ignore_thread_begin : __tsan_ignore_thread_end)();
+#endif
+    (void)hide;
+}
+
+/* Shows ThreadSanitizer one side of a copy or a comparison that is hidden from it. */
+static void show_to_sanitizer(const void *bytes, size_t size, bool written) {
+#ifdef __SANITIZE_THREAD__
+    extern void __tsan_read_range(const void *, size_t), __tsan_write_range(const void *, size_t);
+    (written ? __tsan_write_range : __tsan_read_range)(bytes, size);
+#endif
+    (void)bytes, (void)size, (void)written;
+}
+
 void call_open(struct call *call, const struct rank *self) {
     size_t size = number_size(call->type);
     size_t shift = call->misalign * (size_t)(self->rank + 1) * size;
@@ -115,27 +133,19 @@ void call_open(struct call *call, const struct rank *self) {
     call->bytes = GUARD + MAX(call->input_at + call->input_count * size,
                               call->output_at + call->output_count * size);
     call->memory = device_allocate(call->bytes);
+    hide_from_sanitizer(true);
     CHECK((call->image = malloc(call->bytes)));
+    hide_from_sanitizer(false);
     call->seed = (uint32_t)mix(call->operation, call->count, call->seed);
-}
-
-/* Only its own thread sees an image, and ThreadSanitizer would spend most of its time on it. */
-static void hide_from_sanitizer(bool hide) {
-#ifdef __SANITIZE_THREAD__
-    extern void __tsan_ignore_thread_begin(void), __tsan_ignore_thread_end(void);
-    (hide ? __tsan_ignore_thread_begin : __tsan_ignore_thread_end)();
-#endif
-    (void)hide;
 }
 
 void call_fill(struct call *call) {
     call->seed++;
+    show_to_sanitizer(call->memory, call->bytes, true);
     hide_from_sanitizer(true);
     memset(call->image, GUARD_BYTE, call->bytes);
     write_run(call, call->image + call->input_at, call->self->rank, 0, call->input_count);
-    hide_from_sanitizer(false);
     device_put(call->memory, call->image, call->bytes, call->self->stream);
-    hide_from_sanitizer(true);
     write_output(call, call->image + call->output_at);
     hide_from_sanitizer(false);
 }
@@ -194,7 +204,11 @@ void call_check(struct call *call) {
     CHECK(got);
     if (copy)
         device_get(copy, call->memory, call->bytes, call->self->stream);
-    if (memcmp(got, call->image, call->bytes) != 0) {
+    show_to_sanitizer(got, call->bytes, false);
+    hide_from_sanitizer(true);
+    bool same = memcmp(got, call->image, call->bytes) == 0;
+    hide_from_sanitizer(false);
+    if (!same) {
         size_t at = 0;
         while (got[at] == call->image[at])
             at++;
@@ -208,7 +222,9 @@ void call_check(struct call *call) {
 
 void call_close(struct call *call) {
     NCCL(ncclMemFree(call->memory));
+    hide_from_sanitizer(true);
     free(call->image);
+    hide_from_sanitizer(false);
 }
 
 void call_try(const struct rank *self, struct call call) {
