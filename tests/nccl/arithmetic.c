@@ -2,11 +2,15 @@
  * the GPU against the one reference, this shows that the two executors agree. */
 #include <sodium.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "support/number.h"
 #include "support/rank.h"
 
 enum { COUNT = 1 << 16 };
+
+/* In memory that two ranks share. Each works out half of it, and checks against all of it. */
+static uint8_t *wanted;
 
 /* Two ranks cover every pair of 8-bit values, and every 16-bit value with a random partner. */
 static uint8_t *make_input(ncclDataType_t type, int rank) {
@@ -29,17 +33,20 @@ static void check_bits(struct rank *self, ncclDataType_t type, ncclRedOp_t op,
     device_put(buffer, got, COUNT * size, self->stream);
     NCCL(ncclAllReduce(buffer, buffer, COUNT, type, op, self->comm, self->stream));
     device_get(got, buffer, COUNT * size, self->stream);
-    for (size_t at = 0; at < COUNT * size; at += size) {
+    job_barrier();
+    for (size_t i = (size_t)self->rank * COUNT / 2; i < (size_t)(self->rank + 1) * COUNT / 2; i++) {
         uint8_t pair[2 * sizeof(uint64_t)];
-        uint64_t wanted;
-        memcpy(pair, inputs[0] + at, size);
-        memcpy(pair + size, inputs[1] + at, size);
-        number_reduce(type, op, pair, scales, 2, &wanted);
-        if (!number_is_same(type, got + at, &wanted))
-            JOB_FAIL("type %d, op %d: %a and %a gave %a, and not %a", type, op,
-                     number_read(type, pair), number_read(type, pair + size),
-                     number_read(type, got + at), number_read(type, &wanted));
+        memcpy(pair, inputs[0] + i * size, size);
+        memcpy(pair + size, inputs[1] + i * size, size);
+        number_reduce(type, op, pair, scales, 2, wanted + i * size);
     }
+    job_barrier();
+    bool same_bits = memcmp(got, wanted, COUNT * size) == 0;
+    for (size_t at = 0; !same_bits && at < COUNT * size; at += size)
+        if (!number_is_same(type, got + at, wanted + at))
+            JOB_FAIL("type %d, op %d: %a and %a gave %a, and not %a", type, op,
+                     number_read(type, inputs[0] + at), number_read(type, inputs[1] + at),
+                     number_read(type, got + at), number_read(type, wanted + at));
     NCCL(ncclMemFree(buffer));
     free(inputs[0]);
     free(inputs[1]);
@@ -97,5 +104,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_scale_in_device_memory_is_read_when_the_call_runs),
         cmocka_unit_test(sums_that_round_have_the_same_bits_on_every_rank_and_run),
     };
+    wanted = mmap(NULL, COUNT * sizeof(uint64_t), PROT_READ | PROT_WRITE,
+                  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(wanted != MAP_FAILED);
     return RUN_TESTS(tests, argc, argv);
 }

@@ -53,6 +53,15 @@ static struct table table_of(const struct rank *self, ncclDataType_t type, ncclR
 
 enum operation { ALL_REDUCE, REDUCE_SCATTER, REDUCE, OPERATIONS };
 
+static size_t count_unequal(const uint8_t *left, const uint8_t *right, size_t count, size_t size) {
+    size_t unequal = 0;
+    if (memcmp(left, right, count * size) == 0)
+        return 0;
+    for (size_t i = 0; i < count; i++)
+        unequal += memcmp(left + i * size, right + i * size, size) != 0;
+    return unequal;
+}
+
 /* In place. Returns how many elements of the result differ from the table's. */
 static size_t count_wrong(const struct rank *self, const struct table *table,
                           enum operation operation, size_t share) {
@@ -78,8 +87,10 @@ static size_t count_wrong(const struct rank *self, const struct table *table,
     }
     device_get(host, buffer, count * size, self->stream);
     size_t wrong = 0;
-    for (size_t at = first; at < end; at++)
-        wrong += memcmp(host + at * size, table->sums + at % ROWS * size, size) != 0;
+    for (size_t at = first, run; at < end; at += run) {
+        run = MIN(end - at, ROWS - at % ROWS);
+        wrong += count_unequal(host + at * size, table->sums + at % ROWS * size, run, size);
+    }
     NCCL(ncclMemFree(buffer));
     free(host);
     return wrong;

@@ -33,12 +33,19 @@ static uint64_t bits_of(ncclDataType_t type, const void *element) {
     return formats[type].is_signed && !number_is_float(type) ? (bits ^ sign) - sign : bits;
 }
 
+/* As ldexp, for the exponents of normal doubles, and many times as fast under emulation. */
+static double scaled(double value, int exponent) {
+    double power;
+    memcpy(&power, &(uint64_t){(uint64_t)(exponent + 1023) << 52}, sizeof power);
+    return value * power;
+}
+
 static double read_narrow(const struct format *format, uint32_t code) {
     uint32_t sign = 1U << (8 * format->size - 1);
     uint32_t one = 1U << format->fraction_bits;
     int exponent = (int)((code & (sign - 1)) / one);
-    double size = ldexp(code % one + (exponent ? one : 0),
-                        (exponent ? exponent : 1) - format->bias - format->fraction_bits);
+    double size = scaled(code % one + (exponent ? one : 0),
+                         (exponent ? exponent : 1) - format->bias - format->fraction_bits);
     if (size > format->largest)
         size = code % one ? NAN : INFINITY;
     return code & sign ? -size : size;
@@ -49,10 +56,10 @@ static uint32_t narrow_code(const struct format *format, double value) {
     if (isnan(value))
         return sign - 1;
     double size =
-        fmin(fabs(value), format->size == 1 ? format->largest : ldexp(1, format->bias + 1));
-    int exponent = size < ldexp(1, 1 - format->bias) ? 1 - format->bias : ilogb(size);
+        fmin(fabs(value), format->size == 1 ? format->largest : scaled(1, format->bias + 1));
+    int exponent = size < scaled(1, 1 - format->bias) ? 1 - format->bias : ilogb(size);
     /* A fraction that rounds up to 2 carries into the exponent, and from there to infinity. */
-    uint32_t code = (uint32_t)nearbyint(ldexp(size, format->fraction_bits - exponent)) +
+    uint32_t code = (uint32_t)nearbyint(scaled(size, format->fraction_bits - exponent)) +
                     ((uint32_t)(exponent + format->bias - 1) << format->fraction_bits);
     return signbit(value) ? code | sign : code;
 }
