@@ -35,6 +35,7 @@ static void describe_hardware(json_t *device) {
     cli_set_text(device, "driver", cli_format("%.32s", driver.driver));
     cli_set_text(device, "firmware", cli_format("%.32s", driver.fw_version));
     cli_set_number(device, "speed", MAX(number_in(node_read("%s/speed", folder)), 0));
+    cli_set_text(device, "port_name", node_read("%s/phys_port_name", folder));
     cli_set_text(device, "pci", node_link(cli_format("%s/device", folder)));
     json_object_set(
         device, "wireless",
@@ -102,7 +103,7 @@ static void describe_rdma(json_t *devices, const char *rdma) {
 /* From "p1", or from a name such as enp1s0f1np1; otherwise -1. */
 static int64_t port_of(const json_t *device) {
     const char *name = cli_text_at(device, "name");
-    const char *label = node_read("/sys/class/net/%s/phys_port_name", name);
+    const char *label = cli_text_at(device, "port_name");
     if (fnmatch("p[0-9]", label, 0) == 0)
         return label[1] - '0';
     return fnmatch("en*f[0-9]np[0-9]", name, 0) == 0 ? name[strlen(name) - 1] - '0' : -1;
