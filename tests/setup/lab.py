@@ -158,6 +158,8 @@ def run_inside(name):
         '! [ -e $BRAID_ROOT/profile ] || . $BRAID_ROOT/profile;\' "$2"\n'
     )
     RSH.chmod(0o755)
+    # The machine's own docker, and its images, are no part of the lab.
+    (LAB / "bin/docker").symlink_to("/bin/false")
     tests[name][1]()
 
 
