@@ -24,6 +24,11 @@ has_gpu() {
     [[ $(timeout 30 nvidia-smi -L 2>/dev/null) == *"GPU "[0-9]* ]]
 }
 
+# Compilers grow their heaps a page at a time, which is dear in a virtual machine.
+spare_page_faults() {
+    export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216:glibc.malloc.tcache_count=1000
+}
+
 # Says what is wrong, then repeats the usage line from the top of the script.
 wrong_usage() {
     say "$@"
