@@ -42,7 +42,8 @@ start() {
     local id=$SHARED/id$steps
     rm -f /run/orders /run/answers
     mkfifo /run/orders /run/answers
-    env BRAID_DEVICE=cpu "$@" "$build/tests/cluster_puppet" </run/orders >/run/answers 2>"$log" &
+    env BRAID_DEVICE=cpu "LD_PRELOAD=$build/tests/librig_doze.so" "$@" \
+        "$build/tests/cluster_puppet" </run/orders >/run/answers 2>"$log" &
     rank_pid=$!
     exec {orders}>/run/orders {answers}</run/answers
     if ((NODE == 1)); then ask id "$id"; else ask shell :; fi
