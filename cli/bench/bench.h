@@ -51,6 +51,7 @@ struct bench_board {
     ncclUniqueId ids[BENCH_LIBRARIES_MAX];
     atomic_int failure;   /* the exit status of the first rank that said why it failed */
     atomic_uint progress; /* grows while the ranks get on */
+    atomic_uint library;  /* the one that a rank last turned to */
     atomic_ullong awake;  /* counts the ranks at the end of each pause */
 };
 
@@ -115,6 +116,8 @@ void bench_ids_withdraw(const struct bench_options *options, struct bench_board 
 int bench_rank_run(struct bench_rank *self);
 /* Releases the kernels that still wait for other ranks. */
 void bench_rank_abort(struct bench_rank *self);
+/* Notes whose calls come next, for the report of a stall. */
+void bench_turn_to(struct bench_rank *self, const struct library *library);
 /* Waits for the calls that were issued. */
 void bench_wait(struct bench_rank *self, const struct library *library);
 enum { BENCH_RECORD_MAX = 112 };

@@ -122,6 +122,17 @@ static void reap(struct crew *crew) {
     }
 }
 
+static void report_stall(const struct crew *crew) {
+    const struct bench_options *options = crew->options;
+    uint32_t index = crew->board->library;
+    char whose[BASE_TEXT_MAX] = "";
+    if (index)
+        base_format(whose, sizeof whose, ", in the turn of --against number %u", index);
+    else if (options->library_count > 1)
+        base_format(whose, sizeof whose, ", in the first library's turn");
+    cli_say("the ranks made no progress for %u s (-T)%s", options->timeout, whose);
+}
+
 static void watch(struct crew *crew, const sigset_t *awaited) {
     int64_t patience = crew->options->timeout * SECOND;
     int64_t progress_at = base_now();
@@ -138,7 +149,7 @@ static void watch(struct crew *crew, const sigset_t *awaited) {
             progress_at = base_now();
         }
         if (patience && base_now() - progress_at > patience && end_all(crew))
-            cli_say("the ranks made no progress for %u s (-T)", crew->options->timeout);
+            report_stall(crew);
         if (crew->kill_at && base_now() > crew->kill_at)
             signal_all(crew, SIGKILL);
     }

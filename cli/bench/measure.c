@@ -202,6 +202,7 @@ static struct batch batch_make(const struct trial *trial, uint32_t iterations) {
 static struct bench_figure batch_run(const struct trial *trial, const struct batch *batch,
                                      uint32_t times) {
     double calls = (double)MAX(batch->iterations, 1) * trial->self->options->grouped * times;
+    bench_turn_to(trial->self, trial->library);
     int64_t start = base_now();
     for (uint32_t i = 0; i < times; i++) {
         if (batch->graph.instance)

@@ -17,6 +17,10 @@ struct letter {
 };
 _Static_assert(sizeof(struct bench_member) <= BENCH_RECORD_MAX, "a member fits in a letter");
 
+void bench_turn_to(struct bench_rank *self, const struct library *library) {
+    self->board->library = (unsigned)(library - self->libraries);
+}
+
 void bench_wait(struct bench_rank *self, const struct library *library) {
     int64_t look_at = base_now() + 10 * MILLISECOND;
     while (!device_is_idle(&self->device)) {
@@ -46,6 +50,7 @@ void bench_exchange(struct bench_rank *self, const struct library *library, cons
     uint32_t ranks = self->options->ranks;
     struct letter letter = {0};
     uint8_t *outgoing = self->mailbox + ranks * sizeof letter;
+    bench_turn_to(self, library);
     self->exchanges++;
     if (size)
         memcpy(letter.record, own, size);
@@ -151,6 +156,7 @@ static void check_device(const struct bench_rank *self, const struct library *li
 /* NCCL reads some settings only when its first call connects the ranks. */
 static void join_through(struct bench_rank *self, struct library *library, ncclUniqueId id) {
     ncclComm_t comm;
+    bench_turn_to(self, library);
     library_settings_apply(library);
     LIBRARY_CALL(library, ncclCommInitRank, &comm, (int)self->options->ranks, id, (int)self->rank);
     library->comm = comm;

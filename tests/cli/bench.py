@@ -234,6 +234,10 @@ class Endings(Case):
             words = f"bench all_reduce -n 3 {ONE_SIZE} {flags} --lib"
             self.braid(words, SHIM, status=1, says=says, SHIM_FAULT=fault, **WITH_SHIM)
 
+    def test_a_stall_says_whose_turn_it_was(self):
+        words = f"bench all_reduce -n 3 {ONE_SIZE} -T 3 --against"
+        self.braid(words, SHIM, status=1, says="--against number 1", SHIM_FAULT="hang", **WITH_SHIM)
+
     def test_a_signal_ends_every_rank(self):
         for number in (signal.SIGTERM, signal.SIGKILL):
             with started("bench all_reduce --lib", SHIM, SHIM_FAULT="hang", **WITH_SHIM) as process:

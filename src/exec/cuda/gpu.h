@@ -27,7 +27,8 @@ struct gpu_device {
     CUcontext context;
     unsigned long long id; /* a context's address is reused after a reset, and this is not */
     CUfunction kernels[GPU_KERNELS];
-    bool starts_early; /* the kernels wait for the one before them on the stream */
+    uint32_t fewest_blocks; /* for a long call */
+    bool starts_early;      /* the kernels wait for the one before them on the stream */
     struct link_pool device_memory;
     struct link_pool near; /* see near.c */
     uint32_t near_count;

@@ -64,8 +64,10 @@ static enum gpu_kernel brief_kernel_for(const struct exec_program *program, bool
 
 /* A long call waits on the wire, and meanwhile each of its blocks keeps a multiprocessor from the
  * model. So it gets what that wire can use, with about as much again to spare. */
-static uint32_t blocks_for(const struct exec *exec, uint32_t most) {
-    enum { FEWEST = 4, SPEED_OF_A_BLOCK = 25000 };
+static uint32_t blocks_for(const struct gpu_exec *gpu, uint32_t most) {
+    enum { SPEED_OF_A_BLOCK = 25000 };
+    const struct exec *exec = &gpu->base;
+    uint32_t fewest = gpu->device->fewest_blocks;
     const struct exec_program *program = exec->program;
     const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
     const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
@@ -73,7 +75,7 @@ static uint32_t blocks_for(const struct exec *exec, uint32_t most) {
     for (uint32_t i = 0; i < program->worker_count && program->port_count; i++)
         is_long |=
             lanes[workers[i].lane].plan.chunks > 2 * (uint64_t)lanes[workers[i].lane].plan.width;
-    return is_long ? MIN(MAX(DIVIDE_UP(exec->speed, SPEED_OF_A_BLOCK), FEWEST), most) : most;
+    return is_long ? MIN(MAX(DIVIDE_UP(exec->speed, SPEED_OF_A_BLOCK), fewest), most) : most;
 }
 
 static result launch_program(struct gpu_exec *gpu) {
@@ -90,7 +92,7 @@ static result launch_program(struct gpu_exec *gpu) {
 
     bool extras = program->scratch_bays || program->normalises;
     if (!extras)
-        blocks = blocks_for(&gpu->base, blocks);
+        blocks = blocks_for(gpu, blocks);
     TRY(grow(gpu, &gpu->scratch, (size_t)most * program->scratch_bays * LINK_BULK_PAYLOAD));
     if (program->bytes <= KERNEL_LARGE_BYTES)
         return launch(gpu,
