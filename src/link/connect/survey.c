@@ -10,8 +10,6 @@
 /* When nothing at all has answered. It covers one lost SYN. */
 #define SILENCE_PATIENCE (1500 * MILLISECOND)
 
-/* With more peers than this, one stream to each keeps the cores busy. */
-
 struct probe {
     struct link_route route;
     struct meet_call *call;
