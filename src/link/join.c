@@ -23,6 +23,10 @@ enum { OPENING_TIMEOUTS = 10 };
 
 enum stage { SURVEYED, OPENED, VIEWED };
 
+static const char *const lacking[] = {[SURVEYED] = "the paths to it have not all been tried",
+                                      [OPENED] = "it has not opened its side",
+                                      [VIEWED] = "it has not said how it reaches the others"};
+
 /* With the lock held. */
 static void add_member(struct link_group *group, uint32_t rank, struct link_peer *peer) {
     const struct link_card *own = &link_engine.card;
@@ -152,7 +156,8 @@ static result await_members(struct link_group *group, enum stage stage) {
                         "rank %u cannot connect to %s; it met the others and went no "
                         "further, so see its log",
                         rank, peer);
-        base_warn("rank %u is still waiting, to make a communicator, for %s", rank, peer);
+        base_warn("rank %u is still waiting, to make a communicator, for %s; %s", rank, peer,
+                  lacking[stage]);
     }
 }
 
