@@ -211,8 +211,8 @@ static bool hire(void) {
         return false;
     crew.workers[number] = memset(worker, 0, sizeof *worker);
     sem_init(&worker->bell, 0, 0);
-    if (number &&
-        base_thread_start("braid-tcp", run, (void *)(uintptr_t)number, &worker->thread) != OK) {
+    void *argument = (void *)(uintptr_t)number; /* NOLINT(performance-no-int-to-ptr): no address */
+    if (number && base_thread_start("braid-tcp", run, argument, &worker->thread) != OK) {
         free(worker);
         return false;
     }

@@ -25,7 +25,7 @@ enum { LINK_RECIPES_MAX = 2 * FABRIC_NICS_MAX + 16, LINK_PACKET_MAX = 9216 };
 /* TCP is pumped on routes faster than this, to no more peers than that, if there are the cores. */
 enum {
     LINK_ONE_STREAM_SPEED = 12000, /* Mbit/s: what one stream has been seen to carry on a GB10 */
-    LINK_PUMPED_PEERS_MAX = 16, /* with more, one stream to each keeps the cores busy */
+    LINK_PUMPED_PEERS_MAX = 16,    /* with more, one stream to each keeps the cores busy */
 };
 
 struct link_choice {
