@@ -32,7 +32,7 @@ static int await_ring(void) {
 #define sched_yield model_yield
 #define sem_post(bell) rings++
 #define sem_wait(bell) await_ring()
-#define base_thread_start(...) start_no_thread()
+#define base_thread_start(name, run, argument, thread) ((void)(argument), start_no_thread())
 #define base_now() (mock_time += model_below(2) ? 0 : 400 * MICROSECOND)
 #define base_spin(spinner, ...) ((void)(spinner), model_yield())
 #define wire_tcp_open(fd) ((void)(fd), open_socket())
