@@ -24,7 +24,8 @@ enum {
 
 /* Never freed, so that a worker may look at one that is being removed. */
 struct crew_job {
-    _Alignas(64) atomic_bool open, held, due;
+    _Alignas(64) atomic_bool open, held;
+    atomic_bool due, behind; /* it has more to send; it holds arrivals that it could not pass on */
     atomic_int fd;
     atomic_bool is_owners;
     bool taken;
@@ -75,12 +76,14 @@ static bool attempt(struct crew_job *job, bool sends) {
         return false;
     bool moved = false;
     bool finished = true;
-    if (job->open && !sends)
-        moved = job->duties->receive(job->context);
-    else if (job->open && atomic_exchange(&job->due, false))
+    if (job->open && !sends) {
+        moved = job->duties->receive(job->context, &finished);
+        JOT(job->behind, !finished);
+    } else if (job->open && atomic_exchange(&job->due, false)) {
         moved = job->duties->send(job->context, &finished);
-    if (!finished)
-        job->due = true;
+        if (!finished)
+            job->due = true;
+    }
     atomic_store_explicit(&job->held, false, memory_order_release);
     return moved;
 }
@@ -89,7 +92,8 @@ static bool do_jobs(struct worker *worker, bool sends) {
     bool moved = false;
     for (uint32_t i = 0, count = worker->job_count; i < count; i++) {
         struct crew_job *job = &worker->jobs[i];
-        bool listens = PEEK(worker->asleep) ? PEEK(job->fd) < 0 : !is_done_in_turn(job);
+        bool listens =
+            PEEK(worker->asleep) ? PEEK(job->fd) < 0 || PEEK(job->behind) : !is_done_in_turn(job);
         if (sends ? PEEK(job->due) : listens)
             moved |= attempt(job, sends);
     }

@@ -9,10 +9,11 @@
 
 #include "wire/wire.h"
 
-/* Each returns whether bytes of a put moved. One thread at a time calls them. */
+/* Each returns whether bytes of a put moved, and is called again until it says that it has
+ * finished, whatever the socket shows. One thread at a time calls them. */
 struct crew_duties {
     bool (*send)(void *context, bool *finished);
-    bool (*receive)(void *context);
+    bool (*receive)(void *context, bool *finished);
 };
 
 struct crew_job;
@@ -21,7 +22,6 @@ struct crew_job;
  * is cheaper to keep up and a little slower. NULL if there is no room or no thread. */
 struct crew_job *crew_add(uint32_t worker, int fd, const struct crew_duties *duties, void *context,
                           struct wire_thread **load);
-/* Has `send` called until it says that it has finished. */
 void crew_ask_to_send(struct crew_job *job);
 /* While all the threads sleep, the owner's lock holds nobody up. So it does its own jobs that have
  * no `fd` by this call, within its turn, which saves a small message a microsecond. Returns what

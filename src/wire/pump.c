@@ -119,7 +119,7 @@ static bool pump_out(void *context, bool *finished) {
     return moved;
 }
 
-static bool pump_in(void *context) {
+static bool pump_in(void *context, bool *finished) {
     struct pump_path *path = context;
     struct message *entry;
     while (queue_length(&path->overflow) && (entry = next_arrival(path))) {
@@ -127,12 +127,14 @@ static bool pump_in(void *context) {
         queue_drop(&path->overflow, sizeof *entry);
         path->in.written++;
     }
-    if (queue_length(&path->overflow) || !path->has_sink)
+    *finished = !queue_length(&path->overflow);
+    if (!*finished || !path->has_sink)
         return false;
     struct wire_sink sink = {locate, landed, noted, path};
     path->located = false;
     bool read = !wire_is_broken(path->inner) && path->inner->ops->poll(path->inner, &sink, false);
-    if (wire_is_broken(path->inner) && !queue_length(&path->overflow))
+    *finished = !queue_length(&path->overflow);
+    if (wire_is_broken(path->inner) && *finished)
         path->failed = true;
     return read && path->located;
 }

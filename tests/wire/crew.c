@@ -38,9 +38,10 @@ static bool send_part(void *context, bool *finished) {
     return !task->is_full;
 }
 
-static bool receive(void *context) {
+static bool receive(void *context, bool *finished) {
     struct task *task = context;
     enter(task);
+    *finished = true;
     bool arrived = atomic_exchange(&task->has_arrival, false);
     task->receives_by_pumps += !is_owner;
     task->inside--;

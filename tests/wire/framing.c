@@ -158,6 +158,25 @@ static void waiting_for_the_rest_of_a_put_is_no_work(void **state) {
     cable_free(cable);
 }
 
+/* More than the owner's queue holds, and then nothing that would make the socket readable. */
+static void a_burst_that_overflowed_is_delivered_though_its_pump_sleeps(void **state) {
+    (void)state;
+    struct cable *cable = cable_make(&cable_pump);
+    struct cable_end *end = &cable->ends[1];
+    int64_t deadline = base_now() + CABLE_HANG_GUARD;
+    assert_false(cable_turn(end));
+    base_sleep(20 * MILLISECOND);
+    for (int burst = 0; burst < 2; burst++) {
+        for (int i = 0; i < 50; i++)
+            assert_true(cable_try_note(end->peer, 1));
+        for (int unread = 1; !end->peer->path->ops->flush(end->peer->path) || unread;
+             cable_turn(end->peer))
+            assert_true(ioctl(end->socket, FIONREAD, &unread) == 0 && base_now() < deadline);
+    }
+    cable_drain(cable);
+    cable_free(cable);
+}
+
 /* What a thread seemed to owe for ever would keep slots from it for ever. */
 static void a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on(void **state) {
     (void)state;
@@ -182,6 +201,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(tcp_drops_the_rest_of_a_put_whose_memory_is_withdrawn),
         cmocka_unit_test(tcp_never_reports_a_put_that_was_cut_short),
         cmocka_unit_test(waiting_for_the_rest_of_a_put_is_no_work),
+        cmocka_unit_test(a_burst_that_overflowed_is_delivered_though_its_pump_sleeps),
         cmocka_unit_test(a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on),
         cmocka_unit_test(a_close_is_seen_though_another_descriptor_holds_the_socket),
         cmocka_unit_test(a_loop_delivers_to_its_own_end),
