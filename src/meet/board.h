@@ -32,6 +32,7 @@ struct meet_call {
     enum meet_state state;
     struct fabric_address caller; /* of an accepted call */
     int received_fd; /* a descriptor that came with a message, for the handler to take; or -1 */
+    bool dropped_fd; /* one came, and this process had no room for it */
     int error;       /* the errno value that ended it, if one did */
     char why[BASE_TEXT_MAX];
 

@@ -86,11 +86,7 @@ static bool fill(struct meet_call *call, size_t length) {
     if (got > 0)
         keep_descriptors(call, &message);
     base_fork_allow();
-    if (got > 0 && (message.msg_flags & MSG_CTRUNC) && call->state == MEET_PROVEN) {
-        meet_call_fail(call, EMFILE); /* the kernel had no room for the descriptor */
-        base_warn("cannot take shared memory from a peer: %s", call->why);
-        return false;
-    }
+    call->dropped_fd |= got > 0 && (message.msg_flags & MSG_CTRUNC);
     if (got == 0)
         refuse(call, "the other end closed the connection");
     else if (got < 0 && errno != EAGAIN && errno != EINTR)

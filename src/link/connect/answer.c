@@ -1,6 +1,8 @@
 /* The listening end of a call that offers a path. */
 #include "link/connect/connect.h"
 
+#include <errno.h>
+
 struct offer {
     struct link_card caller;
     uint32_t life, number, id;
@@ -38,16 +40,29 @@ static struct link_way *admit(const struct offer *offer) {
     return way;
 }
 
+static enum link_verdict take_arena(struct link_way *way, struct meet_call *call,
+                                    char why[BASE_TEXT_MAX]) {
+    errno = call->dropped_fd ? EMFILE : EPROTO;
+    if (call->received_fd >= 0 && !way->peer->arena) {
+        way->arena = link_arena_open(call->received_fd, WIRE_SHM_SECOND);
+        call->received_fd = -1;
+    }
+    if (way->arena)
+        return LINK_ACCEPTED;
+    base_format(why, BASE_TEXT_MAX, "process %u cannot take shared memory: %m",
+                link_engine.card.pid);
+    base_warn("%s", why);
+    /* There is no other direct way, and the caller's word of that has no path to come by. */
+    link_lock();
+    way->peer->surveyed_at = base_now();
+    link_unlock();
+    return LINK_FAILED;
+}
+
 static enum link_verdict prepare(struct link_way *way, struct meet_call *call, struct offer *offer,
                                  struct writer *endpoint, char why[BASE_TEXT_MAX]) {
-    if (way->recipe.medium == LINK_BY_SHM) {
-        if (call->received_fd >= 0 && !way->peer->arena) {
-            way->arena = link_arena_open(call->received_fd, WIRE_SHM_SECOND);
-            call->received_fd = -1;
-        }
-        base_format(why, BASE_TEXT_MAX, "it cannot map shared memory: %m");
-        return way->arena ? LINK_ACCEPTED : LINK_FAILED;
-    }
+    if (way->recipe.medium == LINK_BY_SHM)
+        return take_arena(way, call, why);
     if (link_way_is_misdirected(way)) {
         if (way->recipe.has_alternative)
             return LINK_MISDIRECTED;
