@@ -1,5 +1,6 @@
 """`braid cp` makes each node's folder equal the source, and touches nothing else."""
 
+import contextlib
 import hashlib
 import os
 import random
@@ -116,7 +117,9 @@ class Copy(Case):
 
         path = wait_until(partial)
         for pid in processes("cp-rank"):
-            os.kill(pid, signal.SIGKILL)
+            # One may already have seen the other's end.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         self.finish(job, 1)
         self.assertFalse((self.at("node1") / "big").exists())
         return path
