@@ -13,6 +13,7 @@ static ncclComm_t fail_a_call(struct rank *self, const char *policy) {
     setenv("BRAID_ON_FAILURE", policy, true);
     NCCL(ncclCommSplit(self->comm, 0, 0, &comm, NULL));
     ((struct comm *)comm)->device->is_asynchronous = true;
+    job_barrier();
     NCCL(self->rank == 3 ? ncclCommAbort(comm)
                          : ncclRecv(word, 1, ncclInt32, 3, comm, self->stream));
     return comm;

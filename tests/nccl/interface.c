@@ -47,6 +47,7 @@ RANKS_TEST(a_name_appears_in_errors_if_the_configs_version_has_one, 2, OVER_SHM)
         config.version = version;
         config.commName = "tensor-parallel";
         NCCL(ncclCommSplit(self->comm, 0, 0, &comm, &config));
+        job_barrier();
         if (self->rank == 0) {
             REFUSED(rank_await_error(comm, ncclRecv(word, 1, ncclInt32, 1, comm, self->stream)),
                     ncclRemoteError, "needs rank 1");

@@ -57,6 +57,7 @@ RANKS_TEST(a_shrink_needs_nothing_of_the_excluded_and_spares_the_parent, 4, OVER
 
 RANKS_TEST(a_shrink_names_a_survivor_that_aborts_instead, 3, OVER_TCP) {
     ncclComm_t child;
+    job_barrier();
     if (self->rank == 0) {
         REFUSED(ncclCommShrink(self->comm, (int[]){2}, 1, &child, NULL, 0), ncclRemoteError,
                 "ncclCommShrink needs rank 1 (host host1");

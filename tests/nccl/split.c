@@ -80,6 +80,7 @@ RANKS_TEST(a_split_names_a_rank_that_will_never_call_it, 3, OVER_TCP) {
     ncclComm_t child;
     ncclComm_t whole;
     NCCL(ncclCommSplit(self->comm, 0, 0, &whole, NULL));
+    job_barrier();
     if (self->rank == 1)
         NCCL(ncclCommAbort(whole));
     else

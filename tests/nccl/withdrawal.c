@@ -102,6 +102,7 @@ RANKS_TEST(a_shrink_fails_on_every_survivor_and_takes_its_group_along, 4, OVER_T
 
 RANKS_TEST(a_rank_that_is_late_for_a_shrink_does_not_hide_one_that_is_lost, 4, OVER_TCP) {
     ncclComm_t child;
+    job_barrier();
     if (self->rank == 2) {
         NCCL(ncclCommAbort(self->comm));
         self->comm = NULL;
