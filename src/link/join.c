@@ -42,6 +42,26 @@ static void add_member(struct link_group *group, uint32_t rank, struct link_peer
     group->writes_to_peers |= member->direct;
 }
 
+static bool is_cancelled(const struct link_group *group) {
+    return group->request.cancel && *group->request.cancel;
+}
+
+/* A peer is called once in a session. If that was in vain, for an init that has since failed or
+ * been aborted, only a new session can find it mended. */
+static void give_up_if_called_in_vain(uint64_t node) {
+    struct link_peer *peer = (struct link_peer *)link_mesh_find(&link_engine.mesh, node);
+    if (!peer || !peer->surveyed_at || peer->contact.session.ever_heard ||
+        peer->contact.session.paths)
+        return;
+    LIST_EACH (group, link_engine.groups) {
+        EACH_MEMBER (member, group) {
+            if (member->peer == peer && !group->freed && !is_cancelled(group))
+                return;
+        }
+    }
+    link_session_lose(&peer->contact.session, peer->trouble);
+}
+
 static result add_roster(struct link_group *group, struct reader *cards) {
     struct link_card card;
     for (uint32_t rank = 0; rank < group->request.size; rank++) {
@@ -51,6 +71,7 @@ static result add_roster(struct link_group *group, struct reader *cards) {
             return FAIL(ERR_REMOTE, "rank %u described itself in a way that cannot be read", rank);
         if (rank == group->request.rank)
             continue;
+        give_up_if_called_in_vain(card.node);
         struct link_peer *peer = link_peer_find(&card);
         if (!peer)
             return FAIL_MEMORY();
@@ -110,10 +131,6 @@ struct waiting {
     const struct link_member *unready; /* the first; and before it, any that never will be */
     bool hopeless;
 };
-
-static bool is_cancelled(const struct link_group *group) {
-    return group->request.cancel && *group->request.cancel;
-}
 
 /* A rank that has given up is often not the cause, so one that is lost is named before it. */
 static bool is_decided(void *context) {

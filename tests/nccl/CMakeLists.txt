@@ -14,6 +14,7 @@ braid_test(nccl_allocation allocation.c LIBRARIES braid_ranks)
 # A sanitizer needs memory and descriptors of its own, and Python cannot load a library that has one.
 if(NOT BRAID_SANITIZE)
     braid_test(nccl_limits limits.c LIBRARIES braid_ranks LABELS native)
+    braid_test(nccl_unreached unreached.c LIBRARIES braid_ranks LABELS native)
     braid_test(nccl_stall stall.c LIBRARIES braid_ranks LABELS native)
     find_program(BRAID_PYTHON python3 REQUIRED)
     add_test(NAME nccl_table COMMAND ${BRAID_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/table.py -v)

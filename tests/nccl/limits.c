@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "link/pool.h"
@@ -62,31 +60,6 @@ static void a_rank_with_too_few_descriptors_to_connect_names_the_limit(void **st
     (void)state;
     for (int spare = 0; spare < 2 * 14; spare++)
         job_run(2, connect_with_few_descriptors, &spare);
-}
-
-static bool takes_no_descriptor;
-
-/* With no room for one, the kernel drops it as it does at the limit. */
-ssize_t recvmsg(int fd, struct msghdr *message, int flags) {
-    if (takes_no_descriptor)
-        message->msg_controllen = 0;
-    return syscall(SYS_recvmsg, fd, message, flags);
-}
-
-static void lack_a_descriptor_for_shared_memory(int rank, void *unused) {
-    ncclComm_t comm;
-    (void)unused;
-    setenv("BRAID_DEVICE", "cpu", true);
-    setenv("BRAID_TIMEOUT", "3", true);
-    takes_no_descriptor = true;
-    ncclUniqueId id = rank_share_id(&(struct rank){.rank = rank}, 0);
-    REFUSED(ncclCommInitRank(&comm, 2, id, rank), ncclRemoteError, "raise `ulimit -n`");
-    job_barrier();
-}
-
-static void both_ends_name_a_lack_of_descriptors_that_has_passed(void **state) {
-    (void)state;
-    job_run(2, lack_a_descriptor_for_shared_memory, NULL);
 }
 
 static struct ibv_device mock_device = {.name = "mock0"};
@@ -162,7 +135,6 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_with_no_memory_for_its_rings_fails_on_every_rank),
         cmocka_unit_test(a_rank_with_too_few_descriptors_to_connect_names_the_limit),
-        cmocka_unit_test(both_ends_name_a_lack_of_descriptors_that_has_passed),
         cmocka_unit_test(a_ring_that_the_nic_cannot_register_names_the_memlock_limit),
     };
     return RUN_TESTS(tests, argc, argv);

@@ -52,10 +52,6 @@ static enum link_verdict take_arena(struct link_way *way, struct meet_call *call
     base_format(why, BASE_TEXT_MAX, "process %u cannot take shared memory: %m",
                 link_engine.card.pid);
     base_warn("%s", why);
-    /* There is no other direct way, and the caller's word of that has no path to come by. */
-    link_lock();
-    way->peer->surveyed_at = base_now();
-    link_unlock();
     return LINK_FAILED;
 }
 
@@ -112,7 +108,7 @@ static void answer_offer(struct meet_call *call, struct offer *offer) {
         link_way_adopt(way, offer->id, socket, offer->probation);
         link_unlock();
     } else {
-        link_way_fail(way, why);
+        link_way_fail(way, verdict == LINK_ACCEPTED ? "the connection broke" : why);
     }
     link_way_end_attempt(way);
 }

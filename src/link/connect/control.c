@@ -112,6 +112,19 @@ static void give_up_if_rebuffed(struct link_peer *peer, int64_t now) {
     link_session_lose(&peer->contact.session, why);
 }
 
+/* With the lock, once every way has been tried. Processes that share memory keep their rings in it,
+ * so no relay can serve them. One that refuses calls is left to give_up_if_rebuffed. */
+static void judge_ways(struct link_peer *peer, int64_t now) {
+    if (!peer->arena && link_cards_share_memory(&link_engine.card, &peer->card)) {
+        if (peer->dialled ? !peer->rebuffed_at : peer->ways && is_awaited(peer))
+            link_session_lose(&peer->contact.session, peer->trouble);
+    } else if (peer->dialled && !peer->contact.surveyed) {
+        link_contact_set_surveyed(&peer->contact);
+        peer->surveyed_at = now;
+        link_ring_bell(link_engine.progress_bell);
+    }
+}
+
 /* With the lock. Returns how soon the peer needs another look; 0 for not until something happens.
  */
 static int64_t review(struct link_peer *peer, int64_t now) {
@@ -125,11 +138,8 @@ static int64_t review(struct link_peer *peer, int64_t now) {
     if (has_ended(peer, now))
         link_contact_bury(contact);
     give_up_if_rebuffed(peer, now);
-    if (peer->dialled && !peer->survey && tried && !contact->surveyed) {
-        link_contact_set_surveyed(contact);
-        peer->surveyed_at = now;
-        link_ring_bell(link_engine.progress_bell);
-    }
+    if (!peer->survey && tried)
+        judge_ways(peer, now);
     link_report_health(peer, now);
     if (peer->survey || !tried)
         return link_backoff(now - peer->wanted_at, WHILE_CONNECTING);
