@@ -10,7 +10,15 @@
 
 #include "support/call.h"
 
-static _Atomic enum fault { SOUND, DROPS_DESCRIPTORS, RUNS_OUT, OUT, NO_MEMFD, NO_ROUTE } fault;
+static _Atomic enum fault {
+    SOUND,
+    DROPS_DESCRIPTORS,
+    RUNS_OUT,
+    OUT,
+    EXITS,
+    NO_MEMFD,
+    NO_ROUTE
+} fault;
 static _Atomic int64_t first_refused_at, last_refused_at;
 
 static int fail_with(int error) {
@@ -20,10 +28,13 @@ static int fail_with(int error) {
 
 /* With no room for a descriptor, the kernel drops it as it does at the limit. */
 ssize_t recvmsg(int fd, struct msghdr *message, int flags) {
-    if (fault == DROPS_DESCRIPTORS || fault == RUNS_OUT)
+    if (fault == DROPS_DESCRIPTORS || fault == RUNS_OUT || fault == EXITS)
         message->msg_controllen = 0;
     ssize_t got = syscall(SYS_recvmsg, fd, message, flags);
-    if (got > 0 && (message->msg_flags & MSG_CTRUNC) && fault == RUNS_OUT)
+    bool dropped = got > 0 && (message->msg_flags & MSG_CTRUNC);
+    if (dropped && fault == EXITS)
+        _exit(0);
+    if (dropped && fault == RUNS_OUT)
         fault = OUT;
     return got;
 }
@@ -93,6 +104,19 @@ static void the_exit_of_a_rank_with_no_descriptors_does_not_hide_the_cause(void 
     job_run(2, run_out_and_exit, NULL);
 }
 
+static void exit_at_the_offer(int rank, void *unused) {
+    (void)unused;
+    struct rank self = start_rank(rank, 2, false);
+    ncclUniqueId id = rank_share_id(&self, 0);
+    fault = EXITS;
+    REFUSED(ncclCommInitRank(&self.comm, 2, id, rank), ncclRemoteError, "its process has ended");
+}
+
+static void a_rank_that_ends_while_it_is_offered_memory_is_said_to_have_ended(void **state) {
+    (void)state;
+    job_run(2, exit_at_the_offer, NULL);
+}
+
 static void fail_beside_a_far_rank(int rank, void *planted) {
     struct rank self = start_rank(rank, 3, rank == 2);
     fail_an_init(&self, rank == 2 ? SOUND : *(enum fault *)planted);
@@ -137,6 +161,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_ends_name_a_lack_of_descriptors_that_has_passed),
         cmocka_unit_test(the_exit_of_a_rank_with_no_descriptors_does_not_hide_the_cause),
+        cmocka_unit_test(a_rank_that_ends_while_it_is_offered_memory_is_said_to_have_ended),
         cmocka_unit_test(no_relay_stands_in_for_shared_memory),
         cmocka_unit_test(a_peer_that_an_aborted_init_could_not_reach_is_called_again),
     };

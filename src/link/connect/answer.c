@@ -52,6 +52,7 @@ static enum link_verdict take_arena(struct link_way *way, struct meet_call *call
     base_format(why, BASE_TEXT_MAX, "process %u cannot take shared memory: %m",
                 link_engine.card.pid);
     base_warn("%s", why);
+    way->peer->sharing_failed = true;
     return LINK_FAILED;
 }
 

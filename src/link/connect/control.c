@@ -113,13 +113,13 @@ static void give_up_if_rebuffed(struct link_peer *peer, int64_t now) {
 }
 
 /* With the lock, once every way has been tried. Processes that share memory keep their rings in it,
- * so no relay can serve them. One that refuses calls is left to give_up_if_rebuffed. */
+ * so no relay can serve them, and none is opened to a contact that is not surveyed. */
 static void judge_ways(struct link_peer *peer, int64_t now) {
-    if (!peer->arena && link_cards_share_memory(&link_engine.card, &peer->card)) {
-        if (peer->dialled ? !peer->rebuffed_at : peer->ways && is_awaited(peer))
-            link_session_lose(&peer->contact.session, peer->trouble);
-    } else if (peer->dialled && !peer->contact.surveyed) {
-        link_contact_set_surveyed(&peer->contact);
+    if (peer->sharing_failed && (peer->dialled || is_awaited(peer))) {
+        link_session_lose(&peer->contact.session, peer->trouble);
+    } else if (peer->dialled && !peer->surveyed_at) {
+        if (peer->arena || !link_cards_share_memory(&link_engine.card, &peer->card))
+            link_contact_set_surveyed(&peer->contact);
         peer->surveyed_at = now;
         link_ring_bell(link_engine.progress_bell);
     }

@@ -55,6 +55,7 @@ static bool prepare_medium(struct link_way *way, struct writer *endpoint, char w
     if (way->recipe.medium != LINK_BY_SHM || (way->arena = link_arena_open(-1, WIRE_SHM_FIRST)))
         return true;
     base_format(why, BASE_TEXT_MAX, "cannot make shared memory: %m");
+    way->peer->sharing_failed = true;
     return false;
 }
 
@@ -128,6 +129,7 @@ static void on_answer(struct meet_call *call, struct reader *answer) {
         link_unlock();
     } else if (verdict != LINK_MISDIRECTED || !try_alternative(way)) {
         get_text(answer, why, sizeof why);
+        way->peer->sharing_failed = way->recipe.medium == LINK_BY_SHM;
         link_way_fail(way, why);
     }
     link_way_end_attempt(way);

@@ -179,8 +179,10 @@ void link_survey_step(struct link_peer *peer, int64_t now) {
     bool greeting = false;
     for (uint32_t p = 0; p < survey->count; p++) {
         const struct meet_call *call = survey->probes[p].call;
-        connecting |= call && call->state == MEET_CONNECTING;
-        greeting |= call && call->state != MEET_CONNECTING;
+        /* One that was refused on the spot is over before on_ended has heard of it. */
+        bool accepted = call && call->state != MEET_CONNECTING && call->state != MEET_OVER;
+        connecting |= call && !accepted;
+        greeting |= accepted;
         if (survey->probes[p].answered && answered.count < LINK_ROUTES_MAX)
             answered.items[answered.count++] = survey->probes[p].route;
     }
