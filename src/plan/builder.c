@@ -5,7 +5,6 @@
 enum {
     VECTOR = 16,
     SMALL_MESSAGE_MAX = 128 << 10, /* half a small ring */
-    BULK_CHUNKS_WANTED = 16,       /* enough for writing, sending and reading to overlap */
     BULK_CHUNK_MIN = 32 << 10,
 };
 
@@ -17,16 +16,22 @@ enum {
          : ((builder)->failed = true, NULL))
 #define LAST(builder, kind) (&(builder)->schedule->kind##s[(builder)->schedule->kind##_count - 1])
 
-static uint32_t bulk_chunk(uint64_t bytes) {
-    uint64_t wanted = ROUND_UP(DIVIDE_UP(bytes, BULK_CHUNKS_WANTED), 4096);
+/* Enough for writing, sending and reading to overlap. A call that flows one way awaits no answer,
+ * so it also overlaps with the next, as far as the ring holds both. That takes fuller slots. */
+static uint32_t bulk_chunks_wanted(enum plan_operation operation) {
+    return plan_operation_has_root(operation) ? 8 : 16;
+}
+
+static uint32_t bulk_chunk(enum plan_operation operation, uint64_t bytes) {
+    uint64_t wanted = ROUND_UP(DIVIDE_UP(bytes, bulk_chunks_wanted(operation)), 4096);
     return (uint32_t)MIN(MAX(wanted, BULK_CHUNK_MIN), LINK_BULK_PAYLOAD);
 }
 
-double plan_smooth_chunk(double bytes, bool small_only) {
+double plan_smooth_chunk(enum plan_operation operation, double bytes, bool small_only) {
     double most = small_only ? LINK_SMALL_PAYLOAD : LINK_BULK_PAYLOAD;
     /* Bulk chunks begin at twice the size of small ones. Here their count stands still instead. */
     double least = MIN(MAX(bytes / SMALL_MESSAGE_MAX, 1) * LINK_SMALL_PAYLOAD, BULK_CHUNK_MIN);
-    double chunk = MAX(bytes / BULK_CHUNKS_WANTED, least);
+    double chunk = MAX(bytes / bulk_chunks_wanted(operation), least);
     return MIN(chunk, MIN(most, bytes));
 }
 
@@ -39,7 +44,7 @@ void build_lane(struct plan_builder *builder, uint64_t bytes) {
     struct plan_lane *lane = APPEND(builder, lane);
     if (!lane)
         return;
-    uint32_t chunk = bulk ? bulk_chunk(bytes) : LINK_SMALL_PAYLOAD;
+    uint32_t chunk = bulk ? bulk_chunk(builder->call->operation, bytes) : LINK_SMALL_PAYLOAD;
     chunk = MAX(chunk - chunk % grain, grain);
     *lane = (struct plan_lane){.chunks = MAX(DIVIDE_UP(bytes, chunk), 1),
                                .chunk_bytes = chunk,

@@ -304,6 +304,25 @@ static void on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow(vo
     graph_free(&graph);
 }
 
+static void a_ring_holds_four_one_way_calls_of_a_mebibyte(void **state) {
+    (void)state;
+    struct graph graph = graph_switch(2);
+    struct plan_topology *topology = graph_topology(&graph);
+    for (uint32_t operation = 0; operation < PLAN_OPERATIONS; operation++) {
+        if (!plan_operation_has_root(operation))
+            continue;
+        struct plan_call call = {operation, 1, 1 << 20, false};
+        struct plan_schedule schedule = {0};
+        assert_int_equal(plan_emit(plan_choose(topology, &call), topology, &call, 0, &schedule),
+                         OK);
+        assert_int_equal(schedule.port_count, 1);
+        assert_in_range(schedule.lanes->chunks, 2, link_slots(schedule.ports->channel) / 4);
+        plan_schedule_free(&schedule);
+    }
+    plan_topology_free(topology);
+    graph_free(&graph);
+}
+
 static void large_messages_use_both_directions_of_a_ring(void **state) {
     (void)state;
     for (uint32_t i = 0; i < 2 * 8 * (PLAN_REDUCE + 1); i++) {
@@ -417,6 +436,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(uneven_leaves_send_the_spine_at_most_two_copies),
         cmocka_unit_test(dear_messages_are_traded_for_hops),
         cmocka_unit_test(on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow),
+        cmocka_unit_test(a_ring_holds_four_one_way_calls_of_a_mebibyte),
         cmocka_unit_test(large_messages_use_both_directions_of_a_ring),
         cmocka_unit_test(a_rank_streams_to_few_peers_whatever_it_is_asked),
         cmocka_unit_test(predicted_times_rise_with_the_size_and_have_no_cliffs),
