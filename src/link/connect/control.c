@@ -109,7 +109,8 @@ static void give_up_if_rebuffed(struct link_peer *peer, int64_t now) {
         return;
     base_format(why, sizeof why, "its process has ended, or a firewall refuses its port %u",
                 peer->card.port);
-    link_session_lose(&peer->contact.session, why);
+    bool is_near = link_cards_share_memory(&link_engine.card, &peer->card);
+    link_session_lose(&peer->contact.session, is_near ? "its process has ended" : why);
 }
 
 /* With the lock, once every way has been tried. Processes that share memory keep their rings in it,
