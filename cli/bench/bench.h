@@ -156,7 +156,7 @@ struct bench_report {
     FILE *file;
     json_t *json; /* NULL unless the report is one JSON document */
     uint64_t wrong[BENCH_LIBRARIES_MAX], figure_count;
-    double bus_sum;
+    double bus_sum, log_ratio_sum;
 };
 
 void bench_report_begin(struct bench_report *report, const struct bench_member *members);

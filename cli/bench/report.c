@@ -51,6 +51,10 @@ static double ratio(const struct bench_options *options, const struct bench_row 
     return rival(options, row, place).microseconds / row->figures[0][place].microseconds;
 }
 
+static double mean_ratio(const struct bench_report *report) {
+    return exp(report->log_ratio_sum / (double)report->figure_count);
+}
+
 static bool take_turns_on_a_gpu(const struct bench_member *members, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
         const struct device_identity *device = &members[i].device;
@@ -216,6 +220,8 @@ static void print_verdict(const struct bench_report *report) {
     const struct bench_options *options = report->self->options;
     fprintf(report->file, "#\n# Mean bus bandwidth: %.4g GB/s\n",
             report->bus_sum / (double)report->figure_count);
+    if (options->library_count > 1)
+        fprintf(report->file, "# Geometric mean of the ratios: %.2f\n", mean_ratio(report));
     for (uint32_t i = 0; options->checks && i < options->library_count; i++)
         fprintf(report->file, "# Wrong values%s: %ju %s\n", i ? " from the other library" : "",
                 (uintmax_t)report->wrong[i], report->wrong[i] ? "FAILED" : "OK");
@@ -335,6 +341,8 @@ void bench_report_row(struct bench_report *report, const struct bench_row *row) 
     const struct bench_options *options = report->self->options;
     for (enum bench_place place = 0; place < BENCH_PLACES && has_place(row, place); place++) {
         report->bus_sum += bus_bandwidth(options, row, &row->figures[0][place]);
+        if (options->library_count > 1)
+            report->log_ratio_sum += log(ratio(options, row, place));
         report->figure_count++;
         for (uint32_t i = 0; i < options->library_count; i++)
             report->wrong[i] += row->figures[i][place].wrong;
@@ -355,6 +363,8 @@ int bench_report_end(struct bench_report *report) {
     if (report->json) {
         json_object_set_new(report->json, "mean_busbw",
                             json_real(report->bus_sum / (double)report->figure_count));
+        if (report->self->options->library_count > 1)
+            json_object_set_new(report->json, "mean_ratio", json_real(mean_ratio(report)));
         json_object_set_new(report->json, "wrong", json_of_wrong(report->self->options, wrong));
         status = cli_json_print(report->file, report->json);
     } else {

@@ -8,6 +8,7 @@ import struct
 import tempfile
 import unittest
 from pathlib import Path
+from statistics import geometric_mean
 
 from command import BRAID, BUILD, LIBRARY, OPERATIONS, SANITIZED, Case, started, wait_until
 
@@ -76,6 +77,17 @@ class Reports(Case):
         for figure in figures(report):
             expected = figure["against"]["time_us"] / figure["time_us"]
             self.assertAlmostEqual(figure["ratio"] / expected, 1, places=3)
+
+    def test_each_step_ends_with_the_geometric_mean_of_its_own_ratios(self):
+        step = f"all_reduce --sizes 1K,256K {QUICK} --rounds 1"
+        report = self.report(f"bench {step} --json --against", LIBRARY)
+        expected = geometric_mean(figure["ratio"] for figure in figures(report))
+        self.assertAlmostEqual(report["mean_ratio"] / expected, 1, places=3)
+        step = f"all_reduce {ONE_SIZE} {QUICK} --rounds 1 --out-of-place"
+        out = self.braid(f"bench {step} --against braid --then {step}").stdout.splitlines()
+        ratios = [line.split()[14] for line in out if not line.startswith("#")]
+        self.assertEqual(len(ratios), 2)
+        self.assertEqual([line.split()[-1] for line in out if "Geometric mean" in line], ratios)
 
     def test_unchecked_results_are_not_called_right(self):
         report = self.report(f"bench all_reduce {ONE_SIZE} -c 0 --json")
