@@ -24,8 +24,9 @@ if(BRAID_HAS_CUDA)
     add_custom_command(
         OUTPUT floors
         COMMAND ${BRAID_NVCC} -std=c++17 -O3 ${floors_machines} -I${PROJECT_SOURCE_DIR}/src
-            -o floors ${CMAKE_CURRENT_SOURCE_DIR}/floors.cu
-        DEPENDS floors.cu ${PROJECT_SOURCE_DIR}/src/exec/cuda/kernel.h
+            -MD -MF floors.d -o floors ${CMAKE_CURRENT_SOURCE_DIR}/floors.cu
+        DEPENDS floors.cu
+        DEPFILE floors.d
         COMMENT "Compiling the bare kernels")
     add_custom_target(bench_floors DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/floors)
     add_dependencies(figures bench_floors)
@@ -51,3 +52,7 @@ add_dependencies(figures communicators)
 add_executable(bare_tcp EXCLUDE_FROM_ALL bare_tcp.c)
 target_link_libraries(bare_tcp PRIVATE braid_core)
 add_dependencies(figures bare_tcp)
+
+add_executable(planning EXCLUDE_FROM_ALL planning.c)
+target_link_libraries(planning PRIVATE braid_core)
+add_dependencies(figures planning)

@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import math
 import signal
 import sys
 import time
@@ -32,16 +33,16 @@ def parse() -> argparse.Namespace:
     add("--build", type=Path, default=ROOT / "build", metavar="DIR")
     add("--out", type=Path, default=Path("figures.json"), metavar="FILE")
     add("--nccl", default=find_nccl(), metavar="LIB", help="the library to beat (%(default)s)")
-    add("--seconds", type=float, default=540, help="for all parts together (%(default)s)")
+    add("--seconds", type=float, default=math.inf, help="a limit for all parts together")
     add("--cpu", action="store_true", help="rehearse in host memory, with no graphs")
     add("--most", type=int, default=1 << 40, metavar="BYTES", help="leave out larger sizes")
-    add("--draw", type=Path, nargs="+", metavar="FILE", help="a later file's parts prevail")
+    add("--draw", type=Path, nargs="*", metavar="FILE", help="the page, with these files' parts")
     add("--page", type=Path, default=ROOT / "docs/performance.md", help="and extras.md beside it")
     arguments = parser.parse_args()
     for name in arguments.parts:
         if name not in PARTS:
             parser.error(f"no part is called '{name}'; choose from {', '.join(PARTS)}")
-    if not arguments.draw and not (arguments.build / "braid").is_file():
+    if arguments.draw is None and not (arguments.build / "braid").is_file():
         parser.error(f"{arguments.build} has no braid; build the target `figures` there")
     return arguments
 
@@ -80,15 +81,26 @@ def measure(arguments: argparse.Namespace) -> int:
     return int(any("fault" in part for part in parts.values()))
 
 
+def draw(files: list[Path], page: Path) -> None:
+    """The figures are kept beside the plots, so that measuring one part again loses no other."""
+    kept = page.parent / "figures/measured.json"
+    parts = json.loads(kept.read_text()) if kept.exists() else {}
+    for path in files:
+        parts.update(json.loads(path.read_text()))
+    parts = {name: parts[name] for name in PARTS if name in parts}
+    if not parts:
+        raise ValueError("there are no figures to draw; name a file that --out wrote")
+    figures_draw.draw(parts, page)
+    kept.parent.mkdir(exist_ok=True)
+    save(kept, parts)
+
+
 def main() -> int:
     arguments = parse()
     try:
-        if not arguments.draw:
+        if arguments.draw is None:
             return measure(arguments)
-        parts = {}
-        for path in arguments.draw:
-            parts.update(json.loads(path.read_text()))
-        figures_draw.draw(parts, arguments.page)
+        draw(arguments.draw, arguments.page)
     except (OSError, ValueError, ImportError) as error:
         print(f"bench/figures: {error}", file=sys.stderr)
         return 1

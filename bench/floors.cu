@@ -14,7 +14,7 @@
 
 #include <unistd.h>
 
-#include "exec/cuda/kernel.h"
+#include "exec/cuda/brief.h"
 
 namespace {
 
@@ -276,7 +276,7 @@ void time_copy() {
 // The launch, through the driver as Braid's is.
 
 struct Argument {
-    uint32_t words[(sizeof(kernel_launch) + KERNEL_SMALL_BYTES) / sizeof(uint32_t)];
+    uint32_t words[(sizeof(kernel_launch) + sizeof(brief)) / sizeof(uint32_t)];
 };
 __device__ uint32_t launch_total;
 
