@@ -107,6 +107,7 @@ def output_of(setup: Setup, words: Words, *each: dict[str, str]) -> Iterator[str
         raise PartError("no time was left to start it")
     base = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "BRAID_"))}
     base |= {"NCCL_SOCKET_IFNAME": "lo", "BRAID_DEVICE": "cpu" if setup.cpu else "gpu"}
+    base |= {"NCCL_SET_STACK_SIZE": "1"}  # docs/bench.md says why.
     processes: list[subprocess.Popen[bytes]] = []
     with ExitStack() as stack:
         out, log = (stack.enter_context(tempfile.TemporaryFile("a+b")) for _ in range(2))

@@ -130,17 +130,24 @@ static void refuse_excess(const struct bench_rank *self) {
                    cli_size_text(available, texts[2]));
 }
 
-/* NCCL refuses two ranks of one host on one GPU. All libraries are then given separate hosts, so
- * that they are compared on the same wire. */
-static void separate_hosts(struct bench_rank *self) {
+static bool nccl_shares_a_gpu(const struct bench_rank *self) {
     const struct bench_options *options = self->options;
-    bool crowded = self->device.is_gpu && options->locals > self->device.gpu_count;
-    self->hosts_separated = options->separate_hosts;
+    bool has_nccl = false;
     for (uint32_t i = 0; i < options->library_count; i++)
-        self->hosts_separated |= crowded && !self->libraries[i].braidGetVersion;
+        has_nccl |= !self->libraries[i].braidGetVersion;
+    return has_nccl && self->device.is_gpu && options->locals > self->device.gpu_count;
+}
+
+/* NCCL refuses two ranks of one host on one GPU. All libraries are then given separate hosts, so
+ * that they are compared on the same wire. It must also size CUDA's stacks at init: a launch that
+ * grows them while another rank's kernel waits can stop the whole GPU. */
+static void set_environment(struct bench_rank *self) {
+    bool crowded = nccl_shares_a_gpu(self);
+    self->hosts_separated = self->options->separate_hosts || crowded;
     char name[32];
     base_format(name, sizeof name, "bench-rank-%u", self->rank);
-    if (self->hosts_separated && setenv("NCCL_HOSTID", name, 1) != 0)
+    if ((self->hosts_separated && setenv("NCCL_HOSTID", name, 1) != 0) ||
+        (crowded && setenv("NCCL_SET_STACK_SIZE", "1", 0) != 0))
         bench_fail(CLI_FAULT, "out of host memory");
 }
 
@@ -178,7 +185,7 @@ static void join(struct bench_rank *self) {
     if (most_of_any_step(options, replay_count) && !self->device.is_gpu)
         bench_fail(CLI_USAGE, "-G captures CUDA graphs, and this run has no GPU");
     refuse_excess(self);
-    separate_hosts(self);
+    set_environment(self);
     for (uint32_t i = 0; i < options->library_count; i++)
         check_device(self, &self->libraries[i]);
 

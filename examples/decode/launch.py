@@ -17,6 +17,7 @@ Settings = Mapping[str, str]
 # At this level both libraries say who they are and which wire they use, at start-up only.
 COMMON_SETTINGS = {
     "NCCL_DEBUG": "INFO",
+    "NCCL_SET_STACK_SIZE": "1",  # Else NCCL can hang where ranks share a GPU.
     "NCCL_SOCKET_IFNAME": "lo",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",

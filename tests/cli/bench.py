@@ -308,6 +308,12 @@ class MockGpu(Case):
         self.assertEqual(len(set(re.findall(r"shim: host (\S+)", out))), 2)
         self.assertIn("--separate-hosts is in force", out)
 
+    def test_nccl_on_a_shared_gpu_sizes_its_stacks_at_init_unless_told_not_to(self):
+        words = f"all_reduce {ONE_SIZE}"
+        self.assertEqual(self.bench(words).stdout.count("stack 1"), 2)
+        self.assertEqual(self.bench(words, NCCL_SET_STACK_SIZE=0).stdout.count("stack 0"), 2)
+        self.assertIn("stack unset", self.bench(f"{words} -n 1").stdout)
+
     def test_an_error_on_a_held_stream_aborts(self):
         done = self.bench(
             "all_reduce", MOCK_STUCK=1, SHIM_FAULT="async", status=1, says="failed in"

@@ -219,9 +219,11 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
     const char *host = getenv("NCCL_HOSTID");
+    const char *stack = getenv("NCCL_SET_STACK_SIZE");
     own_rank = rank;
     rank_count = nranks;
-    dprintf(STDOUT_FILENO, "shim: host %s\n", host ? host : "unset");
+    dprintf(STDOUT_FILENO, "shim: host %s stack %s\n", host ? host : "unset",
+            stack ? stack : "unset");
     return BRAID(ncclCommInitRank)(comm, nranks, commId, rank);
 }
 
