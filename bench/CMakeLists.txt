@@ -17,24 +17,14 @@ if(MPI_C_FOUND)
 endif()
 
 if(BRAID_HAS_CUDA)
-    set(floors_machines -gencode=arch=compute_${BRAID_CUDA_PTX},code=compute_${BRAID_CUDA_PTX})
+    set(machines -gencode=arch=compute_${BRAID_CUDA_PTX},code=compute_${BRAID_CUDA_PTX})
     foreach(machine ${BRAID_CUDA_MACHINES})
-        list(APPEND floors_machines -gencode=arch=compute_${machine},code=sm_${machine})
+        list(APPEND machines -gencode=arch=compute_${machine},code=sm_${machine})
     endforeach()
-    add_custom_command(
-        OUTPUT floors
-        COMMAND ${BRAID_NVCC} -std=c++17 -O3 ${floors_machines} -I${PROJECT_SOURCE_DIR}/src
-            -MD -MF floors.d -o floors ${CMAKE_CURRENT_SOURCE_DIR}/floors.cu
-        DEPENDS floors.cu
-        DEPFILE floors.d
-        COMMENT "Compiling the bare kernels")
-    add_custom_target(bench_floors DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/floors)
-    add_dependencies(figures bench_floors)
-
-    foreach(name pack_speed fused_speed)
+    foreach(name floors pack_speed fused_speed)
         add_custom_command(
             OUTPUT ${name}
-            COMMAND ${BRAID_NVCC} -std=c++17 -O3 ${floors_machines} -I${PROJECT_SOURCE_DIR}/src
+            COMMAND ${BRAID_NVCC} -std=c++17 -O3 ${machines} -I${PROJECT_SOURCE_DIR}/src
                 -I${PROJECT_SOURCE_DIR}/include -MD -MF ${name}.d
                 -o ${name} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu -ldl
             DEPENDS ${name}.cu
