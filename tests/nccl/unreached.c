@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -110,6 +111,7 @@ static void exit_at_the_offer(int rank, void *unused) {
     ncclUniqueId id = rank_share_id(&self, 0);
     fault = EXITS;
     REFUSED(ncclCommInitRank(&self.comm, 2, id, rank), ncclRemoteError, "its process has ended");
+    CHECK(!strstr(ncclGetLastError(NULL), "firewall"));
 }
 
 static void a_rank_that_ends_while_it_is_offered_memory_is_said_to_have_ended(void **state) {
