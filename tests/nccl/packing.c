@@ -3,6 +3,7 @@
 
 #include "comm/comm.h"
 #include "exec/pack.h"
+#include "link/engine.h"
 #include "link/word.h"
 #include "support/call.h"
 #include "support/number.h"
@@ -144,14 +145,19 @@ RANKS_TEST(a_rank_that_has_not_asked_gets_and_sends_plain_slots, 3, OVER_TCP) {
 
 enum damage { TOO_SHORT, WRONG_SIZE, TOO_MANY_ESCAPES, ESCAPES_OUT_OF_BOUNDS, DAMAGES };
 
-/* Once the first slot has landed, and before any call has asked for it. */
+/* Once the next slot has landed, and before any call has asked for it. An earlier call must have
+ * made the ring: link functions called from here would take this program's lock, not the library's.
+ */
 static void damage_a_slot(ncclComm_t comm, enum damage damage) {
-    uint8_t *ring;
-    CHECK(link_group_ring(((struct comm *)comm)->exec->links, 0, LINK_MESSAGE_BULK, false, &ring) ==
-          OK);
-    while (!word_observe(ring + link_ready_at(0)))
+    uint8_t *ring = ((struct comm *)comm)->exec->links->members[0].rings[false][LINK_MESSAGE_BULK];
+    uint32_t place = 0;
+    CHECK(ring);
+    while (word_observe(ring + link_ready_at(place)))
+        CHECK(++place < link_slots(LINK_MESSAGE_BULK));
+    job_barrier();
+    while (!word_observe(ring + link_ready_at(place)))
         base_sleep(MILLISECOND);
-    struct pack_head *head = (struct pack_head *)(ring + link_payload_at(LINK_MESSAGE_BULK, 0));
+    struct pack_head *head = (struct pack_head *)(ring + link_payload_at(LINK_MESSAGE_BULK, place));
     struct link_header *header = (struct link_header *)head - 1;
     CHECK(header->encoding == LINK_PACKED);
     if (damage == TOO_SHORT)
@@ -176,7 +182,12 @@ RANKS_TEST(a_damaged_slot_fails_its_call, 2, OVER_TCP) {
         if (self->rank == 0) {
             NCCL(ncclSend(buffer, BYTES / 2, ncclBfloat16, 1, comm, self->stream));
             device_wait(self->stream);
+            job_barrier();
+            NCCL(ncclSend(buffer, BYTES / 2, ncclBfloat16, 1, comm, self->stream));
+            device_wait(self->stream);
         } else {
+            NCCL(ncclRecv(buffer, BYTES / 2, ncclBfloat16, 0, comm, self->stream));
+            device_wait(self->stream);
             damage_a_slot(comm, damage);
         }
         job_barrier();
