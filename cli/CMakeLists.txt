@@ -9,3 +9,11 @@ target_link_libraries(braid PRIVATE braid_check braid_core ${JANSSON_ARCHIVE} ${
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # It opens the library at run time.
 add_dependencies(braid nccl)
+
+if(BRAID_HAS_CUDA)
+    set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/product.fatbin)
+    compile_kernels(${CMAKE_CURRENT_SOURCE_DIR}/doctor/product.cu ${fatbin})
+    target_sources(braid PRIVATE ${fatbin})
+    set_source_files_properties(doctor/gpu_rank.c PROPERTIES
+        COMPILE_DEFINITIONS PRODUCT_FATBIN="${fatbin}" OBJECT_DEPENDS ${fatbin})
+endif()

@@ -33,24 +33,28 @@ if(obstacle)
 endif()
 set(BRAID_HAS_CUDA ON PARENT_SCOPE)
 
-set(kernel ${CMAKE_CURRENT_SOURCE_DIR}/exec/cuda/kernel.cu)
-set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernel.fatbin)
-set(machines -gencode=arch=compute_${BRAID_CUDA_PTX},code=compute_${BRAID_CUDA_PTX})
-foreach(machine ${BRAID_CUDA_MACHINES})
-    list(APPEND machines -gencode=arch=compute_${machine},code=sm_${machine})
-endforeach()
-if(BRAID_KERNELS)
-    set(fatbin ${BRAID_KERNELS})
-else()
+function(compile_kernels kernel fatbin)
+    get_filename_component(name ${fatbin} NAME)
+    set(machines -gencode=arch=compute_${BRAID_CUDA_PTX},code=compute_${BRAID_CUDA_PTX})
+    foreach(machine ${BRAID_CUDA_MACHINES})
+        list(APPEND machines -gencode=arch=compute_${machine},code=sm_${machine})
+    endforeach()
     add_custom_command(
         OUTPUT ${fatbin}
         COMMAND ${BRAID_NVCC} -fatbin -std=c++17 -O3 --fmad=false ${machines} --threads 0
             $<$<BOOL:${BRAID_WERROR}>:--Werror=all-warnings> -I${CMAKE_CURRENT_SOURCE_DIR}
-            -MMD -MF ${fatbin}.d -MT kernel.fatbin -o ${fatbin} ${kernel}
+            -MMD -MF ${fatbin}.d -MT ${name} -o ${fatbin} ${kernel}
         DEPENDS ${kernel}
         DEPFILE ${fatbin}.d
         COMMAND_EXPAND_LISTS
-        COMMENT "Compiling the kernels")
+        COMMENT "Compiling ${name}")
+endfunction()
+
+set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernel.fatbin)
+if(BRAID_KERNELS)
+    set(fatbin ${BRAID_KERNELS})
+else()
+    compile_kernels(${CMAKE_CURRENT_SOURCE_DIR}/exec/cuda/kernel.cu ${fatbin})
 endif()
 
 target_sources(braid_core PRIVATE ${fatbin}

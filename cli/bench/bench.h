@@ -14,8 +14,13 @@ enum { BENCH_SIZES_MAX = 64, BENCH_STEPS_MAX = 16 };
 enum bench_place { BENCH_OUT_OF_PLACE, BENCH_IN_PLACE, BENCH_PLACES };
 enum bench_average { BENCH_RANK_ZERO, BENCH_MEAN, BENCH_FASTEST, BENCH_SLOWEST };
 
+struct bench_rank;
+/* A rank's whole life. Returns its exit status. */
+typedef int bench_program(struct bench_rank *self);
+
 /* One step of a run. Those after --then have the first's libraries, ranks and form of report. */
 struct bench_options {
+    bench_program *program;
     const struct bench_options *next;
     bool is_later;
     const struct operation *operations[OPERATION_COUNT];
@@ -89,6 +94,11 @@ struct bench_row {
     struct bench_figure figures[BENCH_LIBRARIES_MAX][BENCH_PLACES];
 };
 
+/* options.c */
+
+/* `braid bench`, with ranks that run `program`. */
+int bench_command(int argc, char **argv, bench_program *program);
+
 /* launch.c */
 
 int bench_launch(const struct bench_options *options);
@@ -113,7 +123,11 @@ void bench_ids_withdraw(const struct bench_options *options, struct bench_board 
 
 /* rank.c */
 
-int bench_rank_run(struct bench_rank *self);
+bench_program bench_rank_run;
+/* How a program that uses the libraries begins and ends. The first gives the file for its report.
+ */
+FILE *bench_rank_join(struct bench_rank *self);
+void bench_rank_leave(struct bench_rank *self);
 /* Releases the kernels that still wait for other ranks. */
 void bench_rank_abort(struct bench_rank *self);
 /* Notes whose calls come next, for the report of a stall. */

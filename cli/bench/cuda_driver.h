@@ -9,11 +9,14 @@ struct CUstream_st;
 struct CUgraph_st;
 struct CUgraphExec_st;
 struct CUuuid_st;
+struct CUmod_st;
+struct CUfunc_st;
 
 enum {
     DRIVER_STUB_LIBRARY = 34,
     DRIVER_NO_DEVICE = 100,
     DRIVER_NOT_READY = 600,
+    DRIVER_ATTRIBUTE_KERNEL_EXEC_TIMEOUT = 17,
     DRIVER_ATTRIBUTE_INTEGRATED = 18,
     DRIVER_ATTRIBUTE_MPS_ENABLED = 133,
     DRIVER_STREAM_NON_BLOCKING = 1,
@@ -37,6 +40,11 @@ typedef unsigned long long driver_pointer;
     X(cuMemFree_v2, driver_pointer)                                                                \
     X(cuMemcpyHtoDAsync_v2, driver_pointer, const void *, size_t, struct CUstream_st *)            \
     X(cuMemcpyDtoHAsync_v2, void *, driver_pointer, size_t, struct CUstream_st *)                  \
+    X(cuMemcpyDtoDAsync_v2, driver_pointer, driver_pointer, size_t, struct CUstream_st *)          \
+    X(cuModuleLoadData, struct CUmod_st **, const void *)                                          \
+    X(cuModuleGetFunction, struct CUfunc_st **, struct CUmod_st *, const char *)                   \
+    X(cuLaunchKernel, struct CUfunc_st *, unsigned, unsigned, unsigned, unsigned, unsigned,        \
+      unsigned, unsigned, struct CUstream_st *, void **, void **)                                  \
     X(cuMemsetD8Async, driver_pointer, unsigned char, size_t, struct CUstream_st *)                \
     X(cuStreamCreate, struct CUstream_st **, unsigned)                                             \
     X(cuStreamQuery, struct CUstream_st *)                                                         \

@@ -69,6 +69,7 @@ void device_open(uint32_t local_rank, struct device *device) {
     DRIVER_CALL(cuDeviceGetUuid_v2, (struct CUuuid_st *)identity->uuid, gpu);
     identity->has_mps = has(gpu, DRIVER_ATTRIBUTE_MPS_ENABLED);
     device->uses_host_memory = has(gpu, DRIVER_ATTRIBUTE_INTEGRATED);
+    device->has_watchdog = has(gpu, DRIVER_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     device->gpu_count = (uint32_t)count;
     device->is_gpu = true;
 }
@@ -140,6 +141,24 @@ bool device_is_idle(const struct device *device) {
     if (state != DRIVER_NOT_READY)
         check("the stream", state);
     return state != DRIVER_NOT_READY;
+}
+
+struct CUfunc_st *device_load(const void *fatbin, const char *name) {
+    struct CUmod_st *module;
+    struct CUfunc_st *kernel;
+    DRIVER_CALL(cuModuleLoadData, &module, fatbin);
+    DRIVER_CALL(cuModuleGetFunction, &kernel, module, name);
+    return kernel;
+}
+
+void device_launch(const struct device *device, struct CUfunc_st *kernel, uint32_t blocks,
+                   uint32_t threads, void **arguments) {
+    DRIVER_CALL(cuLaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, 0, device->stream, arguments,
+                NULL);
+}
+
+void device_copy(const struct device *device, uint8_t *to, const uint8_t *from, size_t size) {
+    DRIVER_CALL(cuMemcpyDtoDAsync_v2, (uintptr_t)to, (uintptr_t)from, size, device->stream);
 }
 
 /* In the strictest mode, which is the one that frameworks use. */

@@ -15,6 +15,7 @@ struct device_identity {
 struct device {
     bool is_gpu;
     bool uses_host_memory; /* also true of a GPU that has none of its own, as in a GB10 */
+    bool has_watchdog;     /* the driver ends a kernel that runs for long */
     uint32_t gpu_count;
     struct device_identity identity;
     cudaStream_t stream;
@@ -45,6 +46,13 @@ void device_set(const struct device *device, uint8_t *bytes, uint8_t value, size
 bool device_is_idle(const struct device *device);
 
 /* On a GPU only. */
+
+/* A kernel of a fatbin, which stays loaded. */
+struct CUfunc_st *device_load(const void *fatbin, const char *name);
+/* These two only add to the stream. `arguments` point to the kernel's arguments. */
+void device_launch(const struct device *device, struct CUfunc_st *kernel, uint32_t blocks,
+                   uint32_t threads, void **arguments);
+void device_copy(const struct device *device, uint8_t *to, const uint8_t *from, size_t size);
 
 void device_begin_capture(const struct device *device);
 struct device_graph device_end_capture(const struct device *device);

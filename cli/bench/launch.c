@@ -87,7 +87,7 @@ static void start(struct crew *crew, uint32_t index, const sigset_t *usual_mask)
         self = (struct bench_rank){.options = crew->options,
                                    .board = crew->board,
                                    .rank = crew->options->first_rank + index};
-        int status = bench_rank_run(&self);
+        int status = crew->options->program(&self);
         if (status != CLI_OK)
             crew->board->failure = status;
         exit(CLI_OK); /* The other ranks are finishing too, and must not be cut short. */

@@ -430,7 +430,7 @@ static bool parse_steps(const struct argp *parser, int argc, char **argv,
     return true;
 }
 
-int cli_bench(int argc, char **argv) {
+int bench_command(int argc, char **argv, bench_program *program) {
     static struct argp hosts;
     static const struct argp_child children[] = {{&hosts, 0, "Nodes, for a rank on each:", 1}, {0}};
     static const struct argp parser = {
@@ -466,5 +466,10 @@ int cli_bench(int argc, char **argv) {
             !(steps->libraries[i].path = remote_own_library()))
             return CLI_FAIL(CLI_FAULT, "Braid's libnccl.so.2 is not beside %s, or in ../lib/braid",
                             remote_own_command());
+    steps->program = program;
     return bench_launch(steps);
+}
+
+int cli_bench(int argc, char **argv) {
+    return bench_command(argc, argv, bench_rank_run);
 }

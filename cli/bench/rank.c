@@ -305,17 +305,27 @@ static int run_step(struct bench_rank *self, FILE *file) {
     return self->rank == 0 ? bench_report_end(&report) : CLI_OK;
 }
 
-int bench_rank_run(struct bench_rank *self) {
+FILE *bench_rank_join(struct bench_rank *self) {
     FILE *file = self->options->json ? take_stdout() : stdout;
-    int status = CLI_OK;
     self->operation = self->options->operations[0];
     join(self);
+    return file;
+}
+
+int bench_rank_run(struct bench_rank *self) {
+    FILE *file = bench_rank_join(self);
+    int status = CLI_OK;
     for (;; self->options = self->options->next) {
         if (run_step(self, file) != CLI_OK)
             status = CLI_FAULT;
         if (!self->options->next)
             break;
     }
+    bench_rank_leave(self);
+    return self->saw_wrong ? CLI_FAULT : status;
+}
+
+void bench_rank_leave(struct bench_rank *self) {
     /* A launcher ends every rank once one fails, so none may leave before the report is out. */
     bench_exchange(self, &self->libraries[0], NULL, 0, NULL);
 
@@ -328,7 +338,6 @@ int bench_rank_run(struct bench_rank *self) {
     device_free(&self->device, self->receive);
     device_free(&self->device, self->mailbox);
     device_close(&self->device);
-    return self->saw_wrong ? CLI_FAULT : status;
 }
 
 void bench_rank_abort(struct bench_rank *self) {

@@ -6,7 +6,7 @@ target_include_directories(cli_shim PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(cli_shim PRIVATE -fsemantic-interposition)
 target_link_libraries(cli_shim PRIVATE ${CMAKE_DL_LIBS})
 
-add_library(cli_mock_gpu MODULE mock_gpu.c)
+add_library(cli_mock_gpu MODULE mock_gpu.c mock_kernels.c)
 target_include_directories(cli_mock_gpu PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 set_target_properties(cli_mock_gpu PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 set_target_properties(cli_shim cli_mock_gpu PROPERTIES

@@ -36,7 +36,7 @@ void mock_gpu_enqueue(void (*run)(const void *argument), const void *argument, s
     memcpy(queue->works[queue->count++].argument, argument, size);
 }
 
-static void *memory_at(driver_pointer pointer) {
+void *mock_gpu_memory(unsigned long long pointer) {
     void *bytes;
     if (!(pointer & MOCK_GPU_MARK))
         abort();
@@ -90,6 +90,8 @@ unsigned cuDeviceGetUuid_v2(struct CUuuid_st *uuid, UNUSED int device) {
 }
 
 unsigned cuDeviceGetAttribute(int *value, unsigned attribute, UNUSED int device) {
+    if (attribute == DRIVER_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)
+        return *value = getenv("MOCK_WATCHDOG") != NULL, 0;
     return *value = attribute == DRIVER_ATTRIBUTE_MPS_ENABLED && getenv("MOCK_MPS"), 0;
 }
 
@@ -106,22 +108,22 @@ unsigned cuMemAlloc_v2(driver_pointer *pointer, size_t size) {
 }
 
 unsigned cuMemFree_v2(driver_pointer pointer) {
-    return free(memory_at(pointer)), 0;
+    return free(mock_gpu_memory(pointer)), 0;
 }
 
 unsigned cuMemcpyHtoDAsync_v2(driver_pointer to, const void *from, size_t size,
                               UNUSED struct CUstream_st *handle) {
-    return enqueue_copy((struct copy){memory_at(to), from, size, 0});
+    return enqueue_copy((struct copy){mock_gpu_memory(to), from, size, 0});
 }
 
 unsigned cuMemcpyDtoHAsync_v2(void *to, driver_pointer from, size_t size,
                               UNUSED struct CUstream_st *handle) {
-    return enqueue_copy((struct copy){to, memory_at(from), size, 0});
+    return enqueue_copy((struct copy){to, mock_gpu_memory(from), size, 0});
 }
 
 unsigned cuMemsetD8Async(driver_pointer to, unsigned char value, size_t size,
                          UNUSED struct CUstream_st *handle) {
-    return enqueue_copy((struct copy){memory_at(to), NULL, size, value});
+    return enqueue_copy((struct copy){mock_gpu_memory(to), NULL, size, value});
 }
 
 unsigned cuStreamCreate(struct CUstream_st **handle, UNUSED unsigned flags) {

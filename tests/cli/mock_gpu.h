@@ -9,3 +9,5 @@
 
 /* Copies the argument, and runs the function when the stream, or a graph, gets to it. */
 void mock_gpu_enqueue(void (*run)(const void *argument), const void *argument, size_t size);
+/* The host memory behind a pointer of the mock's. */
+void *mock_gpu_memory(unsigned long long pointer);
