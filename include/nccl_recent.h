@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* Growing. One member makes an id and passes it with rank -1, as the other members pass NULL and
+/* Growing. One member makes an id, and need not pass it: every member may pass NULL, with rank
  * -1. Newcomers pass a NULL `comm`, the id, and ranks from the old size on. */
 
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId);

@@ -26,7 +26,10 @@ ncclResult_t pncclCommDestroy(ncclComm_t handle) {
     if (is_nothing_to_end(handle))
         return ncclSuccess;
     result outcome = entry_check_handle("ncclCommDestroy", handle, &comm);
-    return (ncclResult_t)(outcome ? outcome : comm_destroy(comm));
+    if (outcome != OK)
+        return (ncclResult_t)outcome;
+    entry_grow_id_forget(comm);
+    return (ncclResult_t)comm_destroy(comm);
 }
 
 TWIN(ncclCommAbort);
@@ -35,9 +38,11 @@ ncclResult_t pncclCommAbort(ncclComm_t handle) {
     if (is_nothing_to_end(handle))
         return ncclSuccess;
     result outcome = entry_check_handle("ncclCommAbort", handle, &comm);
-    if (outcome == OK)
-        comm_abort(comm);
-    return (ncclResult_t)outcome;
+    if (outcome != OK)
+        return (ncclResult_t)outcome;
+    entry_grow_id_forget(comm);
+    comm_abort(comm);
+    return ncclSuccess;
 }
 
 static result revoke_comm(ncclComm_t handle, int flags) {

@@ -178,14 +178,21 @@ ncclResult_t pncclCommShrink(ncclComm_t comm, int *excludeRanksList, int exclude
         shrink(comm, excludeRanksList, excludeRanksCount, newcomm, config, shrinkFlags));
 }
 
-TWIN(ncclCommGetUniqueId);
-ncclResult_t pncclCommGetUniqueId(ncclComm_t handle, ncclUniqueId *uniqueId) {
+static result make_grow_id(ncclComm_t handle, ncclUniqueId *uniqueId) {
     struct comm *comm;
-    result outcome = entry_check_comm("ncclCommGetUniqueId", handle, &comm);
-    if (outcome == OK)
-        outcome = entry_check_pointer("ncclCommGetUniqueId", "uniqueId", uniqueId);
+    TRY(entry_check_comm("ncclCommGetUniqueId", handle, &comm));
+    TRY(entry_check_pointer("ncclCommGetUniqueId", "uniqueId", uniqueId));
     /* Never NCCL_COMM_ID's, which serves only the ranks that first met there. */
-    return (ncclResult_t)(outcome ? outcome : meet_id_create_fresh((struct meet_id *)uniqueId));
+    TRY(meet_id_create_fresh((struct meet_id *)uniqueId));
+    result outcome = entry_grow_id_keep(comm, uniqueId);
+    if (outcome != OK)
+        meet_id_discard((const struct meet_id *)uniqueId);
+    return outcome;
+}
+
+TWIN(ncclCommGetUniqueId);
+ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId) {
+    return (ncclResult_t)make_grow_id(comm, uniqueId);
 }
 
 static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank,
@@ -201,6 +208,9 @@ static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank
     if (rank != -1)
         return FAIL(ERR_ARGUMENT, "%s: rank is %d; a member keeps its rank, and passes -1",
                     function, rank);
+    ncclUniqueId made;
+    if (entry_grow_id_take(parent, &made) && !id)
+        id = &made;
     if (!id && parent->size == 1)
         return FAIL(ERR_ARGUMENT, "%s: uniqueId is NULL, and no other member can have it",
                     function);

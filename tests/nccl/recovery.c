@@ -158,6 +158,67 @@ RANKS_TEST(a_communicator_grows_twice_and_its_ranks_keep_their_numbers, 4, OVER_
     NCCL(ncclCommDestroy(members));
 }
 
+/* PyTorch polls the parent and then the child, and aborts the parent without waiting for a peer. */
+static ncclComm_t succeed(ncclComm_t parent, ncclResult_t returned, ncclComm_t child) {
+    NCCL(rank_settle(parent, returned));
+    NCCL(rank_settle(child, ncclInProgress));
+    NCCL(ncclCommAbort(parent));
+    return child;
+}
+
+/* The calls of PyTorch 2.15's reconfigure(). Rank 1 is dropped, and rank 4 takes its place. */
+RANKS_TEST(members_grow_with_the_id_that_one_made_and_none_passes, 5, OVER_BOTH) {
+    ncclComm_t comm;
+    ncclComm_t child;
+    ncclUniqueId id = {0};
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    bool joins = self->rank == 4;
+    NCCL(ncclCommSplit(self->comm, joins ? NCCL_SPLIT_NOCOLOR : 0, 0, &comm, &config));
+    job_barrier();
+    if (self->rank == 1) {
+        NCCL(ncclCommAbort(comm));
+    } else if (!joins) {
+        NCCL(ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT));
+        ncclResult_t got = ncclCommShrink(comm, (int[]){1}, 1, &child, &config, NCCL_SHRINK_ABORT);
+        comm = succeed(comm, got, child);
+    }
+    if (self->rank == 0)
+        NCCL(ncclCommGetUniqueId(comm, &id));
+    job_share(&id, sizeof id, 0);
+    if (self->rank == 1)
+        return;
+    if (joins) {
+        ncclResult_t got = ncclCommGrow(NULL, 4, &id, 3, &comm, &config);
+        NCCL(rank_settle(comm, got));
+    } else {
+        ncclResult_t got = ncclCommGrow(comm, 4, NULL, -1, &child, &config);
+        comm = succeed(comm, got, child);
+    }
+    struct rank now = rank_in(self, comm);
+    CHECK(now.rank == MAX(self->rank - 1, 0) && now.size == 4);
+    call_try(&now, (struct call){ALL_GATHER, ncclInt32, .count = 100});
+    NCCL(ncclCommDestroy(comm));
+}
+
+RANKS_TEST(a_lone_member_grows_with_its_latest_id_and_only_once, 2, OVER_TCP) {
+    ncclComm_t lone;
+    ncclComm_t grown;
+    ncclUniqueId id = {0};
+    NCCL(ncclCommSplit(self->comm, self->rank ? NCCL_SPLIT_NOCOLOR : 0, 0, &lone, NULL));
+    for (int made = 0; made < 2 && lone; made++)
+        NCCL(ncclCommGetUniqueId(lone, &id));
+    job_share(&id, sizeof id, 0);
+    NCCL(ncclCommGrow(lone, 2, lone ? NULL : &id, lone ? -1 : 1, &grown, NULL));
+    struct rank now = rank_in(self, grown);
+    call_try(&now, (struct call){ALL_GATHER, ncclInt32, .count = 100});
+    NCCL(ncclCommDestroy(grown));
+    if (!lone)
+        return;
+    REFUSED(ncclCommGrow(lone, 2, NULL, -1, &grown, NULL), ncclInvalidArgument, "uniqueId is NULL");
+    NCCL(ncclCommDestroy(lone));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(survivors_shrink_twice_as_each_rank_0_dies),
@@ -167,6 +228,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_revoke_releases_a_call_and_leaves_a_parent),
         cmocka_unit_test(a_shrink_that_aborts_releases_kernels_that_wait_for_a_live_rank),
         cmocka_unit_test(a_communicator_grows_twice_and_its_ranks_keep_their_numbers),
+        cmocka_unit_test(members_grow_with_the_id_that_one_made_and_none_passes),
+        cmocka_unit_test(a_lone_member_grows_with_its_latest_id_and_only_once),
     };
     return RUN_TESTS(tests, argc, argv);
 }
