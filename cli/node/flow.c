@@ -114,7 +114,8 @@ static void *pull_rdma(void *argument) {
 static void *push_rdma(void *argument) {
     struct stream *stream = argument;
     struct wire_path *wire = stream->path->wire;
-    struct wire_put put = {region.base, PUT_BYTES, 0, &region, &stream->path->target, PUT_BYTES};
+    struct wire_put put = {region.base,           PUT_BYTES, 0,    &region,
+                           &stream->path->target, PUT_BYTES, false};
     while (stream->note != 's' && turn(stream)) {
         if (stream->note == 'p')
             tell(stream, 'p');
@@ -143,8 +144,8 @@ static const char *open_path(const json_t *end, const struct fabric *fabric, jso
                 wire = wire_verbs_open(nic, address, &options, &offer, why);
     if (!wire)
         return cli_format("%s", why);
-    if (wire_region_register(&region) != OK)
-        return cli_format("%s", base_last_error());
+    if (!wire_region_register(&region, wire_verbs_device(wire), why))
+        return cli_format("%s", why);
     struct wire_target target = wire_region_target(&region, region.base);
     cli_set_text(outcome, "offer", node_encode(bytes, offer.used));
     cli_set_text(outcome, "target", node_encode(&target, sizeof target));

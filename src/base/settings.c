@@ -51,7 +51,8 @@ static const struct {
     [SETTING_IB_ADDR_RANGE] = {"NCCL_IB_ADDR_RANGE", 0, 0, 0},
     [SETTING_IB_TC] = {"NCCL_IB_TC", 0, 0, 255},
     [SETTING_IB_SL] = {"NCCL_IB_SL", 0, 0, 15},
-    [SETTING_IB_TIMEOUT] = {"NCCL_IB_TIMEOUT", 17, 0, 31},
+    /* The least that a ConnectX takes. */
+    [SETTING_IB_TIMEOUT] = {"NCCL_IB_TIMEOUT", 16, 0, 31},
     /* Not 7, which Soft-RoCE takes to mean for ever. */
     [SETTING_IB_RETRY_CNT] = {"NCCL_IB_RETRY_CNT", 6, 0, 7},
 };

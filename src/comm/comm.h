@@ -20,7 +20,9 @@ struct comm_call {
     struct exec_arithmetic arithmetic;
     struct exec_norm norm; /* for COMM_NORMED_SUM */
     void *stream;
-    void *event; /* to record on the stream at the launch; or NULL */
+    void *event;              /* to record on the stream at the launch; or NULL */
+    bool on_collective_rings; /* for a message of init's trial, which tests the rings that jobs use
+                               */
 };
 
 /* What Braid keeps of an ncclConfig_t. */

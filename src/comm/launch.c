@@ -22,11 +22,15 @@ static result emit(const struct comm_call *call, const struct plan_call *plan) {
     comm->has_rooted_calls |=
         call->operation < PLAN_SEND && plan_operation_has_root(call->operation);
     uint32_t lanes_before = comm->schedule.lane_count;
+    uint32_t ports_before = comm->schedule.port_count;
     const struct plan_algorithm *algorithm = plan_choose(comm->topology, plan);
     TRY(call->norm.row_bytes
             ? plan_emit_rows(algorithm, comm->topology, plan, call->norm.row_bytes, comm->rank,
                              &comm->schedule)
             : plan_emit(algorithm, comm->topology, plan, comm->rank, &comm->schedule));
+    for (uint32_t port = ports_before;
+         port < comm->schedule.port_count && call->on_collective_rings; port++)
+        comm->schedule.ports[port].channel -= LINK_MESSAGE_SMALL - LINK_COLLECTIVE_SMALL;
     comm->requests[comm->request_count++] =
         (struct exec_request){.call = {.signature = comm_signature_of(call),
                                        .input = call->input,

@@ -28,3 +28,15 @@ static bool ignores_arp_for_others(const char *scope) {
 bool fabric_nic_answers_for_others(const struct fabric_nic *nic) {
     return !ignores_arp_for_others("all") && !ignores_arp_for_others(nic->name);
 }
+
+bool fabric_share_a_port(const struct fabric_nic *a, const struct fabric_nic *b) {
+    return a == b || (a->port && a->port == b->port);
+}
+
+struct fabric_address fabric_mac_address(const struct fabric_nic *nic) {
+    const uint8_t *mac = nic->mac;
+    return (struct fabric_address){
+        .bytes = {0xfe, 0x80, [8] = mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]},
+        .prefix = 64,
+        .gid_index = (int16_t)(nic->has_roce_v1 ? nic->roce_v1_index : FABRIC_NO_GID)};
+}

@@ -10,12 +10,14 @@ void fabric_encode(const struct fabric *fabric, struct writer *writer) {
         put_u32(writer, nic->speed);
         put_u32(writer, nic->bus);
         put_u32(writer, nic->bus_speed);
+        put_u8(writer, nic->port);
         put_bytes(writer, nic->mac, sizeof nic->mac);
         put_u32(writer, nic->role);
         put_u8(writer, nic->shuns_tcp);
         put_u8(writer, nic->shuns_rdma);
         put_text(writer, nic->rdma_name);
         put_u8(writer, nic->rdma_port);
+        put_u8(writer, nic->has_roce_v1);
         put_u8(writer, nic->infiniband);
         put_u32(writer, nic->address_count);
         for (uint32_t a = 0; a < nic->address_count; a++) {
@@ -38,12 +40,14 @@ void fabric_decode(struct reader *reader, struct fabric *fabric) {
         nic->speed = get_u32(reader);
         nic->bus = get_u32(reader);
         nic->bus_speed = get_u32(reader);
+        nic->port = get_u8(reader);
         get_bytes(reader, nic->mac, sizeof nic->mac);
         nic->role = get_count(reader, FABRIC_LAST_RESORT);
         nic->shuns_tcp = get_u8(reader);
         nic->shuns_rdma = get_u8(reader);
         get_text(reader, nic->rdma_name, sizeof nic->rdma_name);
         nic->rdma_port = get_u8(reader);
+        nic->has_roce_v1 = get_u8(reader);
         nic->infiniband = get_u8(reader);
         nic->address_count = get_count(reader, FABRIC_ADDRESSES_MAX);
         for (uint32_t a = 0; a < nic->address_count; a++) {

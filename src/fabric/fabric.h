@@ -34,6 +34,7 @@ struct fabric_nic {
     uint32_t index, mtu;
     uint32_t speed;          /* Mbit/s, or 0 if unknown */
     uint32_t bus, bus_speed; /* its PCIe link, which other devices may share; 0 if unknown */
+    uint8_t port;            /* on its card, from 1, and so the same for two halves; 0 if unknown */
     uint8_t mac[6];
     enum fabric_role role;
     bool down; /* for whoever watches its carrier; a scan lists none that is */
@@ -43,6 +44,8 @@ struct fabric_nic {
     struct fabric_address addresses[FABRIC_ADDRESSES_MAX];
     char rdma_name[FABRIC_RDMA_NAME_MAX]; /* empty where there is no usable RDMA port */
     uint8_t rdma_port;
+    bool has_roce_v1; /* a GID for fabric_mac_address, at this index: */
+    uint8_t roce_v1_index;
     bool infiniband; /* then its one address is the port's GID, and no IP address */
 };
 
@@ -59,7 +62,7 @@ void fabric_update(struct fabric *fabric, const struct fabric *fresh);
 void fabric_assign_roles(struct fabric *fabric);
 /* The step of fabric_scan that marks what the settings shun, and drops what they forbid. */
 result fabric_apply_settings(struct fabric *fabric);
-/* The step of fabric_scan that finds a device's PCIe link in a sysfs tree. */
+/* The step of fabric_scan that finds a device's port and PCIe link in a sysfs tree. */
 void fabric_add_bus(struct fabric_nic *nic, const char *sysfs);
 /* The step of fabric_scan that reads RDMA ports from a sysfs tree, normally /sys. */
 void fabric_add_rdma(struct fabric *fabric, const char *sysfs);
@@ -79,6 +82,11 @@ bool fabric_neighbour_mac(const struct fabric_nic *nic, const struct fabric_addr
                           uint8_t mac[6]);
 /* Whether the device is left with those defaults. */
 bool fabric_nic_answers_for_others(const struct fabric_nic *nic);
+/* Whether two devices of one node are the same, or the halves of one port. */
+bool fabric_share_a_port(const struct fabric_nic *a, const struct fabric_nic *b);
+/* The link-local address that spells out the device's MAC, with its RoCE v1 GID if it has one. A
+ * RoCE device has it even where IPv6 is off, and RoCE v1 reaches it with no ARP. */
+struct fabric_address fabric_mac_address(const struct fabric_nic *nic);
 /* Whether several devices lie in the subnet of `address`, so that routing cannot pick one. */
 bool fabric_is_ambiguous(const struct fabric *fabric, const struct fabric_address *address);
 

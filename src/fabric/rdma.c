@@ -27,9 +27,16 @@ static void claim(struct fabric_nic *nic, const struct port *port) {
 }
 
 static void attach_gid(struct fabric_nic *nic, const struct port *port, int index,
-                       const uint8_t gid[16]) {
+                       const uint8_t gid[16], bool is_v2) {
     if (nic->rdma_name[0] && strcmp(nic->rdma_name, port->device) != 0)
         return;
+    if (!is_v2) {
+        if (memcmp(fabric_mac_address(nic).bytes, gid, 16) == 0) {
+            nic->has_roce_v1 = true;
+            nic->roce_v1_index = (uint8_t)index;
+        }
+        return;
+    }
     /* A GID can be listed although the device has no such address. That one is of no use. */
     for (uint32_t a = 0; a < nic->address_count; a++) {
         if (memcmp(nic->addresses[a].bytes, gid, 16) == 0) {
@@ -65,12 +72,11 @@ static void add_roce(struct fabric *fabric, const struct port *port) {
             return;
         if (gap ||
             !base_read_line(type, sizeof type, "%s/gid_attrs/types/%d", port->folder, index) ||
-            strcmp(type, "RoCE v2") != 0 ||
             !base_read_line(netdev, sizeof netdev, "%s/gid_attrs/ndevs/%d", port->folder, index))
             continue;
         for (uint32_t i = 0; i < fabric->count; i++)
             if (strcmp(fabric->nics[i].name, netdev) == 0)
-                attach_gid(&fabric->nics[i], port, index, gid);
+                attach_gid(&fabric->nics[i], port, index, gid, strcmp(type, "RoCE v2") == 0);
     }
 }
 

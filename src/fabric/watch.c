@@ -50,6 +50,7 @@ static void update_nic(struct fabric_nic *nic, const struct fabric_nic *fresh) {
     if (nic->rdma_name[0] && fresh->rdma_name[0]) {
         memcpy(nic->rdma_name, fresh->rdma_name, sizeof nic->rdma_name);
         nic->rdma_port = fresh->rdma_port;
+        nic->roce_v1_index = fresh->roce_v1_index;
     }
     for (uint32_t a = 0; a < nic->address_count; a++) {
         struct fabric_address *address = &nic->addresses[a];

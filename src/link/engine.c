@@ -83,6 +83,7 @@ void link_collect(void) {
     for (struct link_peer *peer; (peer = unlink_departed_peer());) {
         link_control_forget(peer);
         link_near_forget(peer);
+        link_stock_forget(peer);
         if (peer->arena)
             link_arena_close(peer->arena);
         free(peer);

@@ -23,6 +23,9 @@ struct link_peer {
     int64_t starved_at;          /* since when its call has found no descriptor here; or 0 */
     bool trusted;                /* its paths have carried a checked exchange */
     char trouble[BASE_TEXT_MAX]; /* why the latest call to it failed */
+    struct link_block *stock;    /* transit rings that are ready for it */
+    bool wants_stock;
+    uint32_t rdma_devices; /* that have had a path to it; expose.c's */
 
     /* The control thread's. */
     bool in_control; /* it has business with the peer, which must not be freed meanwhile */
@@ -89,9 +92,18 @@ void link_peer_introduce(struct link_peer *peer, const struct link_card *card);
 void link_peer_describe_paths(const struct link_peer *peer, char *text, size_t size);
 
 /* stock.c: transit rings, which the control thread makes and the mesh takes */
-struct link_block *link_stock_take(struct link_mesh *mesh);
-void link_stock_give(struct link_mesh *mesh, struct link_block *ring);
-void link_stock_transit_rings(void);
+struct link_block *link_stock_take(struct link_contact *contact);
+void link_stock_give(struct link_contact *contact, struct link_block *ring);
+void link_stock_transit_rings(struct link_peer *peer);
+void link_stock_forget(struct link_peer *peer);
+
+/* expose.c, without the lock */
+/* Before the ring is opened. */
+void link_expose_ring(struct link_peer *peer, struct link_block *ring);
+/* Before the path is adopted. */
+void link_expose_to_path(struct link_peer *peer, const struct wire_path *queue_pair);
+/* Frees the pinned memory that rings out of use still count for. */
+void link_expose_reclaim(void);
 
 /* progress.c */
 /* Turns the sessions once, unless another thread has the lock. */

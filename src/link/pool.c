@@ -9,38 +9,6 @@ enum { ALIGNMENT = 256 };
  * the progress thread gives blocks back. */
 static pthread_mutex_t lists = PTHREAD_MUTEX_INITIALIZER;
 
-/* Slabs that RDMA may reach. */
-static pthread_mutex_t exposing = PTHREAD_MUTEX_INITIALIZER;
-static struct wire_region **exposed_slabs;
-static uint32_t exposed_count, exposed_capacity;
-
-static result expose_locked(struct wire_region *slab) {
-    uint32_t i = 0;
-    while (i < exposed_count && exposed_slabs[i] != slab)
-        i++;
-    if (!RESERVE(exposed_slabs, exposed_capacity, i + 1))
-        return FAIL_MEMORY();
-    exposed_slabs[i] = slab;
-    exposed_count = MAX(exposed_count, i + 1);
-    return wire_region_register(slab);
-}
-
-static result expose(struct wire_region *slab) {
-    pthread_mutex_lock(&exposing);
-    result outcome = expose_locked(slab);
-    pthread_mutex_unlock(&exposing);
-    return outcome;
-}
-
-result link_pool_expose_again(void) {
-    result outcome = OK;
-    pthread_mutex_lock(&exposing);
-    for (uint32_t i = 0; i < exposed_count && outcome == OK; i++)
-        outcome = wire_region_register(exposed_slabs[i]);
-    pthread_mutex_unlock(&exposing);
-    return outcome;
-}
-
 result link_pool_map(void *unused, size_t size, uint8_t **bytes) {
     (void)unused;
     *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -69,29 +37,16 @@ static struct link_block *reuse(struct link_pool *pool, size_t size) {
     return block;
 }
 
-static result make_slab(const struct link_pool *pool, size_t size, struct wire_region **slab) {
-    if (!(*slab = calloc(1, sizeof **slab)))
-        return FAIL_MEMORY();
-    (*slab)->size = size;
-    result outcome = pool->allocate(pool->owner, size, &(*slab)->base);
-    if (outcome != OK)
-        free(*slab);
-    return outcome;
-}
-
 static result carve(struct link_pool *pool, struct link_block *block) {
-    if (block->size > pool->slab_size / 2) {
-        TRY(make_slab(pool, block->size, &block->slab));
-        block->bytes = block->slab->base;
-        return OK;
-    }
+    if (block->size > pool->slab_size / 2)
+        return pool->allocate(pool->owner, block->size, &block->bytes);
     if (!pool->slab || pool->carved + block->size > pool->slab_size) {
-        TRY(make_slab(pool, pool->slab_size, &block->slab));
-        pool->slab = block->slab;
+        uint8_t *slab;
+        TRY(pool->allocate(pool->owner, pool->slab_size, &slab));
+        pool->slab = slab;
         pool->carved = 0;
     }
-    block->slab = pool->slab;
-    block->bytes = pool->slab->base + pool->carved;
+    block->bytes = pool->slab + pool->carved;
     pool->carved += block->size;
     return OK;
 }
@@ -104,30 +59,26 @@ static result take_locked(struct link_pool *pool, size_t size, struct link_block
         return FAIL_MEMORY();
     *block = (struct link_block){.pool = pool, .size = size};
     result outcome = carve(pool, block);
-    if (outcome == OK)
-        *taken = block;
-    else
+    if (outcome != OK) {
         free(block);
-    return outcome;
+        return outcome;
+    }
+    block->region = (struct wire_region){.base = block->bytes, .size = size};
+    *taken = block;
+    return OK;
 }
 
-result link_pool_take(struct link_pool *pool, size_t size, bool exposed,
-                      struct link_block **block) {
+result link_pool_take(struct link_pool *pool, size_t size, struct link_block **block) {
     pthread_mutex_lock(&pool->lock);
     result outcome = take_locked(pool, ROUND_UP(size, ALIGNMENT), block);
-    if (outcome == OK && exposed)
-        outcome = expose((*block)->slab);
     pthread_mutex_unlock(&pool->lock);
-    if (outcome != OK) {
-        link_pool_give(*block);
-        *block = NULL;
-    }
     return outcome;
 }
 
 void link_pool_give(struct link_block *block) {
     if (!block)
         return;
+    block->exposed_to = 0;
     pthread_mutex_lock(&lists);
     block->next = block->pool->free;
     block->pool->free = block;

@@ -7,9 +7,13 @@
 struct link_block {
     struct link_block *next; /* its taker's to use */
     struct link_pool *pool;
-    struct wire_region *slab;
     uint8_t *bytes; /* the pool never touches them, so they may be device memory */
     size_t size;
+
+    /* For a ring; see expose.c. */
+    struct wire_region region;
+    _Atomic uint64_t exposed_to; /* the node of its peer, until it is given back; or 0 */
+    bool is_staged;
 };
 
 typedef result link_allocator(void *owner, size_t size, uint8_t **bytes);
@@ -22,16 +26,14 @@ struct link_pool {
     void *owner;
     size_t slab_size;
     pthread_mutex_t lock;
-    struct wire_region *slab; /* the one being carved */
+    uint8_t *slab; /* the one being carved */
     size_t carved;
     struct link_block *free;
 };
 
 void link_pool_init(struct link_pool *pool, size_t slab_size, link_allocator *allocate,
                     void *owner);
-/* A block keeps whatever its last user left in it. `exposed` registers it for RDMA. */
-result link_pool_take(struct link_pool *pool, size_t size, bool exposed, struct link_block **block);
-/* Registers all that has ever been exposed with any device that has been opened since. */
-result link_pool_expose_again(void);
+/* A block keeps whatever its last user left in it. */
+result link_pool_take(struct link_pool *pool, size_t size, struct link_block **block);
 /* Accepts NULL. */
 void link_pool_give(struct link_block *block);

@@ -23,18 +23,24 @@ static result make_pooled(struct link_group *group, struct link_member *member, 
                           bool sends) {
     struct link_block **taken = &member->blocks[sends][channel];
     struct link_bay *bay = member->bays[sends];
-    /* Whatever the path is now, it may be RDMA later. */
-    TRY(link_pool_take(&group->request.memory->rings, link_ring_bytes(channel), !bay, taken));
+    TRY(link_pool_take(&group->request.memory->rings, link_ring_bytes(channel), taken));
 
-    const struct link_block *block = *taken;
+    struct link_block *block = *taken;
     memset(block->bytes, 0, LINK_RING_HEAD);
+    /* A put begins before its header, and must not carry off what the memory held earlier. */
+    for (uint32_t place = 0; sends && place < link_slots(channel); place++)
+        memset(block->bytes + link_payload_at(channel, place) - LINK_PAYLOAD_ALIGNMENT, 0,
+               LINK_PAYLOAD_ALIGNMENT);
+    /* Whatever the path is now, it may be RDMA later. */
+    if (!bay)
+        link_expose_ring(member->peer, block);
     link_lock();
     if (sends)
-        link_pair_open_out(member->pair, channel, block->bytes, block->slab,
+        link_pair_open_out(member->pair, channel, block->bytes, &block->region,
                            bay ? (uintptr_t)link_bay_ring(bay, channel) : 0);
     else
         link_pair_open_in(link_session_of(member), member->pair, channel, block->bytes,
-                          block->slab);
+                          &block->region);
     link_unlock();
     member->rings[sends][channel] = block->bytes;
     return OK;

@@ -38,7 +38,7 @@ enum {
     LINK_SMALL_PAYLOAD = 16 << 10,
     LINK_BULK_SLOTS_LOG2 = 5,
     LINK_BULK_PAYLOAD = 128 << 10,
-    LINK_TRANSIT_PAYLOAD = LINK_BULK_PAYLOAD + 256, /* a whole slot, and its envelope */
+    LINK_TRANSIT_PAYLOAD = LINK_BULK_PAYLOAD + 384, /* a whole slot, and its envelope */
     LINK_SLOTS_MAX = 1 << LINK_BULK_SLOTS_LOG2,
     LINK_LINE = 128, /* a GPU's cache line */
     LINK_PAYLOAD_ALIGNMENT = 128,

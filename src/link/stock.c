@@ -1,48 +1,51 @@
 /* Memory for transit rings. The progress thread finds the need, and must not block; so the control
- * thread maps and registers it, and leaves it here. */
+ * thread maps and registers it, and leaves it with the peer. */
 #include "link/engine.h"
 
 #define RETRY_AFTER (10 * SECOND)
 
-/* Guarded by the links' lock. */
-static struct link_block *stock;
-static bool wanted;
-
-struct link_block *link_stock_take(struct link_mesh *mesh) {
-    (void)mesh;
-    struct link_block *ring = stock;
-    if (ring)
-        stock = ring->next;
-    else if (!wanted)
+struct link_block *link_stock_take(struct link_contact *contact) {
+    struct link_peer *peer = (struct link_peer *)contact;
+    struct link_block *ring = peer->stock;
+    if (ring) {
+        peer->stock = ring->next;
+    } else if (!peer->wants_stock) {
+        peer->wants_stock = peer->in_control = true;
         link_ring_bell(link_engine.control_bell);
-    wanted |= !ring;
+    }
     return ring;
 }
 
-void link_stock_give(struct link_mesh *mesh, struct link_block *ring) {
-    (void)mesh;
-    ring->next = stock;
-    stock = ring;
+void link_stock_give(struct link_contact *contact, struct link_block *ring) {
+    (void)contact;
+    link_pool_give(ring);
 }
 
-void link_stock_transit_rings(void) {
+void link_stock_forget(struct link_peer *peer) {
+    while (peer->stock)
+        link_pool_give(link_stock_take(&peer->contact));
+}
+
+void link_stock_transit_rings(struct link_peer *peer) {
     static struct link_pool pool;
     static int64_t retry_at;
     link_lock();
-    bool needed = wanted && !stock;
-    wanted = false;
+    bool needed = peer->wants_stock && !peer->stock;
     link_unlock();
     if (!pool.allocate)
         link_pool_init(&pool, 0, link_pool_map, NULL);
     /* They go in twos, one each way. */
     for (int i = 0; i < 2 && needed && base_now() >= retry_at; i++) {
         struct link_block *ring;
-        if (link_pool_take(&pool, link_ring_bytes(LINK_TRANSIT), true, &ring) != OK) {
+        if (link_pool_take(&pool, link_ring_bytes(LINK_TRANSIT), &ring) != OK) {
             retry_at = base_now() + RETRY_AFTER;
             return;
         }
+        link_expose_ring(peer, ring);
         link_lock();
-        link_stock_give(&link_engine.mesh, ring);
+        ring->next = peer->stock;
+        peer->stock = ring;
+        peer->wants_stock = false;
         link_unlock();
         link_ring_bell(link_engine.progress_bell);
     }

@@ -12,7 +12,7 @@
 
 enum {
     /* Raised with any change to what ranks send each other, schedules included. */
-    MEET_PROTOCOL = 4,
+    MEET_PROTOCOL = 5,
     MEET_KEY_BYTES = 32,
     MEET_HELLO_BYTES = 56,
     MEET_PROOF_BYTES = 32,

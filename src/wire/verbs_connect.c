@@ -30,6 +30,14 @@ static size_t notes_bytes(const struct verbs_path *path) {
     return (size_t)2 * path->own.depth * VERBS_NOTE_STRIDE;
 }
 
+static size_t buffer_bytes(const struct verbs_path *path) {
+    return notes_bytes(path) + 2 * (size_t)VERBS_STAGE_BYTES;
+}
+
+uint32_t wire_verbs_device(const struct wire_path *path) {
+    return 1U << ((const struct verbs_path *)path)->domain->index;
+}
+
 void verbs_close(struct wire_path *base) {
     struct verbs_path *path = (struct verbs_path *)base;
     /* Once the queue pair is gone the NIC drops its packets, which makes this the fence. */
@@ -39,9 +47,12 @@ void verbs_close(struct wire_path *base) {
         verbs.destroy_cq(path->completions);
     if (path->notes_registration)
         verbs.dereg_mr(path->notes_registration);
+    if (path->stage.in_registration)
+        verbs.dereg_mr(path->stage.in_registration);
     if (path->notes)
-        munmap(path->notes, notes_bytes(path));
+        munmap(path->notes, buffer_bytes(path));
     verbs_domain_release(path->domain);
+    free(path->confirmed_by);
     free(path);
 }
 
@@ -50,6 +61,11 @@ static bool succeeded(struct verbs_path *path, const char *call, int error) {
     errno = error;
     if (error)
         wire_break(&path->base, "%s on %s: %m", call, path->domain->context->device->name);
+    if (error == ENOMEM)
+        verbs_advise_on_memlock(path->base.fault);
+    if (error == ETIMEDOUT)
+        base_append(path->base.fault, sizeof path->base.fault,
+                    ", as when the peer's address does not answer ARP or neighbour discovery");
     return !error;
 }
 
@@ -74,12 +90,12 @@ static bool query_port(struct verbs_path *path) {
 }
 
 /* A ConnectX lists each address twice, once for each version. */
-static bool is_roce_v1(const struct verbs_path *path) {
+static bool is_other_version(const struct verbs_path *path) {
     char type[32];
     return !path->infiniband &&
            base_read_line(type, sizeof type, "%s/ports/%u/gid_attrs/types/%u",
                           path->domain->context->device->ibdev_path, path->port, path->gid_index) &&
-           strcmp(type, "RoCE v2") != 0;
+           (strcmp(type, "RoCE v2") != 0) != path->options.roce_v1;
 }
 
 /* GIDs move when a port flaps. With a stale index, packets would leave under another address,
@@ -89,36 +105,55 @@ static bool check_gid(struct verbs_path *path, const struct fabric_address *addr
     char text[FABRIC_ADDRESS_TEXT_MAX];
     if (address->gid_index == FABRIC_NO_GID ||
         verbs.query_gid(path->domain->context, path->port, path->gid_index, &listed) != 0 ||
-        memcmp(listed.raw, address->bytes, sizeof listed.raw) != 0 || is_roce_v1(path))
+        memcmp(listed.raw, address->bytes, sizeof listed.raw) != 0 || is_other_version(path))
         wire_break(&path->base, "GID %d of %s is not %s; its addresses have changed since init",
                    address->gid_index, path->domain->context->device->name,
                    fabric_address_text(address, text));
     return !wire_is_broken(&path->base);
 }
 
-static bool create_notes(struct verbs_path *path) {
-    void *notes =
-        mmap(NULL, notes_bytes(path), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (notes == MAP_FAILED)
+static struct ibv_mr *register_buffers(struct verbs_path *path, uint8_t *bytes, size_t size,
+                                       int access) {
+    struct ibv_mr *handle = verbs.reg_mr(path->domain->protection, bytes, size, access);
+    if (!handle)
+        verbs_explain_registration(path->domain, size, path->base.fault);
+    return handle;
+}
+
+/* The stage is made with the path, so that no later put can fail for want of pinned memory. */
+static bool create_buffers(struct verbs_path *path) {
+    struct verbs_stage *stage = &path->stage;
+    void *buffers =
+        mmap(NULL, buffer_bytes(path), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (buffers == MAP_FAILED)
         return succeeded(path, "mmap", errno);
-    path->notes = notes;
     /* Copy-on-write after a fork would part these pages from the ones that the NIC writes. */
-    (void)madvise(notes, notes_bytes(path), MADV_DONTFORK);
-    path->notes_registration =
-        verbs.reg_mr(path->domain->protection, notes, notes_bytes(path), IBV_ACCESS_LOCAL_WRITE);
+    (void)madvise(buffers, buffer_bytes(path), MADV_DONTFORK);
+    path->notes = buffers;
+    stage->out = path->notes + notes_bytes(path);
+    stage->in = stage->out + VERBS_STAGE_BYTES;
+    path->notes_registration = register_buffers(
+        path, path->notes, notes_bytes(path) + VERBS_STAGE_BYTES, IBV_ACCESS_LOCAL_WRITE);
     if (!path->notes_registration)
-        verbs_explain_registration(path->domain, notes_bytes(path), path->base.fault);
-    return path->notes_registration;
+        return false;
+    stage->in_registration = register_buffers(path, stage->in, VERBS_STAGE_BYTES,
+                                              IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    return stage->in_registration;
 }
 
 static bool create_queues(struct verbs_path *path) {
     uint32_t depth = path->own.depth;
-    path->completions = verbs.create_cq(path->domain->context, (int)(2 * depth), NULL, NULL, 0);
+    path->confirmed_by = calloc(depth, sizeof *path->confirmed_by);
+    if (!succeeded(path, "calloc", error_unless(path->confirmed_by)))
+        return false;
+    path->completions = verbs.create_cq(path->domain->context, (int)(2 * depth),
+                                        (void *)&path->fatal_event, NULL, 0);
     if (!succeeded(path, "ibv_create_cq", error_unless(path->completions)))
         return false;
     /* No query gives the inline limit: ask for less until the device agrees. */
     for (uint32_t wanted = INLINE_WANTED;; wanted /= 2) {
-        struct ibv_qp_init_attr shape = {.send_cq = path->completions,
+        struct ibv_qp_init_attr shape = {.qp_context = (void *)&path->fatal_event,
+                                         .send_cq = path->completions,
                                          .recv_cq = path->completions,
                                          .cap = {depth, depth, 1, 1, wanted},
                                          .qp_type = IBV_QPT_RC};
@@ -155,7 +190,7 @@ struct wire_path *wire_verbs_open(const struct fabric_nic *nic,
     }
     uint32_t deepest = (uint32_t)MIN(domain->limits.max_qp_wr, domain->limits.max_cqe / 2);
     *path =
-        (struct verbs_path){.base = {.ops = &verbs_ops, .fd = -1},
+        (struct verbs_path){.base = {.ops = &verbs_ops, .fd = -1, .confirms = true},
                             .domain = domain,
                             .options = *options,
                             .own = {.first_packet = randombytes_random() & PACKET_NUMBER_MASK,
@@ -166,7 +201,7 @@ struct wire_path *wire_verbs_open(const struct fabric_nic *nic,
                             .gid_index = (uint8_t)address->gid_index,
                             .infiniband = nic->infiniband};
     memcpy(path->own.gid.raw, address->bytes, sizeof path->own.gid.raw);
-    if (!query_port(path) || !check_gid(path, address) || !create_notes(path) ||
+    if (!query_port(path) || !check_gid(path, address) || !create_buffers(path) ||
         !create_queues(path) || !start_receiving(path)) {
         base_format(why, BASE_TEXT_MAX, "%s", path->base.fault);
         verbs_close(&path->base);
@@ -180,6 +215,8 @@ struct wire_path *wire_verbs_open(const struct fabric_nic *nic,
     put_u16(offer, path->own.lid);
     put_u8(offer, path->own.needs_gid);
     put_bytes(offer, path->own.gid.raw, sizeof path->own.gid.raw);
+    put_u64(offer, (uintptr_t)path->stage.in);
+    put_u32(offer, path->stage.in_registration->rkey);
     return &path->base;
 }
 
@@ -208,6 +245,8 @@ static bool read_offer(struct verbs_path *path, struct reader *offer) {
     peer->lid = get_u16(offer);
     peer->needs_gid = get_u8(offer);
     get_bytes(offer, peer->gid.raw, sizeof peer->gid.raw);
+    peer->stage_address = get_u64(offer);
+    peer->stage_key = get_u32(offer);
     if (offer->failed || peer->depth < VERBS_DEPTH_MIN || peer->mtu < IBV_MTU_256)
         wire_break(&path->base, "the peer's queue pair is described wrongly");
     return !wire_is_broken(&path->base);

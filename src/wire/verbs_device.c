@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #define LOOK_EVERY (250 * MILLISECOND)
+#define AMPLE_MEMLOCK ((rlim_t)4 << 30) /* more than rings ever take */
 
 struct verbs_library verbs;
 
@@ -72,22 +73,51 @@ static ino_t inode_of(const struct verbs_domain *domain) {
     return stat(domain->context->device->dev_path, &folder) == 0 ? folder.st_ino : 0;
 }
 
-/* A ConnectX that is taken away says so. Soft-RoCE does not: it leaves sysfs, and its removal then
- * waits for every user to close it. */
-static void take_news(struct verbs_domain *domain, bool look) {
+/* Only the first counts, since it is the cause of the rest. */
+static void note_fatal(verbs_fatal_event *fatal, enum ibv_event_type type) {
+    atomic_compare_exchange_strong(fatal, &(unsigned){0}, (unsigned)type + 1);
+}
+
+/* A queue cannot be destroyed while one of its events is unacknowledged, so its context is there.
+ */
+static void take_event(struct verbs_domain *domain, const struct ibv_async_event *event) {
+    switch (event->event_type) {
+    case IBV_EVENT_DEVICE_FATAL:
+        domain->gone = true;
+        break;
+    case IBV_EVENT_PORT_ERR:
+        domain->falls[(uint8_t)event->element.port_num]++;
+        break;
+    case IBV_EVENT_CQ_ERR:
+        note_fatal(event->element.cq->cq_context, event->event_type);
+        break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        note_fatal(event->element.qp->qp_context, event->event_type);
+        break;
+    default:
+        break;
+    }
+}
+
+void verbs_domain_take_events(struct verbs_domain *domain) {
     struct ibv_async_event event;
     while (!domain->gone) {
         if (verbs.get_async_event(domain->context, &event) != 0) {
             if (errno == EIO)
                 domain->gone = true;
-            break;
+            return;
         }
-        if (event.event_type == IBV_EVENT_DEVICE_FATAL)
-            domain->gone = true;
-        else if (event.event_type == IBV_EVENT_PORT_ERR)
-            domain->falls[(uint8_t)event.element.port_num]++;
+        take_event(domain, &event);
         verbs.ack_async_event(&event);
     }
+}
+
+/* A ConnectX that is taken away says so. Soft-RoCE does not: it leaves sysfs, and its removal then
+ * waits for every user to close it. */
+static void take_news(struct verbs_domain *domain, bool look) {
+    verbs_domain_take_events(domain);
     if (look && domain->inode && inode_of(domain) != domain->inode)
         domain->gone = true;
     if (domain->gone)
@@ -179,8 +209,10 @@ static struct verbs_domain *find_or_open(const char *name, char why[BASE_TEXT_MA
 struct verbs_domain *verbs_domain_hold(const char *device, char why[BASE_TEXT_MAX]) {
     pthread_mutex_lock(&lock);
     struct verbs_domain *domain = find_or_open(device, why);
-    if (domain)
-        domain->holders++;
+    if (domain) {
+        uint32_t holders = ++domain->holders;
+        domain->most_holders = MAX(domain->most_holders, holders);
+    }
     pthread_mutex_unlock(&lock);
     return domain;
 }
@@ -196,61 +228,103 @@ bool wire_verbs_prepare(const char *device, char why[BASE_TEXT_MAX]) {
     return domain;
 }
 
-void verbs_explain_registration(const struct verbs_domain *domain, size_t size,
-                                char why[BASE_TEXT_MAX]) {
+/* In bytes, or RLIM_INFINITY. */
+static rlim_t memlock_limit(void) {
     struct rlimit limit;
-    base_format(why, BASE_TEXT_MAX, "cannot register %zu KiB with %s: %m", size >> 10,
-                domain->context->device->name);
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+void verbs_advise_on_memlock(char why[BASE_TEXT_MAX]) {
+    if (memlock_limit() != RLIM_INFINITY)
         base_append(why, BASE_TEXT_MAX,
                     "; the memlock limit is %ju KiB: run `ulimit -l unlimited`, or give a "
                     "container `--ulimit memlock=-1`",
-                    (uintmax_t)limit.rlim_cur >> 10);
+                    (uintmax_t)memlock_limit() >> 10);
 }
 
-static result register_with(struct verbs_domain *domain, struct wire_region *region) {
-    char why[BASE_TEXT_MAX];
+void verbs_explain_registration(const struct verbs_domain *domain, size_t size,
+                                char why[BASE_TEXT_MAX]) {
+    base_format(why, BASE_TEXT_MAX, "cannot register %zu KiB with %s: %m", size >> 10,
+                domain->context->device->name);
+    verbs_advise_on_memlock(why);
+}
+
+/* What it takes to make the paths that have been lost, and a first one on each device. */
+static size_t bytes_kept_for_paths(void) {
+    size_t missing = 0;
+    EACH_DOMAIN (domain) {
+        uint32_t wanted = MAX(domain->most_holders, 1);
+        missing += wanted - MIN(domain->holders, wanted);
+    }
+    return memlock_limit() < AMPLE_MEMLOCK ? missing * VERBS_PATH_BYTES : 0;
+}
+
+/* No call tells how much of the limit is left. So the room for paths is held by a registration of
+ * its own meanwhile. */
+static struct ibv_mr *register_sparing_paths(const struct verbs_domain *domain,
+                                             const struct wire_region *region) {
+    size_t kept = bytes_kept_for_paths();
+    void *room = kept ? malloc(kept) : NULL;
+    struct ibv_mr *held = room ? verbs.reg_mr(domain->protection, room, kept, 0) : NULL;
+    struct ibv_mr *handle = NULL;
+    if (held || !kept)
+        handle = verbs.reg_mr(domain->protection, region->base, region->size,
+                              IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    int error = errno;
+    if (held)
+        verbs.dereg_mr(held);
+    free(room);
+    errno = error;
+    return handle;
+}
+
+static bool register_with(struct verbs_domain *domain, struct wire_region *region,
+                          char why[BASE_TEXT_MAX]) {
     struct wire_keys *keys = &region->keys[domain->index];
     if (domain->gone || keys->opening == domain->opening)
-        return OK;
+        return true;
     struct verbs_registration *registration = malloc(sizeof *registration);
-    if (!registration)
-        return FAIL_MEMORY();
-    struct ibv_mr *handle = verbs.reg_mr(domain->protection, region->base, region->size,
-                                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    struct ibv_mr *handle = registration ? register_sparing_paths(domain, region) : NULL;
     if (!handle) {
         verbs_explain_registration(domain, region->size, why);
         free(registration);
+        /* Keys of an earlier opening must not be granted. */
+        keys->opening = 0;
         take_news(domain, true);
-        return domain->gone ? OK : FAIL(ERR_SYSTEM, "%s", why);
+        return domain->gone;
     }
     *registration = (struct verbs_registration){domain->registrations, region, handle};
     domain->registrations = registration;
     keys->local = handle->lkey;
     keys->remote = handle->rkey;
     keys->opening = domain->opening;
-    return OK;
+    return true;
 }
 
-result wire_region_register(struct wire_region *region) {
-    result outcome = OK;
-    pthread_mutex_lock(&lock);
-    EACH_DOMAIN (domain)
-        outcome = outcome == OK ? register_with(domain, region) : outcome;
-    pthread_mutex_unlock(&lock);
-    return outcome;
-}
-
-void wire_region_forget(struct wire_region *region) {
+bool wire_region_register(struct wire_region *region, uint32_t devices, char why[BASE_TEXT_MAX]) {
+    bool registered = true;
     pthread_mutex_lock(&lock);
     EACH_DOMAIN (domain) {
-        struct verbs_registration **at = &domain->registrations;
-        while (*at && (*at)->region != region)
-            at = &(*at)->next;
-        region->keys[domain->index].opening = 0;
-        if (*at)
-            drop_registration(at);
+        if (registered && devices >> domain->index & 1)
+            registered = register_with(domain, region, why);
     }
+    pthread_mutex_unlock(&lock);
+    return registered;
+}
+
+static void forget_at(struct verbs_domain *domain, const struct wire_region *region) {
+    struct verbs_registration **at = &domain->registrations;
+    while (*at && (*at)->region != region)
+        at = &(*at)->next;
+    if (*at)
+        drop_registration(at);
+}
+
+void wire_region_forget(struct wire_region *region, uint32_t devices) {
+    pthread_mutex_lock(&lock);
+    for (uint32_t i = 0; i < WIRE_DOMAINS_MAX; i++)
+        if (devices >> i & 1 && atomic_exchange(&region->keys[i].opening, 0) && domains[i])
+            forget_at(domains[i], region);
     pthread_mutex_unlock(&lock);
 }
 

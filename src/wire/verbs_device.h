@@ -26,6 +26,7 @@
     X(create_qp)                                                                                   \
     X(modify_qp)                                                                                   \
     X(destroy_qp)                                                                                  \
+    X(event_type_str)                                                                              \
     X(wc_status_str)
 
 struct verbs_library {
@@ -43,6 +44,13 @@ struct verbs_registration {
     struct ibv_mr *handle;
 };
 
+/* The context of a queue pair or a completion queue: 1 + the first event that has ended it, or 0.
+ */
+typedef atomic_uint verbs_fatal_event;
+
+/* About what a path pins with the default depth: its queues, notes and stage. */
+enum { VERBS_PATH_BYTES = 1 << 20 };
+
 /* One opening of a device. A device that vanishes and comes back gets another. */
 struct verbs_domain {
     uint32_t index;   /* into the keys of regions and targets */
@@ -56,13 +64,18 @@ struct verbs_domain {
 
     /* The rest is verbs_device.c's. */
     atomic_uint holders;
-    ino_t inode; /* of its folder in sysfs; or 0 */
+    uint32_t most_holders; /* at once, ever */
+    ino_t inode;           /* of its folder in sysfs; or 0 */
     struct verbs_registration *registrations;
 };
 
 /* The domain lasts at least until it is released, which any thread may do without blocking. */
 struct verbs_domain *verbs_domain_hold(const char *device, char why[BASE_TEXT_MAX]);
 void verbs_domain_release(struct verbs_domain *domain);
+/* Notes the device's events where they belong. It does not block, and any holder may call it. */
+void verbs_domain_take_events(struct verbs_domain *domain);
+/* After a call that pins memory has failed. Appends the memlock limit, and how to lift it. */
+void verbs_advise_on_memlock(char why[BASE_TEXT_MAX]);
 /* Says why a registration has just failed, and what to do. */
 void verbs_explain_registration(const struct verbs_domain *domain, size_t size,
                                 char why[BASE_TEXT_MAX]);

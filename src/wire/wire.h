@@ -12,6 +12,7 @@
 enum {
     WIRE_NOTE_MAX = 496,
     WIRE_PUT_MAX = 1 << 20,
+    WIRE_STAGED_MAX = 132 << 10, /* a put over verbs from or to memory that is not registered */
     WIRE_TAG_BITS = 24,
     WIRE_DOMAINS_MAX = 16, /* RDMA devices in one process */
 };
@@ -22,7 +23,7 @@ struct wire_keys {
     _Atomic uint32_t local, remote;
 };
 
-/* Memory that puts read or write, with its keys for each open RDMA device. */
+/* Memory that puts read or write, with its keys for each RDMA device that it is registered with. */
 struct wire_region {
     uint8_t *base;
     size_t size;
@@ -30,7 +31,7 @@ struct wire_region {
 };
 
 /* What a sender must know of the receiver's memory. Over shared memory, `address` is where the
- * sender has mapped it. */
+ * sender has mapped it. A key is 0 where the memory is not registered. */
 struct wire_target {
     uint64_t address;
     uint32_t keys[WIRE_DOMAINS_MAX];
@@ -44,11 +45,12 @@ struct wire_put {
     const struct wire_region *region;
     const struct wire_target *target;
     uint64_t offset; /* from the target's address */
+    bool confirm;    /* count it in the path's `confirmed`, if the path keeps that */
 };
 
 /* Where a path hands what arrives. None of these may call the path back. */
 struct wire_sink {
-    /* Where a put goes, or NULL to drop it; for wires that cannot write remote memory. It is asked
+    /* Where a put goes, or NULL to drop it; where the wire cannot write it directly. It is asked
      * again for each piece of a put, so the owner may withdraw the memory between polls. A put
      * that was dropped still counts as landed. */
     uint8_t *(*locate)(void *owner, uint32_t tag, uint32_t length);
@@ -87,6 +89,9 @@ struct wire_path {
     /* It has enough queued to keep busy. It would take more, but that could go sooner by another.
      */
     bool sated;
+    /* The NIC itself tells when a put has arrived, and a poll then adds its bytes here. */
+    bool confirms;
+    uint64_t confirmed;
     struct wire_thread *thread; /* that usually serves it, if it is pumped */
 };
 
@@ -126,6 +131,7 @@ struct wire_path *wire_shm_open(int memfd, enum wire_shm_side side, int lifeline
 struct wire_verbs_options {
     uint32_t depth;      /* of the send and receive queues; the device may allow less */
     uint32_t packet_max; /* in bytes, with the headers; 0 leaves it to the port */
+    bool roce_v1;        /* the address's GID is of that version, and not of v2 */
     uint8_t traffic_class, service_level, timeout, retries, rnr_retries;
 };
 
@@ -147,7 +153,11 @@ int wire_verbs_watch(void);
  * device, so that it can be opened again. It may block. Returns when it is next due, news or no. */
 int64_t wire_verbs_tend(int64_t now);
 
-/* Registers a region with the open devices that do not know it yet. */
-result wire_region_register(struct wire_region *region);
-void wire_region_forget(struct wire_region *region);
+/* Devices are bits. This is that of a path from wire_verbs_open. */
+uint32_t wire_verbs_device(const struct wire_path *path);
+#define WIRE_ALL_DEVICES UINT32_MAX
+/* Registers a region with those of the open `devices` that do not know it yet. False, with the
+ * cause, if that fails for any, or would leave too little of the memlock limit for paths. */
+bool wire_region_register(struct wire_region *region, uint32_t devices, char why[BASE_TEXT_MAX]);
+void wire_region_forget(struct wire_region *region, uint32_t devices);
 struct wire_target wire_region_target(const struct wire_region *region, const uint8_t *at);

@@ -42,7 +42,7 @@ bool fuzz_card(struct reader *input) {
         struct link_routes routes;
         struct link_choice choice;
         (direct ? link_routes_direct : link_routes_indirect)(cards, &routes);
-        link_choose(cards, &routes, 1, &choice);
+        link_choose(cards, &routes, &routes, 1, &choice);
         FUZZ_CHECK(choice.count <= LINK_RECIPES_MAX);
         for (uint32_t i = 0; i < choice.count; i++)
             use_recipe(cards, &choice.recipes[i]);

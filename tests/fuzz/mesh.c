@@ -78,14 +78,14 @@ static struct link_contact *make_contact(struct link_mesh *unused) {
     return calloc(1, sizeof(struct link_contact));
 }
 
-static struct link_block *take_ring(struct link_mesh *unused) {
+static struct link_block *take_ring(struct link_contact *unused) {
     struct link_block *ring = spare;
     (void)unused;
     spare = ring ? ring->next : NULL;
     return ring;
 }
 
-static void give_ring(struct link_mesh *unused, struct link_block *ring) {
+static void give_ring(struct link_contact *unused, struct link_block *ring) {
     (void)unused;
     ring->next = spare;
     spare = ring;
@@ -116,7 +116,8 @@ static void arrive_control(struct link_path *path, struct reader message) {
     const struct link_session *session = path->session;
     struct writer note = writer_on(bytes, sizeof bytes);
     put_u64(&note, session->control_sent);
-    put_u64(&note, path->put_bytes);
+    put_u64(&note, path->flow.put_bytes);
+    put_u8(&note, 1);
     put_u8(&note, true);
     put_u8(&note, 0);
     put_u64(&note, session->control_received);
@@ -283,12 +284,12 @@ static void meet(struct neighbour *neighbour, uint64_t node) {
     pair->listener = neighbour;
     link_pair_open(session, pair, &(struct writer){0});
     for (int i = 0; i < 2; i++) {
-        neighbour->rings[i] = take_ring(&mesh);
+        neighbour->rings[i] = take_ring(NULL);
         memset(neighbour->rings[i]->bytes, 0, LINK_RING_HEAD);
     }
     link_pair_open_in(session, pair, CHANNEL, neighbour->rings[0]->bytes,
-                      neighbour->rings[0]->slab);
-    link_pair_open_out(pair, CHANNEL, neighbour->rings[1]->bytes, neighbour->rings[1]->slab, 0);
+                      &neighbour->rings[0]->region);
+    link_pair_open_out(pair, CHANNEL, neighbour->rings[1]->bytes, &neighbour->rings[1]->region, 0);
 }
 
 /* The communicators take the first four. */
@@ -298,8 +299,8 @@ static void stock_rings(void) {
         regions[i].size = link_ring_bytes(i < 4 ? CHANNEL : LINK_TRANSIT);
         if (!regions[i].base)
             regions[i].base = calloc(1, regions[i].size);
-        rings[i] = (struct link_block){.slab = &regions[i], .bytes = regions[i].base};
-        give_ring(&mesh, &rings[i]);
+        rings[i] = (struct link_block){.region = regions[i], .bytes = regions[i].base};
+        give_ring(NULL, &rings[i]);
     }
 }
 
@@ -327,6 +328,7 @@ bool fuzz_mesh(struct reader *input) {
 static void put_note(struct writer *seed, uint32_t credit) {
     put_u64(seed, 0);
     put_u64(seed, 0);
+    put_u8(seed, 1);
     put_u8(seed, true);
     put_u8(seed, 1);
     put_bytes(seed, (uint32_t[]){CHANNEL, credit, credit}, 3 * sizeof(uint32_t));

@@ -25,7 +25,7 @@ void fuzz_offer_seed(uint32_t number, struct writer *seed) {
     fuzz_make_card(1, &caller);
     fuzz_make_card(2, &callee);
     link_routes_direct(cards, &routes);
-    link_choose(cards, &routes, true, &choice);
+    link_choose(cards, &routes, &routes, true, &choice);
     if (number >= choice.count)
         return;
     link_card_encode(&caller, seed);

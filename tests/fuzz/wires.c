@@ -1,4 +1,5 @@
 /* What the wires decode: TCP's frames, and a queue pair's endpoint and completions. */
+#include <arpa/inet.h>
 #include <unistd.h>
 
 #include "fuzz.h"
@@ -96,6 +97,7 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_
 
 bool fuzz_verbs(struct reader *input) {
     static uint8_t notes[2 * DEPTH * VERBS_NOTE_STRIDE];
+    static uint8_t stage[VERBS_STAGE_BYTES];
     struct ibv_context context = {
         .ops = {.poll_cq = complete, .post_recv = post_receive, .post_send = post_send}};
     struct verbs_path path = {.base.ops = &verbs_ops,
@@ -105,6 +107,8 @@ bool fuzz_verbs(struct reader *input) {
                               .completions = &(struct ibv_cq){.context = &context},
                               .queue_pair = &(struct ibv_qp){.context = &context},
                               .notes = notes,
+                              .stage.in = stage,
+                              .confirmed_by = (uint64_t[DEPTH]){0},
                               .notes_registration = &(struct ibv_mr){0}};
     verbs.modify_qp = modify_queue_pair;
     wire_verbs_connect(&path.base, input);
@@ -126,9 +130,12 @@ void fuzz_verbs_seed(uint32_t number, struct writer *seed) {
     put_u16(seed, 1);
     put_u8(seed, false);
     put_bytes(seed, &(union ibv_gid){0}, sizeof(union ibv_gid));
+    put_u64(seed, 0);
+    put_u32(seed, 0);
     for (uint8_t kind = 0; kind < (uint8_t)(4 * DEPTH); kind += 4) {
         put_u8(seed, (uint8_t)(kind + number));
-        put_u32(seed, 0);
+        /* Every other put has landed in the stage. */
+        put_u32(seed, number && kind % 8 ? htonl(1 << WIRE_TAG_BITS) : 0);
         put_u32(seed, 40);
     }
 }

@@ -52,7 +52,7 @@ static void choose(unsigned ports, bool pumps) {
         if (nics[0] / 2 == nics[1] / 2 && (nics[0] == MANAGEMENT || ports >> nics[0] / 2 & 1))
             answered.items[answered.count++] = possible.items[i];
     }
-    link_choose(cards, &answered, pumps ? 1 : 0, &choice);
+    link_choose(cards, &answered, &answered, pumps ? 1 : 0, &choice);
 }
 
 /* For each recipe: its medium, tier, devices and address family. */
@@ -83,7 +83,7 @@ TEST(two_cables_give_four_paths_and_none_gives_the_management_network) {
     assert_chosen("tcp:0-0/4 tcp:1-1/4 tcp:2-2/4 tcp:3-3/4 management:4-4/4");
     choose(0, true);
     assert_chosen("management:4-4/4");
-    link_choose(cards, &(struct link_routes){0}, 1, &choice);
+    link_choose(cards, &(struct link_routes){0}, &(struct link_routes){0}, 1, &choice);
     assert_chosen("");
 }
 

@@ -4,37 +4,57 @@
 
 enum { PATHS = 3, SPEED = 100000, SLOTS = 120 };
 
-/* Deals slots, of which none is ever delivered, and returns the session's nominal speed. */
-static uint32_t deal(const uint32_t buses[PATHS], uint32_t taken[PATHS]) {
-    static struct link_session session;
-    struct link_pair pair = {0};
-    struct wire_path wires[PATHS] = {0};
-    struct link_path paths[PATHS];
-    session =
-        (struct link_session){.paths = paths, .tier = LINK_RDMA, .chosen = PATHS, .routes = PATHS};
-    for (uint32_t i = 0; i < PATHS; i++)
-        paths[i] = (struct link_path){
-            .next = i + 1 < PATHS ? &paths[i + 1] : NULL,
-            .wire = &wires[i],
-            .session = &session,
+/* One process's paths, to two peers. */
+static struct {
+    struct link_bus buses[LINK_BUSES_MAX];
+    struct link_session sessions[2];
+    struct link_path paths[2][PATHS];
+    struct wire_path wires[2][PATHS];
+} node;
+
+static int clear_node(void **state) {
+    (void)state;
+    memset(&node, 0, sizeof node);
+    return 0;
+}
+
+/* A path on each of those PCIe links, up to the first 0. */
+static void add_peer(int peer, const uint32_t buses[PATHS], bool confirms) {
+    struct link_session *session = &node.sessions[peer];
+    struct link_path **last = &session->paths;
+    *session = (struct link_session){.buses = node.buses, .tier = LINK_RDMA, .now = SECOND};
+    for (uint32_t i = 0; i < PATHS && buses[i]; i++) {
+        node.wires[peer][i].confirms = confirms;
+        node.paths[peer][i] = (struct link_path){
+            .wire = &node.wires[peer][i],
+            .session = session,
             .chosen = true,
             .traits = {.tier = LINK_RDMA, .speed = SPEED, .bus = buses[i], .bus_speed = SPEED}};
-    for (uint32_t slot = 0; slot < SLOTS; slot++) {
-        struct link_path *path =
-            link_stripe_choose(&session, &pair, LINK_COLLECTIVE_BULK, LINK_BULK_PAYLOAD);
-        assert_non_null(path);
-        link_stripe_count_put(path, LINK_BULK_PAYLOAD);
-        taken[path - paths]++;
+        link_stripe_add_path(*last = &node.paths[peer][i]);
+        last = &(*last)->next;
+        session->chosen = session->routes = i + 1;
     }
-    uint32_t speed = link_session_speed(&session);
-    session.paths = NULL;
-    return speed;
+}
+
+/* Deals slots while a path has room, up to `most`. None is delivered. Returns how many went. */
+static uint32_t deal(int peer, uint32_t most, uint32_t taken[PATHS]) {
+    for (uint32_t slot = 0; slot < most; slot++) {
+        struct link_path *path = link_stripe_choose(&node.sessions[peer], &(struct link_pair){0},
+                                                    LINK_COLLECTIVE_BULK, LINK_BULK_PAYLOAD);
+        if (!path)
+            return slot;
+        link_stripe_count_put(path, LINK_BULK_PAYLOAD);
+        taken[path - node.paths[peer]]++;
+    }
+    return most;
 }
 
 static void paths_on_links_of_their_own_take_equal_shares(void **state) {
     (void)state;
     uint32_t taken[PATHS] = {0};
-    assert_int_equal(deal((const uint32_t[]){1, 2, 3}, taken), 3 * SPEED);
+    add_peer(0, (const uint32_t[]){1, 2, 3}, false);
+    assert_int_equal(link_session_speed(node.sessions), 3 * SPEED);
+    assert_int_equal(deal(0, SLOTS, taken), SLOTS);
     for (uint32_t i = 0; i < PATHS; i++)
         assert_int_equal(taken[i], SLOTS / 3);
 }
@@ -42,9 +62,44 @@ static void paths_on_links_of_their_own_take_equal_shares(void **state) {
 static void two_on_one_link_together_take_what_a_third_takes_alone(void **state) {
     (void)state;
     uint32_t taken[PATHS] = {0};
-    assert_int_equal(deal((const uint32_t[]){1, 2, 1}, taken), 2 * SPEED);
+    add_peer(0, (const uint32_t[]){1, 2, 1}, false);
+    assert_int_equal(link_session_speed(node.sessions), 2 * SPEED);
+    assert_int_equal(deal(0, SLOTS, taken), SLOTS);
     assert_in_range(taken[1], SLOTS / 2 - 1, SLOTS / 2 + 1);
     assert_in_range(taken[0], SLOTS / 4 - 1, SLOTS / 4 + 1);
+}
+
+static void a_link_that_another_peer_keeps_busy_is_passed_over(void **state) {
+    (void)state;
+    uint32_t taken[PATHS] = {0};
+    add_peer(0, (const uint32_t[]){1, 0, 0}, true);
+    add_peer(1, (const uint32_t[]){1, 2, 0}, true);
+    assert_int_equal(deal(0, 4, (uint32_t[PATHS]){0}), 4);
+    assert_int_equal(deal(1, 4, taken), 4);
+    assert_int_equal(taken[1], 4);
+
+    /* A path that is lost takes its backlog with it. */
+    link_stripe_remove_path(&node.paths[0][0]);
+    assert_int_equal(deal(1, 4, taken), 4);
+    assert_int_equal(taken[0], 4);
+}
+
+static void the_senders_to_one_link_share_its_window(void **state) {
+    static const uint32_t slots_by_senders[] = {6, 6, 3, 2, 2};
+    for (uint32_t senders = 0; senders < COUNT_OF(slots_by_senders); senders++) {
+        for (uint32_t paths = 1; paths <= 2; paths++) {
+            uint32_t taken[PATHS] = {0};
+            clear_node(state);
+            add_peer(0, (const uint32_t[]){1, paths == 2 ? 2 : 0, 0}, true);
+            node.paths[0][0].peer_senders = node.paths[0][1].peer_senders = (uint8_t)senders;
+            assert_int_equal(deal(0, SLOTS, taken), paths * slots_by_senders[senders]);
+            /* Small slots never wait, and each confirmation makes room for one more large one. */
+            assert_non_null(link_stripe_choose(node.sessions, &(struct link_pair){0},
+                                               LINK_COLLECTIVE_SMALL, LINK_SMALL_PAYLOAD));
+            link_stripe_count_delivery(&node.paths[0][0], LINK_BULK_PAYLOAD);
+            assert_int_equal(deal(0, SLOTS, taken), 1);
+        }
+    }
 }
 
 /* One route: the progress thread's own stream, and then a stream for each pump. */
@@ -129,7 +184,7 @@ static void slots_are_acknowledged_singly_from_when_a_second_route_appears(void 
     route.session.now = SECOND;
     link_stripe_count_put(&route.paths[0], LINK_BULK_PAYLOAD);
     link_stripe_count_put(&route.paths[2], LINK_BULK_PAYLOAD);
-    assert_true(!route.paths[0].timed_from && route.paths[2].timed_from == SECOND);
+    assert_true(!route.paths[0].flow.timed_from && route.paths[2].flow.timed_from == SECOND);
 
     route.paths[0].next = &route.paths[2];
     link_health_choose(&route.session);
@@ -138,8 +193,10 @@ static void slots_are_acknowledged_singly_from_when_a_second_route_appears(void 
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(paths_on_links_of_their_own_take_equal_shares),
-        cmocka_unit_test(two_on_one_link_together_take_what_a_third_takes_alone),
+        cmocka_unit_test_setup(paths_on_links_of_their_own_take_equal_shares, clear_node),
+        cmocka_unit_test_setup(two_on_one_link_together_take_what_a_third_takes_alone, clear_node),
+        cmocka_unit_test_setup(a_link_that_another_peer_keeps_busy_is_passed_over, clear_node),
+        cmocka_unit_test(the_senders_to_one_link_share_its_window),
         cmocka_unit_test(large_slots_go_round_the_threads_however_soon_they_are_sent),
         cmocka_unit_test(a_pump_that_is_busy_with_another_peer_is_passed_over),
         cmocka_unit_test(a_small_slot_leaves_the_first_stream_only_if_it_is_full_and_that_is_busy),

@@ -88,7 +88,7 @@ static void on_path_lost(struct link_session *session, const struct link_path *p
 
 static void open_session(struct link_session *session, struct wire_path *wire, bool made_here) {
     static const struct link_events events = {.path_lost = on_path_lost};
-    link_session_init(session, &events, 0);
+    link_session_init(session, &events, NULL, 0);
     link_session_add_path(session, wire, 1, &(struct link_traits){.patience = SECOND}, made_here);
 }
 

@@ -130,7 +130,8 @@ static struct wire_path *open_verbs(struct cable *cable, int side) {
         fail_msg("%s", why);
     assert_false(offer.failed);
     end->offer_length = offer.used;
-    assert_int_equal(wire_region_register(&end->region), OK);
+    if (!cable->unregistered[side])
+        assert_true(wire_region_register(&end->region, wire_verbs_device(path), why));
     return path;
 }
 
@@ -185,7 +186,7 @@ void cable_free(struct cable *cable) {
     cable_close(&cable->ends[0]);
     cable_close(&cable->ends[1]);
     for (int side = 0; side < 2; side++) {
-        wire_region_forget(&cable->ends[side].region);
+        wire_region_forget(&cable->ends[side].region, WIRE_ALL_DEVICES);
         munmap(cable->ends[side].inbox, REGION_BYTES);
     }
     if (cable->memfd >= 0)

@@ -55,6 +55,7 @@ struct cable_end {
 struct cable {
     const struct cable_kind *kind;
     struct wire_verbs_options options;
+    bool unregistered[2]; /* that end's region is to stay unknown to its NIC */
     int memfd;
     struct cable_end ends[2];
 };

@@ -186,7 +186,7 @@ static void a_put_to_a_forgotten_region_fails(void **state) {
     (void)state;
     struct cable *cable = cable_make(&cable_verbs);
     struct wire_put put = cable_next_put(&cable->ends[0], 8);
-    wire_region_forget(&cable->ends[1].region);
+    wire_region_forget(&cable->ends[1].region, WIRE_ALL_DEVICES);
     expect_refusal(cable, &put, "remote access error");
 }
 
@@ -200,16 +200,66 @@ static void a_put_from_outside_its_own_region_fails(void **state) {
     expect_refusal(cable, &put, "(status ");
 }
 
-static void a_put_from_an_unregistered_region_is_not_posted(void **state) {
+static void puts_from_and_to_unregistered_memory_are_staged_in_order(void **state) {
+    (void)state;
+    static const uint32_t lengths[] = {WIRE_STAGED_MAX, 1, 5000, 200, 70001};
+    for (int ends = 1; ends < 8; ends++) {
+        struct cable *cable = cable_lay(ends & 4 ? &cable_verbs_tiny : &cable_verbs);
+        cable->unregistered[0] = ends & 1;
+        cable->unregistered[1] = ends & 2;
+        cable_join(cable);
+        int64_t deadline = base_now() + CABLE_HANG_GUARD;
+        /* Each end sends all that it can, so a buffer that is reused too soon shows. */
+        while (MIN(cable->ends[0].sent, cable->ends[1].sent) < 30) {
+            for (struct cable_end *end = cable->ends; end < cable->ends + 2; end++) {
+                while (end->sent < 30 && cable_try_put(end, lengths[end->sent % COUNT_OF(lengths)]))
+                    (void)cable_try_note(end, 8);
+                cable_turn(end);
+            }
+            assert_true(base_now() < deadline);
+        }
+        cable_drain(cable);
+        assert_int_equal(inside(&cable->ends[0])->stage.copied_in > 0, cable->unregistered[0]);
+        assert_int_equal(inside(&cable->ends[1])->stage.copied_out > 0, cable->unregistered[1]);
+        cable_free(cable);
+    }
+}
+
+static void a_put_too_long_for_the_stage_is_not_posted(void **state) {
     (void)state;
     struct cable *cable = cable_make(&cable_verbs);
-    wire_region_forget(&cable->ends[0].region);
-    assert_false(cable_try_put(&cable->ends[0], 8));
+    wire_region_forget(&cable->ends[0].region, WIRE_ALL_DEVICES);
+    assert_false(cable_try_put(&cable->ends[0], WIRE_STAGED_MAX + 1));
     cable_await_fault(&cable->ends[0], false, "not registered");
     cable_free(cable);
 }
 
-enum forgery { EMPTY_PUT, LONG_PUT, NO_IMMEDIATE, UNEARNED_CREDIT, LONG_NOTE, FORGERIES };
+static void puts_that_ask_for_it_are_confirmed_without_the_peers_help(void **state) {
+    (void)state;
+    struct cable *cable = cable_make(&cable_verbs);
+    struct cable_end *end = &cable->ends[0];
+    assert_true(end->path->confirms);
+    for (uint32_t i = 0; i < 5; i++) {
+        struct wire_put put = cable_next_put(end, 1000U << i);
+        put.confirm = i % 2 == 0;
+        assert_true(end->path->ops->put(end->path, &put));
+    }
+    int64_t deadline = base_now() + CABLE_HANG_GUARD;
+    for (; end->path->confirmed < 1000 + 4000 + 16000; cable_turn(end))
+        assert_true(base_now() < deadline);
+    assert_int_equal(end->path->confirmed, 1000 + 4000 + 16000);
+    cable_free(cable);
+}
+
+enum forgery {
+    EMPTY_PUT,
+    LONG_PUT,
+    NO_IMMEDIATE,
+    UNEARNED_CREDIT,
+    STAGED_NOTE,
+    LONG_NOTE,
+    FORGERIES
+};
 
 /* The request is altered after it is queued, and before it is posted. */
 static void a_message_that_no_wire_would_send_breaks_the_receiver(void **state) {
@@ -225,6 +275,8 @@ static void a_message_that_no_wire_would_send_breaks_the_receiver(void **state) 
         else if (forgery == NO_IMMEDIATE)
             request->opcode = IBV_WR_SEND;
         else if (forgery == UNEARNED_CREDIT)
+            request->imm_data = htonl(2 << WIRE_TAG_BITS);
+        else if (forgery == STAGED_NOTE)
             request->imm_data = htonl(1 << WIRE_TAG_BITS);
         else
             request->sg_list->length++;
@@ -263,7 +315,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_put_outside_the_peers_region_fails),
         cmocka_unit_test(a_put_to_a_forgotten_region_fails),
         cmocka_unit_test(a_put_from_outside_its_own_region_fails),
-        cmocka_unit_test(a_put_from_an_unregistered_region_is_not_posted),
+        cmocka_unit_test(puts_from_and_to_unregistered_memory_are_staged_in_order),
+        cmocka_unit_test(a_put_too_long_for_the_stage_is_not_posted),
+        cmocka_unit_test(puts_that_ask_for_it_are_confirmed_without_the_peers_help),
         cmocka_unit_test(a_message_that_no_wire_would_send_breaks_the_receiver),
         cmocka_unit_test(a_message_beyond_the_credits_fails_when_rnr_retry_is_0),
     };

@@ -6,7 +6,7 @@ static result open_inside(struct gpu_exec *gpu) {
                   exec_counter_count(gpu->base.size) * (sizeof(uint64_t) + sizeof(uint32_t));
     CUstream own;
     gpu->token = KERNEL_FIRST_TOKEN;
-    TRY(link_pool_take(&gpu->device->device_memory, size, false, &gpu->state));
+    TRY(link_pool_take(&gpu->device->device_memory, size, &gpu->state));
     CUDA_TRY(cuEventCreate, &gpu->order, CU_EVENT_DISABLE_TIMING);
     CUDA_TRY(cuEventCreate, &gpu->bridge, CU_EVENT_DISABLE_TIMING);
     CUDA_TRY(cuStreamCreate, &own, CU_STREAM_NON_BLOCKING);

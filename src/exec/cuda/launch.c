@@ -33,7 +33,7 @@ static result grow(struct gpu_exec *gpu, struct link_block **list, size_t size) 
     struct link_block *block;
     if (!size || (*list && (*list)->size >= size))
         return OK;
-    TRY(link_pool_take(&gpu->device->device_memory, size, false, &block));
+    TRY(link_pool_take(&gpu->device->device_memory, size, &block));
     block->next = *list;
     *list = block;
     return OK;

@@ -49,7 +49,7 @@ static struct link_block *make(struct link_memory *memory, uint8_t bytes[LINK_TI
     struct ticket ticket = {.context = device->context};
     if (!gpu_enter(device, &visit))
         return NULL;
-    if (link_pool_take(&device->near, link_near_ring_at(LINK_CHANNELS), false, &bay) == OK) {
+    if (link_pool_take(&device->near, link_near_ring_at(LINK_CHANNELS), &bay) == OK) {
         ticket.address = (uintptr_t)bay->bytes;
         if (cuda.cuIpcGetMemHandle(&ticket.handle, ticket.address) != CUDA_SUCCESS ||
             !clear_heads(bay)) {

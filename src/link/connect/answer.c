@@ -60,13 +60,12 @@ static enum link_verdict prepare(struct link_way *way, struct meet_call *call, s
                                  struct writer *endpoint, char why[BASE_TEXT_MAX]) {
     if (way->recipe.medium == LINK_BY_SHM)
         return take_arena(way, call, why);
-    if (link_way_is_misdirected(way)) {
-        if (way->recipe.has_alternative)
-            return LINK_MISDIRECTED;
-        link_lock();
-        link_report_misdirection(way);
-        link_unlock();
-    }
+    bool misdirected = link_way_is_misdirected(way);
+    if (misdirected && way->recipe.has_alternative)
+        return LINK_MISDIRECTED;
+    link_lock();
+    way->misdirected = misdirected;
+    link_unlock();
     if (way->recipe.medium != LINK_BY_RDMA)
         return LINK_ACCEPTED;
     if (!link_way_open_rdma(way, endpoint, why))
@@ -108,8 +107,10 @@ static void answer_offer(struct meet_call *call, struct offer *offer) {
         link_lock();
         link_way_adopt(way, offer->id, socket, offer->probation);
         link_unlock();
-    } else {
-        link_way_fail(way, verdict == LINK_ACCEPTED ? "the connection broke" : why);
+    } else if (verdict == LINK_ACCEPTED) {
+        link_way_fail(way, LINK_CALL_FAILED, "the connection broke");
+    } else if (verdict == LINK_FAILED) {
+        link_way_fail(way, LINK_SETUP_FAILED, why);
     }
     link_way_end_attempt(way);
 }

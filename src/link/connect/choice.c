@@ -84,9 +84,9 @@ static struct link_recipe *add(const struct chooser *chooser, const struct link_
     return recipe;
 }
 
-static void choose_rdma(struct chooser *chooser, const struct link_routes *answered) {
+static void choose_rdma(struct chooser *chooser, const struct link_routes *cabled) {
     struct link_choice *choice = chooser->choice;
-    struct link_routes routes = *answered;
+    struct link_routes routes = *cabled;
     bool overriding = false;
     chooser->rdma = true;
     link_routes_add_unproved(chooser->cards, &routes);
@@ -177,15 +177,8 @@ static void add_pumps(const struct link_card *const cards[2], uint32_t sharers,
     }
 }
 
-static bool has_answered(const struct link_routes *answered, struct link_route route) {
-    for (uint32_t i = 0; i < answered->count; i++)
-        if (memcmp(&answered->items[i], &route, sizeof route) == 0)
-            return true;
-    return false;
-}
-
 void link_choose(const struct link_card *const cards[2], const struct link_routes *answered,
-                 uint32_t sharers, struct link_choice *choice) {
+                 const struct link_routes *cabled, uint32_t sharers, struct link_choice *choice) {
     struct chooser chooser = {cards, choice, false};
     *choice = (struct link_choice){0};
     if (!answered->count)
@@ -196,11 +189,11 @@ void link_choose(const struct link_card *const cards[2], const struct link_route
         recipe->tier = LINK_SHM;
         return;
     }
-    choose_rdma(&chooser, answered);
+    choose_rdma(&chooser, cabled);
     uint32_t first_socket = choice->count;
     choose_sockets(&chooser, answered);
     for (uint32_t i = 0; i < first_socket; i++)
-        if (!has_answered(answered, choice->recipes[i].route))
+        if (!link_routes_have(answered, choice->recipes[i].route))
             choice->recipes[i].call = choice->recipes[first_socket].route;
     if (sharers)
         add_pumps(cards, sharers, choice);
@@ -213,11 +206,16 @@ struct link_traits link_recipe_traits(const struct link_card *const cards[2],
     if (recipe->medium == LINK_BY_SHM)
         return traits;
     traits.speed = speed_of(cards, recipe->route);
-    traits.bus = nic ? nic->bus : 0;
+    if (link_route_is_direct(recipe->route))
+        traits.devices = 1U + recipe->route.nics[0] * FABRIC_NICS_MAX + recipe->route.nics[1];
+    /* A device whose PCIe link is not known has one to itself. */
+    traits.bus = !nic ? 0 : nic->bus ? nic->bus : UINT32_MAX - recipe->route.nics[own];
     traits.bus_speed = nic ? nic->bus_speed : 0;
     traits.for_bulk = recipe->medium == LINK_BY_PUMP;
     link_route_name(cards, recipe->route, recipe->medium == LINK_BY_RDMA, own, traits.name,
                     sizeof traits.name);
+    if (recipe->roce_v1)
+        base_append(traits.name, sizeof traits.name, " (RoCE v1)");
     return traits;
 }
 
@@ -230,6 +228,7 @@ void link_recipe_encode(const struct link_recipe *recipe, struct writer *writer)
     link_route_encode(recipe->route, writer);
     link_route_encode(recipe->call, writer);
     put_u8(writer, recipe->has_alternative);
+    put_u8(writer, recipe->roce_v1);
 }
 
 struct link_recipe link_recipe_decode(const struct link_card *const cards[2],
@@ -242,6 +241,7 @@ struct link_recipe link_recipe_decode(const struct link_card *const cards[2],
     recipe.route = link_route_decode(cards, reader);
     recipe.call = link_route_decode(cards, reader);
     recipe.has_alternative = get_u8(reader);
+    recipe.roce_v1 = get_u8(reader);
     bool shm = recipe.medium == LINK_BY_SHM;
     reader->failed |= shm != (recipe.tier == LINK_SHM) || recipe.tier == LINK_RELAY ||
                       shm != link_cards_share_memory(cards[0], cards[1]) ||

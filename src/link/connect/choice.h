@@ -18,6 +18,7 @@ struct link_recipe {
     /* The same two devices by the other address family, for when that route turns out wrong. */
     bool has_alternative;
     struct link_route alternative;
+    bool roce_v1; /* the queue pairs name each other by their devices' MACs, and not by the route */
 };
 
 enum { LINK_RECIPES_MAX = 2 * FABRIC_NICS_MAX + 16, LINK_PACKET_MAX = 9216 };
@@ -34,10 +35,11 @@ struct link_choice {
 };
 
 /* No device is used twice on a tier, and one management route stands by. What the settings shun is
- * used only where nothing else would be left. `sharers` is how many of the job's processes share
+ * used only where nothing else would be left. TCP takes the routes that have `answered`, and RDMA
+ * those that are `cabled`. `sharers` is how many of the job's processes share
  * this host's cores, or 0 for no streams for bulk TCP. */
 void link_choose(const struct link_card *const cards[2], const struct link_routes *answered,
-                 uint32_t sharers, struct link_choice *choice);
+                 const struct link_routes *cabled, uint32_t sharers, struct link_choice *choice);
 /* What the end `own` knows of a path that follows the recipe. */
 struct link_traits link_recipe_traits(const struct link_card *const cards[2],
                                       const struct link_recipe *recipe, int own);

@@ -22,11 +22,15 @@ struct link_way {
     uint32_t path_id; /* 0 while it has no path */
     bool worked;      /* ever */
     bool was_unheard; /* its latest path never spoke, and that is yet to be dealt with */
-    bool given_up;    /* it never did */
-    int64_t lost_at;  /* 0 once its path is back in use */
+    bool given_up;    /* it never has, and no init waits for it; RDMA is still tried now and then */
+    bool drops_packets; /* its latest attempt made a path, which never spoke */
+    bool misdirected;   /* its path is in use, although ARP points at another device */
+    int64_t lost_at;    /* 0 once its path is back in use */
     int64_t earlier_loss_at;
     char why[BASE_TEXT_MAX];
     uint32_t failures;
+    uint32_t rounds; /* attempts since it was given up */
+    bool v1_failed;  /* so the next attempt keeps to RoCE v2 */
     int64_t retry_at;
     uint32_t strikes; /* offers in a row that were lost on the way; see packet.c */
     bool sized;       /* a path has had the recipe's packet size, and the next finds its own */
@@ -54,12 +58,29 @@ struct link_way *link_way_find(struct link_peer *peer, uint32_t number);
 void link_way_adopt(struct link_way *way, uint32_t id, int socket, int64_t probation);
 /* Opens this end of the way's queue pair, and describes it. False, with the cause, on failure. */
 bool link_way_open_rdma(struct link_way *way, struct writer *endpoint, char why[BASE_TEXT_MAX]);
-bool link_way_is_misdirected(const struct link_way *way);
 void link_way_end_attempt(struct link_way *way);
+
+/* twins.c */
+bool link_way_is_misdirected(const struct link_way *way);
+/* At the dialling end, after its probes: the routes whose two devices a cable or a switch joins. */
+void link_routes_cabled(const struct link_card *const cards[2], const struct link_routes *answered,
+                        struct link_routes *cabled);
 
 /* dial.c */
 void link_way_dial(struct link_way *way, int64_t now);
-void link_way_fail(struct link_way *way, const char *why);
+
+/* retry.c: what follows a failed attempt */
+enum link_failure {
+    LINK_CALL_FAILED,
+    LINK_SETUP_FAILED, /* one end could not make its queue pair or shared memory */
+    LINK_PATH_UNHEARD,
+};
+void link_way_fail(struct link_way *way, enum link_failure failure, const char *why);
+/* Whether the dialling end has another address for the way's two devices. The second takes it. */
+bool link_way_has_alternative(const struct link_way *way);
+bool link_way_try_alternative(struct link_way *way);
+/* With the lock. Whether a way that has been given up is still tried now and then. */
+bool link_way_is_retried(const struct link_way *way);
 
 /* An offer is the dialling end's card, the session's life, whether that is fresh, the way's number,
  * the path's id and probation, the recipe, and a queue pair's endpoint or an empty blob. The answer
@@ -81,7 +102,6 @@ bool link_packet_judge_offer(struct link_way *way, int64_t now);
 /* Reads the devices again, unless that has just been done. */
 void link_control_rescan(void);
 
-/* report.c; all but the first with the lock */
+/* report.c; the second with the lock */
 void link_report_missing_half(const struct link_peer *peer, struct link_route route);
-void link_report_misdirection(const struct link_way *way);
 void link_report_health(struct link_peer *peer, int64_t now);

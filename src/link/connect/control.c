@@ -6,6 +6,7 @@
 
 #define WHILE_CONNECTING MILLISECOND
 #define WHILE_DEGRADED (10 * MILLISECOND)
+#define WHILE_RETRYING (250 * MILLISECOND)
 #define RESCAN_EVERY (200 * MILLISECOND)
 /* A port that refuses a call has no process behind it, unless a firewall speaks for it. So the peer
  * must also have been silent for this long, which lets what it last sent arrive. */
@@ -72,6 +73,13 @@ void link_control_path_lost(struct link_contact *contact, const struct link_path
     link_ring_bell(link_engine.control_bell);
 }
 
+/* With the lock. The next init tests the path, as the first would have. */
+static void take_up(struct link_way *way, const struct link_path *path) {
+    base_info("%s to %s works now", path->traits.name, way->peer->card.host);
+    way->given_up = false;
+    way->peer->trusted = false;
+}
+
 /* With the lock. Returns whether the way has settled: it is in use, or never will be. */
 static bool review_way(struct link_way *way) {
     const struct link_path *path =
@@ -79,9 +87,11 @@ static bool review_way(struct link_way *way) {
     if (way->was_unheard) {
         char why[BASE_TEXT_MAX];
         way->was_unheard = false;
-        link_way_fail(way, memcpy(why, way->why, sizeof why));
+        link_way_fail(way, LINK_PATH_UNHEARD, memcpy(why, way->why, sizeof why));
     }
     if (path && link_path_is_usable(path) && !path->traits.probation) {
+        if (way->given_up)
+            take_up(way, path);
         way->worked = true;
         way->earlier_loss_at = way->lost_at ? way->lost_at : way->earlier_loss_at;
         way->lost_at = 0;
@@ -132,9 +142,11 @@ static int64_t review(struct link_peer *peer, int64_t now) {
     struct link_contact *contact = &peer->contact;
     bool settled = true;
     bool tried = true;
+    bool retried = false;
     LIST_EACH (way, peer->ways) {
         settled &= review_way(way);
         tried &= way->worked || way->given_up;
+        retried |= link_way_is_retried(way);
     }
     if (has_ended(peer, now))
         link_contact_bury(contact);
@@ -144,17 +156,20 @@ static int64_t review(struct link_peer *peer, int64_t now) {
     link_report_health(peer, now);
     if (peer->survey || !tried)
         return link_backoff(now - peer->wanted_at, WHILE_CONNECTING);
-    return !settled || is_awaited(peer) ? WHILE_DEGRADED : 0;
+    if (!settled || is_awaited(peer))
+        return WHILE_DEGRADED;
+    return retried ? WHILE_RETRYING : 0;
 }
 
 static void step_way(struct link_way *way, int64_t now) {
     link_lock();
-    bool due = !way->path_id && !way->was_unheard && !way->given_up && now >= way->retry_at &&
+    bool due = !way->path_id && !way->was_unheard && now >= way->retry_at &&
+               (!way->given_up || link_way_is_retried(way)) &&
                (way->worked || link_contact_is_dialled_from_here(&way->peer->contact)) &&
                !way->peer->arena;
     link_unlock();
     if (way->call && now > way->deadline) {
-        link_way_fail(way, "it did not answer in time");
+        link_way_fail(way, LINK_CALL_FAILED, "it did not answer in time");
         link_way_end_attempt(way);
     } else if (way->call && link_packet_judge_offer(way, now)) {
         link_way_end_attempt(way);
@@ -211,6 +226,8 @@ static bool step_peer(struct link_peer *peer, int64_t now) {
     } else if (first || knock) {
         link_survey_start(peer, !first);
     }
+    if (!lost)
+        link_stock_transit_rings(peer);
     if (peer->survey)
         link_survey_step(peer, now);
     LIST_EACH (way, lost ? NULL : peer->ways)
@@ -233,8 +250,9 @@ static int64_t step_peers(void) {
         int64_t again = lives ? review(peer, now) : 0;
         LIST_EACH (way, peer->ways)
             again = way->call && !again ? WHILE_DEGRADED : again;
-        if (lives && peer->wanted_at && !peer->dialled &&
-            link_contact_is_dialled_from_here(contact))
+        bool undialled =
+            peer->wanted_at && !peer->dialled && link_contact_is_dialled_from_here(contact);
+        if (lives && (undialled || peer->wants_stock))
             again = WHILE_CONNECTING;
         peer->in_control = again > 0;
         soonest = again ? MIN(soonest, now + again) : soonest;
@@ -275,7 +293,6 @@ void *link_control_run(void *unused) {
         link_silence_bell(link_engine.control_bell);
         if (fabric_watch_drain(watch))
             check_carrier();
-        link_stock_transit_rings();
         int64_t devices_due = wire_verbs_tend(base_now());
         int64_t peers_due = step_peers();
         if (!link_engine.stopping)

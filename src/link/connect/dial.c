@@ -6,39 +6,13 @@
 /* A call to mend a way gets one more SYN. The first call of all gets BRAID_TIMEOUT. */
 #define MENDING_PATIENCE (1500 * MILLISECOND)
 #define ANSWER_PATIENCE (10 * SECOND)
-#define RETRY_FIRST (10 * MILLISECOND)
-#define RETRY_LONGEST (400 * MILLISECOND)
 /* A path that is back must prove itself, and for longer if it has come and gone before. */
 #define PROBATION SECOND
 #define PROBATION_AFTER_FLAP (2 * SECOND)
 #define FLAP_MEMORY (30 * SECOND)
 
-static bool try_alternative(struct link_way *way) {
-    struct link_recipe *recipe = &way->recipe;
-    if (!recipe->has_alternative || !link_contact_is_dialled_from_here(&way->peer->contact))
-        return false;
-    if (memcmp(&recipe->call, &recipe->route, sizeof recipe->call) == 0)
-        recipe->call = recipe->alternative;
-    recipe->route = recipe->alternative;
-    recipe->has_alternative = false;
-    return true;
-}
-
-void link_way_fail(struct link_way *way, const char *why) {
-    link_lock();
-    if (!way->worked) {
-        base_format(way->why, sizeof way->why, "%s", why);
-        base_format(way->peer->trouble, sizeof way->peer->trouble, "%s", why);
-        way->given_up = !try_alternative(way);
-    }
-    way->retry_at = base_now() + MIN(RETRY_FIRST << MIN(way->failures, 10), RETRY_LONGEST);
-    way->failures++;
-    way->strikes = 0;
-    link_unlock();
-}
-
-static void fail_attempt(struct link_way *way, const char *why) {
-    link_way_fail(way, why);
+static void fail_attempt(struct link_way *way, enum link_failure failure, const char *why) {
+    link_way_fail(way, failure, why);
     link_way_end_attempt(way);
 }
 
@@ -71,7 +45,9 @@ static void send_offer(struct link_way *way, const struct writer *endpoint) {
     put_u32(&offer, way->offered_id = ++contact->last_id);
     put_u32(&offer, (uint32_t)(probation_for(way) / MILLISECOND));
     link_unlock();
-    link_recipe_encode(&way->recipe, &offer);
+    struct link_recipe recipe = way->recipe;
+    recipe.has_alternative = link_way_has_alternative(way);
+    link_recipe_encode(&recipe, &offer);
     put_blob(&offer, endpoint->bytes, endpoint->used);
     link_packet_fill(way, &offer);
     way->offered_at = base_now();
@@ -85,11 +61,11 @@ static void on_proven(struct meet_call *call) {
     struct writer endpoint = writer_on(bytes, sizeof bytes);
     char why[BASE_TEXT_MAX];
     if (!link_contact_is_dialled_from_here(&way->peer->contact))
-        fail_attempt(way, "it is there");
-    else if (link_way_is_misdirected(way) && try_alternative(way))
+        fail_attempt(way, LINK_CALL_FAILED, "it is there");
+    else if (link_way_is_misdirected(way) && link_way_try_alternative(way))
         link_way_end_attempt(way);
     else if (!prepare_medium(way, &endpoint, why))
-        fail_attempt(way, why);
+        fail_attempt(way, LINK_SETUP_FAILED, why);
     else
         send_offer(way, &endpoint);
 }
@@ -100,17 +76,16 @@ static void take_acceptance(struct link_way *way, struct reader *answer) {
         struct reader endpoint = get_blob(answer);
         wire_verbs_connect(way->queue_pair, &endpoint);
         if (wire_is_broken(way->queue_pair)) {
-            link_way_fail(way, way->queue_pair->fault);
+            link_way_fail(way, LINK_SETUP_FAILED, way->queue_pair->fault);
             return;
         }
     } else if ((socket = meet_call_detach(way->call)) < 0) {
-        link_way_fail(way, "the connection broke");
+        link_way_fail(way, LINK_CALL_FAILED, "the connection broke");
         return;
     }
     bool misdirected = link_way_is_misdirected(way);
     link_lock();
-    if (misdirected)
-        link_report_misdirection(way);
+    way->misdirected = misdirected;
     way->sized = true;
     link_way_adopt(way, way->offered_id, socket, probation_for(way));
     link_unlock();
@@ -127,10 +102,10 @@ static void on_answer(struct meet_call *call, struct reader *answer) {
         link_lock();
         link_session_lose(&way->peer->contact.session, "it had given this process up for lost");
         link_unlock();
-    } else if (verdict != LINK_MISDIRECTED || !try_alternative(way)) {
+    } else if (verdict != LINK_MISDIRECTED || !link_way_try_alternative(way)) {
         get_text(answer, why, sizeof why);
         way->peer->sharing_failed = way->recipe.medium == LINK_BY_SHM;
-        link_way_fail(way, why);
+        link_way_fail(way, LINK_SETUP_FAILED, why);
     }
     link_way_end_attempt(way);
 }
@@ -140,7 +115,7 @@ static void on_ended(struct meet_call *call) {
     way->call = NULL;
     if (call->error == ECONNREFUSED && way->worked)
         way->peer->refused_at = base_now();
-    fail_attempt(way, call->why);
+    fail_attempt(way, LINK_CALL_FAILED, call->why);
 }
 
 void link_way_dial(struct link_way *way, int64_t now) {
@@ -149,7 +124,7 @@ void link_way_dial(struct link_way *way, int64_t now) {
     int own = link_peer_cards(way->peer, cards);
     const struct fabric_nic *nic = link_route_nic(cards, way->recipe.call, own);
     if (nic && nic->down) {
-        link_way_fail(way, "no carrier");
+        link_way_fail(way, LINK_CALL_FAILED, "no carrier");
         return;
     }
     /* A device that has been away may have a new index. */
@@ -169,5 +144,5 @@ void link_way_dial(struct link_way *way, int64_t now) {
     way->call = meet_board_dial(&link_engine.board, &place, way->peer->card.key, way->deadline,
                                 &handler, way);
     if (!way->call)
-        link_way_fail(way, "this process is out of memory");
+        link_way_fail(way, LINK_CALL_FAILED, "this process is out of memory");
 }

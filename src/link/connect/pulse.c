@@ -33,7 +33,7 @@ void link_report_pulse(int64_t now) {
             continue;
         out |= devices_out((const struct link_peer *)contact, now);
         LIST_EACH (path, contact->session.tier == LINK_MANAGEMENT ? contact->session.paths : NULL)
-            links.on_management |= path->chosen && path->put_bytes;
+            links.on_management |= path->chosen && path->flow.put_bytes;
     }
     links.process = card->node;
     links.namespace = card->namespace;

@@ -45,7 +45,13 @@ static void report_override(const struct link_way *way) {
                   nic->rdma_name, peer);
 }
 
-void link_report_misdirection(const struct link_way *way) {
+static bool is_in_use(const struct link_way *way) {
+    return way->path_id && way->recipe.tier == way->peer->contact.session.tier;
+}
+
+static void report_misdirection(const struct link_way *way) {
+    if (!way->misdirected || !is_in_use(way))
+        return;
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
     WARN_ONCE("on %s, another device answers ARP for %s and gets its traffic, which can halve the "
@@ -65,8 +71,7 @@ void link_report_missing_half(const struct link_peer *peer, struct link_route ro
 }
 
 static void report_small_packets(const struct link_way *way) {
-    if (!way->recipe.packet_max || !way->path_id || !link_route_is_direct(way->recipe.route) ||
-        way->recipe.tier != way->peer->contact.session.tier)
+    if (!way->recipe.packet_max || !is_in_use(way) || !link_route_is_direct(way->recipe.route))
         return;
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
@@ -100,21 +105,31 @@ static bool explain_tcp(const struct link_peer *peer, char *cause, size_t size) 
     return troubled->rdma_trouble[0] || has_rdma(own) || has_rdma(&peer->card);
 }
 
+static void report_failed_rdma(const struct link_way *way) {
+    const struct link_card *cards[2];
+    int own = link_peer_cards(way->peer, cards);
+    const char *cure = !way->drops_packets ? ""
+                       : way->misdirected
+                           ? "; another device answers ARP for its address: run "
+                             "`sysctl net.ipv4.conf.all.arp_ignore=1` on every node"
+                           : "; check that no switch or firewall drops UDP port 4791";
+    WARN_ONCE("%s to %s does not work (%s)%s. It is tried again now and then%s",
+              link_recipe_traits(cards, &way->recipe, own).name, way->peer->card.host, way->why,
+              way->peer->contact.session.tier == LINK_TCP ? ", so the much slower TCP is used" : "",
+              cure);
+}
+
 static void report_fallback(const struct link_peer *peer) {
     char cause[2 * BASE_TEXT_MAX];
     bool tried_rdma = false;
     bool tcp = peer->contact.session.tier == LINK_TCP;
     LIST_EACH (way, peer->ways) {
-        const struct link_card *cards[2];
-        int own = link_peer_cards(peer, cards);
         report_override(way);
         report_small_packets(way);
+        report_misdirection(way);
         tried_rdma |= way->recipe.medium == LINK_BY_RDMA;
         if (way->recipe.medium == LINK_BY_RDMA && way->given_up)
-            WARN_ONCE("%s to %s does not work (%s)%s; check that no switch or firewall drops UDP "
-                      "port 4791",
-                      link_recipe_traits(cards, &way->recipe, own).name, peer->card.host, way->why,
-                      tcp ? ", so the much slower TCP is used" : "");
+            report_failed_rdma(way);
     }
     if (tcp && !tried_rdma && explain_tcp(peer, cause, sizeof cause))
         WARN_ONCE("%s is reached over TCP, which is much slower than RDMA: %s", peer->card.host,
@@ -137,12 +152,12 @@ void link_report_traffic(struct link_peer *peer) {
     }
 }
 
-/* Whether a better path still joins the same two devices, so that their cable is sound. */
+/* Whether a better path still leaves the same device, so that its cable is sound. The dialling
+ * end's device is the one to go by: at the other end, ARP may have led TCP to another. */
 static bool only_stood_by(const struct link_way *way) {
     LIST_EACH (other, way->peer->ways) {
         if (other->worked && !other->lost_at && other->recipe.tier < way->recipe.tier &&
-            !memcmp(other->recipe.route.nics, way->recipe.route.nics,
-                    sizeof way->recipe.route.nics))
+            other->recipe.route.nics[0] == way->recipe.route.nics[0])
             return true;
     }
     return false;
@@ -177,12 +192,13 @@ static const struct link_way *list_losses(const struct link_peer *peer, char *na
 }
 
 /* A socket on a shared subnet is tied to its device, and RoCE always is. Either breaks if a later
- * answer to ARP sends its packets to the twin. */
+ * answer to ARP sends its packets to the twin. RoCE v1 does without ARP. */
 static bool may_be_arps_doing(const struct link_way *way) {
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
     const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
-    if (!link_route_is_direct(way->recipe.route) || nic->down || way->recipe.tier > LINK_TCP)
+    if (!link_route_is_direct(way->recipe.route) || nic->down || way->recipe.tier > LINK_TCP ||
+        way->recipe.roce_v1)
         return false;
     const struct fabric_address *address = link_route_address(cards, way->recipe.route, own);
     return fabric_address_is_v4(address) && fabric_nic_answers_for_others(nic) &&
@@ -190,13 +206,30 @@ static bool may_be_arps_doing(const struct link_way *way) {
             fabric_is_ambiguous(&cards[own]->fabric, address));
 }
 
+/* Whether all that is lost is RDMA, between devices by which the peer has spoken since. */
+static bool is_cable_sound(const struct link_peer *peer) {
+    const struct link_card *cards[2];
+    int own = link_peer_cards(peer, cards);
+    LIST_EACH (way, peer->ways) {
+        if (!way->lost_at || only_stood_by(way))
+            continue;
+        uint32_t devices = link_recipe_traits(cards, &way->recipe, own).devices;
+        if (way->recipe.medium != LINK_BY_RDMA ||
+            !link_session_hears_by(&peer->contact.session, devices, way->lost_at + GATHERING / 2))
+            return false;
+    }
+    return true;
+}
+
 void link_report_health(struct link_peer *peer, int64_t now) {
     const struct link_session *session = &peer->contact.session;
     char losses[2 * BASE_TEXT_MAX];
     char detour[BASE_TEXT_MAX] = "";
     const struct link_way *first = list_losses(peer, losses, sizeof losses);
-    LIST_EACH (way, peer->reported ? peer->ways : NULL)
+    LIST_EACH (way, peer->reported ? peer->ways : NULL) {
         report_small_packets(way);
+        report_misdirection(way);
+    }
     if (!first && peer->warned_at)
         base_info("the cable between %s and %s is back in use", link_engine.card.host,
                   peer->card.host);
@@ -206,13 +239,16 @@ void link_report_health(struct link_peer *peer, int64_t now) {
         now - first->lost_at < GATHERING ||
         (peer->warned_at && now - peer->warned_at < REMINDER_EVERY))
         return;
-    bool goes_on = session->tier <= LINK_MANAGEMENT && link_session_is_heard(session);
+    bool goes_on = session->tier <= LINK_MANAGEMENT &&
+                   link_session_is_heard(session, first->lost_at + GATHERING / 2);
     if (!goes_on && session->tier <= LINK_MANAGEMENT && now - first->lost_at < DOUBTING)
         return;
     link_peer_describe_paths(peer, detour, sizeof detour);
-    base_warn("the cable between %s and %s %s: %s (%s). %s%s; it is used again once it is back%s",
-              link_engine.card.host, peer->card.host,
-              peer->warned_at ? "is still out" : "has failed", losses, first->why,
+    bool sound = is_cable_sound(peer);
+    base_warn("%s between %s and %s %s%s: %s (%s). %s%s; it is used again once it is back%s",
+              sound ? "RDMA" : "the cable", link_engine.card.host, peer->card.host,
+              peer->warned_at ? "is still out" : "has failed",
+              sound ? ", although their cable works" : "", losses, first->why,
               goes_on ? "The job goes on over " : "The job waits for it", goes_on ? detour : "",
               may_be_arps_doing(first)
                   ? ". This also happens when a half answers ARP for its twin: run `sysctl "

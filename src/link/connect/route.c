@@ -62,6 +62,13 @@ void link_routes_indirect(const struct link_card *const cards[2], struct link_ro
     }
 }
 
+bool link_routes_have(const struct link_routes *routes, struct link_route route) {
+    for (uint32_t i = 0; i < routes->count; i++)
+        if (memcmp(&routes->items[i], &route, sizeof route) == 0)
+            return true;
+    return false;
+}
+
 bool link_route_is_direct(struct link_route route) {
     return route.nics[0] != LINK_NO_NIC;
 }

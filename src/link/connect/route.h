@@ -21,6 +21,7 @@ void link_routes_direct(const struct link_card *const cards[2], struct link_rout
 /* The peer's other addresses, for when none of those answers. */
 void link_routes_indirect(const struct link_card *const cards[2], struct link_routes *routes);
 
+bool link_routes_have(const struct link_routes *routes, struct link_route route);
 bool link_route_is_direct(struct link_route route);
 const struct fabric_nic *link_route_nic(const struct link_card *const cards[2],
                                         struct link_route route, int end);

@@ -104,14 +104,16 @@ static void conclude(struct link_peer *peer, const struct link_routes *answered)
     struct link_choice choice;
     uint32_t peers = 0;
     uint32_t sharers = 1;
+    struct link_routes cabled;
     link_peer_cards(peer, cards);
+    link_routes_cabled(cards, answered, &cabled);
     link_lock();
     LIST_EACH (contact, link_engine.mesh.contacts) {
         const struct link_card *card = &((const struct link_peer *)contact)->card;
         peers++;
         sharers += card->namespace == cards[0]->namespace && card->node != cards[0]->node;
     }
-    link_choose(cards, answered, peers <= LINK_PUMPED_PEERS_MAX ? sharers : 0, &choice);
+    link_choose(cards, answered, &cabled, peers <= LINK_PUMPED_PEERS_MAX ? sharers : 0, &choice);
     for (uint32_t i = 0; i < choice.count; i++) {
         struct link_way *way = link_way_find(peer, i);
         if (way)

@@ -34,26 +34,6 @@ void link_way_end_attempt(struct link_way *way) {
     way->arena = NULL;
 }
 
-bool link_way_is_misdirected(const struct link_way *way) {
-    const struct link_card *cards[2];
-    struct link_route route = way->recipe.route;
-    int own = link_peer_cards(way->peer, cards);
-    if (!link_route_is_direct(route) || way->recipe.tier > LINK_TCP)
-        return false;
-    /* Only a twin counts. Any other MAC is a router's, or a bond's. */
-    const struct fabric *fabric = &way->peer->card.fabric;
-    const struct fabric_nic *meant = link_route_nic(cards, route, !own);
-    uint8_t mac[6];
-    if (!fabric_neighbour_mac(link_route_nic(cards, route, own),
-                              link_route_address(cards, route, !own), mac) ||
-        memcmp(mac, meant->mac, sizeof mac) == 0)
-        return false;
-    for (uint32_t i = 0; i < fabric->count; i++)
-        if (memcmp(mac, fabric->nics[i].mac, sizeof mac) == 0)
-            return true;
-    return false;
-}
-
 static bool open_queue_pair(struct link_way *way, struct writer *endpoint,
                             char why[BASE_TEXT_MAX]) {
     const struct link_card *cards[2];
@@ -61,26 +41,29 @@ static bool open_queue_pair(struct link_way *way, struct writer *endpoint,
     struct wire_verbs_options options = link_engine.verbs;
     options.packet_max = way->recipe.packet_max;
     const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
-    const struct fabric_address *address = link_route_address(cards, way->recipe.route, own);
-    if (address->gid_index == FABRIC_NO_GID) {
+    options.roce_v1 = way->recipe.roce_v1;
+    struct fabric_address address = options.roce_v1
+                                        ? fabric_mac_address(nic)
+                                        : *link_route_address(cards, way->recipe.route, own);
+    if (address.gid_index == FABRIC_NO_GID) {
         base_format(why, BASE_TEXT_MAX, "%s has no RoCE v2 GID for its address", nic->name);
         return false;
     }
-    way->queue_pair = wire_verbs_open(nic, address, &options, endpoint, why);
+    way->queue_pair = wire_verbs_open(nic, &address, &options, endpoint, why);
     return way->queue_pair;
 }
 
 bool link_way_open_rdma(struct link_way *way, struct writer *endpoint, char why[BASE_TEXT_MAX]) {
-    /* Since the last scan the GID may have moved, or the whole device have gone and come back. */
+    /* Since the last scan the GID may have moved, or the whole device have gone and come back. Or
+     * the memlock limit may be taken up by rings that are out of use. */
     if (!open_queue_pair(way, endpoint, why)) {
         link_control_rescan();
+        link_expose_reclaim();
         if (!open_queue_pair(way, endpoint, why))
             return false;
     }
-    if (link_pool_expose_again() == OK)
-        return true;
-    base_format(why, BASE_TEXT_MAX, "%s", base_last_error());
-    return false;
+    link_expose_to_path(way->peer, way->queue_pair);
+    return true;
 }
 
 /* Each peer's streams start at another thread, so that small messages to several leave together. */
@@ -133,10 +116,12 @@ void link_way_adopt(struct link_way *way, uint32_t id, int socket, int64_t proba
         link_session_lose(session, "this process is out of memory or threads");
         return;
     }
-    /* The device may be a new one, and then so are the keys of the rings. */
-    if (rdma && way->worked)
+    /* The device may be new to the rings, and then so are their keys. */
+    if (rdma)
         path->speaks_after = link_session_grant_again(session);
     way->path_id = id;
-    way->given_up = false;
+    /* The dialling end goes on trying a way that it has given up, and waits to see it work. */
+    if (own)
+        way->given_up = false;
     link_ring_bell(link_engine.progress_bell);
 }

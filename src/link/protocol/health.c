@@ -1,7 +1,8 @@
 /* Which paths are to be trusted.
  *
  * Silence alone condemns no path, since the peer may only be stopped or starved. It takes a
- * witness: another path on which the peer has gone on speaking meanwhile. */
+ * witness: another path on which the peer has gone on speaking meanwhile. A witness on the same
+ * cable speaks for an RDMA path instead: the NIC is then waiting to resend a lost packet. */
 #include "link/protocol/private.h"
 
 /* A longer pause ends a run of steady hearing. */
@@ -11,6 +12,11 @@
 #define SILENT (9 * LINK_HEARTBEAT)
 /* Long enough to outlast the moment in which a peer that wakes is heard on one path only. */
 #define TESTIMONY (5 * LINK_HEARTBEAT / 2)
+
+/* A ConnectX waits at least 268 ms before it resends, and may take twice that. This outlasts
+ * several such waits, but not the 17 s that recipes for NCCL ask for. A new queue pair is sooner
+ * than that. */
+#define RESENDING (60 * LINK_HEARTBEAT)
 
 bool link_health_is_audible(const struct link_path *path) {
     return path->heard && path->session->now - path->heard_at < SUSPECT;
@@ -24,7 +30,8 @@ static bool is_half_made(const struct link_path *path) {
 /* A slot shows life as well as a note does, so a busy path is spared those that have no news. */
 bool link_health_wants_heartbeat(const struct link_path *path) {
     bool has_news = path->told_audible != link_health_is_audible(path) ||
-                    path->told_landed_bytes != path->landed_bytes;
+                    path->told_landed_bytes != path->landed_bytes ||
+                    path->told_senders != link_stripe_senders(path);
     int64_t since = has_news ? path->spoken_at : MAX(path->spoken_at, path->slot_put_at);
     return !is_half_made(path) && path->session->now - since >= LINK_HEARTBEAT;
 }
@@ -34,7 +41,7 @@ void link_health_hear(struct link_path *path) {
     path->note_due |= !link_health_is_audible(path);
     if (!path->heard || session->now - path->heard_at > GAP)
         path->steady_since = session->now;
-    path->heard_at = session->heard_at = session->now;
+    path->last_word_at = path->heard_at = session->heard_at = session->now;
     session->ever_heard = true;
 }
 
@@ -43,7 +50,9 @@ void link_session_excuse(struct link_session *session, int64_t length) {
     LIST_EACH (path, session->paths) {
         path->heard_at += length;
         path->steady_since += length;
-        path->timed_from = 0;
+        path->flow.timed_from = 0;
+        if (path->bus)
+            path->bus->flow.timed_from = 0;
     }
 }
 
@@ -87,6 +96,29 @@ void link_health_choose(struct link_session *session) {
     }
 }
 
+static bool is_heard_since(const struct link_path *path, int64_t since) {
+    return link_health_is_audible(path) && path->last_word_at > since;
+}
+
+bool link_session_hears_by(const struct link_session *session, uint32_t devices, int64_t since) {
+    LIST_EACH (path, session->paths) {
+        if (devices && path->traits.devices == devices && path->hears_us &&
+            is_heard_since(path, since))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the cable under an RDMA path is in good health, whatever that path's own is. */
+static bool cable_is_heard(const struct link_path *path) {
+    return path->traits.tier == LINK_RDMA &&
+           link_session_hears_by(path->session, path->traits.devices, INT64_MIN);
+}
+
+static bool is_resending(const struct link_path *path) {
+    return path->session->now - path->heard_at < RESENDING && cable_is_heard(path);
+}
+
 static bool has_a_witness(const struct link_path *path) {
     LIST_EACH (other, path->session->paths) {
         if (other->heard && other->heard_at - path->heard_at >= SILENT &&
@@ -108,7 +140,8 @@ void link_health_judge(struct link_session *session) {
         } else if (silence < SILENT) {
             if (path->heard_at - path->steady_since >= path->traits.probation)
                 path->traits.probation = 0;
-        } else if (path->traits.tier == LINK_RELAY || has_a_witness(path)) {
+        } else if (path->traits.tier == LINK_RELAY ||
+                   (has_a_witness(path) && !is_resending(path))) {
             /* A relayed path needs none: its far end cannot say that it has dropped it, and it
              * costs little to make again. */
             path->timed_out = true;
@@ -120,15 +153,16 @@ void link_health_judge(struct link_session *session) {
 /* Both ways, since nobody else tells a process what its neighbours advertise. */
 bool link_session_is_adjacent(const struct link_session *session) {
     LIST_EACH (path, session->paths) {
-        if (path->chosen && path->hears_us && link_health_is_audible(path))
+        bool is_sound = path->hears_us && link_health_is_audible(path);
+        if (path->chosen && (is_sound || cable_is_heard(path)))
             return session->tier == LINK_RDMA || session->tier == LINK_TCP;
     }
     return false;
 }
 
-bool link_session_is_heard(const struct link_session *session) {
+bool link_session_is_heard(const struct link_session *session, int64_t since) {
     LIST_EACH (path, session->paths) {
-        if (path->chosen && link_health_is_audible(path))
+        if (path->chosen && is_heard_since(path, since))
             return true;
     }
     return false;

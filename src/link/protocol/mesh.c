@@ -50,7 +50,7 @@ struct link_contact *link_mesh_meet(struct link_mesh *mesh, uint64_t node) {
     struct link_contact *contact = link_mesh_find(mesh, node);
     if (contact || !(contact = mesh->owner->make_contact(mesh)))
         return contact;
-    link_session_init(&contact->session, &events, mesh->now);
+    link_session_init(&contact->session, &events, mesh->buses, mesh->now);
     contact->mesh = mesh;
     contact->node = node;
     contact->life = link_contact_is_dialled_from_here(contact) ? ++mesh->last_life : 0;

@@ -49,8 +49,8 @@ struct link_mesh_owner {
     /* Zeroed memory for a contact, which may lie at the start of something larger; or NULL. */
     struct link_contact *(*make_contact)(struct link_mesh *mesh);
     /* Memory for a transit ring. NULL if there is none at hand: it will be asked for again. */
-    struct link_block *(*take_ring)(struct link_mesh *mesh);
-    void (*give_ring)(struct link_mesh *mesh, struct link_block *ring);
+    struct link_block *(*take_ring)(struct link_contact *contact);
+    void (*give_ring)(struct link_contact *contact, struct link_block *ring);
     /* For direct paths. The wire's fault says why. */
     void (*path_lost)(struct link_contact *contact, const struct link_path *path);
 };
@@ -64,6 +64,7 @@ struct link_mesh {
     struct link_map map;
 
     struct link_contact *contacts;
+    struct link_bus buses[LINK_BUSES_MAX];
     uint32_t last_life;
     /* The latest sessions to be forgotten, whose first frames may still be on their way. */
     struct {

@@ -1,7 +1,8 @@
 /* A note is all that a session sends beside slots:
  *
  *   u64  bytes of the control stream that this end has received and obeyed
- *   u64  bytes of large slots that have landed by this path
+ *   u64  bytes of large slots that have landed by this path; 0 if its wire confirms them
+ *   u8   how many RDMA paths share this end's PCIe link, which sets the other end's window
  *   u8   whether this end has lately heard the other on this path
  *   u8   a count of credits, each: u32 pair and channel, u32 slots received, u32 slots consumed
  *   u64  an offset in this end's control stream, then bytes from there to the end of the note
@@ -49,6 +50,7 @@ static bool send_one(struct link_path *path, bool leads) {
     struct writer note = writer_on(bytes, sizeof bytes);
     put_u64(&note, session->control_received);
     put_u64(&note, path->landed_bytes);
+    put_u8(&note, link_stripe_senders(path));
     put_u8(&note, link_health_is_audible(path));
     put_u8(&note, (uint8_t)count);
     for (uint32_t i = 0; i < count; i++) {
@@ -77,6 +79,7 @@ static bool send_one(struct link_path *path, bool leads) {
     path->note_due = false;
     path->told_audible = link_health_is_audible(path);
     path->told_landed_bytes = path->landed_bytes;
+    path->told_senders = link_stripe_senders(path);
     return true;
 }
 
@@ -141,8 +144,11 @@ void link_note_take(void *owner, const uint8_t *bytes, uint32_t length) {
         return;
     uint64_t acknowledged = get_u64(&note);
     uint64_t delivered = get_u64(&note);
+    uint8_t senders = get_u8(&note);
     bool hears_us = get_u8(&note);
-    if (note.failed || delivered > path->put_bytes || delivered < path->delivered_bytes ||
+    if (path->wire->confirms)
+        delivered = path->flow.delivered_bytes;
+    if (note.failed || delivered > path->flow.put_bytes || delivered < path->flow.delivered_bytes ||
         !take_acknowledgement(path, acknowledged) || !take_credits(path->session, &note) ||
         !take_control(path->session, &note)) {
         wire_break(path->wire, "the peer sent a malformed note");
@@ -152,6 +158,7 @@ void link_note_take(void *owner, const uint8_t *bytes, uint32_t length) {
     link_health_hear(path);
     path->session->moved |= !path->heard;
     path->heard = path->may_speak = true;
+    path->peer_senders = senders;
     path->hears_us = hears_us;
     path->ever_heard_us |= hears_us;
 }

@@ -118,12 +118,13 @@ void link_pair_open_in(struct link_session *session, struct link_pair *pair, uin
 }
 
 uint64_t link_session_grant_again(struct link_session *session) {
+    uint64_t before = link_control_end(session);
     for (uint32_t i = 0; i < session->pair_count; i++) {
         const struct link_pair *pair = session->pairs[i];
         EACH_CHANNEL (channel, pair && pair->stage == LINK_OPEN ? pair->ins_open : 0)
             grant(session, pair, channel);
     }
-    return link_control_end(session);
+    return link_control_end(session) > before ? link_control_end(session) : 0;
 }
 
 void link_pair_leave(struct link_session *session, struct link_pair *pair, const char *reason) {

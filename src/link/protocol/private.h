@@ -47,6 +47,10 @@ bool link_stream_recover(struct link_pair *pair, struct reader *report);
 enum { LINK_LARGE_PUT = 2 * LINK_SMALL_PAYLOAD }; /* from here on, a slot's time is its bytes' */
 struct link_path *link_stripe_choose(struct link_session *session, struct link_pair *pair,
                                      uint32_t channel, uint32_t length);
+void link_stripe_add_path(struct link_path *path);
+void link_stripe_remove_path(struct link_path *path);
+/* How many RDMA paths share the PCIe link at this end of the path, for the other end to know. */
+uint8_t link_stripe_senders(const struct link_path *path);
 void link_stripe_count_put(struct link_path *path, uint32_t length);
 void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes);
 

@@ -32,7 +32,7 @@ struct envelope {
     struct link_itinerary itinerary;
 };
 
-_Static_assert(sizeof(uint32_t) + sizeof(struct envelope) + sizeof(struct link_header) +
+_Static_assert(sizeof(uint32_t) + sizeof(struct envelope) + LINK_PAYLOAD_ALIGNMENT +
                        LINK_BULK_PAYLOAD <=
                    LINK_TRANSIT_PAYLOAD,
                "any slot fits in one frame");

@@ -2,9 +2,9 @@
 #include "link/protocol/private.h"
 
 void link_session_init(struct link_session *session, const struct link_events *events,
-                       int64_t now) {
-    *session =
-        (struct link_session){.events = events, .now = now, .heard_at = now, .tier = LINK_NO_TIER};
+                       struct link_bus *buses, int64_t now) {
+    *session = (struct link_session){
+        .events = events, .buses = buses, .now = now, .heard_at = now, .tier = LINK_NO_TIER};
     /* Enough for everyday use, so that the threads that drive a session need not allocate. */
     (void)RESERVE(session->control_out.bytes, session->control_out.capacity, 4 * WIRE_NOTE_MAX);
     (void)RESERVE(session->control_in.bytes, session->control_in.capacity, 4 * WIRE_NOTE_MAX);
@@ -32,6 +32,7 @@ struct link_path *link_session_add_path(struct link_session *session, struct wir
                                .heard_at = session->now,
                                .may_speak = made_here,
                                .note_due = true};
+    link_stripe_add_path(path);
     struct link_path **last = &session->paths;
     while (*last)
         last = &(*last)->next;
@@ -49,6 +50,7 @@ void link_session_say(struct link_session *session, const struct writer *message
 }
 
 static void close_path(struct link_path *path) {
+    link_stripe_remove_path(path);
     path->wire->ops->close(path->wire);
     free(path);
 }
@@ -210,6 +212,8 @@ void link_session_receive(struct link_session *session, bool tick) {
         /* Part of a slot counts as movement; a heartbeat does not. */
         if (path->wire->ops->poll(path->wire, &sink, tick) && since_slot < MILLISECOND)
             session->moved = true;
+        if (path->wire->confirms)
+            link_stripe_count_delivery(path, path->wire->confirmed);
     }
 }
 

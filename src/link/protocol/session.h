@@ -33,6 +33,7 @@ struct link_traits {
     enum link_tier tier;
     uint32_t speed;
     uint32_t bus, bus_speed; /* paths with the same bus, unless it is 0, share a PCIe link */
+    uint32_t devices;        /* equal, unless it is 0, for paths between the same two devices */
     bool for_bulk;     /* a further stream along some path's route, which small slots leave alone */
     int64_t patience;  /* for the first word from the other end */
     int64_t probation; /* how long it must be heard steadily before it carries slots */
@@ -40,12 +41,29 @@ struct link_traits {
     char name[96];
 };
 
+/* Large slots on their way out, by one path or by one PCIe link. */
+struct link_flow {
+    uint64_t put_bytes, delivered_bytes;
+    int64_t timed_from;            /* since when it has had a backlog; or 0 */
+    double timed_bytes, timed_for; /* what it delivered meanwhile, fading with age */
+};
+
+/* A PCIe link of this process's, which the paths to all its peers share. */
+struct link_bus {
+    uint32_t id;      /* as in the traits; 0 while the entry is free */
+    uint32_t senders; /* RDMA paths that end on it */
+    struct link_flow flow;
+};
+
+enum { LINK_BUSES_MAX = FABRIC_NICS_MAX };
+
 struct link_path {
     struct link_path *next;
     struct wire_path *wire;
     struct link_session *session;
     uint32_t id; /* the same at both ends, never 0 and never reused: the epoch of what it carries */
     struct link_traits traits;
+    struct link_bus *bus; /* or NULL */
 
     bool may_speak;        /* the end that made the path speaks first */
     uint64_t speaks_after; /* and neither before the peer has this much of our control stream */
@@ -55,13 +73,13 @@ struct link_path {
     bool chosen;                  /* slots take it now */
     bool note_due, note_refused;
     int64_t spoken_at, heard_at, steady_since, slot_put_at, slot_landed_at;
+    int64_t last_word_at;  /* heard_at, without the allowance for time in which we did not run */
     uint64_t acknowledged; /* how much of our control stream the peer had obeyed, as said here */
     bool carried;          /* any slot, outwards */
     uint64_t turn;         /* when it last took a slot that is dealt by turns */
-    uint64_t put_bytes, delivered_bytes;      /* of large slots, outwards */
-    uint64_t landed_bytes, told_landed_bytes; /* inwards */
-    int64_t timed_from;                       /* since when it has had a backlog; or 0 */
-    double timed_bytes, timed_for;            /* what it delivered meanwhile, fading with age */
+    struct link_flow flow;
+    uint64_t landed_bytes, told_landed_bytes; /* of large slots, unless the wire confirms them */
+    uint8_t peer_senders, told_senders;       /* of the bus at that end, and at this */
 };
 
 /* Counts are of slots, from the start of the stream. */
@@ -147,8 +165,9 @@ struct link_doors {
 
 struct link_session {
     const struct link_events *events;
-    int64_t now;      /* as of the latest turn */
-    int64_t heard_at; /* by any path */
+    struct link_bus *buses; /* LINK_BUSES_MAX of them, which all the process's sessions share */
+    int64_t now;            /* as of the latest turn */
+    int64_t heard_at;       /* by any path */
     bool ever_heard;
     struct link_path *paths;
     enum link_tier tier;
@@ -173,7 +192,8 @@ struct link_session {
     bool credits_due, moved, backed_up;
 };
 
-void link_session_init(struct link_session *session, const struct link_events *events, int64_t now);
+void link_session_init(struct link_session *session, const struct link_events *events,
+                       struct link_bus *buses, int64_t now);
 /* Takes over `wire`. NULL, with the wire closed, if memory has run out or the session is lost. */
 struct link_path *link_session_add_path(struct link_session *session, struct wire_path *wire,
                                         uint32_t id, const struct link_traits *traits,
@@ -192,8 +212,10 @@ void link_session_receive(struct link_session *session, bool tick);
 void link_session_settle(struct link_session *session, bool tick);
 /* Whether a path that needs no other process, and no management network, is in good health. */
 bool link_session_is_adjacent(const struct link_session *session);
-/* Whether the peer has lately spoken on any path that slots take. */
-bool link_session_is_heard(const struct link_session *session);
+/* Whether the peer has spoken, lately and after `since`, on any path that slots take. */
+bool link_session_is_heard(const struct link_session *session, int64_t since);
+/* The same, on any path between those two devices. Their cable is then sound. */
+bool link_session_hears_by(const struct link_session *session, uint32_t devices, int64_t since);
 /* Whether some communicator still has both ends. */
 bool link_session_is_in_use(const struct link_session *session);
 /* This process did not run for `length`, which must not count as the peer's silence. */

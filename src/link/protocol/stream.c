@@ -12,6 +12,23 @@ static uint32_t make_tag(uint32_t pair, uint32_t channel, uint32_t place) {
 
 _Static_assert(LINK_PAIRS_MAX *LINK_STREAMS *LINK_SLOTS_MAX <= 1 << WIRE_TAG_BITS, "tags fit");
 
+_Static_assert(LINK_PAYLOAD_ALIGNMENT + LINK_TRANSIT_PAYLOAD <= (int)WIRE_STAGED_MAX,
+               "any slot can be staged");
+
+/* A payload begins a cache line. A put of a short one begins with its header. Any other begins a
+ * whole line before it, or each of the NIC's transfers would straddle two lines. */
+enum { SHORT_PAYLOAD = 256, SHORT_PUT = sizeof(struct link_header) + SHORT_PAYLOAD };
+
+static uint32_t put_length_for(uint32_t payload) {
+    uint32_t lead = payload <= SHORT_PAYLOAD ? sizeof(struct link_header) : LINK_PAYLOAD_ALIGNMENT;
+    return lead + payload;
+}
+
+/* How far before the payload a put of that length begins. */
+static uint32_t lead_of(uint32_t length) {
+    return length <= SHORT_PUT ? sizeof(struct link_header) : LINK_PAYLOAD_ALIGNMENT;
+}
+
 static struct link_header *header_of(uint8_t *ring, uint32_t channel, uint32_t place) {
     return (struct link_header *)(ring + link_header_at(channel, place));
 }
@@ -28,13 +45,15 @@ static bool send_slot(struct link_session *session, struct link_pair *pair, uint
     struct link_header *header = header_of(out->ring, channel, place);
     header->generation = pair->peer_generation;
     header->credit = (uint32_t)opposite->consumed;
-    struct wire_put put = {.bytes = (const uint8_t *)header,
-                           .length = (uint32_t)sizeof *header +
-                                     MIN(header->length, link_payload_max(channel)),
+    uint32_t length = put_length_for(MIN(header->length, link_payload_max(channel)));
+    uint32_t start = link_payload_at(channel, place) - lead_of(length);
+    struct wire_put put = {.bytes = out->ring + start,
+                           .length = length,
                            .tag = make_tag(pair->peer_index, channel, place),
                            .region = out->region,
                            .target = &out->target,
-                           .offset = out->bias + link_header_at(channel, place)};
+                           .offset = out->bias + start,
+                           .confirm = length >= LINK_LARGE_PUT};
     struct link_path *path = link_stripe_choose(session, pair, channel, put.length);
     if (!path || !path->wire->ops->put(path->wire, &put))
         return false;
@@ -151,7 +170,7 @@ static bool read_label(uint32_t tag, uint32_t length, struct label *label) {
                             tag / LINK_SLOTS_MAX % LINK_STREAMS, tag % LINK_SLOTS_MAX};
     return label->pair < LINK_PAIRS_MAX && label->place < link_slots(label->channel) &&
            length >= sizeof(struct link_header) &&
-           length <= sizeof(struct link_header) + link_payload_max(label->channel);
+           length <= put_length_for(link_payload_max(label->channel));
 }
 
 /* Like a NIC, it checks only that the put stays inside a ring that was granted. */
@@ -162,7 +181,7 @@ uint8_t *link_stream_locate(void *path, uint32_t tag, uint32_t length) {
         return NULL;
     const struct link_doors *page = session->doors[label.pair / LINK_DOORS_PER_PAGE];
     uint8_t *ring = page ? page->rings[label.pair % LINK_DOORS_PER_PAGE][label.channel] : NULL;
-    return ring ? (uint8_t *)header_of(ring, label.channel, label.place) : NULL;
+    return ring ? ring + link_payload_at(label.channel, label.place) - lead_of(length) : NULL;
 }
 
 /* False if the slot is not one that the peer could have sent. */
@@ -174,7 +193,7 @@ static bool take_slot(struct link_pair *pair, struct label label, uint32_t lengt
         return false;
     const struct link_header *header = header_of(in->ring, label.channel, label.place);
     if (header->sequence != (uint32_t)sequence || header->generation != pair->generation ||
-        header->length != length - sizeof *header ||
+        header->length != length - lead_of(length) ||
         !link_stream_credit(pair, label.channel, header->credit, header->credit))
         return false;
     word_publish(in->ring + link_ready_at(label.place), link_lap(label.channel, sequence) + 1);
@@ -189,11 +208,12 @@ void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {
     struct label label;
     if (wire_is_broken(path->wire))
         return;
-    path->landed_bytes += length >= LINK_LARGE_PUT ? length : 0;
+    bool is_to_be_told = length >= LINK_LARGE_PUT && !path->wire->confirms;
+    path->landed_bytes += is_to_be_told ? length : 0;
     path->slot_landed_at = session->now;
     session->moved = true;
     link_health_hear(path);
-    path->note_due |= session->compares_paths && length >= LINK_LARGE_PUT;
+    path->note_due |= session->compares_paths && is_to_be_told;
 
     bool fits = read_label(tag, length, &label);
     struct link_pair *pair = label.pair < session->pair_count ? session->pairs[label.pair] : NULL;

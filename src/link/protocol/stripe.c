@@ -1,7 +1,10 @@
 /* Which path a slot takes. A large one waits until some path has room, so each path draws slots at
  * the rate at which it sends them. Among those with room it takes the one that will have delivered
  * it soonest, going by the backlog and the measured rate. Streams along one route differ only in
- * their threads, so there it takes the thread with the least to do. */
+ * their threads, so there it takes the thread with the least to do.
+ *
+ * A path over TCP has room until its socket is full. A NIC would take any amount and send it at
+ * full speed, so a path over RDMA has room until its window is full. */
 #include "link/protocol/private.h"
 
 #include <math.h>
@@ -16,16 +19,70 @@
  * that has none. Acknowledgements queue behind data going the other way, so estimates are rough. */
 #define DOUBT 3
 
+/* What may be on its way to one PCIe link over RDMA, from all senders together. It keeps the link
+ * busy for 50 us, and is a small part of a switch's buffer. */
+#define WINDOW_BYTES (6 * (uint64_t)LINK_BULK_PAYLOAD)
+/* However many they are, a path may send one slot while another is being acknowledged. */
+#define WINDOW_LEAST (2 * (uint64_t)LINK_BULK_PAYLOAD)
+
 static double bytes_per_nanosecond(uint32_t megabits) {
     return megabits / 8000.0;
 }
 
-static uint64_t backlog_of(const struct link_path *path) {
-    return path->put_bytes - path->delivered_bytes;
+static uint64_t backlog_of(const struct link_flow *flow) {
+    return flow->put_bytes - flow->delivered_bytes;
+}
+
+/* 0 until it has been measured. */
+static double rate_of(const struct link_flow *flow) {
+    return flow->timed_for > 0 ? flow->timed_bytes / flow->timed_for : 0;
 }
 
 static double measured_rate(const struct link_path *path) {
-    return path->timed_for > 0 ? path->timed_bytes / path->timed_for : 0;
+    return rate_of(&path->flow);
+}
+
+/* `now` is 0 where deliveries are told too late to be timed. */
+static void flow_put(struct link_flow *flow, uint32_t length, int64_t now) {
+    if (!backlog_of(flow))
+        flow->timed_from = now;
+    flow->put_bytes += length;
+}
+
+static void flow_deliver(struct link_flow *flow, uint64_t bytes, int64_t now) {
+    flow->delivered_bytes += bytes;
+    if (flow->timed_from && now) {
+        double kept = 1 - MIN((double)bytes / MEMORY_BYTES, 0.5);
+        flow->timed_bytes = flow->timed_bytes * kept + (double)bytes;
+        flow->timed_for = flow->timed_for * kept + (double)(now - flow->timed_from);
+    }
+    flow->timed_from = backlog_of(flow) ? now : 0;
+}
+
+static int64_t clock_of(const struct link_path *path) {
+    return path->session->compares_paths || path->wire->confirms ? path->session->now : 0;
+}
+
+void link_stripe_add_path(struct link_path *path) {
+    struct link_bus *buses = path->session->buses;
+    for (uint32_t i = 0; i < LINK_BUSES_MAX && path->traits.bus && !path->bus; i++)
+        if (!buses[i].id || buses[i].id == path->traits.bus)
+            path->bus = &buses[i];
+    if (!path->bus)
+        return;
+    path->bus->id = path->traits.bus;
+    path->bus->senders += path->wire->confirms;
+}
+
+void link_stripe_remove_path(struct link_path *path) {
+    if (!path->bus)
+        return;
+    path->bus->senders -= path->wire->confirms;
+    flow_deliver(&path->bus->flow, backlog_of(&path->flow), 0);
+}
+
+uint8_t link_stripe_senders(const struct link_path *path) {
+    return path->bus ? (uint8_t)MIN(path->bus->senders, UINT8_MAX) : 0;
 }
 
 void link_stripe_count_put(struct link_path *path, uint32_t length) {
@@ -33,41 +90,45 @@ void link_stripe_count_put(struct link_path *path, uint32_t length) {
     path->slot_put_at = path->session->now;
     if (length < LINK_LARGE_PUT)
         return;
-    if (!backlog_of(path) && path->session->compares_paths)
-        path->timed_from = path->session->now;
-    path->put_bytes += length;
+    flow_put(&path->flow, length, clock_of(path));
+    if (path->bus)
+        flow_put(&path->bus->flow, length, clock_of(path));
 }
 
 void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes) {
-    double bytes = (double)(delivered_bytes - path->delivered_bytes);
-    path->delivered_bytes = delivered_bytes;
-    if (bytes == 0)
+    uint64_t bytes = delivered_bytes - path->flow.delivered_bytes;
+    if (!bytes)
         return;
-    if (path->timed_from) {
-        double kept = 1 - MIN(bytes / MEMORY_BYTES, 0.5);
-        path->timed_bytes = path->timed_bytes * kept + bytes;
-        path->timed_for = path->timed_for * kept + (double)(path->session->now - path->timed_from);
-    }
-    path->timed_from = backlog_of(path) && path->session->compares_paths ? path->session->now : 0;
+    flow_deliver(&path->flow, bytes, clock_of(path));
+    if (path->bus)
+        flow_deliver(&path->bus->flow, bytes, clock_of(path));
 }
 
-/* When the PCIe link under a path will have passed all that is queued for it, and `length` more. */
+static bool is_within_window(const struct link_path *path) {
+    uint64_t window = MAX(WINDOW_BYTES / MAX(path->peer_senders, 1), WINDOW_LEAST);
+    return !path->wire->confirms || backlog_of(&path->flow) < window;
+}
+
+static bool has_room(const struct link_path *path) {
+    return !path->wire->sated && is_within_window(path);
+}
+
+/* When the PCIe link under a path will have passed all that is queued for it, to any peer, and
+ * `length` more. Only a NIC's confirmations are prompt enough to time the link by. */
 static double bus_time(const struct link_path *path, uint32_t length) {
-    uint64_t backlog = length;
-    if (!path->traits.bus || !path->traits.bus_speed)
+    if (!path->bus)
         return 0;
-    LIST_EACH (other, path->session->paths) {
-        if (other->chosen && other->traits.bus == path->traits.bus)
-            backlog += backlog_of(other);
-    }
-    return (double)backlog / bytes_per_nanosecond(path->traits.bus_speed);
+    double rate = path->wire->confirms ? rate_of(&path->bus->flow) : 0;
+    if (rate == 0)
+        rate = bytes_per_nanosecond(path->traits.bus_speed);
+    return rate > 0 ? (double)(backlog_of(&path->bus->flow) + length) / rate : 0;
 }
 
 static double delivery_time(const struct link_path *path, uint32_t length, double fastest) {
     double rate = measured_rate(path);
     if (rate == 0)
         rate = fastest > 0 ? fastest : bytes_per_nanosecond(MAX(path->traits.speed, 1));
-    double own = (double)(backlog_of(path) + length) / MAX(rate, fastest * LEAST_SHARE);
+    double own = (double)(backlog_of(&path->flow) + length) / MAX(rate, fastest * LEAST_SHARE);
     double shared = bus_time(path, length);
     /* The lesser of the two only breaks ties. */
     return MAX(own, shared) + MIN(own, shared) / 16;
@@ -100,7 +161,7 @@ static struct link_path *choose_soonest(const struct link_session *session, uint
             continue;
         double time = delivery_time(path, length, fastest);
         soonest = MIN(soonest, time);
-        if (!path->wire->sated && (!best || time < best_time)) {
+        if (has_room(path) && (!best || time < best_time)) {
             best = path;
             best_time = time;
         }
@@ -155,8 +216,10 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
                                      uint32_t channel, uint32_t length) {
     if (!may_carry(session, channel))
         return NULL;
-    if (session->chosen == 1 || pair->spread)
-        return in_turn(session, pair->spread % session->chosen);
+    if (session->chosen == 1 || pair->spread) {
+        struct link_path *path = in_turn(session, pair->spread % session->chosen);
+        return length < LINK_LARGE_PUT || is_within_window(path) ? path : NULL;
+    }
     double fastest = 0;
     LIST_EACH (path, session->paths)
         fastest = path->chosen ? MAX(fastest, measured_rate(path)) : fastest;

@@ -9,7 +9,7 @@ static bool open_transit(struct link_contact *contact, uint32_t level) {
     struct link_session *session = &contact->session;
     struct link_block **blocks = transit->blocks;
     for (int i = 0; i < 2; i++)
-        if (!blocks[i] && !(blocks[i] = contact->mesh->owner->take_ring(contact->mesh)))
+        if (!blocks[i] && !(blocks[i] = contact->mesh->owner->take_ring(contact)))
             return false;
     transit->pair = link_pair_find(session, (struct link_name){LINK_TRANSIT_GROUP, level, level});
     if (!transit->pair)
@@ -17,8 +17,8 @@ static bool open_transit(struct link_contact *contact, uint32_t level) {
     for (int i = 0; i < 2; i++)
         memset(blocks[i]->bytes, 0, LINK_RING_HEAD);
     link_pair_open(session, transit->pair, &(struct writer){0});
-    link_pair_open_in(session, transit->pair, LINK_TRANSIT, blocks[0]->bytes, blocks[0]->slab);
-    link_pair_open_out(transit->pair, LINK_TRANSIT, blocks[1]->bytes, blocks[1]->slab, 0);
+    link_pair_open_in(session, transit->pair, LINK_TRANSIT, blocks[0]->bytes, &blocks[0]->region);
+    link_pair_open_out(transit->pair, LINK_TRANSIT, blocks[1]->bytes, &blocks[1]->region, 0);
     return true;
 }
 
@@ -132,7 +132,7 @@ void link_transit_free(struct link_contact *contact) {
             link_pair_free(&contact->session, transit->pair);
         for (int i = 0; i < 2; i++)
             if (transit->blocks[i])
-                contact->mesh->owner->give_ring(contact->mesh, transit->blocks[i]);
+                contact->mesh->owner->give_ring(contact, transit->blocks[i]);
         *transit = (struct link_transit){0};
     }
     contact->transits_wanted = contact->transits_open = 0;

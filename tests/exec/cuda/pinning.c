@@ -53,7 +53,7 @@ static void memory_that_cannot_be_pinned_names_the_limits(void **state) {
     MOCK(cuMemHostRegister, refuse)
     assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){32 << 10, 32 << 10}), 0);
     assert_int_equal(gpu_device_find(EXEC_CURRENT_DEVICE, &device), OK);
-    expect_limits(link_pool_take(&device->memory.rings, 4 << 20, false, &ring),
+    expect_limits(link_pool_take(&device->memory.rings, 4 << 20, &ring),
                   "cuMemHostAlloc cannot pin 4096 KiB");
     expect_limits(device->memory.pin(&device->memory, shared, 64 << 10, &view),
                   "cuMemHostRegister cannot pin 64 KiB");

@@ -11,9 +11,10 @@ struct sim_tie *sim_tie_find(uint32_t a, uint32_t b) {
     return NULL;
 }
 
-static void add_way(struct sim_tie *tie, struct sim_line *line, enum link_tier tier) {
+static void add_way(struct sim_tie *tie, struct sim_line *line, enum link_tier tier,
+                    uint32_t half) {
     tie->ways[tie->way_count++] =
-        (struct sim_way){.line = line, .tier = tier, .rdma = tier == LINK_RDMA};
+        (struct sim_way){.line = line, .tier = tier, .half = half, .rdma = tier == LINK_RDMA};
 }
 
 void sim_tie_make(uint32_t a, uint32_t b, struct sim_cable *cable) {
@@ -22,12 +23,12 @@ void sim_tie_make(uint32_t a, uint32_t b, struct sim_cable *cable) {
     struct sim_tie *tie = &sim.ties[sim.tie_count++];
     *tie = (struct sim_tie){.nodes = {MIN(a, b), MAX(a, b)}, .cabled = cable};
     for (uint32_t half = 0; cable && half < SIM_HALVES; half++)
-        add_way(tie, &cable->halves[half], sim.rdma ? LINK_RDMA : LINK_TCP);
+        add_way(tie, &cable->halves[half], sim.rdma ? LINK_RDMA : LINK_TCP, half + 1);
     enum link_tier standby = sim_one_in(3) ? LINK_CONTROL_ONLY : LINK_TCP;
     for (uint32_t half = 0; cable && sim.standbys && half < SIM_HALVES; half++)
-        add_way(tie, &cable->halves[half], standby);
+        add_way(tie, &cable->halves[half], standby, half + 1);
     if (sim.has_management)
-        add_way(tie, &tie->management, sim_one_in(4) ? LINK_CONTROL_ONLY : LINK_MANAGEMENT);
+        add_way(tie, &tie->management, sim_one_in(4) ? LINK_CONTROL_ONLY : LINK_MANAGEMENT, 0);
 }
 
 void sim_tie_lose_path(struct link_contact *contact, const struct link_path *path) {
@@ -48,6 +49,8 @@ static void adopt(struct link_contact *contact, struct sim_way *way, uint32_t si
     struct link_session *session = &contact->session;
     struct link_traits traits = {.tier = way->tier,
                                  .speed = 100000,
+                                 .bus = way->half,
+                                 .devices = way->half,
                                  .patience = way->rdma ? 2 * SECOND : 10 * SECOND,
                                  .probation = way->worked[0] ? SECOND : 0};
     struct link_path *earlier = link_session_find_path(session, way->path_ids[side]);

@@ -150,9 +150,9 @@ static bool read_slot(const struct job *job, const struct flow *flow, uint8_t *r
 static void open_ring(struct rank *rank, const struct flow *flow, struct cursor *cursor) {
     struct link_block *ring = cursor->ring = sim_ring_take(flow->channel, rank->job->group);
     if (flow->sender == side_of(rank))
-        link_pair_open_out(rank->pair, flow->channel, ring->bytes, ring->slab, 0);
+        link_pair_open_out(rank->pair, flow->channel, ring->bytes, &ring->region, 0);
     else
-        link_pair_open_in(session_of(rank), rank->pair, flow->channel, ring->bytes, ring->slab);
+        link_pair_open_in(session_of(rank), rank->pair, flow->channel, ring->bytes, &ring->region);
 }
 
 static bool step_flow(struct rank *rank, struct flow *flow) {

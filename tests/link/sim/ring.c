@@ -43,7 +43,7 @@ static struct ring *make_ring(void) {
     if (memory.base == MAP_FAILED || made == RINGS_MAX)
         sim_fail("the simulator has run out of rings");
     rings[made].block =
-        (struct link_block){.slab = &memory, .bytes = memory.base + (size_t)made * STRIDE};
+        (struct link_block){.region = memory, .bytes = memory.base + (size_t)made * STRIDE};
     return &rings[made++];
 }
 
@@ -86,15 +86,17 @@ uint64_t sim_ring_tenant(const uint8_t *inside) {
     return ring_around(inside)->tenant;
 }
 
-void sim_ring_check_write(const uint8_t *header, uint64_t tenant) {
-    const struct ring *ring = ring_around(header);
+void sim_ring_check_write(const uint8_t *start, uint64_t tenant) {
+    const struct ring *ring = ring_around(start);
     const uint8_t *bytes = ring->block.bytes;
     if (ring->tenant != tenant)
         sim_fail("a ring was written after it was quiet");
-    uint32_t offset = (uint32_t)(header - bytes);
+    uint32_t offset = (uint32_t)(start - bytes);
     uint32_t place =
         (offset - LINK_RING_HEAD) / (LINK_PAYLOAD_ALIGNMENT + link_payload_max(ring->channel));
-    if (place >= link_slots(ring->channel) || offset != link_header_at(ring->channel, place))
+    uint32_t lead = link_payload_at(ring->channel, place) - offset;
+    if (place >= link_slots(ring->channel) ||
+        (lead != sizeof(struct link_header) && lead != LINK_PAYLOAD_ALIGNMENT))
         sim_fail("a put missed its slot");
     if (memcmp(bytes + link_ready_at(place), bytes + link_freed_at(place), sizeof(uint32_t)) != 0)
         sim_fail("a slot was written while its reader had it");

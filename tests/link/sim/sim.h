@@ -25,6 +25,7 @@ struct sim_cable {
 };
 
 struct sim_way {
+    uint32_t half; /* counted from 1; or 0 */
     struct sim_line *line;
     enum link_tier tier;
     bool rdma;
@@ -154,7 +155,7 @@ struct link_block *sim_ring_take(uint32_t channel, uint64_t tenant);
 void sim_ring_give(struct link_block *block);
 uint64_t sim_ring_tenant(const uint8_t *inside);
 /* Fails unless a slot of that tenant's may be written there now. */
-void sim_ring_check_write(const uint8_t *header, uint64_t tenant);
+void sim_ring_check_write(const uint8_t *start, uint64_t tenant);
 void sim_rings_end(void);
 
 /* wire.c */

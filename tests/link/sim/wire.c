@@ -5,7 +5,7 @@
  * late as they may, and go on delivering some of what was sent after the sender has closed. */
 #include "sim.h"
 
-enum { HEARTBEAT_BYTES = 26 };
+enum { HEARTBEAT_BYTES = 27 };
 
 struct message {
     struct message *next;
@@ -15,6 +15,7 @@ struct message {
     const uint8_t *source; /* of a put; NULL for a note */
     uint8_t *target;
     uint64_t tenant;
+    bool confirm;
     uint8_t bytes[];
 };
 
@@ -67,6 +68,7 @@ static bool sim_put(struct wire_path *wire, const struct wire_put *put) {
     if (!message)
         return false;
     message->tag = put->tag;
+    message->confirm = put->confirm;
     message->source = put->bytes;
     message->target = put->region->base + (put->target->address - (uintptr_t)put->region->base);
     message->target += put->offset;
@@ -162,7 +164,7 @@ void sim_wire_connect(const struct sim_tie *tie, const struct sim_way *way,
     connections = connection;
     for (uint32_t side = 0; side < 2; side++) {
         ends[side] = &connection->ends[side];
-        *ends[side] = (struct sim_end){.base = {.ops = &ops, .fd = -1},
+        *ends[side] = (struct sim_end){.base = {.ops = &ops, .fd = -1, .confirms = way->rdma},
                                        .connection = connection,
                                        .side = side,
                                        .node = tie->nodes[side],
@@ -203,6 +205,8 @@ static int64_t arrive(struct sim_end *end) {
         if (message->source && way->rdma) {
             write_up_to(message, message->target, message->length);
             sim_tallies.late_writes += other_end(end)->closed;
+            other_end(end)->base.confirmed += message->confirm ? message->length : 0;
+            sim.nodes[other_end(end)->node].busy |= message->confirm;
         }
         /* A bare heartbeat can wait for the next tick, which keeps seeds cheap. */
         sim.nodes[end->node].busy |= message->length > HEARTBEAT_BYTES;

@@ -50,15 +50,15 @@ static struct link_contact *make_contact(struct link_mesh *mesh) {
     return &contact->contact;
 }
 
-static struct link_block *take_ring(struct link_mesh *mesh) {
-    if (sim.now >= ((struct sim_node *)mesh)->ringless_until && !sim_one_in(4))
+static struct link_block *take_ring(struct link_contact *contact) {
+    if (sim.now >= ((struct sim_node *)contact->mesh)->ringless_until && !sim_one_in(4))
         return sim_ring_take(LINK_TRANSIT, LINK_TRANSIT_GROUP);
     sim_tallies.refused_rings++;
     return NULL;
 }
 
-static void give_ring(struct link_mesh *mesh, struct link_block *ring) {
-    (void)mesh;
+static void give_ring(struct link_contact *contact, struct link_block *ring) {
+    (void)contact;
     sim_ring_give(ring);
 }
 

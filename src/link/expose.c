@@ -1,0 +1,71 @@
+/* Which RDMA devices may reach which rings. Every registration counts in full against the memlock
+ * limit, so a ring is registered only with the devices that lead to its peer. One that does not fit
+ * stays unregistered, and the wire stages its slots. */
+#include "link/engine.h"
+
+/* Held across calls that block, so the progress thread never takes it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Every ring that has been exposed. Those that are back in their pool have no peer. */
+static struct link_block **rings;
+static uint32_t ring_count, ring_capacity;
+
+static void reclaim(void) {
+    for (uint32_t i = 0; i < ring_count; i++)
+        if (!rings[i]->exposed_to)
+            wire_region_forget(&rings[i]->region, WIRE_ALL_DEVICES);
+}
+
+void link_expose_reclaim(void) {
+    pthread_mutex_lock(&lock);
+    reclaim();
+    pthread_mutex_unlock(&lock);
+}
+
+static bool register_ring(struct link_block *ring, uint32_t devices) {
+    static bool warned;
+    char why[BASE_TEXT_MAX];
+    if (wire_region_register(&ring->region, devices, why))
+        return true;
+    reclaim();
+    if (wire_region_register(&ring->region, devices, why))
+        return true;
+    if (!warned)
+        base_warn("%s. The job goes on over RDMA, through smaller rings that the CPU copies to and "
+                  "from, which is slower",
+                  why);
+    warned = true;
+    return false;
+}
+
+static bool remember(struct link_block *ring) {
+    for (uint32_t i = 0; i < ring_count; i++)
+        if (rings[i] == ring)
+            return true;
+    if (!RESERVE(rings, ring_capacity, ring_count + 1))
+        return false;
+    rings[ring_count++] = ring;
+    return true;
+}
+
+void link_expose_ring(struct link_peer *peer, struct link_block *ring) {
+    pthread_mutex_lock(&lock);
+    if (remember(ring)) {
+        ring->exposed_to = peer->contact.node;
+        wire_region_forget(&ring->region, ~peer->rdma_devices);
+        ring->is_staged = !register_ring(ring, peer->rdma_devices);
+        /* One device's registration would take memory in which several small rings fit whole. */
+        if (ring->is_staged)
+            wire_region_forget(&ring->region, WIRE_ALL_DEVICES);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void link_expose_to_path(struct link_peer *peer, const struct wire_path *queue_pair) {
+    uint32_t device = wire_verbs_device(queue_pair);
+    pthread_mutex_lock(&lock);
+    peer->rdma_devices |= device;
+    for (uint32_t i = 0; i < ring_count; i++)
+        if (rings[i]->exposed_to == peer->contact.node && !rings[i]->is_staged)
+            (void)register_ring(rings[i], device);
+    pthread_mutex_unlock(&lock);
+}
