@@ -54,7 +54,7 @@ static const struct argp_option flags[] = {
     {"pcie-rate", PCIE_RATE, "RATE", 0,
      "For each of the two PCIe links, which a node's ports share (96G)", 0},
     {"wire", WIRE, "WIRE", 0, "rdma, tcp or fast-tcp, which sets a message's cost (rdma)", 0},
-    {"latency", LATENCY, "US", 0, "Microseconds for each hop (the wire's: 6, 20 or 24)", 0},
+    {"latency", LATENCY, "US", 0, "Microseconds for each hop (the wire's: 6.5, 20 or 24)", 0},
     {.doc = "The report:"},
     {"algorithm", ALGORITHM, "NAME", 0, "Show this one in place of the planner's choice", 0},
     {"show", SHOW, "RANK|all", 0, "Whose schedule to print (0)", 0},

@@ -157,6 +157,7 @@ static bool add_schedules(struct study *study, json_t *report) {
 
 json_t *study_report(struct study *study) {
     const struct plan_call *call = &study->call;
+    const struct plan_wire_costs *wire = &plan_wires[study->wire];
     char shape[BASE_TEXT_MAX];
     plan_topology_describe(study->topology, shape, sizeof shape);
     json_t *report = json_pack(
@@ -168,10 +169,14 @@ json_t *study_report(struct study *study) {
             : json_null(),
         "in_place", call->in_place, "assumed", "rate", (json_int_t)study->rate, "pcie_rate",
         (json_int_t)study->pcie_rate, "latency_us", study->latency, "wire",
-        study_wire_names[study->wire], "message_us", (double)plan_wires[study->wire].message,
-        "algorithm", study->algorithm->name, "predicted_us",
+        study_wire_names[study->wire], "message_us", (double)wire->message, "algorithm",
+        study->algorithm->name, "predicted_us",
         plan_predict(study->algorithm, study->topology, call), "algorithms",
         describe_algorithms(study));
+    json_object_update_new(json_object_get(report, "assumed"),
+                           json_pack("{sf sf sI}", "launch_us", (double)wire->launch,
+                                     "staging_us_per_kib", (double)wire->staging * 1024,
+                                     "staged_bytes", (json_int_t)wire->staged_bytes));
     json_object_set_new(report, "deterministic", json_boolean(study->deterministic));
     if (report && add_schedules(study, report))
         return report;

@@ -41,6 +41,10 @@ static void print_predictions(const json_t *report) {
         text_of(report, "algorithm"), number_of(report, "predicted_us"),
         number_of(assumed, "rate") / 1e9, number_of(assumed, "pcie_rate") / 1e9,
         number_of(assumed, "latency_us"), number_of(assumed, "message_us"));
+    if (number_of(assumed, "launch_us") > 0)
+        printf("A call between nodes also pays %g us, and %g us for each of its first %g KiB.\n",
+               number_of(assumed, "launch_us"), number_of(assumed, "staging_us_per_kib"),
+               number_of(assumed, "staged_bytes") / 1024);
     json_array_foreach(json_object_get(report, "algorithms"), i, algorithm) {
         const char *name = text_of(algorithm, "name");
         if (json_is_null(json_object_get(algorithm, "predicted_us")))

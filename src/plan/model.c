@@ -57,10 +57,18 @@ static double predict(const struct plan_topology *topology, uint32_t row, uint32
            MAX(bytes * profile->per_byte, later_chunks * profile->handling * BATCHED);
 }
 
+/* Every algorithm pays this alike, so a choice leaves it out. */
+static double call_overhead(const struct plan_topology *topology, double bytes) {
+    const struct plan_wire_costs *wire = &plan_wires[topology->slowest_wire];
+    return wire->launch + wire->staging * MIN(bytes, wire->staged_bytes);
+}
+
 double plan_predict(const struct plan_algorithm *algorithm, const struct plan_topology *topology,
                     const struct plan_call *call) {
-    return predict(topology, (uint32_t)(algorithm - plan_algorithms), sample_of(topology, call),
-                   (double)call->bytes);
+    uint32_t row = (uint32_t)(algorithm - plan_algorithms);
+    double bytes = (double)call->bytes;
+    return call_overhead(topology, bytes) +
+           predict(topology, row, sample_of(topology, call), bytes);
 }
 
 const struct plan_algorithm *plan_choose(const struct plan_topology *topology,

@@ -32,9 +32,15 @@ enum { PLAN_RANKS_MAX = 1024, PLAN_HOPS_MAX = 1024 };
 /* Over fast TCP, several threads send and receive at once. */
 enum plan_wire { PLAN_OVER_RDMA, PLAN_IN_MEMORY, PLAN_OVER_TCP, PLAN_OVER_FAST_TCP, PLAN_WIRES };
 
-/* In microseconds: a hop from executor to executor, and of that, what each end's thread spends. */
+/* In microseconds. */
 struct plan_wire_costs {
-    float latency, message;
+    float latency; /* a hop, from executor to executor */
+    float message; /* of that, what each end's thread spends */
+    /* A call pays the rest once, whatever its algorithm. Its first `staged_bytes` are written to
+     * pinned memory, sent and read back in series, and only the later ones overlap. */
+    float launch;
+    float staging; /* for each of those bytes */
+    float staged_bytes;
 };
 extern const struct plan_wire_costs plan_wires[PLAN_WIRES];
 

@@ -11,11 +11,17 @@
 #define OVERSUBSCRIPTION 4.0F
 #define SPINE_TOLL 0.125F
 
-/* TCP's were measured over a loopback, and are the least to expect. The others are nominal. */
-const struct plan_wire_costs plan_wires[PLAN_WIRES] = {[PLAN_OVER_RDMA] = {6, 0.125F},
-                                                       [PLAN_IN_MEMORY] = {3, 0.125F},
-                                                       [PLAN_OVER_TCP] = {20, 7},
-                                                       [PLAN_OVER_FAST_TCP] = {24, 1}};
+/* RDMA's are fitted to the best times reported on Sparks, as docs/plan.md tells. TCP's were
+ * measured over a loopback, and are the least to expect. Shared memory's are nominal. */
+const struct plan_wire_costs plan_wires[PLAN_WIRES] = {
+    [PLAN_OVER_RDMA] = {.latency = 6.5F,
+                        .message = 0.125F,
+                        .launch = 1.3F,
+                        .staging = 0.19F / 1024,
+                        .staged_bytes = 78 * 1024},
+    [PLAN_IN_MEMORY] = {.latency = 3, .message = 0.125F},
+    [PLAN_OVER_TCP] = {.latency = 20, .message = 7},
+    [PLAN_OVER_FAST_TCP] = {.latency = 24, .message = 1}};
 
 enum { RELAY_WAYS = 2 };
 

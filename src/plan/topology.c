@@ -23,6 +23,9 @@ static void take_census(const struct plan_network *network, struct plan_topology
         mates[network->leaders[rank]]++;
     topology->host_size = mates[0];
     topology->complete = true;
+    const struct plan_pair *slowest =
+        network_pair(network, network->slowest[0], network->slowest[1]);
+    topology->slowest_wire = network->size > 1 ? slowest->wire : PLAN_IN_MEMORY;
     for (uint32_t rank = 0; rank < network->size; rank++) {
         if (mates[rank] && mates[rank] != mates[0])
             topology->host_size = 0;

@@ -39,6 +39,7 @@ struct plan_topology {
     uint16_t *leaf_starts;          /* and one more, to end the last */
     bool complete;                  /* every pair is near */
     bool deterministic;
+    uint8_t slowest_wire; /* of the pair with the most latency */
     struct plan_line line;
     struct plan_tree trees[TREE_KINDS];
     uint16_t *storage;             /* of all those */

@@ -1,11 +1,58 @@
 """`braid plan`, run as a user runs it. The expected bytes are worked out by hand."""
 
+import re
 import subprocess
 import unittest
+from pathlib import Path
 
 from command import BRAID, LIBRARY, OPERATIONS, PATIENCE, Case
 
 MIB = 1 << 20
+PAGE = Path(__file__).resolve().parents[2] / "docs/plan.md"
+# The best all-reduce times that other libraries have published for Sparks, in microseconds.
+BEST_ON_SPARKS = {
+    ("pair", "8 KiB"): 9.6,
+    ("pair", "60 KiB"): 17,
+    ("pair", "480 KiB"): 43,
+    ("pair", "256 MiB"): 11060,
+    ("ring:4", "10 KiB"): 17,
+    ("ring:4", "60 KiB"): 28,
+    ("switch:4", "48 KB"): 23,
+}
+
+
+def rows_under(heading):
+    """The cells of the page's rows that begin with a topology."""
+    section = PAGE.read_text().split(f"### {heading}\n")[1].split("\n#")[0]
+    rows = re.findall(r"(?m)^\| (`.*) \|$", section)
+    return [re.sub("[`,]", "", row).split(" | ") for row in rows]
+
+
+class Fit(Case):
+    def predicted(self, topology, size):
+        size = size.replace(" KB", "000").replace(" ", "")
+        return self.report(f"plan all_reduce {topology} {size} --json")["predicted_us"]
+
+    def test_no_prediction_is_under_the_best_time_on_sparks_or_far_above_it(self):
+        for call, best in BEST_ON_SPARKS.items():
+            with self.subTest(call):
+                self.assertGreaterEqual(self.predicted(*call), best)
+                self.assertLess(self.predicted(*call), best * (1.3 if "60 KiB" in call else 1.02))
+
+    def test_the_page_gives_the_residuals(self):
+        rows = rows_under("The fit to Sparks")
+        self.assertEqual({(row[0], row[1]): float(row[2]) for row in rows}, BEST_ON_SPARKS)
+        for topology, size, best, _, *quoted in rows:
+            time = self.predicted(topology, size)
+            self.assertEqual(quoted, [f"{time:.1f}", f"{time / float(best) - 1:+.0%}"])
+
+    def test_the_page_gives_the_predictions(self):
+        rows = rows_under("Predicted times")
+        self.assertEqual(len(rows), 9)
+        for topology, *quoted in rows:
+            for size, figure in zip(("16K", "1M", "16M", "256M"), quoted, strict=True):
+                time = self.predicted(topology, size)
+                self.assertAlmostEqual(float(figure), time, delta=max(0.5, time / 200))
 
 
 class Plan(Case):
@@ -43,7 +90,8 @@ class Plan(Case):
 
     def test_a_pair_exchanges_once(self):
         report = self.plan("all_reduce pair 24000 --show 1")
-        self.assertAlmostEqual(report["predicted_us"], 6 + 1, places=3)
+        launch, staging, hop, wire = 1.3, 0.19 * 24000 / 1024, 6.5, 1
+        self.assertAlmostEqual(report["predicted_us"], launch + staging + hop + wire, places=3)
         (schedule,) = report["schedules"]
         (lane,) = schedule["lanes"]
         self.assertEqual(
@@ -56,11 +104,13 @@ class Plan(Case):
 
     def test_the_prediction_follows_the_speeds(self):
         def predicted(cluster, speeds):
-            return self.plan(f"all_reduce {cluster} 1000000 {speeds}")["predicted_us"]
+            once = 1.3 + 0.19 * 78
+            return self.plan(f"all_reduce {cluster} 1000000 {speeds}")["predicted_us"] - once
 
         self.assertAlmostEqual(predicted("pair", "--rate 400M --latency 2.5"), 10002.5, delta=0.1)
-        self.assertAlmostEqual(predicted("ring:2", "--rate 400M"), 5006, delta=0.1)
-        self.assertAlmostEqual(predicted("ring:2", "--rate 400M --pcie-rate 500M"), 8006, delta=0.1)
+        self.assertAlmostEqual(predicted("ring:2", "--rate 400M"), 5006.5, delta=0.1)
+        shared = "--rate 400M --pcie-rate 500M"
+        self.assertAlmostEqual(predicted("ring:2", shared), 8006.5, delta=0.1)
 
     def test_arcs_on_a_chain_go_in_and_only_then_out(self):
         report = self.plan("all_reduce chain:4 1000000 --rate 400M --algorithm arcs")
