@@ -15,6 +15,7 @@ _braid() {
         words=$("$1" logs --list 2>/dev/null | cut -d ' ' -f 1)
     elif ((COMP_CWORD == 2)) && [[ $command == bench || $command == plan ]]; then
         words="all_reduce all_gather reduce_scatter broadcast reduce alltoall gather scatter"
+        [[ $command == bench ]] && words+=" tensor_parallel pipeline_parallel expert_parallel"
     fi
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }

@@ -1,16 +1,18 @@
 /* `braid bench`. The command forks this host's ranks and watches them (launch.c). Each rank joins
- * the others through each library (rank.c), and times and checks one row after another (measure.c).
+ * the others through each library (rank.c), and times and checks one row after another: of an
+ * operation (measure.c), or of a model's step (step_measure.c).
  * A rank that meets an error ends there, through bench_fail, so few functions return a status. */
 #pragma once
 
 #include "bench/device.h"
 #include "bench/library.h"
+#include "bench/model.h"
 #include "bench/operation.h"
 #include "bench/pattern.h"
 #include "run/run.h"
 
-enum { BENCH_RANKS_MAX = 256, BENCH_LIBRARIES_MAX = 4, BENCH_ALL = -1 };
-enum { BENCH_SIZES_MAX = 64, BENCH_STEPS_MAX = 16 };
+enum { BENCH_RANKS_MAX = 256, BENCH_LIBRARIES_MAX = 4, BENCH_ALL = -1, BENCH_UNSET = -2 };
+enum { BENCH_SIZES_MAX = 64, BENCH_SECTIONS_MAX = 16 };
 enum bench_place { BENCH_OUT_OF_PLACE, BENCH_IN_PLACE, BENCH_PLACES };
 enum bench_average { BENCH_RANK_ZERO, BENCH_MEAN, BENCH_FASTEST, BENCH_SLOWEST };
 
@@ -18,13 +20,14 @@ struct bench_rank;
 /* A rank's whole life. Returns its exit status. */
 typedef int bench_program(struct bench_rank *self);
 
-/* One step of a run. Those after --then have the first's libraries, ranks and form of report. */
+/* One section of a run. Those after --then have the first's libraries, ranks and form of report. */
 struct bench_options {
     bench_program *program;
     const struct bench_options *next;
     bool is_later;
     const struct operation *operations[OPERATION_COUNT];
     uint32_t operation_count;
+    struct model_options model; /* a section has either operations or a model's steps */
     uint64_t least_bytes, most_bytes, step_bytes;
     uint32_t step_factor; /* used unless there is a step in bytes, or a list */
     uint32_t size_count;
@@ -36,6 +39,9 @@ struct bench_options {
     enum bench_average average;
     bool out_of_place_only, host_time;
     const char *data; /* as given to --data; or NULL */
+    /* While parsing: whether -a was given, and a given option that only operations take. */
+    bool has_average;
+    const char *sweep_flag;
 
     bool json, json_lines, separate_hosts;
     uint32_t library_count;
@@ -61,13 +67,14 @@ struct bench_board {
 };
 
 struct bench_rank {
-    const struct bench_options *options; /* of the present step */
+    const struct bench_options *options; /* of the present section */
     const struct operation *operation;
+    const char *doing; /* the name of that operation, or of a step */
     struct bench_board *board;
     uint32_t rank;
     struct device device;
     struct library libraries[BENCH_LIBRARIES_MAX];
-    uint8_t *send, *receive; /* each as large as any step needs */
+    uint8_t *send, *receive; /* each as large as any section needs */
     uint8_t *mailbox;        /* for bench_exchange */
     uint64_t exchanges, fills, pauses;
     bool saw_wrong;
@@ -112,9 +119,11 @@ void bench_notice_signals(void);
 
 /* Sets RANK and its like from what mpirun and Slurm call them. */
 void bench_launchers_adopt(void);
-/* Where rank 0 is to listen; NULL if the launcher does not tell. */
-const char *bench_launchers_place(const struct bench_options *options);
-int bench_launch_on_hosts(struct remote *remote, const struct run_words *arguments);
+/* Works out which ranks this command starts, and how they meet the rest. */
+void bench_launchers_settle(const struct argp_state *state, struct remote *remote,
+                            struct bench_options *options);
+int bench_launch_on_hosts(struct remote *remote, const struct bench_options *section,
+                          const struct run_words *arguments);
 
 /* ids.c: rank 0 makes an id with each library, and every rank gets them. */
 
@@ -151,8 +160,17 @@ void bench_data_make(const struct bench_options *options, ncclDataType_t type,
 /* Keeps quiet for the pause, and returns on all ranks together. Gives the figure's `quiet_cpu`. */
 double bench_pause(struct bench_rank *self, const struct library *library);
 
+/* figure.c */
+
+struct bench_figure figure_median(const struct bench_figure *figures, uint32_t count);
+/* The one figure that stands for all ranks' own. All ranks call it together. */
+struct bench_figure figure_pool(struct bench_rank *self, struct bench_figure own);
+
 /* measure.c */
 
+/* The iterations that --batch-bytes leaves: no fewer than `least`, unless fewer were asked for. */
+uint32_t bench_within_batch_bytes(const struct bench_options *options, uint64_t bytes,
+                                  uint32_t asked, uint32_t least);
 uint64_t bench_buffer_size(const struct bench_options *options);
 /* Fills in the row's figures. All ranks call it together. */
 void bench_measure(struct bench_rank *self, const struct pattern *pattern, struct bench_row *row);
@@ -177,5 +195,19 @@ void bench_report_begin(struct bench_report *report, const struct bench_member *
 /* Before the rows of each operation. */
 void bench_report_operation(const struct bench_report *report);
 void bench_report_row(struct bench_report *report, const struct bench_row *row);
+
+/* For the rows of steps, which step_report.c writes. */
+
+/* The fastest of the other libraries, with the wrong elements of them all. */
+struct bench_figure bench_report_rival(const struct bench_options *options,
+                                       const struct bench_row *row, enum bench_place place);
+/* Adds the row's figures to the verdict. */
+void bench_report_count(struct bench_report *report, const struct bench_row *row);
+void bench_report_wrong(const struct bench_report *report, const struct bench_figure *figure);
+json_t *bench_report_figures(const struct bench_options *options, const struct bench_row *row,
+                             enum bench_place place);
+/* Takes the object. */
+void bench_report_json_row(const struct bench_report *report, json_t *row);
+
 /* Returns the exit status. */
 int bench_report_end(struct bench_report *report);

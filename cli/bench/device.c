@@ -94,7 +94,7 @@ uint8_t *device_allocate(const struct device *device, size_t size) {
     else if (driver.cuMemAlloc_v2(&address, size) == 0)
         memcpy(&bytes, &address, sizeof bytes);
     if (!bytes)
-        bench_fail(CLI_FAULT, "cannot allocate %s of %s memory; lower -e or -m",
+        bench_fail(CLI_FAULT, "cannot allocate %s of %s memory; ask for smaller sizes",
                    cli_size_text(size, text), device->is_gpu ? "GPU" : "host");
     /* No timed call should meet a page for the first time. */
     device_set(device, bytes, 0, size);

@@ -21,22 +21,23 @@ static const char magic[16] = "braid bench 1\n";
 /* All that decides which calls are made. Ranks that differ in it would wait for ever. */
 static void describe_agenda(const struct bench_options *options, char text[BASE_TEXT_MAX]) {
     uint64_t hash = 0;
-    for (const struct bench_options *step = options; step; step = step->next) {
-        const uint64_t figures[] = {step->operation_count, step->size_count,
-                                    step->least_bytes,     step->most_bytes,
-                                    step->step_bytes,      step->step_factor,
-                                    (uint64_t)step->type,  (uint64_t)step->reduction,
-                                    (uint64_t)step->root,  step->iterations,
-                                    step->warmups,         step->grouped,
-                                    step->replays,         step->rounds,
-                                    step->checks,          step->batch_bytes,
-                                    step->pause_ms,        step->out_of_place_only};
+    for (const struct bench_options *section = options; section; section = section->next) {
+        const uint64_t figures[] = {section->operation_count, section->size_count,
+                                    section->least_bytes,     section->most_bytes,
+                                    section->step_bytes,      section->step_factor,
+                                    (uint64_t)section->type,  (uint64_t)section->reduction,
+                                    (uint64_t)section->root,  section->iterations,
+                                    section->warmups,         section->grouped,
+                                    section->replays,         section->rounds,
+                                    section->checks,          section->batch_bytes,
+                                    section->pause_ms,        section->out_of_place_only};
         for (size_t i = 0; i < COUNT_OF(figures); i++)
             hash = pattern_mix(hash + figures[i]);
-        for (uint32_t i = 0; i < step->operation_count; i++)
-            hash = pattern_mix(hash + (uint64_t)(step->operations[i] - operations));
-        for (uint32_t i = 0; i < step->size_count; i++)
-            hash = pattern_mix(hash + step->sizes[i]);
+        for (uint32_t i = 0; i < section->operation_count; i++)
+            hash = pattern_mix(hash + (uint64_t)(section->operations[i] - operations));
+        for (uint32_t i = 0; i < section->size_count; i++)
+            hash = pattern_mix(hash + section->sizes[i]);
+        hash = model_hash(&section->model, hash);
     }
     base_format(text, BASE_TEXT_MAX, "%u %u %jx", options->ranks, options->library_count,
                 (uintmax_t)hash);

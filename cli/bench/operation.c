@@ -91,12 +91,14 @@ static void sendrecv(const struct library *library, const struct operation_call 
 }
 
 const struct operation operations[OPERATION_COUNT] = {
-    {"all_reduce", all_reduce, SOURCE_ALL, .has_in_place = true, .passes = 2},
-    {"all_gather", all_gather, SOURCE_EACH, .has_in_place = true, .passes = 1},
-    {"reduce_scatter", reduce_scatter, SOURCE_ALL, .sends_shares = true, .has_in_place = true,
-     .passes = 1},
-    {"broadcast", broadcast, SOURCE_ROOT, .has_in_place = true},
-    {"reduce", reduce, SOURCE_ALL, .only_to_root = true, .has_in_place = true},
+    [OPERATION_ALL_REDUCE] = {"all_reduce", all_reduce, SOURCE_ALL, .has_in_place = true,
+                              .passes = 2},
+    [OPERATION_ALL_GATHER] = {"all_gather", all_gather, SOURCE_EACH, .has_in_place = true,
+                              .passes = 1},
+    [OPERATION_REDUCE_SCATTER] = {"reduce_scatter", reduce_scatter, SOURCE_ALL,
+                                  .sends_shares = true, .has_in_place = true, .passes = 1},
+    [OPERATION_BROADCAST] = {"broadcast", broadcast, SOURCE_ROOT, .has_in_place = true},
+    [OPERATION_REDUCE] = {"reduce", reduce, SOURCE_ALL, .only_to_root = true, .has_in_place = true},
     {"alltoall", alltoall, SOURCE_EACH, .sends_shares = true, .passes = 1},
     {"gather", gather, SOURCE_EACH, .only_to_root = true, .has_in_place = true, .passes = 1},
     {"scatter", scatter, SOURCE_ROOT, .sends_shares = true, .has_in_place = true, .passes = 1},

@@ -30,11 +30,20 @@ struct operation {
     enum operation_source source;
     bool sends_shares; /* then rank N's output comes from share N of the inputs */
     bool only_to_root;
+    bool skips_first_rank; /* which gets no output */
     bool has_in_place;
     /* The data crosses the busiest link this many times (ranks - 1) / ranks, or once if 0. */
     int passes;
 };
 
+/* The first rows of the table. */
+enum {
+    OPERATION_ALL_REDUCE,
+    OPERATION_ALL_GATHER,
+    OPERATION_REDUCE_SCATTER,
+    OPERATION_BROADCAST,
+    OPERATION_REDUCE,
+};
 enum { OPERATION_COUNT = 9 };
 extern const struct operation operations[OPERATION_COUNT];
 

@@ -1,13 +1,13 @@
 /* The command line. Flags that nccl-tests has keep their letters and long names, but for -n. */
 #include "bench/bench.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define BYTES_MAX ((uint64_t)1 << 40)
 #define USUAL_LEAST ((uint64_t)1 << 10)
 #define USUAL_MOST ((uint64_t)16 << 20)
+#define USUAL_STEP_BATCH ((uint64_t)4 << 30)
 #define UNSET UINT64_MAX
 
 enum {
@@ -88,7 +88,8 @@ static const char *reduction_name(int reduction) {
 }
 
 static const char *operation_name(int operation) {
-    return operations[operation].name;
+    return operation < OPERATION_COUNT ? operations[operation].name
+                                       : model_mode_names[operation - OPERATION_COUNT];
 }
 
 static int choose(const struct argp_state *state, const char *what, const char *text,
@@ -105,7 +106,7 @@ static int choose(const struct argp_state *state, const char *what, const char *
 
 static void choose_operations(const struct argp_state *state, char *list) {
     struct bench_options *options = state->input;
-    if (options->operation_count)
+    if (options->operation_count || options->model.mode_count)
         argp_error(state, "give one operation or a list with commas, not also '%s'", list);
     if (strcmp(list, "all") == 0) {
         for (; options->operation_count < OPERATION_COUNT; options->operation_count++)
@@ -113,8 +114,13 @@ static void choose_operations(const struct argp_state *state, char *list) {
         return;
     }
     for (const char *name; (name = strsep(&list, ","));) {
-        const struct operation *operation =
-            &operations[choose(state, "operation", name, operation_name, OPERATION_COUNT)];
+        int chosen =
+            choose(state, "operation", name, operation_name, OPERATION_COUNT + MODEL_MODES);
+        if (chosen >= OPERATION_COUNT) {
+            model_add_mode(state, &options->model, (enum model_mode)(chosen - OPERATION_COUNT));
+            continue;
+        }
+        const struct operation *operation = &operations[chosen];
         for (uint32_t i = 0; i < options->operation_count; i++)
             if (options->operations[i] == operation)
                 argp_error(state, "%s is listed twice", name);
@@ -140,51 +146,6 @@ static void add_setting(const struct argp_state *state, struct library_choice *l
     if (library->setting_count == LIBRARY_SETTINGS_MAX)
         argp_error(state, "a library takes at most %d of --with", LIBRARY_SETTINGS_MAX);
     library->settings[library->setting_count++] = text;
-}
-
-static uint32_t from_launcher(const struct argp_state *state, const char *name, uint32_t least,
-                              uint32_t most, uint32_t usual) {
-    const char *text = getenv(name);
-    return text && *text ? cli_option_number(state, name, text, least, most) : usual;
-}
-
-static void settle_ranks(const struct argp_state *state, struct bench_options *options) {
-    static char lab_file[PATH_MAX];
-    const char *lab = getenv("BRAID_LAB_SCRATCH");
-    bool launched = getenv("RANK") && getenv("WORLD_SIZE");
-    struct meet_id id;
-    if (remote.count && (options->ranks || options->id_file))
-        argp_error(state, "the hosts give the ranks, so they cannot go with -n or --id-file");
-    REMOTE_EACH (node, &remote)
-        options->ranks += node->slots;
-    if (options->ranks > BENCH_RANKS_MAX)
-        argp_error(state, "that makes %u ranks, and there may be %d", options->ranks,
-                   BENCH_RANKS_MAX);
-    if (options->id_file && options->ranks)
-        argp_error(state, "-n starts every rank here, so it cannot go with --id-file");
-    if (options->id_file && !launched)
-        argp_error(state, "--id-file needs RANK and WORLD_SIZE in the environment");
-    if (options->ranks || !launched) {
-        options->ranks = options->ranks ? options->ranks : 2;
-        options->own_ranks = options->locals = options->memory_sharers = options->ranks;
-        return;
-    }
-    if (!options->id_file && lab && !run_id_take(&id)) {
-        base_format(lab_file, sizeof lab_file, "%s/bench.id", lab);
-        options->id_file = lab_file;
-    }
-    options->own_ranks = 1;
-    options->ranks = from_launcher(state, "WORLD_SIZE", 1, BENCH_RANKS_MAX, 1);
-    options->first_rank = from_launcher(state, "RANK", 0, options->ranks - 1, 0);
-    options->locals = from_launcher(state, "LOCAL_WORLD_SIZE", 1, options->ranks, 1);
-    options->first_local = from_launcher(state, "LOCAL_RANK", 0, options->ranks - 1, 0);
-    options->memory_sharers = lab ? options->ranks : options->locals;
-    options->meets = !options->id_file && options->ranks > 1;
-    if (options->meets && !run_id_take(&id) && !(options->place = bench_launchers_place(options)))
-        argp_error(state,
-                   "this is one rank of %u: set MASTER_ADDR to rank 0's host or give --id-file "
-                   "to join the others, or give -n to start ranks here",
-                   options->ranks);
 }
 
 static void settle_sizes(const struct argp_state *state, struct bench_options *options) {
@@ -216,13 +177,36 @@ static void settle_data(const struct argp_state *state, const struct bench_optio
         argp_error(state, "with this --data, the operator (-o) is sum");
 }
 
+static void settle_steps(const struct argp_state *state, struct bench_options *options) {
+    if (options->operation_count)
+        argp_error(state, "a model's steps cannot be in one list with %s; put --then between them",
+                   options->operations[0]->name);
+    if (options->sweep_flag)
+        argp_error(state, "a model's shape gives the calls of its steps, so they take no --%s",
+                   options->sweep_flag);
+    if (options->type == BENCH_UNSET)
+        options->type = options->model.is_half ? ncclFloat16 : ncclBfloat16;
+    if (options->type != ncclFloat16 && options->type != ncclBfloat16 &&
+        options->type != ncclFloat32)
+        argp_error(state, "for a model's steps, the type (-d) is half, bfloat16 or float");
+    if (!options->has_average)
+        options->average = BENCH_SLOWEST;
+    if (!options->batch_bytes)
+        options->batch_bytes = USUAL_STEP_BATCH;
+}
+
 static void settle(const struct argp_state *state, struct bench_options *options) {
+    model_settle(state, &options->model);
+    if (options->model.mode_count)
+        settle_steps(state, options);
+    if (options->type == BENCH_UNSET)
+        options->type = ncclFloat32;
     settle_sizes(state, options);
     settle_data(state, options);
     if (!options->rounds)
         options->rounds = options->library_count > 1 && !options->pause_ms ? 5 : 1;
     if (!options->is_later)
-        settle_ranks(state, options);
+        bench_launchers_settle(state, &remote, options);
     if (options->root >= (int)options->ranks)
         argp_error(state, "the root (-r) is %d, and the ranks are 0 to %u", options->root,
                    options->ranks - 1);
@@ -297,6 +281,7 @@ static error_t on_timing_option(int key, const char *text, const struct argp_sta
         return 0;
     case 'a':
         options->average = cli_option_number(state, "-a", text, 0, BENCH_SLOWEST);
+        options->has_average = true;
         return 0;
     case 'c':
         options->checks = cli_option_number(state, "-c", text, 0, 1000000);
@@ -306,7 +291,7 @@ static error_t on_timing_option(int key, const char *text, const struct argp_sta
     }
 }
 
-/* The options that hold for every step. */
+/* The options that hold for every section. */
 static error_t on_run_option(int key, const char *text, const struct argp_state *state) {
     struct bench_options *options = state->input;
     switch (key) {
@@ -343,8 +328,18 @@ static error_t on_run_option(int key, const char *text, const struct argp_state 
     }
 }
 
+static void note_sweep_flag(int key, struct bench_options *options) {
+    static const int keys[] = {'b', 'e', 'f',   'i',          'o',   'r',
+                               'm', 'G', SIZES, OUT_OF_PLACE, PAUSE, HOST_TIME};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        for (size_t j = 0; keys[i] == key && j < COUNT_OF(flags); j++)
+            if (flags[j].key == key)
+                options->sweep_flag = flags[j].name;
+}
+
 static error_t on_option(int key, char *text, struct argp_state *state) {
     struct bench_options *options = state->input;
+    note_sweep_flag(key, options);
     if (on_run_option(key, text, state) == 0) {
         if (options->is_later)
             argp_error(state, "ranks, libraries, -T and the form of the report go before --then");
@@ -353,6 +348,7 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
     switch (key) {
     case ARGP_KEY_INIT:
         state->child_inputs[0] = &remote;
+        state->child_inputs[1] = &options->model;
         return 0;
     case SIZES:
         choose_sizes(state, text);
@@ -388,86 +384,92 @@ static error_t ignore_hosts(int key, char *text, struct argp_state *state) {
     return text && key != ARGP_KEY_ARG ? 0 : ARGP_ERR_UNKNOWN;
 }
 
-/* A later step keeps the run's options, and starts afresh with the rest. */
-static void begin_step(const struct bench_options *first, struct bench_options *step) {
-    if (step != first) {
-        *step = *first;
-        step->is_later = true;
+/* A later section keeps the run's options, and starts afresh with the rest. */
+static void begin_section(const struct bench_options *first, struct bench_options *section) {
+    if (section != first) {
+        *section = *first;
+        section->is_later = true;
     }
-    step->next = NULL;
-    step->operation_count = step->size_count = 0;
-    step->least_bytes = step->most_bytes = UNSET;
-    step->step_bytes = step->batch_bytes = 0;
-    step->step_factor = step->replays = step->rounds = step->pause_ms = 0;
-    step->type = ncclFloat32;
-    step->reduction = REDUCTION_SUM;
-    step->root = 0;
-    step->data = NULL;
-    step->iterations = 20;
-    step->warmups = 5;
-    step->grouped = step->checks = 1;
-    step->average = BENCH_MEAN;
-    step->out_of_place_only = step->host_time = false;
+    section->next = NULL;
+    section->operation_count = section->size_count = 0;
+    section->least_bytes = section->most_bytes = UNSET;
+    section->step_bytes = section->batch_bytes = 0;
+    section->step_factor = section->replays = section->rounds = section->pause_ms = 0;
+    section->type = BENCH_UNSET;
+    section->model = (struct model_options){0};
+    section->sweep_flag = NULL;
+    section->reduction = REDUCTION_SUM;
+    section->root = 0;
+    section->data = NULL;
+    section->iterations = 20;
+    section->warmups = 5;
+    section->grouped = section->checks = 1;
+    section->average = BENCH_MEAN;
+    section->out_of_place_only = section->host_time = section->has_average = false;
 }
 
-static bool parse_steps(const struct argp *parser, int argc, char **argv,
-                        struct bench_options steps[BENCH_STEPS_MAX]) {
-    steps->library_count = 1;
+static bool parse_sections(const struct argp *parser, int argc, char **argv,
+                           struct bench_options sections[BENCH_SECTIONS_MAX]) {
+    sections->library_count = 1;
     for (int start = 0, end, count = 0; start < argc; start = end, count++) {
         for (end = start + 1; end < argc && strcmp(argv[end], "--then") != 0;)
             end++;
-        if (count == BENCH_STEPS_MAX)
-            return CLI_FAIL(false, "a run has at most %d steps", BENCH_STEPS_MAX);
-        begin_step(steps, &steps[count]);
+        if (count == BENCH_SECTIONS_MAX)
+            return CLI_FAIL(false, "a run has at most %d sections", BENCH_SECTIONS_MAX);
+        begin_section(sections, &sections[count]);
         argv[start] = argv[0];
-        if (cli_parse_arguments(parser, end - start, argv + start, 0, &steps[count]) != 0)
+        if (cli_parse_arguments(parser, end - start, argv + start, 0, &sections[count]) != 0)
             return false;
         if (count)
-            steps[count - 1].next = &steps[count];
+            sections[count - 1].next = &sections[count];
     }
-    if (steps->next && steps->json && !steps->json_lines)
-        return CLI_FAIL(false, "--json is for one step; with --then, give --json-lines");
+    if (sections->next && sections->json && !sections->json_lines)
+        return CLI_FAIL(false, "--json is for one section; with --then, give --json-lines");
     return true;
 }
 
 int bench_command(int argc, char **argv, bench_program *program) {
     static struct argp hosts;
-    static const struct argp_child children[] = {{&hosts, 0, "Nodes, for a rank on each:", 1}, {0}};
+    static const struct argp_child children[] = {{&hosts, 0, "Nodes, for a rank on each:", 1},
+                                                 {&model_argp, 0, "A model, for its steps:", 2},
+                                                 {0}};
     static const struct argp parser = {
         .options = flags,
         .children = children,
         .parser = on_option,
         .args_doc = "OPERATION[,...] [--then OPERATION[,...] [OPTION...]]...",
-        .doc =
-            "Time an operation at a range of sizes, and check its results. The operations are "
-            "all_reduce, all_gather, reduce_scatter, broadcast, reduce, alltoall, gather, "
-            "scatter and sendrecv, or all.\v"
-            "--then starts another step, with its own calls and timing, on the same communicators. "
-            "Buffers are on the GPU if there is one, and in host memory if not or with "
-            "BRAID_DEVICE=cpu. The exit status is 1 if any result is wrong.\n\n"
-            "Examples:\n"
-            "  braid bench all_reduce -n 4\n"
-            "  braid bench all_reduce --hosts a,b,c,d -d bfloat16 -b 1K -e 256M"};
-    static struct bench_options steps[BENCH_STEPS_MAX];
+        .doc = "Time an operation at a range of sizes, and check its results. The operations are "
+               "all_reduce, all_gather, reduce_scatter, broadcast, reduce, alltoall, gather, "
+               "scatter and sendrecv, or all. tensor_parallel, pipeline_parallel and "
+               "expert_parallel time the collectives of one step of a model, as vLLM makes them.\v"
+               "--then starts another section, with its own calls and timing, on the same "
+               "communicators. "
+               "Buffers are on the GPU if there is one, and in host memory if not or with "
+               "BRAID_DEVICE=cpu. The exit status is 1 if any result is wrong.\n\n"
+               "Examples:\n"
+               "  braid bench all_reduce -n 4\n"
+               "  braid bench all_reduce --hosts a,b,c,d -d bfloat16 -b 1K -e 256M\n"
+               "  braid bench tensor_parallel --hosts a,b --model config.json --decode 1,8"};
+    static struct bench_options sections[BENCH_SECTIONS_MAX];
     struct run_words arguments = {0}; /* parsing changes them */
     for (int i = 1; i < argc; i++)
         run_words_add(&arguments, cli_format("%s", argv[i]));
     hosts = remote_argp;
     hosts.parser = getenv("BRAID_RUN_ID") ? ignore_hosts : hosts.parser;
     bench_launchers_adopt();
-    if (!parse_steps(&parser, argc, argv, steps))
+    if (!parse_sections(&parser, argc, argv, sections))
         return CLI_USAGE;
     if (remote.count)
-        return bench_launch_on_hosts(&remote, &arguments);
-    if (!steps->libraries[0].path && !(steps->libraries[0].path = usual_library()))
+        return bench_launch_on_hosts(&remote, sections, &arguments);
+    if (!sections->libraries[0].path && !(sections->libraries[0].path = usual_library()))
         return CLI_FAULT;
-    for (uint32_t i = 0; i < steps->library_count; i++)
-        if (strcmp(steps->libraries[i].path, "braid") == 0 &&
-            !(steps->libraries[i].path = remote_own_library()))
+    for (uint32_t i = 0; i < sections->library_count; i++)
+        if (strcmp(sections->libraries[i].path, "braid") == 0 &&
+            !(sections->libraries[i].path = remote_own_library()))
             return CLI_FAIL(CLI_FAULT, "Braid's libnccl.so.2 is not beside %s, or in ../lib/braid",
                             remote_own_command());
-    steps->program = program;
-    return bench_launch(steps);
+    sections->program = program;
+    return bench_launch(sections);
 }
 
 int cli_bench(int argc, char **argv) {

@@ -1,5 +1,5 @@
 /* One rank's life: open the libraries, meet the others, go through the rows, and leave. */
-#include "bench/bench.h"
+#include "bench/step.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -29,7 +29,7 @@ void bench_wait(struct bench_rank *self, const struct library *library) {
             continue;
         ncclResult_t state;
         LIBRARY_CALL(library, ncclCommGetAsyncError, library->comm, &state);
-        library_check(library, self->operation->name, state);
+        library_check(library, self->doing, state);
         bench_notice_signals();
         look_at += 10 * MILLISECOND;
     }
@@ -73,28 +73,34 @@ void bench_exchange(struct bench_rank *self, const struct library *library, cons
     }
 }
 
-static uint64_t most_of_any_step(const struct bench_options *options,
-                                 uint64_t (*figure)(const struct bench_options *step)) {
+static uint64_t most_of_any_section(const struct bench_options *options,
+                                    uint64_t (*figure)(const struct bench_options *section)) {
     uint64_t most = figure(options);
     while ((options = options->next))
         most = MAX(most, figure(options));
     return most;
 }
 
-static uint64_t largest_size(const struct bench_options *step) {
-    return step->most_bytes;
+static uint64_t largest_size(const struct bench_options *section) {
+    return section->model.mode_count ? step_needs(section).largest_call : section->most_bytes;
 }
 
-static uint64_t replay_count(const struct bench_options *step) {
-    return step->replays;
+static uint64_t buffer_size(const struct bench_options *section) {
+    return section->model.mode_count ? step_needs(section).buffer : bench_buffer_size(section);
 }
 
-static uint64_t table_size(const struct bench_options *step) {
-    return bench_data_is_pattern(step) ? 0 : 2 * BENCH_DATA_MAX;
+static uint64_t replay_count(const struct bench_options *section) {
+    return section->replays;
+}
+
+static uint64_t table_size(const struct bench_options *section) {
+    uint64_t patterns = section->model.mode_count ? 2 : 1;
+    return bench_data_is_pattern(section) ? 0 : patterns * 2 * BENCH_DATA_MAX;
 }
 
 static uint64_t stage_size(const struct bench_options *options) {
-    return most_of_any_step(options, largest_size) + (options->ranks + 1) * sizeof(struct letter);
+    return most_of_any_section(options, largest_size) +
+           (options->ranks + 1) * sizeof(struct letter);
 }
 
 static uint64_t available_memory(void) {
@@ -115,19 +121,20 @@ static uint64_t available_memory(void) {
 static void refuse_excess(const struct bench_rank *self) {
     const struct bench_options *options = self->options;
     uint64_t each =
-        LIBRARY_ALLOWANCE + most_of_any_step(options, table_size) +
+        LIBRARY_ALLOWANCE + most_of_any_section(options, table_size) +
         (self->device.is_gpu ? stage_size(options) : 0) +
-        (self->device.uses_host_memory ? 2 * most_of_any_step(options, bench_buffer_size) : 0);
+        (self->device.uses_host_memory ? 2 * most_of_any_section(options, buffer_size) : 0);
     uint64_t needed = each * options->memory_sharers;
     uint64_t available = available_memory();
     char texts[3][CLI_SIZE_TEXT_MAX];
     if (needed > available / 10 * 9)
         bench_fail(CLI_USAGE,
                    "sizes up to %s need %s of this host's memory for %u ranks, and at most 90%% of "
-                   "the %s available may be used; lower -e, -m or the number of ranks",
-                   cli_size_text(most_of_any_step(options, largest_size), texts[0]),
+                   "the %s available may be used; lower %s or the number of ranks",
+                   cli_size_text(most_of_any_section(options, largest_size), texts[0]),
                    cli_size_text(needed, texts[1]), options->memory_sharers,
-                   cli_size_text(available, texts[2]));
+                   cli_size_text(available, texts[2]),
+                   options->model.mode_count ? "--decode, --prefill" : "-e, -m");
 }
 
 static bool nccl_shares_a_gpu(const struct bench_rank *self) {
@@ -182,7 +189,7 @@ static void join(struct bench_rank *self) {
     for (uint32_t i = options->library_count; i-- > 0;)
         library_open(&options->libraries[i], &self->libraries[i]);
     device_open(options->first_local + self->rank - options->first_rank, &self->device);
-    if (most_of_any_step(options, replay_count) && !self->device.is_gpu)
+    if (most_of_any_section(options, replay_count) && !self->device.is_gpu)
         bench_fail(CLI_USAGE, "-G captures CUDA graphs, and this run has no GPU");
     refuse_excess(self);
     set_environment(self);
@@ -198,8 +205,8 @@ static void join(struct bench_rank *self) {
     if (self->rank == 0)
         bench_ids_withdraw(options, self->board);
 
-    self->send = device_allocate(&self->device, most_of_any_step(options, bench_buffer_size));
-    self->receive = device_allocate(&self->device, most_of_any_step(options, bench_buffer_size));
+    self->send = device_allocate(&self->device, most_of_any_section(options, buffer_size));
+    self->receive = device_allocate(&self->device, most_of_any_section(options, buffer_size));
 }
 
 static void introduce(struct bench_rank *self, struct bench_report *report) {
@@ -293,21 +300,25 @@ static FILE *take_stdout(void) {
     return file;
 }
 
-static int run_step(struct bench_rank *self, FILE *file) {
+static int run_section(struct bench_rank *self, FILE *file) {
     struct bench_report report = {.self = self, .file = file};
     introduce(self, &report);
     for (uint32_t i = 0; i < self->options->operation_count; i++) {
         self->operation = self->options->operations[i];
+        self->doing = self->operation->name;
         if (self->rank == 0)
             bench_report_operation(&report);
         run_types(self, &report);
     }
+    if (self->options->model.mode_count)
+        step_run_all(self, &report);
     return self->rank == 0 ? bench_report_end(&report) : CLI_OK;
 }
 
 FILE *bench_rank_join(struct bench_rank *self) {
     FILE *file = self->options->json ? take_stdout() : stdout;
     self->operation = self->options->operations[0];
+    self->doing = "all_gather"; /* by which the ranks first meet */
     join(self);
     return file;
 }
@@ -316,7 +327,7 @@ int bench_rank_run(struct bench_rank *self) {
     FILE *file = bench_rank_join(self);
     int status = CLI_OK;
     for (;; self->options = self->options->next) {
-        if (run_step(self, file) != CLI_OK)
+        if (run_section(self, file) != CLI_OK)
             status = CLI_FAULT;
         if (!self->options->next)
             break;

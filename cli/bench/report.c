@@ -1,5 +1,5 @@
 /* The table, or the same as JSON. In the table every line but a row starts with '#'. */
-#include "bench/bench.h"
+#include "bench/step.h"
 
 #include <math.h>
 #include <string.h>
@@ -14,6 +14,9 @@ static void name_operations(const struct bench_options *options, char names[BASE
     *names = '\0';
     for (uint32_t i = 0; i < options->operation_count; i++)
         base_append(names, BASE_TEXT_MAX, "%s%s", i ? "," : "", options->operations[i]->name);
+    for (uint32_t i = 0; i < options->model.mode_count; i++)
+        base_append(names, BASE_TEXT_MAX, "%s%s", i ? "," : "",
+                    model_mode_names[options->model.modes[i]]);
 }
 
 static const char *data_name(const struct bench_options *options) {
@@ -32,9 +35,8 @@ static double bus_bandwidth(const struct bench_options *options, const struct be
     return algorithm_bandwidth(row, figure) * factor;
 }
 
-/* The fastest of the other libraries, with the wrong elements of them all. */
-static struct bench_figure rival(const struct bench_options *options, const struct bench_row *row,
-                                 enum bench_place place) {
+struct bench_figure bench_report_rival(const struct bench_options *options,
+                                       const struct bench_row *row, enum bench_place place) {
     struct bench_figure best = row->figures[1][place];
     for (uint32_t i = 2; i < options->library_count; i++) {
         uint64_t wrong = best.wrong + row->figures[i][place].wrong;
@@ -48,7 +50,8 @@ static struct bench_figure rival(const struct bench_options *options, const stru
 /* Above 1 where the first library is the faster. */
 static double ratio(const struct bench_options *options, const struct bench_row *row,
                     enum bench_place place) {
-    return rival(options, row, place).microseconds / row->figures[0][place].microseconds;
+    return bench_report_rival(options, row, place).microseconds /
+           row->figures[0][place].microseconds;
 }
 
 static double mean_ratio(const struct bench_report *report) {
@@ -142,6 +145,8 @@ static void print_run(const struct bench_report *report, const struct bench_memb
     if (options->rounds > 1)
         fprintf(file, ", the median of %u rounds", options->rounds);
     fputc('\n', file);
+    if (options->model.mode_count)
+        step_report_model(report);
     fprintf(file, "# Data: %s\n", data_name(options));
     for (uint32_t i = 0; i < options->library_count; i++)
         print_library(file, i ? "Against" : "Library", &libraries[i]);
@@ -153,7 +158,7 @@ static void print_run(const struct bench_report *report, const struct bench_memb
                 members[rank].host, members[rank].device.name);
 }
 
-static void print_wrong(const struct bench_report *report, const struct bench_figure *figure) {
+void bench_report_wrong(const struct bench_report *report, const struct bench_figure *figure) {
     if (report->self->options->checks)
         fprintf(report->file, " %7ju", (uintmax_t)figure->wrong);
     else
@@ -176,7 +181,8 @@ static void print_traffic(const struct bench_report *report, const struct bench_
     print_bytes(report->file, own->has_traffic, own->payload_bytes);
     print_bytes(report->file, own->has_traffic, own->wire_bytes);
     if (report->self->options->library_count > 1) {
-        struct bench_figure other = rival(report->self->options, row, BENCH_OUT_OF_PLACE);
+        struct bench_figure other =
+            bench_report_rival(report->self->options, row, BENCH_OUT_OF_PLACE);
         print_bytes(report->file, other.has_traffic, other.wire_bytes);
     }
 }
@@ -195,16 +201,16 @@ static void print_row(const struct bench_report *report, const struct bench_row 
         fprintf(file, " %11.2f", figure->microseconds);
         print_bandwidth(file, algorithm_bandwidth(row, figure));
         print_bandwidth(file, bus_bandwidth(options, row, figure));
-        print_wrong(report, figure);
+        bench_report_wrong(report, figure);
     }
     for (enum bench_place place = 0; options->library_count > 1 && place < BENCH_PLACES; place++) {
         if (!has_place(row, place)) {
             fprintf(file, " %11s %6s %7s", "N/A", "N/A", "N/A");
             continue;
         }
-        struct bench_figure other = rival(options, row, place);
+        struct bench_figure other = bench_report_rival(options, row, place);
         fprintf(file, " %11.2f %6.2f", other.microseconds, ratio(options, row, place));
-        print_wrong(report, &other);
+        bench_report_wrong(report, &other);
     }
     if (options->host_time)
         fprintf(file, " %9.2f", row->figures[0][BENCH_OUT_OF_PLACE].host_microseconds);
@@ -218,8 +224,10 @@ static void print_row(const struct bench_report *report, const struct bench_row 
 
 static void print_verdict(const struct bench_report *report) {
     const struct bench_options *options = report->self->options;
-    fprintf(report->file, "#\n# Mean bus bandwidth: %.4g GB/s\n",
-            report->bus_sum / (double)report->figure_count);
+    fputs("#\n", report->file);
+    if (options->operation_count)
+        fprintf(report->file, "# Mean bus bandwidth: %.4g GB/s\n",
+                report->bus_sum / (double)report->figure_count);
     if (options->library_count > 1)
         fprintf(report->file, "# Geometric mean of the ratios: %.2f\n", mean_ratio(report));
     for (uint32_t i = 0; options->checks && i < options->library_count; i++)
@@ -279,6 +287,9 @@ static json_t *json_of_bytes(const struct bench_figure *figure, double bytes) {
 
 static json_t *json_of_figure(const struct bench_options *options, const struct bench_row *row,
                               const struct bench_figure *figure) {
+    if (options->model.mode_count)
+        return json_pack("{s:f, s:o}", "time_us", figure->microseconds, "wrong",
+                         json_of_wrong(options, figure->wrong));
     return json_pack("{s:f, s:f, s:o*, s:f, s:f, s:o, s:o, s:o}", "time_us", figure->microseconds,
                      "host_us", figure->host_microseconds, "quiet_cpu",
                      options->pause_ms ? json_real(figure->quiet_cpu) : NULL, "algbw",
@@ -288,28 +299,31 @@ static json_t *json_of_figure(const struct bench_options *options, const struct 
                      json_of_bytes(figure, figure->wire_bytes));
 }
 
+json_t *bench_report_figures(const struct bench_options *options, const struct bench_row *row,
+                             enum bench_place place) {
+    json_t *figure = json_of_figure(options, row, &row->figures[0][place]);
+    if (options->library_count == 1)
+        return figure;
+    struct bench_figure best = bench_report_rival(options, row, place);
+    json_t *others = json_array();
+    for (uint32_t i = 1; i < options->library_count; i++)
+        json_array_append_new(others, json_of_figure(options, row, &row->figures[i][place]));
+    json_object_set_new(figure, "against", json_of_figure(options, row, &best));
+    json_object_set_new(figure, "others", others);
+    json_object_set_new(figure, "ratio", json_real(ratio(options, row, place)));
+    return figure;
+}
+
 static json_t *json_of_row(const struct bench_options *options, const struct bench_row *row) {
     json_t *object =
         json_pack("{s:s, s:i, s:I, s:I, s:s, s:s, s:i}", "operation", row->operation->name,
                   "iterations", row->iterations, "size", (json_int_t)row->bytes, "count",
                   (json_int_t)row->call.count, "type", element_types[row->call.type].name, "redop",
                   reduction_names[row->reduction], "root", row->call.root);
-    for (enum bench_place place = 0; place < BENCH_PLACES; place++) {
-        bool measured = has_place(row, place);
-        json_t *figure =
-            measured ? json_of_figure(options, row, &row->figures[0][place]) : json_null();
-        if (measured && options->library_count > 1) {
-            struct bench_figure best = rival(options, row, place);
-            json_t *others = json_array();
-            for (uint32_t i = 1; i < options->library_count; i++)
-                json_array_append_new(others,
-                                      json_of_figure(options, row, &row->figures[i][place]));
-            json_object_set_new(figure, "against", json_of_figure(options, row, &best));
-            json_object_set_new(figure, "others", others);
-            json_object_set_new(figure, "ratio", json_real(ratio(options, row, place)));
-        }
-        json_object_set_new(object, place_keys[place], figure);
-    }
+    for (enum bench_place place = 0; place < BENCH_PLACES; place++)
+        json_object_set_new(object, place_keys[place],
+                            has_place(row, place) ? bench_report_figures(options, row, place)
+                                                  : json_null());
     return object;
 }
 
@@ -317,6 +331,8 @@ void bench_report_begin(struct bench_report *report, const struct bench_member *
     if (report->self->options->json) {
         report->json = json_of_run(report->self, members);
         add_notes(report, members);
+        if (report->self->options->model.mode_count)
+            step_report_model(report);
         if (report->self->options->json_lines) {
             json_object_del(report->json, "rows");
             print_json_line(report->file, report->json);
@@ -337,20 +353,30 @@ void bench_report_operation(const struct bench_report *report) {
     fflush(report->file);
 }
 
-void bench_report_row(struct bench_report *report, const struct bench_row *row) {
+void bench_report_count(struct bench_report *report, const struct bench_row *row) {
     const struct bench_options *options = report->self->options;
     for (enum bench_place place = 0; place < BENCH_PLACES && has_place(row, place); place++) {
-        report->bus_sum += bus_bandwidth(options, row, &row->figures[0][place]);
+        if (options->operation_count)
+            report->bus_sum += bus_bandwidth(options, row, &row->figures[0][place]);
         if (options->library_count > 1)
             report->log_ratio_sum += log(ratio(options, row, place));
         report->figure_count++;
         for (uint32_t i = 0; i < options->library_count; i++)
             report->wrong[i] += row->figures[i][place].wrong;
     }
-    if (options->json_lines)
-        print_json_line(report->file, json_of_row(options, row));
-    else if (report->json)
-        json_array_append_new(json_object_get(report->json, "rows"), json_of_row(options, row));
+}
+
+void bench_report_json_row(const struct bench_report *report, json_t *row) {
+    if (report->json)
+        json_array_append_new(json_object_get(report->json, "rows"), row);
+    else
+        print_json_line(report->file, row);
+}
+
+void bench_report_row(struct bench_report *report, const struct bench_row *row) {
+    bench_report_count(report, row);
+    if (report->self->options->json)
+        bench_report_json_row(report, json_of_row(report->self->options, row));
     else
         print_row(report, row);
 }
@@ -361,8 +387,9 @@ int bench_report_end(struct bench_report *report) {
     for (uint32_t i = 0; i < BENCH_LIBRARIES_MAX; i++)
         wrong += report->wrong[i];
     if (report->json) {
-        json_object_set_new(report->json, "mean_busbw",
-                            json_real(report->bus_sum / (double)report->figure_count));
+        if (report->self->options->operation_count)
+            json_object_set_new(report->json, "mean_busbw",
+                                json_real(report->bus_sum / (double)report->figure_count));
         if (report->self->options->library_count > 1)
             json_object_set_new(report->json, "mean_ratio", json_real(mean_ratio(report)));
         json_object_set_new(report->json, "wrong", json_of_wrong(report->self->options, wrong));

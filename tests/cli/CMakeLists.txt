@@ -20,7 +20,7 @@ if(BRAID_CUDA_INCLUDE AND NOT CMAKE_CROSSCOMPILING)
     target_include_directories(cli_cuda_driver SYSTEM PRIVATE ${BRAID_CUDA_INCLUDE})
 endif()
 
-foreach(name bench drawing lab)
+foreach(name bench bench_steps drawing lab)
     add_test(NAME cli_${name} COMMAND ${BRAID_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py -v)
     set_tests_properties(cli_${name} PROPERTIES
         LABELS native TIMEOUT 600 SKIP_RETURN_CODE 77

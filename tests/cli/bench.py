@@ -78,7 +78,7 @@ class Reports(Case):
             expected = figure["against"]["time_us"] / figure["time_us"]
             self.assertAlmostEqual(figure["ratio"] / expected, 1, places=3)
 
-    def test_each_step_ends_with_the_geometric_mean_of_its_own_ratios(self):
+    def test_each_section_ends_with_the_geometric_mean_of_its_own_ratios(self):
         step = f"all_reduce --sizes 1K,256K {QUICK} --rounds 1"
         report = self.report(f"bench {step} --json --against", LIBRARY)
         expected = geometric_mean(figure["ratio"] for figure in figures(report))
@@ -100,7 +100,7 @@ class Reports(Case):
 
 
 class Agendas(Case):
-    def test_steps_with_lists_of_operations_and_sizes(self):
+    def test_sections_with_lists_of_operations_and_sizes(self):
         first = f"gather,all_reduce --sizes 4K,1K --out-of-place {QUICK}"
         out = self.braid(f"bench {first} --json-lines --then all --sizes 64K {QUICK}").stdout
         lines = [json.loads(line) for line in out.splitlines()]

@@ -1,5 +1,6 @@
 /* A library with the interface of NCCL 2.27, which passes its calls to Braid ($SHIM_BRAID) in host
- * memory. The last rank then commits the fault that $SHIM_FAULT names, on calls with floats. */
+ * memory. The last rank then commits the fault that $SHIM_FAULT names, on calls with floats.
+ * With $SHIM_TRACE, each rank prints the calls that it is given. */
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -140,7 +141,17 @@ static void unmark(void *pointer) {
     memcpy(pointer, &address, sizeof address);
 }
 
+static void trace(const struct call *call) {
+    static const char *const names[] = {"all_reduce", "all_gather", "reduce_scatter",
+                                        "broadcast",  "reduce",     "send",
+                                        "recv",       "start",      "end"};
+    if (getenv("SHIM_TRACE"))
+        dprintf(STDOUT_FILENO, "shim: rank %d calls %s %zu %d %d\n", own_rank, names[call->kind],
+                call->count, call->type, call->peer);
+}
+
 static ncclResult_t submit(struct call call) {
+    trace(&call);
     /* Through the dynamic linker, as NCCL's calls to itself are. */
     int version;
     if (ncclGetVersion(&version) != ncclSuccess || version != OWN_VERSION)

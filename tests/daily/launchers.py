@@ -21,6 +21,23 @@ class Launchers(BenchCase):
         self.assert_ran_on(report, ["node1", "node1", "node3"])
         self.braid(*BENCH, *on(), "-n", "2", status=2, says="cannot go with -n")
 
+    def test_hosts_need_no_copy_of_a_models_file(self):
+        (self.folder / "shape.json").write_text('{"n_embd": 24, "torch_dtype": "float16"}')
+        steps = ["pipeline_parallel", "--model", "shape.json", "--decode", "1", "--iters", "2"]
+        # The lab's nodes share their files, so this one is removed before any node is reached.
+        hosts = [
+            "--hosts",
+            "node1,node2",
+            "--rsh",
+            "rm -f shape.json; braid lab exec",
+            "--json-lines",
+        ]
+        out = self.braid("bench", *hosts, *steps, "--then", *steps, "--hidden", "32").stdout
+        lines = [json.loads(line) for line in out.splitlines()]
+        shapes = [(line["model"]["type"], line["model"]["hidden"]) for line in lines[::2]]
+        self.assertEqual(shapes, [("half", 24), ("half", 32)])
+        self.assertEqual([line["wrong"] for line in lines[1::2]], [0, 0])
+
     def test_under_braid_run(self):
         self.assert_ran_on(self.report("run", *on(), "--no-labels", "braid", *BENCH), NODES)
 
