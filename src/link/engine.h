@@ -30,6 +30,7 @@ struct link_peer {
     /* The control thread's. */
     bool in_control; /* it has business with the peer, which must not be freed meanwhile */
     bool dialled, reported;
+    bool led_astray; /* ARP has kept a call from answering, between two devices that are cabled */
     bool sharing_failed; /* one end could not make or take their shared memory */
     struct link_survey *survey;
     struct link_way *ways;

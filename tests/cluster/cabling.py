@@ -44,9 +44,9 @@ def inside(puppet, command, text):
 
 
 class Cabling(Case):
-    def check(self, lab, used, ranks=None):
+    def check(self, lab, used, ranks=None, after_up=False):
         """Every operation is exact, in silence, and only the halves in `used` carry data."""
-        with Cluster(lab, ranks) as cluster:
+        with Cluster(lab, ranks, after_up) as cluster:
             since = time.monotonic()
             cluster.init().ask("all")
             sent = cluster.sent()
@@ -79,29 +79,32 @@ class Cabling(Case):
         flags = [
             "--addresses 24",
             "--addresses planes",
-            "--addresses planes --no-ipv6",
             "--addresses link-local",
-            "--addresses link-local --no-ipv6",
-            "--no-ipv6",
             "--addresses none",
             "--addresses none --no-management",
         ]
         self.each(self.check, [(f"ring:3 {more}", ring_halves(3)) for more in flags])
 
-    def test_a_half_that_answers_for_its_twin(self):
-        flags = ["--addresses 30", "--addresses planes", "--addresses link-local"]
-        self.each(self.check, [(f"ring:3 --twin-arp {more}", ring_halves(3)) for more in flags])
+    def test_any_ipv4_addresses_alone_once_halves_answer_only_for_themselves(self):
+        labs = [f"ring:3 --no-ipv6 --addresses {mode}" for mode in ("30", "planes", "link-local")]
+        self.each(self.check, [(lab, ring_halves(3), None, True) for lab in labs])
 
-    def test_with_no_ipv6_to_turn_to_the_results_are_still_exact(self):
-        with Cluster("ring:3 --twin-arp --no-ipv6 --addresses planes") as cluster:
-            cluster.init().ask("all")
-            # Which half wins the race to answer is chance, so there may be nothing to say, or more.
-            cluster.settled = False
-            for _, text in cluster.warnings():
-                self.assertRegex(text, "answers ARP .* net.ipv4.conf.all.arp_ignore=1")
+    def test_with_no_ipv6_to_turn_to_tcp_is_exact_and_loses_no_half_in_silence(self):
+        def check(mode):
+            with Cluster(f"ring:3 --no-ipv6 --addresses {mode}") as cluster:
+                group = cluster.init()
+                group.ask("all")
+                used = set(cluster.traffic(group, "all_reduce"))
+                # Which half wins the race to answer is chance, so there may be nothing to say.
+                cluster.settled = False
+                self.assertTrue(used == ring_halves(3) or cluster.warnings(), used)
+                for _, text in cluster.warnings():
+                    self.assertRegex(text, "answers ARP .* net.ipv4.conf.all.arp_ignore=1")
+
+        self.each(check, [("30",), ("planes",), ("link-local",)])
 
     def test_where_the_twin_has_surely_won_that_is_named(self):
-        with Cluster("pair --no-ipv6") as cluster:
+        with Cluster("pair --no-ipv6", after_up=True) as cluster:
             near, far = cluster.puppets
             address = far.ask("shell ip -brief address show enp1s0f0np0").split()[2].split("/")[0]
             twin = far.ask("shell ip -brief link show enP2p1s0f0np0").split()[2]
@@ -141,7 +144,7 @@ class Cabling(Case):
         self.each(check, [([0], 1500), ([1], 4000), ([0, 1], 1450)])
 
     def test_a_half_that_loses_its_first_call_is_still_found(self):
-        with Cluster("pair --no-ipv6") as cluster:
+        with Cluster("pair --no-ipv6", after_up=True) as cluster:
             for puppet in cluster.puppets:
                 inside(puppet, "nft -f -", DROP_FIRST_CALLS)
             self.assertEqual(
@@ -343,7 +346,7 @@ class Choices(Case):
                 self.assertLess(max(cluster.sent().values()), TRICKLE)
 
     def test_with_it_off_not_even_heartbeats_go_there(self):
-        with Cluster("ring:3 --no-ipv6", BRAID_MANAGEMENT="off") as cluster:
+        with Cluster("ring:3 --no-ipv6", after_up=True, BRAID_MANAGEMENT="off") as cluster:
             self.assertEqual(self.used(cluster), ring_halves(3))
             # The rendezvous leaves the kernel to route, which asks in vain for the gateway.
             self.assertLess(max(cluster.sent()[f"{node}.management"] for node in range(3)), 1000)
@@ -364,7 +367,7 @@ class Choices(Case):
         self.each(check, [("eth9",), ("enP7s7",), ("enp1s0f0np0,enP2p1s0f0np0",)])
 
     def test_so_is_an_address_family_that_the_cables_lack(self):
-        with Cluster("pair --no-ipv6", NCCL_SOCKET_FAMILY="AF_INET6") as cluster:
+        with Cluster("pair --no-ipv6", after_up=True, NCCL_SOCKET_FAMILY="AF_INET6") as cluster:
             self.assertEqual(self.used(cluster), halves("0.0", "1.0"))
             self.assert_warned(cluster, range(2), "NCCL_SOCKET_FAMILY", "overridden", "unset")
 

@@ -137,9 +137,11 @@ class Group:
 
 
 class Cluster:
-    """`ranks` gives each puppet's node. One more puppet joins nothing, and moves the cables."""
+    """`ranks` gives each puppet's node. One more puppet joins nothing, and moves the cables.
 
-    def __init__(self, lab, ranks=None, **settings):
+    The nodes have Linux's default ARP, unless they are to be as `braid up` leaves them."""
+
+    def __init__(self, lab, ranks=None, after_up=False, **settings):
         if ranks is None:
             ranks = range(int(match[1]) if (match := re.match(r"\w+:(\d+)", lab)) else 2)
         self.nodes = list(ranks)
@@ -155,6 +157,7 @@ class Cluster:
             self.process = subprocess.Popen(
                 [
                     *(BUILD / "braid", "lab", *lab.split(), "--ranks", places, "--keep-going"),
+                    *([] if after_up else ["--twin-arp"]),
                     *("--report", self.folder / "report", "--"),
                     *(BUILD / "tests/cluster_puppet", self.folder / "master"),
                 ],

@@ -50,7 +50,8 @@ static bool is_in_use(const struct link_way *way) {
 }
 
 static void report_misdirection(const struct link_way *way) {
-    if (!way->misdirected || !is_in_use(way))
+    bool astray = way->peer->led_astray && way->recipe.tier == LINK_TCP;
+    if ((!way->misdirected && !astray) || !is_in_use(way))
         return;
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);

@@ -99,6 +99,13 @@ void link_survey_end(struct link_peer *peer) {
     peer->survey = NULL;
 }
 
+static bool devices_have_answered(const struct link_routes *answered, struct link_route route) {
+    for (uint32_t i = 0; i < answered->count; i++)
+        if (memcmp(answered->items[i].nics, route.nics, sizeof route.nics) == 0)
+            return true;
+    return false;
+}
+
 static void conclude(struct link_peer *peer, const struct link_routes *answered) {
     const struct link_card *cards[2];
     struct link_choice choice;
@@ -108,6 +115,8 @@ static void conclude(struct link_peer *peer, const struct link_routes *answered)
     link_peer_cards(peer, cards);
     link_routes_cabled(cards, answered, &cabled);
     link_lock();
+    for (uint32_t i = 0; i < cabled.count; i++)
+        peer->led_astray |= !devices_have_answered(answered, cabled.items[i]);
     LIST_EACH (contact, link_engine.mesh.contacts) {
         const struct link_card *card = &((const struct link_peer *)contact)->card;
         peers++;
