@@ -17,3 +17,9 @@ if(BRAID_HAS_CUDA)
     set_source_files_properties(doctor/gpu_rank.c PROPERTIES
         COMPILE_DEFINITIONS PRODUCT_FATBIN="${fatbin}" OBJECT_DEPENDS ${fatbin})
 endif()
+
+add_subdirectory(lab/connectx)
+set(verbs_library ${CMAKE_CURRENT_BINARY_DIR}/lab/connectx/libibverbs.so.1)
+set_source_files_properties(lab/rdma_library.c PROPERTIES
+    COMPILE_DEFINITIONS LAB_VERBS_LIBRARY="${verbs_library}" OBJECT_DEPENDS ${verbs_library})
+add_dependencies(braid connectx)

@@ -1,6 +1,6 @@
 /* Requests from inside the lab, over a socket in its folder. The answer is an exit status in one
  * byte, and then the text to print. */
-#include "lab/lab.h"
+#include "lab/rdma.h"
 
 #include <string.h>
 #include <sys/socket.h>
@@ -46,6 +46,8 @@ static bool change_all(struct lab *lab, struct lab_place place, enum lab_verb ve
                    verb);
     }
     lab_network_await(lab);
+    if (lab->rdma)
+        lab_rdma_follow(lab);
     return found;
 }
 

@@ -1,10 +1,11 @@
 /* Making a process one of a node's: a rank, or what `braid lab exec` runs. */
-#include "lab/lab.h"
+#include "lab/rdma.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "text.h"
@@ -14,12 +15,32 @@ static const char *const rank_settings[] = {"RANK",        "WORLD_SIZE",  "LOCAL
                                             "MASTER_ADDR", "MASTER_PORT", "LOCAL_WORLD_SIZE",
                                             "NCCL_HOSTID"};
 
+/* The NIC enforces --memlock by itself. The real limit is for programs that read it. */
+static void prepare_for_rdma(const struct lab_node *node) {
+    struct rlimit limit;
+    const char *usual = getenv("LD_LIBRARY_PATH");
+    if (!usual || !cli_starts_with(usual, LAB_RDMA_LIBRARIES))
+        LAB_MUST(
+            setenv("LD_LIBRARY_PATH",
+                   usual && *usual ? cli_join(LAB_RDMA_LIBRARIES, ":", usual) : LAB_RDMA_LIBRARIES,
+                   1) == 0,
+            "cannot set LD_LIBRARY_PATH: %m");
+    /* Under `braid lab exec`, this process has come with the limit of another node. */
+    if (prlimit(1, RLIMIT_MEMLOCK, NULL, &limit) != 0)
+        return;
+    if (node->memlock)
+        limit.rlim_cur = MIN(node->memlock, limit.rlim_max);
+    (void)setrlimit(RLIMIT_MEMLOCK, &limit);
+}
+
 void lab_enter(const struct lab_node *node, uint32_t number, int namespace) {
     const char *name = cli_format("node%u", number);
     LAB_MUST(setns(namespace, CLONE_NEWNET) == 0 && unshare(CLONE_NEWNS | CLONE_NEWUTS) == 0 &&
                  sethostname(name, strlen(name)) == 0,
              "cannot enter %s: %m", name);
-    lab_files_show_node(node);
+    lab_files_show_node(node, number);
+    if (lab_has_rdma(node))
+        prepare_for_rdma(node);
     for (size_t i = 0; i < COUNT_OF(rank_settings); i++)
         unsetenv(rank_settings[i]);
     /* So that `braid up` in a lab never reads or writes the machine's own configuration. */

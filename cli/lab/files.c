@@ -1,5 +1,5 @@
 /* The lab's mounts. All are in its own mount namespaces, so the machine's folders do not change. */
-#include "lab/lab.h"
+#include "lab/rdma.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -9,8 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "text.h"
+
 #define PLAIN (MS_NOSUID | MS_NODEV)
 #define KERNEL_SYS LAB_FOLDER "/sys"
+#define MACHINE_DEV LAB_FOLDER "/dev"
 
 static void make_folder(const char *path) {
     LAB_MUST(mkdir(path, 0755) == 0, "cannot make %s in the lab: %m", path);
@@ -39,15 +42,15 @@ static bool is_withheld(const char *name) {
     return false;
 }
 
-/* Shows an entry of the machine's /run in the lab's. One that the user may not reach stays out. */
-static void carry_over(int folder, const char *name) {
+/* Shows an entry of an open folder in another. One that the user may not reach stays out. */
+static void carry_over(int folder, const char *name, const char *into) {
     char from[PATH_MAX];
     char to[PATH_MAX];
     char target[PATH_MAX] = "";
     struct stat status;
     base_format(from, sizeof from, "/proc/self/fd/%d/%s", folder, name);
-    base_format(to, sizeof to, "/run/%s", name);
-    if (is_withheld(name) || lstat(from, &status) != 0)
+    base_format(to, sizeof to, "%s/%s", into, name);
+    if (lstat(to, &status) == 0 || lstat(from, &status) != 0)
         return;
     if (readlink(from, target, sizeof target - 1) > 0)
         make_link(target, to);
@@ -55,15 +58,40 @@ static void carry_over(int folder, const char *name) {
         (void)mount(from, to, NULL, MS_BIND | MS_REC, NULL);
 }
 
+static DIR *open_folder(const char *path) {
+    DIR *folder = opendir(path);
+    LAB_MUST(folder, "cannot read %s: %m", path);
+    return folder;
+}
+
+/* Carries over what `into` lacks, and closes the folder. `is_left_out` may be NULL. */
+static void carry_all(DIR *folder, const char *into, bool (*is_left_out)(const char *name)) {
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (!is_left_out || !is_left_out(entry->d_name))
+            carry_over(dirfd(folder), entry->d_name, into);
+    closedir(folder);
+}
+
 /* A folder made in the machine's own /run or /tmp would be left there if the lab were killed. */
 static void make_own_run(void) {
-    DIR *folder = opendir("/run");
-    LAB_MUST(folder, "cannot read /run: %m");
+    DIR *folder = open_folder("/run");
     cover("/run");
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (!is_dots(entry->d_name))
-            carry_over(dirfd(folder), entry->d_name);
-    closedir(folder);
+    carry_all(folder, "/run", is_withheld);
+}
+
+/* The files only show that a user may open the devices: the stand-in does not use them. */
+void lab_files_add_verbs_devices(void) {
+    DIR *folder = open_folder("/dev");
+    make_folder(MACHINE_DEV);
+    LAB_MUST(mount("/dev", MACHINE_DEV, NULL, MS_BIND | MS_REC, NULL) == 0 &&
+                 mount("lab", "/dev", "tmpfs", MS_NOSUID, "mode=755") == 0,
+             "cannot give the lab its own /dev: %m");
+    /* The kernel looks for pts beside this one, on the same mount. */
+    make_link(MACHINE_DEV "/ptmx", "/dev/ptmx");
+    make_folder("/dev/infiniband");
+    for (uint32_t slot = 0; slot < LAB_MANAGEMENT; slot++)
+        make_link("/dev/null", cli_format("/dev/infiniband/uverbs%u", slot));
+    carry_all(folder, "/dev", NULL);
 }
 
 static void name_hosts(const struct lab *lab) {
@@ -107,15 +135,15 @@ static void mount_sys(const char *path) {
 
 /* A veth has no port or PCI device. Its folder is replaced by one that has both, and otherwise
  * links to the kernel's. */
-static void dress_half(const char *name, uint32_t port, uint32_t half) {
+static void dress_half(const struct lab_device *device, uint32_t port, uint32_t half) {
+    const char *name = device->name;
     char real[BASE_TEXT_MAX];
     char shown[BASE_TEXT_MAX];
     char target[PATH_MAX];
     char path[PATH_MAX];
     base_format(real, sizeof real, KERNEL_SYS "/class/net/%s", name);
     base_format(shown, sizeof shown, "/sys/class/net/%s", name);
-    DIR *folder = opendir(real);
-    LAB_MUST(folder, "cannot read %s: %m", real);
+    DIR *folder = open_folder(real);
     cover(shown);
     for (const struct dirent *entry; (entry = readdir(folder));) {
         base_format(target, sizeof target, "%s/%s", real, entry->d_name);
@@ -127,13 +155,28 @@ static void dress_half(const char *name, uint32_t port, uint32_t half) {
 
     base_format(path, sizeof path, "%s/phys_port_name", shown);
     LAB_MUST(lab_write_file(path, port ? "p1\n" : "p0\n"), "cannot write %s: %m", path);
-    base_format(target, sizeof target, LAB_FOLDER "/pci/%04u:01:00.%u", 2 * half, port);
+    if (device->pci[0]) {
+        base_format(target, sizeof target, "/sys/%s", device->pci);
+    } else {
+        base_format(target, sizeof target, LAB_FOLDER "/pci/%04u:01:00.%u", 2 * half, port);
+        make_folder(target);
+    }
     base_format(path, sizeof path, "%s/device", shown);
-    make_folder(target);
     make_link(target, path);
 }
 
-void lab_files_show_node(const struct lab_node *node) {
+/* Nothing can be made in sysfs. So a folder of it is replaced by one that has the node's own
+ * entries, and those of the kernel's that have other names. */
+static void add_to_sys(uint32_t node, const char *name) {
+    const char *shown = cli_format("/sys/%s", name);
+    DIR *kernels = opendir(cli_format(KERNEL_SYS "/%s", name));
+    cover(shown);
+    carry_all(open_folder(cli_format(LAB_RDMA_SYS "/%s", node, name)), shown, NULL);
+    if (kernels)
+        carry_all(kernels, shown, NULL);
+}
+
+void lab_files_show_node(const struct lab_node *node, uint32_t number) {
     char groups[BASE_TEXT_MAX];
     int fd = open("/sys/fs/cgroup", O_PATH | O_CLOEXEC);
     mount_sys(KERNEL_SYS);
@@ -142,6 +185,11 @@ void lab_files_show_node(const struct lab_node *node) {
     base_format(groups, sizeof groups, "/proc/self/fd/%d", fd);
     (void)mount(groups, "/sys/fs/cgroup", NULL, MS_BIND | MS_REC, NULL);
     cover(LAB_FOLDER "/pci");
+    if (lab_has_rdma(node)) {
+        add_to_sys(number, "devices");
+        add_to_sys(number, "class");
+        add_to_sys(number, "class/pci_bus");
+    }
     for (uint32_t slot = 0; slot < LAB_MANAGEMENT; slot++)
-        dress_half(node->devices[slot].name, slot / LAB_HALVES, slot % LAB_HALVES);
+        dress_half(&node->devices[slot], slot / LAB_HALVES, slot % LAB_HALVES);
 }

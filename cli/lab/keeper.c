@@ -1,5 +1,5 @@
 /* The lab's processes: the command itself, the keeper, and the ranks. */
-#include "lab/lab.h"
+#include "lab/rdma.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -141,10 +141,12 @@ static int keep(struct lab *lab, const sigset_t *awaited, const sigset_t *usual)
     LAB_MUST(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0, "cannot make the lab's namespaces: %m");
     lab_files_share(lab);
     lab_network_build(lab);
+    int rdma = lab->rdma ? lab_rdma_start(lab) : -1;
     LAB_MUST(cli_file_write(LAB_NODES, lab->nodes, lab->node_count * sizeof lab->nodes[0], 0644),
              "cannot write " LAB_NODES ": %m");
     struct pollfd events[] = {{.fd = signalfd(-1, awaited, SFD_CLOEXEC), .events = POLLIN},
-                              {.fd = lab_control_listen(), .events = POLLIN}};
+                              {.fd = lab_control_listen(), .events = POLLIN},
+                              {.fd = rdma, .events = POLLIN}};
     LAB_MUST(events[0].fd >= 0, "cannot watch for signals: %m");
 
     struct watch watch = {lab, lab->rank_count, CLI_OK, NEVER, NEVER, NEVER};
@@ -163,6 +165,8 @@ static int keep(struct lab *lab, const sigset_t *awaited, const sigset_t *usual)
             take_signal(&watch, events[0].fd);
         if (ready > 0 && events[1].revents)
             lab_control_serve(lab, events[1].fd);
+        if (ready > 0 && events[2].revents)
+            lab_rdma_serve(lab);
         keep_time(&watch);
     }
     if (lab->report && cli_json_print(lab->report, lab_report(lab)) != CLI_OK)

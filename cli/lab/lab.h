@@ -45,6 +45,11 @@ struct lab_device {
     uint32_t address;
     uint8_t prefix; /* 0 if it has no IPv4 address */
 
+    /* Of a half, with --rdma. */
+    double loss, stale;
+    uint32_t failed_connects;
+    char pci[64]; /* its folder under /sys */
+
     int index;             /* in its node */
     int far_index, bridge; /* in the hub, or 0 */
     bool cut;
@@ -69,7 +74,8 @@ struct lab_leaf {
 struct lab_node {
     struct lab_port ports[LAB_PORTS];
     struct lab_device devices[LAB_SLOTS];
-    uint64_t pcie_rate;
+    uint64_t pcie_rates[LAB_HALVES];
+    uint64_t memlock; /* bytes, or 0 */
     int namespace;
     struct netlink *netlink;
 };
@@ -87,13 +93,14 @@ struct lab {
     struct lab_rank ranks[LAB_RANKS_MAX];
     enum lab_addressing addressing;
     bool has[LAB_SLOTS];
-    bool no_ipv6, twin_arp, mixed_names, keep_going, json;
+    bool no_ipv6, twin_arp, mixed_names, rdma, keep_going, json;
     uint64_t management_rate;
     uint32_t timeout;
     FILE *report;
     char **command;
 
     struct netlink *hub;
+    struct cx_lab *connectx; /* with --rdma */
 };
 
 /* NODE, NODE.PORT, NODE.PORT.HALF or NODE.management. */
@@ -112,6 +119,9 @@ bool lab_place_parse(const char *text, size_t length, struct lab_place *place);
 bool lab_place_covers(struct lab_place place, uint32_t node, uint32_t slot);
 /* Gives the devices their names and addresses. */
 void lab_topology_settle(struct lab *lab);
+static inline bool lab_has_rdma(const struct lab_node *node) {
+    return node->devices[0].pci[0];
+}
 const char *lab_address_text(uint32_t address, char text[INET_ADDRSTRLEN]);
 
 /* keeper.c */
@@ -137,8 +147,10 @@ void lab_network_await(const struct lab *lab);
 
 /* In the keeper: its own /proc, and LAB_FOLDER. */
 void lab_files_share(const struct lab *lab);
+/* In the keeper: a /dev that also has /dev/infiniband. */
+void lab_files_add_verbs_devices(void);
 /* In a rank that has entered its node: the node's view of /sys. */
-void lab_files_show_node(const struct lab_node *node);
+void lab_files_show_node(const struct lab_node *node, uint32_t number);
 
 /* control.c: requests from inside the lab */
 

@@ -184,8 +184,8 @@ static void share_pcie_link(struct builder *builder, const struct lab_node *node
     struct netlink *hub = builder->lab->hub;
     int from_node = add_to_hub(builder, "ifb", false);
     int to_node = add_to_hub(builder, "ifb", false);
-    limit(hub, from_node, node->pcie_rate);
-    limit(hub, to_node, node->pcie_rate);
+    limit(hub, from_node, node->pcie_rates[half]);
+    limit(hub, to_node, node->pcie_rates[half]);
     for (uint32_t slot = half; slot < LAB_MANAGEMENT; slot += LAB_HALVES)
         LAB_MUST(netlink_divert(hub, node->devices[slot].far_index, from_node, to_node),
                  "cannot limit a PCIe link: %m; the kernel must have the modules sch_ingress, "
@@ -215,8 +215,10 @@ static void build_node(struct builder *builder, uint32_t number) {
         if (node->devices[slot].name[0])
             add_device(builder, node, slot);
     }
-    for (uint32_t half = 0; node->pcie_rate && half < LAB_HALVES; half++)
-        share_pcie_link(builder, node, half);
+    /* With --rdma the NIC keeps that rate, and needs none of the kernel's modules for it. */
+    for (uint32_t half = 0; half < LAB_HALVES && !lab->rdma; half++)
+        if (node->pcie_rates[half])
+            share_pcie_link(builder, node, half);
 }
 
 void lab_network_build(struct lab *lab) {

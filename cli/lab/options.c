@@ -1,6 +1,7 @@
 /* The command line, outside a lab and inside one. */
 #include "lab/lab.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #define RATE_LEAST ((uint64_t)100 * 1000)
@@ -19,6 +20,11 @@ enum {
     RATE,
     PCIE_RATE,
     MANAGEMENT_RATE,
+    RDMA,
+    LOSS,
+    STALE,
+    FAILED_CONNECTS,
+    MEMLOCK,
     KEEP_GOING,
     TIMEOUT,
     JSON,
@@ -41,8 +47,16 @@ static const struct argp_option flags[] = {
     {"decoys", DECOYS, "wifi,docker,vpn", OPTION_ARG_OPTIONAL, "Add such devices (all three)", 0},
     {.doc = "Limits, in bits a second each way, such as 400M:"},
     {"rate", RATE, "[WHERE=]RATE", 0, "For each half", 0},
-    {"pcie-rate", PCIE_RATE, "[NODE=]RATE", 0, "For each PCIe link, which a node's ports share", 0},
+    {"pcie-rate", PCIE_RATE, "[NODE[.LINK]=]RATE", 0,
+     "For each PCIe link, which a node's ports share", 0},
     {"management-rate", MANAGEMENT_RATE, "RATE", 0, "For each management device", 0},
+    {.doc = "RDMA, where a SHARE is such as 0.001 or 0.1%:"},
+    {"rdma", RDMA, 0, 0, "Give each node an emulated ConnectX-7", 0},
+    {"loss", LOSS, "[WHERE=]SHARE", 0, "Lose RoCE packets on their way there", 0},
+    {"stale", STALE, "[WHERE=]SHARE", 0, "Let writes there leave a cache line as it was", 0},
+    {"failed-connects", FAILED_CONNECTS, "[WHERE=]N", 0,
+     "Time out each half's first N moves to RTR", 0},
+    {"memlock", MEMLOCK, "[NODE=]SIZE", 0, "What a process may pin (no limit)", 0},
     {.doc = "Running:"},
     {"keep-going", KEEP_GOING, 0, 0, "Let the other ranks run on when one fails", 0},
     {"timeout", TIMEOUT, "SECONDS", 0, "End the ranks, and fail, after this long", 0},
@@ -56,6 +70,7 @@ struct request {
     uint32_t per_node;
     uint32_t nodes_named; /* one more than the highest node that an option mentions */
     const char *report_path;
+    const char *needs_rdma; /* an option that was given */
 };
 
 static uint64_t take_rate(const struct argp_state *state, const char *option, const char *text) {
@@ -82,31 +97,64 @@ static const char *take_place(const struct argp_state *state, const char *option
     return equals + 1;
 }
 
-static void set_halves(const struct argp_state *state, int key, const char *text) {
+static double take_share(const struct argp_state *state, const char *option, const char *text) {
+    char *end;
+    double share = strtod(text, &end);
+    bool is_percent = end > text && *end == '%';
+    share /= is_percent ? 100 : 1;
+    if (!isdigit((unsigned char)text[0]) || end[is_percent] || share > 1)
+        argp_error(state, "%s is '%s', and must be from 0 to 1, or from 0%% to 100%%", option,
+                   text);
+    return share;
+}
+
+static void set_halves(const struct argp_state *state, int key, const char *option,
+                       const char *text) {
     struct lab *lab = ((struct request *)state->input)->lab;
     struct lab_place place;
-    const char *option = key == MTU ? "--mtu" : "--rate";
     const char *value = take_place(state, option, text, &place);
     for (uint32_t node = 0; node < LAB_NODES_MAX; node++) {
         for (uint32_t slot = 0; slot < LAB_MANAGEMENT; slot++) {
             struct lab_device *device = &lab->nodes[node].devices[slot];
-            if (lab_place_covers(place, node, slot) && key == MTU)
+            if (!lab_place_covers(place, node, slot))
+                continue;
+            if (key == MTU)
                 device->mtu = cli_option_number(state, option, value, 1280, LAB_MTU_MAX);
-            else if (lab_place_covers(place, node, slot))
+            else if (key == RATE)
                 device->rate = take_rate(state, option, value);
+            else if (key == LOSS)
+                device->loss = take_share(state, option, value);
+            else if (key == STALE)
+                device->stale = take_share(state, option, value);
+            else
+                device->failed_connects = cli_option_number(state, option, value, 0, 1000000);
         }
     }
 }
 
+/* A link is written where a port would be. */
 static void set_pcie_rate(const struct argp_state *state, const char *text) {
     struct lab *lab = ((struct request *)state->input)->lab;
     struct lab_place place;
     uint64_t rate = take_rate(state, "--pcie-rate", take_place(state, "--pcie-rate", text, &place));
+    if (place.half != LAB_ANY)
+        argp_error(state, "--pcie-rate takes NODE or NODE.LINK, since the ports share the links");
+    for (uint32_t node = 0; node < LAB_NODES_MAX; node++)
+        for (uint32_t link = 0; link < LAB_HALVES; link++)
+            if (lab_place_covers(place, node, link * LAB_HALVES))
+                lab->nodes[node].pcie_rates[link] = rate;
+}
+
+static void set_memlock(const struct argp_state *state, const char *text) {
+    struct lab *lab = ((struct request *)state->input)->lab;
+    struct lab_place place;
+    const char *value = take_place(state, "--memlock", text, &place);
+    uint64_t size = cli_option_size(state, "--memlock", value, 0, (uint64_t)1 << 40);
     if (place.port != LAB_ANY)
-        argp_error(state, "--pcie-rate takes a whole node, since its ports share the links");
+        argp_error(state, "--memlock takes a whole node");
     for (uint32_t node = 0; node < LAB_NODES_MAX; node++)
         if (lab_place_covers(place, node, 0))
-            lab->nodes[node].pcie_rate = rate;
+            lab->nodes[node].memlock = size;
 }
 
 static void set_ranks(const struct argp_state *state, char *list) {
@@ -162,6 +210,8 @@ static void settle(const struct argp_state *state) {
     if (request->nodes_named > lab->node_count)
         argp_error(state, "an option names node %u, and the nodes are 0 to %u",
                    request->nodes_named - 1, lab->node_count - 1);
+    if (request->needs_rdma && !lab->rdma)
+        argp_error(state, "%s goes with --rdma", request->needs_rdma);
     if (lab->json && request->report_path)
         argp_error(state, "give --json or --report, not both");
     if (!lab->rank_count)
@@ -187,6 +237,32 @@ static void take_argument(struct argp_state *state, const char *text) {
     }
 }
 
+static error_t on_rdma_option(int key, const char *text, const struct argp_state *state) {
+    struct request *request = state->input;
+    switch (key) {
+    case RDMA:
+        request->lab->rdma = true;
+        return 0;
+    case LOSS:
+        request->needs_rdma = "--loss";
+        break;
+    case STALE:
+        request->needs_rdma = "--stale";
+        break;
+    case FAILED_CONNECTS:
+        request->needs_rdma = "--failed-connects";
+        break;
+    case MEMLOCK:
+        request->needs_rdma = "--memlock";
+        set_memlock(state, text);
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    set_halves(state, key, request->needs_rdma, text);
+    return 0;
+}
+
 static error_t on_network_option(int key, char *text, const struct argp_state *state) {
     struct lab *lab = ((struct request *)state->input)->lab;
     switch (key) {
@@ -209,8 +285,10 @@ static error_t on_network_option(int key, char *text, const struct argp_state *s
         set_decoys(state, text);
         return 0;
     case MTU:
+        set_halves(state, key, "--mtu", text);
+        return 0;
     case RATE:
-        set_halves(state, key, text);
+        set_halves(state, key, "--rate", text);
         return 0;
     case PCIE_RATE:
         set_pcie_rate(state, text);
@@ -219,7 +297,7 @@ static error_t on_network_option(int key, char *text, const struct argp_state *s
         lab->management_rate = take_rate(state, "--management-rate", text);
         return 0;
     default:
-        return ARGP_ERR_UNKNOWN;
+        return on_rdma_option(key, text, state);
     }
 }
 

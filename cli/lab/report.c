@@ -1,7 +1,9 @@
-/* The ranks' endings, and the kernel's counters for each device. */
-#include "lab/lab.h"
+/* The ranks' endings, and the counters for each device. */
+#include "lab/rdma.h"
 
 #include <sys/wait.h>
+
+#include "text.h"
 
 static json_t *number_if(bool known, json_int_t number) {
     return known ? json_integer(number) : json_null();
@@ -29,7 +31,32 @@ static json_t *json_of_address(const struct lab_device *device) {
                : json_null();
 }
 
-static json_t *json_of_node(const struct lab_node *node, uint32_t number) {
+static json_t *json_of_rdma_half(const struct cx_half *half) {
+    json_t *object = json_pack("{s:s}", "name", half->name);
+#define ADD(counter) cli_set_number(object, #counter, (int64_t)half->counters.counter)
+    ADD(tx_bytes);
+    ADD(rx_bytes);
+    ADD(writes);
+    ADD(unaligned_writes);
+    ADD(sends);
+    ADD(reads);
+    ADD(doorbells);
+    ADD(lost_packets);
+    ADD(timeouts);
+    ADD(rnr);
+    ADD(stale_writes);
+#undef ADD
+    return object;
+}
+
+static json_t *json_of_rdma_node(const struct cx_node *node) {
+    return json_pack("{s:I, s:I}", "peak_pinned_bytes", (json_int_t)node->pinned_peak,
+                     "peak_inbound_bytes", (json_int_t)node->inbound_peak);
+}
+
+static json_t *json_of_node(const struct lab *lab, uint32_t number) {
+    const struct lab_node *node = &lab->nodes[number];
+    const struct cx_node *nic = lab->rdma ? &lab->connectx->nodes[number] : NULL;
     json_t *devices = json_array();
     for (uint32_t slot = 0; slot < LAB_SLOTS; slot++) {
         const struct lab_device *device = &node->devices[slot];
@@ -47,9 +74,13 @@ static json_t *json_of_node(const struct lab_node *node, uint32_t number) {
                                (json_int_t)state.tx_bytes, "rx_bytes", (json_int_t)state.rx_bytes,
                                "tx_packets", (json_int_t)state.tx_packets, "rx_packets",
                                (json_int_t)state.rx_packets));
+        if (nic && slot < LAB_MANAGEMENT)
+            json_object_set_new(json_array_get(devices, json_array_size(devices) - 1), "rdma",
+                                json_of_rdma_half(&nic->halves[slot]));
     }
-    return json_pack("{s:i, s:o, s:o}", "node", number, "name", json_sprintf("node%u", number),
-                     "devices", devices);
+    return json_pack("{s:i, s:o, s:o, s:o*}", "node", number, "name",
+                     json_sprintf("node%u", number), "devices", devices, "rdma",
+                     nic ? json_of_rdma_node(nic) : NULL);
 }
 
 static json_t *json_of_uplinks(const struct lab *lab) {
@@ -71,7 +102,7 @@ json_t *lab_report(const struct lab *lab) {
     for (uint32_t rank = 0; rank < lab->rank_count; rank++)
         json_array_append_new(ranks, json_of_rank(&lab->ranks[rank], rank));
     for (uint32_t node = 0; node < lab->node_count; node++)
-        json_array_append_new(nodes, json_of_node(&lab->nodes[node], node));
+        json_array_append_new(nodes, json_of_node(lab, node));
     return json_pack("{s:o, s:o, s:o}", "ranks", ranks, "nodes", nodes, "uplinks",
                      json_of_uplinks(lab));
 }

@@ -260,7 +260,7 @@ class Usage(Case):
             ("pair --rate 5=1G true", "names node 5"),
             ("pair --rate 0.0.2=1G true", "before the ="),
             ("pair --rate fast true", "--rate is 'fast'"),
-            ("pair --pcie-rate 0.0=1G true", "whole node"),
+            ("pair --pcie-rate 0.0.1=1G true", "NODE.LINK"),
             ("pair --mtu 100 true", "from 1280"),
             ("pair --addresses dhcp true", "'dhcp'"),
             ("pair --decoys=half true", "no decoy"),

@@ -1,0 +1,110 @@
+/* The NIC's threads. Each gives its queue pairs a burst in turn, and keeps their timers. */
+#include "nic.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <time.h>
+
+#define TEND_EVERY (200 * CX_MILLISECOND)
+#define STAY_READY_FOR (100 * CX_MILLISECOND) /* after traffic, with cores to spare */
+#define YIELD_EVERY (50 * CX_MICROSECOND)
+#define SHORTEST_SLEEP (5 * CX_MICROSECOND)
+
+/* A mutex is not fair, and a thread that spins would take it back at once. */
+void cx_engine_lock(struct cx_engine *engine) {
+    engine->waiters++;
+    pthread_mutex_lock(&engine->lock);
+    engine->waiters--;
+}
+
+void cx_engine_unlock(struct cx_engine *engine) {
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static int64_t tend(struct cx_engine *engine, int64_t now) {
+    int64_t next = now + TEND_EVERY;
+    struct cx_context *context;
+    struct cx_qp *qp;
+    LIST_FOREACH (context, &engine->contexts, in_engine)
+        cx_raise_port_events(context);
+    LIST_FOREACH (qp, &engine->queue_pairs, in_engine) {
+        int64_t wanted = cx_tend(qp, now);
+        next = MIN(next, wanted);
+    }
+    return next;
+}
+
+/* Returns when the next burst is due, or 0 if it moved one. */
+static int64_t turn(struct cx_engine *engine, int64_t now, int64_t *tend_at) {
+    int64_t next = CX_NEVER;
+    struct cx_qp *qp;
+    while (engine->waiters)
+        sched_yield();
+    pthread_mutex_lock(&engine->lock);
+    if (now >= *tend_at || engine->bell->news) {
+        engine->bell->news = false;
+        *tend_at = tend(engine, now);
+    }
+    LIST_FOREACH (qp, &engine->queue_pairs, in_engine) {
+        int64_t wanted = cx_respond(qp, now);
+        next = MIN(next, wanted);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return next;
+}
+
+static void sleep_until(struct cx_bell *bell, int64_t time) {
+    struct timespec end = {time / CX_SECOND, time % CX_SECOND};
+    syscall(SYS_futex, &bell->asleep, FUTEX_WAIT_BITSET, 1, &end, NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+/* It says that it is asleep one turn before it sleeps, so that it misses no request. */
+static void *run(void *argument) {
+    struct cx_engine *engine = argument;
+    struct cx_bell *bell = engine->bell;
+    int64_t tend_at = 0;
+    int64_t ready_until = 0;
+    int64_t yield_at = 0;
+    bool drowsy = false;
+    (void)prctl(PR_SET_NAME, "connectx", 0UL, 0UL, 0UL);
+    (void)prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
+    for (;;) {
+        int64_t now = cx_now();
+        int64_t next = turn(engine, now, &tend_at);
+        if (next == 0) {
+            ready_until = now + STAY_READY_FOR;
+            yield_at = now + YIELD_EVERY;
+            if (!bell->worked)
+                bell->worked = true;
+        }
+        bool spins = next < now + SHORTEST_SLEEP || (now < ready_until && cx_lab->cores_to_spare);
+        if (drowsy) {
+            if (!spins)
+                sleep_until(bell, MIN(next, tend_at));
+            bell->asleep = drowsy = false;
+        } else if (!spins) {
+            bell->asleep = drowsy = true;
+        } else if (now > yield_at) {
+            sched_yield();
+            yield_at = now + YIELD_EVERY;
+        }
+    }
+    return NULL;
+}
+
+int cx_engine_start(struct cx_engine *engine) {
+    pthread_t thread;
+    sigset_t all;
+    sigset_t usual;
+    if (engine->started)
+        return 0;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &usual);
+    int error = pthread_create(&thread, NULL, run, engine);
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    if (!error)
+        pthread_detach(thread);
+    engine->started = !error;
+    return error;
+}
