@@ -27,6 +27,7 @@ int cli_map(int argc, char **argv);
 int cli_up(int argc, char **argv);
 int cli_down(int argc, char **argv);
 int cli_doctor(int argc, char **argv);
+int cli_doctor_rank(int argc, char **argv);
 int cli_node(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 

@@ -16,6 +16,7 @@ static const struct command {
     {"up", cli_up, "Give the fabric addresses that fit its cables, and prove them"},
     {"down", cli_down, "Put back what `braid up` found"},
     {"doctor", cli_doctor, "Find a cluster's faults, and say how to mend them"},
+    {"doctor-rank", cli_doctor_rank, NULL},
     {"bench", cli_bench, "Time and check a collective operation"},
     {"cp", cli_cp, "Send a folder or a container image to every node at once"},
     {"cp-rank", cli_cp_rank, NULL},

@@ -278,11 +278,13 @@ static void judge_counters(struct doctor *doctor, struct map_half *half, json_t 
 }
 
 static void record(struct links *links) {
+    struct doctor *doctor = links->doctor;
     double least = 1e9;
     double most = 0;
     double both = 1e9;
     double round_trip = 0;
     bool rdma = true;
+    doctor->paths = cli_keep(cli_allocate(links->count, sizeof *doctor->paths));
     EACH_LINK (link, links) {
         double cable = 0;
         if (link->failed)
@@ -294,15 +296,20 @@ static void record(struct links *links) {
         both = MIN(both, cable);
         round_trip = MAX(round_trip, link->round_trip);
         rdma &= link->paths[0] != NULL;
-        json_array_append_new(
-            links->doctor->measurements,
+        struct doctor_path *path = &doctor->paths[doctor->path_count++];
+        for (int i = 0; i < 2; i++) {
+            path->ends[i] = link->ends[i];
+            path->queue_pairs[i] = json_object_get(link->paths[i], "path");
+        }
+        path->measurement =
             json_pack("{so so ss sf sf sf sf}", "from", cli_json_text(doctor_name(link->ends[0])),
                       "to", cli_json_text(doctor_name(link->ends[1])), "wire",
                       link->paths[0] ? "rdma" : "tcp", "gbps", link->gbps[1], "back_gbps",
-                      link->gbps[0], "both_halves_gbps", cable, "round_trip_us", link->round_trip));
+                      link->gbps[0], "both_halves_gbps", cable, "round_trip_us", link->round_trip);
+        json_array_append_new(doctor->measurements, path->measurement);
     }
     if (most > 0)
-        links->doctor->summary = cli_format(
+        doctor->summary = cli_format(
             "%s: %.3g to %.3g Gb/s a half, %.3g or more with both; round trips up to %.1f us",
             rdma ? "RDMA" : "TCP", least, most, both, round_trip);
 }

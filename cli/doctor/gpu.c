@@ -1,4 +1,4 @@
-/* The top of the ladder: the GPUs' health, and a real collective. */
+/* The GPUs' health, and their speed. */
 #include "doctor/doctor.h"
 
 #include <string.h>
@@ -73,46 +73,125 @@ void doctor_gpus(struct doctor *doctor) {
         cli_format("%zu found%s", count, logs ? "" : "; only root can read Xid errors");
 }
 
-static void judge_rank(struct doctor *doctor, const struct map_node *node, const json_t *reply) {
-    if (json_object_get(reply, "error"))
-        FIND(doctor, "collective", .key = "", .node = node, .seen = cli_text_at(reply, "error"),
-             .mend = "run it again with NCCL_DEBUG=INFO, and attach `braid doctor --report FILE` "
-                     "to a bug report",
-             .confirm = "braid bench all_reduce --hosts ...");
-    json_object_set(doctor->health[node->index], "collective_log", json_object_get(reply, "log"));
+/* A GPU under this share of the best of its model is far slower. */
+#define SLOW_SHARE 0.75
+
+static const struct speed {
+    const char *key, *what, *unit;
+} speeds[] = {{"product_tflops", "the matrix product", "TFLOP/s"},
+              {"copy_gb_per_second", "the copy", "GB/s"}};
+
+struct trials {
+    struct doctor *doctor;
+    json_t *gpus[REMOTE_NODES_MAX]; /* each one's best figures; NULL where there are none */
+};
+
+static double speed_of(const json_t *gpu, const struct speed *speed) {
+    return json_number_value(json_object_get(gpu, speed->key));
 }
 
-void doctor_collective(struct doctor *doctor) {
-    struct map *map = &doctor->map;
-    json_t *requests[REMOTE_NODES_MAX] = {0};
-    json_t *replies[REMOTE_NODES_MAX];
-    const struct map_node *first = map_next_node(map, NULL);
-    uint32_t ranks = map->remote.count - remote_count_faults(&map->remote);
-    uint32_t rank = 0;
-    if (doctor->broken) {
-        doctor->skipped = "it would only meet the faults above";
-        return;
+static void take_trial(struct trials *trials, const struct map_node *node,
+                       const struct doctor_rank *rank) {
+    struct doctor *doctor = trials->doctor;
+    json_t *gpu = doctor_line(rank, 0);
+    json_t *before = trials->gpus[node->index];
+    if (doctor_complaint(rank)) {
+        doctor->bad_gpu[node->index] = true;
+        FIND(doctor, "gpu-fails", .node = node, .breaks = true, .seen = doctor_complaint(rank),
+             .mend = doctor_on(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
+             .confirm = doctor_on(node, "nvidia-smi; sudo dmesg | grep Xid"));
     }
-    requests[first->index] = json_pack("{ss si}", "do", "id", "ranks", ranks);
-    if (!remote_ask(&map->remote, "Starting an all-reduce", false, requests, replies,
-                    90 * SECOND)) {
-        judge_rank(doctor, first, replies[first->index]);
+    if (!gpu || !json_object_get(gpu, "model"))
         return;
+    for (const struct speed *speed = speeds; speed < speeds + COUNT_OF(speeds); speed++)
+        if (speed_of(before, speed) > speed_of(gpu, speed))
+            json_object_set(gpu, speed->key, json_object_get(before, speed->key));
+    doctor->has_gpu[node->index] = true;
+    trials->gpus[node->index] = gpu;
+}
+
+/* On one node, or on all for NULL. */
+static void try_gpus(struct trials *trials, const struct map_node *only) {
+    struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
+    struct map *map = &trials->doctor->map;
+    EACH_NODE (node, map)
+        if (!only || node == only)
+            ranks[node->index] = (struct doctor_rank){
+                .arguments = "doctor-rank gpu 1000 all_reduce " DOCTOR_JOB_FLAGS,
+                .first = node,
+                .ranks = 1};
+    const char *doing =
+        only ? cli_format("Timing the GPU of %s again", only->name) : "Timing the GPUs";
+    doctor_announce(doing);
+    doctor_run(trials->doctor, ranks, doing, 0);
+    EACH_NODE (node, map)
+        take_trial(trials, node, &ranks[node->index]);
+}
+
+/* What shows that the node's GPU is far slower than the best of its model; or NULL. */
+static const char *slowness(const struct trials *trials, const struct map_node *node) {
+    const json_t *gpu = trials->gpus[node->index];
+    const char *seen = NULL;
+    for (const struct speed *speed = speeds; gpu && speed < speeds + COUNT_OF(speeds); speed++) {
+        const struct map_node *best = node;
+        EACH_NODE (other, &trials->doctor->map) {
+            const json_t *rival = trials->gpus[other->index];
+            if (!strcmp(cli_text_at(rival, "model"), cli_text_at(gpu, "model")) &&
+                speed_of(rival, speed) > speed_of(trials->gpus[best->index], speed))
+                best = other;
+        }
+        double most = speed_of(trials->gpus[best->index], speed);
+        if (speed_of(gpu, speed) < SLOW_SHARE * most)
+            seen = cli_join(seen, "; ",
+                            cli_format("%s runs at %.3g %s, and on %s at %.3g", speed->what,
+                                       speed_of(gpu, speed), speed->unit, best->name, most));
     }
-    EACH_NODE (node, map)
-        requests[node->index] =
-            json_pack("{ss ss si si}", "do", "collective", "id",
-                      cli_text_at(replies[first->index], "id"), "rank", rank++, "ranks", ranks);
-    bool well =
-        remote_ask(&map->remote, "Running an all-reduce", false, requests, replies, 90 * SECOND);
-    EACH_NODE (node, map)
-        judge_rank(doctor, node, replies[node->index]);
-    if (well)
-        doctor->summary = cli_format(
-            "all-reduces of 4 KiB to 1 MiB on %u rank%s, in %s memory, were right", ranks,
-            ranks == 1 ? "" : "s",
-            strcmp(cli_text_at(json_object_get(replies[first->index], "report"), "device"),
-                   "gpu") == 0
-                ? "GPU"
-                : "host");
+    return seen;
+}
+
+/* Other work can slow any one trial. A second may also raise the best, and so make new suspects. */
+static void retry_suspects(struct trials *trials) {
+    bool retried[REMOTE_NODES_MAX] = {0};
+    for (bool again = true; again;) {
+        again = false;
+        EACH_NODE (node, &trials->doctor->map) {
+            if (retried[node->index] || !slowness(trials, node))
+                continue;
+            retried[node->index] = true;
+            again = true;
+            try_gpus(trials, node);
+        }
+    }
+}
+
+void doctor_gpu_speed(struct doctor *doctor) {
+    struct trials trials = {.doctor = doctor};
+    json_t *list = json_object_get(doctor->deep, "gpus");
+    size_t watchdogs = 0;
+    try_gpus(&trials, NULL);
+    retry_suspects(&trials);
+    EACH_NODE (node, &doctor->map) {
+        json_t *gpu = trials.gpus[node->index];
+        if (!gpu)
+            continue;
+        cli_set_text(gpu, "node", node->name);
+        json_array_append(list, gpu);
+        watchdogs += cli_flag_at(gpu, "watchdog");
+        if (slowness(&trials, node))
+            FIND(doctor, "gpu-slow", .node = node,
+                 .seen = cli_format("%s. Every other node waits for it", slowness(&trials, node)),
+                 .mend = doctor_on(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
+                 .confirm = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,PIDS"));
+        if (cli_flag_at(gpu, "watchdog"))
+            FIND(doctor, "gpu-watchdog", DOCTOR_ADVICE, "", node,
+                 .seen = "the GPU has a kernel execution timeout, as when it drives a display. The "
+                         "driver may then end a kernel that waits some seconds for a late rank",
+                 .mend = "on each, to stop the desktop: sudo systemctl isolate multi-user.target",
+                 .confirm = "on each: nvidia-smi --query-gpu=display_active --format=csv");
+    }
+    if (json_array_size(list))
+        doctor->summary = cli_format("%zu timed; %s a watchdog", json_array_size(list),
+                                     watchdogs ? cli_format("%zu with", watchdogs) : "none has");
+    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->rung))
+        doctor->skipped = "no GPU is in use, so the soak is in host memory";
 }

@@ -33,6 +33,8 @@ struct stream {
     char note; /* the latest: 'p'ing, 'g'o, 's'top or 'e'nd */
     int64_t first, start, last, round_trip, deadline;
     uint64_t bytes;
+    uint32_t write_bytes; /* the size of the writes to time, in place of a flow; or 0 */
+    uint32_t landed;      /* the length of a write that has yet to be answered */
 };
 
 static void count(struct stream *stream, size_t size) {
@@ -65,6 +67,7 @@ static void *pull_tcp(void *argument) {
 
 static void on_landed(void *owner, uint32_t tag, uint32_t length) {
     (void)tag;
+    ((struct stream *)owner)->landed = length;
     if (!has_enough(owner))
         count(owner, length);
 }
@@ -111,14 +114,57 @@ static void *pull_rdma(void *argument) {
     return NULL;
 }
 
+static struct wire_put put_of(const struct stream *stream, uint32_t length) {
+    return (struct wire_put){.bytes = region.base,
+                             .length = length,
+                             .region = &region,
+                             .target = &stream->path->target,
+                             .offset = PUT_BYTES};
+}
+
+static void write_once(struct stream *stream, uint32_t length) {
+    struct wire_path *wire = stream->path->wire;
+    struct wire_put put = put_of(stream, length);
+    stream->landed = 0;
+    while (!wire->ops->put(wire, &put) && turn(stream)) {
+    }
+    wire->ops->flush(wire);
+}
+
+static int by_time(const void *left, const void *right) {
+    int64_t a = *(const int64_t *)left;
+    int64_t b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* The median round trip of a write that the other end answers with one of the same size. */
+static void *time_writes(void *argument) {
+    struct stream *stream = argument;
+    int64_t times[ROUND_TRIPS];
+    size_t done = 0;
+    int64_t until = base_now() + WINDOW;
+    while (done < ROUND_TRIPS && (done < 5 || base_now() < until)) {
+        int64_t start = base_now();
+        for (write_once(stream, stream->write_bytes); !stream->landed && turn(stream);) {
+        }
+        times[done++] = base_now() - start;
+    }
+    qsort(times, done, sizeof *times, by_time);
+    stream->round_trip = times[done / 2];
+    for (tell(stream, 's'); stream->note != 'e' && turn(stream);) {
+    }
+    return NULL;
+}
+
 static void *push_rdma(void *argument) {
     struct stream *stream = argument;
     struct wire_path *wire = stream->path->wire;
-    struct wire_put put = {region.base,           PUT_BYTES, 0,    &region,
-                           &stream->path->target, PUT_BYTES, false};
+    struct wire_put put = put_of(stream, PUT_BYTES);
     while (stream->note != 's' && turn(stream)) {
         if (stream->note == 'p')
             tell(stream, 'p');
+        if (stream->landed)
+            write_once(stream, stream->landed);
         for (int i = 0; i < 8 && stream->note == 'g' && wire->ops->put(wire, &put); i++) {
         }
     }
@@ -213,7 +259,8 @@ static void finish(struct stream *stream, json_t *outcome) {
     }
 }
 
-/* {token, targets: [{path, sends} or {device, to, tcp, streams}]}, all at once. */
+/* {token, targets: [{path, sends}, {path, write_bytes} or {device, to, tcp, streams}]}, all at
+ * once. */
 const char *node_flow(const json_t *request, json_t *reply) {
     struct stream streams[STREAMS_MAX];
     uint32_t started = 0;
@@ -230,7 +277,9 @@ const char *node_flow(const json_t *request, json_t *reply) {
                                       .deadline = base_now() + PATIENCE};
             memcpy(stream->token, cli_format("%-16s", cli_text_at(request, "token")), NODE_TOKEN);
             stream->fd = stream->path ? -1 : node_connect(target, "tcp", SOCK_STREAM, 0);
+            stream->write_bytes = (uint32_t)MIN(cli_number_at(target, "write_bytes"), PUT_BYTES);
             void *(*rdma)(void *) = stream->sends ? push_rdma : pull_rdma;
+            rdma = stream->write_bytes ? time_writes : rdma;
             started += base_thread_start("braid-flow", stream->path ? rdma : pull_tcp, stream,
                                          &stream->thread) == OK;
         }

@@ -133,13 +133,15 @@ bool node_networkd_is_masked(void);
 const char *node_networkd_generate(const json_t *states);
 const char *node_networkd_reload(const json_t *states, bool ours);
 
-/* keys.c, beacon.c, echo.c, flow.c, collective.c */
+/* keys.c, beacon.c, echo.c, flow.c, rank.c, nccl.c */
 
 node_handler node_keys, node_trust, node_recall, node_remember;
 node_handler node_listen, node_announce, node_heard, node_neighbours;
 node_handler node_serve, node_ping, node_dial;
 node_handler node_rdma_open, node_rdma_join, node_flow;
-node_handler node_collective_id, node_collective;
+node_handler node_rank_start, node_rank_wait, node_find_nccl;
+/* Ends the rank, if one runs, and removes its files. */
+void node_rank_end(void);
 
 enum { NODE_TOKEN = 16 };
 /* A socket aimed at {to, device} and the port under `port_key`; -1 with errno. It does not block.

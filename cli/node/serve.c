@@ -15,19 +15,32 @@ static const struct {
     const char *name;
     node_handler *handle;
 } handlers[] = {
-    {"survey", node_survey},       {"setup", node_setup},
-    {"health", node_health},       {"counters", node_counters},
-    {"listen", node_listen},       {"announce", node_announce},
-    {"heard", node_heard},         {"neighbours", node_neighbours},
-    {"serve", node_serve},         {"ping", node_ping},
-    {"dial", node_dial},           {"flow", node_flow},
-    {"rdma-open", node_rdma_open}, {"rdma-join", node_rdma_join},
-    {"id", node_collective_id},    {"collective", node_collective},
-    {"apply", node_apply},         {"keys", node_keys},
-    {"trust", node_trust},         {"remember", node_remember},
-    {"commit", node_commit},       {"undo", node_undo},
-    {"recover", node_recover},     {"restore", node_restore},
+    {"survey", node_survey},
+    {"setup", node_setup},
+    {"health", node_health},
+    {"counters", node_counters},
+    {"listen", node_listen},
+    {"announce", node_announce},
+    {"heard", node_heard},
+    {"neighbours", node_neighbours},
+    {"serve", node_serve},
+    {"ping", node_ping},
+    {"dial", node_dial},
+    {"flow", node_flow},
+    {"rdma-open", node_rdma_open},
+    {"rdma-join", node_rdma_join},
+    {"rank-start", node_rank_start},
+    {"rank-wait", node_rank_wait},
+    {"apply", node_apply},
+    {"keys", node_keys},
+    {"trust", node_trust},
+    {"remember", node_remember},
+    {"commit", node_commit},
+    {"undo", node_undo},
+    {"recover", node_recover},
+    {"restore", node_restore},
     {"recall", node_recall},
+    {"find-nccl", node_find_nccl},
 };
 
 static volatile sig_atomic_t stopped;
@@ -80,6 +93,7 @@ static int serve(void) {
         answer(cli_json_keep(json_loads(start ? start : text, 0, NULL)));
     }
     free(line.bytes);
+    node_rank_end();
     const char *why = node_journal_is_open() ? node_undo(NULL, NULL) : NULL;
     node_devices_lower();
     return why ? CLI_FAIL(CLI_FAULT, "%s", why) : CLI_OK;

@@ -126,13 +126,7 @@ bool run_nccl_arrange(struct run_launcher *launcher, uint32_t *order) {
         if (node->device)
             run_words_add(settings, cli_format("NCCL_SOCKET_IFNAME==%s",
                                                cli_text_at(node->device, "device")));
-        if (switchless)
-            RUN_WORDS_ADD(settings, "NCCL_IB_SUBNET_AWARE_ROUTING=1", "NCCL_NET_PLUGIN=none");
-        if (ring)
-            RUN_WORDS_ADD(settings, "NCCL_ALGO=Ring", "NCCL_IB_MERGE_NICS=0",
-                          "NCCL_RUNTIME_CONNECT=1");
-        if (!ring && !complete)
-            run_words_add(settings, "NCCL_IB_DISABLE=1");
+        run_settings_for_nccl(settings, (struct run_shape){complete, ring, switchless});
     }
     return true;
 }

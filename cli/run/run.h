@@ -65,6 +65,13 @@ bool run_read_into(int *fd, struct queue *queue);
 
 void run_settings_for_library(struct run_words *settings, const char *library);
 void run_settings_for_network(struct run_words *settings, const char *device, const char *address);
+struct run_shape {
+    bool complete;   /* each node reaches every other directly */
+    bool ring;       /* it is not complete, and neighbours in rank share a cable */
+    bool switchless; /* some device leads to only part of the cluster */
+};
+/* What NVIDIA's library must be told of such a cabling. */
+void run_settings_for_nccl(struct run_words *settings, struct run_shape shape);
 /* Those of this process's BRAID_ and NCCL_ variables that mean the same on every node. */
 void run_settings_inherit(struct run_words *settings);
 

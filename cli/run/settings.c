@@ -19,6 +19,15 @@ void run_settings_for_network(struct run_words *settings, const char *device, co
         run_words_add(settings, cli_format("%s=%s", for_device[i], device));
 }
 
+void run_settings_for_nccl(struct run_words *settings, struct run_shape shape) {
+    if (shape.switchless)
+        RUN_WORDS_ADD(settings, "NCCL_IB_SUBNET_AWARE_ROUTING=1", "NCCL_NET_PLUGIN=none");
+    if (shape.ring)
+        RUN_WORDS_ADD(settings, "NCCL_ALGO=Ring", "NCCL_IB_MERGE_NICS=0", "NCCL_RUNTIME_CONNECT=1");
+    if (!shape.ring && !shape.complete)
+        run_words_add(settings, "NCCL_IB_DISABLE=1");
+}
+
 static bool is_for_one_node(const char *setting) {
     static const char *const starts[] = {
         "BRAID_ROOT=",     "BRAID_STATE_DIR=",    "BRAID_KEY_FILE=", "BRAID_LAB_",

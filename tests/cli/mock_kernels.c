@@ -28,7 +28,7 @@ static bool spoils(const char *what) {
 
 static void take_time(void) {
     const char *text = getenv("MOCK_MILLISECONDS");
-    long milliseconds = text ? strtol(text, NULL, 10) : 1;
+    long milliseconds = text ? strtol(text, NULL, 10) : 10;
     nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000}, NULL);
 }
 
