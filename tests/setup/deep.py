@@ -49,6 +49,10 @@ def seen(report, code):
     return " ".join(one["seen"] for one in report["findings"] if one["code"] == code)
 
 
+def codes(report):
+    return [one["code"] for one in report["findings"]]
+
+
 def soaked(report):
     """Whether each path was sound, by the device at its first end."""
     return {one["from"]: one["sound"] for one in report["deep"]["soaks"]}
@@ -124,8 +128,15 @@ def a_path_that_breaks_during_its_soak_is_a_fault_although_the_data_is_right():
     time.sleep(2)
     run(["braid", "lab", "mend", "0.0.0"])
     report = json.loads(command.communicate()[0])
-    same([(one["code"], one["interface"]) for one in report["findings"]], [("path-fails", A0)])
+    same((codes(report), report["findings"][0]["interface"]), (["path-fails"], A0))
     same((command.returncode, soaked(report)), (1, {f"node0 {A0}": False, f"node0 {A1}": True}))
+
+
+@lab(PAIR)
+def a_rank_that_cannot_start_fails_each_path_with_its_own_words():
+    export(0, BRAID_PACK="tightly")
+    report = deep(f"soak-fails node0 {A0}", f"soak-fails node0 {A1}")
+    assert "BRAID_PACK" in seen(report, "soak-fails")
 
 
 @lab(PAIR)
@@ -134,7 +145,7 @@ def an_interrupt_leaves_no_rank_and_a_running_job_is_no_pass():
         return run(["pgrep", "-f", "doctor-rank soak"], status=None).stdout
 
     command = start_and_await_a_soak(600)
-    deep("job-running None")
+    same(codes(deep("job-running None")), ["job-running"])
     assert ranks()
     command.send_signal(signal.SIGINT)
     command.communicate()
@@ -164,7 +175,7 @@ def gpus_are_timed_and_soaked_in_graphs_and_an_installed_nccl_is_timed():
         r"all_reduce in a graph +8 KiB( +[\d.e-]+){4}\n",
     ):
         assert re.search(pattern, out), f"no {pattern} in:\n{out}"
-    assert json.loads(Path(out.split()[-1]).read_text())["healthy"]
+    same(codes(json.loads(Path(out.split()[-1]).read_text())), ["gpu-watchdog"])
 
 
 @lab("switch:3 --rate 400M")
@@ -189,7 +200,9 @@ def an_nccl_that_hangs_is_a_note_and_a_node_with_no_gpu_is_named():
     give_gpu(0)
     # Opening a pipe that nobody writes takes for ever, and no CPU.
     os.mkfifo(SCRATCH / "libnccl.so.2")
-    report = deep(flags=f"--nccl {SCRATCH}/libnccl.so.2")
+    export(1, BRAID_PATIENCE="long")
+    report = deep(flags=f"--nccl {SCRATCH}/libnccl.so.2", advice=["library-warning node1"])
+    same(codes(report), ["library-warning", "nccl-fails"])
     assert "no progress for 30 s" in seen(report, "nccl-fails")
     same([one["in_host_memory"] for one in report["deep"]["soaks"]], [["node1"]] * 3)
     assert "but in host memory on node1" in check(report, "path soak")["note"]
