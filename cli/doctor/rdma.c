@@ -6,6 +6,8 @@
 #include <string.h>
 
 #define MEMLOCK_LEAST ((int64_t)256 << 20)
+/* From here on, the library has room for its paths, and stages the rings that do not fit. */
+#define MEMLOCK_FOR_PATHS ((int64_t)8 << 20)
 #define DOCKER_FLAGS "docker run --network host --device /dev/infiniband --ulimit memlock=-1 ..."
 
 /* Whether the entry at `index`, or any for -1, is a RoCE v2 GID of the half's address. */
@@ -58,7 +60,6 @@ static void check_half(struct doctor *doctor, struct map_half *half) {
 
 /* In a container these have one cause: how it was started. */
 static void lacks(struct doctor *doctor, struct map_node *node, struct finding finding) {
-    doctor->no_rdma[node->index] = true;
     finding.node = node;
     if (cli_flag_at(node->survey, "container")) {
         finding.code = "container";
@@ -72,6 +73,9 @@ static void check_node(struct doctor *doctor, struct map_node *node) {
     const json_t *health = doctor->health[node->index];
     char size[CLI_SIZE_TEXT_MAX];
     int64_t memlock = cli_number_at(health, "memlock");
+    bool has_room = memlock < 0 || memlock >= MEMLOCK_FOR_PATHS;
+    doctor->no_rdma[node->index] |=
+        !has_room || !cli_flag_at(health, "verbs_files") || !cli_flag_at(health, "verbs_library");
     if (!cli_flag_at(health, "verbs_files"))
         lacks(doctor, node,
               (struct finding){"no-verbs", .key = node->name,
@@ -86,15 +90,16 @@ static void check_node(struct doctor *doctor, struct map_node *node) {
                   .mend = doctor_on(node, "sudo apt install libibverbs1 ibverbs-providers"),
                   .confirm = doctor_on(node, "ibv_devinfo")});
     if (memlock >= 0 && memlock < MEMLOCK_LEAST)
-        lacks(
-            doctor, node,
-            (struct finding){
-                "memlock",
-                .seen = cli_format("only %s of memory may be locked, too little for RDMA's buffers",
-                                   cli_size_text((uint64_t)memlock, size)),
-                .mend = doctor_on(node, "echo '* - memlock unlimited' | sudo tee "
-                                        "/etc/security/limits.d/memlock.conf, and log in again"),
-                .confirm = doctor_on(node, "ulimit -l")});
+        lacks(doctor, node,
+              (struct finding){
+                  "memlock",
+                  .seen = cli_format(
+                      "only %s of memory may be locked, %s", cli_size_text((uint64_t)memlock, size),
+                      has_room ? "so the CPU copies what RDMA would reach directly, which is slower"
+                               : "too little for RDMA's buffers"),
+                  .mend = doctor_on(node, "echo '* - memlock unlimited' | sudo tee "
+                                          "/etc/security/limits.d/memlock.conf, and log in again"),
+                  .confirm = doctor_on(node, "ulimit -l")});
     if (cli_number_at(health, "CmaFree") > cli_number_at(health, "CmaTotal")) {
         doctor->no_rdma[node->index] = true;
         FIND(doctor, "cma", .node = node, .breaks = true,

@@ -234,7 +234,7 @@ static bool any_rank_says(struct bench_rank *self, bool own) {
 static json_t *list_failed_devices(void) {
     json_t *names = json_array();
     uint32_t hidden;
-    base_sleep(2 * PULSE_PERIOD);
+    base_sleep(8 * PULSE_PERIOD); /* The page shows a loss only once it has lasted six. */
     JSON_EACH (process, cli_json_keep(top_pages_sample(NULL, &hidden)))
         JSON_EACH (device, json_object_get(process, "devices"))
             if (cli_number_at(process, "pid") == getpid() && cli_flag_at(device, "for_data") &&
@@ -246,10 +246,11 @@ static json_t *list_failed_devices(void) {
 static json_t *describe(const struct soak *soak) {
     const struct device *device = &soak->self->device;
     return json_pack("{ss sb sI sI sI so}", "memory", device->is_gpu ? "gpu" : "host", "graphs",
-                     device->is_gpu, "bytes", (json_int_t)(soak->words * sizeof(uint64_t)),
-                     "small_laps", (json_int_t)(soak->slots[0] / link_slots(bursts[0].channel)),
-                     "bulk_laps", (json_int_t)(soak->slots[1] / link_slots(bursts[1].channel)),
-                     "failed_devices", list_failed_devices());
+                     device->is_gpu, "bytes",
+                     (json_int_t)soak->words * (json_int_t)sizeof(uint64_t), "small_laps",
+                     (json_int_t)(soak->slots[0] / link_slots(bursts[0].channel)), "bulk_laps",
+                     (json_int_t)(soak->slots[1] / link_slots(bursts[1].channel)), "failed_devices",
+                     list_failed_devices());
 }
 
 int doctor_soak_rank(struct bench_rank *self, int64_t duration) {

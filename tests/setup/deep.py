@@ -115,10 +115,18 @@ def a_frequent_stale_read_fails_at_init_and_names_its_path():
     same(check(report, "collective")["outcome"], "skipped")
 
 
-@lab(f"pair {RDMA} --stale 0.0.0=0.001")
-def a_rare_stale_read_fails_the_soak_and_names_its_path():
-    report = deep(f"wrong-data node0 {A0}")
-    same(soaked(report), {f"node0 {A0}": False, f"node0 {A1}": True})
+@lab(f"pair {RDMA} --stale 0=0.001")
+def a_stale_read_that_init_misses_fails_the_soak_and_names_its_path():
+    """Chance decides which check meets the first one, but a soak this long always meets one."""
+    named = re.compile(r"from node1 (\S+) to node0 \1, in a message of .*, 64 bytes .* are stale")
+    for _ in range(20):
+        os.chdir(SCRATCH)
+        report = json.loads(braid("doctor --deep --soak 3600 --json", status=1).stdout)
+        same(codes(report), ["wrong-data"] * 2)
+        same([one["interface"] for one in report["findings"]], [A0, A1])
+        if named.search(seen(report, "wrong-data")):
+            return
+    raise AssertionError(f"no message was found stale: {report['findings']}")
 
 
 @lab(PAIR)
@@ -233,18 +241,14 @@ def the_report_has_no_secret():
         export(node, LD_PRELOAD=f"/{secret('stderr')}.so")
     rsh = SCRATCH / "wrapper"
     rsh.write_text(
-        '#!/bin/sh\ncase $2 in *node9) echo "$*: Connection refused" | head -c 200 >&2; exit 1; esac\n'
+        '#!/bin/sh\ncase $2 in *node9) echo "$1 $2: Connection refused" >&2; exit 1; esac\n'
         f'shift; exec {RSH} "$@"\n'
     )
     rsh.chmod(0o755)
-    done = run(
-        ["braid", "doctor", "--deep", "--soak", "1", "--json", "--nccl", "/none/libnccl.so.2"]
-        + ["--hosts", f"node0,node1,me/{secret('host')}@node9"]
-        + ["--rsh", f"{rsh} --password={secret('rsh')}"],
-        status=1,
-        says="s3cret-rsh",
-        cwd=SCRATCH,
-    )
+    hosts = f"node0,node1,me/{secret('host')}@node9"
+    words = f"braid doctor --deep --soak 1 --json --nccl /none/libnccl.so.2 --hosts {hosts} --rsh"
+    login = f"{rsh} --password={secret('rsh')}"
+    done = run([*words.split(), login], status=1, says="s3cret-rsh", cwd=SCRATCH)
     text = (SCRATCH / json.loads(done.stdout)["report"]).read_text()
     same([one for one in secrets if one in text], [])
     report = json.loads(text)
