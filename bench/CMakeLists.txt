@@ -39,10 +39,6 @@ add_executable(communicators communicators.c)
 target_link_libraries(communicators PRIVATE nccl braid_core)
 add_dependencies(figures communicators)
 
-add_executable(bare_tcp EXCLUDE_FROM_ALL bare_tcp.c)
-target_link_libraries(bare_tcp PRIVATE braid_core)
-add_dependencies(figures bare_tcp)
-
 add_executable(planning EXCLUDE_FROM_ALL planning.c)
 target_link_libraries(planning PRIVATE braid_core)
 add_dependencies(figures planning)

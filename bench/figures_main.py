@@ -1,4 +1,4 @@
-"""Measures Braid against its targets into one JSON file, or draws such files into the docs."""
+"""Measures Braid and its peers into one JSON file, or draws such files into the docs."""
 
 import argparse
 import importlib.util
@@ -7,14 +7,22 @@ import math
 import signal
 import sys
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import figures_draw
 import figures_extras
 import figures_parts
-from figures_parts import PARTS, ROOT, Setup
+import figures_rdma
+import figures_rdma_tables
+from figures_parts import PARTS, ROOT, Record, Setup
 from figures_targets import table_of_targets
+
+NAMES = [*figures_rdma.PARTS, *PARTS]
+SMOKE_SECONDS = 25
 
 
 def find_nccl() -> str:
@@ -29,19 +37,29 @@ def find_nccl() -> str:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/figures", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"all, by default: {', '.join(PARTS)}")
+    add("parts", nargs="*", metavar="PART", help=f"rdma, or of {', '.join(NAMES)} (all)")
     add("--build", type=Path, default=ROOT / "build", metavar="DIR")
     add("--out", type=Path, default=Path("figures.json"), metavar="FILE")
     add("--nccl", default=find_nccl(), metavar="LIB", help="the library to beat (%(default)s)")
+    add("--second-nccl", metavar="LIB", help="another version, for the parts on RDMA")
+    add("--pcie-rate", metavar="RATE", help="of each PCIe link, as for `braid lab`")
+    add("--rate", help="of each half, likewise")
+    add("--smoke", action="store_true", help="only try a few runs on RDMA, briefly")
     add("--seconds", type=float, default=math.inf, help="a limit for all parts together")
     add("--cpu", action="store_true", help="rehearse in host memory, with no graphs")
     add("--most", type=int, default=1 << 40, metavar="BYTES", help="leave out larger sizes")
     add("--draw", type=Path, nargs="*", metavar="FILE", help="the page, with these files' parts")
-    add("--page", type=Path, default=ROOT / "docs/performance.md", help="and extras.md beside it")
-    arguments = parser.parse_args()
+    add(
+        "--page", type=Path, default=ROOT / "docs/performance.md", help="also its extras and README"
+    )
+    arguments = parser.parse_intermixed_args()
     for name in arguments.parts:
-        if name not in PARTS:
-            parser.error(f"no part is called '{name}'; choose from {', '.join(PARTS)}")
+        if name not in ("rdma", *NAMES):
+            parser.error(f"no part is called '{name}'; choose from rdma, {', '.join(NAMES)}")
+    if arguments.smoke and arguments.parts:
+        parser.error("--smoke chooses its own runs, so name no part")
+    if "rdma" in arguments.parts:
+        arguments.parts += figures_rdma.PARTS
     if arguments.draw is None and not (arguments.build / "braid").is_file():
         parser.error(f"{arguments.build} has no braid; build the target `figures` there")
     return arguments
@@ -54,30 +72,77 @@ def save(path: Path, parts: dict[str, Any]) -> None:
     draft.replace(path)
 
 
+def attempt(name: str, work: Callable[[], None], record: Record) -> None:
+    start = time.monotonic()
+    try:
+        work()
+    except Exception as error:  # Whatever it was, the rest is still worth having.
+        record["fault"] = f"{type(error).__name__}: {error}"
+    record["seconds"] = round(time.monotonic() - start, 1)
+    print(f"{name}: {record['seconds']} s {record.get('fault', '')}", file=sys.stderr, flush=True)
+
+
+def within(setup: Setup, seconds: float) -> Setup:
+    return replace(setup, deadline=min(setup.deadline, time.monotonic() + seconds * setup.patience))
+
+
+def measure_rdma(
+    arguments: argparse.Namespace, setup: Setup, about: Record, parts: dict[str, Any]
+) -> None:
+    peers = arguments.nccl, arguments.second_nccl
+    topologies = [each for name, each in figures_rdma.PARTS.items() if name in arguments.parts]
+    launches = figures_rdma.launches(topologies, *peers)
+    about = about | {"pcie_rate": arguments.pcie_rate, "rate": arguments.rate}
+    for launch in figures_rdma.smoke_launches(*peers) if setup.smoke else launches:
+        part = parts.setdefault(f"rdma-{launch.topology}", about | {"runs": []})
+        label = "Braid" if not launch.nccl else "NCCL" if launch.nccl == peers[0] else "Second NCCL"
+        run: Record = {"label": label}
+        # The lab has the shorter limit, since it writes its report when it ends the ranks itself.
+        limited = within(setup, figures_rdma.RUN_SECONDS + 2)
+        attempt(str(launch), partial(figures_rdma.measure, launch, limited, run), run)
+        part["runs"].append(run)
+        part.pop("fault", None)
+        if fault := figures_rdma.fault_of(launch.topology, part["runs"]):
+            part["fault"] = fault
+        save(arguments.out, parts)
+
+
+def print_tables(parts: dict[str, Any]) -> None:
+    if parts.keys() & PARTS.keys():
+        print(table_of_targets(parts), end="\n\n")
+    rdma = figures_rdma_tables
+    tables = [make(parts) for make in (rdma.headline, rdma.all_reduce, rdma.steps, rdma.tunings)]
+    texts = [figures_draw.table(*cells) for cells in tables]
+    texts += [figures_draw.table(*cells) for cells in figures_extras.tables(parts).values()]
+    print(*(text for text in texts if text != figures_draw.NOTHING), sep="\n\n")
+
+
 def measure(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    deadline = time.monotonic() + arguments.seconds
-    machine = figures_parts.describe_machine(arguments.cpu)
+    rates = {"--pcie-rate": arguments.pcie_rate, "--rate": arguments.rate}
+    setup = Setup(
+        arguments.build.resolve(),
+        arguments.nccl,
+        arguments.cpu,
+        arguments.most,
+        deadline=time.monotonic() + arguments.seconds,
+        lab_rates=[f"{option}={rate}" for option, rate in rates.items() if rate],
+        smoke=arguments.smoke,
+    )
+    if setup.smoke:
+        setup = within(setup, SMOKE_SECONDS)
+    about: Record = {"machine": figures_parts.describe_machine(arguments.cpu)}
+    about |= {"date": time.strftime("%Y-%m-%d")} | ({"smoke": True} if setup.smoke else {})
+    arguments.parts = [] if setup.smoke else list(dict.fromkeys(arguments.parts or NAMES))
     parts: dict[str, Any] = {}
     save(arguments.out, parts)
-    for name in arguments.parts or PARTS:
+    for name in filter(PARTS.__contains__, arguments.parts):
         run, limit = PARTS[name]
-        start = time.monotonic()
-        end = min(deadline, start + limit)
-        setup = Setup(arguments.build.resolve(), arguments.nccl, arguments.cpu, arguments.most, end)
-        part = parts[name] = {"machine": machine, "date": time.strftime("%Y-%m-%d")}
-        try:
-            run(setup, part)
-        except Exception as error:  # Whatever it was, the other parts are still worth having.
-            part["fault"] = f"{type(error).__name__}: {error}"
-        finally:
-            part["seconds"] = round(time.monotonic() - start, 1)
-            save(arguments.out, parts)
-        print(f"{name}: {part['seconds']} s {part.get('fault', '')}", file=sys.stderr, flush=True)
-    print(table_of_targets(parts))
-    for heads, rows in figures_extras.tables(parts).values():
-        if rows:
-            print(f"\n{figures_draw.table(heads, rows)}")
+        parts[name] = dict(about)
+        attempt(name, partial(run, within(setup, limit), parts[name]), parts[name])
+        save(arguments.out, parts)
+    measure_rdma(arguments, setup, about, parts)
+    print_tables(parts)
     return int(any("fault" in part for part in parts.values()))
 
 
@@ -87,12 +152,17 @@ def draw(files: list[Path], page: Path) -> None:
     parts = json.loads(kept.read_text()) if kept.exists() else {}
     for path in files:
         parts.update(json.loads(path.read_text()))
-    parts = {name: parts[name] for name in PARTS if name in parts}
+    known = [*NAMES, *figures_rdma_tables.VLLM_PARTS]
+    if unknown := parts.keys() - known:
+        raise ValueError(f"no part is called '{min(unknown)}'")
+    if any(part.get("smoke") for part in parts.values()):
+        raise ValueError("a smoke test's figures are too brief to draw")
+    parts = {name: parts[name] for name in known if name in parts}
     if not parts:
         raise ValueError("there are no figures to draw; name a file that --out wrote")
     figures_draw.draw(parts, page)
     kept.parent.mkdir(exist_ok=True)
-    save(kept, parts)
+    save(kept, {name: figures_rdma_tables.without_logs(part) for name, part in parts.items()})
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""The parts of bench/figures. Each is one launch, and fills in its own record as far as it gets."""
+"""The parts of bench/figures that need no lab. Each fills in its own record as far as it gets."""
 
 import json
 import os
@@ -22,7 +22,6 @@ GRACE_SECONDS = 8  # The launchers below need up to 6 to end their own ranks.
 TUNED = {"NCCL_SOCKET_NTHREADS": "2", "NCCL_NSOCKS_PERTHREAD": "2"}
 TCP = {"NCCL_NET": "Socket"}
 HOST_SLOTS = {"NCCL_P2P_DISABLE": "1"}
-OTHER_OPERATIONS = "all_gather,reduce_scatter,broadcast,reduce,alltoall,gather,scatter,sendrecv"
 
 Record = dict[str, Any]
 Words = Sequence[str | Path]
@@ -39,6 +38,13 @@ class Setup:
     cpu: bool
     most: int
     deadline: float
+    lab_rates: Sequence[str] = ()
+    smoke: bool = False
+
+    @property
+    def patience(self) -> int:
+        """A factor for time limits. A rehearsal may have fewer cores than threads that spin."""
+        return 10 if self.cpu else 1
 
     @property
     def braid(self) -> Path:
@@ -46,18 +52,17 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Step:
+class Section:
     name: str
     sizes: Sequence[int]
     flags: str
     replays: int = 0
-    operations: str = "all_reduce"
     type: str = "bfloat16"
 
     def words(self, setup: Setup) -> list[str]:
         sizes = ",".join(str(size) for size in self.sizes if size <= setup.most)
         graph = "" if setup.cpu else f"-G {self.replays}"
-        words = f"{self.operations} -d {self.type} --out-of-place --sizes {sizes} {graph}"
+        words = f"all_reduce -d {self.type} --out-of-place --sizes {sizes} {graph}"
         return [*words.split(), *self.flags.split()]
 
 
@@ -97,8 +102,15 @@ def wait(processes: Sequence[subprocess.Popen[bytes]], deadline: float) -> str |
         time.sleep(0.02)
 
 
+def ends_of(log: str) -> str:
+    """A cause is told early, and how the ranks ended is told last."""
+    return log if len(log) <= 3000 else f"{log[:1500]}\n...\n{log[-1500:]}"
+
+
 @contextmanager
-def output_of(setup: Setup, words: Words, *each: dict[str, str]) -> Iterator[str]:
+def output_of(
+    setup: Setup, words: Words, *each: dict[str, str], loopback: bool = True
+) -> Iterator[str]:
     """Runs a process for each set of settings. Gives what they printed, and only then any fault.
 
     The caller's own settings are dropped, so that "default" means default.
@@ -106,7 +118,8 @@ def output_of(setup: Setup, words: Words, *each: dict[str, str]) -> Iterator[str
     if time.monotonic() > setup.deadline:
         raise PartError("no time was left to start it")
     base = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "BRAID_"))}
-    base |= {"NCCL_SOCKET_IFNAME": "lo", "BRAID_DEVICE": "cpu" if setup.cpu else "gpu"}
+    base |= {"BRAID_DEVICE": "cpu" if setup.cpu else "gpu"}
+    base |= {"NCCL_SOCKET_IFNAME": "lo"} if loopback else {}
     base |= {"NCCL_SET_STACK_SIZE": "1"}  # docs/bench.md says why.
     processes: list[subprocess.Popen[bytes]] = []
     with ExitStack() as stack:
@@ -129,7 +142,7 @@ def output_of(setup: Setup, words: Words, *each: dict[str, str]) -> Iterator[str
         log.seek(0)
         yield out.read().decode(errors="replace")
         if fault:
-            raise PartError(f"{fault}: {log.read().decode(errors='replace')[-1500:]}")
+            raise PartError(f"{fault}: {ends_of(log.read().decode(errors='replace'))}")
 
 
 def json_lines(text: str) -> list[Record]:
@@ -148,109 +161,80 @@ def bench(
     setup: Setup,
     part: Record,
     flags: Words,
-    steps: Sequence[Step],
+    sections: Sequence[Section],
     settings: dict[str, str],
     launcher: Words = (),
 ) -> None:
-    steps = [step for step in steps if min(step.sizes) <= setup.most]
-    if not steps:
+    sections = [section for section in sections if min(section.sizes) <= setup.most]
+    if not sections:
         raise PartError("all its sizes are above --most")
     words = [*launcher, setup.build / "braid", "bench", "--json-lines", "-T", "20", *flags]
-    for index, step in enumerate(steps):
-        words += ["--then"] * bool(index) + step.words(setup)
-    part["steps"] = {}
-    coming = iter(steps)
+    for index, section in enumerate(sections):
+        words += ["--then"] * bool(index) + section.words(setup)
+    part["sections"] = {}
+    coming = iter(sections)
     with output_of(setup, words, settings) as text:
         for line in json_lines(text):
             if "library" in line:
-                step = next(coming)
-                expected = len(step.sizes) * len(step.operations.split(","))
-                part["steps"][step.name] = {"expected": expected, "rows": []}
+                section = next(coming)
+                part["sections"][section.name] = {"expected": len(section.sizes), "rows": []}
                 part["libraries"] = [each["name"] for each in (line["library"], *line["others"])]
                 part["without_mps"] = any("without MPS" in note for note in line["notes"])
                 continue
             own = line["out_of_place"]
             # A wrong result has no time worth keeping, and the command's status tells of it.
             if not own["wrong"] and not own.get("against", {}).get("wrong"):
-                part["steps"][step.name]["rows"].append(row_of(line))
+                part["sections"][section.name]["rows"].append(row_of(line))
 
 
 def require_nccl(setup: Setup, part: Record) -> None:
     if not setup.cpu and not part["libraries"][1].startswith("NCCL"):
-        part["steps"] = {}
+        part["sections"] = {}
         raise PartError(f"{setup.nccl} is {part['libraries'][1]}; give --nccl")
 
 
-def against_nccl(ranks: int, steps: Sequence[Step], setup: Setup, part: Record) -> None:
-    flags = ["-n", str(ranks), "--separate-hosts", "--against", setup.nccl, "--against", setup.nccl]
-    flags += [f"--with={name}={value}" for name, value in TUNED.items()]
-    bench(setup, part, flags, steps, TCP)
-    require_nccl(setup, part)
-
-
-SMALL = span(K, M, 2)
 AGAINST_NCCL = (
-    Step("graph", SMALL, "--rounds 3", replays=2),
-    Step("eager", SMALL, "--rounds 3 --iters 30"),
-    Step("pause", [K, 16 * K, 64 * K], "--pause 10 --iters 11", replays=1),
-    Step("large", [2 * M, 4 * M, 8 * M, 16 * M], "--rounds 3 -w 1 --batch-bytes 16M"),
-    # A batch that fits in the rings would time how soon a sender may leave, and not the transfer.
-    Step(
-        "others",
-        span(K, 16 * M, 4),
-        "--rounds 3 -w 2 --iters 100 --batch-bytes 32M",
-        operations=OTHER_OPERATIONS,
-    ),
-    Step("largest", [64 * M, 256 * M], "--rounds 1 -w 1 --iters 2"),
+    Section("graph", span(K, M, 2), "--rounds 3", replays=2),
+    Section("eager", span(K, M, 2), "--rounds 3 --iters 30"),
 )
 
 
-def apart(ranks: int, setup: Setup, part: Record) -> None:
+def over_tcp(ranks: int, setup: Setup, part: Record) -> None:
     """A launch for each library, so that none meets another's threads. The rows are then joined."""
     flags = ["-n", str(ranks), "--separate-hosts"]
-    bench(setup, part, flags, AGAINST_NCCL[:2], TCP)
+    bench(setup, part, flags, AGAINST_NCCL, TCP)
     for settings in (TCP, TCP | TUNED):
         other: Record = {}
-        bench(setup, other, [*flags, "--lib", setup.nccl], AGAINST_NCCL[:2], settings)
+        bench(setup, other, [*flags, "--lib", setup.nccl], AGAINST_NCCL, settings)
         part["libraries"] += other["libraries"]
         require_nccl(setup, part)
-        for name, step in part["steps"].items():
-            for row, peer in zip(step["rows"], other["steps"][name]["rows"], strict=True):
+        for name, section in part["sections"].items():
+            for row, peer in zip(section["rows"], other["sections"][name]["rows"], strict=True):
                 row[2] += peer[2]
 
 
 def copied(setup: Setup, part: Record) -> None:
-    step = Step("graph", span(K, 64 * K, 2), "--iters 100 --rounds 5", replays=3)
-    bench(setup, part, ["-n", "2"], [step], HOST_SLOTS | {"BRAID_SHM_DIRECT": "0"})
+    section = Section("graph", span(K, 64 * K, 2), "--iters 100 --rounds 5", replays=3)
+    bench(setup, part, ["-n", "2"], [section], HOST_SLOTS | {"BRAID_SHM_DIRECT": "0"})
 
 
 def shared(setup: Setup, part: Record) -> None:
-    steps = [
-        Step("host", [16 * K], "--iters 40 --rounds 51"),
-        Step("largest", [256 * M], "--iters 5 -w 1"),
+    sections = [
+        Section("host", [16 * K], "--iters 40 --rounds 51"),
+        Section("largest", [256 * M], "--iters 5 -w 1"),
     ]
-    bench(setup, part, ["-n", "2"], steps, HOST_SLOTS)
-
-
-def bare_tcp(setup: Setup, part: Record) -> None:
-    with output_of(setup, [setup.build / "bench/bare_tcp", "2", "3", "4"], {}) as text:
-        part["lines"] = json_lines(text)
-
-
-def without_network(ranks: int, setup: Setup, part: Record) -> None:
-    step = Step("graph", SMALL, "--rounds 3", replays=2)
-    bench(setup, part, ["-n", str(ranks)], [step], HOST_SLOTS)
+    bench(setup, part, ["-n", "2"], sections, HOST_SLOTS)
 
 
 def idle(setup: Setup, part: Record) -> None:
-    step = Step("idle", [16 * K], "--pause 2000 --iters 2", replays=1)
-    bench(setup, part, ["-n", "2", "--separate-hosts"], [step], TCP)
+    section = Section("idle", [16 * K], "--pause 2000 --iters 2", replays=1)
+    bench(setup, part, ["-n", "2", "--separate-hosts"], [section], TCP)
 
 
 def deterministic(setup: Setup, part: Record) -> None:
     flags = ["-n", "4", "--separate-hosts", "--against", str(setup.braid)]
-    step = Step("graph", span(K, 64 * M, 16), "--rounds 3 --batch-bytes 16M", replays=2)
-    bench(setup, part, [*flags, "--with", "BRAID_DETERMINISTIC=1"], [step], TCP)
+    section = Section("graph", span(K, 64 * M, 16), "--rounds 3 --batch-bytes 16M", replays=2)
+    bench(setup, part, [*flags, "--with", "BRAID_DETERMINISTIC=1"], [section], TCP)
 
 
 def against_mpi(tcp: bool, setup: Setup, part: Record) -> None:
@@ -263,13 +247,15 @@ def against_mpi(tcp: bool, setup: Setup, part: Record) -> None:
     # The adapter must find the libmpi that belongs to this mpirun.
     folders = [str(Path(mpirun).resolve().parents[1] / "lib"), os.environ.get("LD_LIBRARY_PATH")]
     settings = {"LD_LIBRARY_PATH": ":".join(filter(None, folders))} | (TCP if tcp else {})
-    step = Step(
+    section = Section(
         "eager", span(K, 64 * M, 4), "--rounds 3 --iters 200 --batch-bytes 32M", type="float"
     )
     in_host_memory = Setup(setup.build, setup.nccl, True, setup.most, setup.deadline)
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--id-file", f"{folder}/id", "--against", f"{setup.build}/bench/libover_mpi.so"]
-        bench(in_host_memory, part, flags + ["--separate-hosts"] * tcp, [step], settings, launcher)
+        bench(
+            in_host_memory, part, flags + ["--separate-hosts"] * tcp, [section], settings, launcher
+        )
 
 
 def floors(setup: Setup, part: Record) -> None:
@@ -288,25 +274,6 @@ def pytorch(setup: Setup, part: Record) -> None:
         words = [sys.executable, str(script), folder, str(setup.braid), setup.nccl]
         with output_of(setup, words + ["--cpu"] * setup.cpu, *each) as text:
             part["lines"] = json_lines(text)
-
-
-def decode(ranks: int, setup: Setup, part: Record) -> None:
-    """A launch for each library, so that one which fails or runs out of time loses no other."""
-    words = [sys.executable, str(ROOT / "examples/decode/compare.py"), "--json"]
-    words += ["--build", str(setup.build), "--ranks", str(ranks), "--only"]
-    kept = ("library", "tokens_per_second", "step_ms", "collectives_ms")
-    part["runs"] = {}
-    for name in ("braid", "nccl-tuned", "nccl"):
-        try:
-            with output_of(setup, [*words, name], {}) as text:
-                if text:
-                    part["runs"][name] = {key: json.loads(text)[name][key] for key in kept}
-        except PartError as error:
-            part.setdefault("fault", f"{name}: {error}")
-    # The time in collectives is a difference between steps that are timed in turn.
-    if any(run["collectives_ms"] <= 0 for run in part["runs"].values()):
-        runs, part["runs"] = part["runs"], {}
-        raise PartError(f"steps took longer with no collectives, so the GPU's speed varies: {runs}")
 
 
 def packing(setup: Setup, part: Record) -> None:
@@ -333,8 +300,8 @@ def fused_decode(setup: Setup, part: Record) -> None:
 
 def near(ranks: int, setup: Setup, part: Record) -> None:
     flags = ["-n", str(ranks), "--against", str(setup.braid), "--with", "NCCL_P2P_DISABLE=1"]
-    step = Step("graph", span(K, 64 * M, 16), "--rounds 3 --batch-bytes 128M", replays=2)
-    bench(setup, part, flags, [step], {})
+    section = Section("graph", span(K, 64 * M, 16), "--rounds 3 --batch-bytes 128M", replays=2)
+    bench(setup, part, flags, [section], {})
 
 
 # Each with the seconds after which it is ended. The short ones come first.
@@ -343,8 +310,6 @@ PARTS: dict[str, tuple[Callable[[Setup, Record], None], float]] = {
     "copied": (copied, 20),
     "shared": (shared, 20),
     "idle": (idle, 20),
-    "bare-tcp": (bare_tcp, 20),
-    **{f"shm{n}": (partial(without_network, n), 20) for n in (2, 3, 4)},
     "deterministic": (deterministic, 25),
     "packing": (packing, 15),
     "fused-near": (partial(fused, {}), 15),
@@ -353,9 +318,7 @@ PARTS: dict[str, tuple[Callable[[Setup, Record], None], float]] = {
     **{f"near{n}": (partial(near, n), 20) for n in (2, 4)},
     "mpi-shm": (partial(against_mpi, False), 20),
     "mpi-tcp": (partial(against_mpi, True), 20),
-    **{f"tcp{n}": (partial(against_nccl, n, AGAINST_NCCL), 100) for n in (2, 3, 4)},
-    **{f"apart{n}": (partial(apart, n), 30) for n in (2, 3, 4)},
+    **{f"tcp{n}": (partial(over_tcp, n), 30) for n in (2, 3, 4)},
     "pytorch": (pytorch, 45),
-    **{f"decode{n}": (partial(decode, n), 75) for n in (2, 4)},
     "fused-decode": (fused_decode, 60),
 }

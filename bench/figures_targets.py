@@ -1,16 +1,13 @@
 """Holds the figures against the targets. One is met only if all its figures are there."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 Parts = dict[str, Any]
 K, M = 1 << 10, 1 << 20
 RANKS = (2, 3, 4)
-EAGER = ("eager", "large", "largest", "others")
-SLOWER, CLIFF = 1.05, 1.3
 
 
 class Row(NamedTuple):
@@ -47,15 +44,15 @@ def size_text(size: int) -> str:
     return f"{size / M:.3g} MiB" if size >= 0.99 * M else f"{size / K:.3g} KiB"
 
 
-def rows_of(parts: Parts, part: str, *steps: str) -> list[Row]:
-    found = parts.get(part, {}).get("steps", {})
-    return [Row(*row) for step in steps if step in found for row in found[step]["rows"]]
+def rows_of(parts: Parts, part: str, *sections: str) -> list[Row]:
+    found = parts.get(part, {}).get("sections", {})
+    return [Row(*row) for section in sections if section in found for row in found[section]["rows"]]
 
 
-def is_whole(parts: Parts, part: str, *steps: str) -> bool:
+def is_whole(parts: Parts, part: str, *sections: str) -> bool:
     """Without MPS, ranks take turns on the GPU and the times say nothing of either library."""
-    found = parts.get(part, {}).get("steps", {})
-    full = all(s in found and len(found[s]["rows"]) == found[s]["expected"] for s in steps)
+    found = parts.get(part, {}).get("sections", {})
+    full = all(s in found and len(found[s]["rows"]) == found[s]["expected"] for s in sections)
     return full and not parts[part]["without_mps"]
 
 
@@ -63,63 +60,25 @@ def lines_of(parts: Parts, part: str, key: str) -> list[dict[str, Any]]:
     return [line for line in parts.get(part, {}).get("lines", ()) if key in line]
 
 
-def floor_of(parts: Parts, name: str, part: str = "floors") -> dict[int, float]:
-    lines = lines_of(parts, part, "floor")
+def floor_of(parts: Parts, name: str) -> dict[int, float]:
+    lines = lines_of(parts, "floors", "floor")
     return {line["size"]: line["time_us"] for line in lines if line["floor"] == name}
 
 
-def speedups(
-    parts: Parts, work: str, goal: float, labels: dict[str, str], *steps: str, least: int = 0
-) -> Verdict:
+def against_mpi(parts: Parts) -> Verdict:
+    wires = {"mpi-shm": "shared memory", "mpi-tcp": "TCP"}
     means = {
-        label: geometric_mean(row.speedup for row in rows)
-        for part, label in labels.items()
-        if (rows := [row for row in rows_of(parts, part, *steps) if row.size >= least])
+        wire: geometric_mean(row.speedup for row in rows)
+        for part, wire in wires.items()
+        if (rows := rows_of(parts, part, "eager"))
     }
     return Verdict(
-        work,
-        f"{goal:g} times {'Open MPI' if 'mpi-shm' in labels else 'NCCL'}'s speed",
-        ", ".join(f"{mean:.2f} ({label})" for label, mean in means.items()),
-        all(mean >= goal for mean in means.values()),
-        all(is_whole(parts, part, *steps) for part in labels),
+        "Host memory, 1 KiB to 64 MiB",
+        "1.2 times Open MPI's speed",
+        ", ".join(f"{mean:.2f} ({wire})" for wire, mean in means.items()),
+        all(mean >= 1.2 for mean in means.values()),
+        all(is_whole(parts, part, "eager") for part in wires),
     )
-
-
-def slower_points(parts: Parts) -> Iterator[list[object]]:
-    for ranks in RANKS:
-        for step in ("graph", "pause", *EAGER):
-            for row in rows_of(parts, f"tcp{ranks}", step):
-                if 1 / row.speedup > SLOWER:
-                    how = "eager" if step in EAGER else step
-                    times = f"{row.times[0]:.1f}", f"{min(row.times[1:]):.1f}"
-                    yield [row.operation, ranks, how, size_text(row.size), *times]
-
-
-def cliffs(parts: Parts) -> Iterator[list[object]]:
-    """Neighbouring sizes between which the time falls, or grows much faster than the size."""
-    for ranks in RANKS:
-        for how, steps in (("graph", ("graph",)), ("eager", EAGER)):
-            rows = sorted(rows_of(parts, f"tcp{ranks}", *steps))
-            for a, b in pairwise(rows):
-                growth = b.times[0] / a.times[0]
-                smooth = 1 / CLIFF <= growth <= CLIFF * b.size / a.size
-                if a.operation == b.operation and not smooth:
-                    sizes = f"{size_text(a.size)} to {size_text(b.size)}"
-                    yield [a.operation, ranks, how, sizes, f"{a.times[0]:.1f} to {b.times[0]:.1f}"]
-
-
-def never_slower(parts: Parts) -> Verdict:
-    verdict = Verdict("Any operation, size or rank count", "never 5% slower than NCCL; no cliff")
-    steps = ("graph", "pause", *EAGER)
-    if rows := [row for ranks in RANKS for row in rows_of(parts, f"tcp{ranks}", *steps)]:
-        slow, steep = len(list(slower_points(parts))), len(list(cliffs(parts)))
-        least = min(row.speedup for row in rows)
-        verdict.measured = (
-            f"{slow} of {len(rows)} points slower (least ratio {least:.2f}); cliffs: {steep}"
-        )
-        verdict.met = not slow and not steep
-        verdict.whole = all(is_whole(parts, f"tcp{ranks}", *steps) for ranks in RANKS)
-    return verdict
 
 
 def near_exchange(parts: Parts) -> Verdict:
@@ -142,20 +101,6 @@ def near_copy(parts: Parts) -> Verdict:
     return verdict
 
 
-def decoding(parts: Parts) -> Verdict:
-    verdict = Verdict("The decode example", "half of NCCL's time in collectives", whole=True)
-    texts = []
-    for ranks in (2, 4):
-        runs = dict(parts.get(f"decode{ranks}", {}).get("runs", {}))
-        verdict.whole &= len(runs) == 3
-        if (own := runs.pop("braid", None)) and runs:
-            share = own["collectives_ms"] / min(run["collectives_ms"] for run in runs.values())
-            texts.append(f"{share:.0%} ({ranks} ranks)")
-            verdict.met &= share <= 0.5
-    verdict.measured = ", ".join(texts)
-    return verdict
-
-
 def host_time(parts: Parts) -> Verdict:
     verdict = Verdict("A call on the host", "under 3 us beyond the launch")
     for row in rows_of(parts, "shared", "host"):
@@ -174,19 +119,6 @@ def idling(parts: Parts) -> Verdict:
 
 
 def table_of_targets(parts: Parts) -> str:
-    tcp = {f"tcp{ranks}": f"{ranks} ranks" for ranks in RANKS}
-    mpi = {"mpi-shm": "shared memory", "mpi-tcp": "TCP"}
-    verdicts = [
-        speedups(parts, "All-reduce, 1 KiB to 1 MiB, in graphs", 3, tcp, "graph"),
-        speedups(parts, "The same, eager", 2.5, tcp, "eager"),
-        speedups(parts, "One replayed call after 10 ms of quiet", 2, tcp, "pause"),
-        speedups(parts, "All-reduce, 16 to 256 MiB", 1.3, tcp, "large", "largest", least=16 * M),
-        never_slower(parts),
-        near_exchange(parts),
-        near_copy(parts),
-        speedups(parts, "Host memory, 1 KiB to 64 MiB", 1.2, mpi, "eager"),
-        decoding(parts),
-        host_time(parts),
-        idling(parts),
-    ]
+    judges = (near_exchange, near_copy, against_mpi, host_time, idling)
+    verdicts = (judge(parts) for judge in judges)
     return table(["Work", "Target", "Measured", "Met"], (each.cells() for each in verdicts))
