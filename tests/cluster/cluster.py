@@ -248,6 +248,17 @@ class Cluster:
             }
         )
 
+    def rdma_counts(self, counter):
+        """One of the emulated NIC's counters, by NODE.PORT.HALF."""
+        return Counter(
+            {
+                f"{node['node']}.{device['port']}.{device['half']}": device["rdma"][counter]
+                for node in self.report()["nodes"]
+                for device in node["devices"]
+                if device["kind"] == "half"
+            }
+        )
+
     def sent_up(self):
         """Bytes so far from all the leaf switches to the spine."""
         return sum(uplink["tx_bytes"] for uplink in self.report()["uplinks"])

@@ -102,6 +102,38 @@ static void the_senders_to_one_link_share_its_window(void **state) {
     }
 }
 
+/* Keeps both paths to one peer busy, and returns how many of 200 slots the second has taken. A slot
+ * takes 10 us, and on the second `first_delay` more once. */
+static uint32_t stream_after(int64_t first_delay) {
+    struct link_session *session = node.sessions;
+    uint32_t taken[PATHS] = {0};
+    int64_t held_until = session->now + first_delay;
+    while (taken[0] + taken[1] < 200) {
+        if (session->now >= held_until || !taken[1])
+            deal(0, SLOTS, taken);
+        session->now += 10 * MICROSECOND;
+        for (struct link_path *path = node.paths[0]; path < node.paths[0] + 2; path++)
+            if (path->flow.delivered_bytes < path->flow.put_bytes &&
+                (path == node.paths[0] || session->now >= held_until))
+                link_stripe_count_delivery(path, path->flow.delivered_bytes + LINK_BULK_PAYLOAD);
+    }
+    return taken[1];
+}
+
+static void one_stall_does_not_cost_a_path_its_share(void **state) {
+    (void)state;
+    add_peer(0, (const uint32_t[]){1, 2, 0}, true);
+    assert_in_range(stream_after(0), 90, 110);
+    assert_in_range(stream_after(268 * MILLISECOND), 90, 110);
+}
+
+static void a_path_whose_first_delivery_stalled_is_tried_again(void **state) {
+    (void)state;
+    add_peer(0, (const uint32_t[]){1, 2, 0}, true);
+    stream_after(268 * MILLISECOND);
+    assert_in_range(stream_after(0), 90, 110);
+}
+
 /* One route: the progress thread's own stream, and then a stream for each pump. */
 enum { THREADS = 4 };
 
@@ -196,6 +228,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(paths_on_links_of_their_own_take_equal_shares, clear_node),
         cmocka_unit_test_setup(two_on_one_link_together_take_what_a_third_takes_alone, clear_node),
         cmocka_unit_test_setup(a_link_that_another_peer_keeps_busy_is_passed_over, clear_node),
+        cmocka_unit_test_setup(one_stall_does_not_cost_a_path_its_share, clear_node),
+        cmocka_unit_test_setup(a_path_whose_first_delivery_stalled_is_tried_again, clear_node),
         cmocka_unit_test(the_senders_to_one_link_share_its_window),
         cmocka_unit_test(large_slots_go_round_the_threads_however_soon_they_are_sent),
         cmocka_unit_test(a_pump_that_is_busy_with_another_peer_is_passed_over),

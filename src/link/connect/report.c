@@ -90,7 +90,7 @@ static bool has_rdma(const struct link_card *card) {
     return false;
 }
 
-/* False if neither end has RDMA hardware. */
+/* False if this end has nothing to say, as where neither has RDMA hardware. */
 static bool explain_tcp(const struct link_peer *peer, char *cause, size_t size) {
     const struct link_card *own = &link_engine.card;
     const struct link_card *troubled = own->rdma_trouble[0] ? own : &peer->card;
@@ -103,6 +103,9 @@ static bool explain_tcp(const struct link_peer *peer, char *cause, size_t size) 
                     has_rdma(own) ? peer->card.host : own->host);
     else
         base_format(cause, size, "no RDMA port of the one is cabled to the other; see `rdma link`");
+    /* Where both have RDMA, only the dialling end knows whether it has tried and failed. */
+    if (!troubled->rdma_trouble[0] && has_rdma(own) && has_rdma(&peer->card))
+        return link_contact_is_dialled_from_here(&peer->contact);
     return troubled->rdma_trouble[0] || has_rdma(own) || has_rdma(&peer->card);
 }
 

@@ -76,7 +76,7 @@ struct link_path {
     int64_t last_word_at;  /* heard_at, without the allowance for time in which we did not run */
     uint64_t acknowledged; /* how much of our control stream the peer had obeyed, as said here */
     bool carried;          /* any slot, outwards */
-    uint64_t turn;         /* when it last took a slot that is dealt by turns */
+    uint64_t turn;         /* when it last took a slot, by its session's count */
     struct link_flow flow;
     uint64_t landed_bytes, told_landed_bytes; /* of large slots, unless the wire confirms them */
     uint8_t peer_senders, told_senders;       /* of the bus at that end, and at this */

@@ -25,6 +25,16 @@
 /* However many they are, a path may send one slot while another is being acknowledged. */
 #define WINDOW_LEAST (2 * (uint64_t)LINK_BULK_PAYLOAD)
 
+/* A delivery counts as taking at most this many times what the rate so far would give. So one
+ * stall, for a lost packet or a thread off its core, says little, and a lasting change still shows.
+ */
+#define SURPRISE_MAX 4
+
+/* A window keeps the others' backlogs short, so a path that seems slow might never be used again.
+ * It is tried once the others have taken this many times what they can send while it sends one. */
+#define PASSED_OVER 8
+#define PASSED_OVER_MAX 128.0 /* slots */
+
 static double bytes_per_nanosecond(uint32_t megabits) {
     return megabits / 8000.0;
 }
@@ -53,10 +63,21 @@ static void flow_deliver(struct link_flow *flow, uint64_t bytes, int64_t now) {
     flow->delivered_bytes += bytes;
     if (flow->timed_from && now) {
         double kept = 1 - MIN((double)bytes / MEMORY_BYTES, 0.5);
+        double taken = (double)(now - flow->timed_from);
+        if (rate_of(flow) > 0 && flow->timed_bytes >= (double)bytes)
+            taken = MIN(taken, SURPRISE_MAX * (double)bytes / rate_of(flow));
         flow->timed_bytes = flow->timed_bytes * kept + (double)bytes;
-        flow->timed_for = flow->timed_for * kept + (double)(now - flow->timed_from);
+        flow->timed_for = flow->timed_for * kept + taken;
     }
     flow->timed_from = backlog_of(flow) ? now : 0;
+}
+
+/* The rate stands until the next delivery, which then outweighs it. */
+static void flow_doubt(struct link_flow *flow) {
+    if (flow->timed_bytes < LINK_LARGE_PUT)
+        return;
+    flow->timed_for /= flow->timed_bytes;
+    flow->timed_bytes = 1;
 }
 
 static int64_t clock_of(const struct link_path *path) {
@@ -150,6 +171,25 @@ static bool may_carry(const struct link_session *session, uint32_t channel) {
            (session->tier == LINK_MANAGEMENT && !session->spares_management);
 }
 
+static bool is_passed_over(const struct link_path *path, double fastest) {
+    double rate = measured_rate(path);
+    double slots = rate > 0 ? MIN(PASSED_OVER * fastest / rate, PASSED_OVER_MAX) : PASSED_OVER;
+    return path->wire->confirms && !backlog_of(&path->flow) &&
+           (double)(path->session->turns - path->turn) >= slots;
+}
+
+static struct link_path *choose_passed_over(const struct link_session *session, double fastest) {
+    LIST_EACH (path, session->paths) {
+        if (!path->chosen || !has_room(path) || !is_passed_over(path, fastest))
+            continue;
+        flow_doubt(&path->flow);
+        if (path->bus && !backlog_of(&path->bus->flow))
+            flow_doubt(&path->bus->flow);
+        return path;
+    }
+    return NULL;
+}
+
 static struct link_path *choose_soonest(const struct link_session *session, uint32_t length,
                                         double fastest) {
     bool pumped = session->chosen > session->routes;
@@ -223,12 +263,15 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
     double fastest = 0;
     LIST_EACH (path, session->paths)
         fastest = path->chosen ? MAX(fastest, measured_rate(path)) : fastest;
-    if (length >= LINK_LARGE_PUT && session->routes > 1)
-        return choose_soonest(session, length, fastest);
-    struct link_path *path = length >= LINK_SMALL_PAYLOAD
-                                 ? choose_thread(session, length >= LINK_LARGE_PUT, fastest)
-                                 : NULL;
-    path = path ? path : choose_next(session, fastest);
+    struct link_path *path = NULL;
+    if (length >= LINK_LARGE_PUT && session->routes > 1) {
+        path = choose_passed_over(session, fastest);
+        path = path ? path : choose_soonest(session, length, fastest);
+    } else {
+        if (length >= LINK_SMALL_PAYLOAD)
+            path = choose_thread(session, length >= LINK_LARGE_PUT, fastest);
+        path = path ? path : choose_next(session, fastest);
+    }
     if (path)
         path->turn = ++session->turns;
     return path;
