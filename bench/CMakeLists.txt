@@ -42,3 +42,11 @@ add_dependencies(figures communicators)
 add_executable(planning EXCLUDE_FROM_ALL planning.c)
 target_link_libraries(planning PRIVATE braid_core)
 add_dependencies(figures planning)
+
+# Plain verbs. These programs have no run path, so they get the libibverbs of wherever they run.
+add_library(verbs_end STATIC verbs_end.c)
+target_include_directories(verbs_end PUBLIC .)
+target_link_libraries(verbs_end PUBLIC connectx)
+add_executable(connectx_speed connectx_speed.c)
+target_link_libraries(connectx_speed PRIVATE verbs_end)
+set_target_properties(connectx_speed PROPERTIES SKIP_BUILD_RPATH ON)
