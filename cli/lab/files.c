@@ -94,6 +94,14 @@ void lab_files_add_verbs_devices(void) {
     carry_all(folder, "/dev", NULL);
 }
 
+static void replace_in_etc(const char *name, const char *text) {
+    const char *own = cli_format(LAB_FOLDER "/%s", name);
+    const char *shown = cli_format("/etc/%s", name);
+    LAB_MUST(access(shown, F_OK) != 0 ||
+                 (lab_write_file(own, text) && mount(own, shown, NULL, MS_BIND, NULL) == 0),
+             "cannot give the lab its own %s: %m", shown);
+}
+
 static void name_hosts(const struct lab *lab) {
     char text[64 * LAB_NODES_MAX] = "127.0.0.1 localhost\n::1 localhost\n";
     for (uint32_t node = 0; node < lab->node_count; node++) {
@@ -102,10 +110,9 @@ static void name_hosts(const struct lab *lab) {
             lab_address_text(lab->nodes[node].devices[LAB_MANAGEMENT].address, address);
         base_append(text, sizeof text, "%s node%u\n", address, node);
     }
-    LAB_MUST(access("/etc/hosts", F_OK) != 0 ||
-                 (lab_write_file(LAB_FOLDER "/hosts", text) &&
-                  mount(LAB_FOLDER "/hosts", "/etc/hosts", NULL, MS_BIND, NULL) == 0),
-             "cannot give the lab its own /etc/hosts: %m");
+    replace_in_etc("hosts", text);
+    /* The machine's name servers are out of reach, and each lookup would wait for them. */
+    replace_in_etc("resolv.conf", "");
 }
 
 void lab_files_share(const struct lab *lab) {

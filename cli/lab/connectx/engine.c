@@ -9,6 +9,7 @@
 #define TEND_EVERY (200 * CX_MILLISECOND)
 #define STAY_READY_FOR (100 * CX_MILLISECOND) /* after traffic, with cores to spare */
 #define YIELD_EVERY (50 * CX_MICROSECOND)
+#define TIME_SLICE (200 * CX_MICROSECOND)
 #define SHORTEST_SLEEP (5 * CX_MICROSECOND)
 
 /* A mutex is not fair, and a thread that spins would take it back at once. */
@@ -59,6 +60,23 @@ static void sleep_until(struct cx_bell *bell, int64_t time) {
     syscall(SYS_futex, &bell->asleep, FUTEX_WAIT_BITSET, 1, &end, NULL, FUTEX_BITSET_MATCH_ANY);
 }
 
+/* Since Linux 6.12, a thread with a short time slice runs sooner after it wakes, and gets no larger
+ * share for it. glibc has no wrapper for these calls. */
+static void ask_to_be_prompt(void) {
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } scheduling;
+    (void)prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
+    if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof scheduling, 0) != 0)
+        return;
+    scheduling.runtime = TIME_SLICE;
+    (void)syscall(SYS_sched_setattr, 0, &scheduling, 0);
+}
+
 /* It says that it is asleep one turn before it sleeps, so that it misses no request. */
 static void *run(void *argument) {
     struct cx_engine *engine = argument;
@@ -68,7 +86,7 @@ static void *run(void *argument) {
     int64_t yield_at = 0;
     bool drowsy = false;
     (void)prctl(PR_SET_NAME, "connectx", 0UL, 0UL, 0UL);
-    (void)prctl(PR_SET_TIMERSLACK, 1000UL, 0UL, 0UL, 0UL);
+    ask_to_be_prompt();
     for (;;) {
         int64_t now = cx_now();
         int64_t next = turn(engine, now, &tend_at);
@@ -85,7 +103,7 @@ static void *run(void *argument) {
             bell->asleep = drowsy = false;
         } else if (!spins) {
             bell->asleep = drowsy = true;
-        } else if (now > yield_at) {
+        } else if (now > yield_at && cx_lab->cores_to_spare) {
             sched_yield();
             yield_at = now + YIELD_EVERY;
         }

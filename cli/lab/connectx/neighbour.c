@@ -64,7 +64,7 @@ static int ask(const struct query *query, struct message *message) {
 
 static int find_next_hop(struct query *query) {
     struct message message = {
-        .header = {BARE_LENGTH, RTM_GETROUTE},
+        .header = {.nlmsg_len = BARE_LENGTH, .nlmsg_type = RTM_GETROUTE},
         .route = {.rtm_family = query->family, .rtm_dst_len = (uint8_t)(8 * query->size)}};
     put(&message, RTA_DST, query->address, query->size);
     put(&message, RTA_OIF, &query->netdev, sizeof query->netdev);
@@ -76,7 +76,7 @@ static int find_next_hop(struct query *query) {
 
 static struct message about_neighbour(const struct query *query, uint16_t type) {
     struct message message = {
-        .header = {BARE_LENGTH, type},
+        .header = {.nlmsg_len = BARE_LENGTH, .nlmsg_type = type},
         .neighbour = {.ndm_family = query->family, .ndm_ifindex = query->netdev}};
     put(&message, NDA_DST, query->address, query->size);
     return message;

@@ -64,7 +64,8 @@ static void record(const struct cx_qp *qp, const struct tally *tally) {
     struct cx_counters *counters = &qp->device->half->counters;
     struct cx_node *receiver = &cx_lab->nodes[qp->shared->route.node];
     qp->shared->undelivered += tally->bytes;
-    cx_raise_peak(&receiver->inbound_peak, receiver->inbound += tally->bytes);
+    cx_raise_peak(&receiver->inbound_peak,
+                  atomic_fetch_add(&receiver->inbound, tally->bytes) + tally->bytes);
     counters->doorbells++;
     counters->writes += tally->writes;
     counters->unaligned_writes += tally->unaligned_writes;

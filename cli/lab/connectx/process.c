@@ -124,7 +124,7 @@ static uint64_t memlock_limit(void) {
 }
 
 bool cx_pin(size_t bytes) {
-    int64_t pinned = self->pinned += (int64_t)bytes;
+    int64_t pinned = atomic_fetch_add(&self->pinned, (int64_t)bytes) + (int64_t)bytes;
     if ((uint64_t)pinned > memlock_limit()) {
         cx_unpin(bytes);
         return false;

@@ -181,11 +181,15 @@ static bool find_receive(const struct visit *visit, struct cx_span *span) {
     uint32_t used = 0;
     while (used < receive->piece_count && room < visit->request->length)
         room += receive->pieces[used++].length;
-    if (room < visit->request->length)
+    if (room < visit->request->length) {
         reject(visit, IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR);
-    else if (!find_span(visit->own->domain, receive->pieces, used, IBV_ACCESS_LOCAL_WRITE, span))
+        return false;
+    }
+    bool allowed =
+        find_span(visit->own->domain, receive->pieces, used, IBV_ACCESS_LOCAL_WRITE, span);
+    if (!allowed)
         reject(visit, IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR);
-    return visit->own->state != IBV_QPS_ERR;
+    return allowed;
 }
 
 /* No key is checked for a request of no bytes. */
@@ -205,7 +209,7 @@ static bool find_target(const struct visit *visit, struct cx_span *span) {
 static uint32_t choose_stale_line(const struct visit *visit, const struct cx_span *target) {
     static const uint8_t never_written[CX_LINE];
     uint32_t length = visit->request->length;
-    if (!cx_is_write(visit->request->opcode) || length < STALE_LENGTH_MIN ||
+    if (!cx_is_write(visit->request->opcode) || !target->count || length < STALE_LENGTH_MIN ||
         !cx_happens(visit->near->stale))
         return 0;
     const uint8_t *start = target->pieces[0].iov_base;

@@ -34,7 +34,7 @@ enum {
     CX_QUEUE_PAIRS = 1 << 16,
     CX_FIRST_NUMBER = 0x100, /* of a queue pair, whose entry is at its number % CX_QUEUE_PAIRS */
     CX_KEYS = 1 << 18,
-    CX_BUCKETS = 1024,
+    CX_BUCKETS = 4096,
     CX_VENDOR = 0x15b3,
     CX_PART = 0x1021,
 };
