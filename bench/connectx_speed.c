@@ -204,7 +204,7 @@ static void run_streams(struct stream streams[HALVES]) {
         for (uint32_t half = 0; half < HALVES; half++)
             moved |= pump(&streams[half], timed_from);
         if (!moved)
-            sched_yield();
+            usleep(20);
     }
     for (uint32_t half = 0; half < HALVES; half++) {
         const struct stream *stream = &streams[half];

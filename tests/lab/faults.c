@@ -148,7 +148,7 @@ static void plain_packets_must_fit_the_devices_mtu(void **state) {
     EVENTUALLY(port_of(&b).active_mtu == IBV_MTU_4096);
 }
 
-/* At 3% loss, eight failures in a row have a chance of under one in a billion. */
+/* At 3% loss, a packet uses up its retries about once in ten billion times. */
 static void lossy_messages_arrive_once_and_in_order(void **state) {
     (void)state;
     connect_impatiently();

@@ -40,7 +40,8 @@ static int64_t take_from(struct cx_meter *meter, int64_t number, int64_t width, 
     return 0;
 }
 
-/* Returns when the last of that time ends. */
+/* Returns when the last of that time ends. The calendar of a fast meter reaches back only
+ * milliseconds. An older burst is booked at its edge, and is delayed by what it waits there. */
 static int64_t book_time(struct cx_meter *meter, int64_t duration, int64_t ready, int64_t now) {
     int64_t width = time_for(burst_at(meter->rate) / BUCKETS_A_BURST, meter->rate);
     int64_t start = MAX(ready, now - width * CX_BUCKETS / 2) - cx_lab->started_at;
@@ -49,7 +50,7 @@ static int64_t book_time(struct cx_meter *meter, int64_t duration, int64_t ready
         int64_t wanted = MIN(duration, (number + 1) * width - start);
         duration -= take_from(meter, number, width, wanted, &booked);
         if (duration == 0)
-            return cx_lab->started_at + number * width + booked;
+            return ready + number * width + booked - start;
     }
 }
 
