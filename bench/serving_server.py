@@ -39,6 +39,7 @@ FLAGS = [
 PLACE = ["--nnodes={nodes}", "--node-rank={rank}", "--master-addr={master}", "--master-port={port}"]
 SETTINGS = {
     "NCCL_DEBUG": "INFO",  # Both libraries then say who they are, at start-up only.
+    "RES_OPTIONS": "attempts:0",  # A lab has no name server, and PyTorch would wait for one.
     "HF_HUB_OFFLINE": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "OMP_NUM_THREADS": "1",
@@ -71,6 +72,7 @@ READY = {
     "Braid": r"braid INFO: rank \d+ of \d+.* is ready, with buffers in GPU memory",
     "NCCL": r"NCCL INFO .*Init COMPLETE",
 }
+TELLING = re.compile(r" [\w.]*Error: | error: |NCCL WARN |braid warning: ")
 VERSION = {"Braid": r"Braid (\S+) stands in for NCCL", "NCCL": r"NCCL version (\d[\d.]*)"}
 
 
@@ -219,7 +221,7 @@ class Server:
     def explain(self) -> list[str]:
         """After a fault: adds the lab's state to the log, and returns the lines worth reading."""
         lines = self.output().splitlines()[2:]
-        telling = [line for line in lines if re.search(r"Error\b|error:|WARN |warning:", line)]
+        telling = [line for line in lines if TELLING.search(line)]
         shown = list(dict.fromkeys(telling))[:LINES_SHOWN] or lines[-LINES_SHOWN:]
         with suppress(Fault), self.log.open("a") as log:
             log.write(self.lab.control("report"))
