@@ -4,10 +4,8 @@
 
 #include <stdio.h>
 
-/* No request lands sooner after it is posted. The system call that fetches data which is not
- * inline takes the rest of that time. */
+/* Inline data would otherwise land sooner than on any NIC. Other data takes a system call. */
 #define INLINE_LATENCY ((int64_t)1200)
-#define FETCHED_LATENCY ((int64_t)500)
 #define NAK_ROUND_TRIP (5 * CX_MICROSECOND)
 
 enum {
@@ -352,10 +350,10 @@ static void book(const struct visit *visit) {
     struct cx_progress *progress = visit->progress;
     bool outward = request->opcode == IBV_WR_RDMA_READ;
     int64_t ready = MAX(request->posted_at, MAX(progress->resumed_at, visit->peer->resent_at));
-    struct cx_burst burst = cx_book(
-        outward ? visit->own : visit->peer, outward ? visit->peer : visit->own,
-        request->length - progress->offset,
-        ready + (request->is_inline ? INLINE_LATENCY : FETCHED_LATENCY), progress->due, visit->now);
+    struct cx_burst burst =
+        cx_book(outward ? visit->own : visit->peer, outward ? visit->peer : visit->own,
+                request->length - progress->offset,
+                ready + (request->is_inline ? INLINE_LATENCY : 0), progress->due, visit->now);
     progress->burst = burst.bytes;
     progress->due = burst.lands_at;
     progress->booked = true;
