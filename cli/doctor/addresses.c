@@ -145,10 +145,21 @@ static void check_mtu(struct doctor *doctor, struct map_half *half) {
                        cli_quote(odd->name), address ? address : "PEER"));
 }
 
-static void advise(struct doctor *doctor, struct map_half *half) {
+static bool shares_arp(const struct map_half *half) {
     const struct map_half *twin = map_twin(half);
-    if (half->address.prefix && twin && twin->segment == half->segment &&
-        !cli_number_at(half->facts, "arp_ignore"))
+    return half->address.prefix && twin && twin->segment == half->segment &&
+           !cli_number_at(half->facts, "arp_ignore");
+}
+
+/* Where ARP may lead to a twin, the library goes round it by IPv6, and so do the trials. */
+const char *doctor_address(const struct map_half *half, const struct map_half *partner) {
+    bool has_ipv6 = map_link_local_text(half) && map_link_local_text(partner);
+    return has_ipv6 && (shares_arp(half) || shares_arp(partner)) ? map_link_local_text(half)
+                                                                 : map_address_text(half);
+}
+
+static void advise(struct doctor *doctor, struct map_half *half) {
+    if (shares_arp(half))
         FIND(doctor, "arp", DOCTOR_ADVICE, "", half->node,
              .seen = "a half may answer ARP for its twin, and so draw the traffic of both",
              .mend = "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 "

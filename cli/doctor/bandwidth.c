@@ -109,9 +109,10 @@ static void open_paths(struct links *links) {
         for (int i = 0; i < 2 && !doctor->no_rdma[link->ends[0]->node->index] &&
                         !doctor->no_rdma[link->ends[1]->node->index];
              i++)
-            link->paths[i] = map_batch_add(&batch, link->ends[i]->node,
-                                           json_pack("{ss ss}", "device", link->ends[i]->name,
-                                                     "address", map_address_text(link->ends[i])));
+            link->paths[i] =
+                map_batch_add(&batch, link->ends[i]->node,
+                              json_pack("{ss ss}", "device", link->ends[i]->name, "address",
+                                        doctor_address(link->ends[i], link->ends[!i])));
     map_batch_run(&doctor->map, &batch, "rdma-open", "Opening RDMA", 0);
     EACH_LINK (link, links) {
         note_failure(doctor, link, link->paths[0], link->ends[0]);
@@ -132,7 +133,8 @@ static void add_flow(struct map *map, struct map_batch *batch, struct link *link
     const struct map_half *near = link->ends[to];
     const struct map_half *far = link->ends[!to];
     if (!link->paths[0]) {
-        link->flow = map_aim(map, batch, near->node, near->name, far->node, map_address_text(far));
+        link->flow =
+            map_aim(map, batch, near->node, near->name, far->node, doctor_address(far, near));
         cli_set_number(link->flow, "streams", near->speed >= FAST_SPEED ? FAST_STREAMS : 1);
         return;
     }
@@ -214,7 +216,7 @@ static void time_tcp_links(struct links *links) {
         link->flow = link->paths[0] ? NULL
                                     : map_aim(&links->doctor->map, &batch, link->ends[0]->node,
                                               link->ends[0]->name, link->ends[1]->node,
-                                              map_address_text(link->ends[1]));
+                                              doctor_address(link->ends[1], link->ends[0]));
     map_batch_run(&links->doctor->map, &batch, "ping", "Measuring each half", 2500);
     EACH_LINK (link, links)
         if (link->flow)

@@ -59,6 +59,11 @@ const char *doctor_name(const struct map_half *half);
 /* Whether it is on a segment, and nothing has been found against it. */
 bool doctor_is_sound(const struct map_half *half);
 
+/* addresses.c */
+
+/* The address at which trials from `partner` call the half; or NULL. */
+const char *doctor_address(const struct map_half *half, const struct map_half *partner);
+
 /* jobs.c */
 
 /* A node's part in a job. Jobs with no node in common may run at once. */

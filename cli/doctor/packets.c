@@ -20,8 +20,8 @@ static struct trials *aim_all(struct map *map, struct map_batch *batch) {
         const struct map_half *partner = map_next_partner(map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(partner))
             continue;
-        json_t *target =
-            map_aim(map, batch, half->node, half->name, partner->node, map_address_text(partner));
+        json_t *target = map_aim(map, batch, half->node, half->name, partner->node,
+                                 doctor_address(partner, half));
         cli_set_number(*trial_of(trials, half) = target, "mtu", MIN(half->mtu, partner->mtu));
     }
     return trials;
@@ -58,6 +58,42 @@ static const char *ping_of(const struct map_half *half, const json_t *trial, int
 
 static bool got_nothing(const json_t *trial) {
     return fell_short(trial) && !cli_number_at(trial, "largest");
+}
+
+/* Whether `from` has learnt the MAC of another half for the address of `to`. That half then gets
+ * the traffic of both, and a socket or a queue pair on `to` gets none. */
+static bool check_arp(struct doctor *doctor, const struct map_half *from, struct map_half *to) {
+    struct map_batch batch = {0};
+    const char *address = doctor_address(to, from);
+    if (!address || strchr(address, ':'))
+        return false;
+    json_t *entry = map_aim(&doctor->map, &batch, from->node, from->name, to->node, address);
+    map_batch_run(&doctor->map, &batch, "arp", "Reading ARP's table", 0);
+    HALVES_OF (other, to->node) {
+        if (other == to || strcmp(cli_text_at(other->facts, "mac"), cli_text_at(entry, "mac")) != 0)
+            continue;
+        FIND(doctor, "arp-crossed", .key = "", .half = to, .breaks = true,
+             .seen = cli_format("%s has answered ARP for %s, and gets its traffic",
+                                doctor_name(other), to->name),
+             .mend = "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 "
+                     "net.ipv4.conf.all.arp_announce=2 && sudo ip neigh flush all",
+             .confirm = doctor_on(from->node, "ip neigh show %s", address));
+        return true;
+    }
+    return false;
+}
+
+/* Trials that ARP has sent astray, either way, say nothing of firewalls or of the MTU. */
+static void discard_strays(struct doctor *doctor, struct trials *trials) {
+    EACH_HALF (half, &doctor->map) {
+        struct map_half *called = map_next_partner(&doctor->map, half);
+        if (!got_nothing(*trial_of(trials, half)) || !called)
+            continue;
+        bool there = check_arp(doctor, half, called);
+        bool back = check_arp(doctor, called, half);
+        if (there || back)
+            *trial_of(trials, half) = NULL;
+    }
 }
 
 /* A firewall that keeps state lets its own node's trials through, so the one that is called is to
@@ -111,6 +147,7 @@ void doctor_packets(struct doctor *doctor) {
     struct trials *trials = aim_all(map, &batch);
     uint32_t count = 0;
     map_batch_run(map, &batch, "ping", "Sending full-size packets", PATIENCE_MS);
+    discard_strays(doctor, trials);
     EACH_HALF (half, map) {
         const json_t *trial = *trial_of(trials, half);
         count += trial && !fell_short(trial);
@@ -171,9 +208,15 @@ void doctor_firewall(struct doctor *doctor) {
         aim_at(map, &batch, calls, node, node, cli_text_at(node->survey, "management"));
         if (next != node && *cli_text_at(node->survey, "management"))
             aim_at(map, &batch, calls, node, next, cli_text_at(next->survey, "management"));
-        HALVES_OF (half, node)
+        HALVES_OF (half, node) {
+            const struct map_half *partner = map_next_partner(map, half);
             if (doctor_is_sound(half) && half->address.prefix)
                 aim_at(map, &batch, calls, node, node, map_address_text(half));
+            /* IPv4 has rules of its own. A call that is tied to no device survives ARP. */
+            if (strchr(cli_text_at(*trial_of(trials, half), "to"), ':') &&
+                subnet_joins(half->address, partner->address))
+                aim_at(map, &batch, calls, node, partner->node, map_address_text(partner));
+        }
     }
     map_batch_run(map, &batch, "dial", "Connecting", PATIENCE_MS);
     EACH_HALF (half, map) {

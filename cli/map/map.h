@@ -96,6 +96,8 @@ const json_t *map_profile(const struct map_node *node, const char *device);
 const char *map_boot_trouble(const struct map_half *half);
 /* Its IPv4 address, else its IPv6 link-local one, else NULL. */
 const char *map_address_text(const struct map_half *half);
+/* Its IPv6 link-local address, or NULL. */
+const char *map_link_local_text(const struct map_half *half);
 /* "spark1 port 0". */
 const char *map_port_text(const struct map_half *half);
 /* Whether it is a PCI device, which is slow to come up and has a speed to live up to. */

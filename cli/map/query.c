@@ -89,8 +89,10 @@ const char *map_boot_trouble(const struct map_half *half) {
 }
 
 const char *map_address_text(const struct map_half *half) {
-    if (half->address.prefix)
-        return subnet_address_text(half->address);
+    return half->address.prefix ? subnet_address_text(half->address) : map_link_local_text(half);
+}
+
+const char *map_link_local_text(const struct map_half *half) {
     JSON_EACH (address, json_object_get(half->facts, "addresses6"))
         if (json_is_string(address) && cli_starts_with(json_string_value(address), "fe80:"))
             return json_string_value(address);

@@ -258,3 +258,24 @@ const char *node_dial(const json_t *request, json_t *reply) {
     json_object_set_new(reply, "results", results);
     return NULL;
 }
+
+/* {targets: [{device, to}]}; gives for each the `mac` that ARP has found for it, or "". */
+const char *node_arp(const json_t *request, json_t *reply) {
+    json_t *results = json_array();
+    JSON_EACH (target, json_object_get(request, "targets")) {
+        char *rest = cli_file_read("/proc/net/arp", NODE_FILE_MAX, NULL);
+        const char *found = "";
+        for (const char *line; (line = strsep(&rest, "\n"));) {
+            char address[16];
+            char mac[18];
+            char device[16];
+            if (sscanf(line, "%15s %*s %*s %17s %*s %15s", address, mac, device) == 3 &&
+                !strcmp(address, cli_text_at(target, "to")) &&
+                !strcmp(device, cli_text_at(target, "device")))
+                found = cli_format("%s", mac);
+        }
+        json_array_append_new(results, json_pack("{ss}", "mac", found));
+    }
+    json_object_set_new(reply, "results", results);
+    return NULL;
+}

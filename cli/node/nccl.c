@@ -44,6 +44,12 @@ static const char *search(void) {
         path = *folder ? first_match(cli_format("%s/" NAME, folder)) : NULL;
     for (size_t i = 0; !path && i < COUNT_OF(places); i++)
         path = first_match(places[i]);
+    rest =
+        path ? NULL
+             : cli_format(
+                   "%s", node_run("ldconfig -p | sed -n 's/.*" NAME " .*=> //p'", 10 * SECOND).out);
+    for (const char *line; !path && (line = strsep(&rest, "\n"));)
+        path = first_match(line);
     return path;
 }
 

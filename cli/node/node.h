@@ -137,7 +137,7 @@ const char *node_networkd_reload(const json_t *states, bool ours);
 
 node_handler node_keys, node_trust, node_recall, node_remember;
 node_handler node_listen, node_announce, node_heard, node_neighbours;
-node_handler node_serve, node_ping, node_dial;
+node_handler node_serve, node_ping, node_dial, node_arp;
 node_handler node_rdma_open, node_rdma_join, node_flow;
 node_handler node_rank_start, node_rank_wait, node_find_nccl;
 /* Ends the rank, if one runs, and removes its files. */

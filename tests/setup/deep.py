@@ -86,10 +86,10 @@ def start_and_await_a_soak(soak):
     return command
 
 
-@lab(f"ring:4 {RDMA}")
+@lab(f"ring:4 {RDMA} --twin-arp")
 def every_path_and_relay_of_a_healthy_ring_is_soaked_over_rdma():
     before = states()
-    report = deep()
+    report = deep(advice=["arp node0"])
     same(states(), before)
     *paths, whole = report["deep"]["soaks"]
     same(len({end for one in paths for end in (one["from"], one["to"])}), 16)

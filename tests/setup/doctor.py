@@ -275,6 +275,13 @@ def arp_settings_are_only_advice():
 
 
 @lab(PAIR)
+def a_half_whose_twin_has_answered_arp_for_it_is_not_taken_for_a_firewall():
+    twin = json.loads(on(1, f"ip -j link show {A1}"))[0]["address"]
+    on(0, f"ip neigh replace {addresses(1)[A0][0].split('/')[0]} lladdr {twin} dev {A0}")
+    doctor(f"arp-crossed node1 {A0}", says=f"node1 {A1} has answered ARP for {A0}")
+
+
+@lab(PAIR)
 def pcie_width_errors_and_heat():
     plant_pcie()
     passive()
