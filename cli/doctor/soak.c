@@ -192,7 +192,9 @@ static bool judge_other_data(const struct soak *soak) {
     bool found = false;
     EACH_MEMBER (node, soak) {
         const char *complaint = doctor_complaint(&soak->ranks[node->index]);
-        if (!complaint || !strstr(complaint, "wrong") || strstr(complaint, "has left"))
+        if (!complaint || strstr(complaint, "has left"))
+            continue;
+        if (!strstr(complaint, "wrong bytes") && !strstr(complaint, "wrong result"))
             continue;
         blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), complaint));
         found = true;
