@@ -136,11 +136,17 @@ static json_t *climb(struct doctor *doctor, const struct rung *rung, const char 
 /* Returns the number of faults. */
 static uint32_t climb_all(struct request *request, json_t *checks) {
     struct doctor *doctor = &request->doctor;
+    struct remote *remote = &doctor->map.remote;
     const char *passive = look(request);
     for (const struct rung *rung = ladder; rung < ladder + COUNT_OF(ladder); rung++) {
         if (rung->deep && !request->deep)
             continue;
+        /* So that an interrupt waits for the ranks to end, and leaves the GPUs free. */
+        if (rung->deep)
+            remote_defer_signals(remote);
         json_t *entry = climb(doctor, rung, passive);
+        if (remote->interruption)
+            break;
         json_array_append_new(checks, entry);
         if (!request->json)
             printf("%-8s %-*s%s\n", cli_text_at(entry, "outcome"),
@@ -161,6 +167,8 @@ static int examine(struct request *request) {
     struct doctor *doctor = &request->doctor;
     json_t *checks = cli_json_keep(json_array());
     uint32_t faults = climb_all(request, checks);
+    if (doctor->map.remote.interruption)
+        return CLI_FAULT;
     json_t *verdict = cli_json_keep(json_pack("{sb sO sO sO so sO*}", "healthy", !faults,
                                               "findings", doctor->findings, "checks", checks,
                                               "measurements", doctor->measurements, "map",
@@ -225,5 +233,7 @@ int cli_doctor(int argc, char **argv) {
     status = remote_gather(remote, false);
     status = status == CLI_OK ? examine(&request) : status;
     remote_close(remote);
+    if (remote->interruption)
+        cli_end_by_signal(remote->interruption);
     return status;
 }

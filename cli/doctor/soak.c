@@ -312,7 +312,7 @@ void doctor_soak_paths(struct doctor *doctor) {
     struct schedule schedule = make_schedule(doctor);
     uint32_t count = 0;
     uint32_t sound = 0;
-    for (uint32_t turn = 1; turn <= schedule.count; turn++) {
+    for (uint32_t turn = 1; turn <= schedule.count && !doctor->map.remote.interruption; turn++) {
         struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
         double seconds = doctor->soak_seconds * PATHS_SHARE / schedule.count;
         const char *doing = cli_format("Soaking paths, turn %u of %u", turn, schedule.count);

@@ -155,9 +155,8 @@ def an_interrupt_leaves_no_rank_and_a_running_job_is_no_pass():
     command = start_and_await_a_soak(600)
     same(codes(deep("job-running None")), ["job-running"])
     assert ranks()
-    command.send_signal(signal.SIGINT)
-    command.communicate()
-    wait_until(lambda: not ranks())
+    command.terminate()
+    same((command.communicate()[0], command.returncode, ranks()), ("", -signal.SIGTERM, ""))
 
 
 @lab(PAIR)
