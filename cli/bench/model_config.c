@@ -125,6 +125,18 @@ static bool is_at(const struct config *config, const char *period_name, uint32_t
     return !period || layer % period == place % period;
 }
 
+static bool is_expert_block(const json_t *block) {
+    return json_is_string(block) && strcmp(json_string_value(block), "moe") == 0;
+}
+
+/* Other hybrid models list only what stands in the place of attention. */
+static bool lists_expert_blocks(const struct config *config) {
+    JSON_EACH (block, find(config, "layers_block_type"))
+        if (is_expert_block(block))
+            return true;
+    return false;
+}
+
 static bool has_experts(const struct config *config, uint32_t layer) {
     const json_t *frequency = find(config, "moe_layer_freq");
     const json_t *chosen = find(config, "moe_layers");
@@ -132,6 +144,8 @@ static bool has_experts(const struct config *config, uint32_t layer) {
     const char *letters = json_string_value(find(config, "hybrid_override_pattern"));
     if (letters)
         return layer < strlen(letters) && letters[layer] == 'E';
+    if (lists_expert_blocks(config))
+        return is_expert_block(json_array_get(find(config, "layers_block_type"), layer));
     if (kind)
         return strcmp(kind, "dense") != 0;
     if (json_is_array(chosen))
@@ -140,6 +154,7 @@ static bool has_experts(const struct config *config, uint32_t layer) {
         return json_number_value(json_array_get(frequency, layer)) != 0;
     return layer >= read_layer_count(config, "first_k_dense_replace") &&
            layer >= read_layer_count(config, "num_dense_layers") &&
+           layer >= read_layer_count(config, "moe_layer_start_index") &&
            !lists(find(config, "mlp_only_layers"), layer) &&
            is_at(config, "moe_layer_freq", layer, 0) &&
            is_at(config, "decoder_sparse_step", layer + 1, 0) &&
@@ -175,6 +190,9 @@ void model_config_read(const struct argp_state *state, struct model_options *mod
     for (enum model_field field = 0; field < MODEL_EXPERT_LAYERS; field++)
         if (!shape[field])
             shape[field] = read_field(&config, field);
+    size_t blocks = json_array_size(find(&config, "layers_block_type"));
+    if (!shape[MODEL_LAYERS] && blocks <= model_fields[MODEL_LAYERS].most)
+        shape[MODEL_LAYERS] = (uint32_t)blocks;
     if (shape[MODEL_TOP_K] && !shape[MODEL_EXPERT_LAYERS])
         shape[MODEL_EXPERT_LAYERS] = count_expert_layers(&config, shape[MODEL_LAYERS]);
     model->is_half = is_half(&config);

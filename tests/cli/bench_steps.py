@@ -156,6 +156,9 @@ class Shapes(Case):
             (usual | {"expert_layer_period": 4, "expert_layer_offset": 2}, 1),
             (usual | {"mlp_layer_types": ["dense"] * 2 + ["sparse"] * 4}, 4),
             (usual | {"hybrid_override_pattern": "MEM*EE"}, 3),
+            (usual | {"moe_layer_start_index": 2}, 4),
+            (usual | {"layers_block_type": ["mamba"] * 6}, 6),
+            (usual | {"layers_block_type": ["mamba", "moe"] * 3, "num_hidden_layers": None}, 3),
         ):
             with self.subTest(config):
                 self.assertEqual(self.shape(dense | config), ["half", 6, 64, None, 16, 2, layers])
