@@ -27,9 +27,9 @@ def rig() -> Any:
     return importlib.import_module("cluster")
 
 
-def share_of_bound(lab: str, megabits: float) -> float:
+def share_of_bound(lab: str, megabits: float, size: str = "64M") -> float:
     """An all-reduce's bus bandwidth, as a percentage of what a node can send."""
-    command = f"lab {lab} -- braid bench all_reduce -b 64M -e 64M --iters 2 -w 1 -c 0 --json"
+    command = f"lab {lab} -- braid bench all_reduce -b {size} -e {size} --iters 2 -w 1 -c 0 --json"
     done = subprocess.run(
         [rig().BUILD / "braid", *command.split()],
         env=rig().environment({}),
@@ -48,6 +48,15 @@ def striping() -> Rows:
         ("ring of 4, PCIe 2 x 400 Mbit/s", "ring:4 --rate 400M --pcie-rate 400M", 800, 85),
     ]:
         yield name, [share_of_bound(lab, megabits) for _ in range(3)], f"% (at least {target})"
+
+
+def rdma() -> Rows:
+    slow = "--pcie-rate 0.1=50M"
+    for topology in ("ring:3", "ring:4", "switch:4"):
+        for name, more, megabits in [("", "", 200), (", a link halved", slow, 150)]:
+            lab = f"{topology} --rdma --twin-arp --pcie-rate 100M {more}"
+            shares = [share_of_bound(lab, megabits, "32M") for _ in range(3)]
+            yield f"RDMA, {topology}{name}", shares, "% (at least 96)"
 
 
 def init() -> Rows:
@@ -120,7 +129,7 @@ def abort() -> Rows:
 
 def main() -> None:
     parts: dict[str, Callable[[], Rows]] = {
-        p.__name__: p for p in (striping, init, failover, death, abort)
+        p.__name__: p for p in (striping, rdma, init, failover, death, abort)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)

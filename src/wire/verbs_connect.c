@@ -8,6 +8,8 @@
 
 enum {
     INLINE_WANTED = 256,
+    /* A ConnectX counts its limit in blocks of 64 bytes, and such a request takes this many. */
+    BLOCKS_A_REQUEST = 8,
     PACKET_NUMBER_MASK = 0xffffff,
     QUEUE_PAIR_MAX = 0xffffff,
     RNR_TIMER_640_US = 12,
@@ -188,7 +190,8 @@ struct wire_path *wire_verbs_open(const struct fabric_nic *nic,
         verbs_domain_release(domain);
         return NULL;
     }
-    uint32_t deepest = (uint32_t)MIN(domain->limits.max_qp_wr, domain->limits.max_cqe / 2);
+    uint32_t deepest =
+        (uint32_t)MIN(domain->limits.max_qp_wr / BLOCKS_A_REQUEST, domain->limits.max_cqe / 2);
     *path =
         (struct verbs_path){.base = {.ops = &verbs_ops, .fd = -1, .confirms = true},
                             .domain = domain,

@@ -6,3 +6,13 @@ braid_test(wire_processes processes.c LIBRARIES braid_cable LABELS verbs)
 braid_test(wire_verbs verbs.c LIBRARIES braid_cable LABELS verbs)
 braid_test(wire_framing framing.c LIBRARIES braid_cable)
 braid_test(wire_crew crew.c LABELS threads)
+
+# Again on the lab's emulated ConnectX, which is stricter than Soft-RoCE.
+if(NOT BRAID_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+    foreach(name conformance verbs)
+        add_test(NAME wire_${name}_in_lab
+            COMMAND braid lab pair --rdma --ranks 0 -- $<TARGET_FILE:wire_${name}>)
+        set_tests_properties(wire_${name}_in_lab PROPERTIES LABELS native TIMEOUT 600
+            SKIP_REGULAR_EXPRESSION "cannot make namespaces|privileged container")
+    endforeach()
+endif()

@@ -20,9 +20,13 @@ const struct cable_kind cable_verbs_tiny = {
 const struct cable_kind cable_verbs_uneven = {
     "verbs with unequal MTUs and queues", CABLE_VERBS, {"near1", "far1"}, {5, 1024}, false};
 
+bool cable_is_in_lab(void) {
+    return getenv("BRAID_LAB_NODE");
+}
+
 void cable_require(const struct cable_kind *kind) {
-    if (kind->wire == CABLE_VERBS && !getenv("BRAID_TEST_VERBS")) {
-        print_message("this needs Soft-RoCE; tests/rig/run-verbs runs it in a guest\n");
+    if (kind->wire == CABLE_VERBS && !getenv("BRAID_TEST_VERBS") && !cable_is_in_lab()) {
+        print_message("this needs RDMA; it runs again in a lab, and on Soft-RoCE in a guest\n");
         skip();
     }
 }
@@ -103,17 +107,19 @@ void cable_shorten_retries(struct cable *cable) {
 struct fabric_nic cable_find_nic(const struct cable_kind *kind, int side,
                                  struct fabric_address *address) {
     static struct fabric fabric;
+    /* In a lab, both ends are on one half. */
+    const char *name = cable_is_in_lab() ? "enp1s0f0np0" : kind->nics[side];
     if (!fabric.count)
         assert_int_equal(fabric_scan(&fabric), OK);
     for (const struct fabric_nic *nic = fabric.nics; nic < fabric.nics + fabric.count; nic++) {
-        for (uint32_t a = 0; a < nic->address_count && !strcmp(nic->name, kind->nics[side]); a++) {
+        for (uint32_t a = 0; a < nic->address_count && !strcmp(nic->name, name); a++) {
             *address = nic->addresses[a];
             if (fabric_address_is_scoped(address) == kind->link_local &&
                 address->gid_index != FABRIC_NO_GID)
                 return *nic;
         }
     }
-    fail_msg("the guest has no RDMA port on %s for %s", kind->nics[side], kind->name);
+    fail_msg("there is no RDMA port on %s for %s", name, kind->name);
     return (struct fabric_nic){0};
 }
 

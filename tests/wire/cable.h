@@ -60,7 +60,9 @@ struct cable {
     struct cable_end ends[2];
 };
 
-/* Skips the test, saying why, if the kind needs the guest and this is not it. */
+/* Whether verbs are those of `braid lab --rdma`, and not the guest's Soft-RoCE. */
+bool cable_is_in_lab(void);
+/* Skips the test, saying why, if the kind needs RDMA and there is none. */
 void cable_require(const struct cable_kind *kind);
 /* A cable with both ends ready, in this process. */
 struct cable *cable_make(const struct cable_kind *kind);

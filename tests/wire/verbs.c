@@ -84,12 +84,16 @@ static void a_gid_that_has_moved_is_refused(void **state) {
         struct writer offer = writer_on(bytes, sizeof bytes);
         address.gid_index = indexes[i];
         assert_null(wire_verbs_open(&nic, &address, &options, &offer, why));
-        assert_non_null(strstr(why, "of rxe_near0 is not 10.100.0.1"));
+        assert_non_null(strstr(why, "0 is not 10.100.0.1"));
     }
 }
 
 static void each_end_takes_its_mtu_from_its_port(void **state) {
     (void)state;
+    if (cable_is_in_lab()) {
+        print_message("both ends are on one port here\n");
+        skip();
+    }
     struct cable *cable = cable_make(&cable_verbs_uneven);
     assert_int_equal(inside(&cable->ends[0])->own.mtu, IBV_MTU_4096);
     assert_int_equal(inside(&cable->ends[0])->peer.mtu, IBV_MTU_1024);
@@ -180,6 +184,45 @@ static void a_put_outside_the_peers_region_fails(void **state) {
         put.offset = before ? (uint64_t)-1 : cable->ends[1].region.size - 7;
         expect_refusal(cable, &put, "remote access error");
     }
+}
+
+static __typeof__(verbs.create_cq) create_cq;
+
+static struct ibv_cq *create_tiny_cq(struct ibv_context *context, int size, void *owner,
+                                     struct ibv_comp_channel *channel, int vector) {
+    return create_cq(context, MIN(size, 3), owner, channel, vector);
+}
+
+static void the_event_that_ends_a_queue_pair_is_named(void **state) {
+    (void)state;
+    if (!cable_is_in_lab()) {
+        print_message("this needs a ConnectX's events; it runs again in a lab\n");
+        skip();
+    }
+    int64_t deadline = base_now() + CABLE_HANG_GUARD;
+    /* The receiver of a bad write learns why only from an event: its requests are just flushed. */
+    struct cable *cable = cable_make(&cable_verbs);
+    struct wire_put put = cable_next_put(&cable->ends[0], 8);
+    put.offset = (uint64_t)-1;
+    assert_true(cable->ends[0].path->ops->put(cable->ends[0].path, &put));
+    cable_await_fault(&cable->ends[0], false, "remote access error");
+    cable_await_fault(&cable->ends[1], false, "access violation");
+    cable_free(cable);
+
+    /* A completion queue that overruns gives no more completions. The control thread sees why. */
+    create_cq = verbs.create_cq;
+    verbs.create_cq = create_tiny_cq;
+    cable = cable_make(&cable_verbs);
+    verbs.create_cq = create_cq;
+    for (int i = 0; i < 16; i++)
+        assert_true(cable_try_note(&cable->ends[0], 8));
+    while (!inside(&cable->ends[1])->fatal_event) {
+        cable_turn(&cable->ends[0]);
+        wire_verbs_tend(base_now());
+        assert_true(base_now() < deadline);
+    }
+    cable_await_fault(&cable->ends[1], false, "CQ error");
+    cable_free(cable);
 }
 
 static void a_put_to_a_forgotten_region_fails(void **state) {
@@ -313,6 +356,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_depth_is_kept_within_what_the_device_and_the_protocol_allow),
         cmocka_unit_test(an_offer_that_is_short_or_out_of_range_is_refused),
         cmocka_unit_test(a_put_outside_the_peers_region_fails),
+        cmocka_unit_test(the_event_that_ends_a_queue_pair_is_named),
         cmocka_unit_test(a_put_to_a_forgotten_region_fails),
         cmocka_unit_test(a_put_from_outside_its_own_region_fails),
         cmocka_unit_test(puts_from_and_to_unregistered_memory_are_staged_in_order),
