@@ -146,7 +146,12 @@ def lab_command(recipe: Recipe, options: argparse.Namespace) -> list[str]:
 
 
 def hosts_of(shape: Shape) -> list[str]:
-    return ["--hosts", ",".join(f"node{node}" for node in range(shape.nodes)), "--rsh", SHELL]
+    """Every other stage runs backwards, so that on a ring each rank's next stage is a neighbour."""
+    hosts: list[str] = []
+    for stage in range(shape.pipeline):
+        names = [f"node{stage * shape.tensor + rank}" for rank in range(shape.tensor)]
+        hosts += reversed(names) if stage % 2 else names
+    return ["--hosts", ",".join(hosts), "--rsh", SHELL]
 
 
 def job_command(recipe: Recipe, options: argparse.Namespace) -> list[str]:
@@ -205,7 +210,7 @@ class Server:
 
     def expect_rdma(self, traffic: Traffic, tokens: int) -> None:
         """`traffic` was sent for that many tokens. IP has to carry vLLM's own messages."""
-        if traffic.rdma < self.least_bytes(tokens) or traffic.ip > traffic.rdma / 10:
+        if traffic.rdma < self.least_bytes(tokens) or traffic.ip > traffic.rdma / 20:
             raise Fault(f"{self.name} sent {traffic} for {tokens} tokens")
 
     def least_bytes(self, tokens: int) -> int:
