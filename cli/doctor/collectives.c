@@ -10,23 +10,37 @@ enum { LARGE_LEAST = 1 << 20, LARGE_MOST = 64 << 20 };
 /* For one large call on the slowest half, so that a slow cluster does not make the trial long. */
 #define LARGE_SECONDS 0.02
 
+/* Returns whether no rank failed. Wrong data explains the other ranks' endings. */
+static bool judge(struct doctor *doctor, const struct doctor_rank *ranks) {
+    bool any_wrong = false;
+    bool well = true;
+    EACH_NODE (node, &doctor->map)
+        any_wrong |= doctor_saw_wrong(&ranks[node->index]);
+    EACH_NODE (node, &doctor->map) {
+        const char *complaint = doctor_complaint(&ranks[node->index]);
+        well &= !complaint;
+        if (doctor_saw_wrong(&ranks[node->index]))
+            FIND(doctor, "wrong-data", .key = "", .node = node, .breaks = true, .seen = complaint,
+                 .mend = "trust no job's results on these nodes, and " DOCTOR_TELL_US
+                         ". A long soak names the path",
+                 .confirm = "braid doctor --deep --soak 600");
+        else if (complaint && !any_wrong)
+            FIND(doctor, "collective", .key = "", .node = node, .breaks = true, .seen = complaint,
+                 .mend = "run it again with NCCL_DEBUG=INFO, and " DOCTOR_TELL_US,
+                 .confirm = "braid bench all_reduce --hosts ...");
+    }
+    return well;
+}
+
 /* Runs it on all nodes. Returns rank 0 if all went well, and otherwise NULL. */
 static const struct doctor_rank *run_on_braid(struct doctor *doctor, const char *arguments,
                                               const char *doing) {
     struct doctor_rank *ranks = cli_keep(cli_allocate(REMOTE_NODES_MAX, sizeof *ranks));
     const struct map_node *first = map_next_node(&doctor->map, NULL);
     uint32_t lost = remote_count_faults(&doctor->map.remote);
-    bool well = true;
     doctor_enlist_all(doctor, ranks, NULL, cli_format("bench " DOCTOR_JOB_FLAGS " %s", arguments));
     doctor_run(doctor, ranks, doing, 0);
-    EACH_NODE (node, &doctor->map) {
-        const char *complaint = doctor_complaint(&ranks[node->index]);
-        well &= !complaint;
-        if (complaint)
-            FIND(doctor, "collective", .key = "", .node = node, .breaks = true, .seen = complaint,
-                 .mend = "run it again with NCCL_DEBUG=INFO, and " DOCTOR_TELL_US,
-                 .confirm = "braid bench all_reduce --hosts ...");
-    }
+    bool well = judge(doctor, ranks);
     if (well && lost != remote_count_faults(&doctor->map.remote))
         doctor->skipped = "a node was lost";
     return well && !doctor->skipped ? &ranks[first->index] : NULL;

@@ -87,6 +87,8 @@ void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *do
                 double seconds);
 /* Why the rank failed; NULL if it did not, or only because another did. */
 const char *doctor_complaint(const struct doctor_rank *rank);
+/* Whether that is wrong data, which this rank saw in the library's test at init or in a result. */
+bool doctor_saw_wrong(const struct doctor_rank *rank);
 /* What follows `mark` in the first line of its log that has it; or "". */
 const char *doctor_log_after(const struct doctor_rank *rank, const char *mark);
 /* A line of its output, as JSON; or NULL. */

@@ -48,6 +48,14 @@ const char *doctor_complaint(const struct doctor_rank *rank) {
     return cli_format("rank %u ended with status %jd", rank->rank, status);
 }
 
+bool doctor_saw_wrong(const struct doctor_rank *rank) {
+    const char *complaint = doctor_complaint(rank);
+    /* A peer may quote the rank that saw it, as that one's reason for leaving. */
+    if (!complaint || strstr(complaint, "has left"))
+        return false;
+    return strstr(complaint, "wrong bytes") || strstr(complaint, "wrong result");
+}
+
 const char *doctor_log_after(const struct doctor_rank *rank, const char *mark) {
     JSON_EACH (line, json_object_get(rank->result, "log")) {
         const char *at = json_is_string(line) ? strstr(json_string_value(line), mark) : NULL;

@@ -186,17 +186,14 @@ static bool judge_data(const struct soak *soak) {
     return found;
 }
 
-/* The library's test at init, and the ranks' own exchanges, are checked too. A peer may quote the
- * rank that saw it, as its reason for leaving. */
+/* The library's test at init, and the ranks' own exchanges, are checked too. */
 static bool judge_other_data(const struct soak *soak) {
     bool found = false;
     EACH_MEMBER (node, soak) {
-        const char *complaint = doctor_complaint(&soak->ranks[node->index]);
-        if (!complaint || strstr(complaint, "has left"))
+        const struct doctor_rank *rank = &soak->ranks[node->index];
+        if (!doctor_saw_wrong(rank))
             continue;
-        if (!strstr(complaint, "wrong bytes") && !strstr(complaint, "wrong result"))
-            continue;
-        blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), complaint));
+        blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), doctor_complaint(rank)));
         found = true;
     }
     return found;

@@ -108,6 +108,7 @@ def every_path_and_relay_of_a_healthy_ring_is_soaked_over_rdma():
 
 @lab(f"pair {RDMA} --stale 1.0.1=0.5")
 def a_frequent_stale_read_fails_at_init_and_names_its_path():
+    doctor("wrong-data node1", says="A long soak names the path")
     report = deep(f"wrong-data node1 {A1}")
     assert f"node0 {A1} and node1 {A1}" in seen(report, "wrong-data")
     assert "the test message" in seen(report, "wrong-data")
