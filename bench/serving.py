@@ -24,17 +24,16 @@ from typing import Any
 import serving_models
 from figures_main import save
 from figures_parts import describe_machine
+from nccl_tunings import TUNINGS, settings_of
 from serving_client import prompts
 from serving_lab import Fault
 from serving_server import (
-    TUNINGS,
     Recipe,
     Server,
     Shape,
     on_braid,
     on_nccl,
     say,
-    settings_of,
     started,
 )
 

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from nccl_tunings import NCCL_SETTINGS, settings_of
 from serving_client import HOST, PORT, Client
 from serving_lab import Fault, Lab, Traffic
 from serving_models import Model
@@ -48,25 +49,6 @@ SETTINGS = {
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
     "VLLM_ALLREDUCE_USE_SYMM_MEM": "0",  # A GB10 has no such path.
 }
-NCCL_SETTINGS = {
-    "NCCL_NET": "IB",
-    "NCCL_NET_PLUGIN": "none",
-    "NCCL_SET_STACK_SIZE": "1",  # Else it can hang where ranks share a GPU.
-    "NCCL_NET_GDR_LEVEL": "LOC",  # This and the next are as on a GB10.
-    "NCCL_DMABUF_ENABLE": "0",
-    "NCCL_GIN_TYPE": "0",  # This and the next, or it crashes on a device that is not mlx5.
-    "NCCL_GIN_ENABLE": "0",
-    "NCCL_IB_MERGE_NICS": "0",  # Else it loses devices that have no real PCI path.
-}
-ONE_HALF = {"NCCL_IB_HCA": "=rocep1s0f0"}
-TUNINGS = {
-    "plain": {},
-    "simple": {"NCCL_PROTO": "Simple"},
-    "one-half": ONE_HALF,
-    "lean": ONE_HALF | {"NCCL_MAX_NCHANNELS": "1", "NCCL_IB_USE_INLINE": "1"},
-    "unmixed": {"NCCL_GRAPH_MIXING_SUPPORT": "0"},
-    "sockets": {"NCCL_NET": "Socket"},
-}
 
 READY = {
     "Braid": r"braid INFO: rank \d+ of \d+.* is ready, with buffers in GPU memory",
@@ -78,11 +60,6 @@ VERSION = {"Braid": r"Braid (\S+) stands in for NCCL", "NCCL": r"NCCL version (\
 
 def say(text: str) -> None:
     print(f"{time.monotonic() - BEGAN:4.0f} s  {text}\n", end="", flush=True)
-
-
-def settings_of(tuning: str) -> dict[str, str]:
-    """A tuning is names of TUNINGS, joined by +."""
-    return {name: text for part in tuning.split("+") for name, text in TUNINGS[part].items()}
 
 
 @dataclass(frozen=True)
@@ -251,12 +228,13 @@ def started(
 ) -> Iterator[dict[Recipe, Server]]:
     """Starts the servers side by side, and ends them together.
 
-    A rank that is killed can break the other clients of its MPS daemon. So no server ends early,
-    and the daemon ends with them.
+    Each has an MPS daemon of its own. Under one, a rank that resizes its stacks waits for every
+    client's kernels, and those may be waiting for a rank that it holds up in turn.
     """
     servers: dict[Recipe, Server] = {}
-    with mps_daemon() as mps, ExitStack() as waits, ExitStack() as closes:
+    with ExitStack() as daemons, ExitStack() as waits, ExitStack() as closes:
         for recipe in dict.fromkeys(recipes):
+            mps = daemons.enter_context(mps_daemon())
             server = servers[recipe] = Server(recipe, options, mps)
             waits.callback(server.lab.wait)
             closes.callback(server.lab.close)

@@ -69,6 +69,11 @@ static void look_at(pid_t pid, void *context) {
     char stranger[PATH_MAX] = "";
     bool of_nccl = false;
     bool has_braid = read_maps(pid, audit->library, stranger);
+    /* A process that ends meanwhile gives only the start of its maps, and then none. */
+    if (stranger[0] && !has_braid) {
+        stranger[0] = '\0';
+        has_braid = read_maps(pid, audit->library, stranger);
+    }
     read_threads(pid, &of_nccl, &audit->braid_in_use);
     if (stranger[0] && !audit->in_use)
         memcpy(audit->stranger, stranger, sizeof stranger);

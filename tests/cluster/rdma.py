@@ -74,16 +74,20 @@ class Finding(RdmaCase):
         labs = [f"pair --no-ipv6 --failed-connects {node}=1" for node in (0, 1)]
         self.each(self.check, [(lab, PAIR) for lab in labs])
 
-    def test_and_afterwards_with_no_firewall_blamed(self):
-        with on_rdma("pair --failed-connects 0=4") as cluster:
+    def test_and_afterwards(self):
+        with on_rdma("pair --failed-connects 0=3") as cluster:
             group = cluster.init()
-            group.call("all_reduce")
-            wait_until(cluster.warnings, "the warning")
-            for _, text in cluster.warnings():
-                self.assertRegex(text, "RTR.*timed out.*TCP is used. It is tried again")
-                self.assertNotIn("firewall", text)
+            cluster.settled = False
             self.await_use(cluster, group, PAIR)
             cluster.init(slot=1).ask("all")
+
+    def test_one_that_never_can_is_named_and_no_firewall_is_blamed(self):
+        # Which end calls is chance, so with three there is likelier to be one of each kind.
+        with on_rdma("switch:3 --failed-connects 0.0.0=1000") as cluster:
+            cluster.init().call("all_reduce")
+            cluster.settled = False
+            wait_until(lambda: cluster.warnings("timed out", "is tried again"), "the warning")
+            self.assertEqual(cluster.warnings("firewall"), [])
 
     def test_a_stale_cache_line_fails_init(self):
         with on_rdma("pair --stale 1=1", BRAID_TIMEOUT=5) as cluster:
@@ -145,8 +149,8 @@ class Memlock(RdmaCase):
 
 class Loss(RdmaCase):
     def test_a_lossy_switch_is_not_taken_for_a_dead_cable(self):
-        def check(share, timeout, counter, least):
-            with on_rdma(f"switch:4 --loss {share}", NCCL_IB_TIMEOUT=timeout) as cluster:
+        def check(share, settings, counter, least):
+            with on_rdma(f"switch:4 --loss {share}", **settings) as cluster:
                 group = cluster.init()
                 wait_until(
                     lambda: group.call("alltoall", MEBIBYTE) or total(cluster, counter) >= least,
@@ -157,8 +161,9 @@ class Loss(RdmaCase):
 
         # Most losses are made good at once. It takes more of them to see the NIC wait for its
         # timer, which at 17 is longer than the silence that condemns a cable.
-        cases = [("0.1%", "", "lost_packets", 50)]
-        self.each(check, cases + [("1%", timeout, "timeouts", 4) for timeout in ("", 17)])
+        recipe = {"NCCL_IB_TIMEOUT": 17, "NCCL_SOCKET_IFNAME": "enp1s0f0np0"}
+        cases = [("1%", settings, "timeouts", 6) for settings in ({}, recipe)]
+        self.each(check, [("0.1%", {}, "lost_packets", 50), *cases])
 
     def test_a_nic_that_would_wait_for_ever_is_replaced_and_the_cable_is_not_blamed(self):
         with on_rdma("pair --loss 1%", NCCL_IB_TIMEOUT=22) as cluster:
@@ -185,7 +190,7 @@ class Striping(RdmaCase):
                 group.call("all_reduce", 8 * MEBIBYTE)
                 sent = cluster.rdma_counts("tx_bytes") - before
                 links = [sent[f"0.0.{half}"] + sent[f"0.1.{half}"] for half in (0, 1)]
-                self.assertAlmostEqual(links[1] / sum(links), share, delta=0.07)
+                self.assertAlmostEqual(links[1] / sum(links), share, delta=0.04)
 
         self.each(
             check,

@@ -60,8 +60,9 @@ static void sort(const struct chooser *chooser, struct link_routes *routes) {
     }
 }
 
-static bool is_taken(const struct link_choice *choice, uint32_t from, struct link_route route) {
-    for (uint32_t i = from; i < choice->count; i++) {
+static bool is_taken(const struct link_choice *choice, uint32_t from, uint32_t to,
+                     struct link_route route) {
+    for (uint32_t i = from; i < to; i++) {
         const uint8_t *nics = choice->recipes[i].route.nics;
         if (nics[0] == route.nics[0] || nics[1] == route.nics[1])
             return true;
@@ -93,7 +94,7 @@ static void choose_rdma(struct chooser *chooser, const struct link_routes *cable
     sort(chooser, &routes);
     for (uint32_t i = 0; i < routes.count; i++) {
         struct merits merits = merits_of(chooser, routes.items[i]);
-        if (!merits.can_rdma || is_taken(choice, 0, routes.items[i]) ||
+        if (!merits.can_rdma || is_taken(choice, 0, choice->count, routes.items[i]) ||
             (merits.device_shunned && choice->count && !overriding))
             continue;
         struct link_recipe *recipe = add(chooser, &routes, i);
@@ -123,12 +124,14 @@ static void choose_sockets(struct chooser *chooser, const struct link_routes *an
         struct merits merits = merits_of(chooser, routes.items[i]);
         bool for_data = merits.role == FABRIC_DATA;
         overriding |= i == 0 && merits.device_shunned;
-        if (is_taken(choice, first, routes.items[i]) ||
-            (for_data && merits.device_shunned && !overriding))
+        bool is_unwanted = for_data && merits.device_shunned && !overriding;
+        /* Beside RDMA its heartbeats tell a lost packet from a dead cable. */
+        bool is_witness = is_unwanted && is_taken(choice, 0, first, routes.items[i]);
+        if (is_taken(choice, first, choice->count, routes.items[i]) || (is_unwanted && !is_witness))
             continue;
         struct link_recipe *recipe = add(chooser, &routes, i);
         recipe->medium = LINK_BY_SOCKET;
-        recipe->tier = socket_tier(chooser->cards, merits.role);
+        recipe->tier = is_witness ? LINK_CONTROL_ONLY : socket_tier(chooser->cards, merits.role);
         if (!for_data)
             break;
     }
@@ -207,7 +210,7 @@ struct link_traits link_recipe_traits(const struct link_card *const cards[2],
         return traits;
     traits.speed = speed_of(cards, recipe->route);
     if (link_route_is_direct(recipe->route))
-        traits.devices = 1U + recipe->route.nics[0] * FABRIC_NICS_MAX + recipe->route.nics[1];
+        traits.half = 1U + recipe->route.nics[0];
     /* A device whose PCIe link is not known has one to itself. */
     traits.bus = !nic ? 0 : nic->bus ? nic->bus : UINT32_MAX - recipe->route.nics[own];
     traits.bus_speed = nic ? nic->bus_speed : 0;

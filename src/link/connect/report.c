@@ -112,6 +112,9 @@ static bool explain_tcp(const struct link_peer *peer, char *cause, size_t size) 
 static void report_failed_rdma(const struct link_way *way) {
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
+    /* The answering end also hears nothing if the other could not connect its queue pair. */
+    if (own && way->drops_packets)
+        return;
     const char *cure = !way->drops_packets ? ""
                        : way->misdirected
                            ? "; another device answers ARP for its address: run "
@@ -210,16 +213,16 @@ static bool may_be_arps_doing(const struct link_way *way) {
             fabric_is_ambiguous(&cards[own]->fabric, address));
 }
 
-/* Whether all that is lost is RDMA, between devices by which the peer has spoken since. */
+/* Whether all that is lost is RDMA, on halves by which the peer has spoken since. */
 static bool is_cable_sound(const struct link_peer *peer) {
     const struct link_card *cards[2];
     int own = link_peer_cards(peer, cards);
     LIST_EACH (way, peer->ways) {
         if (!way->lost_at || only_stood_by(way))
             continue;
-        uint32_t devices = link_recipe_traits(cards, &way->recipe, own).devices;
+        uint32_t half = link_recipe_traits(cards, &way->recipe, own).half;
         if (way->recipe.medium != LINK_BY_RDMA ||
-            !link_session_hears_by(&peer->contact.session, devices, way->lost_at + GATHERING / 2))
+            !link_session_hears_by(&peer->contact.session, half, way->lost_at + GATHERING / 2))
             return false;
     }
     return true;

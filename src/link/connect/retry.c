@@ -1,5 +1,6 @@
 /* What follows a failed attempt at a way. One that has worked is simply made again. One that never
- * has holds up an init, so it gets a few attempts and its other addresses, and is then given up. */
+ * has holds up an init, so it gets a second attempt, at other addresses if it can, and is then
+ * given up. */
 #include "link/connect/connect.h"
 
 #define RETRY_FIRST (10 * MILLISECOND)
@@ -7,9 +8,6 @@
 /* For RDMA that has been given up. An attempt can block the control thread for a second. */
 #define ROUND_FIRST SECOND
 #define ROUND_LONGEST (60 * SECOND)
-
-/* Connecting a queue pair fails if one request of ARP's is lost. */
-enum { SETUP_ATTEMPTS = 3 };
 
 static bool is_dialled_from_here(const struct link_way *way) {
     return link_contact_is_dialled_from_here(&way->peer->contact);
@@ -53,11 +51,12 @@ bool link_way_is_retried(const struct link_way *way) {
 }
 
 static bool has_another_attempt(struct link_way *way, enum link_failure failure) {
-    if (failure == LINK_SETUP_FAILED && way->recipe.medium == LINK_BY_RDMA &&
-        is_dialled_from_here(way) && way->failures + 1 < SETUP_ATTEMPTS)
-        return true;
-    if (failure != LINK_PATH_UNHEARD)
-        return way->recipe.has_alternative && link_way_try_alternative(way);
+    if (failure != LINK_PATH_UNHEARD) {
+        /* Connecting a queue pair fails if one request of ARP's is lost. */
+        bool may_be_chance = failure == LINK_SETUP_FAILED && way->recipe.medium == LINK_BY_RDMA &&
+                             is_dialled_from_here(way) && !way->failures;
+        return (way->recipe.has_alternative && link_way_try_alternative(way)) || may_be_chance;
+    }
     if (link_way_try_alternative(way))
         return true;
     /* From here on the two versions take turns. */

@@ -100,10 +100,9 @@ static bool is_heard_since(const struct link_path *path, int64_t since) {
     return link_health_is_audible(path) && path->last_word_at > since;
 }
 
-bool link_session_hears_by(const struct link_session *session, uint32_t devices, int64_t since) {
+bool link_session_hears_by(const struct link_session *session, uint32_t half, int64_t since) {
     LIST_EACH (path, session->paths) {
-        if (devices && path->traits.devices == devices && path->hears_us &&
-            is_heard_since(path, since))
+        if (half && path->traits.half == half && path->hears_us && is_heard_since(path, since))
             return true;
     }
     return false;
@@ -112,7 +111,7 @@ bool link_session_hears_by(const struct link_session *session, uint32_t devices,
 /* Whether the cable under an RDMA path is in good health, whatever that path's own is. */
 static bool cable_is_heard(const struct link_path *path) {
     return path->traits.tier == LINK_RDMA &&
-           link_session_hears_by(path->session, path->traits.devices, INT64_MIN);
+           link_session_hears_by(path->session, path->traits.half, INT64_MIN);
 }
 
 static bool is_resending(const struct link_path *path) {

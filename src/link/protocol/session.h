@@ -33,7 +33,7 @@ struct link_traits {
     enum link_tier tier;
     uint32_t speed;
     uint32_t bus, bus_speed; /* paths with the same bus, unless it is 0, share a PCIe link */
-    uint32_t devices;        /* equal, unless it is 0, for paths between the same two devices */
+    uint32_t half;     /* equal, unless it is 0, for paths by the same device at the dialling end */
     bool for_bulk;     /* a further stream along some path's route, which small slots leave alone */
     int64_t patience;  /* for the first word from the other end */
     int64_t probation; /* how long it must be heard steadily before it carries slots */
@@ -214,8 +214,8 @@ void link_session_settle(struct link_session *session, bool tick);
 bool link_session_is_adjacent(const struct link_session *session);
 /* Whether the peer has spoken, lately and after `since`, on any path that slots take. */
 bool link_session_is_heard(const struct link_session *session, int64_t since);
-/* The same, on any path between those two devices. Their cable is then sound. */
-bool link_session_hears_by(const struct link_session *session, uint32_t devices, int64_t since);
+/* The same, on any path by that half. Its cable is then sound. */
+bool link_session_hears_by(const struct link_session *session, uint32_t half, int64_t since);
 /* Whether some communicator still has both ends. */
 bool link_session_is_in_use(const struct link_session *session);
 /* This process did not run for `length`, which must not count as the peer's silence. */

@@ -50,7 +50,7 @@ static void adopt(struct link_contact *contact, struct sim_way *way, uint32_t si
     struct link_traits traits = {.tier = way->tier,
                                  .speed = 100000,
                                  .bus = way->half,
-                                 .devices = way->half,
+                                 .half = way->half,
                                  .patience = way->rdma ? 2 * SECOND : 10 * SECOND,
                                  .probation = way->worked[0] ? SECOND : 0};
     struct link_path *earlier = link_session_find_path(session, way->path_ids[side]);
