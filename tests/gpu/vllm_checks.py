@@ -10,7 +10,6 @@ import statistics
 import sys
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
@@ -98,8 +97,7 @@ class Trial:
         return True
 
     def on_both(self, ask):
-        with ThreadPoolExecutor() as pool:
-            return list(pool.map(ask, [self.braid.client, self.nccl.client]))
+        return [ask(server.client) for server in (self.braid, self.nccl)]
 
     def braid_serves_over_rdma(self):
         self.braid.await_start(self.options.start_seconds)
@@ -207,11 +205,12 @@ class Trial:
         if self.serves and is_timed(self.shape, self.options):
             self.passes(both_libraries_are_timed)
 
-    def pull(self):
+    def pull(self, servers):
         if not (self.serves and self.shape.name in PULLED):
             return
-        if self.passes(self.a_request_outlives_a_pulled_cable):
-            self.passes(self.the_mended_cable_is_used_again)
+        with serving.cores_for(self.braid, list(servers.values())):
+            if self.passes(self.a_request_outlives_a_pulled_cable):
+                self.passes(self.the_mended_cable_is_used_again)
 
 
 def is_timed(shape, options):
@@ -241,13 +240,14 @@ def in_waves(options):
 
 
 def run_wave(shapes, options, parts):
-    # The pool closes last: after an interrupt, its threads return once their servers have ended.
-    with ThreadPoolExecutor() as pool, started(recipes_for(shapes, options), options) as servers:
+    # One server works at a time. Two would take turns on the GPU, and a rank that waits for its
+    # peers would keep its turn meanwhile.
+    with started(recipes_for(shapes, options), options) as servers:
         trials = [Trial(shape, servers, options) for shape in shapes]
-        list(pool.map(Trial.compare, trials))
         for trial in trials:
+            trial.compare()
             trial.time(servers, parts)
-        list(pool.map(Trial.pull, trials))
+            trial.pull(servers)
     return [verdict for trial in trials for verdict in trial.verdicts]
 
 

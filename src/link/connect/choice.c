@@ -195,9 +195,13 @@ void link_choose(const struct link_card *const cards[2], const struct link_route
     choose_rdma(&chooser, cabled);
     uint32_t first_socket = choice->count;
     choose_sockets(&chooser, answered);
-    for (uint32_t i = 0; i < first_socket; i++)
-        if (!link_routes_have(answered, choice->recipes[i].route))
-            choice->recipes[i].call = choice->recipes[first_socket].route;
+    for (struct link_recipe *rdma = choice->recipes; rdma < choice->recipes + first_socket;
+         rdma++) {
+        if (!link_routes_have(answered, rdma->route))
+            rdma->call = choice->recipes[first_socket].route;
+        /* The management network, if there is one. */
+        rdma->spare_call = choice->recipes[choice->count - 1].route;
+    }
     if (sharers)
         add_pumps(cards, sharers, choice);
 }

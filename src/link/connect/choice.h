@@ -14,7 +14,8 @@ struct link_recipe {
     uint8_t stream;      /* which of those streams it is */
     uint32_t packet_max; /* in bytes, where the way drops what its ends could send; else 0 */
     struct link_route route;
-    struct link_route call; /* the route of the TCP call that sets it up */
+    struct link_route call;       /* the route of the TCP call that sets it up */
+    struct link_route spare_call; /* for RDMA, at the dialling end: if ARP breaks that call */
     /* The same two devices by the other address family, for when that route turns out wrong. */
     bool has_alternative;
     struct link_route alternative;

@@ -62,6 +62,9 @@ void link_way_end_attempt(struct link_way *way);
 
 /* twins.c */
 bool link_way_is_misdirected(const struct link_way *way);
+/* On an IPv4 subnet that devices share, a socket is tied to its device. It breaks at any moment if
+ * ARP then sends its packets to the twin. */
+bool link_route_is_at_arps_mercy(const struct link_card *const cards[2], struct link_route route);
 /* At the dialling end, after its probes: the routes whose two devices a cable or a switch joins. */
 void link_routes_cabled(const struct link_card *const cards[2], const struct link_routes *answered,
                         struct link_routes *cabled);

@@ -5,6 +5,8 @@
 
 /* A call to mend a way gets one more SYN. The first call of all gets BRAID_TIMEOUT. */
 #define MENDING_PATIENCE (1500 * MILLISECOND)
+/* One that ARP has led astray never gets through. */
+#define ARP_PATIENCE (4 * SECOND)
 #define ANSWER_PATIENCE (10 * SECOND)
 /* A path that is back must prove itself, and for longer if it has come and gone before. */
 #define PROBATION SECOND
@@ -140,7 +142,10 @@ void link_way_dial(struct link_way *way, int64_t now) {
     place.packet_max = link_packet_limit(way);
     if (own && !link_route_is_direct(way->recipe.call))
         place.address = way->caller;
-    way->deadline = now + (way->worked ? MENDING_PATIENCE : link_engine.mesh.timeout);
+    int64_t patience = way->worked ? MENDING_PATIENCE : link_engine.mesh.timeout;
+    if (link_route_is_at_arps_mercy(cards, way->recipe.call))
+        patience = MIN(patience, ARP_PATIENCE);
+    way->deadline = now + patience;
     way->call = meet_board_dial(&link_engine.board, &place, way->peer->card.key, way->deadline,
                                 &handler, way);
     if (!way->call)

@@ -198,27 +198,32 @@ static const struct link_way *list_losses(const struct link_peer *peer, char *na
     return first;
 }
 
-/* A socket on a shared subnet is tied to its device, and RoCE always is. Either breaks if a later
- * answer to ARP sends its packets to the twin. RoCE v1 does without ARP. */
+/* A ConnectX keeps the MAC that a queue pair was given, and Soft-RoCE does not. */
 static bool may_be_arps_doing(const struct link_way *way) {
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
     const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
-    if (!link_route_is_direct(way->recipe.route) || nic->down || way->recipe.tier > LINK_TCP ||
-        way->recipe.roce_v1)
+    if (!link_route_is_direct(way->recipe.route) || nic->down || way->recipe.tier > LINK_TCP)
         return false;
-    const struct fabric_address *address = link_route_address(cards, way->recipe.route, own);
-    return fabric_address_is_v4(address) && fabric_nic_answers_for_others(nic) &&
-           (way->recipe.medium == LINK_BY_RDMA ||
-            fabric_is_ambiguous(&cards[own]->fabric, address));
+    if (way->recipe.medium == LINK_BY_RDMA)
+        return link_way_is_misdirected(way);
+    return fabric_nic_answers_for_others(nic) &&
+           link_route_is_at_arps_mercy(cards, way->recipe.route);
+}
+
+static int64_t latest_loss(const struct link_peer *peer) {
+    int64_t latest = 0;
+    LIST_EACH (way, peer->ways)
+        latest = only_stood_by(way) ? latest : MAX(latest, way->lost_at);
+    return latest;
 }
 
 /* Whether all that is lost is RDMA, on halves by which the peer has spoken since. */
-static bool is_cable_sound(const struct link_peer *peer) {
+static bool is_cable_sound(const struct link_peer *peer, int64_t now) {
     const struct link_card *cards[2];
     int own = link_peer_cards(peer, cards);
     LIST_EACH (way, peer->ways) {
-        if (!way->lost_at || only_stood_by(way))
+        if (!way->lost_at || only_stood_by(way) || now - way->lost_at < GATHERING)
             continue;
         uint32_t half = link_recipe_traits(cards, &way->recipe, own).half;
         if (way->recipe.medium != LINK_BY_RDMA ||
@@ -246,12 +251,15 @@ void link_report_health(struct link_peer *peer, int64_t now) {
         now - first->lost_at < GATHERING ||
         (peer->warned_at && now - peer->warned_at < REMINDER_EVERY))
         return;
+    /* It takes this long to tell whether a loss is the cable's. */
+    if (now - latest_loss(peer) < GATHERING && now - first->lost_at < DOUBTING)
+        return;
     bool goes_on = session->tier <= LINK_MANAGEMENT &&
                    link_session_is_heard(session, first->lost_at + GATHERING / 2);
     if (!goes_on && session->tier <= LINK_MANAGEMENT && now - first->lost_at < DOUBTING)
         return;
     link_peer_describe_paths(peer, detour, sizeof detour);
-    bool sound = is_cable_sound(peer);
+    bool sound = is_cable_sound(peer, now);
     base_warn("%s between %s and %s %s%s: %s (%s). %s%s; it is used again once it is back%s",
               sound ? "RDMA" : "the cable", link_engine.card.host, peer->card.host,
               peer->warned_at ? "is still out" : "has failed",

@@ -9,6 +9,8 @@
 #define ROUND_FIRST SECOND
 #define ROUND_LONGEST (60 * SECOND)
 
+enum { CALLS_MAX = 3 }; /* that ARP may break before the way is given up */
+
 static bool is_dialled_from_here(const struct link_way *way) {
     return link_contact_is_dialled_from_here(&way->peer->contact);
 }
@@ -50,6 +52,21 @@ bool link_way_is_retried(const struct link_way *way) {
            way->peer->contact.session.ever_heard;
 }
 
+/* The two calls take turns, so that a path can be mended by whichever works. */
+static bool try_spare_call(struct link_way *way) {
+    struct link_recipe *recipe = &way->recipe;
+    const struct link_card *cards[2];
+    link_peer_cards(way->peer, cards);
+    if (recipe->medium != LINK_BY_RDMA || !is_dialled_from_here(way) ||
+        (!link_route_is_at_arps_mercy(cards, recipe->call) &&
+         !link_route_is_at_arps_mercy(cards, recipe->spare_call)))
+        return false;
+    struct link_route failed = recipe->call;
+    recipe->call = recipe->spare_call;
+    recipe->spare_call = failed;
+    return true;
+}
+
 static bool has_another_attempt(struct link_way *way, enum link_failure failure) {
     if (failure != LINK_PATH_UNHEARD) {
         /* Connecting a queue pair fails if one request of ARP's is lost. */
@@ -68,11 +85,13 @@ static bool has_another_attempt(struct link_way *way, enum link_failure failure)
 void link_way_fail(struct link_way *way, enum link_failure failure, const char *why) {
     int64_t delay = MIN(RETRY_FIRST << MIN(way->failures, 10), RETRY_LONGEST);
     link_lock();
+    bool has_spare =
+        failure == LINK_CALL_FAILED && try_spare_call(way) && way->failures < CALLS_MAX;
     if (!way->worked) {
         base_format(way->why, sizeof way->why, "%s", why);
         base_format(way->peer->trouble, sizeof way->peer->trouble, "%s", why);
         way->drops_packets = failure == LINK_PATH_UNHEARD;
-        if (!has_another_attempt(way, failure)) {
+        if (!has_spare && !has_another_attempt(way, failure)) {
             way->given_up = true;
             delay = MIN(ROUND_FIRST << MIN(way->rounds, 10), ROUND_LONGEST);
             way->rounds++;

@@ -46,6 +46,27 @@ static bool ports_hear_each_other(const struct link_card *const cards[2],
     return false;
 }
 
+static bool has_ipv6(const struct fabric_nic *nic) {
+    for (uint32_t a = 0; a < nic->address_count; a++)
+        if (fabric_address_is_scoped(&nic->addresses[a]))
+            return true;
+    return false;
+}
+
+bool link_route_is_at_arps_mercy(const struct link_card *const cards[2], struct link_route route) {
+    if (!link_route_is_direct(route) || !fabric_address_is_v4(link_route_address(cards, route, 0)))
+        return false;
+    return fabric_is_ambiguous(&cards[0]->fabric, link_route_address(cards, route, 0)) ||
+           fabric_is_ambiguous(&cards[1]->fabric, link_route_address(cards, route, 1));
+}
+
+/* Whether a call's silence proves nothing. Only IPv6 would give a second opinion. */
+static bool may_have_gone_astray(const struct link_card *const cards[2], struct link_route route) {
+    return link_route_is_at_arps_mercy(cards, route) &&
+           !(has_ipv6(link_route_nic(cards, route, 0)) &&
+             has_ipv6(link_route_nic(cards, route, 1)));
+}
+
 void link_routes_cabled(const struct link_card *const cards[2], const struct link_routes *answered,
                         struct link_routes *cabled) {
     struct link_routes direct;
@@ -58,9 +79,9 @@ void link_routes_cabled(const struct link_card *const cards[2], const struct lin
     for (uint32_t i = 0; i < direct.count; i++) {
         struct link_route route = direct.items[i];
         bool is_cabled = link_routes_have(answered, route);
-        /* Any route may have been led astray, on its way back if not on its way there. */
-        if (answerers[i] && answerers[i]->port &&
-            (!is_cabled || answerers[i] != link_route_nic(cards, route, 1)))
+        bool is_doubtful = is_cabled ? answerers[i] != link_route_nic(cards, route, 1)
+                                     : may_have_gone_astray(cards, route);
+        if (is_doubtful && answerers[i] && answerers[i]->port)
             is_cabled = ports_hear_each_other(cards, &direct, answerers, route);
         if (is_cabled)
             cabled->items[cabled->count++] = route;
