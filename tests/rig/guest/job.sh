@@ -6,6 +6,8 @@
 
 readonly build=$1 log=/run/rank.log
 # In words. Such a call is several times `trickle` packets of 4 KiB, and heartbeats are far fewer.
+# A failed cable, or RDMA that has failed on a sound one.
+readonly failed='between .* has failed'
 readonly large=400000 trickle=60
 readonly -A operations=([all_reduce]=0 [alltoall]=5 [shift]=8)
 readonly rdma_devices=(rocep1s0f0 roceP2p1s0f0 rocep1s0f1 roceP2p1s0f1)
@@ -65,7 +67,6 @@ finish() {
 # so cables may be named more often than they are pulled. tests/cluster counts those warnings.
 expect_warnings() {
     local pattern deadline=$((SECONDS + 30))
-    local cables='cable between .* has failed'
     for pattern; do
         until grep -Eq "warning: .*$pattern" "$log"; do
             ((SECONDS < deadline)) || fail "no warning has '$pattern'"
@@ -74,9 +75,9 @@ expect_warnings() {
     done
     local others=0
     for pattern; do
-        [[ $pattern == "$cables"* ]] || others=$((others + 1))
+        [[ $pattern == "$failed"* ]] || others=$((others + 1))
     done
-    (($(grep -cv "$cables" "$log") == others)) || fail "there is a warning too many"
+    (($(grep -cv "$failed" "$log") == others)) || fail "there is a warning too many"
 }
 
 # read_counters COUNTER: sets `counts`, by device. One that is not there has counted nothing.
