@@ -17,7 +17,7 @@ packages:
 	@packaging/build "$(BUILD)" native $(if $(filter x86_64,$(shell uname -m)),arm)
 
 test-ecosystem: all
-	@tests/daily/ecosystem/run "$(BUILD)" $(ONLY)
+	@tests/e2e/cli/jobs/ecosystem/run "$(BUILD)" $(ONLY)
 
 demo: all
 	@scripts/with-mps "$(BUILD)/braid" bench all_reduce -n 4 -b 1K -e 64M -f 4
@@ -30,7 +30,7 @@ $(STAGES:%=test-%): test-%:
 
 # CI leaves this out: it downloads a Debian system, and boots guests on it twice.
 test-managers: all
-	@tests/setup/guests/run "$(BUILD)"
+	@tests/e2e/cli/setup/guests/run "$(BUILD)"
 
 test-programs:
 	@scripts/build native "$(BUILD)"

@@ -23,7 +23,7 @@ Rows = Iterator[tuple[str, list[float], str]]
 
 def rig() -> Any:
     """The tests' driver, which reads BUILD as it is imported."""
-    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/cluster"))
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/e2e/library"))
     return importlib.import_module("cluster")
 
 

@@ -28,11 +28,11 @@ KERNEL(96) pack_all(uint32_t type, const uint8_t *plain, uint8_t *packed, uint32
     for (size_t slot = blockIdx.x; slot < SLOTS; slot += gridDim.x) {
         if (mover == 0)
             to = packed + slot * SLOT;
-        meet_movers(true);
+        bootstrap_movers(true);
         uint32_t length = pack_slots(type, packer, plain + slot * SLOT, SLOT, &to, 1, mover);
         if (mover == 0)
             lengths[slot] = length;
-        meet_movers(true);
+        bootstrap_movers(true);
     }
 }
 

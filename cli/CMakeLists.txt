@@ -2,7 +2,7 @@
 find_library(JANSSON_ARCHIVE libjansson.a REQUIRED)
 find_library(YAML_ARCHIVE libyaml.a REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c */*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c */*.c cmd/*/*.c)
 add_executable(braid ${sources})
 target_include_directories(braid PRIVATE .)
 target_link_libraries(braid PRIVATE braid_check braid_core ${JANSSON_ARCHIVE} ${YAML_ARCHIVE} m)
@@ -12,14 +12,14 @@ add_dependencies(braid nccl)
 
 if(BRAID_HAS_CUDA)
     set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/product.fatbin)
-    compile_kernels(${CMAKE_CURRENT_SOURCE_DIR}/doctor/product.cu ${fatbin})
+    compile_kernels(${CMAKE_CURRENT_SOURCE_DIR}/cmd/doctor/product.cu ${fatbin})
     target_sources(braid PRIVATE ${fatbin})
-    set_source_files_properties(doctor/gpu_rank.c PROPERTIES
+    set_source_files_properties(cmd/doctor/gpu_rank.c PROPERTIES
         COMPILE_DEFINITIONS PRODUCT_FATBIN="${fatbin}" OBJECT_DEPENDS ${fatbin})
 endif()
 
-add_subdirectory(lab/connectx)
-set(verbs_library ${CMAKE_CURRENT_BINARY_DIR}/lab/connectx/libibverbs.so.1)
-set_source_files_properties(lab/rdma_library.c PROPERTIES
+add_subdirectory(cmd/lab/connectx)
+set(verbs_library ${CMAKE_CURRENT_BINARY_DIR}/cmd/lab/connectx/libibverbs.so.1)
+set_source_files_properties(cmd/lab/rdma_library.c PROPERTIES
     COMPILE_DEFINITIONS LAB_VERBS_LIBRARY="${verbs_library}" OBJECT_DEPENDS ${verbs_library})
 add_dependencies(braid connectx)

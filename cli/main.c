@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "remote/remote.h"
+#include "ssh/remote.h"
 
 static const struct command {
     const char *name;

@@ -1,4 +1,4 @@
-# Each folder here mirrors one of src/, and lists its own tests.
+# Each folder lists its own tests. Those under unit/ are named as the folders of src/.
 
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
@@ -35,7 +35,8 @@ function(braid_test name)
     endforeach()
 endfunction()
 
-file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB lists CONFIGURE_DEPENDS
+    */CMakeLists.txt unit/*/CMakeLists.txt e2e/*/CMakeLists.txt e2e/cli/*/CMakeLists.txt)
 foreach(list ${lists})
     get_filename_component(folder ${list} DIRECTORY)
     add_subdirectory(${folder})

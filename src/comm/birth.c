@@ -53,7 +53,7 @@ static void free_birth(struct comm_birth *birth) {
 static void withdraw(struct comm_birth *birth) {
     comm_birth_withdraw(birth);
     if (birth->begun && birth->has_id)
-        meet_id_discard(&birth->id);
+        bootstrap_id_discard(&birth->id);
 }
 
 static void drop(struct comm_birth *birth) {

@@ -94,14 +94,14 @@ struct comm_order {
 };
 
 /* All five may return COMM_IN_PROGRESS. */
-result comm_create(const struct comm_order *order, const struct meet_id *id, uint32_t size,
+result comm_create(const struct comm_order *order, const struct bootstrap_id *id, uint32_t size,
                    uint32_t rank, int ordinal);
 /* A negative color makes no communicator. */
 result comm_split(const struct comm_order *order, struct comm *parent, int32_t color, int32_t key);
 /* `excluded` has an entry for each of the parent's ranks. */
 result comm_shrink(const struct comm_order *order, struct comm *parent, const bool *excluded);
 /* For the parent's ranks, of which at least one has the id. Newcomers use comm_create. */
-result comm_grow(const struct comm_order *order, struct comm *parent, const struct meet_id *id,
+result comm_grow(const struct comm_order *order, struct comm *parent, const struct bootstrap_id *id,
                  uint32_t size);
 /* Waits until all that was issued has run, and the peers have its data. */
 result comm_finalize(struct comm *comm);

@@ -59,7 +59,7 @@ static result bring_up(struct comm *comm) {
         return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init", comm->rank);
     }
     comm_exit_enrol(comm);
-    pulse_trace_prepare();
+    telemetry_trace_prepare();
     TRY(comm_make_topology(comm));
     TRY(comm_agree_on_packing(comm));
     for (uint32_t peer = 0; peer < comm->size; peer++)
@@ -90,7 +90,7 @@ result comm_derive(struct comm_birth *birth) {
     return bring_up(comm);
 }
 
-result comm_create(const struct comm_order *order, const struct meet_id *id, uint32_t size,
+result comm_create(const struct comm_order *order, const struct bootstrap_id *id, uint32_t size,
                    uint32_t rank, int ordinal) {
     struct exec_device *device;
     struct comm_birth *birth;

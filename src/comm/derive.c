@@ -55,7 +55,7 @@ static result collect_ballots(struct comm_birth *birth, struct ballot *ballots, 
 
 static result run_split(struct comm_birth *birth) {
     struct comm *parent = birth->parent;
-    struct ballot ballots[MEET_RANKS_MAX];
+    struct ballot ballots[BOOTSTRAP_RANKS_MAX];
     uint32_t size = 0;
     uint32_t own = 0;
     TRY(collect_ballots(birth, ballots, &size));
@@ -128,7 +128,7 @@ result comm_shrink(const struct comm_order *order, struct comm *parent, const bo
 struct sealed_id {
     uint8_t present;
     uint8_t nonce[crypto_secretbox_NONCEBYTES];
-    uint8_t box[crypto_secretbox_MACBYTES + MEET_ID_BYTES];
+    uint8_t box[crypto_secretbox_MACBYTES + BOOTSTRAP_ID_BYTES];
 };
 
 _Static_assert(sizeof(struct sealed_id) <= COMM_LETTER_MAX, "an id fits in a letter");
@@ -148,7 +148,7 @@ static result begin_grow(struct comm_birth *birth) {
 
 static result take_id(struct comm_birth *birth, uint32_t from) {
     struct sealed_id sealed;
-    struct meet_id id;
+    struct bootstrap_id id;
     TRY(comm_letter_take(birth, from, &sealed, sizeof sealed));
     if (!sealed.present)
         return OK;
@@ -174,7 +174,7 @@ static result run_grow(struct comm_birth *birth) {
     return comm_birth_connect(birth, comm_join);
 }
 
-result comm_grow(const struct comm_order *order, struct comm *parent, const struct meet_id *id,
+result comm_grow(const struct comm_order *order, struct comm *parent, const struct bootstrap_id *id,
                  uint32_t size) {
     struct comm_birth *birth;
     TRY(comm_birth_make(order, parent, &birth));

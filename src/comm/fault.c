@@ -22,7 +22,7 @@ static void fail(struct comm *comm, result error, const char *why) {
     base_format(comm->why, sizeof comm->why, "%s%s%s", comm->config.name,
                 comm->config.name[0] ? ": " : "", why);
     base_error("%s%s", comm->why, held);
-    comm_pulse_failure(comm);
+    comm_publish_failure(comm);
     comm->error = error;
     link_group_leave(comm->links, why);
     /* An executor that waits, now or later, gives up. */

@@ -153,12 +153,12 @@ static result launch(const struct comm_call *calls, uint32_t count) {
 }
 
 result comm_launch(const struct comm_call *calls, uint32_t count) {
-    if (!atomic_load_explicit(&pulse_tracing, memory_order_relaxed))
+    if (!atomic_load_explicit(&telemetry_tracing, memory_order_relaxed))
         return launch(calls, count);
-    struct pulse_span span;
+    struct telemetry_span span;
     comm_span_begin(calls, count, &span);
     result outcome = launch(calls, count);
-    pulse_span_end(&span);
+    telemetry_span_end(&span);
     return outcome;
 }
 

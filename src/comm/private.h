@@ -2,7 +2,7 @@
 #pragma once
 
 #include "comm/comm.h"
-#include "pulse/pulse.h"
+#include "telemetry/telemetry.h"
 
 enum { COMM_LETTER_MAX = 400 };
 
@@ -16,7 +16,7 @@ struct comm_birth {
     struct comm *comm;   /* a split makes it in `run` */
     struct comm *parent; /* or NULL */
     bool blocking, is_split, has_id;
-    struct meet_id id;
+    struct bootstrap_id id;
     int32_t color, key;
     pthread_t thread;
     bool threaded;
@@ -94,7 +94,7 @@ result comm_launch(const struct comm_call *calls, uint32_t count);
 double comm_predict(const struct comm_call *calls, uint32_t count);
 
 /* pulse.c */
-void comm_span_begin(const struct comm_call *calls, uint32_t count, struct pulse_span *span);
+void comm_span_begin(const struct comm_call *calls, uint32_t count, struct telemetry_span *span);
 
 /* signature.c */
 struct link_signature comm_signature_of(const struct comm_call *call);

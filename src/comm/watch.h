@@ -4,7 +4,7 @@
 
 #include "comm/private.h"
 #include "exec/journal.h"
-#include "pulse/pulse.h"
+#include "telemetry/telemetry.h"
 
 /* One of a rank's collectives. They are numbered from 0, in the order that they start. */
 struct comm_entry {
@@ -37,7 +37,7 @@ struct comm_watch {
     char dropped_why[BASE_MESSAGE_MAX / 2]; /* the caller writes it, before `dropped` */
 
     /* What `braid top` is shown. */
-    struct pulse_comm pulse;
+    struct telemetry_comm pulse;
     uint32_t shown_started;
     int64_t sampled_at;
 
@@ -72,7 +72,7 @@ void comm_mismatch_describe(const struct comm *comm, uint32_t peer, struct link_
 
 /* pulse.c */
 void comm_pulse(struct comm *comm, int64_t now);
-void comm_pulse_failure(struct comm *comm);
+void comm_publish_failure(struct comm *comm);
 
 /* fault.c. Each fails the communicator, if there is cause. */
 void comm_judge(struct comm *comm, int64_t now);

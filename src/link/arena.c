@@ -19,7 +19,7 @@ struct link_bay {
 struct link_arena {
     pthread_mutex_t lock;
     int fd;
-    enum wire_shm_side side;
+    enum transport_shm_side side;
     struct link_bay **bays; /* the two ends' bays alternate */
     uint32_t count, capacity;
 };
@@ -33,10 +33,10 @@ static size_t ring_offset(uint32_t channel) {
 }
 
 static off_t bay_offset(uint32_t number) {
-    return (off_t)(WIRE_SHM_BYTES + number * ring_offset(LINK_CHANNELS));
+    return (off_t)(TRANSPORT_SHM_BYTES + number * ring_offset(LINK_CHANNELS));
 }
 
-struct link_arena *link_arena_open(int fd, enum wire_shm_side side) {
+struct link_arena *link_arena_open(int fd, enum transport_shm_side side) {
     struct link_arena *arena = NULL;
     if (fd >= 0 || ((fd = BASE_OWN(memfd_create("braid", MFD_CLOEXEC))) >= 0 &&
                     ftruncate(fd, bay_offset(2 * LINK_PAIRS_MAX)) == 0))
@@ -98,7 +98,8 @@ static result map_bay(struct link_arena *arena, uint32_t number) {
 }
 
 result link_arena_bay(struct link_arena *arena, bool own, uint32_t index, struct link_bay **bay) {
-    uint32_t number = 2 * index + (arena->side == (own ? WIRE_SHM_SECOND : WIRE_SHM_FIRST));
+    uint32_t number =
+        2 * index + (arena->side == (own ? TRANSPORT_SHM_SECOND : TRANSPORT_SHM_FIRST));
     pthread_mutex_lock(&arena->lock);
     result outcome = map_bay(arena, number);
     *bay = outcome == OK ? arena->bays[number] : NULL;

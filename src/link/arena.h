@@ -10,7 +10,7 @@ struct link_arena;
 struct link_bay;
 
 /* Makes the memfd if `fd` is -1, and otherwise takes it over. NULL, with errno, on failure. */
-struct link_arena *link_arena_open(int fd, enum wire_shm_side side);
+struct link_arena *link_arena_open(int fd, enum transport_shm_side side);
 int link_arena_fd(const struct link_arena *arena);
 void link_arena_close(struct link_arena *arena);
 

@@ -133,14 +133,14 @@ static void stop_at_exit(void) {
     link_ring_bell(link_engine.control_bell);
     pthread_join(link_engine.progress, NULL);
     pthread_join(link_engine.control, NULL);
-    wire_pumps_stop();
+    transport_pumps_stop();
 }
 
 static result open_doors(struct link_engine *engine) {
     static const struct link_mesh_owner owner = {make_contact, link_stock_take, link_stock_give,
                                                  link_control_path_lost};
     TRY(link_card_make(&engine->card));
-    engine->verbs = wire_verbs_options_from_settings();
+    engine->verbs = transport_verbs_options_from_settings();
     engine->mesh = (struct link_mesh){.owner = &owner,
                                       .timeout = setting_number(SETTING_TIMEOUT) * SECOND,
                                       .now = base_now(),
@@ -148,8 +148,8 @@ static result open_doors(struct link_engine *engine) {
     memcpy(engine->mesh.host, engine->card.host, sizeof engine->mesh.host);
     engine->board.handler = &link_answer_handler;
     memcpy(engine->board.key, engine->card.key, sizeof engine->board.key);
-    TRY(meet_board_listen(&engine->board, &engine->card.fabric, &engine->card.port));
-    TRY(meet_board_listen_local(&engine->board, engine->card.node));
+    TRY(bootstrap_board_listen(&engine->board, &engine->card.fabric, &engine->card.port));
+    TRY(bootstrap_board_listen_local(&engine->board, engine->card.node));
     if ((engine->progress_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (engine->control_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
@@ -157,7 +157,7 @@ static result open_doors(struct link_engine *engine) {
 }
 
 static result start_threads(struct link_engine *engine) {
-    wire_pumps_start(link_stand_in);
+    transport_pumps_start(link_stand_in);
     TRY(base_thread_start("braid-progress", link_progress_run, NULL, &engine->progress));
     result outcome = base_thread_start("braid-control", link_control_run, NULL, &engine->control);
     if (outcome != OK) {
@@ -177,7 +177,7 @@ static result start(struct link_engine *engine) {
         (void)atexit(stop_at_exit);
         return OK;
     }
-    meet_board_close(&engine->board);
+    bootstrap_board_close(&engine->board);
     if (engine->progress_bell >= 0)
         close(engine->progress_bell);
     if (engine->control_bell >= 0)

@@ -62,7 +62,7 @@ struct link_group {
 
 struct link_engine {
     struct link_card card; /* the control thread changes its devices, with the lock */
-    struct wire_verbs_options verbs;
+    struct transport_verbs_options verbs;
 
     pthread_mutex_t lock;
     atomic_uint waiting; /* threads that want the lock, which the progress thread lets in first */
@@ -75,7 +75,7 @@ struct link_engine {
     int progress_bell, control_bell; /* eventfds */
     atomic_bool stopping, napping, woken;
     _Atomic int64_t driven_at;
-    struct meet_board board; /* the control thread's alone */
+    struct bootstrap_board board; /* the control thread's alone */
 };
 
 extern struct link_engine link_engine;
@@ -102,7 +102,7 @@ void link_stock_forget(struct link_peer *peer);
 /* Before the ring is opened. */
 void link_expose_ring(struct link_peer *peer, struct link_block *ring);
 /* Before the path is adopted. */
-void link_expose_to_path(struct link_peer *peer, const struct wire_path *queue_pair);
+void link_expose_to_path(struct link_peer *peer, const struct transport_path *queue_pair);
 /* Frees the pinned memory that rings out of use still count for. */
 void link_expose_reclaim(void);
 
@@ -150,8 +150,8 @@ static inline struct link_session *link_session_of(const struct link_member *mem
 
 /* connect/: the control thread's work. The last four are for other threads, with the lock. */
 void *link_control_run(void *unused);
-extern const struct meet_handler link_answer_handler;
+extern const struct bootstrap_handler link_answer_handler;
 void link_control_path_lost(struct link_contact *contact, const struct link_path *path);
 void link_control_forget(struct link_peer *peer);
 void link_report_traffic(struct link_peer *peer);
-void link_report_pulse(int64_t now);
+void link_report_telemetry(int64_t now);

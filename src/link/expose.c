@@ -12,7 +12,7 @@ static uint32_t ring_count, ring_capacity;
 static void reclaim(void) {
     for (uint32_t i = 0; i < ring_count; i++)
         if (!rings[i]->exposed_to)
-            wire_region_forget(&rings[i]->region, WIRE_ALL_DEVICES);
+            transport_region_forget(&rings[i]->region, TRANSPORT_ALL_DEVICES);
 }
 
 void link_expose_reclaim(void) {
@@ -24,10 +24,10 @@ void link_expose_reclaim(void) {
 static bool register_ring(struct link_block *ring, uint32_t devices) {
     static bool warned;
     char why[BASE_TEXT_MAX];
-    if (wire_region_register(&ring->region, devices, why))
+    if (transport_region_register(&ring->region, devices, why))
         return true;
     reclaim();
-    if (wire_region_register(&ring->region, devices, why))
+    if (transport_region_register(&ring->region, devices, why))
         return true;
     if (!warned)
         base_warn("%s. The job goes on over RDMA, through smaller rings that the CPU copies to and "
@@ -51,17 +51,17 @@ void link_expose_ring(struct link_peer *peer, struct link_block *ring) {
     pthread_mutex_lock(&lock);
     if (remember(ring)) {
         ring->exposed_to = peer->contact.node;
-        wire_region_forget(&ring->region, ~peer->rdma_devices);
+        transport_region_forget(&ring->region, ~peer->rdma_devices);
         ring->is_staged = !register_ring(ring, peer->rdma_devices);
         /* One device's registration would take memory in which several small rings fit whole. */
         if (ring->is_staged)
-            wire_region_forget(&ring->region, WIRE_ALL_DEVICES);
+            transport_region_forget(&ring->region, TRANSPORT_ALL_DEVICES);
     }
     pthread_mutex_unlock(&lock);
 }
 
-void link_expose_to_path(struct link_peer *peer, const struct wire_path *queue_pair) {
-    uint32_t device = wire_verbs_device(queue_pair);
+void link_expose_to_path(struct link_peer *peer, const struct transport_path *queue_pair) {
+    uint32_t device = transport_verbs_device(queue_pair);
     pthread_mutex_lock(&lock);
     peer->rdma_devices |= device;
     for (uint32_t i = 0; i < ring_count; i++)

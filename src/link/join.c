@@ -318,14 +318,14 @@ static result finish(result outcome, struct link_group **group) {
 }
 
 result link_group_join(const struct link_request *request, struct link_group **group) {
-    uint8_t bytes[MEET_CARD_MAX];
+    uint8_t bytes[BOOTSTRAP_CARD_MAX];
     struct writer card = writer_on(bytes, sizeof bytes);
-    struct meet_roster roster;
+    struct bootstrap_roster roster;
     TRY(link_engine_start());
     link_lock();
     link_card_encode(&link_engine.card, &card);
     link_unlock();
-    TRY(meet_join(request->id, request->size, request->rank, &card, request->cancel, &roster));
+    TRY(bootstrap_join(request->id, request->size, request->rank, &card, request->cancel, &roster));
 
     link_lock();
     result outcome = make_group(request, roster.group, group);

@@ -6,10 +6,10 @@
 #pragma once
 
 #include "base/base.h"
+#include "bootstrap/bootstrap.h"
 #include "link/pool.h"
 #include "link/slot.h"
 #include "link/word.h"
-#include "meet/meet.h"
 
 /* The ranks of one communicator, as one of them sees them. */
 struct link_group;
@@ -48,7 +48,7 @@ struct link_memory {
 enum { LINK_NOTE_BYTES = 16 };
 
 struct link_request {
-    const struct meet_id *id;
+    const struct bootstrap_id *id;
     uint32_t size, rank;
     struct link_memory *memory;
     /* A word for each rank, which becomes 1 when no more slots will come from that rank. */

@@ -63,7 +63,7 @@ static result take_locked(struct link_pool *pool, size_t size, struct link_block
         free(block);
         return outcome;
     }
-    block->region = (struct wire_region){.base = block->bytes, .size = size};
+    block->region = (struct transport_region){.base = block->bytes, .size = size};
     *taken = block;
     return OK;
 }

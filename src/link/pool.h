@@ -2,7 +2,7 @@
  * on the device, and a kernel may be waiting for us. Any thread may call. */
 #pragma once
 
-#include "wire/wire.h"
+#include "transport/transport.h"
 
 struct link_block {
     struct link_block *next; /* its taker's to use */
@@ -11,7 +11,7 @@ struct link_block {
     size_t size;
 
     /* For a ring; see expose.c. */
-    struct wire_region region;
+    struct transport_region region;
     _Atomic uint64_t exposed_to; /* the node of its peer, until it is given back; or 0 */
     bool is_staged;
 };

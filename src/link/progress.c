@@ -24,7 +24,7 @@ static bool turn(int64_t now, bool tick) {
     bool moved = link_mesh_turn(&link_engine.mesh, now, tick);
     if (tick) {
         link_engine.ticked_at = now;
-        link_report_pulse(now);
+        link_report_telemetry(now);
         link_groups_tick();
         LIST_EACH (contact, link_engine.mesh.contacts)
             link_report_traffic((struct link_peer *)contact);
@@ -52,8 +52,8 @@ bool link_drive(void) {
         link_unlock();
     }
     /* In this order, since the peer is waiting too. */
-    moved |= wire_pumps_send(now);
-    return wire_pumps_receive(now) || moved;
+    moved |= transport_pumps_send(now);
+    return transport_pumps_receive(now) || moved;
 }
 
 void link_wake(void) {
@@ -72,12 +72,12 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
     for (int64_t nap = 10 * MICROSECOND;; nap += nap / 2) {
         int64_t now = base_now();
         nap = MIN(nap, link_backoff(now - began, MILLISECOND));
-        bool moved = wire_pumps_receive(now);
+        bool moved = transport_pumps_receive(now);
         link_lock();
         moved |= turn(now, false);
         bool finished = done(context);
         link_unlock();
-        moved |= wire_pumps_send(now);
+        moved |= transport_pumps_send(now);
         if (finished || now > deadline)
             return finished;
         if (moved)
@@ -133,7 +133,7 @@ void *link_progress_run(void *unused) {
             sched_yield();
             continue;
         }
-        bool moved = wire_pumps_receive(now);
+        bool moved = transport_pumps_receive(now);
         if (pthread_mutex_trylock(&link_engine.lock) == 0) {
             moved |= turn(now, napped);
             in_flight = link_engine.in_flight;
@@ -141,7 +141,7 @@ void *link_progress_run(void *unused) {
             kernel_at = MAX(kernel_at, link_engine.mesh.relayed_slot_at);
             link_unlock();
         }
-        moved |= wire_pumps_send(now);
+        moved |= transport_pumps_send(now);
 
         if (in_flight || (link_engine.woken && atomic_exchange(&link_engine.woken, false)))
             kernel_at = now;

@@ -14,7 +14,7 @@ _Static_assert((int)ERR_REMOTE == (int)ncclRemoteError, "results pass through");
 _Static_assert((int)COMM_IN_PROGRESS == (int)ncclInProgress, "results pass through");
 _Static_assert((int)EXEC_TYPES == (int)ncclNumTypes, "types pass through");
 _Static_assert((int)COMM_AVERAGE == (int)ncclAvg, "operators pass through");
-_Static_assert(sizeof(struct meet_id) == sizeof(ncclUniqueId), "ids pass through");
+_Static_assert(sizeof(struct bootstrap_id) == sizeof(ncclUniqueId), "ids pass through");
 
 /* How every entry point that a group may hold returns. */
 static inline ncclResult_t entry_result(result outcome) {

@@ -4,7 +4,7 @@
 static result make_id(const char *function, ncclUniqueId *uniqueId) {
     base_log_refresh();
     TRY(entry_check_pointer(function, "uniqueId", uniqueId));
-    return meet_id_create((struct meet_id *)uniqueId);
+    return bootstrap_id_create((struct bootstrap_id *)uniqueId);
 }
 
 TWIN(ncclGetUniqueId);
@@ -55,10 +55,10 @@ static result init(const char *function, ncclComm_t *comm, int nranks, const ncc
                    int rank, const ncclConfig_t *config) {
     struct comm_order order;
     TRY(make_order(function, "comm", comm, config, NULL, &order));
-    TRY(check_range(function, "nranks", nranks, 1, MEET_RANKS_MAX));
+    TRY(check_range(function, "nranks", nranks, 1, BOOTSTRAP_RANKS_MAX));
     TRY(check_range(function, "rank", rank, 0, nranks - 1));
     TRY(entry_check_pointer(function, "the id", id));
-    return comm_create(&order, (const struct meet_id *)id, (uint32_t)nranks, (uint32_t)rank,
+    return comm_create(&order, (const struct bootstrap_id *)id, (uint32_t)nranks, (uint32_t)rank,
                        EXEC_CURRENT_DEVICE);
 }
 
@@ -77,11 +77,11 @@ static result init_scalable(ncclComm_t *comm, int nranks, int rank, int id_count
                             const ncclUniqueId *ids, const ncclConfig_t *config) {
     static const char function[] = "ncclCommInitRankScalable";
     TRY(entry_check_pointer(function, "commIds", ids));
-    TRY(check_range(function, "nranks", nranks, 1, MEET_RANKS_MAX));
+    TRY(check_range(function, "nranks", nranks, 1, BOOTSTRAP_RANKS_MAX));
     TRY(check_range(function, "nId", id_count, 1, nranks));
     for (int i = 1; i < id_count; i++)
         if (memcmp(&ids[i], ids, sizeof *ids) != 0)
-            meet_id_discard((const struct meet_id *)&ids[i]);
+            bootstrap_id_discard((const struct bootstrap_id *)&ids[i]);
     return init(function, comm, nranks, ids, rank, config);
 }
 
@@ -95,13 +95,14 @@ static result init_one_of_all(ncclComm_t *comm, const ncclUniqueId *id, int size
                               int ordinal) {
     struct comm_order order;
     TRY(make_order("ncclCommInitAll", "comm", comm, NULL, NULL, &order));
-    return comm_create(&order, (const struct meet_id *)id, (uint32_t)size, (uint32_t)rank, ordinal);
+    return comm_create(&order, (const struct bootstrap_id *)id, (uint32_t)size, (uint32_t)rank,
+                       ordinal);
 }
 
 static result init_all(ncclComm_t *comms, int ndev, const int *devlist) {
     ncclUniqueId id;
     TRY(entry_check_pointer("ncclCommInitAll", "comm", (void *)comms));
-    TRY(check_range("ncclCommInitAll", "ndev", ndev, 1, MEET_RANKS_MAX));
+    TRY(check_range("ncclCommInitAll", "ndev", ndev, 1, BOOTSTRAP_RANKS_MAX));
     for (int rank = 0; rank < ndev; rank++) {
         comms[rank] = NULL;
         if (devlist && devlist[rank] < 0)
@@ -115,7 +116,7 @@ static result init_all(ncclComm_t *comms, int ndev, const int *devlist) {
             init_one_of_all(&comms[rank], &id, ndev, rank, devlist ? devlist[rank] : rank));
     result ended = comm_group_end(NULL);
     if (outcome != OK)
-        meet_id_discard((const struct meet_id *)&id);
+        bootstrap_id_discard((const struct bootstrap_id *)&id);
     return outcome ? outcome : ended;
 }
 
@@ -159,7 +160,7 @@ static result shrink(ncclComm_t handle, const int *list, int count, ncclComm_t *
                      const ncclConfig_t *config, int flags) {
     struct comm *parent;
     struct comm_order order;
-    bool excluded[MEET_RANKS_MAX] = {false};
+    bool excluded[BOOTSTRAP_RANKS_MAX] = {false};
     TRY(entry_check_comm("ncclCommShrink", handle, &parent));
     TRY(make_order("ncclCommShrink", "newcomm", newcomm, config, parent, &order));
     TRY(check_range("ncclCommShrink", "shrinkFlags", flags, NCCL_SHRINK_DEFAULT,
@@ -183,10 +184,10 @@ static result make_grow_id(ncclComm_t handle, ncclUniqueId *uniqueId) {
     TRY(entry_check_comm("ncclCommGetUniqueId", handle, &comm));
     TRY(entry_check_pointer("ncclCommGetUniqueId", "uniqueId", uniqueId));
     /* Never NCCL_COMM_ID's, which serves only the ranks that first met there. */
-    TRY(meet_id_create_fresh((struct meet_id *)uniqueId));
+    TRY(bootstrap_id_create_fresh((struct bootstrap_id *)uniqueId));
     result outcome = entry_grow_id_keep(comm, uniqueId);
     if (outcome != OK)
-        meet_id_discard((const struct meet_id *)uniqueId);
+        bootstrap_id_discard((const struct bootstrap_id *)uniqueId);
     return outcome;
 }
 
@@ -204,7 +205,7 @@ static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank
         return init(function, newcomm, size, id, rank, config);
     TRY(entry_check_comm(function, handle, &parent));
     TRY(make_order(function, "newcomm", newcomm, config, parent, &order));
-    TRY(check_range(function, "nRanks", size, (int)parent->size + 1, MEET_RANKS_MAX));
+    TRY(check_range(function, "nRanks", size, (int)parent->size + 1, BOOTSTRAP_RANKS_MAX));
     if (rank != -1)
         return FAIL(ERR_ARGUMENT, "%s: rank is %d; a member keeps its rank, and passes -1",
                     function, rank);
@@ -214,7 +215,7 @@ static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank
     if (!id && parent->size == 1)
         return FAIL(ERR_ARGUMENT, "%s: uniqueId is NULL, and no other member can have it",
                     function);
-    return comm_grow(&order, parent, (const struct meet_id *)id, (uint32_t)size);
+    return comm_grow(&order, parent, (const struct bootstrap_id *)id, (uint32_t)size);
 }
 
 TWIN(ncclCommGrow);

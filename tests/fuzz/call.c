@@ -1,56 +1,56 @@
 /* The id, and what a call reads: a stranger's handshake, and sealed messages after a good one. */
 #include <unistd.h>
 
+#include "bootstrap/id.h"
 #include "fuzz.h"
-#include "meet/id.h"
 
 bool fuzz_id(struct reader *input) {
-    struct meet_id id = {0};
-    struct meet_invitation invitation;
-    char host[MEET_STANDING_MAX];
+    struct bootstrap_id id = {0};
+    struct bootstrap_invitation invitation;
+    char host[BOOTSTRAP_STANDING_MAX];
     get_bytes(input, id.bytes, MIN(input->left, sizeof id.bytes));
-    if (meet_id_decode(&id, &invitation) != OK)
+    if (bootstrap_id_decode(&id, &invitation) != OK)
         return false;
-    FUZZ_CHECK(invitation.address_count <= MEET_ADDRESSES_MAX);
+    FUZZ_CHECK(invitation.address_count <= BOOTSTRAP_ADDRESSES_MAX);
     return !invitation.standing[0] ||
-           meet_standing_parse(invitation.standing, host, &invitation.port) == OK;
+           bootstrap_standing_parse(invitation.standing, host, &invitation.port) == OK;
 }
 
 void fuzz_id_seed(uint32_t number, struct writer *seed) {
     static const char *const places[] = {"", "localhost:1", "[::1]:65535", "127.0.0.1:80"};
-    struct meet_invitation invitation = {
+    struct bootstrap_invitation invitation = {
         .port = 1, .address_count = 2, .addresses = {fabric_loopback, {.bytes[15] = 1}}};
-    struct meet_id id;
+    struct bootstrap_id id;
     if (number >= COUNT_OF(places))
         return;
     base_format(invitation.standing, sizeof invitation.standing, "%s", places[number]);
-    meet_id_encode(&invitation, &id);
+    bootstrap_id_encode(&invitation, &id);
     put_bytes(seed, &id, sizeof id);
 }
 
 static uint32_t messages;
 
-static void on_message(struct meet_call *call, struct reader *message) {
-    FUZZ_CHECK(call->state == MEET_PROVEN && message->left <= MEET_MESSAGE_MAX);
+static void on_message(struct bootstrap_call *call, struct reader *message) {
+    FUZZ_CHECK(call->state == BOOTSTRAP_PROVEN && message->left <= BOOTSTRAP_MESSAGE_MAX);
     messages++;
 }
 
 /* By role. */
-static void connect_calls(struct meet_call calls[2]) {
-    static const struct meet_handler handler = {.message = on_message};
-    static const uint8_t key[MEET_KEY_BYTES] = "a key that the fuzzer lacks";
+static void connect_calls(struct bootstrap_call calls[2]) {
+    static const struct bootstrap_handler handler = {.message = on_message};
+    static const uint8_t key[BOOTSTRAP_KEY_BYTES] = "a key that the fuzzer lacks";
     int fds[2];
-    FUZZ_CHECK(meet_cipher_init() == OK);
+    FUZZ_CHECK(bootstrap_cipher_init() == OK);
     FUZZ_CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
-    for (enum meet_role role = MEET_CALLER; role <= MEET_LISTENER; role++) {
-        calls[role] = (struct meet_call){
+    for (enum bootstrap_role role = BOOTSTRAP_CALLER; role <= BOOTSTRAP_LISTENER; role++) {
+        calls[role] = (struct bootstrap_call){
             .handler = &handler, .fd = fds[role], .received_fd = -1, .fd_to_send = -1};
-        meet_cipher_start(&calls[role].cipher, role, key);
+        bootstrap_cipher_start(&calls[role].cipher, role, key);
     }
     messages = 0;
 }
 
-static void close_calls(struct meet_call calls[2]) {
+static void close_calls(struct bootstrap_call calls[2]) {
     for (int role = 0; role < 2; role++) {
         close(calls[role].fd);
         queue_free(&calls[role].in);
@@ -58,59 +58,59 @@ static void close_calls(struct meet_call calls[2]) {
     }
 }
 
-static void send_raw(const struct meet_call *from, const struct reader *piece) {
+static void send_raw(const struct bootstrap_call *from, const struct reader *piece) {
     FUZZ_CHECK(write(from->fd, piece->bytes, piece->left) == (ssize_t)piece->left);
 }
 
 bool fuzz_handshake(struct reader *input) {
-    struct meet_call calls[2];
+    struct bootstrap_call calls[2];
     char text[BASE_TEXT_MAX];
     int role = get_u8(input) & 1;
-    struct meet_call *call = &calls[role];
+    struct bootstrap_call *call = &calls[role];
     connect_calls(calls);
-    meet_call_begin(call);
-    for (struct reader piece; fuzz_get_piece(input, &piece) && call->state != MEET_OVER;) {
+    bootstrap_call_begin(call);
+    for (struct reader piece; fuzz_get_piece(input, &piece) && call->state != BOOTSTRAP_OVER;) {
         send_raw(&calls[!role], &piece);
-        meet_call_serve(call);
-        FUZZ_CHECK(call->state != MEET_PROVEN && !messages);
+        bootstrap_call_serve(call);
+        FUZZ_CHECK(call->state != BOOTSTRAP_PROVEN && !messages);
     }
-    (void)meet_foreign_describe(call, text);
+    (void)bootstrap_foreign_describe(call, text);
     close_calls(calls);
-    return call->state == MEET_PROVING;
+    return call->state == BOOTSTRAP_PROVING;
 }
 
 void fuzz_handshake_seed(uint32_t number, struct writer *seed) {
-    struct meet_cipher cipher;
-    if (number > MEET_LISTENER || meet_cipher_init() != OK)
+    struct bootstrap_cipher cipher;
+    if (number > BOOTSTRAP_LISTENER || bootstrap_cipher_init() != OK)
         return;
-    meet_cipher_start(&cipher, !number, (uint8_t[MEET_KEY_BYTES]){0});
+    bootstrap_cipher_start(&cipher, !number, (uint8_t[BOOTSTRAP_KEY_BYTES]){0});
     put_u8(seed, (uint8_t)number);
     FUZZ_PIECE (seed)
-        put_bytes(seed, cipher.hellos[!number], MEET_HELLO_BYTES);
+        put_bytes(seed, cipher.hellos[!number], BOOTSTRAP_HELLO_BYTES);
     FUZZ_PIECE (seed)
-        put_bytes(seed, cipher.key, MEET_PROOF_BYTES - 1);
+        put_bytes(seed, cipher.key, BOOTSTRAP_PROOF_BYTES - 1);
 }
 
 /* A piece that begins with an odd byte is sealed, and any other goes as it is. */
 bool fuzz_sealed(struct reader *input) {
-    struct meet_call calls[2];
-    struct meet_call *listener = &calls[MEET_LISTENER];
+    struct bootstrap_call calls[2];
+    struct bootstrap_call *listener = &calls[BOOTSTRAP_LISTENER];
     uint32_t sealed = 0;
     connect_calls(calls);
-    meet_call_begin(listener);
-    meet_call_begin(&calls[MEET_CALLER]);
+    bootstrap_call_begin(listener);
+    bootstrap_call_begin(&calls[BOOTSTRAP_CALLER]);
     for (int step = 1; step < 4; step++)
-        meet_call_serve(&calls[step % 2]);
-    FUZZ_CHECK(listener->state == MEET_PROVEN);
-    for (struct reader piece; fuzz_get_piece(input, &piece) && listener->state != MEET_OVER;) {
+        bootstrap_call_serve(&calls[step % 2]);
+    FUZZ_CHECK(listener->state == BOOTSTRAP_PROVEN);
+    for (struct reader piece; fuzz_get_piece(input, &piece) && listener->state != BOOTSTRAP_OVER;) {
         if (get_u8(&piece) & 1) {
             struct writer message = {.bytes = (uint8_t *)piece.bytes, .used = piece.left};
-            meet_call_send(&calls[MEET_CALLER], &message, -1);
+            bootstrap_call_send(&calls[BOOTSTRAP_CALLER], &message, -1);
             sealed++;
         } else {
-            send_raw(&calls[MEET_CALLER], &piece);
+            send_raw(&calls[BOOTSTRAP_CALLER], &piece);
         }
-        meet_call_serve(listener);
+        bootstrap_call_serve(listener);
         FUZZ_CHECK(messages <= sealed);
     }
     close_calls(calls);

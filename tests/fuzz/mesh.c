@@ -20,7 +20,7 @@ struct neighbour {
 
 /* What the next poll delivers. */
 struct fake_wire {
-    struct wire_path base;
+    struct transport_path base;
     const struct reader *arrival;
     bool is_put;
     uint32_t tag;
@@ -29,28 +29,29 @@ struct fake_wire {
 static struct link_mesh mesh;
 static struct neighbour neighbours[2];
 static struct link_block rings[RINGS], *spare;
-static struct wire_region regions[RINGS];
+static struct transport_region regions[RINGS];
 static bool complained;
 
-static bool fake_put(struct wire_path *wire, const struct wire_put *put) {
-    const struct wire_region *region = put->region;
+static bool fake_put(struct transport_path *wire, const struct transport_put *put) {
+    const struct transport_region *region = put->region;
     FUZZ_CHECK(put->bytes >= region->base &&
                put->bytes + put->length <= region->base + region->size);
-    FUZZ_CHECK(put->tag < 1U << WIRE_TAG_BITS);
-    return !wire_is_broken(wire);
+    FUZZ_CHECK(put->tag < 1U << TRANSPORT_TAG_BITS);
+    return !transport_is_broken(wire);
 }
 
-static bool fake_note(struct wire_path *wire, const uint8_t *note, uint32_t length) {
-    FUZZ_CHECK(note && length && length <= WIRE_NOTE_MAX);
-    return !wire_is_broken(wire);
+static bool fake_note(struct transport_path *wire, const uint8_t *note, uint32_t length) {
+    FUZZ_CHECK(note && length && length <= TRANSPORT_NOTE_MAX);
+    return !transport_is_broken(wire);
 }
 
-static bool fake_flush(struct wire_path *wire) {
+static bool fake_flush(struct transport_path *wire) {
     (void)wire;
     return true;
 }
 
-static bool fake_poll(struct wire_path *base, const struct wire_sink *sink, bool thorough) {
+static bool fake_poll(struct transport_path *base, const struct transport_sink *sink,
+                      bool thorough) {
     struct fake_wire *wire = (struct fake_wire *)base;
     const struct reader *arrival = wire->arrival;
     (void)thorough;
@@ -69,7 +70,7 @@ static bool fake_poll(struct wire_path *base, const struct wire_sink *sink, bool
     return true;
 }
 
-static void fake_close(struct wire_path *wire) {
+static void fake_close(struct transport_path *wire) {
     free(wire);
 }
 
@@ -106,7 +107,7 @@ static void arrive(struct link_path *path, bool is_put, uint32_t tag, const stru
     struct fake_wire *wire = (struct fake_wire *)path->wire;
     wire->arrival = bytes;
     wire->is_put = is_put;
-    wire->tag = tag % (1U << WIRE_TAG_BITS);
+    wire->tag = tag % (1U << TRANSPORT_TAG_BITS);
     link_mesh_turn(&mesh, mesh.now, true);
 }
 
@@ -193,7 +194,7 @@ static void play(struct reader *piece) {
     else if (!path || path->traits.tier == LINK_RELAY)
         return;
     else if (event == BREAK)
-        wire_break(path->wire, "no carrier");
+        transport_break(path->wire, "no carrier");
     else if (event == CONTROL)
         arrive_control(path, *piece);
     else if (event == FRAME)
@@ -230,7 +231,7 @@ static void put_opening(struct writer *seed, uint32_t neighbour, struct link_nam
     FUZZ_PIECE (seed) {
         put_about(seed, neighbour, LINK_SAY_GRANT, name);
         put_u32(seed, channel);
-        put_bytes(seed, &(struct wire_target){0}, sizeof(struct wire_target));
+        put_bytes(seed, &(struct transport_target){0}, sizeof(struct transport_target));
     }
 }
 
@@ -266,8 +267,8 @@ static struct reader prologue(void) {
 }
 
 static void meet(struct neighbour *neighbour, uint64_t node) {
-    static const struct wire_ops ops = {"fake",     fake_put,  fake_note,
-                                        fake_flush, fake_poll, fake_close};
+    static const struct transport_ops ops = {"fake",     fake_put,  fake_note,
+                                             fake_flush, fake_poll, fake_close};
     *neighbour = (struct neighbour){.contact = link_mesh_meet(&mesh, node)};
     struct link_session *session = &neighbour->contact->session;
     while (neighbour->contact->last_id < 2) {

@@ -1,5 +1,5 @@
 /* What a rendezvous answers. */
-#include "meet/join.c" /* NOLINT(bugprone-suspicious-include): for its static decoder */
+#include "bootstrap/join.c" /* NOLINT(bugprone-suspicious-include): for its static decoder */
 
 #include "fuzz.h"
 
@@ -7,9 +7,9 @@ enum { SIZE = 3 };
 
 bool fuzz_reply(struct reader *input) {
     static struct join join;
-    struct meet_roster roster = {0};
+    struct bootstrap_roster roster = {0};
     join = (struct join){.size = SIZE, .roster = &roster};
-    on_message(&(struct meet_call){.owner = &join, .fd = -1, .state = MEET_OVER}, input);
+    on_message(&(struct bootstrap_call){.owner = &join, .fd = -1, .state = BOOTSTRAP_OVER}, input);
     for (uint32_t rank = 0; join.done && join.outcome == OK && rank < SIZE; rank++)
         FUZZ_CHECK(!get_blob(&roster.cards).failed);
     FUZZ_CHECK(join.outcome <= ERR_REMOTE);
@@ -18,12 +18,12 @@ bool fuzz_reply(struct reader *input) {
 }
 
 void fuzz_reply_seed(uint32_t number, struct writer *seed) {
-    if (number > MEET_REFUSED)
+    if (number > BOOTSTRAP_REFUSED)
         return;
     put_u8(seed, (uint8_t)number);
-    if (number == MEET_REFUSED)
+    if (number == BOOTSTRAP_REFUSED)
         put_u32(seed, ERR_USAGE);
-    if (number != MEET_ROSTER) {
+    if (number != BOOTSTRAP_ROSTER) {
         put_text(seed, "words");
         return;
     }

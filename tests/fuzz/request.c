@@ -1,20 +1,21 @@
 /* Ranks' requests at a rendezvous, each on a call of its own, which has no socket. */
-#include "meet/root.c" /* NOLINT(bugprone-suspicious-include): for its static decoder */
+#include "bootstrap/root.c" /* NOLINT(bugprone-suspicious-include): for its static decoder */
 
 #include "fuzz.h"
 
 enum { CALLS_MAX = 12 };
 
 bool fuzz_request(struct reader *input) {
-    static struct meet_call calls[CALLS_MAX];
+    static struct bootstrap_call calls[CALLS_MAX];
     struct root *root = malloc(sizeof *root);
-    FUZZ_CHECK(root && meet_cipher_init() == OK);
+    FUZZ_CHECK(root && bootstrap_cipher_init() == OK);
     *root = (struct root){.bell = -1, .standing = get_u8(input) & 1};
-    struct meet_call *call = calls;
+    struct bootstrap_call *call = calls;
     for (struct reader piece; call < calls + CALLS_MAX && fuzz_get_piece(input, &piece); call++) {
-        *call = (struct meet_call){.owner = root, .state = MEET_PROVEN, .fd = -1, .fd_to_send = -1};
+        *call = (struct bootstrap_call){
+            .owner = root, .state = BOOTSTRAP_PROVEN, .fd = -1, .fd_to_send = -1};
         on_message(call, &piece);
-        FUZZ_CHECK(root->arrived <= root->size && root->size <= MEET_RANKS_MAX);
+        FUZZ_CHECK(root->arrived <= root->size && root->size <= BOOTSTRAP_RANKS_MAX);
     }
     bool met = root->rounds && !root->failure;
     free_root(root);

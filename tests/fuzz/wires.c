@@ -3,48 +3,48 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "wire/verbs_path.h"
+#include "transport/verbs/path.h"
 
-enum { DEPTH = 8, NOTE_TAG = 1 << WIRE_TAG_BITS };
+enum { DEPTH = 8, NOTE_TAG = 1 << TRANSPORT_TAG_BITS };
 
 static uint32_t arrivals;
 
 /* The place ends where the memory does, so a byte too many shows. Odd tags are dropped. */
 static uint8_t *locate(void *owner, uint32_t tag, uint32_t length) {
-    static uint8_t memory[WIRE_PUT_MAX];
+    static uint8_t memory[TRANSPORT_PUT_MAX];
     FUZZ_CHECK(!owner && length <= sizeof memory);
     return tag % 2 ? NULL : memory + sizeof memory - length;
 }
 
 static void landed(void *owner, uint32_t tag, uint32_t length) {
-    FUZZ_CHECK(!owner && tag < NOTE_TAG && length >= 1 && length <= WIRE_PUT_MAX);
+    FUZZ_CHECK(!owner && tag < NOTE_TAG && length >= 1 && length <= TRANSPORT_PUT_MAX);
     arrivals++;
 }
 
 static void noted(void *owner, const uint8_t *note, uint32_t length) {
-    static uint8_t copy[WIRE_NOTE_MAX];
+    static uint8_t copy[TRANSPORT_NOTE_MAX];
     FUZZ_CHECK(!owner && length >= 1 && length <= sizeof copy);
     memcpy(copy, note, length);
     arrivals++;
 }
 
-static const struct wire_sink sink = {locate, landed, noted, NULL};
+static const struct transport_sink sink = {locate, landed, noted, NULL};
 
 /* Each piece is one write. */
 bool fuzz_tcp(struct reader *input) {
     int fds[2];
     FUZZ_CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
-    struct wire_path *path = wire_tcp_open(fds[0]);
+    struct transport_path *path = transport_tcp_open(fds[0]);
     arrivals = 0;
-    for (struct reader piece; fuzz_get_piece(input, &piece) && !wire_is_broken(path);) {
+    for (struct reader piece; fuzz_get_piece(input, &piece) && !transport_is_broken(path);) {
         FUZZ_CHECK(write(fds[1], piece.bytes, piece.left) == (ssize_t)piece.left);
         while (path->ops->poll(path, &sink, true)) {
         }
     }
-    bool good = arrivals && !wire_is_broken(path);
+    bool good = arrivals && !transport_is_broken(path);
     close(fds[1]);
     path->ops->poll(path, &sink, true);
-    FUZZ_CHECK(wire_is_broken(path));
+    FUZZ_CHECK(transport_is_broken(path));
     path->ops->close(path);
     return good;
 }
@@ -83,7 +83,7 @@ static int complete(struct ibv_cq *queue, int most, struct ibv_wc *completion) {
                                   .opcode = kind & 1 ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
                                   .wc_flags = kind & 2 ? 0 : IBV_WC_WITH_IMM,
                                   .imm_data = get_u32(records)};
-    completion->byte_len = get_u32(records) % (kind & 1 ? UINT32_MAX : WIRE_NOTE_MAX + 1);
+    completion->byte_len = get_u32(records) % (kind & 1 ? UINT32_MAX : TRANSPORT_NOTE_MAX + 1);
     return queue && most && !records->failed;
 }
 
@@ -111,15 +111,15 @@ bool fuzz_verbs(struct reader *input) {
                               .confirmed_by = (uint64_t[DEPTH]){0},
                               .notes_registration = &(struct ibv_mr){0}};
     verbs.modify_qp = modify_queue_pair;
-    wire_verbs_connect(&path.base, input);
-    FUZZ_CHECK(wire_is_broken(&path.base) || path.peer.domain < WIRE_DOMAINS_MAX);
+    transport_verbs_connect(&path.base, input);
+    FUZZ_CHECK(transport_is_broken(&path.base) || path.peer.domain < TRANSPORT_DOMAINS_MAX);
     records = input;
     arrivals = 0;
-    while (!wire_is_broken(&path.base) && verbs_ops.poll(&path.base, &sink, true)) {
+    while (!transport_is_broken(&path.base) && verbs_ops.poll(&path.base, &sink, true)) {
         verbs_ops.note(&path.base, (const uint8_t *)"?", 1);
         verbs_ops.flush(&path.base);
     }
-    return arrivals && !wire_is_broken(&path.base);
+    return arrivals && !transport_is_broken(&path.base);
 }
 
 void fuzz_verbs_seed(uint32_t number, struct writer *seed) {
@@ -135,7 +135,7 @@ void fuzz_verbs_seed(uint32_t number, struct writer *seed) {
     for (uint8_t kind = 0; kind < (uint8_t)(4 * DEPTH); kind += 4) {
         put_u8(seed, (uint8_t)(kind + number));
         /* Every other put has landed in the stage. */
-        put_u32(seed, number && kind % 8 ? htonl(1 << WIRE_TAG_BITS) : 0);
+        put_u32(seed, number && kind % 8 ? htonl(1 << TRANSPORT_TAG_BITS) : 0);
         put_u32(seed, 40);
     }
 }

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 #include "model.h"
-#include "wire/wire.h"
+#include "transport/transport.h"
 
-static struct wire_path *open_socket(void);
+static struct transport_path *open_socket(void);
 static int64_t mock_time;
 static unsigned rings;
 
@@ -35,11 +35,11 @@ static int await_ring(void) {
 #define base_thread_start(name, run, argument, thread) ((void)(argument), start_no_thread())
 #define base_now() (mock_time += model_below(2) ? 0 : 400 * MICROSECOND)
 #define base_spin(spinner, ...) ((void)(spinner), model_yield())
-#define wire_tcp_open(fd) ((void)(fd), open_socket())
-#include "wire/crew.c" /* NOLINT(bugprone-suspicious-include): the code under test */
-#include "wire/pump.c" /* NOLINT(bugprone-suspicious-include) */
+#define transport_tcp_open(fd) ((void)(fd), open_socket())
+#include "transport/tcp/crew.c" /* NOLINT(bugprone-suspicious-include): the code under test */
+#include "transport/tcp/pump.c" /* NOLINT(bugprone-suspicious-include) */
 
-enum { NOTES = QUEUE_DEPTH + 4, PACKETS_MAX = 1024, PACKET_BYTES = WIRE_NOTE_MAX };
+enum { NOTES = QUEUE_DEPTH + 4, PACKETS_MAX = 1024, PACKET_BYTES = TRANSPORT_NOTE_MAX };
 
 struct packet {
     bool is_note;
@@ -66,19 +66,20 @@ static bool send_packet(bool is_note, uint32_t tag, const uint8_t *bytes, uint32
     return true;
 }
 
-static bool socket_put(struct wire_path *socket, const struct wire_put *put) {
+static bool socket_put(struct transport_path *socket, const struct transport_put *put) {
     return socket && send_packet(false, put->tag, put->bytes, put->length);
 }
 
-static bool socket_note(struct wire_path *socket, const uint8_t *note, uint32_t length) {
+static bool socket_note(struct transport_path *socket, const uint8_t *note, uint32_t length) {
     return socket && send_packet(true, 0, note, length);
 }
 
-static bool socket_flush(struct wire_path *socket) {
+static bool socket_flush(struct transport_path *socket) {
     return socket;
 }
 
-static bool socket_poll(struct wire_path *socket, const struct wire_sink *sink, bool thorough) {
+static bool socket_poll(struct transport_path *socket, const struct transport_sink *sink,
+                        bool thorough) {
     if (hung_up && received == sent)
         socket->fault[0] = '!';
     for (; is_readable() && received < sent; received++) {
@@ -94,19 +95,19 @@ static bool socket_poll(struct wire_path *socket, const struct wire_sink *sink, 
     return thorough;
 }
 
-static void socket_close(struct wire_path *socket) {
+static void socket_close(struct transport_path *socket) {
     socket->ops = NULL;
 }
 
-static struct wire_path *open_socket(void) {
-    static const struct wire_ops ops = {"mock",       socket_put,  socket_note,
-                                        socket_flush, socket_poll, socket_close};
-    struct wire_path *socket = model_allocate(sizeof *socket, sizeof *socket);
+static struct transport_path *open_socket(void) {
+    static const struct transport_ops ops = {"mock",       socket_put,  socket_note,
+                                             socket_flush, socket_poll, socket_close};
+    struct transport_path *socket = model_allocate(sizeof *socket, sizeof *socket);
     socket->ops = &ops;
     return socket;
 }
 
-static struct wire_path *wire;
+static struct transport_path *wire;
 
 #define NAME(word, name) model_name(&(word), sizeof(word), name)
 
@@ -115,7 +116,7 @@ static void open_pump(void) {
     sent = received = rings = 0;
     crew.look_at = mock_time = 0;
     loops = hung_up = false;
-    wire = wire_pump_open(-1, 1, true);
+    wire = transport_pump_open(-1, 1, true);
     struct pump_path *path = (struct pump_path *)wire;
     NAME(path->out.written, "out.written");
     NAME(path->out.read, "out.read");
@@ -126,7 +127,7 @@ static void open_pump(void) {
     NAME(path->job->held, "held");
 }
 
-struct wire_path *pump_open_loop(void) {
+struct transport_path *pump_open_loop(void) {
     open_pump();
     loops = true;
     return wire;
@@ -137,13 +138,13 @@ void pump_run(void) {
 }
 
 void pump_work(void) {
-    wire_pumps_send(base_now());
-    wire_pumps_receive(base_now());
+    transport_pumps_send(base_now());
+    transport_pumps_receive(base_now());
 }
 
 static void close_pump(void) {
     pump_close(wire);
-    wire_pumps_stop();
+    transport_pumps_stop();
 }
 
 static uint8_t heard;
@@ -165,7 +166,7 @@ static void take_note(void *place, const uint8_t *note, uint32_t length) {
  */
 static void send_notes(void) {
     bool waits = model_below(2);
-    pump_poll(wire, &(struct wire_sink){give_place, take_put, take_note, NULL}, false);
+    pump_poll(wire, &(struct transport_sink){give_place, take_put, take_note, NULL}, false);
     for (uint8_t number = 0; number < (uint8_t)NOTES; number++) {
         while (!pump_note(wire, &number, 1)) {
             pump_flush(wire);
@@ -192,14 +193,14 @@ static void open_pump_with_arrivals(void) {
 }
 
 static void receive_until_broken(void) {
-    struct wire_sink sink = {give_place, take_put, take_note, model_allocate(1, 1)};
-    for (; !wire_is_broken(wire); model_yield()) {
+    struct transport_sink sink = {give_place, take_put, take_note, model_allocate(1, 1)};
+    for (; !transport_is_broken(wire); model_yield()) {
         pump_poll(wire, &sink, false);
         if (!model_below(8))
             pump_work();
     }
     /* The poll has read the cause as well, but in the C library, where the model cannot see. */
-    model_assert(heard == NOTES && wire_is_broken(((struct pump_path *)wire)->inner));
+    model_assert(heard == NOTES && transport_is_broken(((struct pump_path *)wire)->inner));
     close_pump();
 }
 

@@ -8,21 +8,21 @@ static void *shared;
 #define mmap(address, size, protection, flags, fd, offset) ((void)(fd), shared)
 #define munmap(...) (void)0
 #define madvise(...) 0
-#include "wire/shm.c" /* NOLINT(bugprone-suspicious-include): the code under test */
+#include "transport/shm/shm.c" /* NOLINT(bugprone-suspicious-include): the code under test */
 
 enum { NOTES = QUEUE_DEPTH + 4 };
 
-void shm_open_both(struct wire_path *ends[2]) {
+void shm_open_both(struct transport_path *ends[2]) {
     struct direction *both = shared = model_allocate(2 * sizeof *both, 2 * sizeof *both);
     for (int side = 0; side < 2; side++) {
         model_name(&both[side].taken, sizeof both->taken, "taken");
         model_name(&both[side].closed, sizeof both->closed, "closed");
         model_name(both[side].entries, sizeof both->entries, "number");
-        ends[side] = wire_shm_open(-1, side ? WIRE_SHM_SECOND : WIRE_SHM_FIRST, -1);
+        ends[side] = transport_shm_open(-1, side ? TRANSPORT_SHM_SECOND : TRANSPORT_SHM_FIRST, -1);
     }
 }
 
-static struct wire_path *paths[2];
+static struct transport_path *paths[2];
 static uint8_t heard;
 
 static void open_paths(void) {
@@ -42,8 +42,8 @@ static void hear(void *owner, const uint8_t *note, uint32_t length) {
 }
 
 static void receive_until_closed(void) {
-    for (; !wire_is_broken(paths[1]); model_yield())
-        paths[1]->ops->poll(paths[1], &(struct wire_sink){.noted = hear}, false);
+    for (; !transport_is_broken(paths[1]); model_yield())
+        paths[1]->ops->poll(paths[1], &(struct transport_sink){.noted = hear}, false);
     model_assert(heard == NOTES);
     shm_close(paths[1]);
 }

@@ -86,7 +86,8 @@ static void on_path_lost(struct link_session *session, const struct link_path *p
     model_assert(!session && !path);
 }
 
-static void open_session(struct link_session *session, struct wire_path *wire, bool made_here) {
+static void open_session(struct link_session *session, struct transport_path *wire,
+                         bool made_here) {
     static const struct link_events events = {.path_lost = on_path_lost};
     link_session_init(session, &events, NULL, 0);
     link_session_add_path(session, wire, 1, &(struct link_traits){.patience = SECOND}, made_here);
@@ -94,7 +95,7 @@ static void open_session(struct link_session *session, struct wire_path *wire, b
 
 /* A session that loops back holds both ends of the pair. */
 static void open_pairs(struct link_session *sending, struct link_session *receiving) {
-    static const struct wire_region region;
+    static const struct transport_region region;
     /* Relacy gives no stale value to a thread that has seen it and yielded since. So only the first
      * lap can show a departure that overtakes a slot. */
     slots = model_below(4) ? OVER_A_LAP : 1;
@@ -134,7 +135,7 @@ static void progress_of_receiver(void) {
 }
 
 static void join_by_shared_memory(void) {
-    struct wire_path *ends[2];
+    struct transport_path *ends[2];
     shm_open_both(ends);
     for (enum side side = SENDER; side <= RECEIVER; side++)
         open_session(&sessions[side], ends[side], side == SENDER);
@@ -159,7 +160,7 @@ static void join_by_pump(void) {
 static void progress_over_pump(void) {
     progress(&sessions[SENDER], true);
     link_session_free(&sessions[SENDER]);
-    wire_pumps_stop();
+    transport_pumps_stop();
 }
 
 const struct model_scenario slots_cross_a_pump = {

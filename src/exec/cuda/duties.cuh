@@ -260,7 +260,7 @@ DEVICE void sign_off(const kernel_launch &launch, uint32_t number, uint32_t coll
 }
 
 // Threads come to the same barrier from different code. All learn whether all would go on.
-template <int BARRIER> DEVICE bool meet_at(uint32_t threads, bool go_on) {
+template <int BARRIER> DEVICE bool bootstrap_at(uint32_t threads, bool go_on) {
     uint32_t all;
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %3, %2, p; "
                  "selp.u32 %0, 1, 0, p; }"
@@ -272,11 +272,11 @@ template <int BARRIER> DEVICE bool meet_at(uint32_t threads, bool go_on) {
 
 // The clerk and the movers.
 DEVICE bool meet(bool go_on) {
-    return meet_at<1>(blockDim.x - KERNEL_WARP, go_on);
+    return bootstrap_at<1>(blockDim.x - KERNEL_WARP, go_on);
 }
 
-DEVICE bool meet_movers(bool go_on) {
-    return meet_at<2>(blockDim.x - KERNEL_HELPERS, go_on);
+DEVICE bool bootstrap_movers(bool go_on) {
+    return bootstrap_at<2>(blockDim.x - KERNEL_HELPERS, go_on);
 }
 
 // A block's first warp is its clerk, and its last the scouts. The rest are movers.

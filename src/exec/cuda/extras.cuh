@@ -59,7 +59,7 @@ DEVICE bool combine_through_scratch(const Work &work, Extras &extras, uint32_t m
         }
     }
     combine(work, mover);
-    meet_movers(true);
+    bootstrap_movers(true);
     if (destinations) {
         const uint8_t *plain = work.data[__ffs(destinations) - 1];
         uint32_t length = pack_slots(work.type, extras.packer, plain, work.bytes, extras.slots,
@@ -79,7 +79,7 @@ DEVICE bool combine_with_extras(const Work &work, Extras &extras, uint32_t mover
     const bool sound = direct || combine_through_scratch(work, extras, mover);
     if (sound && rows.output) {
         if (!direct)
-            meet_movers(true); // the packer's memory becomes the squares'
+            bootstrap_movers(true); // the packer's memory becomes the squares'
         rows.with_type([&](auto norm) {
             rows.add(norm, direct ? work.data : &extras.rows.output, direct ? work.sources : 1,
                      direct ? work.destinations : 0, extras.squares, mover);

@@ -39,7 +39,7 @@ template <class Element> struct Norm {
             if (lane == 0)
                 squares[first] = exec_norm_factor(&norm, sum, packs * Wide::COUNT);
         }
-        meet_movers(true);
+        bootstrap_movers(true);
     }
 
     DEVICE static uint4 scale(const uint4 &residual, const uint4 &weight, float factor) {

@@ -46,16 +46,16 @@ template <uint32_t TYPE> struct Packing {
             reinterpret_cast<uint4 *>(&packer.head)[mover] = {mover ? 0 : bytes, 0, 0, 0};
         if (mover == 0)
             packer.covered = 0;
-        meet_movers(true);
+        bootstrap_movers(true);
         for (uint32_t i = mover; i < PACK_SAMPLES; i += KERNEL_MOVERS)
             atomicAdd(&packer.counts[pack_sample(pack_format_of(TYPE), plain, bytes, i)], 1);
-        meet_movers(true);
+        bootstrap_movers(true);
         if (mover < PACK_EXPONENTS &&
             (packer.codes[mover] = pack_code_for(packer.counts, mover)) != PACK_ESCAPE) {
             packer.head.common[packer.codes[mover]] = mover;
             atomicAdd(&packer.covered, packer.counts[mover]);
         }
-        meet_movers(true);
+        bootstrap_movers(true);
         return packer.covered >= PACK_SAMPLES_COVERED;
     }
 
@@ -95,13 +95,13 @@ template <uint32_t TYPE> struct Packing {
         uint32_t groups = pack_layout_of(format, bytes, 0).groups;
         for (uint32_t group = mover / KERNEL_WARP; group < groups; group += WARPS)
             pack_group(packer, plain, group, mover % KERNEL_WARP, slots, slot_mask);
-        meet_movers(true);
+        bootstrap_movers(true);
         uint32_t escapes = packer.head.escapes;
         if (!pack_is_worth_it(format, bytes, escapes))
             return 0;
         if (mover < PACK)
             packer.escapes[escapes + mover] = 0;
-        meet_movers(true);
+        bootstrap_movers(true);
         pack_layout layout = pack_layout_of(format, bytes, escapes);
         for (uint32_t left = slot_mask; left; left &= left - 1) {
             uint8_t *slot = slots[__ffs(left) - 1];
@@ -139,18 +139,18 @@ template <uint32_t TYPE> struct Packing {
                               uint32_t bytes, uint32_t mover) {
         const pack_format format = pack_format_of(TYPE);
         copy_packs<false>(&packer.head, slot, sizeof packer.head, mover);
-        meet_movers(true);
+        bootstrap_movers(true);
         bool sound = pack_head_fits(format, &packer.head, bytes, length);
         if (sound) {
             pack_layout layout = pack_layout_of(format, bytes, packer.head.escapes);
             copy_packs<false>(packer.escapes, slot + layout.escapes_at, packer.head.escapes, mover);
             copy_packs<false>(plain + layout.rest_from, slot + layout.rest_at,
                               bytes - layout.rest_from, mover);
-            meet_movers(true);
+            bootstrap_movers(true);
             for (uint32_t group = mover / KERNEL_WARP; group < layout.groups; group += WARPS)
                 sound &= unpack_group(packer, slot, plain, group, mover % KERNEL_WARP);
         }
-        return meet_movers(sound);
+        return bootstrap_movers(sound);
     }
 };
 

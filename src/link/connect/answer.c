@@ -40,11 +40,11 @@ static struct link_way *admit(const struct offer *offer) {
     return way;
 }
 
-static enum link_verdict take_arena(struct link_way *way, struct meet_call *call,
+static enum link_verdict take_arena(struct link_way *way, struct bootstrap_call *call,
                                     char why[BASE_TEXT_MAX]) {
     errno = call->dropped_fd ? EMFILE : EPROTO;
     if (call->received_fd >= 0 && !way->peer->arena) {
-        way->arena = link_arena_open(call->received_fd, WIRE_SHM_SECOND);
+        way->arena = link_arena_open(call->received_fd, TRANSPORT_SHM_SECOND);
         call->received_fd = -1;
     }
     if (way->arena)
@@ -56,8 +56,9 @@ static enum link_verdict take_arena(struct link_way *way, struct meet_call *call
     return LINK_FAILED;
 }
 
-static enum link_verdict prepare(struct link_way *way, struct meet_call *call, struct offer *offer,
-                                 struct writer *endpoint, char why[BASE_TEXT_MAX]) {
+static enum link_verdict prepare(struct link_way *way, struct bootstrap_call *call,
+                                 struct offer *offer, struct writer *endpoint,
+                                 char why[BASE_TEXT_MAX]) {
     if (way->recipe.medium == LINK_BY_SHM)
         return take_arena(way, call, why);
     bool misdirected = link_way_is_misdirected(way);
@@ -70,12 +71,12 @@ static enum link_verdict prepare(struct link_way *way, struct meet_call *call, s
         return LINK_ACCEPTED;
     if (!link_way_open_rdma(way, endpoint, why))
         return LINK_FAILED;
-    wire_verbs_connect(way->queue_pair, &offer->endpoint);
+    transport_verbs_connect(way->queue_pair, &offer->endpoint);
     base_format(why, BASE_TEXT_MAX, "%s", way->queue_pair->fault);
-    return wire_is_broken(way->queue_pair) ? LINK_FAILED : LINK_ACCEPTED;
+    return transport_is_broken(way->queue_pair) ? LINK_FAILED : LINK_ACCEPTED;
 }
 
-static void send_answer(struct meet_call *call, const struct link_way *way,
+static void send_answer(struct bootstrap_call *call, const struct link_way *way,
                         enum link_verdict verdict, const struct writer *endpoint, const char *why) {
     uint8_t bytes[LINK_OFFER_MAX];
     struct writer answer = writer_on(bytes, sizeof bytes);
@@ -86,10 +87,10 @@ static void send_answer(struct meet_call *call, const struct link_way *way,
     } else {
         put_text(&answer, why);
     }
-    meet_call_send(call, &answer, -1);
+    bootstrap_call_send(call, &answer, -1);
 }
 
-static void answer_offer(struct meet_call *call, struct offer *offer) {
+static void answer_offer(struct bootstrap_call *call, struct offer *offer) {
     uint8_t bytes[LINK_ENDPOINT_MAX];
     struct writer endpoint = writer_on(bytes, sizeof bytes);
     char why[BASE_TEXT_MAX] = "";
@@ -102,7 +103,7 @@ static void answer_offer(struct meet_call *call, struct offer *offer) {
     way->caller = call->caller;
     enum link_verdict verdict = prepare(way, call, offer, &endpoint, why);
     send_answer(call, way, verdict, &endpoint, why);
-    int socket = verdict == LINK_ACCEPTED && !way->queue_pair ? meet_call_detach(call) : -1;
+    int socket = verdict == LINK_ACCEPTED && !way->queue_pair ? bootstrap_call_detach(call) : -1;
     if (verdict == LINK_ACCEPTED && (way->queue_pair || socket >= 0)) {
         link_lock();
         link_way_adopt(way, offer->id, socket, offer->probation);
@@ -115,11 +116,11 @@ static void answer_offer(struct meet_call *call, struct offer *offer) {
     link_way_end_attempt(way);
 }
 
-static void on_offer(struct meet_call *call, struct reader *message) {
+static void on_offer(struct bootstrap_call *call, struct reader *message) {
     struct offer offer;
     if (read_offer(message, &offer))
         answer_offer(call, &offer);
-    meet_call_hang_up(call);
+    bootstrap_call_hang_up(call);
 }
 
-const struct meet_handler link_answer_handler = {.message = on_offer};
+const struct bootstrap_handler link_answer_handler = {.message = on_offer};

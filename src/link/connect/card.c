@@ -3,12 +3,12 @@
 #include <sodium.h>
 #include <unistd.h>
 
-#include "wire/wire.h"
+#include "transport/transport.h"
 
 static bool open_rdma_device(const char *device, char why[BASE_TEXT_MAX]) {
     enum setting setting = setting_number(SETTING_IB_DISABLE) ? SETTING_IB_DISABLE : SETTING_NET;
     if (setting == SETTING_NET && !setting_is(SETTING_NET, "Socket"))
-        return wire_verbs_prepare(device, why);
+        return transport_verbs_prepare(device, why);
     base_format(why, BASE_TEXT_MAX, "%s=%s is set; unset it", setting_name(setting),
                 setting_text(setting));
     return false;
@@ -23,7 +23,7 @@ static void open_rdma_devices(struct link_card *card) {
 }
 
 result link_card_make(struct link_card *card) {
-    TRY(meet_cipher_init());
+    TRY(bootstrap_cipher_init());
     *card = (struct link_card){.namespace = fabric_namespace(),
                                .pid = (uint32_t)getpid(),
                                .shares_memory = !setting_number(SETTING_SHM_DISABLE),

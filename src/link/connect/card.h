@@ -2,12 +2,12 @@
  * key: whoever has met a process at a rendezvous may call it from then on. */
 #pragma once
 
+#include "bootstrap/bootstrap.h"
 #include "link/protocol/map.h"
-#include "meet/meet.h"
 
 struct link_card {
     uint64_t node; /* random and not 0; it also names the process's local socket */
-    uint8_t key[MEET_KEY_BYTES];
+    uint8_t key[BOOTSTRAP_KEY_BYTES];
     uint16_t port;
     uint64_t namespace;
     char host[LINK_HOST_MAX]; /* NCCL_HOSTID, or the host's name */

@@ -36,10 +36,10 @@ struct link_way {
     bool sized;       /* a path has had the recipe's packet size, and the next finds its own */
 
     /* An attempt in progress. */
-    struct meet_call *call;
+    struct bootstrap_call *call;
     int64_t deadline, offered_at;
     uint32_t offered_id;
-    struct wire_path *queue_pair;
+    struct transport_path *queue_pair;
     struct link_arena *arena;
 };
 
@@ -91,10 +91,10 @@ bool link_way_is_retried(const struct link_way *way);
 enum link_verdict { LINK_ACCEPTED, LINK_FAILED, LINK_MISDIRECTED, LINK_SESSION_OVER };
 enum { LINK_OFFER_MAX = LINK_PACKET_MAX, LINK_ENDPOINT_MAX = 64, LINK_PROBATION_MAX_MS = 10000 };
 
-_Static_assert(MEET_CARD_MAX + 512 <= LINK_OFFER_MAX, "an offer has room for a card");
+_Static_assert(BOOTSTRAP_CARD_MAX + 512 <= LINK_OFFER_MAX, "an offer has room for a card");
 
 /* packet.c */
-/* For the way's call, as meet_place has it. */
+/* For the way's call, as bootstrap_place has it. */
 uint32_t link_packet_limit(const struct link_way *way);
 /* Pads an offer or an answer. */
 void link_packet_fill(const struct link_way *way, struct writer *message);

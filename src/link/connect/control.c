@@ -35,7 +35,7 @@ static void break_ways_without_carrier(struct link_peer *peer) {
         const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
         struct link_path *path = link_session_find_path(&peer->contact.session, way->path_id);
         if (path && nic && nic->down)
-            wire_break(path->wire, "no carrier");
+            transport_break(path->wire, "no carrier");
     }
 }
 
@@ -180,7 +180,7 @@ static void step_way(struct link_way *way, int64_t now) {
 
 /* Ranks of this same process meet through an arena of its own. */
 static void join_self(struct link_peer *peer) {
-    struct link_arena *arena = link_arena_open(-1, WIRE_SHM_LOOP);
+    struct link_arena *arena = link_arena_open(-1, TRANSPORT_SHM_LOOP);
     link_lock();
     struct link_way *way = arena ? link_way_find(peer, 0) : NULL;
     if (way) {
@@ -276,7 +276,7 @@ static int open_waker(int watch) {
     if (waker >= 0 && epoll_ctl(waker, EPOLL_CTL_ADD, link_engine.control_bell, &readable) == 0) {
         /* Without these, heartbeats find what has failed. */
         (void)epoll_ctl(waker, EPOLL_CTL_ADD, watch, &readable);
-        (void)epoll_ctl(waker, EPOLL_CTL_ADD, wire_verbs_watch(), &readable);
+        (void)epoll_ctl(waker, EPOLL_CTL_ADD, transport_verbs_watch(), &readable);
         return waker;
     }
     if (waker >= 0)
@@ -293,10 +293,10 @@ void *link_control_run(void *unused) {
         link_silence_bell(link_engine.control_bell);
         if (fabric_watch_drain(watch))
             check_carrier();
-        int64_t devices_due = wire_verbs_tend(base_now());
+        int64_t devices_due = transport_verbs_tend(base_now());
         int64_t peers_due = step_peers();
         if (!link_engine.stopping)
-            meet_board_serve(&link_engine.board, waker, MIN(devices_due, peers_due));
+            bootstrap_board_serve(&link_engine.board, waker, MIN(devices_due, peers_due));
     }
     return unused;
 }

@@ -28,7 +28,8 @@ static int64_t probation_for(const struct link_way *way) {
 static bool prepare_medium(struct link_way *way, struct writer *endpoint, char why[BASE_TEXT_MAX]) {
     if (way->recipe.medium == LINK_BY_RDMA)
         return link_way_open_rdma(way, endpoint, why);
-    if (way->recipe.medium != LINK_BY_SHM || (way->arena = link_arena_open(-1, WIRE_SHM_FIRST)))
+    if (way->recipe.medium != LINK_BY_SHM ||
+        (way->arena = link_arena_open(-1, TRANSPORT_SHM_FIRST)))
         return true;
     base_format(why, BASE_TEXT_MAX, "cannot make shared memory: %m");
     way->peer->sharing_failed = true;
@@ -54,10 +55,10 @@ static void send_offer(struct link_way *way, const struct writer *endpoint) {
     link_packet_fill(way, &offer);
     way->offered_at = base_now();
     way->deadline = MAX(way->deadline, way->offered_at + ANSWER_PATIENCE);
-    meet_call_send(way->call, &offer, way->arena ? link_arena_fd(way->arena) : -1);
+    bootstrap_call_send(way->call, &offer, way->arena ? link_arena_fd(way->arena) : -1);
 }
 
-static void on_proven(struct meet_call *call) {
+static void on_proven(struct bootstrap_call *call) {
     struct link_way *way = call->owner;
     uint8_t bytes[LINK_ENDPOINT_MAX];
     struct writer endpoint = writer_on(bytes, sizeof bytes);
@@ -76,12 +77,12 @@ static void take_acceptance(struct link_way *way, struct reader *answer) {
     int socket = -1;
     if (way->queue_pair) {
         struct reader endpoint = get_blob(answer);
-        wire_verbs_connect(way->queue_pair, &endpoint);
-        if (wire_is_broken(way->queue_pair)) {
+        transport_verbs_connect(way->queue_pair, &endpoint);
+        if (transport_is_broken(way->queue_pair)) {
             link_way_fail(way, LINK_SETUP_FAILED, way->queue_pair->fault);
             return;
         }
-    } else if ((socket = meet_call_detach(way->call)) < 0) {
+    } else if ((socket = bootstrap_call_detach(way->call)) < 0) {
         link_way_fail(way, LINK_CALL_FAILED, "the connection broke");
         return;
     }
@@ -93,7 +94,7 @@ static void take_acceptance(struct link_way *way, struct reader *answer) {
     link_unlock();
 }
 
-static void on_answer(struct meet_call *call, struct reader *answer) {
+static void on_answer(struct bootstrap_call *call, struct reader *answer) {
     struct link_way *way = call->owner;
     char why[BASE_TEXT_MAX];
     enum link_verdict verdict = get_u8(answer);
@@ -112,7 +113,7 @@ static void on_answer(struct meet_call *call, struct reader *answer) {
     link_way_end_attempt(way);
 }
 
-static void on_ended(struct meet_call *call) {
+static void on_ended(struct bootstrap_call *call) {
     struct link_way *way = call->owner;
     way->call = NULL;
     if (call->error == ECONNREFUSED && way->worked)
@@ -121,7 +122,7 @@ static void on_ended(struct meet_call *call) {
 }
 
 void link_way_dial(struct link_way *way, int64_t now) {
-    static const struct meet_handler handler = {on_proven, on_answer, on_ended};
+    static const struct bootstrap_handler handler = {on_proven, on_answer, on_ended};
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
     const struct fabric_nic *nic = link_route_nic(cards, way->recipe.call, own);
@@ -132,7 +133,7 @@ void link_way_dial(struct link_way *way, int64_t now) {
     /* A device that has been away may have a new index. */
     if (nic && way->failures)
         link_control_rescan();
-    struct meet_place place = link_route_place(cards, way->recipe.call, own);
+    struct bootstrap_place place = link_route_place(cards, way->recipe.call, own);
     if (way->sized) {
         link_lock();
         way->recipe.packet_max = 0;
@@ -146,8 +147,8 @@ void link_way_dial(struct link_way *way, int64_t now) {
     if (link_route_is_at_arps_mercy(cards, way->recipe.call))
         patience = MIN(patience, ARP_PATIENCE);
     way->deadline = now + patience;
-    way->call = meet_board_dial(&link_engine.board, &place, way->peer->card.key, way->deadline,
-                                &handler, way);
+    way->call = bootstrap_board_dial(&link_engine.board, &place, way->peer->card.key, way->deadline,
+                                     &handler, way);
     if (!way->call)
         link_way_fail(way, LINK_CALL_FAILED, "this process is out of memory");
 }

@@ -35,7 +35,7 @@ uint32_t link_packet_limit(const struct link_way *way) {
     if (way->recipe.medium != LINK_BY_RDMA)
         return way->recipe.packet_max;
     uint32_t size = packet_size(way);
-    return size ? size : MEET_SAFE_PACKET;
+    return size ? size : BOOTSTRAP_SAFE_PACKET;
 }
 
 void link_packet_fill(const struct link_way *way, struct writer *message) {
@@ -46,13 +46,13 @@ void link_packet_fill(const struct link_way *way, struct writer *message) {
 
 bool link_packet_judge_offer(struct link_way *way, int64_t now) {
     uint32_t size = packet_size(way);
-    if (!way->offered_at || now - way->offered_at < PATIENCE || size <= MEET_SAFE_PACKET ||
-        !meet_call_is_losing_packets(way->call))
+    if (!way->offered_at || now - way->offered_at < PATIENCE || size <= BOOTSTRAP_SAFE_PACKET ||
+        !bootstrap_call_is_losing_packets(way->call))
         return false;
     if (++way->strikes == STRIKES) {
         way->strikes = 0;
         link_lock();
-        way->recipe.packet_max = size > ORDINARY_PACKET ? ORDINARY_PACKET : MEET_SAFE_PACKET;
+        way->recipe.packet_max = size > ORDINARY_PACKET ? ORDINARY_PACKET : BOOTSTRAP_SAFE_PACKET;
         link_unlock();
     }
     return true;

@@ -84,10 +84,10 @@ void link_routes_add_unproved(const struct link_card *const cards[2], struct lin
                 add_between(cards, own, peer, routes);
 }
 
-struct meet_place link_route_place(const struct link_card *const cards[2], struct link_route route,
-                                   int own) {
+struct bootstrap_place link_route_place(const struct link_card *const cards[2],
+                                        struct link_route route, int own) {
     const struct link_card *peer = cards[!own];
-    struct meet_place place = {.address = fabric_loopback, .port = peer->port};
+    struct bootstrap_place place = {.address = fabric_loopback, .port = peer->port};
     if (link_cards_share_memory(cards[0], cards[1]))
         place.local = peer->node;
     if (link_route_nic(cards, route, !own))

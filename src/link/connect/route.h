@@ -31,8 +31,8 @@ const struct fabric_address *link_route_address(const struct link_card *const ca
  * from a port to itself for processes that have it in common. */
 void link_routes_add_unproved(const struct link_card *const cards[2], struct link_routes *routes);
 /* Where the end `own` calls the other. */
-struct meet_place link_route_place(const struct link_card *const cards[2], struct link_route route,
-                                   int own);
+struct bootstrap_place link_route_place(const struct link_card *const cards[2],
+                                        struct link_route route, int own);
 /* Such as "NET/IB rocep1s0f0 to rocep1s0f1", as the end `own` sees it. */
 void link_route_name(const struct link_card *const cards[2], struct link_route route, bool rdma,
                      int own, char *name, size_t size);

@@ -12,7 +12,7 @@
 
 struct probe {
     struct link_route route;
-    struct meet_call *call;
+    struct bootstrap_call *call;
     bool answered;
 };
 
@@ -24,14 +24,14 @@ struct link_survey {
     struct probe probes[2 * LINK_ROUTES_MAX];
 };
 
-static void on_proven(struct meet_call *call) {
+static void on_proven(struct bootstrap_call *call) {
     struct link_survey *survey = call->owner;
     int64_t now = base_now();
     survey->enough_at =
         MIN(survey->enough_at, now + PROBE_PATIENCE + MIN(3 * (now - survey->started_at), SECOND));
     survey->probes[call->label] = (struct probe){survey->probes[call->label].route, NULL, true};
     survey->peer->rebuffed_at = 0;
-    meet_call_hang_up(call);
+    bootstrap_call_hang_up(call);
 }
 
 /* Elsewhere the refusal may be another host's, or this one's: docker0 has one address on all. */
@@ -42,7 +42,7 @@ static bool only_the_peer_could_refuse(const struct link_card *const cards[2],
     return link_route_nic(cards, route, 0)->role != FABRIC_LAST_RESORT;
 }
 
-static void on_ended(struct meet_call *call) {
+static void on_ended(struct bootstrap_call *call) {
     struct link_survey *survey = call->owner;
     struct link_peer *peer = survey->peer;
     const struct link_card *cards[2];
@@ -61,16 +61,16 @@ static void on_ended(struct meet_call *call) {
 }
 
 static void probe_routes(struct link_survey *survey, bool direct) {
-    static const struct meet_handler handler = {.proven = on_proven, .ended = on_ended};
+    static const struct bootstrap_handler handler = {.proven = on_proven, .ended = on_ended};
     const struct link_card *cards[2];
     struct link_routes routes;
     int own = link_peer_cards(survey->peer, cards);
     (direct ? link_routes_direct : link_routes_indirect)(cards, &routes);
     for (uint32_t i = 0; i < routes.count; i++) {
-        struct meet_place place = link_route_place(cards, routes.items[i], own);
-        struct meet_call *call =
-            meet_board_dial(&link_engine.board, &place, cards[!own]->key,
-                            survey->started_at + link_engine.mesh.timeout, &handler, survey);
+        struct bootstrap_place place = link_route_place(cards, routes.items[i], own);
+        struct bootstrap_call *call =
+            bootstrap_board_dial(&link_engine.board, &place, cards[!own]->key,
+                                 survey->started_at + link_engine.mesh.timeout, &handler, survey);
         if (call) {
             call->label = survey->count;
             survey->probes[survey->count++] = (struct probe){routes.items[i], call, false};
@@ -94,7 +94,7 @@ void link_survey_start(struct link_peer *peer, bool knocking) {
 void link_survey_end(struct link_peer *peer) {
     for (uint32_t p = 0; peer->survey && p < peer->survey->count; p++)
         if (peer->survey->probes[p].call)
-            meet_call_hang_up(peer->survey->probes[p].call);
+            bootstrap_call_hang_up(peer->survey->probes[p].call);
     free(peer->survey);
     peer->survey = NULL;
 }
@@ -189,9 +189,10 @@ void link_survey_step(struct link_peer *peer, int64_t now) {
     bool connecting = false;
     bool greeting = false;
     for (uint32_t p = 0; p < survey->count; p++) {
-        const struct meet_call *call = survey->probes[p].call;
+        const struct bootstrap_call *call = survey->probes[p].call;
         /* One that was refused on the spot is over before on_ended has heard of it. */
-        bool accepted = call && call->state != MEET_CONNECTING && call->state != MEET_OVER;
+        bool accepted =
+            call && call->state != BOOTSTRAP_CONNECTING && call->state != BOOTSTRAP_OVER;
         connecting |= call && !accepted;
         greeting |= accepted;
         if (survey->probes[p].answered && answered.count < LINK_ROUTES_MAX)

@@ -23,7 +23,7 @@ struct link_way *link_way_find(struct link_peer *peer, uint32_t number) {
 
 void link_way_end_attempt(struct link_way *way) {
     if (way->call)
-        meet_call_hang_up(way->call);
+        bootstrap_call_hang_up(way->call);
     if (way->queue_pair)
         way->queue_pair->ops->close(way->queue_pair);
     if (way->arena)
@@ -38,7 +38,7 @@ static bool open_queue_pair(struct link_way *way, struct writer *endpoint,
                             char why[BASE_TEXT_MAX]) {
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
-    struct wire_verbs_options options = link_engine.verbs;
+    struct transport_verbs_options options = link_engine.verbs;
     options.packet_max = way->recipe.packet_max;
     const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
     options.roce_v1 = way->recipe.roce_v1;
@@ -49,7 +49,7 @@ static bool open_queue_pair(struct link_way *way, struct writer *endpoint,
         base_format(why, BASE_TEXT_MAX, "%s has no RoCE v2 GID for its address", nic->name);
         return false;
     }
-    way->queue_pair = wire_verbs_open(nic, &address, &options, endpoint, why);
+    way->queue_pair = transport_verbs_open(nic, &address, &options, endpoint, why);
     return way->queue_pair;
 }
 
@@ -67,29 +67,29 @@ bool link_way_open_rdma(struct link_way *way, struct writer *endpoint, char why[
 }
 
 /* Each peer's streams start at another thread, so that small messages to several leave together. */
-static struct wire_path *open_socket(const struct link_way *way, int socket) {
+static struct transport_path *open_socket(const struct link_way *way, int socket) {
     static uint32_t pumped_peers;
     const struct link_recipe *recipe = &way->recipe;
     if (!recipe->pumps)
-        return wire_tcp_open(socket);
+        return transport_tcp_open(socket);
     if (!way->peer->pumped_as)
         way->peer->pumped_as = ++pumped_peers;
     uint32_t worker = (way->peer->pumped_as - 1 + recipe->stream) % (recipe->pumps + 1U);
-    return wire_pump_open(socket, worker, recipe->medium == LINK_BY_SOCKET);
+    return transport_pump_open(socket, worker, recipe->medium == LINK_BY_SOCKET);
 }
 
-static struct wire_path *make_wire(struct link_way *way, int socket, int own) {
-    struct wire_path *queue_pair = way->queue_pair;
+static struct transport_path *make_wire(struct link_way *way, int socket, int own) {
+    struct transport_path *queue_pair = way->queue_pair;
     way->queue_pair = NULL;
     switch (way->recipe.medium) {
     case LINK_BY_SHM:
         way->peer->arena = way->arena;
         way->arena = NULL;
-        return wire_shm_open(link_arena_fd(way->peer->arena),
-                             socket < 0 ? WIRE_SHM_LOOP
-                             : own      ? WIRE_SHM_SECOND
-                                        : WIRE_SHM_FIRST,
-                             socket);
+        return transport_shm_open(link_arena_fd(way->peer->arena),
+                                  socket < 0 ? TRANSPORT_SHM_LOOP
+                                  : own      ? TRANSPORT_SHM_SECOND
+                                             : TRANSPORT_SHM_FIRST,
+                                  socket);
     case LINK_BY_SOCKET:
     case LINK_BY_PUMP:
         return open_socket(way, socket);
@@ -109,8 +109,8 @@ void link_way_adopt(struct link_way *way, uint32_t id, int socket, int64_t proba
 
     struct link_path *earlier = link_session_find_path(session, way->path_id);
     if (earlier)
-        wire_break(earlier->wire, "the other end gave it up");
-    struct wire_path *wire = make_wire(way, socket, own);
+        transport_break(earlier->wire, "the other end gave it up");
+    struct transport_path *wire = make_wire(way, socket, own);
     struct link_path *path = wire ? link_session_add_path(session, wire, id, &traits, !own) : NULL;
     if (!path) {
         link_session_lose(session, "this process is out of memory or threads");

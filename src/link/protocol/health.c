@@ -135,7 +135,7 @@ void link_health_judge(struct link_session *session) {
         if (!path->heard || is_half_made(path)) {
             path->timed_out = silence > path->traits.patience;
             if (path->timed_out)
-                wire_break(path->wire, "nothing arrives");
+                transport_break(path->wire, "nothing arrives");
         } else if (silence < SILENT) {
             if (path->heard_at - path->steady_since >= path->traits.probation)
                 path->traits.probation = 0;
@@ -144,7 +144,7 @@ void link_health_judge(struct link_session *session) {
             /* A relayed path needs none: its far end cannot say that it has dropped it, and it
              * costs little to make again. */
             path->timed_out = true;
-            wire_break(path->wire, "it fell silent");
+            transport_break(path->wire, "it fell silent");
         }
     }
 }

@@ -46,7 +46,7 @@ static bool send_one(struct link_path *path, bool leads) {
     if (!count && !control && !path->note_due)
         return false;
 
-    uint8_t bytes[WIRE_NOTE_MAX];
+    uint8_t bytes[TRANSPORT_NOTE_MAX];
     struct writer note = writer_on(bytes, sizeof bytes);
     put_u64(&note, session->control_received);
     put_u64(&note, path->landed_bytes);
@@ -87,7 +87,7 @@ void link_note_send(struct link_path *path) {
     const struct link_session *session = path->session;
     if (!path->may_speak || session->control_acknowledged < path->speaks_after)
         return;
-    while (!wire_is_broken(path->wire) && send_one(path, path->id == session->control_path)) {
+    while (!transport_is_broken(path->wire) && send_one(path, path->id == session->control_path)) {
         path->spoken = true;
         path->spoken_at = session->now;
     }
@@ -140,7 +140,7 @@ static bool take_control(struct link_session *session, struct reader *note) {
 void link_note_take(void *owner, const uint8_t *bytes, uint32_t length) {
     struct link_path *path = owner;
     struct reader note = reader_on(bytes, length);
-    if (wire_is_broken(path->wire))
+    if (transport_is_broken(path->wire))
         return;
     uint64_t acknowledged = get_u64(&note);
     uint64_t delivered = get_u64(&note);
@@ -151,7 +151,7 @@ void link_note_take(void *owner, const uint8_t *bytes, uint32_t length) {
     if (note.failed || delivered > path->flow.put_bytes || delivered < path->flow.delivered_bytes ||
         !take_acknowledgement(path, acknowledged) || !take_credits(path->session, &note) ||
         !take_control(path->session, &note)) {
-        wire_break(path->wire, "the peer sent a malformed note");
+        transport_break(path->wire, "the peer sent a malformed note");
         return;
     }
     link_stripe_count_delivery(path, delivered);

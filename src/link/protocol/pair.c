@@ -79,7 +79,7 @@ void link_pair_mail(struct link_session *session, struct link_pair *pair,
 }
 
 void link_pair_open_out(struct link_pair *pair, uint32_t channel, uint8_t *ring,
-                        const struct wire_region *region, uint64_t bias) {
+                        const struct transport_region *region, uint64_t bias) {
     struct link_out *out = &pair->out[channel];
     out->ring = ring;
     out->region = region;
@@ -93,7 +93,8 @@ void link_pair_open_out(struct link_pair *pair, uint32_t channel, uint8_t *ring,
 
 static void grant(struct link_session *session, const struct link_pair *pair, uint32_t channel) {
     const struct link_in *in = &pair->in[channel];
-    struct wire_target target = wire_region_target(in->region, in->region ? in->ring : NULL);
+    struct transport_target target =
+        transport_region_target(in->region, in->region ? in->ring : NULL);
     uint8_t bytes[64 + sizeof target];
     struct writer message = writer_on(bytes, sizeof bytes);
     link_pair_put_name(pair, LINK_SAY_GRANT, &message);
@@ -104,7 +105,7 @@ static void grant(struct link_session *session, const struct link_pair *pair, ui
 }
 
 void link_pair_open_in(struct link_session *session, struct link_pair *pair, uint32_t channel,
-                       uint8_t *ring, const struct wire_region *region) {
+                       uint8_t *ring, const struct transport_region *region) {
     if (pair->stage != LINK_OPEN)
         return;
     if (!link_stream_set_door(session, pair, channel, ring)) {

@@ -38,7 +38,7 @@ _Static_assert(sizeof(uint32_t) + sizeof(struct envelope) + LINK_PAYLOAD_ALIGNME
                "any slot fits in one frame");
 
 struct link_relay {
-    struct wire_path base;
+    struct transport_path base;
     struct link_contact *contact;
     struct link_path *path;
     struct envelope next; /* to go out */
@@ -90,19 +90,19 @@ static bool send_frame(struct link_relay *relay, uint8_t flags, uint32_t tag, co
                        uint32_t length) {
     relay->next.flags = flags;
     relay->next.tag = tag;
-    if (wire_is_broken(&relay->base) ||
+    if (transport_is_broken(&relay->base) ||
         !launch(relay->contact->mesh, &relay->next, reader_on(bytes, length), &relay->ticket))
         return false;
     relay->next.number++;
     return true;
 }
 
-static bool relay_put(struct wire_path *wire, const struct wire_put *put) {
+static bool relay_put(struct transport_path *wire, const struct transport_put *put) {
     return send_frame((struct link_relay *)wire, IS_PUT | IS_NEEDED, put->tag, put->bytes,
                       put->length);
 }
 
-static bool relay_note(struct wire_path *wire, const uint8_t *note, uint32_t length) {
+static bool relay_note(struct transport_path *wire, const uint8_t *note, uint32_t length) {
     struct link_relay *relay = (struct link_relay *)wire;
     const struct link_session *session = &relay->contact->session;
     uint8_t flags =
@@ -111,18 +111,19 @@ static bool relay_note(struct wire_path *wire, const uint8_t *note, uint32_t len
 }
 
 /* The neighbours' sessions do the sending, and link_relay_serve the delivering. */
-static bool relay_flush(struct wire_path *wire) {
+static bool relay_flush(struct transport_path *wire) {
     (void)wire;
     return true;
 }
 
-static bool relay_poll(struct wire_path *wire, const struct wire_sink *sink, bool thorough) {
+static bool relay_poll(struct transport_path *wire, const struct transport_sink *sink,
+                       bool thorough) {
     (void)wire, (void)sink, (void)thorough;
     return false;
 }
 
 /* This is the fence: a frame that is still on its way will find no path with its id. */
-static void relay_close(struct wire_path *wire) {
+static void relay_close(struct transport_path *wire) {
     struct link_relay *relay = (struct link_relay *)wire;
     struct link_relay **entry = &relay->contact->relays[relay->next.which];
     if (*entry == relay)
@@ -146,8 +147,8 @@ static struct link_traits traits_of(const struct link_mesh *mesh,
 }
 
 static void open_relay(struct link_contact *contact, const struct envelope *first) {
-    static const struct wire_ops ops = {"relay",     relay_put,  relay_note,
-                                        relay_flush, relay_poll, relay_close};
+    static const struct transport_ops ops = {"relay",     relay_put,  relay_note,
+                                             relay_flush, relay_poll, relay_close};
     struct link_relay *relay = malloc(sizeof *relay);
     if (!relay)
         return;
@@ -187,7 +188,7 @@ static void tend_as_maker(struct link_contact *contact, uint32_t which) {
                   find_way(contact, which, &first.itinerary) && first.itinerary.hops > 1;
     if (relay && (direct ? contact->joined_at == mesh->now
                          : !wanted || first.itinerary.hops < relay->next.itinerary.hops)) {
-        wire_break(&relay->base, "there is a better way");
+        transport_break(&relay->base, "there is a better way");
     } else if (!relay && wanted) {
         first.id = ++contact->last_id;
         open_relay(contact, &first);
@@ -201,7 +202,7 @@ void link_relay_tend(struct link_contact *contact) {
     for (uint32_t which = 0; which < LINK_ROUTES_EACH; which++) {
         struct link_relay *relay = contact->relays[which];
         if (relay && !link_map_allows(&contact->mesh->map, &relay->next.itinerary))
-            wire_break(&relay->base, "a cable on the way has failed");
+            transport_break(&relay->base, "a cable on the way has failed");
         tend_as_maker(contact, which);
     }
 }
@@ -222,7 +223,7 @@ static struct link_contact *accept_relay(struct link_mesh *mesh, const struct en
     if (!contact || envelope->id <= contact->last_relay_ids[envelope->which])
         return NULL;
     if (contact->relays[envelope->which])
-        wire_break(&contact->relays[envelope->which]->base, "the other end gave it up");
+        transport_break(&contact->relays[envelope->which]->base, "the other end gave it up");
     open_relay(contact, &back);
     return contact;
 }
@@ -244,11 +245,11 @@ static void deliver(struct link_mesh *mesh, const struct envelope *envelope,
         relay = contact->relays[envelope->which];
         known = relay && relay->next.id == envelope->id;
     }
-    if (!known || wire_is_broken(&relay->base))
+    if (!known || transport_is_broken(&relay->base))
         return;
     uint32_t length = (uint32_t)frame->left;
     if (envelope->number != relay->received++) {
-        wire_break(&relay->base, "a relay dropped some of it");
+        transport_break(&relay->base, "a relay dropped some of it");
     } else if (envelope->flags & IS_PUT) {
         uint8_t *to = link_stream_locate(relay->path, envelope->tag, length);
         if (to)

@@ -6,8 +6,9 @@ void link_session_init(struct link_session *session, const struct link_events *e
     *session = (struct link_session){
         .events = events, .buses = buses, .now = now, .heard_at = now, .tier = LINK_NO_TIER};
     /* Enough for everyday use, so that the threads that drive a session need not allocate. */
-    (void)RESERVE(session->control_out.bytes, session->control_out.capacity, 4 * WIRE_NOTE_MAX);
-    (void)RESERVE(session->control_in.bytes, session->control_in.capacity, 4 * WIRE_NOTE_MAX);
+    (void)RESERVE(session->control_out.bytes, session->control_out.capacity,
+                  4 * TRANSPORT_NOTE_MAX);
+    (void)RESERVE(session->control_in.bytes, session->control_in.capacity, 4 * TRANSPORT_NOTE_MAX);
 }
 
 struct link_path *link_session_find_path(const struct link_session *session, uint32_t id) {
@@ -17,7 +18,7 @@ struct link_path *link_session_find_path(const struct link_session *session, uin
     return path;
 }
 
-struct link_path *link_session_add_path(struct link_session *session, struct wire_path *wire,
+struct link_path *link_session_add_path(struct link_session *session, struct transport_path *wire,
                                         uint32_t id, const struct link_traits *traits,
                                         bool made_here) {
     struct link_path *path = session->lost[0] ? NULL : malloc(sizeof *path);
@@ -112,7 +113,7 @@ static void fence(struct link_session *session, struct link_path **at) {
 
 static void fence_broken_paths(struct link_session *session) {
     for (struct link_path **at = &session->paths; *at;) {
-        if (wire_is_broken((*at)->wire)) {
+        if (transport_is_broken((*at)->wire)) {
             fence(session, at);
             at = &session->paths;
         } else {
@@ -124,7 +125,7 @@ static void fence_broken_paths(struct link_session *session) {
 static void take_fence(struct link_session *session, uint32_t id) {
     struct link_path *path = link_session_find_path(session, id);
     if (path)
-        wire_break(path->wire, "the other end gave it up");
+        transport_break(path->wire, "the other end gave it up");
     else /* The peer may have taken the path up after this end's own report. */
         report_arrivals(session, id);
 }
@@ -204,7 +205,7 @@ void link_session_send(struct link_session *session, int64_t now, bool tick) {
 
 void link_session_receive(struct link_session *session, bool tick) {
     LIST_EACH (path, session->paths) {
-        struct wire_sink sink = {link_stream_locate, link_stream_landed, link_note_take, path};
+        struct transport_sink sink = {link_stream_locate, link_stream_landed, link_note_take, path};
         /* For a while after a change, the two ends may have chosen differently. */
         int64_t since_slot = session->now - path->slot_landed_at;
         if (!tick && path->traits.tier > session->tier && since_slot > LINK_HEARTBEAT)

@@ -7,7 +7,7 @@
 
 #include "base/queue.h"
 #include "link/slot.h"
-#include "wire/wire.h"
+#include "transport/transport.h"
 
 enum {
     LINK_PAIRS_MAX = 1 << 14, /* in one session */
@@ -59,7 +59,7 @@ enum { LINK_BUSES_MAX = FABRIC_NICS_MAX };
 
 struct link_path {
     struct link_path *next;
-    struct wire_path *wire;
+    struct transport_path *wire;
     struct link_session *session;
     uint32_t id; /* the same at both ends, never 0 and never reused: the epoch of what it carries */
     struct link_traits traits;
@@ -85,9 +85,9 @@ struct link_path {
 /* Counts are of slots, from the start of the stream. */
 struct link_out {
     uint8_t *ring;
-    const struct wire_region *region;
+    const struct transport_region *region;
     uint64_t bias; /* added to the address that the receiver grants */
-    struct wire_target target;
+    struct transport_target target;
     bool granted;
     uint64_t sent, received, consumed;
     uint32_t resend;              /* a bit for each place */
@@ -96,7 +96,7 @@ struct link_out {
 
 struct link_in {
     uint8_t *ring;
-    const struct wire_region *region;
+    const struct transport_region *region;
     uint64_t received, consumed;
     uint32_t ahead; /* bit i: slot received + i has arrived */
     uint64_t told_received, told_consumed, activity_at_tick;
@@ -195,7 +195,7 @@ struct link_session {
 void link_session_init(struct link_session *session, const struct link_events *events,
                        struct link_bus *buses, int64_t now);
 /* Takes over `wire`. NULL, with the wire closed, if memory has run out or the session is lost. */
-struct link_path *link_session_add_path(struct link_session *session, struct wire_path *wire,
+struct link_path *link_session_add_path(struct link_session *session, struct transport_path *wire,
                                         uint32_t id, const struct link_traits *traits,
                                         bool made_here);
 struct link_path *link_session_find_path(const struct link_session *session, uint32_t id);
@@ -232,7 +232,7 @@ void link_session_lose(struct link_session *session, const char *why);
 void link_session_free(struct link_session *session);
 
 static inline bool link_path_is_usable(const struct link_path *path) {
-    return path->heard && path->spoken && !wire_is_broken(path->wire);
+    return path->heard && path->spoken && !transport_is_broken(path->wire);
 }
 
 /* NULL if there are too many pairs, or too little memory. */
@@ -246,11 +246,11 @@ void link_pair_mail(struct link_session *session, struct link_pair *pair,
                     const struct writer *mail);
 /* The executor finds no free slot in `ring` until the peer has granted its copy. */
 void link_pair_open_out(struct link_pair *pair, uint32_t channel, uint8_t *ring,
-                        const struct wire_region *region, uint64_t bias);
+                        const struct transport_region *region, uint64_t bias);
 /* `ring` has a zeroed head. Grants all of it to the peer. With no `region`, the peer knows where it
  * is. */
 void link_pair_open_in(struct link_session *session, struct link_pair *pair, uint32_t channel,
-                       uint8_t *ring, const struct wire_region *region);
+                       uint8_t *ring, const struct transport_region *region);
 /* Whether every slot that the executor has published is with a wire, or with the peer. */
 bool link_pair_is_sent(const struct link_session *session, const struct link_pair *pair);
 bool link_pair_is_delivered(const struct link_session *session, const struct link_pair *pair);

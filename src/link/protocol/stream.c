@@ -10,9 +10,9 @@ static uint32_t make_tag(uint32_t pair, uint32_t channel, uint32_t place) {
     return (pair * LINK_STREAMS + channel) * LINK_SLOTS_MAX + place;
 }
 
-_Static_assert(LINK_PAIRS_MAX *LINK_STREAMS *LINK_SLOTS_MAX <= 1 << WIRE_TAG_BITS, "tags fit");
+_Static_assert(LINK_PAIRS_MAX *LINK_STREAMS *LINK_SLOTS_MAX <= 1 << TRANSPORT_TAG_BITS, "tags fit");
 
-_Static_assert(LINK_PAYLOAD_ALIGNMENT + LINK_TRANSIT_PAYLOAD <= (int)WIRE_STAGED_MAX,
+_Static_assert(LINK_PAYLOAD_ALIGNMENT + LINK_TRANSIT_PAYLOAD <= (int)TRANSPORT_STAGED_MAX,
                "any slot can be staged");
 
 /* A payload begins a cache line. A put of a short one begins with its header. Any other begins a
@@ -47,13 +47,13 @@ static bool send_slot(struct link_session *session, struct link_pair *pair, uint
     header->credit = (uint32_t)opposite->consumed;
     uint32_t length = put_length_for(MIN(header->length, link_payload_max(channel)));
     uint32_t start = link_payload_at(channel, place) - lead_of(length);
-    struct wire_put put = {.bytes = out->ring + start,
-                           .length = length,
-                           .tag = make_tag(pair->peer_index, channel, place),
-                           .region = out->region,
-                           .target = &out->target,
-                           .offset = out->bias + start,
-                           .confirm = length >= LINK_LARGE_PUT};
+    struct transport_put put = {.bytes = out->ring + start,
+                                .length = length,
+                                .tag = make_tag(pair->peer_index, channel, place),
+                                .region = out->region,
+                                .target = &out->target,
+                                .offset = out->bias + start,
+                                .confirm = length >= LINK_LARGE_PUT};
     struct link_path *path = link_stripe_choose(session, pair, channel, put.length);
     if (!path || !path->wire->ops->put(path->wire, &put))
         return false;
@@ -206,7 +206,7 @@ void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {
     struct link_path *path = owner;
     struct link_session *session = path->session;
     struct label label;
-    if (wire_is_broken(path->wire))
+    if (transport_is_broken(path->wire))
         return;
     bool is_to_be_told = length >= LINK_LARGE_PUT && !path->wire->confirms;
     path->landed_bytes += is_to_be_told ? length : 0;
@@ -219,7 +219,7 @@ void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {
     struct link_pair *pair = label.pair < session->pair_count ? session->pairs[label.pair] : NULL;
     bool wanted = pair && pair->stage == LINK_OPEN && pair->peer_stage <= LINK_OPEN;
     if (!fits || (wanted && !take_slot(pair, label, length)))
-        wire_break(path->wire, "the peer sent a slot that was not due");
+        transport_break(path->wire, "the peer sent a slot that was not due");
 }
 
 void link_stream_report(struct link_session *session, struct link_pair *pair, uint32_t path) {

@@ -1,0 +1,281 @@
+/* Small trials between nodes: packets of each size, and connections. The service answers only those
+ * who know this run's token, and ends with the process. */
+#include "agent/node.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/ip_icmp.h>
+#include <poll.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { PACKET_MAX = 1 << 16, TARGETS_MAX = 1024, ROUND_TRIPS = 15 };
+
+static char token[NODE_TOKEN + 1];
+static struct pollfd service[2]; /* UDP and TCP */
+
+/* Sends to whoever shows the token, until they hang up. */
+static void *pour(void *argument) {
+    static const uint8_t zeros[1 << 18];
+    static const struct timeval patience = {.tv_sec = 5};
+    char shown[NODE_TOKEN];
+    int fd = *(int *)argument;
+    free(argument);
+    /* A deep queue would still be draining during the next measurement. */
+    (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){sizeof zeros}, sizeof(int));
+    if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+        recv(fd, shown, sizeof shown, MSG_WAITALL) == sizeof shown &&
+        sodium_memcmp(shown, token, sizeof shown) == 0)
+        while (send(fd, zeros, sizeof zeros, MSG_NOSIGNAL) > 0) {
+        }
+    close(fd);
+    return NULL;
+}
+
+/* The answer leaves from the address, and by the device, that the packet came to. */
+static void echo_packet(void) {
+    static uint8_t packet[PACKET_MAX];
+    _Alignas(struct cmsghdr) uint8_t arrival[128];
+    struct sockaddr_storage from;
+    struct iovec data = {packet, sizeof packet};
+    struct msghdr message = {&from, sizeof from, &data, 1, arrival, sizeof arrival, 0};
+    ssize_t size = recvmsg(service[0].fd, &message, 0);
+    data.iov_len = (size_t)size;
+    if (size >= ICMP_MINLEN + NODE_TOKEN && !sodium_memcmp(packet + ICMP_MINLEN, token, NODE_TOKEN))
+        (void)sendmsg(service[0].fd, &message, 0);
+}
+
+static void *serve(void *unused) {
+    while (poll(service, COUNT_OF(service), -1) >= 0 || errno == EINTR) {
+        pthread_t thread;
+        echo_packet();
+        int *fd = cli_allocate(1, sizeof *fd);
+        if ((*fd = accept4(service[1].fd, NULL, NULL, SOCK_CLOEXEC)) < 0)
+            free(fd);
+        else if (base_thread_start("braid-pour", pour, fd, &thread) == OK)
+            pthread_detach(thread);
+    }
+    return unused;
+}
+
+/* On any address, and within BRAID_PORTS as a job's would be. Returns the port, or 0. */
+static uint16_t open_port(int type, int *fd) {
+    char *end = getenv("BRAID_PORTS");
+    long port = end ? strtol(end, &end, 10) : 0;
+    long last = end && *end == '-' ? strtol(end + 1, NULL, 10) : port;
+    /* Both families have the port in the same place, and zeros for any address. */
+    struct sockaddr_in6 address = {.sin6_family = AF_INET6};
+    type |= SOCK_CLOEXEC | SOCK_NONBLOCK;
+    if ((*fd = socket(AF_INET6, type, 0)) < 0)
+        *fd = socket(address.sin6_family = AF_INET, type, 0);
+    (void)setsockopt(*fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    (void)setsockopt(*fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, &(int){1}, sizeof(int));
+    for (; *fd >= 0 && port <= MIN(last, UINT16_MAX); port++) {
+        address.sin6_port = htons((uint16_t)port);
+        if (bind(*fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+            getsockname(*fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0)
+            return ntohs(address.sin6_port);
+    }
+    return 0;
+}
+
+/* {token}; gives {udp, tcp}. */
+const char *node_serve(const json_t *request, json_t *reply) {
+    pthread_t thread;
+    base_format(token, sizeof token, "%s", cli_text_at(request, "token"));
+    uint16_t udp = open_port(SOCK_DGRAM, &service[0].fd);
+    uint16_t tcp = open_port(SOCK_STREAM, &service[1].fd);
+    service[0].events = service[1].events = POLLIN;
+    if (!udp || !tcp || listen(service[1].fd, TARGETS_MAX) != 0)
+        return cli_format("cannot listen on a port: %m");
+    cli_set_number(reply, "udp", udp);
+    cli_set_number(reply, "tcp", tcp);
+    return base_thread_start("braid-echo", serve, NULL, &thread) == OK ? NULL : base_last_error();
+}
+
+int node_connect(const json_t *target, const char *port_key, int type, int protocol) {
+    const char *device = cli_text_at(target, "device");
+    const char *to = cli_text_at(target, "to");
+    struct addrinfo *address;
+    if (getaddrinfo(cli_starts_with(to, "fe80:") ? cli_format("%s%%%s", to, device) : to,
+                    cli_format("%jd", (intmax_t)cli_number_at(target, port_key)),
+                    &(struct addrinfo){.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV}, &address) != 0)
+        return errno = EINVAL, -1;
+    int fd = socket(address->ai_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol);
+    bool aimed = fd >= 0 &&
+                 (!*device || !setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device,
+                                          (socklen_t)strlen(device))) &&
+                 (connect(fd, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS);
+    int error = errno;
+    freeaddrinfo(address);
+    if (!aimed && fd >= 0)
+        close(fd);
+    errno = error;
+    return aimed ? fd : -1;
+}
+
+/* Both ICMP and UDP are tried, since a firewall may drop either, and ICMP may need root. */
+struct pinger {
+    int sockets[2];
+    bool raw;
+    uint32_t headers, full, largest; /* sizes are those of the whole IP packet */
+};
+
+static void send_ping(const struct pinger *pinger, uint32_t size) {
+    static uint8_t packet[PACKET_MAX];
+    uint32_t sum = 0;
+    memset(packet, 0, ICMP_MINLEN);
+    packet[0] = ICMP_ECHO;
+    memcpy(packet + ICMP_MINLEN, token, NODE_TOKEN);
+    for (size_t i = 0; i < ICMP_MINLEN + NODE_TOKEN; i += 2) /* the rest is zeros */
+        sum += (uint32_t)packet[i] << 8 | packet[i + 1];
+    sum = (sum & 0xffff) + (sum >> 16);
+    sum = ~(sum + (sum >> 16));
+    packet[2] = (uint8_t)(sum >> 8);
+    packet[3] = (uint8_t)sum;
+    for (uint32_t udp = 0; udp < 2; udp++)
+        if (pinger->sockets[udp] >= 0)
+            (void)send(pinger->sockets[udp], packet, size - pinger->headers - 8 * udp, 0);
+}
+
+/* Returns whether any answer had come. */
+static bool take_answers(struct pinger *pinger) {
+    static uint8_t packet[PACKET_MAX];
+    bool any = false;
+    for (uint32_t udp = 0; udp < 2; udp++) {
+        uint32_t skip = !udp && pinger->raw ? pinger->headers : 0;
+        for (ssize_t size; pinger->sockets[udp] >= 0 &&
+                           (size = recv(pinger->sockets[udp], packet, sizeof packet, 0)) > 0;) {
+            if (size < skip + ICMP_MINLEN + NODE_TOKEN ||
+                (!udp && packet[skip] != ICMP_ECHOREPLY) ||
+                memcmp(packet + skip + ICMP_MINLEN, token, NODE_TOKEN) != 0)
+                continue;
+            pinger->largest =
+                MAX(pinger->largest, (uint32_t)size - skip + pinger->headers + 8 * udp);
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* Again in each round, since a route may be a moment in coming. */
+static void open_pinger(const json_t *target, struct pinger *pinger) {
+    bool six = strchr(cli_text_at(target, "to"), ':');
+    pinger->headers = six ? 40 : 20;
+    pinger->full = (uint32_t)MIN(MAX(cli_number_at(target, "mtu"), 128), UINT16_MAX);
+    if (pinger->sockets[0] < 0 && !six) {
+        pinger->sockets[0] = node_connect(target, "udp", SOCK_DGRAM, IPPROTO_ICMP);
+        if ((pinger->raw = pinger->sockets[0] < 0))
+            pinger->sockets[0] = node_connect(target, "udp", SOCK_RAW, IPPROTO_ICMP);
+    }
+    if (pinger->sockets[1] < 0)
+        pinger->sockets[1] = node_connect(target, "udp", SOCK_DGRAM, 0);
+    for (int i = 0; i < 2; i++)
+        (void)setsockopt(pinger->sockets[i], six ? IPPROTO_IPV6 : IPPROTO_IP,
+                         six ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, &(int){IP_PMTUDISC_PROBE},
+                         sizeof(int));
+}
+
+/* The best of several, in microseconds. */
+static double time_round_trip(struct pinger *pinger) {
+    int64_t best = SECOND;
+    for (int i = 0; i < ROUND_TRIPS; i++) {
+        struct pollfd events[] = {{pinger->sockets[0], POLLIN, 0}, {pinger->sockets[1], POLLIN, 0}};
+        base_sleep(MILLISECOND);
+        (void)take_answers(pinger);
+        int64_t start = base_now();
+        send_ping(pinger, 128);
+        if (poll(events, 2, 50) > 0 && take_answers(pinger))
+            best = MIN(best, base_now() - start);
+    }
+    return (double)best / MICROSECOND;
+}
+
+/* {targets: [{device, to, udp, mtu}], milliseconds}; gives each one's largest packet that came back
+ * whole, and its round trip. */
+const char *node_ping(const json_t *request, json_t *reply) {
+    static const uint32_t ladder[] = {128, 1280, 1500, 2048, 4096, 4200, 8192, 9000};
+    const json_t *targets = json_object_get(request, "targets");
+    struct pinger *pingers = cli_keep(cli_allocate(json_array_size(targets), sizeof *pingers));
+    int64_t end = base_now() + cli_number_at(request, "milliseconds") * MILLISECOND;
+    if (!*token) /* Root's agent runs no service. */
+        base_format(token, sizeof token, "%s", cli_text_at(request, "token"));
+    JSON_EACH (target, targets)
+        pingers[target_at] = (struct pinger){.sockets = {-1, -1}};
+    for (int64_t nap = MILLISECOND, left = 1; left && base_now() < end; nap *= 2) {
+        JSON_EACH (target, targets) {
+            struct pinger *pinger = &pingers[target_at];
+            open_pinger(target, pinger);
+            send_ping(pinger, pinger->full);
+            for (size_t i = 0; nap > MILLISECOND && i < COUNT_OF(ladder); i++)
+                if (ladder[i] < pinger->full && ladder[i] > pinger->largest)
+                    send_ping(pinger, ladder[i]);
+        }
+        base_sleep(nap = MIN(nap, 200 * MILLISECOND));
+        left = 0;
+        JSON_EACH (target, targets) {
+            (void)take_answers(&pingers[target_at]);
+            left += pingers[target_at].largest < pingers[target_at].full;
+        }
+    }
+    json_t *results = json_array();
+    JSON_EACH (target, targets) {
+        struct pinger *pinger = &pingers[target_at];
+        json_array_append_new(results,
+                              json_pack("{si sf}", "largest", pinger->largest, "round_trip",
+                                        pinger->largest ? time_round_trip(pinger) : 0));
+        close(pinger->sockets[0]);
+        close(pinger->sockets[1]);
+    }
+    json_object_set_new(reply, "results", results);
+    return NULL;
+}
+
+/* {targets: [{device, to, tcp}], milliseconds}; gives for each why it failed, or "". */
+const char *node_dial(const json_t *request, json_t *reply) {
+    const json_t *targets = json_object_get(request, "targets");
+    struct pollfd *calls = cli_keep(cli_allocate(json_array_size(targets), sizeof *calls));
+    json_t *results = json_array();
+    int64_t end = base_now() + cli_number_at(request, "milliseconds") * MILLISECOND;
+    JSON_EACH (target, targets) {
+        calls[target_at] = (struct pollfd){node_connect(target, "tcp", SOCK_STREAM, 0), POLLOUT, 0};
+        json_array_append_new(
+            results, json_pack("{ss}", "failure", calls[target_at].fd < 0 ? strerror(errno) : ""));
+    }
+    JSON_EACH (outcome, results) {
+        int error = ETIMEDOUT;
+        if (calls[outcome_at].fd < 0)
+            continue;
+        if (poll(&calls[outcome_at], 1, (int)MAX((end - base_now()) / MILLISECOND, 0)) > 0)
+            (void)getsockopt(calls[outcome_at].fd, SOL_SOCKET, SO_ERROR, &error,
+                             &(socklen_t){sizeof error});
+        cli_set_text(outcome, "failure", error ? strerror(error) : "");
+        close(calls[outcome_at].fd);
+    }
+    json_object_set_new(reply, "results", results);
+    return NULL;
+}
+
+/* {targets: [{device, to}]}; gives for each the `mac` that ARP has found for it, or "". */
+const char *node_arp(const json_t *request, json_t *reply) {
+    json_t *results = json_array();
+    JSON_EACH (target, json_object_get(request, "targets")) {
+        char *rest = cli_file_read("/proc/net/arp", NODE_FILE_MAX, NULL);
+        const char *found = "";
+        for (const char *line; (line = strsep(&rest, "\n"));) {
+            char address[16];
+            char mac[18];
+            char device[16];
+            if (sscanf(line, "%15s %*s %*s %17s %*s %15s", address, mac, device) == 3 &&
+                !strcmp(address, cli_text_at(target, "to")) &&
+                !strcmp(device, cli_text_at(target, "device")))
+                found = cli_format("%s", mac);
+        }
+        json_array_append_new(results, json_pack("{ss}", "mac", found));
+    }
+    json_object_set_new(reply, "results", results);
+    return NULL;
+}

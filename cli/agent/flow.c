@@ -1,0 +1,290 @@
+/* Measures halves: over RDMA with the library's own wire, or over TCP. The receiver does the
+ * counting, with a thread for each stream. */
+#include "agent/node.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "transport/transport.h"
+
+enum { PUT_BYTES = 1 << 16, PATHS_MAX = 64, STREAMS_MAX = 64, ROUND_TRIPS = 200 };
+#define WARM_UP (50 * MILLISECOND)
+#define WINDOW (200 * MILLISECOND)
+#define PATIENCE (20 * SECOND)
+
+static struct path {
+    struct transport_path *wire;
+    struct transport_target target;
+} paths[PATHS_MAX];
+static uint32_t path_count;
+static struct transport_region region;
+
+struct stream {
+    pthread_t thread;
+    size_t flow;
+    int fd;
+    struct path *path;
+    bool sends;
+    char token[NODE_TOKEN];
+    char note; /* the latest: 'p'ing, 'g'o, 's'top or 'e'nd */
+    int64_t first, start, last, round_trip, deadline;
+    uint64_t bytes;
+    uint32_t write_bytes; /* the size of the writes to time, in place of a flow; or 0 */
+    uint32_t landed;      /* the length of a write that has yet to be answered */
+};
+
+static void count(struct stream *stream, size_t size) {
+    int64_t now = base_now();
+    stream->first = stream->first ? stream->first : now;
+    if (stream->start)
+        stream->bytes += size;
+    else if (now - stream->first > WARM_UP)
+        stream->start = now;
+    stream->last = now;
+}
+
+static bool has_enough(const struct stream *stream) {
+    return stream->start && stream->last - stream->start > WINDOW;
+}
+
+static void *pull_tcp(void *argument) {
+    struct stream *stream = argument;
+    struct pollfd event = {stream->fd, POLLOUT, 0};
+    if (poll(&event, 1, 3000) <= 0 || send(stream->fd, stream->token, NODE_TOKEN, MSG_NOSIGNAL) < 0)
+        return NULL;
+    uint8_t *block = cli_allocate(1, 4 * PUT_BYTES);
+    event.events = POLLIN;
+    for (ssize_t size; !has_enough(stream) && poll(&event, 1, 3000) > 0 &&
+                       (size = recv(stream->fd, block, 4 * PUT_BYTES, 0)) > 0;)
+        count(stream, (size_t)size);
+    free(block);
+    return NULL;
+}
+
+static void on_landed(void *owner, uint32_t tag, uint32_t length) {
+    (void)tag;
+    ((struct stream *)owner)->landed = length;
+    if (!has_enough(owner))
+        count(owner, length);
+}
+
+static void on_noted(void *owner, const uint8_t *note, uint32_t length) {
+    (void)length;
+    ((struct stream *)owner)->note = (char)note[0];
+}
+
+/* Returns whether to go on. */
+static bool turn(struct stream *stream) {
+    struct transport_path *wire = stream->path->wire;
+    struct transport_sink sink = {.landed = on_landed, .noted = on_noted, .owner = stream};
+    wire->ops->flush(wire);
+    if (!wire->ops->poll(wire, &sink, false))
+        sched_yield();
+    if (base_now() > stream->deadline)
+        transport_break(wire, "nothing came for %d s", (int)(PATIENCE / SECOND));
+    return !transport_is_broken(wire);
+}
+
+static void tell(struct stream *stream, char note) {
+    struct transport_path *wire = stream->path->wire;
+    stream->note = 0;
+    while (!wire->ops->note(wire, (uint8_t *)&note, 1) && turn(stream)) {
+    }
+    wire->ops->flush(wire);
+}
+
+static void *pull_rdma(void *argument) {
+    struct stream *stream = argument;
+    int64_t until = 0;
+    for (int i = 0; i < ROUND_TRIPS && (i < 3 || base_now() < until); i++) {
+        int64_t start = base_now();
+        for (tell(stream, 'p'); stream->note != 'p' && turn(stream);) {
+        }
+        until = i ? until : base_now() + WARM_UP;
+        stream->round_trip = i ? MIN(stream->round_trip, base_now() - start) : PATIENCE;
+    }
+    for (tell(stream, 'g'); !has_enough(stream) && turn(stream);) {
+    }
+    for (tell(stream, 's'); stream->note != 'e' && turn(stream);) {
+    }
+    return NULL;
+}
+
+static struct transport_put put_of(const struct stream *stream, uint32_t length) {
+    return (struct transport_put){.bytes = region.base,
+                                  .length = length,
+                                  .region = &region,
+                                  .target = &stream->path->target,
+                                  .offset = PUT_BYTES};
+}
+
+static void write_once(struct stream *stream, uint32_t length) {
+    struct transport_path *wire = stream->path->wire;
+    struct transport_put put = put_of(stream, length);
+    stream->landed = 0;
+    while (!wire->ops->put(wire, &put) && turn(stream)) {
+    }
+    wire->ops->flush(wire);
+}
+
+static int by_time(const void *left, const void *right) {
+    int64_t a = *(const int64_t *)left;
+    int64_t b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* The median round trip of a write that the other end answers with one of the same size. */
+static void *time_writes(void *argument) {
+    struct stream *stream = argument;
+    int64_t times[ROUND_TRIPS];
+    size_t done = 0;
+    int64_t until = base_now() + WINDOW;
+    while (done < ROUND_TRIPS && (done < 5 || base_now() < until)) {
+        int64_t start = base_now();
+        for (write_once(stream, stream->write_bytes); !stream->landed && turn(stream);) {
+        }
+        times[done++] = base_now() - start;
+    }
+    qsort(times, done, sizeof *times, by_time);
+    stream->round_trip = times[done / 2];
+    for (tell(stream, 's'); stream->note != 'e' && turn(stream);) {
+    }
+    return NULL;
+}
+
+static void *push_rdma(void *argument) {
+    struct stream *stream = argument;
+    struct transport_path *wire = stream->path->wire;
+    struct transport_put put = put_of(stream, PUT_BYTES);
+    while (stream->note != 's' && turn(stream)) {
+        if (stream->note == 'p')
+            tell(stream, 'p');
+        if (stream->landed)
+            write_once(stream, stream->landed);
+        for (int i = 0; i < 8 && stream->note == 'g' && wire->ops->put(wire, &put); i++) {
+        }
+    }
+    for (tell(stream, 'e'); !wire->ops->flush(wire) && turn(stream);) {
+    }
+    return NULL;
+}
+
+static const char *open_path(const json_t *end, const struct fabric *fabric, json_t *outcome) {
+    char why[BASE_TEXT_MAX] = "it has no RoCE v2 GID for its address";
+    char text[FABRIC_ADDRESS_TEXT_MAX];
+    uint8_t bytes[BASE_TEXT_MAX];
+    struct writer offer = writer_on(bytes, sizeof bytes);
+    struct transport_verbs_options options = transport_verbs_options_from_settings();
+    struct transport_path *wire = NULL;
+    options.depth = 32;
+    for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
+        for (const struct fabric_address *address = nic->addresses;
+             address < nic->addresses + nic->address_count && path_count < PATHS_MAX; address++)
+            if (!wire && !strcmp(nic->name, cli_text_at(end, "device")) &&
+                address->gid_index != FABRIC_NO_GID &&
+                !strcmp(fabric_address_text(address, text), cli_text_at(end, "address")))
+                wire = transport_verbs_open(nic, address, &options, &offer, why);
+    if (!wire)
+        return cli_format("%s", why);
+    if (!transport_region_register(&region, transport_verbs_device(wire), why))
+        return cli_format("%s", why);
+    struct transport_target target = transport_region_target(&region, region.base);
+    cli_set_text(outcome, "offer", node_encode(bytes, offer.used));
+    cli_set_text(outcome, "target", node_encode(&target, sizeof target));
+    cli_set_number(outcome, "path", path_count);
+    paths[path_count++].wire = wire;
+    return NULL;
+}
+
+/* {targets: [{device, address}]}; gives each one's {path, offer, target} or {failure}. */
+const char *node_rdma_open(const json_t *request, json_t *reply) {
+    static struct fabric fabric;
+    json_t *results = json_array();
+    json_object_set_new(reply, "results", results);
+    if (!region.base)
+        region = (struct transport_region){
+            .base = cli_keep(aligned_alloc(PUT_BYTES, 2 * PUT_BYTES)), .size = 2 * PUT_BYTES};
+    memset(region.base, 0, region.size);
+    if (fabric_scan(&fabric) != OK)
+        return base_last_error();
+    JSON_EACH (end, json_object_get(request, "targets")) {
+        json_t *outcome = json_object();
+        cli_set_text(outcome, "failure", open_path(end, &fabric, outcome));
+        json_array_append_new(results, outcome);
+    }
+    return NULL;
+}
+
+static struct path *path_of(const json_t *target) {
+    uint64_t index = (uint64_t)cli_number_at(target, "path");
+    return json_object_get(target, "path") && index < path_count ? &paths[index] : NULL;
+}
+
+/* {targets: [{path, offer, target}]}, where the last two are the other end's. */
+const char *node_rdma_join(const json_t *request, json_t *reply) {
+    json_t *results = json_array();
+    json_object_set_new(reply, "results", results);
+    JSON_EACH (end, json_object_get(request, "targets")) {
+        size_t sizes[2];
+        struct path *path = path_of(end);
+        const char *bytes = node_decode(cli_text_at(end, "offer"), &sizes[0]);
+        const char *target = node_decode(cli_text_at(end, "target"), &sizes[1]);
+        if (!path || !bytes || !target || sizes[1] != sizeof path->target)
+            return "the other end's offer is damaged";
+        struct reader offer = reader_on(bytes, sizes[0]);
+        memcpy(&path->target, target, sizeof path->target);
+        transport_verbs_connect(path->wire, &offer);
+        json_array_append_new(results,
+                              json_pack("{so}", "failure", cli_json_text(path->wire->fault)));
+    }
+    return NULL;
+}
+
+static void finish(struct stream *stream, json_t *outcome) {
+    pthread_join(stream->thread, NULL);
+    double seconds = (double)(stream->last - stream->start) / SECOND;
+    double gigabits = stream->bytes ? (double)stream->bytes * 8e-9 / seconds : 0;
+    json_object_set_new(outcome, "gbps",
+                        json_real(json_real_value(json_object_get(outcome, "gbps")) + gigabits));
+    if (stream->path) {
+        cli_set_text(outcome, "failure", stream->path->wire->fault);
+        json_object_set_new(outcome, "round_trip",
+                            json_real((double)stream->round_trip / MICROSECOND));
+    } else {
+        close(stream->fd);
+    }
+}
+
+/* {token, targets: [{path, sends}, {path, write_bytes} or {device, to, tcp, streams}]}, all at
+ * once. */
+const char *node_flow(const json_t *request, json_t *reply) {
+    struct stream streams[STREAMS_MAX];
+    uint32_t started = 0;
+    json_t *results = json_array();
+    json_object_set_new(reply, "results", results);
+    JSON_EACH (target, json_object_get(request, "targets")) {
+        json_array_append_new(results, json_object());
+        for (int64_t i = 0; i < MAX(cli_number_at(target, "streams"), 1) && started < STREAMS_MAX;
+             i++) {
+            struct stream *stream = &streams[started];
+            *stream = (struct stream){.flow = target_at,
+                                      .path = path_of(target),
+                                      .sends = cli_flag_at(target, "sends"),
+                                      .deadline = base_now() + PATIENCE};
+            memcpy(stream->token, cli_format("%-16s", cli_text_at(request, "token")), NODE_TOKEN);
+            stream->fd = stream->path ? -1 : node_connect(target, "tcp", SOCK_STREAM, 0);
+            stream->write_bytes = (uint32_t)MIN(cli_number_at(target, "write_bytes"), PUT_BYTES);
+            void *(*rdma)(void *) = stream->sends ? push_rdma : pull_rdma;
+            rdma = stream->write_bytes ? time_writes : rdma;
+            started += base_thread_start("braid-flow", stream->path ? rdma : pull_tcp, stream,
+                                         &stream->thread) == OK;
+        }
+    }
+    for (uint32_t i = 0; i < started; i++)
+        finish(&streams[i], json_array_get(results, streams[i].flow));
+    return NULL;
+}

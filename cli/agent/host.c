@@ -1,0 +1,114 @@
+/* This node's files and programs. */
+#include "agent/node.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *under_root(const char *path) {
+    const char *root = setting_text(SETTING_ROOT);
+    const char *moved = cli_format("%s%s", root ? root : "", path);
+    bool kernels = cli_starts_with(path, "/sys/") || cli_starts_with(path, "/proc/") ||
+                   cli_starts_with(path, "/dev/");
+    return root && kernels && access(moved, F_OK) != 0 ? cli_format("%s", path) : moved;
+}
+
+const char *node_path(const char *format, ...) {
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(path, sizeof path, format, arguments);
+    va_end(arguments);
+    return under_root(path);
+}
+
+bool node_has(const char *path) {
+    return access(under_root(path), F_OK) == 0;
+}
+
+const char *node_read(const char *format, ...) {
+    char text[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    (void)base_read_line(text, BASE_TEXT_MAX, "%s", under_root(text));
+    return cli_printable(text);
+}
+
+const char *node_field(const char *path, const char *key) {
+    char *rest = cli_file_read(under_root(path), NODE_FILE_MAX, NULL);
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        if (!cli_starts_with(line, key))
+            continue;
+        line += strlen(key) + strspn(line + strlen(key), " \t\"'");
+        return cli_format("%.*s", (int)strcspn(line, "\"'\r"), line);
+    }
+    return "";
+}
+
+json_t *node_list(const char *folder) {
+    json_t *names = cli_json_keep(json_array());
+    struct dirent **entries = NULL;
+    int count = scandir(under_root(folder), &entries, NULL, alphasort);
+    for (int i = 0; i < count; i++) {
+        if (entries[i]->d_name[0] != '.')
+            json_array_append_new(names, cli_json_text(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
+}
+
+const char *node_link(const char *path) {
+    char target[PATH_MAX] = "";
+    if (readlink(under_root(path), target, sizeof target - 1) < 0)
+        return "";
+    return cli_format("%s", strrchr(target, '/') ? strrchr(target, '/') + 1 : target);
+}
+
+struct remote_task node_run(const char *line, int64_t patience) {
+    static struct remote here;
+    struct remote_task task = {
+        .line = cli_format("export LC_ALL=C PATH=\"$PATH:/usr/sbin:/sbin\"; %s", line)};
+    here.count = 1;
+    here.prompts = -1;
+    here.nodes[0] = (struct remote_node){.name = "this node", .local = true};
+    remote_run_all(&here, NULL, &task, patience);
+    return task;
+}
+
+const char *node_must_run(const char *line) {
+    struct remote_task task = node_run(line, 180 * SECOND);
+    return task.status ? cli_format("`%s` failed: %s", line, remote_task_complaint(&task)) : NULL;
+}
+
+const char *node_home(void) {
+    return getenv("HOME") ? getenv("HOME") : "";
+}
+
+const char *node_encode(const void *bytes, size_t size) {
+    size_t room = sodium_base64_encoded_len(size, sodium_base64_VARIANT_ORIGINAL);
+    return sodium_bin2base64(cli_keep(cli_allocate(room, 1)), room, bytes, size,
+                             sodium_base64_VARIANT_ORIGINAL);
+}
+
+const char *node_decode(const char *text, size_t *size) {
+    size_t length = strlen(text);
+    uint8_t *bytes = cli_keep(cli_allocate(length + 1, 1));
+    return sodium_base642bin(bytes, length, text, length, NULL, size, NULL,
+                             sodium_base64_VARIANT_ORIGINAL) == 0
+               ? (char *)bytes
+               : NULL;
+}
+
+const char *node_digest(const void *bytes, size_t size) {
+    uint8_t digest[crypto_generichash_BYTES_MIN];
+    char text[2 * sizeof digest + 1];
+    crypto_generichash(digest, sizeof digest, bytes, size, NULL, 0);
+    return cli_format("%s", sodium_bin2hex(text, sizeof text, digest, sizeof digest));
+}

@@ -1,0 +1,213 @@
+/* `braid bench`. The command forks this host's ranks and watches them (launch.c). Each rank joins
+ * the others through each library (rank.c), and times and checks one row after another: of an
+ * operation (measure.c), or of a model's step (step_measure.c).
+ * A rank that meets an error ends there, through bench_fail, so few functions return a status. */
+#pragma once
+
+#include "cmd/bench/device.h"
+#include "cmd/bench/library.h"
+#include "cmd/bench/model.h"
+#include "cmd/bench/operation.h"
+#include "cmd/bench/pattern.h"
+#include "cmd/run/run.h"
+
+enum { BENCH_RANKS_MAX = 256, BENCH_LIBRARIES_MAX = 4, BENCH_ALL = -1, BENCH_UNSET = -2 };
+enum { BENCH_SIZES_MAX = 64, BENCH_SECTIONS_MAX = 16 };
+enum bench_place { BENCH_OUT_OF_PLACE, BENCH_IN_PLACE, BENCH_PLACES };
+enum bench_average { BENCH_RANK_ZERO, BENCH_MEAN, BENCH_FASTEST, BENCH_SLOWEST };
+
+struct bench_rank;
+/* A rank's whole life. Returns its exit status. */
+typedef int bench_program(struct bench_rank *self);
+
+/* One section of a run. Those after --then have the first's libraries, ranks and form of report. */
+struct bench_options {
+    bench_program *program;
+    const struct bench_options *next;
+    bool is_later;
+    const struct operation *operations[OPERATION_COUNT];
+    uint32_t operation_count;
+    struct model_options model; /* a section has either operations or a model's steps */
+    uint64_t least_bytes, most_bytes, step_bytes;
+    uint32_t step_factor; /* used unless there is a step in bytes, or a list */
+    uint32_t size_count;
+    uint64_t sizes[BENCH_SIZES_MAX];
+    int type, reduction, root; /* or BENCH_ALL */
+    uint32_t iterations, warmups, grouped, replays, rounds, checks, timeout;
+    uint64_t batch_bytes; /* 0 for no limit */
+    uint32_t pause_ms;
+    enum bench_average average;
+    bool out_of_place_only, host_time;
+    const char *data; /* as given to --data; or NULL */
+    /* While parsing: whether -a was given, and a given option that only operations take. */
+    bool has_average;
+    const char *sweep_flag;
+
+    bool json, json_lines, separate_hosts;
+    uint32_t library_count;
+    struct library_choice libraries[BENCH_LIBRARIES_MAX];
+
+    uint32_t ranks;
+    uint32_t first_rank, own_ranks; /* those that this command starts */
+    uint32_t first_local, locals;   /* their place among those of this host */
+    uint32_t memory_sharers;        /* more than `locals` on an emulated cluster */
+    const char *id_file;            /* only when another launcher starts the ranks */
+    bool meets;                     /* likewise, with no file */
+    const char *place;              /* for that, HOST:PORT; or NULL under Braid's own launcher */
+};
+
+/* In memory that the command shares with the ranks that it forks. */
+struct bench_board {
+    atomic_bool ids_ready, id_file_made;
+    ncclUniqueId ids[BENCH_LIBRARIES_MAX];
+    atomic_int failure;   /* the exit status of the first rank that said why it failed */
+    atomic_uint progress; /* grows while the ranks get on */
+    atomic_uint library;  /* the one that a rank last turned to */
+    atomic_ullong awake;  /* counts the ranks at the end of each pause */
+};
+
+struct bench_rank {
+    const struct bench_options *options; /* of the present section */
+    const struct operation *operation;
+    const char *doing; /* the name of that operation, or of a step */
+    struct bench_board *board;
+    uint32_t rank;
+    struct device device;
+    struct library libraries[BENCH_LIBRARIES_MAX];
+    uint8_t *send, *receive; /* each as large as any section needs */
+    uint8_t *mailbox;        /* for bench_exchange */
+    uint64_t exchanges, fills, pauses;
+    bool saw_wrong;
+    bool hosts_separated; /* by the option, or because a library needs it */
+};
+
+struct bench_figure {
+    double microseconds;      /* for one call */
+    double host_microseconds; /* to issue it */
+    double quiet_cpu;         /* cores that the process used in the latter half of a pause */
+    uint64_t wrong;           /* elements, on all ranks */
+    /* What a rank hands to wires for one call, before packing and after. */
+    double payload_bytes, wire_bytes;
+    bool has_traffic;
+};
+
+struct bench_row {
+    const struct operation *operation;
+    struct operation_call call; /* but for its buffers */
+    enum reduction reduction;
+    uint64_t bytes;
+    uint32_t iterations; /* timed; bench_measure sets it */
+    bool has_in_place;
+    struct bench_figure figures[BENCH_LIBRARIES_MAX][BENCH_PLACES];
+};
+
+/* options.c */
+
+/* `braid bench`, with ranks that run `program`. */
+int bench_command(int argc, char **argv, bench_program *program);
+
+/* launch.c */
+
+int bench_launch(const struct bench_options *options);
+/* Ends the calling rank. Only the first to fail says why, since the rest follow from it. */
+_Noreturn void bench_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+/* From now on, a signal to end takes effect at bench_notice_signals. */
+void bench_defer_signals(void);
+void bench_notice_signals(void);
+
+/* launchers.c */
+
+/* Sets RANK and its like from what mpirun and Slurm call them. */
+void bench_launchers_adopt(void);
+/* Works out which ranks this command starts, and how they meet the rest. */
+void bench_launchers_settle(const struct argp_state *state, struct remote *remote,
+                            struct bench_options *options);
+int bench_launch_on_hosts(struct remote *remote, const struct bench_options *section,
+                          const struct run_words *arguments);
+
+/* ids.c: rank 0 makes an id with each library, and every rank gets them. */
+
+void bench_ids_share(struct bench_rank *self, ncclUniqueId ids[BENCH_LIBRARIES_MAX]);
+void bench_ids_withdraw(const struct bench_options *options, struct bench_board *board);
+
+/* rank.c */
+
+bench_program bench_rank_run;
+/* How a program that uses the libraries begins and ends. The first gives the file for its report.
+ */
+FILE *bench_rank_join(struct bench_rank *self);
+void bench_rank_leave(struct bench_rank *self);
+/* Releases the kernels that still wait for other ranks. */
+void bench_rank_abort(struct bench_rank *self);
+/* Notes whose calls come next, for the report of a stall. */
+void bench_turn_to(struct bench_rank *self, const struct library *library);
+/* Waits for the calls that were issued. */
+void bench_wait(struct bench_rank *self, const struct library *library);
+enum { BENCH_RECORD_MAX = 112 };
+/* Gives every rank each rank's record. With no record, it is a barrier. */
+void bench_exchange(struct bench_rank *self, const struct library *library, const void *own,
+                    size_t size, void *all);
+
+/* data.c */
+
+enum { BENCH_DATA_MAX = 32 << 20 }; /* bytes that are taken from a file */
+bool bench_data_is_pattern(const struct bench_options *options);
+void bench_data_make(const struct bench_options *options, ncclDataType_t type,
+                     enum reduction reduction, struct pattern *pattern);
+
+/* pause.c */
+
+/* Keeps quiet for the pause, and returns on all ranks together. Gives the figure's `quiet_cpu`. */
+double bench_pause(struct bench_rank *self, const struct library *library);
+
+/* figure.c */
+
+struct bench_figure figure_median(const struct bench_figure *figures, uint32_t count);
+/* The one figure that stands for all ranks' own. All ranks call it together. */
+struct bench_figure figure_pool(struct bench_rank *self, struct bench_figure own);
+
+/* measure.c */
+
+/* The iterations that --batch-bytes leaves: no fewer than `least`, unless fewer were asked for. */
+uint32_t bench_within_batch_bytes(const struct bench_options *options, uint64_t bytes,
+                                  uint32_t asked, uint32_t least);
+uint64_t bench_buffer_size(const struct bench_options *options);
+/* Fills in the row's figures. All ranks call it together. */
+void bench_measure(struct bench_rank *self, const struct pattern *pattern, struct bench_row *row);
+
+/* report.c, on rank 0 alone */
+
+struct bench_member {
+    char host[64];
+    int32_t pid;
+    struct device_identity device;
+};
+
+struct bench_report {
+    const struct bench_rank *self;
+    FILE *file;
+    json_t *json; /* NULL unless the report is one JSON document */
+    uint64_t wrong[BENCH_LIBRARIES_MAX], figure_count;
+    double bus_sum, log_ratio_sum;
+};
+
+void bench_report_begin(struct bench_report *report, const struct bench_member *members);
+/* Before the rows of each operation. */
+void bench_report_operation(const struct bench_report *report);
+void bench_report_row(struct bench_report *report, const struct bench_row *row);
+
+/* For the rows of steps, which step_report.c writes. */
+
+/* The fastest of the other libraries, with the wrong elements of them all. */
+struct bench_figure bench_report_rival(const struct bench_options *options,
+                                       const struct bench_row *row, enum bench_place place);
+/* Adds the row's figures to the verdict. */
+void bench_report_count(struct bench_report *report, const struct bench_row *row);
+void bench_report_wrong(const struct bench_report *report, const struct bench_figure *figure);
+json_t *bench_report_figures(const struct bench_options *options, const struct bench_row *row,
+                             enum bench_place place);
+/* Takes the object. */
+void bench_report_json_row(const struct bench_report *report, json_t *row);
+
+/* Returns the exit status. */
+int bench_report_end(struct bench_report *report);

@@ -1,0 +1,149 @@
+/* How the ids get from rank 0 to the others: through the board, a file or a rendezvous. */
+#include "cmd/bench/bench.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { PATIENCE_SECONDS = 120 };
+
+struct id_file {
+    char magic[16];
+    ncclUniqueId ids[BENCH_LIBRARIES_MAX];
+    char agenda[BASE_TEXT_MAX];
+};
+
+static const char magic[16] = "braid bench 1\n";
+
+/* All that decides which calls are made. Ranks that differ in it would wait for ever. */
+static void describe_agenda(const struct bench_options *options, char text[BASE_TEXT_MAX]) {
+    uint64_t hash = 0;
+    for (const struct bench_options *section = options; section; section = section->next) {
+        const uint64_t figures[] = {section->operation_count, section->size_count,
+                                    section->least_bytes,     section->most_bytes,
+                                    section->step_bytes,      section->step_factor,
+                                    (uint64_t)section->type,  (uint64_t)section->reduction,
+                                    (uint64_t)section->root,  section->iterations,
+                                    section->warmups,         section->grouped,
+                                    section->replays,         section->rounds,
+                                    section->checks,          section->batch_bytes,
+                                    section->pause_ms,        section->out_of_place_only};
+        for (size_t i = 0; i < COUNT_OF(figures); i++)
+            hash = pattern_mix(hash + figures[i]);
+        for (uint32_t i = 0; i < section->operation_count; i++)
+            hash = pattern_mix(hash + (uint64_t)(section->operations[i] - operations));
+        for (uint32_t i = 0; i < section->size_count; i++)
+            hash = pattern_mix(hash + section->sizes[i]);
+        hash = model_hash(&section->model, hash);
+    }
+    base_format(text, BASE_TEXT_MAX, "%u %u %jx", options->ranks, options->library_count,
+                (uintmax_t)hash);
+}
+
+/* The file holds the job's secret, so only its owner may read it. It appears whole, by a link,
+ * which also fails if the name is taken. */
+static void write_file(struct bench_rank *self) {
+    const char *path = self->options->id_file;
+    struct id_file file = {0};
+    char draft[PATH_MAX];
+    memcpy(file.magic, magic, sizeof magic);
+    memcpy(file.ids, self->board->ids, sizeof file.ids);
+    describe_agenda(self->options, file.agenda);
+    base_format(draft, sizeof draft, "%s.XXXXXX", path);
+    int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        bench_fail(CLI_FAULT, "cannot write %s: %m", path);
+    bool written = write(fd, &file, sizeof file) == sizeof file;
+    self->board->id_file_made = close(fd) == 0 && written && link(draft, path) == 0;
+    int error = errno;
+    unlink(draft);
+    if (!self->board->id_file_made && error == EEXIST)
+        bench_fail(CLI_FAULT, "%s exists already; remove it, unless another run is using it", path);
+    if (!self->board->id_file_made)
+        bench_fail(CLI_FAULT, "cannot write %s: %s", path, strerror(error));
+}
+
+static void read_file(struct bench_rank *self) {
+    const char *path = self->options->id_file;
+    int64_t deadline = base_now() + PATIENCE_SECONDS * SECOND;
+    int fd;
+    while ((fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0) {
+        if (errno != ENOENT)
+            bench_fail(CLI_FAULT, "cannot read %s: %m", path);
+        if (base_now() > deadline)
+            bench_fail(CLI_FAULT, "rank 0 has not written %s in %d s; is the folder shared?", path,
+                       PATIENCE_SECONDS);
+        base_sleep(5 * MILLISECOND);
+    }
+    struct id_file file;
+    char agenda[BASE_TEXT_MAX];
+    if (read(fd, &file, sizeof file) != sizeof file || memcmp(file.magic, magic, sizeof magic) != 0)
+        bench_fail(CLI_FAULT, "%s was not written by braid bench", path);
+    close(fd);
+    describe_agenda(self->options, agenda);
+    if (strncmp(agenda, file.agenda, sizeof agenda) != 0)
+        bench_fail(CLI_USAGE,
+                   "the rank 0 that wrote %s was given other flags or another WORLD_SIZE", path);
+    memcpy(self->board->ids, file.ids, sizeof file.ids);
+}
+
+/* The library's own rendezvous, with the file's contents for a card. */
+static void meet(struct bench_rank *self) {
+    const struct bench_options *options = self->options;
+    const char *standing = setting_name(SETTING_COMM_ID);
+    struct id_file own = {0};
+    struct id_file other;
+    struct bootstrap_id id;
+    struct bootstrap_roster roster;
+    memcpy(own.ids, self->board->ids, sizeof own.ids);
+    describe_agenda(options, own.agenda);
+    const struct writer card = {.bytes = (uint8_t *)&own, .used = sizeof own};
+    if (options->place)
+        setenv(standing, options->place, 1);
+    if ((options->place ? bootstrap_id_create(&id) != OK : !run_id_take(&id)) ||
+        bootstrap_join(&id, options->ranks, self->rank, &card, NULL, &roster) != OK)
+        bench_fail(CLI_FAULT, "cannot meet the other ranks");
+    if (options->place)
+        unsetenv(standing);
+    for (uint32_t rank = 0; rank < options->ranks; rank++) {
+        struct reader bytes = get_blob(&roster.cards);
+        get_bytes(&bytes, &other, sizeof other);
+        if (bytes.failed || strncmp(own.agenda, other.agenda, sizeof own.agenda) != 0) {
+            base_sleep(self->rank ? 0 : SECOND); /* for its thread to hand the cards out */
+            bench_fail(CLI_USAGE, "rank %u was given other flags", rank);
+        }
+        if (rank == 0)
+            memcpy(self->board->ids, other.ids, sizeof other.ids);
+    }
+    free(roster.storage);
+}
+
+void bench_ids_share(struct bench_rank *self, ncclUniqueId ids[BENCH_LIBRARIES_MAX]) {
+    struct bench_board *board = self->board;
+    if (self->rank == 0) {
+        for (uint32_t i = 0; i < self->options->library_count; i++) {
+            library_settings_apply(&self->libraries[i]);
+            LIBRARY_CALL(&self->libraries[i], ncclGetUniqueId, &board->ids[i]);
+            library_settings_undo(&self->libraries[i]);
+        }
+        if (self->options->id_file)
+            write_file(self);
+        board->ids_ready = true;
+    } else if (self->options->id_file) {
+        read_file(self);
+    } else if (!self->options->meets) {
+        while (!board->ids_ready)
+            base_sleep(MILLISECOND);
+    }
+    if (self->options->meets)
+        meet(self);
+    memcpy(ids, board->ids, sizeof board->ids);
+}
+
+void bench_ids_withdraw(const struct bench_options *options, struct bench_board *board) {
+    if (atomic_exchange(&board->id_file_made, false))
+        unlink(options->id_file);
+}

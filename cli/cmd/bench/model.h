@@ -1,0 +1,60 @@
+/* A model's shape, and which of its steps to time: from flags, and from a config.json. */
+#pragma once
+
+#include "cmd/run/run.h"
+
+enum model_mode { MODEL_TENSOR, MODEL_PIPELINE, MODEL_EXPERT, MODEL_MODES };
+extern const char *const model_mode_names[MODEL_MODES];
+
+/* In the order in which a config.json is read. */
+enum model_field {
+    MODEL_LAYERS,
+    MODEL_HIDDEN,
+    MODEL_VOCAB,
+    MODEL_EXPERTS,
+    MODEL_TOP_K,
+    MODEL_EXPERT_LAYERS,
+    MODEL_FIELDS
+};
+
+struct model_field_form {
+    const char *flag; /* without the dashes */
+    const char *key;  /* in the report */
+    uint32_t most;
+};
+extern const struct model_field_form model_fields[MODEL_FIELDS];
+
+enum { MODEL_BATCHES_MAX = 16, MODEL_TOKENS_MAX = 1 << 20 };
+
+struct model_batches {
+    uint32_t count;
+    uint32_t tokens[MODEL_BATCHES_MAX];
+};
+
+struct model_options {
+    uint32_t mode_count;
+    enum model_mode modes[MODEL_MODES];
+    uint32_t shape[MODEL_FIELDS]; /* 0 where unknown */
+    bool is_half;                 /* the config.json says float16 */
+    const char *path;             /* as given to --model; or NULL */
+    bool is_read;                 /* by the command that started this one on another host */
+    struct model_batches decode, prefill;
+    bool eager;
+    bool has_flags; /* any of model_argp's was given */
+};
+
+/* model.c */
+
+extern const struct argp model_argp;
+void model_add_mode(const struct argp_state *state, struct model_options *model,
+                    enum model_mode mode);
+/* Reads the file and sets the defaults. What is missing or wrong ends the command. */
+void model_settle(const struct argp_state *state, struct model_options *model);
+/* Flags that give other hosts the shape, so that they need no file. */
+void model_add_words(const struct model_options *model, struct run_words *words);
+/* Mixes in all that decides which calls are made. */
+uint64_t model_hash(const struct model_options *model, uint64_t hash);
+
+/* model_config.c: fills in what no flag has given, as far as the file tells. */
+
+void model_config_read(const struct argp_state *state, struct model_options *model);

@@ -1,0 +1,358 @@
+/* One rank's life: open the libraries, meet the others, go through the rows, and leave. */
+#include "cmd/bench/step.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* What a rank's libraries are assumed to need for themselves. */
+#define LIBRARY_ALLOWANCE ((uint64_t)64 << 20)
+
+/* Records travel through a library that is on trial, so each is sealed. */
+struct letter {
+    _Alignas(16) uint64_t seal;
+    uint8_t record[BENCH_RECORD_MAX];
+};
+_Static_assert(sizeof(struct bench_member) <= BENCH_RECORD_MAX, "a member fits in a letter");
+
+void bench_turn_to(struct bench_rank *self, const struct library *library) {
+    self->board->library = (unsigned)(library - self->libraries);
+}
+
+void bench_wait(struct bench_rank *self, const struct library *library) {
+    int64_t look_at = base_now() + 10 * MILLISECOND;
+    while (!device_is_idle(&self->device)) {
+        sched_yield();
+        if (base_now() < look_at)
+            continue;
+        ncclResult_t state;
+        LIBRARY_CALL(library, ncclCommGetAsyncError, library->comm, &state);
+        library_check(library, self->doing, state);
+        bench_notice_signals();
+        look_at += 10 * MILLISECOND;
+    }
+    bench_notice_signals();
+    self->board->progress++;
+}
+
+static uint64_t seal_of(const struct bench_rank *self, uint32_t rank, const uint8_t *record,
+                        size_t size) {
+    uint64_t seal = pattern_mix(self->exchanges * BENCH_RANKS_MAX + rank);
+    for (size_t i = 0; i < size; i++)
+        seal = pattern_mix(seal + record[i]);
+    return seal;
+}
+
+void bench_exchange(struct bench_rank *self, const struct library *library, const void *own,
+                    size_t size, void *all) {
+    uint32_t ranks = self->options->ranks;
+    struct letter letter = {0};
+    uint8_t *outgoing = self->mailbox + ranks * sizeof letter;
+    bench_turn_to(self, library);
+    self->exchanges++;
+    if (size)
+        memcpy(letter.record, own, size);
+    letter.seal = seal_of(self, self->rank, letter.record, size);
+    memcpy(device_edit(&self->device, outgoing), &letter, sizeof letter);
+    device_commit(&self->device, outgoing, sizeof letter);
+    LIBRARY_CALL(library, ncclAllGather, outgoing, self->mailbox, sizeof letter, ncclUint8,
+                 library->comm, self->device.stream);
+    bench_wait(self, library);
+    if (!size)
+        return;
+
+    const uint8_t *letters = device_read(&self->device, self->mailbox, ranks * sizeof letter);
+    for (uint32_t rank = 0; rank < ranks; rank++) {
+        memcpy(&letter, letters + rank * sizeof letter, sizeof letter);
+        if (letter.seal != seal_of(self, rank, letter.record, size))
+            bench_fail(CLI_FAULT, "wrong result from %s in the all-gather of the ranks' figures",
+                       library->path);
+        memcpy((uint8_t *)all + rank * size, letter.record, size);
+    }
+}
+
+static uint64_t most_of_any_section(const struct bench_options *options,
+                                    uint64_t (*figure)(const struct bench_options *section)) {
+    uint64_t most = figure(options);
+    while ((options = options->next))
+        most = MAX(most, figure(options));
+    return most;
+}
+
+static uint64_t largest_size(const struct bench_options *section) {
+    return section->model.mode_count ? step_needs(section).largest_call : section->most_bytes;
+}
+
+static uint64_t buffer_size(const struct bench_options *section) {
+    return section->model.mode_count ? step_needs(section).buffer : bench_buffer_size(section);
+}
+
+static uint64_t replay_count(const struct bench_options *section) {
+    return section->replays;
+}
+
+static uint64_t table_size(const struct bench_options *section) {
+    uint64_t patterns = section->model.mode_count ? 2 : 1;
+    return bench_data_is_pattern(section) ? 0 : patterns * 2 * BENCH_DATA_MAX;
+}
+
+static uint64_t stage_size(const struct bench_options *options) {
+    return most_of_any_section(options, largest_size) +
+           (options->ranks + 1) * sizeof(struct letter);
+}
+
+static uint64_t available_memory(void) {
+    static const char label[] = "MemAvailable:";
+    char line[BASE_TEXT_MAX];
+    bool found = false;
+    FILE *file = fopen("/proc/meminfo", "re");
+    while (file && !found && fgets(line, sizeof line, file))
+        found = strncmp(line, label, strlen(label)) == 0;
+    if (!found)
+        bench_fail(CLI_FAULT, "cannot read MemAvailable from /proc/meminfo");
+    fclose(file);
+    return strtoull(line + strlen(label), NULL, 10) * 1024;
+}
+
+/* A GB10 that runs out of memory freezes. This comes before the ranks meet, and so before any of
+ * them has allocated. */
+static void refuse_excess(const struct bench_rank *self) {
+    const struct bench_options *options = self->options;
+    uint64_t each =
+        LIBRARY_ALLOWANCE + most_of_any_section(options, table_size) +
+        (self->device.is_gpu ? stage_size(options) : 0) +
+        (self->device.uses_host_memory ? 2 * most_of_any_section(options, buffer_size) : 0);
+    uint64_t needed = each * options->memory_sharers;
+    uint64_t available = available_memory();
+    char texts[3][CLI_SIZE_TEXT_MAX];
+    if (needed > available / 10 * 9)
+        bench_fail(CLI_USAGE,
+                   "sizes up to %s need %s of this host's memory for %u ranks, and at most 90%% of "
+                   "the %s available may be used; lower %s or the number of ranks",
+                   cli_size_text(most_of_any_section(options, largest_size), texts[0]),
+                   cli_size_text(needed, texts[1]), options->memory_sharers,
+                   cli_size_text(available, texts[2]),
+                   options->model.mode_count ? "--decode, --prefill" : "-e, -m");
+}
+
+static bool nccl_shares_a_gpu(const struct bench_rank *self) {
+    const struct bench_options *options = self->options;
+    bool has_nccl = false;
+    for (uint32_t i = 0; i < options->library_count; i++)
+        has_nccl |= !self->libraries[i].braidGetVersion;
+    return has_nccl && self->device.is_gpu && options->locals > self->device.gpu_count;
+}
+
+/* NCCL refuses two ranks of one host on one GPU. All libraries are then given separate hosts, so
+ * that they are compared on the same wire. It must also size CUDA's stacks at init: a launch that
+ * grows them while another rank's kernel waits can stop the whole GPU. */
+static void set_environment(struct bench_rank *self) {
+    bool crowded = nccl_shares_a_gpu(self);
+    self->hosts_separated = self->options->separate_hosts || crowded;
+    char name[32];
+    base_format(name, sizeof name, "bench-rank-%u", self->rank);
+    if ((self->hosts_separated && setenv("NCCL_HOSTID", name, 1) != 0) ||
+        (crowded && setenv("NCCL_SET_STACK_SIZE", "1", 0) != 0))
+        bench_fail(CLI_FAULT, "out of host memory");
+}
+
+static void check_device(const struct bench_rank *self, const struct library *library) {
+    int gpu = self->device.is_gpu;
+    if (library->braidUsesGpu)
+        LIBRARY_CALL(library, braidUsesGpu, &gpu);
+    if (gpu != self->device.is_gpu)
+        bench_fail(CLI_FAULT, "the buffers would be in %s memory, which %s does not take here",
+                   self->device.is_gpu ? "GPU" : "host", library->path);
+}
+
+/* NCCL reads some settings only when its first call connects the ranks. */
+static void join_through(struct bench_rank *self, struct library *library, ncclUniqueId id) {
+    ncclComm_t comm;
+    bench_turn_to(self, library);
+    library_settings_apply(library);
+    LIBRARY_CALL(library, ncclCommInitRank, &comm, (int)self->options->ranks, id, (int)self->rank);
+    library->comm = comm;
+    /* A process that dies with a kernel running can take down all who share its MPS server. */
+    if (self->device.is_gpu)
+        bench_defer_signals();
+    if (self->options->library_count > 1 || library->choice->setting_count)
+        bench_exchange(self, library, NULL, 0, NULL);
+    library_settings_undo(library);
+}
+
+static void join(struct bench_rank *self) {
+    const struct bench_options *options = self->options;
+    /* The last first: a bare name such as libnccl.so.2 would otherwise find the one loaded before.
+     */
+    for (uint32_t i = options->library_count; i-- > 0;)
+        library_open(&options->libraries[i], &self->libraries[i]);
+    device_open(options->first_local + self->rank - options->first_rank, &self->device);
+    if (most_of_any_section(options, replay_count) && !self->device.is_gpu)
+        bench_fail(CLI_USAGE, "-G captures CUDA graphs, and this run has no GPU");
+    refuse_excess(self);
+    set_environment(self);
+    for (uint32_t i = 0; i < options->library_count; i++)
+        check_device(self, &self->libraries[i]);
+
+    ncclUniqueId ids[BENCH_LIBRARIES_MAX];
+    bench_ids_share(self, ids);
+    device_make_stage(&self->device, stage_size(options));
+    self->mailbox = device_allocate(&self->device, (options->ranks + 1) * sizeof(struct letter));
+    for (uint32_t i = 0; i < options->library_count; i++)
+        join_through(self, &self->libraries[i], ids[i]);
+    if (self->rank == 0)
+        bench_ids_withdraw(options, self->board);
+
+    self->send = device_allocate(&self->device, most_of_any_section(options, buffer_size));
+    self->receive = device_allocate(&self->device, most_of_any_section(options, buffer_size));
+}
+
+static void introduce(struct bench_rank *self, struct bench_report *report) {
+    struct bench_member own = {.pid = getpid(), .device = self->device.identity};
+    struct bench_member *members = cli_allocate(self->options->ranks, sizeof own);
+    (void)gethostname(own.host, sizeof own.host - 1);
+    bench_exchange(self, &self->libraries[0], &own, sizeof own, members);
+    if (self->rank == 0)
+        bench_report_begin(report, members);
+    free(members);
+}
+
+/* `bytes` holds the size before this one. Returns false after the last. */
+static bool next_size(const struct bench_options *options, uint64_t index, uint64_t *bytes) {
+    if (options->size_count && index == options->size_count)
+        return false;
+    if (options->size_count)
+        *bytes = options->sizes[index];
+    else if (index == 0)
+        *bytes = options->least_bytes;
+    else if (options->step_bytes)
+        *bytes += options->step_bytes;
+    else
+        *bytes = MAX(*bytes * options->step_factor, 1);
+    return *bytes <= options->most_bytes;
+}
+
+static void run_sizes(struct bench_rank *self, const struct pattern *pattern, struct bench_row row,
+                      struct bench_report *report) {
+    enum { SHARE_ALIGNMENT = 16 };
+    const struct bench_options *options = self->options;
+    uint32_t shares = operation_has_shares(self->operation) ? options->ranks : 1;
+    for (uint64_t index = 0, bytes = 0; next_size(options, index, &bytes); index++) {
+        /* Shares start on 16 bytes, as in nccl-tests, so that the figures can be compared. */
+        uint64_t share = bytes / shares;
+        if (shares > 1 && share > SHARE_ALIGNMENT)
+            share -= share % SHARE_ALIGNMENT;
+        row.call.count = share / pattern->type->size;
+        row.bytes = row.call.count * pattern->type->size * shares;
+        bench_measure(self, pattern, &row);
+        if (self->rank == 0)
+            bench_report_row(report, &row);
+    }
+}
+
+static bool is_chosen(int choice, int value) {
+    return choice == BENCH_ALL || choice == value;
+}
+
+static void run_roots(struct bench_rank *self, ncclDataType_t type, enum reduction reduction,
+                      struct bench_report *report) {
+    const struct bench_options *options = self->options;
+    struct pattern pattern;
+    struct bench_row row = {.operation = self->operation,
+                            .has_in_place =
+                                self->operation->has_in_place && !options->out_of_place_only,
+                            .call = {.type = type,
+                                     .root = -1,
+                                     .rank = (int)self->rank,
+                                     .ranks = (int)options->ranks,
+                                     .stream = self->device.stream},
+                            .reduction = reduction};
+    bench_data_make(options, type, reduction, &pattern);
+    if (!operation_has_root(self->operation))
+        run_sizes(self, &pattern, row, report);
+    else
+        for (row.call.root = 0; row.call.root < row.call.ranks; row.call.root++)
+            if (is_chosen(options->root, row.call.root))
+                run_sizes(self, &pattern, row, report);
+    pattern_free(&pattern);
+}
+
+static void run_types(struct bench_rank *self, struct bench_report *report) {
+    bool reduces = self->operation->source == SOURCE_ALL;
+    for (ncclDataType_t type = 0; type < ncclNumTypes; type++) {
+        if (!is_chosen(self->options->type, (int)type))
+            continue;
+        if (!reduces)
+            run_roots(self, type, REDUCTION_NONE, report);
+        for (enum reduction reduction = 0; reduces && reduction < REDUCTION_COUNT; reduction++)
+            if (is_chosen(self->options->reduction, (int)reduction))
+                run_roots(self, type, reduction, report);
+    }
+}
+
+/* Libraries log to stdout, where they would spoil the JSON. */
+static FILE *take_stdout(void) {
+    FILE *file = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), "w");
+    if (!file || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+        bench_fail(CLI_FAULT, "cannot write the report: %m");
+    return file;
+}
+
+static int run_section(struct bench_rank *self, FILE *file) {
+    struct bench_report report = {.self = self, .file = file};
+    introduce(self, &report);
+    for (uint32_t i = 0; i < self->options->operation_count; i++) {
+        self->operation = self->options->operations[i];
+        self->doing = self->operation->name;
+        if (self->rank == 0)
+            bench_report_operation(&report);
+        run_types(self, &report);
+    }
+    if (self->options->model.mode_count)
+        step_run_all(self, &report);
+    return self->rank == 0 ? bench_report_end(&report) : CLI_OK;
+}
+
+FILE *bench_rank_join(struct bench_rank *self) {
+    FILE *file = self->options->json ? take_stdout() : stdout;
+    self->operation = self->options->operations[0];
+    self->doing = "all_gather"; /* by which the ranks first meet */
+    join(self);
+    return file;
+}
+
+int bench_rank_run(struct bench_rank *self) {
+    FILE *file = bench_rank_join(self);
+    int status = CLI_OK;
+    for (;; self->options = self->options->next) {
+        if (run_section(self, file) != CLI_OK)
+            status = CLI_FAULT;
+        if (!self->options->next)
+            break;
+    }
+    bench_rank_leave(self);
+    return self->saw_wrong ? CLI_FAULT : status;
+}
+
+void bench_rank_leave(struct bench_rank *self) {
+    /* A launcher ends every rank once one fails, so none may leave before the report is out. */
+    bench_exchange(self, &self->libraries[0], NULL, 0, NULL);
+
+    for (uint32_t i = 0; i < self->options->library_count; i++) {
+        ncclComm_t comm = self->libraries[i].comm;
+        self->libraries[i].comm = NULL;
+        LIBRARY_CALL(&self->libraries[i], ncclCommDestroy, comm);
+    }
+    device_free(&self->device, self->send);
+    device_free(&self->device, self->receive);
+    device_free(&self->device, self->mailbox);
+    device_close(&self->device);
+}
+
+void bench_rank_abort(struct bench_rank *self) {
+    for (uint32_t i = 0; i < self->options->library_count && self->device.is_gpu; i++)
+        if (self->libraries[i].comm)
+            (void)self->libraries[i].ncclCommAbort(self->libraries[i].comm);
+}

@@ -1,0 +1,204 @@
+/* The command line of `braid cp`, its progress and its report. */
+#include "cmd/cp/cp.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+enum { IMAGE = 256, CHECKSUM, JSON };
+
+static const struct argp_option flags[] = {
+    {.doc = "Copying:"},
+    {"image", IMAGE, 0, 0, "Send a Docker image, in place of a folder", 0},
+    {"checksum", CHECKSUM, 0, 0, "Compare even the files whose size and time match", 0},
+    {"json", JSON, 0, 0, "Print the report in JSON", 0},
+    {0},
+};
+
+struct command {
+    struct remote remote;
+    struct run_words paths;
+    bool image, checksum, json;
+
+    bool failed, line_open;
+    int64_t sending_since, sent_at, shown_at;
+    json_t *outcomes[REMOTE_NODES_MAX];
+};
+
+static error_t on_option(int key, char *text, struct argp_state *state) {
+    struct command *command = state->input;
+    if (key == ARGP_KEY_INIT)
+        state->child_inputs[0] = &command->remote;
+    else if (key == ARGP_KEY_ARG && !*text)
+        argp_error(state, "a name is empty");
+    else if (key == ARGP_KEY_ARG)
+        run_words_add(&command->paths, text);
+    else if (key >= IMAGE && key <= JSON)
+        *(key == IMAGE  ? &command->image
+          : key == JSON ? &command->json
+                        : &command->checksum) = true;
+    else if (key != ARGP_KEY_END)
+        return ARGP_ERR_UNKNOWN;
+    else if (command->image && (command->paths.count != 1 || *command->paths.items[0] == '-'))
+        argp_error(state, "name one image");
+    else if (!command->image && command->paths.count != 2)
+        argp_error(state, "give SOURCE, which is here, and DEST, the folder on each node");
+    return 0;
+}
+
+static void clear_line(struct command *command) {
+    if (command->line_open)
+        fputs("\r\033[K", stderr);
+    command->line_open = false;
+}
+
+/* In place on a terminal, and otherwise as a line now and then. */
+static void show_progress(struct command *command, const json_t *news) {
+    char sizes[2][CLI_SIZE_TEXT_MAX];
+    char text[BASE_TEXT_MAX];
+    bool sending = json_object_get(news, "done");
+    bool terminal = isatty(STDERR_FILENO);
+    uint64_t done = (uint64_t)cli_number_at(news, sending ? "done" : "compared");
+    uint64_t total = (uint64_t)cli_number_at(news, "total");
+    int64_t now = base_now();
+    if (sending && !command->sending_since)
+        command->sending_since = now;
+    if (!command->shown_at)
+        command->shown_at = now;
+    if (!total || !done || (!terminal && now - command->shown_at < 2 * SECOND))
+        return;
+    command->shown_at = now;
+    double rate = (double)done * SECOND / (double)MAX(now - command->sending_since, 1);
+    base_format(text, sizeof text, "%s %s of %s (%.0f%%)", sending ? "sent" : "compared",
+                cli_size_text(done, sizes[0]), cli_size_text(total, sizes[1]),
+                100.0 * (double)done / (double)total);
+    if (sending && now - command->sending_since > SECOND / 2)
+        base_append(text, sizeof text, ", %.0f MB/s, %.0f s left", rate / 1e6,
+                    (double)(total - done) / rate);
+    fprintf(stderr, terminal ? "\r%s\033[K" : "braid cp: %s\n", text);
+    command->line_open = terminal;
+}
+
+static int hear(void *listener, uint32_t rank, bool is_error, const char *line, size_t size) {
+    struct command *command = listener;
+    if (command->failed || command->remote.interruption || rank >= command->remote.count)
+        return RUN_GO_ON;
+    const char *name = command->remote.nodes[rank].name;
+    json_t *news = is_error ? NULL : json_loadb(line, size, 0, NULL);
+    if (json_object_get(news, "total")) {
+        show_progress(command, news);
+    } else if (json_object_get(news, "files")) {
+        command->outcomes[rank] = cli_json_keep(json_incref(news));
+        command->sent_at = base_now();
+    } else {
+        clear_line(command);
+        command->failed = json_object_get(news, "error");
+        if (command->failed)
+            cli_say("%s: %s", name, cli_printable(cli_text_at(news, "error")));
+        else
+            fprintf(stderr, "[%s] %.*s\n", name, (int)size, line);
+    }
+    json_decref(news);
+    return command->failed ? CLI_FAULT : RUN_GO_ON;
+}
+
+static json_t *make_report(const struct command *command) {
+    const json_t *source = command->outcomes[0];
+    json_t *nodes = json_array();
+    json_int_t sent = cli_number_at(source, "moved");
+    double seconds = sent ? (double)(command->sent_at - command->sending_since) / SECOND : 0;
+    for (uint32_t rank = 1; rank < command->remote.count; rank++) {
+        const json_t *outcome = command->outcomes[rank];
+        json_array_append_new(
+            nodes,
+            json_pack("{so sI sI sO?}", "name", cli_json_text(command->remote.nodes[rank].name),
+                      "written_bytes", (json_int_t)cli_number_at(outcome, "moved"), "skipped_files",
+                      (json_int_t)cli_number_at(outcome, "skipped_files"), "untouched_because",
+                      json_object_get(outcome, "idle")));
+    }
+    return json_pack("{sI sI sI sf so}", "files", (json_int_t)cli_number_at(source, "files"),
+                     "bytes", (json_int_t)cli_number_at(source, "bytes"), "sent_bytes", sent,
+                     "seconds", seconds, "nodes", nodes);
+}
+
+static int print_report(const json_t *report, bool image) {
+    char sizes[2][CLI_SIZE_TEXT_MAX];
+    int64_t sent = cli_number_at(report, "sent_bytes");
+    double seconds = json_number_value(json_object_get(report, "seconds"));
+    JSON_EACH (node, json_object_get(report, "nodes")) {
+        const char *idle = cli_text_at(node, "untouched_because");
+        int64_t skipped = cli_number_at(node, "skipped_files");
+        printf("%s: ", cli_text_at(node, "name"));
+        if (*idle || skipped == cli_number_at(report, "files"))
+            printf("%s\n", *idle ? idle : "up to date");
+        else
+            printf("%s %s%s\n", image ? "loaded" : "wrote",
+                   cli_size_text((uint64_t)cli_number_at(node, "written_bytes"), sizes[0]),
+                   skipped ? cli_format(", and had %jd of the files", (intmax_t)skipped) : "");
+    }
+    if (sent)
+        printf("Sent %s of %s in %.1f s, at %.0f MB/s; the checksums match\n",
+               cli_size_text((uint64_t)sent, sizes[0]),
+               cli_size_text((uint64_t)cli_number_at(report, "bytes"), sizes[1]), seconds,
+               (double)sent / MAX(seconds, 1e-3) / 1e6);
+    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+}
+
+/* A node may lack this folder, and its rank would then start in another. */
+static const char *from_root(const char *path) {
+    char folder[PATH_MAX];
+    return *path == '/' || !getcwd(folder, sizeof folder) ? path
+                                                          : cli_format("%s/%s", folder, path);
+}
+
+static int choose_program(const struct command *command, struct run_job *job) {
+    const char *source = command->paths.items[0];
+    const char *target = command->paths.items[!command->image];
+    struct stat status;
+    if (command->image) {
+        RUN_WORDS_ADD(&job->program, "braid", "cp-rank", "image", source, source);
+        return CLI_OK;
+    }
+    if (stat(source, &status) != 0)
+        return CLI_FAIL(CLI_FAULT, "cannot read %s: %m", source);
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+        return CLI_FAIL(CLI_USAGE, "%s is neither a folder nor a file", source);
+    struct stat other;
+    if (S_ISREG(status.st_mode) && stat(target, &other) == 0 && other.st_dev == status.st_dev &&
+        other.st_ino == status.st_ino)
+        return CLI_FAIL(CLI_USAGE, "%s is the file itself; give the folder to put it in", target);
+    bool at_home = cli_starts_with(target, "~/") || strcmp(target, "~") == 0;
+    RUN_WORDS_ADD(&job->program, "braid", "cp-rank", command->checksum ? "compare" : "files",
+                  from_root(source), at_home ? target : from_root(target));
+    return CLI_OK;
+}
+
+int cli_cp(int argc, char **argv) {
+    static const struct argp_child children[] = {{&remote_argp, 0, "Nodes:", 1}, {0}};
+    static const struct argp parser = {
+        .options = flags,
+        .parser = on_option,
+        .children = children,
+        .args_doc = "SOURCE DEST\n--image IMAGE",
+        .doc = "Make the folder DEST on every node hold what SOURCE holds here, by one broadcast "
+               "over the fabric. What is there already is skipped, and a copy that was cut short "
+               "resumes.\v"
+               "Examples:\n"
+               "  braid cp ~/.cache/huggingface/hub ~/.cache/huggingface/hub\n"
+               "  braid cp --image vllm/vllm-openai:latest --hosts b,c,d"};
+    static struct command command;
+    static struct run_job job = {
+        .remote = &command.remote, .name = "cp", .own = true, .hear = hear, .listener = &command};
+    if (cli_parse_arguments(&parser, argc, argv, 0, &command) != 0)
+        return CLI_USAGE;
+    int status = choose_program(&command, &job);
+    if (status != CLI_OK || (status = remote_choose(&command.remote)) != CLI_OK)
+        return status;
+    REMOTE_EACH (node, &command.remote)
+        node->slots = 1;
+    status = run_add_local_node(&command.remote, 1) ? run_connect_and_launch(&job) : CLI_FAULT;
+    clear_line(&command);
+    if (status != CLI_OK)
+        return CLI_FAULT;
+    return command.json ? cli_json_print(stdout, make_report(&command))
+                        : print_report(cli_json_keep(make_report(&command)), command.image);
+}

@@ -1,0 +1,127 @@
+/* --image: `docker save` here, broadcast to `docker load` on each node that lacks the image. Every
+ * block is of full size, and its trailer says how much of it counts. */
+#include "cmd/cp/cp.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { SUMMED = CP_BLOCK + sizeof(uint64_t), PIPE_BYTES = 1 << 20 };
+
+static FILE *docker;
+static const char *docker_line;
+
+/* What docker says on stderr reaches the user as this rank's. */
+static void start_docker(const char *line, const char *mode) {
+    docker_line = line;
+    if (!(docker = popen(line, mode))) // NOLINT(cert-env33-c): the image's name is quoted
+        cp_fail("cannot start docker: %m");
+    fcntl(fileno(docker), F_SETPIPE_SZ, PIPE_BYTES);
+}
+
+static void end_docker(bool early) {
+    char text[BASE_TEXT_MAX];
+    int status = pclose(docker);
+    docker = NULL;
+    if (status != 0 || early)
+        cp_fail("`%.*s` %s%s", (int)strlen("docker load"), docker_line,
+                cli_ending_text(status, text), early ? " before the image's end" : "");
+}
+
+static uint64_t length_of(const struct cp_task *task) {
+    struct reader trailer = reader_on(task->bytes + CP_BLOCK, sizeof(uint64_t));
+    uint64_t length = get_u64(&trailer);
+    return MIN(length, CP_BLOCK);
+}
+
+/* The last block is sent only once docker has succeeded. */
+static void save(struct cp_task *task) {
+    struct writer trailer = writer_on(task->bytes + CP_BLOCK, sizeof(uint64_t));
+    size_t length = docker ? fread(task->bytes, 1, CP_BLOCK, docker) : 0;
+    if (docker && length < CP_BLOCK)
+        end_docker(false);
+    memset(task->bytes + length, 0, CP_BLOCK - length);
+    put_u64(&trailer, length);
+    cp_sum(task->bytes, SUMMED, task->bytes + SUMMED);
+}
+
+static void load(struct cp_task *task) {
+    uint8_t sum[CP_SUM];
+    cp_sum(task->bytes, SUMMED, sum);
+    if (memcmp(sum, task->bytes + SUMMED, sizeof sum) != 0)
+        cp_fail("a block arrived with the wrong checksum; run `braid doctor`");
+    if (fwrite(task->bytes, 1, length_of(task), docker) != length_of(task))
+        end_docker(true);
+}
+
+static uint64_t send_image(const char *image, uint64_t expected) {
+    uint64_t done = 0;
+    start_docker(cli_format("docker save %s", cli_quote(image)), "re");
+    for (uint64_t length = CP_BLOCK; length == CP_BLOCK;) {
+        for (struct cp_task *task; (task = cp_task_take()); cp_task_give(task))
+            task->work = save;
+        struct cp_task *task = cp_task_collect();
+        cp_broadcast(task->bytes, SUMMED + CP_SUM);
+        done += length = length_of(task);
+        cp_tell_progress(done, length < CP_BLOCK ? done : MAX(expected, done + 1));
+    }
+    return done;
+}
+
+static uint64_t receive_image(bool wanted) {
+    uint64_t done = 0;
+    if (wanted)
+        start_docker("docker load >/dev/null", "we");
+    for (uint64_t length = CP_BLOCK; length == CP_BLOCK;) {
+        struct cp_task *task;
+        while (!(task = cp_task_take()))
+            cp_task_collect();
+        cp_broadcast(task->bytes, SUMMED + CP_SUM);
+        length = length_of(task);
+        task->work = load;
+        done += wanted ? length : 0;
+        if (wanted)
+            cp_task_give(task);
+    }
+    return done;
+}
+
+/* Sums the layers and the time of making. Returns the image's size, or 0 if it is not here. */
+static uint64_t describe(const char *image, uint8_t sum[CP_SUM]) {
+    const char *complaint;
+    const json_t *found = run_docker_inspect(image, &complaint);
+    if (!found && cp_rank == 0)
+        cp_fail("docker cannot show the image %s: %s", image, complaint);
+    const char *text = cli_keep(json_dumps(
+        cli_json_keep(json_pack("[O?O?]",
+                                json_object_get(json_object_get(found, "RootFS"), "Layers"),
+                                json_object_get(found, "Created"))),
+        JSON_COMPACT));
+    cp_sum(text, strlen(text), sum);
+    return found ? (uint64_t)MAX(cli_number_at(found, "Size"), 1) : 0;
+}
+
+void cp_image(const char *image) {
+    uint8_t own[CP_SUM];
+    uint8_t source[CP_SUM];
+    uint64_t moved = 0;
+    uint64_t size = describe(image, own);
+    cp_broadcast(memcpy(source, own, sizeof own), sizeof source);
+    bool wanted = !size || memcmp(own, source, sizeof own) != 0;
+    uint64_t anyone = wanted;
+    cp_agree(&anyone, 1, true);
+    cp_tasks_start(1);
+    if (anyone) {
+        cp_tell_progress(0, size);
+        moved = cp_rank ? receive_image(wanted) : send_image(image, size);
+    }
+    while (cp_task_collect()) {
+    }
+    if (wanted)
+        end_docker(false);
+    if (wanted && (!describe(image, own) || memcmp(own, source, sizeof own) != 0))
+        cp_fail("after `docker load`, the layers of %s still differ from the source's", image);
+    cp_tell(json_pack("{si sI si sI}", "files", 1, "bytes", (json_int_t)(moved ? moved : size),
+                      "skipped_files", cp_rank && !wanted, "moved", (json_int_t)moved));
+}

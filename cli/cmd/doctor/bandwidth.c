@@ -1,0 +1,338 @@
+/* The bandwidth and latency of each half in each direction, and then of both halves together. A
+ * node takes part in one cable's trial at a time, since its ports share its PCIe links. */
+#include "cmd/doctor/doctor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { TRIES = 4, FAST_SPEED = 25000, FAST_STREAMS = 8, LOSSES_MAX = 10 };
+#define TWIN_SHARE 0.55 /* of its twin's rate, under which a half is far slower */
+#define NOMINAL_SHARE 0.25
+
+struct link {
+    struct map_half *ends[2];
+    json_t *paths[2]; /* over RDMA, or NULL */
+    json_t *flow;     /* the latest */
+    uint32_t round;
+    double gbps[2], together, round_trip; /* gbps[i] is towards ends[i] */
+    bool suspect[2], failed;
+};
+
+struct links {
+    struct doctor *doctor;
+    struct link *at;
+    uint32_t count, rounds;
+};
+
+#define EACH_LINK(one, all)                                                                        \
+    for (struct link *one = (all)->at; one < (all)->at + (all)->count; one++)
+
+static bool share_cable(const struct link *a, const struct link *b) {
+    return a->ends[0]->segment == b->ends[0]->segment && a->ends[0]->node == b->ends[0]->node &&
+           a->ends[1]->node == b->ends[1]->node;
+}
+
+static bool clashes(const struct links *links, const struct link *link) {
+    for (const struct link *other = links->at; other < link; other++)
+        for (int i = 0; i < 4; i++)
+            if (other->round == link->round && !share_cable(other, link) &&
+                other->ends[i / 2]->node == link->ends[i % 2]->node)
+                return true;
+    return false;
+}
+
+static void list_links(struct links *links) {
+    struct doctor *doctor = links->doctor;
+    links->at =
+        cli_keep(cli_allocate(doctor->map.remote.count * MAP_HALVES_MAX, sizeof *links->at));
+    EACH_HALF (half, &doctor->map) {
+        struct map_half *partner = map_next_partner(&doctor->map, half);
+        if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(half) ||
+            !map_address_text(partner) || doctor->walled[half->node->index] ||
+            doctor->walled[partner->node->index] ||
+            (partner < half && map_next_partner(&doctor->map, partner) == half))
+            continue;
+        struct link *link = &links->at[links->count++];
+        *link = (struct link){.ends = {half, partner}, .suspect = {true, true}};
+        while (clashes(links, link))
+            link->round++;
+        links->rounds = MAX(links->rounds, link->round + 1);
+    }
+}
+
+static const char *stock_test(const struct link *link) {
+    struct map_half *const *ends = link->ends;
+    if (!link->paths[0])
+        return cli_format("%s; %s", doctor_on(ends[0]->node, "iperf3 -s"),
+                          doctor_on(ends[1]->node, "iperf3 --bidir -P 16 --bind-dev %s -c %s",
+                                    cli_quote(ends[1]->name), map_address_text(ends[0])));
+    return cli_format("%s; %s",
+                      doctor_on(ends[0]->node, "ib_write_bw -R --report_gbits -d %s",
+                                cli_quote(cli_text_at(ends[0]->facts, "rdma"))),
+                      doctor_on(ends[1]->node, "ib_write_bw -R --report_gbits -d %s %s",
+                                cli_quote(cli_text_at(ends[1]->facts, "rdma")),
+                                map_address_text(ends[0])));
+}
+
+/* `unopened` is the half whose own device refused, or NULL if it is the traffic that fails. */
+static void note_failure(struct doctor *doctor, struct link *link, const json_t *outcome,
+                         struct map_half *unopened) {
+    const char *failure = cli_text_at(outcome, "failure");
+    if (!*failure || (link->failed && !unopened))
+        return;
+    link->failed = true;
+    bool lax = !cli_number_at(link->ends[0]->facts, "arp_ignore") ||
+               !cli_number_at(link->ends[1]->facts, "arp_ignore");
+    if (link->ends[0]->node->remote->fault || link->ends[1]->node->remote->fault)
+        return;
+    if (unopened)
+        FIND(doctor, "rdma-fails", .key = "unopened", .half = unopened, .breaks = true,
+             .seen = cli_format("its RDMA device is listed, but cannot be used: %s", failure),
+             .mend = doctor_on(unopened->node, "sudo apt install ibverbs-providers; if it is "
+                                               "there already: sudo reboot"),
+             .confirm = doctor_on(unopened->node, "ibv_devinfo -v -d %s",
+                                  cli_quote(cli_text_at(unopened->facts, "rdma"))));
+    else
+        FIND(doctor, "rdma-fails", .key = "", .half = link->ends[0], .other = link->ends[1],
+             .breaks = true, .seen = cli_format("IP passes, but RDMA does not: %s", failure),
+             .mend = lax ? "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 && sudo ip neigh "
+                           "flush all"
+                         : "let UDP port 4791 through",
+             .confirm = stock_test(link));
+}
+
+static void open_paths(struct links *links) {
+    struct doctor *doctor = links->doctor;
+    struct map_batch batch = {0};
+    json_t *joins = cli_json_keep(json_array());
+    EACH_LINK (link, links)
+        for (int i = 0; i < 2 && !doctor->no_rdma[link->ends[0]->node->index] &&
+                        !doctor->no_rdma[link->ends[1]->node->index];
+             i++)
+            link->paths[i] =
+                map_batch_add(&batch, link->ends[i]->node,
+                              json_pack("{ss ss}", "device", link->ends[i]->name, "address",
+                                        doctor_address(link->ends[i], link->ends[!i])));
+    map_batch_run(&doctor->map, &batch, "rdma-open", "Opening RDMA", 0);
+    EACH_LINK (link, links) {
+        note_failure(doctor, link, link->paths[0], link->ends[0]);
+        note_failure(doctor, link, link->paths[1], link->ends[1]);
+        for (int i = 0; i < 2 && link->paths[0] && !link->failed; i++) {
+            json_t *join = map_batch_add(&batch, link->ends[i]->node, json_copy(link->paths[!i]));
+            json_object_set(join, "path", json_object_get(link->paths[i], "path"));
+            cli_set_number(join, "link", link - links->at);
+            json_array_append(joins, join);
+        }
+    }
+    map_batch_run(&doctor->map, &batch, "rdma-join", "Opening RDMA", 0);
+    JSON_EACH (join, joins)
+        note_failure(doctor, &links->at[cli_number_at(join, "link")], join, NULL);
+}
+
+static void add_flow(struct map *map, struct map_batch *batch, struct link *link, int to) {
+    const struct map_half *near = link->ends[to];
+    const struct map_half *far = link->ends[!to];
+    if (!link->paths[0]) {
+        link->flow =
+            map_aim(map, batch, near->node, near->name, far->node, doctor_address(far, near));
+        cli_set_number(link->flow, "streams", near->speed >= FAST_SPEED ? FAST_STREAMS : 1);
+        return;
+    }
+    link->flow = map_batch_add(batch, near->node,
+                               json_pack("{sO}", "path", json_object_get(link->paths[to], "path")));
+    map_batch_add(
+        batch, far->node,
+        json_pack("{sO sb}", "path", json_object_get(link->paths[!to], "path"), "sends", true));
+}
+
+/* The best of the cable's other halves. */
+static double twin_rate(const struct links *links, const struct link *link, int to) {
+    double best = 0;
+    EACH_LINK (other, links)
+        best = other != link && share_cable(other, link) ? MAX(best, other->gbps[to]) : best;
+    return best;
+}
+
+/* What the link and the PCIe lanes should give, or 0 for what is not fast hardware. */
+static double nominal_rate(const struct link *link) {
+    double least = 1e9;
+    for (int i = 0; i < 2; i++) {
+        const struct map_half *half = link->ends[i];
+        double lanes = (double)(cli_number_at(half->facts, "current_link_width") *
+                                cli_number_at(half->facts, "current_link_speed"));
+        least = MIN(least,
+                    half->speed >= FAST_SPEED ? MIN((double)half->speed / 1000, 0.87 * lanes) : 0);
+    }
+    return least;
+}
+
+static bool is_wanted(const struct links *links, const struct link *link, int to) {
+    EACH_LINK (other, links)
+        if (share_cable(other, link) && other->suspect[to])
+            return true;
+    return false;
+}
+
+/* `plane` is MAP_PLANES_MAX for all together. */
+static void measure(struct links *links, uint32_t round, uint32_t plane, int to) {
+    struct map_batch batch = {0};
+    bool together = plane == MAP_PLANES_MAX;
+    EACH_LINK (link, links) {
+        link->flow = NULL;
+        if (!link->failed && link->round == round &&
+            (together || (link->ends[0]->plane == plane && is_wanted(links, link, to))))
+            add_flow(&links->doctor->map, &batch, link, to);
+    }
+    map_batch_run(&links->doctor->map, &batch, "flow", "Measuring each half", 0);
+    EACH_LINK (link, links) {
+        double gbps = json_number_value(json_object_get(link->flow, "gbps"));
+        if (link->flow)
+            *(together ? &link->together : &link->gbps[to]) = gbps;
+        if (json_object_get(link->flow, "round_trip"))
+            link->round_trip = json_number_value(json_object_get(link->flow, "round_trip"));
+        note_failure(links->doctor, link, link->flow, NULL);
+    }
+}
+
+/* A busy machine can slow any one measurement, so a half must be slow every time. */
+static void measure_halves(struct links *links) {
+    for (int tries = 0; tries < TRIES; tries++) {
+        for (uint32_t step = 0; step < links->rounds * 2 * MAP_PLANES_MAX; step++)
+            measure(links, step / (2 * MAP_PLANES_MAX), step % MAP_PLANES_MAX,
+                    (int)(step / MAP_PLANES_MAX % 2));
+        EACH_LINK (link, links)
+            for (int to = 0; to < 2; to++)
+                link->suspect[to] &=
+                    !link->failed && (link->gbps[to] <= TWIN_SHARE * twin_rate(links, link, to) ||
+                                      link->gbps[to] < NOMINAL_SHARE * nominal_rate(link));
+    }
+    for (uint32_t round = 0; round < links->rounds; round++)
+        measure(links, round, MAP_PLANES_MAX, 0);
+}
+
+static void time_tcp_links(struct links *links) {
+    struct map_batch batch = {0};
+    EACH_LINK (link, links)
+        link->flow = link->paths[0] ? NULL
+                                    : map_aim(&links->doctor->map, &batch, link->ends[0]->node,
+                                              link->ends[0]->name, link->ends[1]->node,
+                                              doctor_address(link->ends[1], link->ends[0]));
+    map_batch_run(&links->doctor->map, &batch, "ping", "Measuring each half", 2500);
+    EACH_LINK (link, links)
+        if (link->flow)
+            link->round_trip = json_number_value(json_object_get(link->flow, "round_trip"));
+}
+
+/* On a switch a half is in two links, and is to blame if both are slow. */
+static bool is_slow_elsewhere(const struct links *links, const struct link *link,
+                              const struct map_half *half) {
+    EACH_LINK (other, links)
+        if (other != link && (other->suspect[0] || other->suspect[1]) &&
+            (other->ends[0] == half || other->ends[1] == half))
+            return true;
+    return false;
+}
+
+static void judge(const struct links *links, const struct link *link) {
+    int to = link->suspect[0] ? 0 : 1;
+    bool blamed[] = {is_slow_elsewhere(links, link, link->ends[0]),
+                     is_slow_elsewhere(links, link, link->ends[1])};
+    struct map_half *half = link->ends[blamed[1] && !blamed[0]];
+    bool alone = link->gbps[to] <= TWIN_SHARE * twin_rate(links, link, to);
+    if (!link->suspect[to] || link->ends[0]->node->remote->fault ||
+        link->ends[1]->node->remote->fault)
+        return;
+    FIND(links->doctor, alone ? "slow-half" : "slow-link",
+         .key = cli_format("%u", half->segment->index), .half = half,
+         .other = blamed[0] == blamed[1] ? link->ends[1] : NULL,
+         .seen = cli_format("%s to %s gives %.3g Gb/s, where %s %.3g", doctor_name(link->ends[!to]),
+                            doctor_name(link->ends[to]), link->gbps[to],
+                            alone ? "its twin gives" : "it should give about",
+                            alone ? twin_rate(links, link, to) : nominal_rate(link)),
+         .mend = "on both ends, with the cable in: sudo reboot. If it stays: sudo apt update && "
+                 "sudo apt dist-upgrade && "
+                 "sudo fwupdmgr refresh && sudo fwupdmgr upgrade",
+         .confirm = stock_test(link));
+}
+
+static void judge_counters(struct doctor *doctor, struct map_half *half, json_t **before,
+                           json_t **after) {
+    const char *name = cli_format("/%s", half->name);
+    const char *key;
+    json_t *value;
+    json_object_foreach (json_object_get(after[half->node->index], name), key, value) {
+        intmax_t growth = json_integer_value(value) -
+                          cli_number_at(json_object_get(before[half->node->index], name), key);
+        if (growth > LOSSES_MAX && doctor_is_sound(half))
+            FIND(doctor, "packet-loss", .key = cli_format("%u", half->segment->index), .half = half,
+                 .seen = cli_format("%s of %s rose by %jd during the measurement", key,
+                                    doctor_name(half), growth),
+                 .mend = half->segment->kind == MAP_SWITCH
+                             ? doctor_on(half->node, "sudo ethtool -A %s rx on tx on",
+                                         cli_quote(half->name))
+                             : "plug the cable in again, or replace it",
+                 .confirm = doctor_on(half->node, "rdma statistic show; ethtool -S %s",
+                                      cli_quote(half->name)),
+                 .at_switch = half->segment->kind == MAP_SWITCH
+                                  ? "turn on flow control, or PFC and ECN, on these nodes' ports"
+                                  : NULL);
+    }
+}
+
+static void record(struct links *links) {
+    struct doctor *doctor = links->doctor;
+    double least = 1e9;
+    double most = 0;
+    double both = 1e9;
+    double round_trip = 0;
+    bool rdma = true;
+    doctor->paths = cli_keep(cli_allocate(links->count, sizeof *doctor->paths));
+    EACH_LINK (link, links) {
+        double cable = 0;
+        if (link->failed)
+            continue;
+        EACH_LINK (other, links)
+            cable += share_cable(other, link) ? other->together : 0;
+        least = MIN(least, MIN(link->gbps[0], link->gbps[1]));
+        most = MAX(most, MAX(link->gbps[0], link->gbps[1]));
+        both = MIN(both, cable);
+        round_trip = MAX(round_trip, link->round_trip);
+        rdma &= link->paths[0] != NULL;
+        struct doctor_path *path = &doctor->paths[doctor->path_count++];
+        for (int i = 0; i < 2; i++) {
+            path->ends[i] = link->ends[i];
+            path->queue_pairs[i] = json_object_get(link->paths[i], "path");
+        }
+        path->measurement =
+            json_pack("{so so ss sf sf sf sf}", "from", cli_json_text(doctor_name(link->ends[0])),
+                      "to", cli_json_text(doctor_name(link->ends[1])), "wire",
+                      link->paths[0] ? "rdma" : "tcp", "gbps", link->gbps[1], "back_gbps",
+                      link->gbps[0], "both_halves_gbps", cable, "round_trip_us", link->round_trip);
+        json_array_append_new(doctor->measurements, path->measurement);
+    }
+    if (most > 0)
+        doctor->summary = cli_format(
+            "%s: %.3g to %.3g Gb/s a half, %.3g or more with both; round trips up to %.1f us",
+            rdma ? "RDMA" : "TCP", least, most, both, round_trip);
+}
+
+void doctor_bandwidth(struct doctor *doctor) {
+    struct links links = {.doctor = doctor};
+    json_t *before[REMOTE_NODES_MAX];
+    json_t *after[REMOTE_NODES_MAX];
+    list_links(&links);
+    if (!links.count) {
+        doctor->skipped = "no half is left to measure";
+        return;
+    }
+    map_ask(&doctor->map, "Reading counters", false, json_pack("{ss}", "do", "counters"), before);
+    open_paths(&links);
+    time_tcp_links(&links);
+    measure_halves(&links);
+    map_ask(&doctor->map, "Reading counters", false, json_pack("{ss}", "do", "counters"), after);
+    EACH_LINK (link, &links)
+        judge(&links, link);
+    EACH_HALF (half, &doctor->map)
+        judge_counters(doctor, half, before, after);
+    record(&links);
+}

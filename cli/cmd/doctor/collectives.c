@@ -1,0 +1,256 @@
+/* The top of the ladder: real collectives on all nodes, by `braid bench`. One is only checked; with
+ * --deep more are timed, on Braid and then on NCCL. */
+#include "cmd/doctor/doctor.h"
+
+#include <string.h>
+
+#include "cmd/run/run.h"
+
+enum { LARGE_LEAST = 1 << 20, LARGE_MOST = 64 << 20 };
+/* For one large call on the slowest half, so that a slow cluster does not make the trial long. */
+#define LARGE_SECONDS 0.02
+
+/* Returns whether no rank failed. Wrong data explains the other ranks' endings. */
+static bool judge(struct doctor *doctor, const struct doctor_rank *ranks) {
+    bool any_wrong = false;
+    bool well = true;
+    EACH_NODE (node, &doctor->map)
+        any_wrong |= doctor_saw_wrong(&ranks[node->index]);
+    EACH_NODE (node, &doctor->map) {
+        const char *complaint = doctor_complaint(&ranks[node->index]);
+        well &= !complaint;
+        if (doctor_saw_wrong(&ranks[node->index]))
+            FIND(doctor, "wrong-data", .key = "", .node = node, .breaks = true, .seen = complaint,
+                 .mend = "trust no job's results on these nodes, and " DOCTOR_TELL_US
+                         ". A long soak names the path",
+                 .confirm = "braid doctor --deep --soak 600");
+        else if (complaint && !any_wrong)
+            FIND(doctor, "collective", .key = "", .node = node, .breaks = true, .seen = complaint,
+                 .mend = "run it again with NCCL_DEBUG=INFO, and " DOCTOR_TELL_US,
+                 .confirm = "braid bench all_reduce --hosts ...");
+    }
+    return well;
+}
+
+/* Runs it on all nodes. Returns rank 0 if all went well, and otherwise NULL. */
+static const struct doctor_rank *run_on_braid(struct doctor *doctor, const char *arguments,
+                                              const char *doing) {
+    struct doctor_rank *ranks = cli_keep(cli_allocate(REMOTE_NODES_MAX, sizeof *ranks));
+    const struct map_node *first = map_next_node(&doctor->map, NULL);
+    uint32_t lost = remote_count_faults(&doctor->map.remote);
+    doctor_enlist_all(doctor, ranks, NULL, cli_format("bench " DOCTOR_JOB_FLAGS " %s", arguments));
+    doctor_run(doctor, ranks, doing, 0);
+    bool well = judge(doctor, ranks);
+    if (well && lost != remote_count_faults(&doctor->map.remote))
+        doctor->skipped = "a node was lost";
+    return well && !doctor->skipped ? &ranks[first->index] : NULL;
+}
+
+static bool is_in_vain(struct doctor *doctor) {
+    if (doctor->broken)
+        doctor->skipped = "it would only meet the faults above";
+    return doctor->broken;
+}
+
+void doctor_collective(struct doctor *doctor) {
+    if (is_in_vain(doctor))
+        return;
+    const struct doctor_rank *first = run_on_braid(
+        doctor, "all_reduce -b 4K -e 1M -f 16 --iters 2 -w 1", "Running an all-reduce");
+    if (!first)
+        return;
+    bool on_gpu = strcmp(cli_text_at(doctor_line(first, 0), "device"), "gpu") == 0;
+    doctor->summary =
+        cli_format("all-reduces of 4 KiB to 1 MiB on %u rank%s, in %s memory, were right",
+                   first->ranks, first->ranks == 1 ? "" : "s", on_gpu ? "GPU" : "host");
+}
+
+static bool all_have_gpus(struct doctor *doctor) {
+    EACH_NODE (node, &doctor->map)
+        if (!doctor->has_gpu[node->index])
+            return false;
+    return true;
+}
+
+static uint64_t large_size(const struct doctor *doctor) {
+    uint64_t bytes = LARGE_MOST;
+    JSON_EACH (measurement, doctor->measurements) {
+        double rate = json_number_value(json_object_get(measurement, "gbps")) * 1e9 / 8;
+        while (bytes > LARGE_LEAST && (double)bytes > rate * LARGE_SECONDS)
+            bytes /= 2;
+    }
+    return bytes;
+}
+
+/* Small sizes as in a model's decoding, and a large one as in its prefill. */
+static const char *timed_steps(struct doctor *doctor) {
+    uintmax_t large = large_size(doctor);
+    const char *small = cli_format("all_reduce -d bfloat16 --out-of-place --sizes 8K,64K,512K "
+                                   "--iters 50 --rounds 3 --batch-bytes %ju",
+                                   large);
+    return cli_format("%s%s --then all_reduce,all_gather,reduce_scatter -d bfloat16 --out-of-place "
+                      "--sizes %ju --iters 4 -w 1",
+                      small, all_have_gpus(doctor) ? cli_format(" --then %s -G 2", small) : "",
+                      large);
+}
+
+static json_t *figure_of(const json_t *row) {
+    const json_t *figure = json_object_get(row, "out_of_place");
+    return json_pack("{sO? sO?}", "time_us", json_object_get(figure, "time_us"), "busbw",
+                     json_object_get(figure, "busbw"));
+}
+
+/* Each step of the benchmark prints a line of its own, and then a line for each row. */
+static void take_rows(struct doctor *doctor, const struct doctor_rank *first, const char *library) {
+    json_t *rows = json_object_get(doctor->deep, "collectives");
+    size_t count = 0;
+    bool in_graph = false;
+    JSON_EACH (line, json_object_get(first->result, "lines")) {
+        if (!json_object_get(line, "size")) {
+            in_graph = cli_number_at(line, "graph_replays");
+            continue;
+        }
+        if (count == json_array_size(rows))
+            json_array_append_new(
+                rows, json_pack("{ss sI sb}", "operation", cli_text_at(line, "operation"), "bytes",
+                                (json_int_t)cli_number_at(line, "size"), "graph", in_graph));
+        json_t *row = json_array_get(rows, count++);
+        if (!cli_number_at(json_object_get(line, "out_of_place"), "wrong"))
+            json_object_set_new(row, library, figure_of(line));
+    }
+}
+
+static const char *summarize(const struct doctor *doctor, const char *library) {
+    const json_t *small = NULL;
+    const json_t *large = NULL;
+    char sizes[2][CLI_SIZE_TEXT_MAX];
+    JSON_EACH (row, json_object_get(doctor->deep, "collectives")) {
+        small = small ? small : row;
+        large = strcmp(cli_text_at(row, "operation"), "all_reduce") == 0 ? row : large;
+    }
+    return cli_format(
+        "an all-reduce of %s takes %.1f us, and one of %s moves %.3g GB/s",
+        cli_size_text((uint64_t)cli_number_at(small, "bytes"), sizes[0]),
+        json_number_value(json_object_get(json_object_get(small, library), "time_us")),
+        cli_size_text((uint64_t)cli_number_at(large, "bytes"), sizes[1]),
+        json_number_value(json_object_get(json_object_get(large, library), "busbw")));
+}
+
+void doctor_timings(struct doctor *doctor) {
+    if (doctor->map.remote.count - remote_count_faults(&doctor->map.remote) < 2)
+        doctor->skipped = "there is one node";
+    if (doctor->skipped || is_in_vain(doctor))
+        return;
+    doctor_announce("Timing collectives");
+    const struct doctor_rank *first =
+        run_on_braid(doctor, timed_steps(doctor), "Timing collectives");
+    if (!first)
+        return;
+    take_rows(doctor, first, "braid");
+    doctor->summary = summarize(doctor, "braid");
+}
+
+/* NCCL */
+
+static bool are_cabled(const struct map_node *node, struct map_node *other) {
+    for (uint32_t i = 0; i < node->half_count; i++)
+        if (map_partner(&node->halves[i], other))
+            return true;
+    return false;
+}
+
+static struct run_shape shape_of(struct map *map, struct map_node **order, uint32_t count) {
+    struct run_shape shape = {.complete = true, .ring = true};
+    for (uint32_t i = 0; i < count; i++) {
+        shape.ring &= are_cabled(order[i], order[(i + 1) % count]);
+        for (uint32_t other = 0; other < i; other++)
+            shape.complete &= are_cabled(order[i], order[other]);
+    }
+    EACH_HALF (half, map)
+        shape.switchless |= half->segment && half->segment->node_count < count;
+    shape.switchless &= shape.complete || shape.ring;
+    shape.ring &= !shape.complete;
+    return shape;
+}
+
+/* The settings that `braid run --nccl` would give it. */
+static const char *nccl_settings(struct map_node *node, struct run_shape shape) {
+    struct run_words settings = {0};
+    const char *management = cli_format("%s/", cli_text_at(node->survey, "management"));
+    const char *devices = NULL;
+    run_words_add(&settings, "NCCL_DEBUG=WARN");
+    HALVES_OF (half, node)
+        if (doctor_is_sound(half) && *cli_text_at(half->facts, "rdma"))
+            devices = cli_join(devices, ",", cli_text_at(half->facts, "rdma"));
+    if (devices)
+        run_words_add(&settings, cli_format("NCCL_IB_HCA==%s", devices));
+    JSON_EACH (device, json_object_get(node->survey, "devices"))
+        JSON_EACH (address, json_object_get(device, "addresses"))
+            if (cli_starts_with(json_string_value(address), management))
+                run_words_add(&settings,
+                              cli_format("NCCL_SOCKET_IFNAME==%s", cli_text_at(device, "name")));
+    run_settings_for_nccl(&settings, shape);
+    return cli_quote_all(cli_keep((void *)settings.items));
+}
+
+/* Gives each node's library. Returns why NCCL cannot be timed, or NULL. */
+static const char *find_nccl(struct doctor *doctor, const char **paths) {
+    json_t *replies[REMOTE_NODES_MAX] = {0};
+    const char *lacking = NULL;
+    if (doctor->nccl && strcmp(doctor->nccl, "none") == 0)
+        return "--nccl none was given";
+    if (!json_array_size(json_object_get(doctor->deep, "collectives")))
+        return "Braid was not timed";
+    if (!doctor->nccl && !all_have_gpus(doctor))
+        return "it needs a GPU on every node";
+    if (!doctor->nccl)
+        map_ask(&doctor->map, "Looking for NCCL", false, json_pack("{ss}", "do", "find-nccl"),
+                replies);
+    EACH_NODE (node, &doctor->map) {
+        paths[node->index] =
+            doctor->nccl ? doctor->nccl : cli_text_at(replies[node->index], "path");
+        if (!*paths[node->index])
+            lacking = cli_join(lacking, ", ", node->name);
+    }
+    return lacking ? cli_format("it was not found on %s; --nccl LIB names it", lacking) : NULL;
+}
+
+void doctor_nccl(struct doctor *doctor) {
+    struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
+    struct map_node *order[REMOTE_NODES_MAX + 1] = {0};
+    const char *paths[REMOTE_NODES_MAX];
+    doctor->skipped = find_nccl(doctor, paths);
+    uint32_t count = map_order(&doctor->map, order);
+    if (doctor->skipped || !count)
+        return;
+    struct run_shape shape = shape_of(&doctor->map, order, count);
+    doctor_enlist_all(doctor, ranks, order, NULL);
+    EACH_NODE (node, &doctor->map) {
+        ranks[node->index].arguments =
+            cli_format("bench " DOCTOR_JOB_FLAGS " --lib %s %s", cli_quote(paths[node->index]),
+                       timed_steps(doctor));
+        ranks[node->index].settings = nccl_settings(node, shape);
+    }
+    doctor_announce("Timing NCCL");
+    doctor_run(doctor, ranks, "Timing NCCL", 0);
+
+    const struct doctor_rank *first = &ranks[order[0]->index];
+    const char *name = cli_text_at(json_object_get(doctor_line(first, 0), "library"), "name");
+    take_rows(doctor, first, "nccl");
+    cli_set_text(doctor->deep, "nccl", *name ? name : NULL);
+    EACH_NODE (node, &doctor->map) {
+        if (!doctor_complaint(&ranks[node->index]))
+            continue;
+        FIND(doctor, "nccl-fails", DOCTOR_NOTE, "", node,
+             .seen = doctor_complaint(&ranks[node->index]),
+             .mend = shape.complete
+                         ? "nothing: Braid does not need NCCL"
+                         : "nothing: NCCL cannot join nodes that share no cable, and Braid can",
+             .confirm = "braid run --nccl -e NCCL_DEBUG=INFO -- braid bench all_reduce -T 30");
+        doctor->skipped = "it failed or hung, which is no fault of the cluster";
+    }
+    if (count != doctor->map.remote.count - remote_count_faults(&doctor->map.remote))
+        doctor->skipped = "a node was lost";
+    if (!doctor->skipped)
+        doctor->summary = cli_format("%s: %s", name, summarize(doctor, "nccl"));
+}

@@ -1,0 +1,239 @@
+/* `braid doctor`: the ladder, and the report. */
+#include "cmd/doctor/doctor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { JSON = 0x100, REPORT, FORCE, PASSIVE, DEEP, SOAK, NCCL };
+enum { SOAK_SECONDS = 120, SOAK_SECONDS_MAX = 24 * 3600 };
+
+static const struct rung {
+    const char *name;
+    doctor_check *check;
+    bool active; /* it sends traffic, or loads the GPU */
+    bool deep;
+} ladder[] = {
+    {"logins", doctor_logins, .active = false},
+    {"links", doctor_links, .active = false},
+    {"PCIe", doctor_pcie, .active = false},
+    {"addresses", doctor_addresses, .active = false},
+    {"packets", doctor_packets, .active = true},
+    /* These two come before the bandwidth, which is measured over what they leave. */
+    {"firewall", doctor_firewall, .active = true},
+    {"RDMA", doctor_rdma, .active = false},
+    {"bandwidth", doctor_bandwidth, .active = true},
+    {"versions", doctor_versions, .active = false},
+    {"settings", doctor_settings, .active = false},
+    {"reboot", doctor_reboot, .active = false},
+    {"changes", doctor_drift, .active = false},
+    {"GPUs", doctor_gpus, .active = false},
+    /* These come before any job of the whole cluster, which could not tell where its fault lies. */
+    {"GPU speed", doctor_gpu_speed, .active = true, .deep = true},
+    {"writes", doctor_writes, .active = true, .deep = true},
+    {"path soak", doctor_soak_paths, .active = true, .deep = true},
+    {"collective", doctor_collective, .active = true},
+    {"full soak", doctor_soak_cluster, .active = true, .deep = true},
+    {"timings", doctor_timings, .active = true, .deep = true},
+    {"NCCL", doctor_nccl, .active = true, .deep = true},
+};
+
+struct request {
+    struct doctor doctor;
+    bool json, force, passive, deep;
+    const char *report;
+};
+
+static void settle(const struct argp_state *state, struct request *request) {
+    struct doctor *doctor = &request->doctor;
+    if (request->deep && request->passive)
+        argp_error(state, "--deep sends traffic, so it cannot go with --passive");
+    if (!request->deep && (doctor->soak_seconds || doctor->nccl))
+        argp_error(state, "--soak and --nccl need --deep");
+    if (doctor->nccl && *doctor->nccl != '/' && strcmp(doctor->nccl, "none") != 0)
+        argp_error(state, "--nccl takes the library's full path on the nodes, or none");
+    if (!doctor->soak_seconds)
+        doctor->soak_seconds = SOAK_SECONDS;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): argp chooses the type. */
+static error_t on_option(int key, char *text, struct argp_state *state) {
+    struct request *request = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &request->doctor.map.remote;
+        return 0;
+    case JSON:
+        request->json = true;
+        return 0;
+    case REPORT:
+        request->report = text;
+        return 0;
+    case FORCE:
+        request->force = true;
+        return 0;
+    case PASSIVE:
+        request->passive = true;
+        return 0;
+    case DEEP:
+        request->deep = true;
+        return 0;
+    case SOAK:
+        request->doctor.soak_seconds =
+            cli_option_number(state, "--soak", text, 1, SOAK_SECONDS_MAX);
+        return 0;
+    case NCCL:
+        request->doctor.nccl = text;
+        return 0;
+    case ARGP_KEY_END:
+        settle(state, request);
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+/* Returns why only passive checks are made, or NULL. */
+static const char *look(struct request *request) {
+    struct map *map = &request->doctor.map;
+    json_t *requests[REMOTE_NODES_MAX] = {0};
+    remote_offer_root(&map->remote,
+                      "to follow the cables, and to read the network's files and the kernel's log");
+    map_survey(map);
+    const char *job = request->force ? NULL : map_find_job(map);
+    const char *passive =
+        job ? cli_format("a job is running, %s; --force tries anyway", job) : NULL;
+    passive = request->passive ? "--passive was given" : passive;
+    EACH_NODE (node, map)
+        requests[node->index] =
+            json_pack("{ss so}", "do", "health", "user", cli_json_text(node->remote->user));
+    (void)remote_ask(&map->remote, "Looking at the nodes", false, requests, request->doctor.health,
+                     90 * SECOND);
+    if (passive) {
+        map_infer(map);
+    } else {
+        map_probe(map, false, 0);
+        (void)map_serve(map);
+    }
+    return passive;
+}
+
+static json_t *climb(struct doctor *doctor, const struct rung *rung, const char *passive) {
+    doctor->rung = rung->name;
+    doctor->summary = NULL;
+    doctor->skipped = rung->active ? passive : NULL;
+    if (!map_next_node(&doctor->map, NULL) && rung != ladder)
+        doctor->skipped = "no node was reached";
+    if (!doctor->skipped)
+        rung->check(doctor);
+    const char *outcome = doctor->skipped ? "skipped" : "ok";
+    outcome = doctor_count(doctor, DOCTOR_ADVICE, rung->name) ? "advice" : outcome;
+    outcome = doctor_count(doctor, DOCTOR_FAULT, rung->name) ? "fault" : outcome;
+    json_t *entry = json_pack("{ss ss}", "check", rung->name, "outcome", outcome);
+    cli_set_text(entry, "note", doctor->skipped ? doctor->skipped : doctor->summary);
+    return entry;
+}
+
+/* Returns the number of faults. */
+static uint32_t climb_all(struct request *request, json_t *checks) {
+    struct doctor *doctor = &request->doctor;
+    struct remote *remote = &doctor->map.remote;
+    const char *passive = look(request);
+    for (const struct rung *rung = ladder; rung < ladder + COUNT_OF(ladder); rung++) {
+        if (rung->deep && !request->deep)
+            continue;
+        /* So that an interrupt waits for the ranks to end, and leaves the GPUs free. */
+        if (rung->deep)
+            remote_defer_signals(remote);
+        json_t *entry = climb(doctor, rung, passive);
+        if (remote->interruption)
+            break;
+        json_array_append_new(checks, entry);
+        if (!request->json)
+            printf("%-8s %-*s%s\n", cli_text_at(entry, "outcome"),
+                   *cli_text_at(entry, "note") ? 12 : 0, rung->name,
+                   cli_printable(cli_text_at(entry, "note")));
+        (void)fflush(stdout);
+    }
+    doctor->rung = ladder->name;
+    doctor_logins(doctor); /* for a node that was lost on the way */
+    /* Or a trial that never ran would pass. */
+    if (request->deep && passive)
+        FIND(doctor, "job-running", .seen = cli_format("nothing was soaked, since %s", passive),
+             .mend = "wait for the job to end, or give --force", .confirm = "braid top");
+    return doctor_count(doctor, DOCTOR_FAULT, NULL);
+}
+
+static int examine(struct request *request) {
+    struct doctor *doctor = &request->doctor;
+    json_t *checks = cli_json_keep(json_array());
+    uint32_t faults = climb_all(request, checks);
+    if (doctor->map.remote.interruption)
+        return CLI_FAULT;
+    json_t *verdict = cli_json_keep(json_pack("{sb sO sO sO so sO*}", "healthy", !faults,
+                                              "findings", doctor->findings, "checks", checks,
+                                              "measurements", doctor->measurements, "map",
+                                              map_describe(&doctor->map), "deep", doctor->deep));
+    bool reports = request->report || request->deep;
+    const char *report = reports ? doctor_report_write(doctor, verdict, request->report) : NULL;
+    int status = faults || (reports && !report) ? CLI_FAULT : CLI_OK;
+    if (request->json) {
+        if (report)
+            cli_set_text(verdict, "report", report);
+        return status | cli_json_print(stdout, json_incref(verdict));
+    }
+    if (request->deep)
+        doctor_print_tables(doctor, stdout);
+    doctor_print_findings(doctor, stdout);
+    puts(faults ? cli_format("\n%u fault%s.", faults, faults == 1 ? "" : "s")
+                : "\nNo fault was found.");
+    if (report)
+        printf("The report, for attaching to a bug, is %s\n", cli_printable(report));
+    return status;
+}
+
+int cli_doctor(int argc, char **argv) {
+    static const struct argp_option flags[] = {
+        {"json", JSON, 0, 0, "Print JSON in place of the text", 0},
+        {"report", REPORT, "FILE", 0, "Write all that was seen, with no secrets, for a bug report",
+         0},
+        {"force", FORCE, 0, 0, "Send traffic even while a job runs", 0},
+        {"passive", PASSIVE, 0, 0, "Send no traffic, as while a job runs", 0},
+        {"deep", DEEP, 0, 0,
+         "Also soak every path with checked data, time the GPUs and collectives, and write a "
+         "report. It takes a few minutes",
+         0},
+        {"soak", SOAK, "SECONDS", 0, "With --deep, the length of all soaks together (120)", 0},
+        {"nccl", NCCL, "LIB", 0, "With --deep, the NCCL to time, or none (the one installed)", 0},
+        {0}};
+    static const struct argp_child children[] = {{.argp = &remote_argp}, {0}};
+    static const struct argp parser = {
+        .options = flags,
+        .parser = on_option,
+        .children = children,
+        .doc = "Find a cluster's faults, from the cables up to a real collective. It changes "
+               "nothing.\v"
+               "The exit status is 1 for a fault, and 0 for advice or none.\n\n"
+               "Examples:\n  braid doctor --hosts spark1,spark2 --report doctor.json\n"
+               "  braid doctor --deep"};
+    static struct request request;
+    struct remote *remote = &request.doctor.map.remote;
+    if (cli_parse_arguments(&parser, argc, argv, 0, &request) != 0)
+        return CLI_USAGE;
+    request.doctor.findings = cli_json_keep(json_array());
+    request.doctor.measurements = cli_json_keep(json_array());
+    request.doctor.logs = cli_json_keep(json_array());
+    if (request.deep)
+        request.doctor.deep =
+            cli_json_keep(json_pack("{s[] s[] s[]}", "gpus", "soaks", "collectives"));
+    /* Now, and not after the minutes of a soak. */
+    int status = request.report || request.deep ? doctor_report_check(request.report) : CLI_OK;
+    if (status != CLI_OK)
+        return status;
+    remote->hushed = true;
+    status = remote_gather(remote, false);
+    status = status == CLI_OK ? examine(&request) : status;
+    remote_close(remote);
+    if (remote->interruption)
+        cli_end_by_signal(remote->interruption);
+    return status;
+}

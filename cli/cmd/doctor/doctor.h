@@ -1,0 +1,121 @@
+/* `braid doctor` climbs a ladder of checks. To add one, write its function and give it a row in
+ * doctor.c. A check that finds a half unusable marks it `faulted`, and later checks pass it over,
+ * so that a cause is reported once. */
+#pragma once
+
+#include "cmd/map/map.h"
+
+enum doctor_level { DOCTOR_FAULT, DOCTOR_ADVICE, DOCTOR_NOTE };
+
+/* A half and its partner, whose bandwidth has been measured. */
+struct doctor_path {
+    struct map_half *ends[2];
+    json_t *queue_pairs[2]; /* the nodes' numbers for its ends; NULL over TCP */
+    json_t *measurement;    /* its entry in `measurements` */
+};
+
+struct doctor {
+    struct map map;
+    json_t *health[REMOTE_NODES_MAX];
+    json_t *findings, *measurements;
+    const char *rung;    /* the check under way */
+    const char *summary; /* what it saw, or NULL */
+    const char *skipped; /* why it could not look, or NULL */
+    bool no_rdma[REMOTE_NODES_MAX], walled[REMOTE_NODES_MAX];
+    bool deaf[REMOTE_NODES_MAX]; /* its firewall has been named already, for dropping ping */
+    bool broken; /* a fault has been named that a collective would only meet again */
+    struct doctor_path *paths;
+    uint32_t path_count;
+
+    /* For --deep */
+    uint32_t soak_seconds;
+    const char *nccl; /* as given to --nccl, or NULL */
+    json_t *deep;     /* the figures; docs/doctor.md gives its members */
+    json_t *logs;     /* of the ranks that failed or warned */
+    bool has_gpu[REMOTE_NODES_MAX];
+    bool bad_gpu[REMOTE_NODES_MAX]; /* it has been named, and a soak would only meet it again */
+};
+
+struct finding {
+    const char *code; /* as docs/troubleshooting.md lists them */
+    enum doctor_level level;
+    const char *key; /* findings of one code and key have one cause, and are merged; or NULL */
+    const struct map_node *node;
+    struct map_half *half, *other; /* in place of `node` */
+    bool breaks;                   /* the halves, or the collective */
+    const char *seen, *mend, *confirm, *at_switch;
+};
+
+/* findings.c */
+
+void doctor_find(struct doctor *doctor, struct finding finding);
+#define FIND(doctor, ...) doctor_find(doctor, (struct finding){__VA_ARGS__})
+uint32_t doctor_count(const struct doctor *doctor, enum doctor_level level, const char *rung);
+void doctor_print_findings(const struct doctor *doctor, FILE *file);
+/* "on spark1: COMMAND" */
+const char *doctor_on(const struct map_node *node, const char *format, ...) PRINTF_LIKE(2, 3);
+/* "spark1 enp1s0f0np0" */
+const char *doctor_name(const struct map_half *half);
+/* Whether it is on a segment, and nothing has been found against it. */
+bool doctor_is_sound(const struct map_half *half);
+
+/* addresses.c */
+
+/* The address at which trials from `partner` call the half; or NULL. */
+const char *doctor_address(const struct map_half *half, const struct map_half *partner);
+
+/* jobs.c */
+
+/* A node's part in a job. Jobs with no node in common may run at once. */
+struct doctor_rank {
+    const char *arguments;        /* of `braid`, for the shell; NULL if the node has no part */
+    const char *settings;         /* NAME=VALUE words for the shell, or NULL */
+    const struct map_node *first; /* the node of its job's rank 0 */
+    uint32_t rank, ranks;
+    json_t *result; /* as cli/agent/rank.c gives it; NULL if the rank never ran */
+};
+
+/* What every job's arguments have, after those that choose its program. */
+#define DOCTOR_JOB_FLAGS "--json-lines --id-file id -T 30"
+
+/* Makes one job of all nodes, in `order` unless that is NULL. */
+void doctor_enlist_all(struct doctor *doctor, struct doctor_rank *ranks, struct map_node **order,
+                       const char *arguments);
+/* Runs ranks[i] on node i. `seconds` is how long their work is meant to last, or 0 if that is not
+ * set. Ranks that overstay, or outlive another's failure, are stopped. */
+void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *doing,
+                double seconds);
+/* Why the rank failed; NULL if it did not, or only because another did. */
+const char *doctor_complaint(const struct doctor_rank *rank);
+/* Whether that is wrong data, which this rank saw in the library's test at init or in a result. */
+bool doctor_saw_wrong(const struct doctor_rank *rank);
+/* What follows `mark` in the first line of its log that has it; or "". */
+const char *doctor_log_after(const struct doctor_rank *rank, const char *mark);
+/* A line of its output, as JSON; or NULL. */
+json_t *doctor_line(const struct doctor_rank *rank, size_t index);
+/* Says what comes next, where no terminal shows the progress. */
+void doctor_announce(const char *doing);
+#define DOCTOR_TELL_US "attach the report of `braid doctor --deep` to a bug report"
+
+/* report.c */
+
+/* Returns an exit status, and says why. `path` is NULL for a new name in the working folder. */
+int doctor_report_check(const char *path);
+/* Returns the file's name, or NULL with a message. */
+const char *doctor_report_write(struct doctor *doctor, const json_t *verdict, const char *path);
+
+/* tables.c */
+
+void doctor_print_tables(const struct doctor *doctor, FILE *file);
+
+typedef void doctor_check(struct doctor *doctor);
+doctor_check doctor_logins, doctor_links, doctor_pcie;              /* links.c */
+doctor_check doctor_addresses;                                      /* addresses.c */
+doctor_check doctor_packets, doctor_firewall;                       /* packets.c */
+doctor_check doctor_bandwidth;                                      /* bandwidth.c */
+doctor_check doctor_rdma;                                           /* rdma.c */
+doctor_check doctor_versions, doctor_settings;                      /* software.c */
+doctor_check doctor_reboot, doctor_drift;                           /* history.c */
+doctor_check doctor_gpus, doctor_gpu_speed;                         /* gpu.c */
+doctor_check doctor_writes, doctor_soak_paths, doctor_soak_cluster; /* soak.c */
+doctor_check doctor_collective, doctor_timings, doctor_nccl;        /* collectives.c */

@@ -1,0 +1,143 @@
+/* Runs the doctor's jobs through the nodes' agents, for a bounded time, and shows their progress.
+ */
+#include "cmd/doctor/doctor.h"
+
+#include <string.h>
+#include <unistd.h>
+
+/* Beyond a job's own work. A rank that stalls ends sooner, by its -T. */
+#define PATIENCE (120 * SECOND)
+/* For the other ranks of a failed job to say what they saw. */
+#define AFTERMATH (3 * SECOND)
+
+struct progress {
+    bool started;
+    const char *id;   /* on a job's first node, once its rank has made one */
+    int64_t deadline; /* on a job's first node, for all its ranks */
+};
+
+void doctor_announce(const char *doing) {
+    if (!isatty(STDERR_FILENO))
+        cli_say("%s", cli_printable(doing));
+}
+
+void doctor_enlist_all(struct doctor *doctor, struct doctor_rank *ranks, struct map_node **order,
+                       const char *arguments) {
+    struct map *map = &doctor->map;
+    const struct map_node *first = order ? order[0] : map_next_node(map, NULL);
+    uint32_t count = map->remote.count - remote_count_faults(&map->remote);
+    uint32_t rank = 0;
+    EACH_NODE (node, map) {
+        uint32_t index = order ? order[rank]->index : node->index;
+        ranks[index] = (struct doctor_rank){
+            .arguments = arguments, .first = first, .rank = rank++, .ranks = count};
+    }
+}
+
+const char *doctor_complaint(const struct doctor_rank *rank) {
+    const json_t *reply = rank->result;
+    intmax_t status = cli_number_at(reply, "status");
+    if (json_object_get(reply, "error"))
+        return cli_text_at(reply, "error");
+    if (json_object_get(reply, "complaint") && status)
+        return cli_text_at(reply, "complaint");
+    if (cli_flag_at(reply, "overdue"))
+        return cli_format("rank %u did not end in time, and was stopped", rank->rank);
+    if (!status || cli_flag_at(reply, "stopped"))
+        return NULL;
+    return cli_format("rank %u ended with status %jd", rank->rank, status);
+}
+
+bool doctor_saw_wrong(const struct doctor_rank *rank) {
+    const char *complaint = doctor_complaint(rank);
+    /* A peer may quote the rank that saw it, as that one's reason for leaving. */
+    if (!complaint || strstr(complaint, "has left"))
+        return false;
+    return strstr(complaint, "wrong bytes") || strstr(complaint, "wrong result");
+}
+
+const char *doctor_log_after(const struct doctor_rank *rank, const char *mark) {
+    JSON_EACH (line, json_object_get(rank->result, "log")) {
+        const char *at = json_is_string(line) ? strstr(json_string_value(line), mark) : NULL;
+        if (at)
+            return at + strlen(mark);
+    }
+    return "";
+}
+
+json_t *doctor_line(const struct doctor_rank *rank, size_t index) {
+    return json_array_get(json_object_get(rank->result, "lines"), index);
+}
+
+/* What to ask of a rank's node now; NULL if it is done, or still waits for its job's id. */
+static json_t *next_request(const struct doctor_rank *rank, const struct progress *own,
+                            const struct progress *job) {
+    bool is_over = base_now() > job->deadline;
+    if (!rank->arguments || rank->result)
+        return NULL;
+    if (own->started)
+        return json_pack("{ss si sb sb}", "do", "rank-wait", "milliseconds", 1000, "wants_id",
+                         rank->ranks > 1 && !job->id, "stop", is_over);
+    if (is_over || (rank->rank && !job->id))
+        return NULL;
+    return json_pack("{ss so so si si ss}", "do", "rank-start", "arguments",
+                     cli_json_text(rank->arguments), "settings",
+                     cli_json_text(rank->settings ? rank->settings : ""), "rank", rank->rank,
+                     "ranks", rank->ranks, "id", job->id ? job->id : "");
+}
+
+/* `reply` is NULL if the node was lost. */
+static void take_reply(struct doctor_rank *rank, struct progress *own, struct progress *job,
+                       json_t *reply) {
+    own->started = true;
+    if (json_object_get(reply, "id"))
+        job->id = cli_text_at(reply, "id");
+    if (reply && !json_object_get(reply, "error") && !json_object_get(reply, "status"))
+        return;
+    rank->result = reply ? reply : cli_json_keep(json_object());
+    if (!reply || doctor_complaint(rank))
+        job->deadline = MIN(job->deadline, base_now() + AFTERMATH);
+}
+
+static void keep_log(struct doctor *doctor, const struct map_node *node,
+                     const struct doctor_rank *rank) {
+    if (doctor_complaint(rank) || *doctor_log_after(rank, "braid warning: "))
+        json_array_append_new(doctor->logs, json_pack("{ss so sO?}", "check", doctor->rung, "node",
+                                                      cli_json_text(node->name), "log",
+                                                      json_object_get(rank->result, "log")));
+}
+
+void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *doing,
+                double seconds) {
+    struct progress progress[REMOTE_NODES_MAX];
+    struct remote *remote = &doctor->map.remote;
+    int64_t start = base_now();
+    int64_t deadline = start + (int64_t)(seconds * SECOND) + PATIENCE;
+    for (uint32_t i = 0; i < remote->count; i++)
+        progress[i] = (struct progress){.deadline = deadline};
+    for (bool any = true; any;) {
+        json_t *requests[REMOTE_NODES_MAX] = {0};
+        json_t *replies[REMOTE_NODES_MAX];
+        struct progress *jobs[REMOTE_NODES_MAX] = {0}; /* of those that are asked */
+        any = false;
+        for (uint32_t i = 0; i < remote->count; i++) {
+            struct progress *job = ranks[i].arguments ? &progress[ranks[i].first->index] : NULL;
+            requests[i] = job ? next_request(&ranks[i], &progress[i], job) : NULL;
+            jobs[i] = requests[i] ? job : NULL;
+            any |= requests[i] != NULL;
+        }
+        const char *shown =
+            cli_format("%s: %jd s", doing, (intmax_t)((base_now() - start) / SECOND));
+        shown = seconds >= 1 ? cli_format("%s of about %.0f", shown, seconds) : shown;
+        (void)remote_ask(remote, shown, false, requests, replies, 90 * SECOND);
+        for (uint32_t i = 0; i < remote->count; i++) {
+            if (!jobs[i])
+                continue;
+            if (cli_flag_at(replies[i], "stopped") && jobs[i]->deadline == deadline)
+                json_object_set(replies[i], "overdue", json_true());
+            take_reply(&ranks[i], &progress[i], jobs[i], replies[i]);
+        }
+    }
+    EACH_NODE (node, &doctor->map)
+        keep_log(doctor, node, &ranks[node->index]);
+}

@@ -1,0 +1,30 @@
+#include "cmd/doctor/ranks.h"
+
+#include <string.h>
+
+static int64_t duration;
+
+void doctor_rank_print(FILE *file, json_t *line) {
+    if (json_dumpf(line, file, JSON_COMPACT) != 0 || fputc('\n', file) == EOF || fflush(file) != 0)
+        bench_fail(CLI_FAULT, "cannot write its result: %m");
+    json_decref(line);
+}
+
+static int run_gpu(struct bench_rank *self) {
+    return doctor_gpu_rank(self, duration);
+}
+
+static int run_soak(struct bench_rank *self) {
+    return doctor_soak_rank(self, duration);
+}
+
+int cli_doctor_rank(int argc, char **argv) {
+    uint64_t milliseconds;
+    bool soaks = argc > 3 && strcmp(argv[1], "soak") == 0;
+    bool times = argc > 3 && strcmp(argv[1], "gpu") == 0;
+    if ((!soaks && !times) || !cli_parse_number(argv[2], &milliseconds) || milliseconds > INT32_MAX)
+        return CLI_FAIL(CLI_USAGE, "`braid doctor --deep` runs this command, on each node");
+    duration = (int64_t)milliseconds * MILLISECOND;
+    argv[2] = argv[0];
+    return bench_command(argc - 2, argv + 2, soaks ? run_soak : run_gpu);
+}

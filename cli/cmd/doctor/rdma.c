@@ -1,0 +1,130 @@
+/* Whether a job, as this user and in this container, can use RDMA. */
+#include "cmd/doctor/doctor.h"
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MEMLOCK_LEAST ((int64_t)256 << 20)
+/* From here on, the library has room for its paths, and stages the rings that do not fit. */
+#define MEMLOCK_FOR_PATHS ((int64_t)8 << 20)
+#define DOCKER_FLAGS "docker run --network host --device /dev/infiniband --ulimit memlock=-1 ..."
+
+/* Whether the entry at `index`, or any for -1, is a RoCE v2 GID of the half's address. */
+static bool has_gid(const struct map_half *half, int64_t index) {
+    const char *address = map_address_text(half);
+    struct in6_addr wanted;
+    struct in6_addr found;
+    if (!address ||
+        inet_pton(AF_INET6, half->address.prefix ? cli_format("::ffff:%s", address) : address,
+                  &wanted) != 1)
+        return false;
+    JSON_EACH (gid, json_object_get(half->facts, "gids"))
+        if ((index < 0 || cli_number_at(gid, "index") == index) && cli_flag_at(gid, "v2") &&
+            inet_pton(AF_INET6, cli_text_at(gid, "gid"), &found) == 1 &&
+            IN6_ARE_ADDR_EQUAL(&found, &wanted))
+            return true;
+    return false;
+}
+
+static void check_half(struct doctor *doctor, struct map_half *half) {
+    const json_t *pin = json_object_get(json_object_get(doctor->health[half->node->index], "pins"),
+                                        "NCCL_IB_GID_INDEX");
+    const char *rdma = cli_text_at(half->facts, "rdma");
+    const char *state = cli_text_at(half->facts, "rdma_state");
+    const char *quoted = cli_quote(half->name);
+    if (!*rdma)
+        FIND(doctor, "no-rdma-device", .key = half->node->name, .half = half,
+             .seen = "it has no RDMA device, so TCP is used, which is much slower",
+             .mend = doctor_on(half->node, "sudo modprobe mlx5_ib"),
+             .confirm = doctor_on(half->node, "rdma link"));
+    else if (!strstr(state, "ACTIVE") || !has_gid(half, -1))
+        FIND(doctor, "no-gid", .half = half,
+             .seen = strstr(state, "ACTIVE")
+                         ? cli_format("%s has no RoCE v2 GID for %s", rdma, map_address_text(half))
+                         : cli_format("the port of %s is in the state %s", rdma, state),
+             .mend = doctor_on(half->node, "sudo ip link set %s down && sudo ip link set %s up",
+                               quoted, quoted),
+             .confirm = doctor_on(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
+    else if (pin && (!*cli_text_at(pin, "value") ||
+                     !has_gid(half, strtoll(cli_text_at(pin, "value"), NULL, 10))))
+        FIND(doctor, "stale-gid-index", DOCTOR_ADVICE, half->node->name, .half = half,
+             .seen = cli_format("NCCL_IB_GID_INDEX is '%s' in %s, which is not the RoCE v2 GID of "
+                                "the half's address. "
+                                "Braid goes on without it, and NCCL fails",
+                                cli_text_at(pin, "value"), cli_text_at(pin, "where")),
+             .mend = doctor_on(half->node, "unset NCCL_IB_GID_INDEX"),
+             .confirm = doctor_on(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
+    doctor->no_rdma[half->node->index] |= !*rdma || !strstr(state, "ACTIVE") || !has_gid(half, -1);
+}
+
+/* In a container these have one cause: how it was started. */
+static void lacks(struct doctor *doctor, struct map_node *node, struct finding finding) {
+    finding.node = node;
+    if (cli_flag_at(node->survey, "container")) {
+        finding.code = "container";
+        finding.key = node->name;
+        finding.mend = DOCKER_FLAGS ", with an image that has libibverbs1 and ibverbs-providers";
+    }
+    doctor_find(doctor, finding);
+}
+
+static void check_node(struct doctor *doctor, struct map_node *node) {
+    const json_t *health = doctor->health[node->index];
+    char size[CLI_SIZE_TEXT_MAX];
+    int64_t memlock = cli_number_at(health, "memlock");
+    bool has_room = memlock < 0 || memlock >= MEMLOCK_FOR_PATHS;
+    doctor->no_rdma[node->index] |=
+        !has_room || !cli_flag_at(health, "verbs_files") || !cli_flag_at(health, "verbs_library");
+    if (!cli_flag_at(health, "verbs_files"))
+        lacks(doctor, node,
+              (struct finding){"no-verbs", .key = node->name,
+                               .seen = "/dev/infiniband cannot be opened, so TCP is used",
+                               .mend = doctor_on(node, "sudo modprobe ib_uverbs"),
+                               .confirm = doctor_on(node, "ibv_devinfo")});
+    if (!cli_flag_at(health, "verbs_library"))
+        lacks(doctor, node,
+              (struct finding){
+                  "no-verbs", .key = node->name,
+                  .seen = "libibverbs.so.1 is missing, so TCP is used",
+                  .mend = doctor_on(node, "sudo apt install libibverbs1 ibverbs-providers"),
+                  .confirm = doctor_on(node, "ibv_devinfo")});
+    if (memlock >= 0 && memlock < MEMLOCK_LEAST)
+        lacks(doctor, node,
+              (struct finding){
+                  "memlock",
+                  .seen = cli_format(
+                      "only %s of memory may be locked, %s", cli_size_text((uint64_t)memlock, size),
+                      has_room ? "so the CPU copies what RDMA would reach directly, which is slower"
+                               : "too little for RDMA's buffers"),
+                  .mend = doctor_on(node, "echo '* - memlock unlimited' | sudo tee "
+                                          "/etc/security/limits.d/memlock.conf, and log in again"),
+                  .confirm = doctor_on(node, "ulimit -l")});
+    if (cli_number_at(health, "CmaFree") > cli_number_at(health, "CmaTotal")) {
+        doctor->no_rdma[node->index] = true;
+        FIND(doctor, "cma", .node = node, .breaks = true,
+             .seen = cli_format("CmaFree is above CmaTotal under kernel %s, with which ibv_reg_mr "
+                                "fails with ENOMEM",
+                                cli_text_at(node->survey, "kernel")),
+             .mend = doctor_on(node, "add kho=off to GRUB_CMDLINE_LINUX in /etc/default/grub, "
+                                     "then: sudo update-grub && sudo reboot"),
+             .confirm = doctor_on(node, "grep Cma /proc/meminfo"));
+    }
+}
+
+void doctor_rdma(struct doctor *doctor) {
+    bool any = false;
+    EACH_HALF (half, &doctor->map)
+        any |= *cli_text_at(half->facts, "rdma") ||
+               strcmp(cli_text_at(half->facts, "driver"), "mlx5_core") == 0;
+    EACH_NODE (node, &doctor->map) {
+        bool own = json_array_size(json_object_get(node->survey, "rdma_devices"));
+        doctor->no_rdma[node->index] = !own;
+        if (own && doctor->health[node->index])
+            check_node(doctor, node);
+    }
+    EACH_HALF (half, &doctor->map)
+        if (any && doctor_is_sound(half))
+            check_half(doctor, half);
+    doctor->skipped = any ? NULL : "there is no RDMA NIC, so the rest runs over TCP";
+}

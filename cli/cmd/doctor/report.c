@@ -1,0 +1,127 @@
+/* The file to attach to a bug. It is made of the members that are listed here, so what a node
+ * learns to say later stays out until it is listed. It takes no environment, no command line, no
+ * text of a network's or a key's file, and nothing that ssh or --rsh printed. */
+#include "cmd/doctor/doctor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { REPORT_MAX = 64 << 20, NAMES_MAX = 100 };
+
+static const char *const from_survey[] = {"hostname",   "product",   "os",         "kernel",
+                                          "gpu_driver", "container", "management", "rdma_devices",
+                                          "devices",    "routes",    NULL};
+static const char *const from_setup[] = {"manager", "firewall", "root", "xids",
+                                         "pending", "edited",   "plan", NULL};
+static const char *const from_health[] = {
+    "MemTotal",    "MemAvailable",  "CmaTotal",    "CmaFree", "memlock",
+    "verbs_files", "verbs_library", "removes_ipc", "pins",    "installed",
+    "gpus",        "nvml_error",    "failures",    NULL};
+
+static json_t *pick(const json_t *reply, const char *const *keys) {
+    json_t *picked = json_object();
+    for (; *keys; keys++)
+        json_object_set(picked, *keys, json_object_get(reply, *keys));
+    return picked;
+}
+
+static json_t *describe_nodes(struct doctor *doctor) {
+    json_t *nodes = json_array();
+    EACH_NODE (node, &doctor->map) {
+        json_t *setup = pick(node->setup, from_setup);
+        json_t *profiles = json_array();
+        /* Other networks' profiles may be named for a Wi-Fi. */
+        HALVES_OF (half, node)
+            json_array_append_new(profiles, json_deep_copy(map_profile(node, half->name)));
+        json_object_set_new(setup, "profiles", profiles);
+        json_array_append_new(nodes,
+                              json_pack("{so so so so}", "name", cli_json_text(node->name),
+                                        "survey", pick(node->survey, from_survey), "setup", setup,
+                                        "health", pick(doctor->health[node->index], from_health)));
+    }
+    return nodes;
+}
+
+/* A login that fails may print its command line, or a URL with a password. So only a phrase from
+ * this list stands for what it said. */
+static const char *safe_fault(const char *fault) {
+    static const char *const phrases[] = {"Permission denied",      "Host key verification failed",
+                                          "Could not resolve",      "Connection refused",
+                                          "Connection timed out",   "No route to host",
+                                          "did not answer in time", "it lacks braid",
+                                          "cannot put braid"};
+    for (size_t i = 0; i < COUNT_OF(phrases); i++)
+        if (strstr(fault, phrases[i]))
+            return phrases[i];
+    return "the login failed or was lost; its words are left out, since they may hold a password";
+}
+
+static json_t *describe(struct doctor *doctor, const json_t *verdict) {
+    json_t *report = json_pack("{ss}", "braid", remote_own_build());
+    json_object_update_new(report, json_deep_copy(verdict));
+    JSON_EACH (finding, json_object_get(report, "findings"))
+        if (strcmp(cli_text_at(finding, "code"), "unreachable") == 0)
+            cli_set_text(finding, "seen", safe_fault(cli_text_at(finding, "seen")));
+    JSON_EACH (node, json_object_get(json_object_get(report, "map"), "nodes"))
+        if (*cli_text_at(node, "fault"))
+            cli_set_text(node, "fault", safe_fault(cli_text_at(node, "fault")));
+    json_object_set_new(report, "nodes", describe_nodes(doctor));
+    json_object_set(report, "logs", doctor->logs);
+    return report;
+}
+
+/* Whether nothing of the user's is lost by writing there: it is a pipe, say, or an earlier report.
+ */
+static bool may_replace(const char *path, const struct stat *status) {
+    if (!S_ISREG(status->st_mode) || !status->st_size)
+        return !S_ISDIR(status->st_mode) && !S_ISBLK(status->st_mode);
+    const char *text = cli_file_read(path, REPORT_MAX, NULL);
+    const json_t *earlier = text ? cli_json_keep(json_loads(text, 0, NULL)) : NULL;
+    return json_object_get(earlier, "braid") && json_object_get(earlier, "findings");
+}
+
+int doctor_report_check(const char *path) {
+    struct stat status;
+    if (path && !*path)
+        return CLI_FAIL(CLI_USAGE, "the report's name is empty");
+    bool exists = path && stat(path, &status) == 0;
+    if (exists && !may_replace(path, &status))
+        return CLI_FAIL(
+            CLI_USAGE, "%s exists, and is not an earlier report; give --report another name", path);
+    const char *folder = path ? dirname(cli_format("%s", path)) : ".";
+    if (access(exists ? path : folder, W_OK) != 0)
+        return CLI_FAIL(CLI_FAULT, "cannot write %s: %m%s", path ? path : "a report in this folder",
+                        path ? "" : "; give --report FILE");
+    return CLI_OK;
+}
+
+/* Makes a file that was not there, and gives its name. */
+static FILE *open_new(const char **path) {
+    char when[32];
+    struct tm parts;
+    (void)strftime(when, sizeof when, "%Y%m%d-%H%M%S", localtime_r(&(time_t){time(NULL)}, &parts));
+    for (int number = 1;; number++) {
+        *path =
+            cli_format("braid-report-%s%s.json", when, number > 1 ? cli_format("-%d", number) : "");
+        FILE *file = fopen(*path, "wxe");
+        if (file || errno != EEXIST || number == NAMES_MAX)
+            return file;
+    }
+}
+
+const char *doctor_report_write(struct doctor *doctor, const json_t *verdict, const char *path) {
+    /* A file may have come there during the soak. The report then gets a name of its own. */
+    bool is_free = path && doctor_report_check(path) == CLI_OK;
+    FILE *file = is_free ? fopen(path, "we") : open_new(&path);
+    if (!file)
+        return CLI_FAIL(NULL, "cannot write %s: %m", path);
+    int status = cli_json_print(file, describe(doctor, verdict));
+    if (fclose(file) != 0 && status == CLI_OK)
+        return CLI_FAIL(NULL, "cannot write %s: %m", path);
+    return status == CLI_OK ? path : NULL;
+}

@@ -1,0 +1,386 @@
+/* The deep checks of paths: a raw write on each, a soak of each alone, and a soak of the whole
+ * cluster. soak_rank.c is what the nodes run. */
+#include "cmd/doctor/doctor.h"
+
+#include <string.h>
+
+#include "cmd/doctor/ranks.h"
+
+/* Of the soak's length. The whole cluster has the rest. */
+#define PATHS_SHARE (2.0 / 3)
+/* So that the library says which way it reaches each peer. */
+#define SAYS_WAYS "NCCL_DEBUG=INFO NCCL_DEBUG_FILE="
+#define AGAIN "braid doctor --deep --soak 600"
+
+#define EACH_PATH(one, doctor)                                                                     \
+    for (struct doctor_path *one = (doctor)->paths; one < (doctor)->paths + (doctor)->path_count;  \
+         one++)
+
+/* Turns in which no node has two paths, since a node has one GPU, and its ports share PCIe links.
+ */
+struct schedule {
+    uint32_t count;
+    uint32_t *turns; /* of each path, from 1; or 0 if it is left out */
+};
+
+static bool is_fit(const struct doctor *doctor, const struct map_half *half) {
+    return doctor_is_sound(half) && !half->node->remote->fault &&
+           !doctor->bad_gpu[half->node->index];
+}
+
+static struct schedule make_schedule(const struct doctor *doctor) {
+    struct schedule schedule = {0, cli_keep(cli_allocate(doctor->path_count, sizeof(uint32_t)))};
+    for (bool any = true; any; schedule.count += any) {
+        bool busy[REMOTE_NODES_MAX] = {0};
+        any = false;
+        for (uint32_t i = 0; i < doctor->path_count; i++) {
+            struct map_half *const *ends = doctor->paths[i].ends;
+            if (schedule.turns[i] || !is_fit(doctor, ends[0]) || !is_fit(doctor, ends[1]) ||
+                busy[ends[0]->node->index] || busy[ends[1]->node->index])
+                continue;
+            schedule.turns[i] = schedule.count + 1;
+            busy[ends[0]->node->index] = true;
+            busy[ends[1]->node->index] = true;
+            any = true;
+        }
+    }
+    return schedule;
+}
+
+#define EACH_PATH_IN_TURN(one, doctor, schedule, turn)                                             \
+    EACH_PATH (one, doctor)                                                                        \
+        if ((schedule).turns[one - (doctor)->paths] == (turn))
+
+static const char *name_of(const struct doctor_path *path) {
+    return cli_format("between %s and %s", doctor_name(path->ends[0]), doctor_name(path->ends[1]));
+}
+
+/* Raw writes */
+
+static void time_writes(struct doctor *doctor, struct schedule schedule, uint32_t turn,
+                        uint32_t bytes, const char *key) {
+    struct map_batch batch = {0};
+    json_t *flows[REMOTE_NODES_MAX] = {0};
+    EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+        if (!path->queue_pairs[0])
+            continue;
+        flows[path->ends[0]->node->index] =
+            map_batch_add(&batch, path->ends[0]->node,
+                          json_pack("{sO si}", "path", path->queue_pairs[0], "write_bytes", bytes));
+        map_batch_add(&batch, path->ends[1]->node,
+                      json_pack("{sO sb}", "path", path->queue_pairs[1], "sends", true));
+    }
+    map_batch_run(&doctor->map, &batch, "flow", "Timing writes", 0);
+    EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+        const json_t *flow = flows[path->ends[0]->node->index];
+        double one_way = json_number_value(json_object_get(flow, "round_trip")) / 2;
+        if (*cli_text_at(flow, "failure"))
+            FIND(doctor, "path-fails", .key = name_of(path), .half = path->ends[0],
+                 .other = path->ends[1], .breaks = true,
+                 .seen = cli_format("a write failed: %s", cli_text_at(flow, "failure")),
+                 .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
+        else if (flow)
+            json_object_set_new(path->measurement, key, json_real(one_way));
+    }
+}
+
+void doctor_writes(struct doctor *doctor) {
+    struct schedule schedule = make_schedule(doctor);
+    double least = 1e9;
+    double most = 0;
+    for (uint32_t turn = 1; turn <= schedule.count; turn++) {
+        time_writes(doctor, schedule, turn, 8, "write_8_us");
+        time_writes(doctor, schedule, turn, 8192, "write_8192_us");
+    }
+    EACH_PATH (path, doctor) {
+        double time = json_number_value(json_object_get(path->measurement, "write_8_us"));
+        least = time > 0 ? MIN(least, time) : least;
+        most = MAX(most, time);
+    }
+    if (most > 0)
+        doctor->summary =
+            cli_format("an RDMA write of 8 bytes takes %.1f to %.1f us one way", least, most);
+    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->rung))
+        doctor->skipped = "no path has RDMA";
+}
+
+/* Soaks */
+
+/* One job: of a path's two ends, or of all nodes. */
+struct soak {
+    struct doctor *doctor;
+    const struct doctor_rank *ranks;
+    const struct doctor_path *path; /* or NULL */
+};
+
+static bool takes_part(const struct soak *soak, const struct map_node *node) {
+    return !soak->path || node == soak->path->ends[0]->node || node == soak->path->ends[1]->node;
+}
+
+#define EACH_MEMBER(one, soak)                                                                     \
+    EACH_NODE (one, &(soak)->doctor->map)                                                          \
+        if (takes_part(soak, one))
+
+static const char *arguments_for(double seconds, uint32_t ranks) {
+    return cli_format("doctor-rank soak %.0f all_reduce -e %ju " DOCTOR_JOB_FLAGS, seconds * 1000,
+                      (uintmax_t)(ranks - 1) * SOAK_BYTES_FOR_A_PEER);
+}
+
+/* How the library reaches a peer, in its own words; or "". */
+static const char *way_to(const struct doctor_rank *rank, uint32_t peer) {
+    const char *over =
+        strstr(doctor_log_after(rank, cli_format(" reaches rank %u (", peer)), " over ");
+    return over ? over + strlen(" over ") : "";
+}
+
+/* A fault that `node` saw. One of a path is laid at both its ends, with that node's first. */
+static void blame(const struct soak *soak, const struct map_node *node, struct finding finding) {
+    const struct doctor_path *path = soak->path;
+    finding.node = node;
+    finding.key = "";
+    if (path) {
+        finding.half = path->ends[path->ends[1]->node == node];
+        finding.other = path->ends[path->ends[1]->node != node];
+        finding.key = name_of(path);
+    }
+    finding.breaks = true;
+    finding.confirm = AGAIN;
+    doctor_find(soak->doctor, finding);
+}
+
+static void blame_data(const struct soak *soak, const struct map_node *node, const char *seen) {
+    blame(soak, node,
+          (struct finding){"wrong-data", .seen = seen,
+                           .mend = "trust no job's results on these nodes, and " DOCTOR_TELL_US});
+}
+
+/* Where the wrong data that a node got came from. */
+static const char *source_of(const struct soak *soak, const struct map_node *node) {
+    const struct doctor_rank *rank = &soak->ranks[node->index];
+    const json_t *from = json_object_get(doctor_line(rank, 0), "from");
+    if (soak->path && from)
+        return cli_format("from %s to %s", doctor_name(soak->path->ends[!rank->rank]),
+                          doctor_name(soak->path->ends[rank->rank]));
+    if (soak->path)
+        return name_of(soak->path);
+    EACH_MEMBER (sender, soak) {
+        uint32_t number = soak->ranks[sender->index].rank;
+        const char *way = way_to(rank, number);
+        if (from && json_integer_value(from) == number)
+            return cli_format("from %s to %s%s", sender->name, node->name,
+                              *way ? cli_format(", which reaches it over %s", way) : "");
+    }
+    return cli_format("on %s", node->name);
+}
+
+/* Each of these returns whether it found a fault, which then explains what the later ones see. */
+
+static bool judge_data(const struct soak *soak) {
+    bool found = false;
+    EACH_MEMBER (node, soak) {
+        const char *wrong = cli_text_at(doctor_line(&soak->ranks[node->index], 0), "wrong");
+        if (*wrong)
+            blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), wrong));
+        found |= *wrong != '\0';
+    }
+    return found;
+}
+
+/* The library's test at init, and the ranks' own exchanges, are checked too. */
+static bool judge_other_data(const struct soak *soak) {
+    bool found = false;
+    EACH_MEMBER (node, soak) {
+        const struct doctor_rank *rank = &soak->ranks[node->index];
+        if (!doctor_saw_wrong(rank))
+            continue;
+        blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), doctor_complaint(rank)));
+        found = true;
+    }
+    return found;
+}
+
+static bool judge_endings(const struct soak *soak) {
+    bool found = false;
+    EACH_MEMBER (node, soak) {
+        const char *complaint = doctor_complaint(&soak->ranks[node->index]);
+        if (complaint)
+            blame(soak, node,
+                  (struct finding){"soak-fails", .seen = complaint, .mend = DOCTOR_TELL_US});
+        found |= complaint != NULL;
+    }
+    return found;
+}
+
+static bool judge_failovers(const struct soak *soak) {
+    bool found = false;
+    EACH_MEMBER (node, soak) {
+        const json_t *line = doctor_line(&soak->ranks[node->index], 0);
+        JSON_EACH (name, json_object_get(line, "failed_devices")) {
+            HALVES_OF (half, node) {
+                if (strcmp(half->name, json_string_value(name)) != 0)
+                    continue;
+                FIND(soak->doctor, "path-fails", .key = "", .half = half, .breaks = true,
+                     .seen =
+                         cli_format("a path through %s failed during the soak", doctor_name(half)),
+                     .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
+                found = true;
+            }
+        }
+    }
+    return found;
+}
+
+static const char *device_of(const struct doctor_path *path, uint32_t end) {
+    return path->queue_pairs[0] ? cli_text_at(path->ends[end]->facts, "rdma")
+                                : path->ends[end]->name;
+}
+
+/* The library overrides settings that would leave it no way, so they do not show what was soaked.
+ */
+static bool judge_way(const struct soak *soak) {
+    const struct doctor_path *path = soak->path;
+    const char *way = way_to(&soak->ranks[path->ends[0]->node->index], 1);
+    const char *wanted = cli_format("NET/%s %s to %s", path->queue_pairs[0] ? "IB" : "Socket",
+                                    device_of(path, 0), device_of(path, 1));
+    if (strcmp(way, wanted) == 0)
+        return false;
+    blame(soak, path->ends[0]->node,
+          (struct finding){"soak-fails", .mend = DOCTOR_TELL_US,
+                           .seen = cli_format("the library was held to %s, and took %s", wanted,
+                                              *way ? way : "a way that it does not name")});
+    return true;
+}
+
+/* Adds the soak to the figures, and returns its entry. */
+static json_t *judge(const struct soak *soak) {
+    json_t *entry = json_pack("{s[]}", "in_host_memory");
+    bool finished = true;
+    EACH_MEMBER (node, soak) {
+        const struct doctor_rank *rank = &soak->ranks[node->index];
+        json_t *line = doctor_line(rank, 0);
+        const char *warning = doctor_log_after(rank, "braid warning: ");
+        finished &= json_object_get(line, "bytes") != NULL;
+        if (!strcmp(cli_text_at(line, "memory"), "host"))
+            json_array_append_new(json_object_get(entry, "in_host_memory"),
+                                  cli_json_text(node->name));
+        json_object_set(entry, "bytes", json_object_get(line, "bytes"));
+        json_object_set(entry, "small_laps", json_object_get(line, "small_laps"));
+        json_object_set(entry, "bulk_laps", json_object_get(line, "bulk_laps"));
+        if (*warning && !soak->path && !doctor_complaint(rank))
+            FIND(soak->doctor, "library-warning", DOCTOR_ADVICE, "", node, .seen = warning,
+                 .mend = "do as it says", .confirm = "braid bench all_reduce --hosts ...");
+    }
+    bool faulty = judge_data(soak) || judge_other_data(soak) || judge_endings(soak) ||
+                  judge_failovers(soak) || (finished && soak->path && judge_way(soak));
+    /* One that did not finish, with no fault of its own, lost a node. */
+    json_object_set(entry, "sound", json_boolean(finished && !faulty));
+    cli_set_text(entry, "from", soak->path ? doctor_name(soak->path->ends[0]) : NULL);
+    cli_set_text(entry, "to", soak->path ? doctor_name(soak->path->ends[1]) : NULL);
+    json_array_append_new(json_object_get(soak->doctor->deep, "soaks"), entry);
+    return entry;
+}
+
+static const char *memory_text(struct doctor *doctor) {
+    const char *hosts = NULL;
+    bool any_gpu = false;
+    EACH_NODE (node, &doctor->map) {
+        any_gpu |= doctor->has_gpu[node->index];
+        if (!doctor->has_gpu[node->index] && !doctor->bad_gpu[node->index])
+            hosts = cli_join(hosts, ", ", node->name);
+    }
+    if (!any_gpu)
+        return "in host memory, with no GPU";
+    return cli_format("from kernel to kernel, eager and in graphs%s",
+                      hosts ? cli_format(", but in host memory on %s, with no GPU", hosts) : "");
+}
+
+/* Settings that hold the library to this path, with no other to fall back on. */
+static const char *settings_for(const struct doctor_path *path, uint32_t end) {
+    const char *device = cli_quote(cli_format("=%s", device_of(path, end)));
+    if (path->queue_pairs[0])
+        return cli_format(SAYS_WAYS " NCCL_NET=IB NCCL_IB_DISABLE=0 NCCL_IB_HCA=%s", device);
+    return cli_format(
+        SAYS_WAYS
+        " NCCL_NET=Socket BRAID_MANAGEMENT=control BRAID_TCP_THREADS=0 NCCL_SOCKET_IFNAME=%s",
+        device);
+}
+
+void doctor_soak_paths(struct doctor *doctor) {
+    struct schedule schedule = make_schedule(doctor);
+    uint32_t count = 0;
+    uint32_t sound = 0;
+    for (uint32_t turn = 1; turn <= schedule.count && !doctor->map.remote.interruption; turn++) {
+        struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
+        double seconds = doctor->soak_seconds * PATHS_SHARE / schedule.count;
+        const char *doing = cli_format("Soaking paths, turn %u of %u", turn, schedule.count);
+        EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+            doctor_announce(cli_format("%s: %s", doing, name_of(path)));
+            for (uint32_t end = 0; end < 2; end++)
+                ranks[path->ends[end]->node->index] =
+                    (struct doctor_rank){.arguments = arguments_for(seconds, 2),
+                                         .settings = settings_for(path, end),
+                                         .first = path->ends[0]->node,
+                                         .rank = end,
+                                         .ranks = 2};
+        }
+        doctor_run(doctor, ranks, doing, seconds);
+        EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+            if (path->ends[0]->node->remote->fault || path->ends[1]->node->remote->fault)
+                continue;
+            sound += cli_flag_at(judge(&(struct soak){doctor, ranks, path}), "sound");
+            count++;
+        }
+    }
+    if (count)
+        doctor->summary = cli_format("%u of %u paths carried right data both ways, %s", sound,
+                                     count, memory_text(doctor));
+    else
+        doctor->skipped = "no path is left to soak";
+}
+
+/* Pairs of nodes with no cable or switch in common. */
+static uint32_t count_distant_pairs(struct map *map) {
+    uint32_t count = 0;
+    EACH_NODE (node, map) {
+        struct map_way ways[REMOTE_NODES_MAX];
+        map_find_ways(map, node, ways);
+        for (uint32_t i = 0; i < node->index; i++)
+            count += ways[i].distance > 1;
+    }
+    return count;
+}
+
+void doctor_soak_cluster(struct doctor *doctor) {
+    struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
+    struct map *map = &doctor->map;
+    uint32_t count = map->remote.count - remote_count_faults(&map->remote);
+    double seconds = doctor->soak_seconds * (doctor->path_count ? 1 - PATHS_SHARE : 1);
+    if (doctor->broken || count < 2) {
+        doctor->skipped = count < 2 ? "there is one node" : "it would only meet the faults above";
+        return;
+    }
+    doctor_enlist_all(doctor, ranks, NULL, arguments_for(seconds, count));
+    EACH_NODE (node, map)
+        ranks[node->index].settings = SAYS_WAYS;
+    doctor_announce("Soaking the whole cluster");
+    doctor_run(doctor, ranks, "Soaking the whole cluster", seconds);
+    json_t *entry = judge(&(struct soak){doctor, ranks, NULL});
+    uint32_t relayed = count_distant_pairs(map);
+    json_t *ways = json_array();
+    EACH_NODE (node, map) {
+        EACH_NODE (peer, map) {
+            const char *way = way_to(&ranks[node->index], ranks[peer->index].rank);
+            if (*way)
+                json_array_append_new(
+                    ways, cli_json_text(cli_format("%s to %s: %s", node->name, peer->name, way)));
+        }
+    }
+    json_object_set_new(entry, "ways", ways);
+    if (cli_flag_at(entry, "sound"))
+        doctor->summary = cli_format(
+            "each of %u nodes sent right data to every other%s, %s", count,
+            relayed ? cli_format(", %u pair%s by relay", relayed, relayed == 1 ? "" : "s") : "",
+            memory_text(doctor));
+    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->rung))
+        doctor->skipped = "a node was lost";
+}

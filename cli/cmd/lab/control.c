@@ -1,0 +1,109 @@
+/* Requests from inside the lab, over a socket in its folder. The answer is an exit status in one
+ * byte, and then the text to print. */
+#include "cmd/lab/rdma.h"
+
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+struct request {
+    int32_t verb, node, port, half, management;
+};
+
+static const struct sockaddr_un address = {AF_UNIX, LAB_FOLDER "/control"};
+
+int lab_control_listen(void) {
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    LAB_MUST(fd >= 0 && bind(fd, (const struct sockaddr *)&address, sizeof address) == 0 &&
+                 listen(fd, LAB_RANKS_MAX) == 0,
+             "cannot listen on %s: %m", address.sun_path);
+    return fd;
+}
+
+/* A far end that is down takes the carrier away. One that only leaves its bridge does not. */
+static void change(const struct lab *lab, struct lab_device *device, enum lab_verb verb) {
+    device->cut = verb != LAB_MEND;
+    LAB_MUST(
+        netlink_set(lab->hub, device->far_index, verb != LAB_CUT, device->cut ? 0 : device->bridge),
+        "cannot cut or mend %s: %m", device->name);
+}
+
+/* Returns whether anything is plugged in there. */
+static bool change_all(struct lab *lab, struct lab_place place, enum lab_verb verb) {
+    struct lab_node *node = &lab->nodes[place.node];
+    bool found = false;
+    for (uint32_t slot = 0; slot < LAB_SLOTS; slot++) {
+        if (!lab_place_covers(place, (uint32_t)place.node, slot) || !node->devices[slot].bridge)
+            continue;
+        found = true;
+        change(lab, &node->devices[slot], verb);
+        const struct lab_port *port =
+            slot < LAB_MANAGEMENT ? &node->ports[slot / LAB_HALVES] : NULL;
+        if (port && port->leads == LAB_TO_NODE && place.half == LAB_ANY)
+            change(lab,
+                   &lab->nodes[port->far].devices[port->far_port * LAB_HALVES + slot % LAB_HALVES],
+                   verb);
+    }
+    lab_network_await(lab);
+    if (lab->rdma)
+        lab_rdma_follow(lab);
+    return found;
+}
+
+static void answer(struct lab *lab, const struct request *request, FILE *reply) {
+    struct lab_place place = {request->node, request->port, request->half, request->management};
+    if (request->verb == LAB_REPORT) {
+        fputc(CLI_OK, reply);
+        (void)cli_json_print(reply, lab_report(lab));
+    } else if ((uint32_t)request->node >= lab->node_count) {
+        fprintf(reply, "%cthere is no node %d: the nodes are 0 to %u", CLI_USAGE, request->node,
+                lab->node_count - 1);
+    } else if (!change_all(lab, place, (enum lab_verb)request->verb)) {
+        fprintf(reply, "%cno cable is plugged in there", CLI_USAGE);
+    } else {
+        fputc(CLI_OK, reply);
+    }
+}
+
+void lab_control_serve(struct lab *lab, int listener) {
+    /* A caller that has been stopped must not hold up the keeper for long. */
+    static const struct timeval patience = {.tv_sec = 5};
+    struct request request;
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0)
+        return;
+    FILE *reply = fdopen(fd, "w");
+    LAB_MUST(reply, "out of host memory");
+    if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+        recv(fd, &request, sizeof request, MSG_WAITALL) == sizeof request)
+        answer(lab, &request, reply);
+    (void)fclose(reply);
+}
+
+int lab_control_ask(enum lab_verb verb, struct lab_place place) {
+    struct request request = {(int32_t)verb, place.node, place.port, place.half, place.management};
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof address) != 0)
+        return CLI_FAIL(CLI_USAGE, "cut, mend and report work only inside a lab (%s: %m)",
+                        address.sun_path);
+    uint8_t status;
+    if (send(fd, &request, sizeof request, MSG_NOSIGNAL) != sizeof request ||
+        read(fd, &status, 1) != 1)
+        return CLI_FAIL(CLI_FAULT, "the lab did not answer");
+
+    /* All of it first, so that a slow reader of stdout does not hold up the keeper. */
+    char *text = NULL;
+    size_t size = 0;
+    FILE *reply = fdopen(fd, "r");
+    bool has_text = reply && getdelim(&text, &size, '\0', reply) > 0;
+    if (has_text && status != CLI_OK)
+        cli_say("%s", text);
+    else if (has_text && (fputs(text, stdout) == EOF || fflush(stdout) != 0))
+        status = CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+    free(text);
+    if (reply)
+        (void)fclose(reply);
+    return status;
+}

@@ -1,0 +1,227 @@
+/* The lab's processes: the command itself, the keeper, and the ranks. */
+#include "cmd/lab/rdma.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "util/text.h"
+
+#define TIME_TO_FOLLOW SECOND /* for the other ranks to notice a failure, and say what they saw */
+#define TIME_TO_END (5 * SECOND)
+#define NEVER INT64_MAX
+
+struct watch {
+    struct lab *lab;
+    uint32_t running;
+    int status;
+    int64_t time_out_at, end_at, kill_at;
+};
+
+bool lab_write_file(const char *path, const char *text) {
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (fd < 0)
+        return false;
+    bool written = write(fd, text, strlen(text)) == (ssize_t)strlen(text);
+    return close(fd) == 0 && written;
+}
+
+/* A rank */
+
+static void set_text(const char *name, const char *value) {
+    LAB_MUST(setenv(name, value, 1) == 0, "cannot set %s: %m", name);
+}
+
+static void set_number(const char *name, uint32_t value) {
+    char text[16];
+    base_format(text, sizeof text, "%u", value);
+    set_text(name, text);
+}
+
+static void set_environment(const struct lab *lab, uint32_t rank) {
+    uint32_t node = lab->ranks[rank].node;
+    uint32_t before = 0;
+    uint32_t locals = 0;
+    for (uint32_t other = 0; other < lab->rank_count; other++) {
+        locals += lab->ranks[other].node == node;
+        before += lab->ranks[other].node == node && other < rank;
+    }
+    set_number("RANK", rank);
+    set_number("WORLD_SIZE", lab->rank_count);
+    set_number("LOCAL_RANK", before);
+    set_number("LOCAL_WORLD_SIZE", locals);
+    set_text("BRAID_LAB_SCRATCH", LAB_SCRATCH);
+    if (lab->has[LAB_MANAGEMENT]) {
+        char text[INET_ADDRSTRLEN];
+        const struct lab_node *first = &lab->nodes[lab->ranks[0].node];
+        set_text("MASTER_ADDR", lab_address_text(first->devices[LAB_MANAGEMENT].address, text));
+        set_number("MASTER_PORT", 29500);
+    }
+    char *path;
+    const char *usual = getenv("PATH");
+    LAB_MUST(asprintf(&path, LAB_FOLDER "/bin:%s", usual && *usual ? usual : "/usr/bin:/bin") > 0,
+             "out of host memory");
+    set_text("PATH", path);
+}
+
+static _Noreturn void become_rank(const struct lab *lab, uint32_t rank, const sigset_t *usual) {
+    const struct lab_node *node = &lab->nodes[lab->ranks[rank].node];
+    char name[16];
+    base_format(name, sizeof name, "node%u", lab->ranks[rank].node);
+    lab_enter(node, lab->ranks[rank].node, node->namespace);
+    set_environment(lab, rank);
+    LAB_MUST(rank == 0 || dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0,
+             "cannot open /dev/null: %m");
+    LAB_MUST(!lab->json || dup2(STDERR_FILENO, STDOUT_FILENO) >= 0, "cannot redirect stdout: %m");
+    sigprocmask(SIG_SETMASK, usual, NULL);
+    execvp(lab->command[0], lab->command);
+    _Exit(CLI_FAIL(127, "cannot run %s on %s: %m", lab->command[0], name));
+}
+
+/* The keeper */
+
+/* From process 1 of a PID namespace, -1 means the other processes of that namespace. */
+static void signal_lab(int number) {
+    if (getpid() == 1)
+        kill(-1, number);
+}
+
+static void on_rank_ended(struct watch *watch, uint32_t rank, int status) {
+    struct lab *lab = watch->lab;
+    char text[BASE_TEXT_MAX];
+    lab->ranks[rank].pid = 0;
+    lab->ranks[rank].status = status;
+    watch->running--;
+    if (status == 0)
+        return;
+    if (watch->status == CLI_OK || (lab->keep_going && watch->kill_at == NEVER))
+        cli_say("rank %u on node%u %s", rank, lab->ranks[rank].node, cli_ending_text(status, text));
+    watch->status = CLI_FAULT;
+    if (!lab->keep_going)
+        watch->end_at = MIN(watch->end_at, base_now() + TIME_TO_FOLLOW);
+}
+
+static void take_signal(struct watch *watch, int signals) {
+    struct signalfd_siginfo signal;
+    if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD) {
+        watch->status = CLI_FAULT;
+        watch->end_at = 0;
+    }
+    /* Orphans come to process 1 too. */
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+        for (uint32_t rank = 0; rank < watch->lab->rank_count; rank++)
+            if (watch->lab->ranks[rank].pid == pid)
+                on_rank_ended(watch, rank, status);
+}
+
+static void keep_time(struct watch *watch) {
+    int64_t now = base_now();
+    if (now > watch->time_out_at && watch->kill_at == NEVER) {
+        watch->status = CLI_FAIL(CLI_FAULT, "the ranks have not ended in %u s (--timeout)",
+                                 watch->lab->timeout);
+        watch->end_at = 0;
+    }
+    if (now > watch->end_at && watch->kill_at == NEVER) {
+        watch->kill_at = now + TIME_TO_END;
+        signal_lab(SIGTERM);
+        signal_lab(SIGCONT);
+    }
+    if (now > watch->kill_at)
+        signal_lab(SIGKILL);
+}
+
+static int keep(struct lab *lab, const sigset_t *awaited, const sigset_t *usual) {
+    /* Before anything else, so that nothing below can reach the machine's own network or mounts. */
+    LAB_MUST(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0, "cannot make the lab's namespaces: %m");
+    lab_files_share(lab);
+    lab_network_build(lab);
+    int rdma = lab->rdma ? lab_rdma_start(lab) : -1;
+    LAB_MUST(cli_file_write(LAB_NODES, lab->nodes, lab->node_count * sizeof lab->nodes[0], 0644),
+             "cannot write " LAB_NODES ": %m");
+    struct pollfd events[] = {{.fd = signalfd(-1, awaited, SFD_CLOEXEC), .events = POLLIN},
+                              {.fd = lab_control_listen(), .events = POLLIN},
+                              {.fd = rdma, .events = POLLIN}};
+    LAB_MUST(events[0].fd >= 0, "cannot watch for signals: %m");
+
+    struct watch watch = {lab, lab->rank_count, CLI_OK, NEVER, NEVER, NEVER};
+    if (lab->timeout)
+        watch.time_out_at = base_now() + lab->timeout * SECOND;
+    for (uint32_t rank = 0; rank < lab->rank_count; rank++) {
+        lab->ranks[rank].pid = fork();
+        LAB_MUST(lab->ranks[rank].pid >= 0, "cannot start rank %u: %m; see `ulimit -u`", rank);
+        if (lab->ranks[rank].pid == 0)
+            become_rank(lab, rank, usual);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    while (watch.running) {
+        int ready = poll(events, COUNT_OF(events), 100);
+        if (ready > 0 && events[0].revents)
+            take_signal(&watch, events[0].fd);
+        if (ready > 0 && events[1].revents)
+            lab_control_serve(lab, events[1].fd);
+        if (ready > 0 && events[2].revents)
+            lab_rdma_serve(lab);
+        keep_time(&watch);
+    }
+    if (lab->report && cli_json_print(lab->report, lab_report(lab)) != CLI_OK)
+        return CLI_FAULT;
+    return watch.status;
+}
+
+/* The command */
+
+/* Makes the next child process 1 of a new namespace, with the rights to make the others. */
+static void gain_rights(void) {
+    char users[32];
+    char groups[32];
+    if (unshare(CLONE_NEWPID) == 0)
+        return;
+    base_format(users, sizeof users, "0 %u 1", geteuid());
+    base_format(groups, sizeof groups, "0 %u 1", getegid());
+    LAB_MUST(unshare(CLONE_NEWUSER) == 0 && lab_write_file("/proc/self/setgroups", "deny") &&
+                 lab_write_file("/proc/self/uid_map", users) &&
+                 lab_write_file("/proc/self/gid_map", groups) && unshare(CLONE_NEWPID) == 0,
+             "cannot make namespaces as this user: %m; run it with sudo, or allow user namespaces "
+             "(the sysctls user.max_user_namespaces and, on Ubuntu, "
+             "kernel.apparmor_restrict_unprivileged_userns)");
+}
+
+void lab_run(struct lab *lab) {
+    sigset_t awaited;
+    sigset_t usual;
+    int life[2];
+    if (!netlink_load())
+        _Exit(CLI_FAULT);
+    gain_rights();
+    cli_signals_take(&awaited, &usual);
+    LAB_MUST(pipe2(life, O_CLOEXEC) == 0, "cannot make a pipe: %m");
+    pid_t keeper = fork();
+    LAB_MUST(keeper >= 0, "cannot start the lab: %m; see `ulimit -u`");
+    if (keeper == 0) {
+        /* The pipe tells of a parent that died too early for the signal. */
+        close(life[1]);
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 ||
+            poll(&(struct pollfd){.fd = life[0]}, 1, 0) != 0)
+            _Exit(CLI_FAULT);
+        _Exit(keep(lab, &awaited, &usual));
+    }
+
+    int status;
+    int interruption = 0;
+    char text[BASE_TEXT_MAX];
+    while (waitpid(keeper, &status, WNOHANG) == 0) {
+        int number = sigwaitinfo(&awaited, NULL);
+        if (number > 0 && number != SIGCHLD)
+            kill(keeper, interruption = number);
+    }
+    if (interruption)
+        cli_end_by_signal(interruption);
+    LAB_MUST(WIFEXITED(status), "the lab's first process %s", cli_ending_text(status, text));
+    _Exit(WEXITSTATUS(status));
+}

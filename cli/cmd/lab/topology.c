@@ -1,0 +1,229 @@
+/* From a topology's text to cables, and from cables to names and addresses. */
+#include "cmd/lab/lab.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <string.h>
+
+#define ADDRESS(a, b, c, d) ((uint32_t)(a) << 24 | (uint32_t)(b) << 16 | (uint32_t)(c) << 8 | (d))
+
+const char *const lab_kinds[LAB_SLOTS] = {"half",       "half", "half",   "half",
+                                          "management", "wifi", "docker", "vpn"};
+
+struct cabling {
+    struct lab_cabling *made;
+    uint32_t nodes_max;
+    struct {
+        uint32_t segment, seats;
+    } switches[LAB_SWITCHES_MAX];
+    char *why;
+};
+
+struct end {
+    bool is_switch;
+    uint32_t number, port;
+};
+
+#define REFUSE(cabling, ...) (base_format((cabling)->why, BASE_TEXT_MAX, __VA_ARGS__), false)
+
+/* Moves past a number below `limit`. */
+static bool take_number(const char **at, uint32_t limit, uint32_t *number) {
+    const char *start = *at;
+    for (*number = 0; isdigit((unsigned char)**at) && *number < limit; ++*at)
+        *number = *number * 10 + (uint32_t)(**at - '0');
+    return *at > start && *number < limit;
+}
+
+static bool take_word(const char **at, const char *word) {
+    bool found = strncmp(*at, word, strlen(word)) == 0;
+    *at += found ? strlen(word) : 0;
+    return found;
+}
+
+static bool take_end(const char **at, uint32_t nodes_max, struct end *end) {
+    *end = (struct end){.is_switch = take_word(at, "s")};
+    if (end->is_switch)
+        return take_number(at, LAB_SWITCHES_MAX, &end->number);
+    return take_number(at, nodes_max, &end->number) && take_word(at, ".") &&
+           take_number(at, LAB_PORTS, &end->port);
+}
+
+static bool plug(struct cabling *cabling, struct end near, struct end far, uint32_t segment,
+                 uint32_t seat) {
+    struct lab_port *port = &cabling->made->ports[near.number][near.port];
+    if (port->leads != LAB_UNCABLED)
+        return REFUSE(cabling, "port %u.%u has two cables", near.number, near.port);
+    *port = (struct lab_port){far.is_switch ? LAB_TO_SWITCH : LAB_TO_NODE, far.number, far.port,
+                              segment, seat};
+    cabling->made->node_count = MAX(cabling->made->node_count, near.number + 1);
+    return true;
+}
+
+static bool add_cable(struct cabling *cabling, struct end a, struct end b) {
+    if (a.is_switch && b.is_switch)
+        return REFUSE(cabling, "a cable cannot join two switches; use one for both");
+    if (!a.is_switch && !b.is_switch) {
+        uint32_t segment = cabling->made->segment_count++;
+        return plug(cabling, a, b, segment, 0) && plug(cabling, b, a, segment, 1);
+    }
+    struct end node = a.is_switch ? b : a;
+    struct end box = a.is_switch ? a : b;
+    if (!cabling->switches[box.number].seats)
+        cabling->switches[box.number].segment = cabling->made->segment_count++;
+    return plug(cabling, node, box, cabling->switches[box.number].segment,
+                cabling->switches[box.number].seats++);
+}
+
+static bool parse_list(struct cabling *cabling, const char *text) {
+    static const char separators[] = ", ";
+    for (const char *at = text; *(at += strspn(at, separators));) {
+        const char *start = at;
+        struct end a;
+        struct end b;
+        if (!take_end(&at, cabling->nodes_max, &a) || !take_word(&at, "-") ||
+            !take_end(&at, cabling->nodes_max, &b) || !strchr(separators, *at))
+            return REFUSE(
+                cabling,
+                "'%.*s' is not pair, ring:N, chain:N, switch:N, leaves:LxN, or a cable such as "
+                "0.0-1.1 or 0.0-s0 (nodes 0 to %u, ports 0 and 1, switches s0 to s%d)",
+                (int)MIN(strcspn(start, separators), 40), start, cabling->nodes_max - 1,
+                LAB_SWITCHES_MAX - 1);
+        if (!add_cable(cabling, a, b))
+            return false;
+    }
+    return cabling->made->node_count || REFUSE(cabling, "the list of cables is empty");
+}
+
+static bool parse_leaves(struct cabling *cabling, const char *text, const char *at) {
+    uint32_t most = cabling->nodes_max, leaves, each;
+    if (!take_number(&at, most + 1, &leaves) || !take_word(&at, "x") ||
+        !take_number(&at, most + 1, &each) || *at || leaves < 2 || !each || leaves * each > most)
+        return REFUSE(cabling,
+                      "'%.40s' must be as in leaves:2x4, with 2 or more leaf switches and at most "
+                      "%u nodes in all",
+                      text, most);
+    cabling->made->segment_count = 1;
+    cabling->made->leaf_count = leaves;
+    for (uint32_t node = 0; node < leaves * each; node++)
+        (void)plug(cabling, (struct end){false, node, 0}, (struct end){true, node / each, 0}, 0,
+                   node);
+    return true;
+}
+
+bool lab_cabling_parse(const char *text, uint32_t nodes_max, struct lab_cabling *made,
+                       char why[BASE_TEXT_MAX]) {
+    struct cabling cabling = {.made = made, .nodes_max = nodes_max, .why = why};
+    const char *at = text;
+    memset(made, 0, sizeof *made);
+    why[0] = '\0';
+    if (take_word(&at, "leaves:"))
+        return parse_leaves(&cabling, text, at);
+    bool ring = take_word(&at, "ring:");
+    bool chain = !ring && take_word(&at, "chain:");
+    bool star = !ring && !chain && take_word(&at, "switch:");
+    if (!ring && !chain && !star)
+        return parse_list(&cabling, strcmp(text, "pair") == 0 ? "0.0-1.0" : text);
+
+    uint32_t count;
+    if (!take_number(&at, nodes_max + 1, &count) || *at || count < 2)
+        return REFUSE(&cabling, "the number of nodes in '%.40s' must be from 2 to %u", text,
+                      nodes_max);
+    for (uint32_t node = 0; node < count - chain; node++)
+        (void)add_cable(&cabling, (struct end){false, node, 0},
+                        star ? (struct end){true, 0, 0}
+                             : (struct end){false, (node + 1) % count, 1});
+    return true;
+}
+
+bool lab_topology_parse(const char *text, struct lab *lab, char why[BASE_TEXT_MAX]) {
+    struct lab_cabling cabling;
+    if (!lab_cabling_parse(text, LAB_NODES_MAX, &cabling, why))
+        return false;
+    lab->node_count = cabling.node_count;
+    lab->segment_count = cabling.segment_count;
+    lab->leaf_count = cabling.leaf_count;
+    for (uint32_t node = 0; node < cabling.node_count; node++)
+        memcpy(lab->nodes[node].ports, cabling.ports[node], sizeof cabling.ports[node]);
+    return true;
+}
+
+bool lab_place_parse(const char *text, size_t length, struct lab_place *place) {
+    const uint32_t limits[] = {LAB_NODES_MAX, LAB_PORTS, LAB_HALVES};
+    int *parts[] = {&place->node, &place->port, &place->half};
+    const char *at = text;
+    *place = (struct lab_place){LAB_ANY, LAB_ANY, LAB_ANY, false};
+    for (size_t i = 0; i < COUNT_OF(parts) && (i == 0 || take_word(&at, ".")); i++) {
+        uint32_t number;
+        if (i == 1 && take_word(&at, lab_kinds[LAB_MANAGEMENT])) {
+            place->management = true;
+            break;
+        }
+        if (!take_number(&at, limits[i], &number))
+            return false;
+        *parts[i] = (int)number;
+    }
+    return at == text + length;
+}
+
+bool lab_place_covers(struct lab_place place, uint32_t node, uint32_t slot) {
+    if (place.node != LAB_ANY && place.node != (int)node)
+        return false;
+    if (place.management)
+        return slot == LAB_MANAGEMENT;
+    return (place.port == LAB_ANY || place.port == (int)slot / LAB_HALVES) &&
+           (place.half == LAB_ANY || place.half == (int)slot % LAB_HALVES);
+}
+
+static void address_half(struct lab *lab, uint32_t node, uint32_t slot) {
+    struct lab_device *device = &lab->nodes[node].devices[slot];
+    const struct lab_port *port = &lab->nodes[node].ports[slot / LAB_HALVES];
+    uint32_t plane = 100 + slot % LAB_HALVES;
+    if (port->leads == LAB_UNCABLED || lab->addressing == LAB_NO_ADDRESS)
+        return;
+    if (lab->addressing == LAB_LINK_LOCAL) {
+        device->address = ADDRESS(169, 254, 1 + node, 1 + slot);
+        device->prefix = 16;
+    } else if (lab->addressing == LAB_PLANES) {
+        device->address = ADDRESS(10, plane, 0, 1 + LAB_PORTS * node + slot / LAB_HALVES);
+        device->prefix = 24;
+    } else {
+        device->address = ADDRESS(10, plane, port->segment, 1 + port->seat);
+        device->prefix = lab->addressing == LAB_SUBNET_30 && port->leads == LAB_TO_NODE ? 30 : 24;
+    }
+}
+
+static void settle_node(struct lab *lab, uint32_t node) {
+    const struct lab_device usual[LAB_SLOTS] = {
+        {.name = "enp1s0f0np0"},
+        {.name = "enP2p1s0f0np0"},
+        {.name = "enp1s0f1np1"},
+        {.name = "enP2p1s0f1np1"},
+        {"enP7s7", 1500, lab->management_rate, ADDRESS(192, 168, 0, 10 + node), .prefix = 24},
+        {"wlP9s9", 1500, 50000000, ADDRESS(192, 168, 50, 10 + node), .prefix = 24},
+        {"docker0", 1500, 0, ADDRESS(172, 17, 0, 1), .prefix = 16},
+        {"tailscale0", 1280, 0, ADDRESS(100, 64, 0, 10 + node), .prefix = 10},
+    };
+    struct lab_device *devices = lab->nodes[node].devices;
+    bool renamed = lab->mixed_names && node % 2;
+    for (uint32_t slot = 0; slot < LAB_MANAGEMENT; slot++) {
+        memcpy(devices[slot].name, usual[slot].name, IF_NAMESIZE);
+        if (renamed)
+            base_format(devices[slot].name, IF_NAMESIZE, "eth%u",
+                        (slot + 1 + node / 2) % LAB_MANAGEMENT);
+        address_half(lab, node, slot);
+    }
+    for (uint32_t slot = LAB_MANAGEMENT; slot < LAB_SLOTS; slot++)
+        if (lab->has[slot])
+            devices[slot] = usual[slot];
+    if (renamed && lab->has[LAB_MANAGEMENT])
+        base_format(devices[LAB_MANAGEMENT].name, IF_NAMESIZE, "eno1");
+}
+
+void lab_topology_settle(struct lab *lab) {
+    for (uint32_t node = 0; node < lab->node_count; node++)
+        settle_node(lab, node);
+}
+
+const char *lab_address_text(uint32_t address, char text[INET_ADDRSTRLEN]) {
+    return inet_ntop(AF_INET, &(uint32_t){htonl(address)}, text, INET_ADDRSTRLEN);
+}

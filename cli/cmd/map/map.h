@@ -1,0 +1,135 @@
+/* A cluster as it is: its nodes, their halves, and which halves share a cable or a switch. `map`
+ * draws it, `up` plans from it, and `doctor` judges it. */
+#pragma once
+
+#include "ssh/remote.h"
+#include "util/subnet.h"
+
+enum { MAP_HALVES_MAX = 16, MAP_PLANES_MAX = 2 * MAP_HALVES_MAX };
+
+/* Halves that hear one another. It has at least two nodes. */
+struct map_segment {
+    uint32_t index, node_count;
+    enum { MAP_UNTOLD /* without root there is no LLDP */, MAP_CABLE, MAP_SWITCH } kind;
+    const char *name; /* a switch's, by its own LLDP, or "" */
+};
+
+struct map_half {
+    struct map_node *node;
+    const json_t *facts; /* its entry in the node's survey */
+    const char *name;
+    const char *switch_name, *switch_port; /* as its own LLDP has told this half; or "" */
+    int64_t port, half, mtu, speed;
+    bool was_up, carrier;
+    struct subnet address;       /* the first that is no /32; all zeros if there is none */
+    struct map_segment *segment; /* NULL if it hears no other node */
+    uint32_t plane;              /* halves of one plane of a segment share a subnet */
+    struct map_half *group;      /* while the segments are found */
+    bool faulted;                /* the doctor has named a cause that explains what follows */
+};
+
+struct map_node {
+    struct remote_node *remote;
+    const char *name;
+    uint32_t index;
+    json_t *survey, *setup; /* the node's replies; NULL if it is unreachable */
+    uint32_t half_count;
+    struct map_half halves[MAP_HALVES_MAX]; /* by port, then half */
+};
+
+struct map {
+    struct remote remote;
+    const char *token; /* of this run's packets */
+    bool probed;       /* by every node with root, so that no firewall can have hidden a cable */
+    struct map_node nodes[REMOTE_NODES_MAX];
+    uint32_t segment_count;
+    struct map_segment segments[REMOTE_NODES_MAX * MAP_HALVES_MAX / 2];
+    int64_t udp[REMOTE_NODES_MAX], tcp[REMOTE_NODES_MAX]; /* after map_serve */
+};
+
+/* These leave out unreachable nodes. */
+#define EACH_NODE(node, map)                                                                       \
+    for (struct map_node *node = map_next_node(map, NULL); node; node = map_next_node(map, node))
+#define EACH_HALF(half, map)                                                                       \
+    for (struct map_half *half = map_next_half(map, NULL); half; half = map_next_half(map, half))
+#define HALVES_OF(half, node)                                                                      \
+    for (struct map_half *half = (node)->halves; half < (node)->halves + (node)->half_count; half++)
+
+/* survey.c */
+
+struct map_node *map_next_node(struct map *map, struct map_node *node);
+struct map_half *map_next_half(struct map *map, struct map_half *half);
+/* Asks the connected nodes for their devices and set-up. */
+void map_survey(struct map *map);
+/* Reads the devices again, and keeps the segments. */
+void map_refresh(struct map *map);
+/* Sends a request to all. A node that cannot answer gets a fault. */
+void map_ask(struct map *map, const char *doing, bool as_root, json_t *request, json_t **replies);
+/* Such as "python (pid 7) on spark1", or NULL. */
+const char *map_find_job(struct map *map);
+/* The node that is listed earlier and is the same machine, or NULL. */
+const struct map_node *map_find_double(struct map *map, const struct map_node *node);
+
+/* cables.c */
+
+/* Finds the segments. With `raise`, ports that are down are up until this command ends. */
+void map_probe(struct map *map, bool raise, uint32_t seconds);
+/* The same with no packet sent, on the word of the addresses. */
+void map_infer(struct map *map);
+
+/* query.c */
+
+/* The half of another node that this one should talk to, or NULL. */
+struct map_half *map_partner(const struct map_half *half, struct map_node *other);
+/* The partner on the next node of its segment, going round. */
+struct map_half *map_next_partner(struct map *map, const struct map_half *half);
+/* The other half of its port, or NULL. */
+struct map_half *map_twin(const struct map_half *half);
+/* A route by another device that overlaps the half's subnet, and a default route by the half. */
+const json_t *map_rival_route(const struct map_half *half);
+const json_t *map_default_route(const struct map_half *half);
+/* The state in which `braid up` left it, or NULL. */
+const json_t *map_planned(const struct map_half *half);
+/* The last profile for a device, or NULL. */
+const json_t *map_profile(const struct map_node *node, const char *device);
+/* Why the half will not be as it is after a reboot, or NULL if it will. */
+const char *map_boot_trouble(const struct map_half *half);
+/* Its IPv4 address, else its IPv6 link-local one, else NULL. */
+const char *map_address_text(const struct map_half *half);
+/* Its IPv6 link-local address, or NULL. */
+const char *map_link_local_text(const struct map_half *half);
+/* "spark1 port 0". */
+const char *map_port_text(const struct map_half *half);
+/* Whether it is a PCI device, which is slow to come up and has a speed to live up to. */
+bool map_is_hardware(const struct map_half *half);
+/* Gives each node's distance from `from` in cables, -1 if none lead there, and in `first` the half
+ * of `from` by which the way leaves, and in `next` the half at which that arrives. */
+struct map_way {
+    int distance;
+    struct map_half *first, *next;
+};
+void map_find_ways(struct map *map, struct map_node *from, struct map_way *ways);
+/* "a ring of 4", "3 nodes on a switch". */
+const char *map_shape(struct map *map);
+
+/* trial.c: work for many nodes, done all at once */
+
+struct map_batch {
+    json_t *targets[REMOTE_NODES_MAX];
+};
+bool map_serve(struct map *map);
+/* A target for `from`, aimed at the service of `to` at an address, and by a device unless "". */
+json_t *map_aim(struct map *map, struct map_batch *batch, const struct map_node *from,
+                const char *device, const struct map_node *to, const char *address);
+json_t *map_batch_add(struct map_batch *batch, const struct map_node *node, json_t *target);
+/* Each target gains the members of its result, and the batch is empty again. */
+void map_batch_run(struct map *map, struct map_batch *batch, const char *what, const char *doing,
+                   int64_t milliseconds);
+
+/* draw.c, picture.c */
+
+void map_draw(struct map *map, FILE *file);
+json_t *map_describe(struct map *map);
+void map_paint(struct map *map, FILE *file);
+/* The nodes, neighbours next to each other. Returns how many. */
+uint32_t map_order(struct map *map, struct map_node **order);

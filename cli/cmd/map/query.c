@@ -1,0 +1,153 @@
+/* Questions about a map. No I/O. */
+#include "cmd/map/map.h"
+
+#include <string.h>
+
+struct map_half *map_partner(const struct map_half *half, struct map_node *other) {
+    struct map_half *partner = NULL;
+    if (!half->segment || other == half->node)
+        return NULL;
+    HALVES_OF (candidate, other) {
+        bool joined = subnet_joins(half->address, candidate->address);
+        bool level = candidate->plane == half->plane;
+        if (candidate->segment != half->segment)
+            continue;
+        if (joined && level)
+            return candidate;
+        if (joined || (level && !partner))
+            partner = candidate;
+    }
+    return partner;
+}
+
+struct map_half *map_next_partner(struct map *map, const struct map_half *half) {
+    for (uint32_t step = 1; step < map->remote.count; step++) {
+        struct map_node *node = &map->nodes[(half->node->index + step) % map->remote.count];
+        if (!node->remote->fault && map_partner(half, node))
+            return map_partner(half, node);
+    }
+    return NULL;
+}
+
+struct map_half *map_twin(const struct map_half *half) {
+    HALVES_OF (other, half->node)
+        if (other != half && other->port == half->port && half->port >= 0)
+            return other;
+    return NULL;
+}
+
+const json_t *map_rival_route(const struct map_half *half) {
+    JSON_EACH (route, json_object_get(half->node->survey, "routes"))
+        if (strcmp(cli_text_at(route, "device"), half->name) != 0 &&
+            subnet_overlaps(subnet_parse(cli_text_at(route, "to")), half->address))
+            return route;
+    return NULL;
+}
+
+const json_t *map_default_route(const struct map_half *half) {
+    JSON_EACH (route, json_object_get(half->node->survey, "routes"))
+        if (strcmp(cli_text_at(route, "device"), half->name) == 0 &&
+            !subnet_is_claim(subnet_parse(cli_text_at(route, "to"))))
+            return route;
+    return NULL;
+}
+
+const json_t *map_planned(const struct map_half *half) {
+    return json_object_get(json_object_get(json_object_get(half->node->setup, "plan"), "devices"),
+                           half->name);
+}
+
+const json_t *map_profile(const struct map_node *node, const char *device) {
+    const json_t *found = NULL;
+    JSON_EACH (profile, json_object_get(node->setup, "profiles"))
+        if (cli_json_lists(json_object_get(profile, "devices"), device))
+            found = profile;
+    return found;
+}
+
+const char *map_boot_trouble(const struct map_half *half) {
+    const char *address = subnet_text(half->address);
+    bool dynamic = cli_json_lists(json_object_get(half->facts, "leased"), address) ||
+                   cli_starts_with(address, "169.254.");
+    const char *why = "no netplan file or NetworkManager profile holds its address";
+    JSON_EACH (profile, json_object_get(half->node->setup, "profiles")) {
+        int64_t mtu = cli_number_at(profile, "mtu") ? cli_number_at(profile, "mtu") : 1500;
+        const char *file = cli_text_at(profile, "file");
+        if (!cli_json_lists(json_object_get(profile, "devices"), half->name) ||
+            !(cli_json_lists(json_object_get(profile, "addresses"), address) ||
+              (dynamic && cli_flag_at(profile, "dynamic"))))
+            continue;
+        if (cli_flag_at(profile, "manual"))
+            why = cli_format("%s has autoconnect=false", file);
+        else if (mtu != half->mtu)
+            why = cli_format("%s gives the MTU %jd, not %jd", file, (intmax_t)mtu,
+                             (intmax_t)half->mtu);
+        else
+            return NULL;
+    }
+    return why;
+}
+
+const char *map_address_text(const struct map_half *half) {
+    return half->address.prefix ? subnet_address_text(half->address) : map_link_local_text(half);
+}
+
+const char *map_link_local_text(const struct map_half *half) {
+    JSON_EACH (address, json_object_get(half->facts, "addresses6"))
+        if (json_is_string(address) && cli_starts_with(json_string_value(address), "fe80:"))
+            return json_string_value(address);
+    return NULL;
+}
+
+const char *map_port_text(const struct map_half *half) {
+    return cli_format("%s port %jd", half->node->name, (intmax_t)half->port);
+}
+
+bool map_is_hardware(const struct map_half *half) {
+    return cli_number_at(half->facts, "max_link_width") > 0;
+}
+
+void map_find_ways(struct map *map, struct map_node *from, struct map_way *ways) {
+    struct map_node *queue[REMOTE_NODES_MAX] = {from};
+    for (uint32_t i = 0; i < map->remote.count; i++)
+        ways[i] = (struct map_way){.distance = i == from->index ? 0 : -1};
+    for (uint32_t head = 0, tail = 1; head < tail; head++) {
+        const struct map_way *here = &ways[queue[head]->index];
+        HALVES_OF (half, queue[head]) {
+            EACH_NODE (node, map) {
+                struct map_half *partner = map_partner(half, node);
+                if (!partner || ways[node->index].distance >= 0)
+                    continue;
+                ways[node->index] = (struct map_way){here->distance + 1, head ? here->first : half,
+                                                     head ? here->next : partner};
+                queue[tail++] = node;
+            }
+        }
+    }
+}
+
+const char *map_shape(struct map *map) {
+    struct map_way ways[REMOTE_NODES_MAX];
+    uint32_t count = 0;
+    uint32_t switches = 0;
+    bool whole = true;
+    EACH_NODE (node, map) {
+        if (!count++)
+            map_find_ways(map, node, ways);
+        whole &= ways[node->index].distance >= 0;
+    }
+    for (uint32_t i = 0; i < map->segment_count; i++)
+        switches += map->segments[i].kind == MAP_SWITCH;
+    if (count < 2)
+        return count ? "one node" : "no node";
+    if (!whole)
+        return cli_format("%u nodes, %s", count,
+                          map->segment_count ? "not all joined" : "with no cable between them");
+    if (switches == map->segment_count)
+        return cli_format("%u nodes on %s", count, switches == 1 ? "a switch" : "switches");
+    if (switches || map->segment_count > count)
+        return cli_format("%u nodes on %u cables and switches", count, map->segment_count);
+    if (count == 2)
+        return map->segment_count == 1 ? "a pair" : "a pair with two cables";
+    return cli_format("a %s of %u", map->segment_count == count ? "ring" : "chain", count);
+}

@@ -1,0 +1,271 @@
+/* --detach, `braid logs` and `braid stop`. A detached job is a folder that holds its log, its exit
+ * status once it has one, and a file that its launcher keeps locked. The lock names the process,
+ * and cannot outlive it. */
+#include "cmd/run/private.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "telemetry/telemetry.h"
+
+enum { NAME_LENGTH_MAX = 63, ALL = 256, LIST, JSON };
+
+const char *run_state_folder(const char *name) {
+    char path[PATH_MAX];
+    telemetry_state_path(path, sizeof path, name);
+    errno = ENOENT;
+    return path[0] && cli_folder_make(path, 0700) ? cli_format("%s", path) : NULL;
+}
+
+bool run_name_is_valid(const char *name) {
+    size_t length =
+        strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-");
+    return length && !name[length] && length <= NAME_LENGTH_MAX && *name != '.' && *name != '-';
+}
+
+static const char *file_of(const char *job, const char *file) {
+    char path[PATH_MAX];
+    telemetry_state_path(path, sizeof path, "jobs");
+    return cli_format("%s/%s/%s", path, job, file);
+}
+
+/* The launcher's process, or 0 if the job is over. */
+static pid_t holder_of(int lock) {
+    struct flock wanted = {.l_type = F_WRLCK};
+    return fcntl(lock, F_GETLK, &wanted) == 0 && wanted.l_type != F_UNLCK ? wanted.l_pid : 0;
+}
+
+static pid_t launcher_of(const char *job) {
+    int lock = open(file_of(job, "lock"), O_RDONLY | O_CLOEXEC);
+    pid_t pid = lock < 0 ? 0 : holder_of(lock);
+    if (lock >= 0)
+        close(lock);
+    return pid;
+}
+
+/* A name that the user did not choose gets a number if it is taken. The lock stays open. */
+static bool claim_name(struct run_job *job, bool named) {
+    const char *stem = job->name;
+    if (!run_state_folder("jobs"))
+        return CLI_FAIL(false, "cannot make a folder for the log: %m; see BRAID_STATE_DIR");
+    for (uint32_t number = 2;; job->name = cli_format("%.50s-%u", stem, number++)) {
+        mkdir(file_of(job->name, ""), 0700);
+        int lock = open(file_of(job->name, "lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        if (lock >= 0 && fcntl(lock, F_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0)
+            return true;
+        if (lock < 0 || (errno != EAGAIN && errno != EACCES))
+            return CLI_FAIL(false, "cannot lock %s: %m", file_of(job->name, "lock"));
+        close(lock);
+        if (named)
+            return CLI_FAIL(false, "a job called %s is running; `braid stop %s` ends it", stem,
+                            stem);
+    }
+}
+
+struct parting {
+    const struct run_job *job;
+    int log, parent;
+};
+
+/* Until now, the terminal has had whatever went wrong. */
+static void part(void *listener) {
+    const struct parting *parting = listener;
+    const char *name = parting->job->name;
+    dprintf(STDOUT_FILENO, "%s\n", name);
+    cli_say("started; `braid logs -f %s` shows its output, and `braid stop %s` ends it", name,
+            name);
+    setsid();
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(parting->log, STDOUT_FILENO);
+    dup2(parting->log, STDERR_FILENO);
+    (void)!write(parting->parent, "", 1);
+}
+
+static int run_in_background(struct run_job *job, bool named, int parent) {
+    if (!claim_name(job, named))
+        return CLI_FAULT;
+    const char *path = file_of(job->name, "log");
+    unlink(file_of(job->name, "status"));
+    (void)rename(path, file_of(job->name, "log.old"));
+    struct parting parting = {job, open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600),
+                              parent};
+    if (parting.log < 0)
+        return CLI_FAIL(CLI_FAULT, "cannot write %s: %m", path);
+    job->started = part;
+    job->listener = &parting;
+    remote_defer_signals(job->remote);
+    int status = remote_connect(job->remote) ? run_launch(job) : CLI_FAULT;
+    job->listener = NULL;
+    remote_close(job->remote);
+    const char *text = job->remote->interruption ? "stopped\n" : cli_format("%d\n", status);
+    cli_file_write(file_of(job->name, "status"), text, strlen(text), 0600);
+    return status;
+}
+
+int run_detached(struct run_job *job, bool named) {
+    int news[2];
+    int status;
+    char byte;
+    signal(SIGCHLD, SIG_DFL);
+    pid_t pid = pipe2(news, O_CLOEXEC) == 0 ? fork() : -1;
+    if (pid < 0)
+        return CLI_FAIL(CLI_FAULT, "cannot start a process: %m");
+    if (pid == 0) {
+        /* `braid stop` must work even if this was started with it ignored. */
+        signal(SIGTERM, SIG_DFL);
+        return run_in_background(job, named, news[1]);
+    }
+    close(news[1]);
+    if (read(news[0], &byte, 1) == 1)
+        return CLI_OK;
+    return waitpid(pid, &status, 0) == pid && WIFEXITED(status) ? WEXITSTATUS(status) : CLI_FAULT;
+}
+
+/* [{"name", "running", "stopped", "exit", "started"}], by name. */
+static json_t *list_jobs(void) {
+    struct dirent **entries = NULL;
+    json_t *jobs = cli_json_keep(json_array());
+    int count = scandir(file_of(".", ""), &entries, NULL, alphasort);
+    for (int i = 0; i < count; i++) {
+        const char *name = ((struct dirent *)cli_keep(entries[i]))->d_name;
+        struct statx log;
+        char line[16] = "";
+        uint64_t status;
+        if (!run_name_is_valid(name) ||
+            statx(AT_FDCWD, file_of(name, "log"), 0, STATX_BTIME | STATX_MTIME, &log) != 0)
+            continue;
+        struct statx_timestamp at = log.stx_mask & STATX_BTIME ? log.stx_btime : log.stx_mtime;
+        bool running = launcher_of(name);
+        base_read_line(line, sizeof line, "%s", file_of(name, "status"));
+        json_array_append_new(
+            jobs, json_pack("{ss sb sb so sI}", "name", name, "running", running, "stopped",
+                            strcmp(line, "stopped") == 0, "exit",
+                            cli_parse_number(line, &status) ? json_integer((json_int_t)status)
+                                                            : json_null(),
+                            "started_ms", (json_int_t)at.tv_sec * 1000 + at.tv_nsec / 1000000));
+    }
+    free((void *)entries);
+    return jobs;
+}
+
+static int print_jobs(bool as_json) {
+    if (as_json)
+        return cli_json_print(stdout, json_pack("{sO}", "jobs", list_jobs()));
+    JSON_EACH (job, list_jobs())
+        printf("%-24s %s\n", cli_text_at(job, "name"),
+               cli_flag_at(job, "running")   ? "running"
+               : cli_flag_at(job, "stopped") ? "stopped"
+               : json_is_null(json_object_get(job, "exit"))
+                   ? "its launcher was killed"
+                   : cli_format("exited with status %jd", (intmax_t)cli_number_at(job, "exit")));
+    return CLI_OK;
+}
+
+struct wish {
+    const char *name;
+    bool follow, all, list, json;
+};
+
+static error_t on_option(int key, char *text, struct argp_state *state) {
+    struct wish *wish = state->input;
+    if (key == ARGP_KEY_ARG && (wish->name || !run_name_is_valid(text)))
+        argp_error(state, wish->name ? "name one job, not also '%s'" : "'%s' is no job's name",
+                   text);
+    wish->name = key == ARGP_KEY_ARG ? text : wish->name;
+    wish->follow |= key == 'f';
+    wish->all |= key == ALL;
+    wish->list |= key == LIST || key == JSON;
+    wish->json |= key == JSON;
+    return key == ARGP_KEY_ARG || key == 'f' || (key >= ALL && key <= JSON) ? 0 : ARGP_ERR_UNKNOWN;
+}
+
+static int print_log(const char *name, bool follow) {
+    char block[1 << 16];
+    int log = open(file_of(name, "log"), O_RDONLY | O_CLOEXEC);
+    if (log < 0)
+        return CLI_FAIL(CLI_FAULT, "no job is called %s; `braid logs --list` lists them", name);
+    int lock = open(file_of(name, "lock"), O_RDONLY | O_CLOEXEC);
+    for (bool more = true; more; base_sleep(more ? 100 * MILLISECOND : 0)) {
+        more = follow && holder_of(lock);
+        for (ssize_t size; (size = read(log, block, sizeof block)) > 0;)
+            if (fwrite(block, (size_t)size, 1, stdout) != 1 || fflush(stdout) != 0)
+                return CLI_FAIL(CLI_FAULT, "cannot write the log: %m");
+    }
+    return CLI_OK;
+}
+
+int cli_logs(int argc, char **argv) {
+    static const struct argp_option flags[] = {
+        {"follow", 'f', 0, 0, "Go on until the job ends", 0},
+        {"list", LIST, 0, 0, "List the jobs, and how each stands", 0},
+        {"json", JSON, 0, 0, "The same in JSON", 0},
+        {0}};
+    static const struct argp parser = {
+        .options = flags,
+        .parser = on_option,
+        .args_doc = "[JOB]",
+        .doc = "Print the output of a job that `braid run --detach` started on this machine; with "
+               "no name, of the latest.\vExample:\n  braid logs -f vllm"};
+    struct wish wish = {0};
+    if (cli_parse_arguments(&parser, argc, argv, 0, &wish) != 0)
+        return CLI_USAGE;
+    if (wish.list)
+        return print_jobs(wish.json);
+    const json_t *latest = NULL;
+    JSON_EACH (job, wish.name ? NULL : list_jobs())
+        if (cli_number_at(job, "started_ms") >= cli_number_at(latest, "started_ms"))
+            latest = job;
+    if (!wish.name && !latest)
+        return CLI_FAIL(CLI_FAULT, "no job has been started here with `braid run --detach`");
+    return print_log(wish.name ? wish.name : cli_text_at(latest, "name"), wish.follow);
+}
+
+static int stop(const char *name) {
+    int lock = open(file_of(name, "lock"), O_RDONLY | O_CLOEXEC);
+    if (lock < 0)
+        return CLI_FAIL(CLI_FAULT, "no job is called %s; `braid logs --list` lists them", name);
+    pid_t pid = holder_of(lock);
+    if (pid <= 0)
+        return CLI_FAIL(CLI_OK, "%s has ended already", name);
+    if (kill(pid, SIGTERM) != 0)
+        return CLI_FAIL(CLI_FAULT, "cannot signal %s's launcher, process %d: %m", name, pid);
+    kill(pid, SIGCONT);
+    for (int64_t deadline = base_now() + 12 * RUN_GRACE; holder_of(lock) == pid;) {
+        if (base_now() > deadline)
+            return CLI_FAIL(CLI_FAULT, "%s's launcher, process %d, has not ended", name, pid);
+        base_sleep(10 * MILLISECOND);
+    }
+    close(lock);
+    return CLI_FAIL(CLI_OK, "%s has stopped", name);
+}
+
+int cli_stop(int argc, char **argv) {
+    static const struct argp_option flags[] = {{"all", ALL, 0, 0, "Stop every such job", 0}, {0}};
+    static const struct argp parser = {
+        .options = flags,
+        .parser = on_option,
+        .args_doc = "[JOB]",
+        .doc = "End a job that `braid run --detach` started on this machine, on all its nodes. The "
+               "name may be left out if only one is running.\vExample:\n  braid stop vllm"};
+    struct wish wish = {0};
+    struct run_words running = {0};
+    int status = CLI_OK;
+    if (cli_parse_arguments(&parser, argc, argv, 0, &wish) != 0)
+        return CLI_USAGE;
+    if (wish.name)
+        return wish.all ? CLI_FAIL(CLI_USAGE, "give a name or --all, not both") : stop(wish.name);
+    JSON_EACH (job, list_jobs())
+        if (cli_flag_at(job, "running"))
+            run_words_add(&running, cli_text_at(job, "name"));
+    if (running.count > 1 && !wish.all)
+        return CLI_FAIL(CLI_USAGE, "several jobs are running (%s); name one, or give --all",
+                        cli_quote_all(running.items));
+    for (uint32_t i = 0; i < running.count; i++)
+        status |= stop(running.items[i]);
+    return running.count ? status : CLI_FAIL(CLI_OK, "no detached job is running");
+}

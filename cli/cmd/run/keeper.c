@@ -1,0 +1,192 @@
+/* `braid run-rank EXPECTED LIBRARY PROGRAM...`: runs one rank with LIBRARY (which may be empty)
+ * preloaded, and leaves none of its processes behind. The end of stdin means "stop". EXPECTED is
+ * the NCCL that the rank must use: "braid" or "any". */
+#include "cmd/run/private.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Programs mostly load their libraries at the start. */
+#define FIRST_LOOK (20 * MILLISECOND)
+#define SELDOM (2 * SECOND)
+
+struct audit {
+    char library[PATH_MAX]; /* Braid's, as /proc names it */
+    char stranger[PATH_MAX];
+    bool in_use, braid_in_use;
+};
+
+/* Whether the process has Braid's library. Notes any other NCCL in `stranger`. */
+static bool read_maps(pid_t pid, const char *library, char stranger[PATH_MAX]) {
+    char line[PATH_MAX + 128];
+    bool has_braid = false;
+    base_format(line, sizeof line, "/proc/%d/maps", pid);
+    FILE *maps = fopen(line, "re");
+    while (maps && fgets(line, sizeof line, maps)) {
+        char *path = strchr(line, '/');
+        if (!path || !cli_starts_with(strrchr(path, '/'), "/libnccl.so"))
+            continue;
+        path[strcspn(path, "\n")] = '\0';
+        /* It says " (deleted)" after an upgrade. */
+        if (strcmp(path, library) == 0 ||
+            (cli_starts_with(path, library) && path[strlen(library)] == ' '))
+            has_braid = true;
+        else
+            base_format(stranger, PATH_MAX, "%s", path);
+    }
+    if (maps)
+        (void)fclose(maps);
+    return has_braid;
+}
+
+static void read_threads(pid_t pid, bool *of_nccl, bool *of_braid) {
+    char text[BASE_TEXT_MAX];
+    base_format(text, sizeof text, "/proc/%d/task", pid);
+    DIR *folder = opendir(text);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (!base_read_line(text, sizeof text, "/proc/%d/task/%s/comm", pid, entry->d_name))
+            continue;
+        *of_nccl |= cli_starts_with(text, "NCCL ");
+        *of_braid |= cli_starts_with(text, "braid-");
+    }
+    if (folder)
+        closedir(folder);
+}
+
+/* Some frameworks open their own copy by its path and yet call the preloaded one, so a second file
+ * proves nothing. NCCL's threads do, even where it is linked statically. */
+static void look_at(pid_t pid, void *context) {
+    struct audit *audit = context;
+    char stranger[PATH_MAX] = "";
+    bool of_nccl = false;
+    bool has_braid = read_maps(pid, audit->library, stranger);
+    /* A process that ends meanwhile gives only the start of its maps, and then none. */
+    if (stranger[0] && !has_braid) {
+        stranger[0] = '\0';
+        has_braid = read_maps(pid, audit->library, stranger);
+    }
+    read_threads(pid, &of_nccl, &audit->braid_in_use);
+    if (stranger[0] && !audit->in_use)
+        memcpy(audit->stranger, stranger, sizeof stranger);
+    audit->in_use |= of_nccl || (stranger[0] && !has_braid);
+}
+
+static int refuse(const struct audit *audit) {
+    return CLI_FAIL(
+        CLI_FAULT,
+        "this rank is on another NCCL, %s; something clears LD_PRELOAD, opens that file "
+        "by its path or links it statically. --any-nccl allows it",
+        audit->stranger[0] ? cli_printable(audit->stranger) : "linked into the program");
+}
+
+static void put_first(const char *name, const char *item) {
+    const char *before = getenv(name);
+    if (!before || !cli_starts_with(before, item))
+        setenv(name, before && *before ? cli_format("%s:%s", item, before) : item, 1);
+}
+
+/* LD_PRELOAD cannot name a path that has a space or a colon; and TensorRT-LLM opens libnccl.so, a
+ * link that a wheel cannot hold. Where either matters, this makes a folder of links; else NULL. */
+static const char *link_plainly(const char *library) {
+    if (*library != '/' || !cli_ends_with(library, "/libnccl.so.2") ||
+        (!strpbrk(library, " :") &&
+         access(cli_format("%.*s", (int)strlen(library) - 2, library), F_OK) == 0))
+        return NULL;
+    char *folder = cli_format("/tmp/braid-XXXXXX");
+    if (!mkdtemp(folder) || symlink(library, cli_format("%s/libnccl.so.2", folder)) != 0 ||
+        symlink(library, cli_format("%s/libnccl.so", folder)) != 0)
+        exit(CLI_FAIL(CLI_FAULT, "cannot make a folder in /tmp: %m"));
+    return folder;
+}
+
+static void remove_links(const char *folder) {
+    unlink(cli_format("%s/libnccl.so.2", folder));
+    unlink(cli_format("%s/libnccl.so", folder));
+    rmdir(folder);
+}
+
+static _Noreturn void become(char **program, const char *library, const sigset_t *usual) {
+    const char *slash = strrchr(library, '/');
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setpgid(0, 0); /* for scripts that end with `kill 0` */
+    dup2(nothing, STDIN_FILENO);
+    signal(SIGPIPE, SIG_DFL);
+    sigprocmask(SIG_SETMASK, usual, NULL);
+    if (*library)
+        put_first("LD_PRELOAD", library);
+    if (slash)
+        put_first("LD_LIBRARY_PATH", cli_format("%.*s", (int)(slash - library), library));
+    execvp(program[0], program);
+    int status = errno == ENOENT ? 127 : 126;
+    _Exit(CLI_FAIL(status, "cannot run %s: %m", cli_printable(program[0])));
+}
+
+/* Returns a wait status, or -1 when told to stop. `audit` may be NULL. */
+static int keep(pid_t child, int signals, struct audit *audit) {
+    int64_t begun = base_now();
+    for (int64_t look_at_time = begun + FIRST_LOOK;;) {
+        struct pollfd events[] = {{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}};
+        struct signalfd_siginfo got = {.ssi_signo = SIGCHLD};
+        int64_t nap = MAX(look_at_time - base_now(), 0) / MILLISECOND + 1;
+        poll(events, COUNT_OF(events), audit ? (int)nap : -1);
+        if (events[1].revents && read(signals, &got, sizeof got) < 0)
+            continue;
+        int status;
+        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+            if (pid == child)
+                return status;
+        if (events[0].revents || got.ssi_signo != SIGCHLD)
+            return -1;
+        if (!audit || base_now() < look_at_time)
+            continue;
+        run_family_walk(look_at, audit);
+        if (audit->in_use)
+            return W_EXITCODE(refuse(audit), 0);
+        int64_t pause = MAX((base_now() - begun) / 16, FIRST_LOOK);
+        look_at_time = base_now() + MIN(pause, SELDOM);
+    }
+}
+
+int cli_run_rank(int argc, char **argv) {
+    static struct audit audit;
+    sigset_t awaited;
+    sigset_t usual;
+    if (argc < 4)
+        return CLI_FAIL(CLI_USAGE, "`braid run` runs this command, for each rank");
+    program_invocation_short_name = cli_format("braid run");
+    const char *library = argv[2];
+    bool audited = strcmp(argv[1], "braid") == 0;
+    if (strchr(library, '/') && !realpath(library, audit.library))
+        return CLI_FAIL(CLI_FAULT, "cannot preload %s: %m", library);
+    const char *folder = link_plainly(library);
+    library = folder ? cli_format("%s/libnccl.so.2", folder) : library;
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGPIPE, SIG_IGN);
+    cli_signals_take(&awaited, &usual);
+    int signals = signalfd(-1, &awaited, SFD_CLOEXEC);
+    pid_t child = signals < 0 ? -1 : fork();
+    if (child == 0)
+        become(argv + 3, library, &usual);
+    int status = child > 0 ? keep(child, signals, audited ? &audit : NULL)
+                           : W_EXITCODE(CLI_FAIL(CLI_FAULT, "cannot start a process: %m"), 0);
+    /* A failure is passed on at once, so that it comes before those that it causes. */
+    run_family_end(status > 0 ? 0 : RUN_GRACE);
+    if (folder)
+        remove_links(folder);
+    if (status == 0 && audit.stranger[0] && !audit.braid_in_use)
+        return refuse(&audit);
+    if (status >= 0 && WIFEXITED(status))
+        return WEXITSTATUS(status);
+    prctl(PR_SET_DUMPABLE, 0);
+    cli_end_by_signal(status < 0 ? SIGTERM : WTERMSIG(status));
+}

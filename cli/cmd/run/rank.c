@@ -1,0 +1,115 @@
+/* One rank's environment and command. */
+#include "cmd/run/private.h"
+
+#include <sodium.h>
+
+static uint16_t master_port(const struct run_job *job, const struct run_place *place) {
+    return job->master_port ? job->master_port
+                            : (uint16_t)cli_number_at(place->master->hello, "free_port");
+}
+
+static const char *fill(const struct run_launcher *launcher, const struct run_place *place,
+                        const char *word) {
+    const char *const fields[][2] = {
+        {"{rank}", cli_format("%u", place->rank)},
+        {"{ranks}", cli_format("%u", launcher->ranks)},
+        {"{node}", cli_format("%u", place->node_rank)},
+        {"{nodes}", cli_format("%u", launcher->count)},
+        {"{master}", cli_text_at(place->master->device, "address")},
+        {"{port}", cli_format("%u", master_port(launcher->job, place))},
+        {"{address}", cli_text_at(place->node->device, "address")}};
+    const char *done = "";
+    for (const char *at = word; launcher->job->fill && (at = strchr(at, '{')); at++) {
+        for (size_t i = 0; i < COUNT_OF(fields); i++) {
+            if (!cli_starts_with(at, fields[i][0]))
+                continue;
+            done = cli_format("%s%.*s%s", done, (int)(at - word), word, fields[i][1]);
+            word = at + strlen(fields[i][0]);
+        }
+    }
+    return *done ? cli_format("%s%s", done, word) : word;
+}
+
+static void add_filled(const struct run_launcher *launcher, const struct run_place *place,
+                       const char *const *words, struct run_words *to) {
+    for (; words && *words; words++)
+        run_words_add(to, fill(launcher, place, *words));
+}
+
+static void add_place(const struct run_launcher *launcher, const struct run_place *place,
+                      struct run_words *settings) {
+    const json_t *device = place->node->device;
+    RUN_WORDS_ADD(settings, cli_format("RANK=%u", place->rank),
+                  cli_format("WORLD_SIZE=%u", launcher->ranks),
+                  cli_format("LOCAL_RANK=%u", place->local_rank),
+                  cli_format("LOCAL_WORLD_SIZE=%u", place->node->remote->slots),
+                  cli_format("NODE_RANK=%u", place->node_rank),
+                  cli_format("BRAID_JOB=%s", launcher->job->name));
+    const char *leaf = remote_cluster_leaf(launcher->remembered, place->node->remote->host);
+    if (*leaf)
+        run_words_add(settings, cli_format("BRAID_LEAF=%s", leaf));
+    if (!device)
+        return;
+    RUN_WORDS_ADD(settings,
+                  cli_format("MASTER_ADDR=%s", cli_text_at(place->master->device, "address")),
+                  cli_format("MASTER_PORT=%u", master_port(launcher->job, place)));
+    run_settings_for_network(settings, cli_text_at(device, "device"),
+                             cli_text_at(device, "address"));
+}
+
+/* The library to preload, or "" for none. */
+static const char *library_of(const struct run_job *job, const struct run_node *node) {
+    if (job->on_nccl)
+        return job->nccl_library ? job->nccl_library : "";
+    return job->image ? RUN_MOUNT "/lib/libnccl.so.2" : node->remote->library;
+}
+
+static void add_library(const struct run_job *job, const struct run_node *node,
+                        struct run_words *settings) {
+    const char *library = library_of(job, node);
+    /* Python would hold its lines back, and the keeper knows NCCL by its threads' names. */
+    RUN_WORDS_ADD(settings, "PYTHONUNBUFFERED=1", "NCCL_SET_THREAD_NAME=1");
+    if (*library)
+        run_settings_for_library(settings, library);
+    if (job->on_nccl)
+        run_words_add(settings,
+                      cli_format("BRAID_RUN_LIBRARY=%s", *library ? library : "libnccl.so.2"));
+    /* A login by ssh lacks what the user has activated, such as a virtual environment. */
+    if (!job->image && !node->remote->local && getenv("PATH"))
+        run_words_add(settings,
+                      cli_format("PATH=%s:%s", getenv("PATH"), cli_text_at(node->hello, "path")));
+}
+
+void run_rank_describe(const struct run_launcher *launcher, const struct run_place *place,
+                       struct run_words *settings, struct run_words *command) {
+    const struct run_job *job = launcher->job;
+    const struct run_node *node = place->node;
+    const char *braid = job->image ? RUN_MOUNT "/bin/braid" : node->remote->command;
+    const char *program = job->program.items[0];
+    /* Of two values for a name, the later wins. */
+    run_words_add_all(settings, node->nccl_settings.items);
+    run_settings_inherit(settings);
+    add_place(launcher, place, settings);
+    if (*cli_text_at(place->master->hello, "id"))
+        run_words_add(settings,
+                      cli_format("BRAID_RUN_ID=%s", cli_text_at(place->master->hello, "id")));
+    if (!job->own)
+        add_library(job, node, settings);
+    add_filled(launcher, place, job->settings.items, settings);
+
+    bool audited = !job->own && !job->on_nccl && !job->any_nccl;
+    RUN_WORDS_ADD(command, braid, "run-rank", audited ? "braid" : "any",
+                  job->own ? "" : library_of(job, node),
+                  strcmp(program, "braid") == 0 ? braid : fill(launcher, place, program));
+    add_filled(launcher, place, job->program.items + 1, command);
+    if (place->rank)
+        add_filled(launcher, place, job->worker_arguments.items, command);
+    if (job->image)
+        run_docker_wrap(job, place, settings, command);
+}
+
+bool run_id_take(struct bootstrap_id *id) {
+    const char *text = getenv("BRAID_RUN_ID");
+    return text && strlen(text) == 2 * sizeof *id &&
+           sodium_hex2bin(id->bytes, sizeof *id, text, 2 * sizeof *id, NULL, NULL, NULL) == 0;
+}

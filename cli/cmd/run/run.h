@@ -1,0 +1,94 @@
+/* Starts a job's ranks on their nodes, for `braid run`, `cp` and `bench --hosts`.
+ *
+ * Three kinds of process take part, and each ends what it started when its input ends:
+ *
+ *     the launcher   one, where the user is                            launch.c
+ *     an agent       one on each node, at the far end of ssh           agent.c
+ *     a keeper       one for each rank, inside its container if any    keeper.c */
+#pragma once
+
+#include "base/queue.h"
+#include "bootstrap/bootstrap.h"
+#include "ssh/remote.h"
+
+/* A list that ends in NULL once it has an item. It does not own its texts. */
+struct run_words {
+    const char **items;
+    uint32_t count, capacity;
+};
+void run_words_add(struct run_words *words, const char *word);
+/* Adds those up to a NULL. `more` may be NULL. */
+void run_words_add_all(struct run_words *words, const char *const *more);
+#define RUN_WORDS_ADD(words, ...) run_words_add_all(words, (const char *[]){__VA_ARGS__, NULL})
+
+enum { RUN_GO_ON = -1 };
+
+struct run_job {
+    struct remote *remote; /* connected; a node runs as many ranks as it has slots */
+    const char *name;
+    struct run_words program, worker_arguments;
+    struct run_words settings; /* NAME=VALUE, from the user */
+    const char *network;       /* a device, "none", or NULL to choose */
+    uint16_t master_port;      /* or 0 to choose */
+    bool fill, unlabelled, any_nccl;
+    bool on_nccl;
+    const char *nccl_library; /* or NULL for the program's own */
+
+    const char *image;
+    struct run_words docker_flags;
+    struct run_words unlisted; /* names whose values stay off docker's command line */
+    bool force;
+
+    /* The program is this command. Its ranks get no library, and need no network. */
+    bool own;
+    /* Takes each line that a rank prints, and returns RUN_GO_ON or the status to end with. */
+    int (*hear)(void *listener, uint32_t rank, bool is_error, const char *line, size_t size);
+    /* Called once every rank has been started. */
+    void (*started)(void *listener);
+    void *listener;
+};
+
+/* Returns the status of the first failure, or 0; a signal is left in `remote->interruption`. */
+int run_launch(struct run_job *job);
+/* Connects, launches and closes, and ends by any signal that came. */
+int run_connect_and_launch(struct run_job *job);
+/* An id for one rendezvous, in a rank whose program is "braid". False anywhere else. */
+bool run_id_take(struct bootstrap_id *id);
+
+/* Puts this machine first among the nodes. False, with a message, if there are too many. */
+bool run_add_local_node(struct remote *remote, uint32_t slots);
+
+/* Reads once from a descriptor that does not block, and closes it at its end. */
+bool run_read_into(int *fd, struct queue *queue);
+
+/* settings.c: what a rank's environment gets, as NAME=VALUE */
+
+void run_settings_for_library(struct run_words *settings, const char *library);
+void run_settings_for_network(struct run_words *settings, const char *device, const char *address);
+struct run_shape {
+    bool complete;   /* each node reaches every other directly */
+    bool ring;       /* it is not complete, and neighbours in rank share a cable */
+    bool switchless; /* some device leads to only part of the cluster */
+};
+/* What NVIDIA's library must be told of such a cabling. */
+void run_settings_for_nccl(struct run_words *settings, struct run_shape shape);
+/* Those of this process's BRAID_ and NCCL_ variables that mean the same on every node. */
+void run_settings_inherit(struct run_words *settings);
+
+/* network.c */
+
+/* This machine's devices, once for each address that programs can use, in order of preference:
+ * [{"device", "address", "prefix", "kind", "rdma", "secondary"}]. The kinds are below. */
+json_t *run_devices_survey(void);
+enum run_kind { RUN_WIRED, RUN_FABRIC, RUN_WIFI, RUN_OTHER, RUN_KINDS };
+/* Returns whether there was cause. */
+bool run_warn_of_network(const char *host, const json_t *device);
+
+/* docker.c. What `docker image inspect` says of an image here; or NULL, and why. */
+json_t *run_docker_inspect(const char *image, const char **complaint);
+
+/* detach.c */
+
+/* A folder for the user's own state, which is made if missing. NULL, with errno, if it cannot be.
+ */
+const char *run_state_folder(const char *name);

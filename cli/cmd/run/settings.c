@@ -1,0 +1,48 @@
+/* The variables by which frameworks find the library and the network. docs/run.md lists them. */
+#include "cmd/run/private.h"
+
+#include <unistd.h>
+
+void run_settings_for_library(struct run_words *settings, const char *library) {
+    RUN_WORDS_ADD(settings, cli_format("VLLM_NCCL_SO_PATH=%s", library),
+                  cli_format("SGLANG_NCCL_SO_PATH=%s", library), "EP_SUPPRESS_NCCL_CHECK=1");
+}
+
+void run_settings_for_network(struct run_words *settings, const char *device, const char *address) {
+    static const char *const for_address[] = {"BRAID_NODE_ADDR", "VLLM_HOST_IP", "SGLANG_HOST_IP"};
+    static const char *const for_device[] = {"GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME",
+                                             "UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include",
+                                             "OMPI_MCA_oob_tcp_if_include"};
+    for (size_t i = 0; i < COUNT_OF(for_address); i++)
+        run_words_add(settings, cli_format("%s=%s", for_address[i], address));
+    for (size_t i = 0; i < COUNT_OF(for_device); i++)
+        run_words_add(settings, cli_format("%s=%s", for_device[i], device));
+}
+
+void run_settings_for_nccl(struct run_words *settings, struct run_shape shape) {
+    if (shape.switchless)
+        RUN_WORDS_ADD(settings, "NCCL_IB_SUBNET_AWARE_ROUTING=1", "NCCL_NET_PLUGIN=none");
+    if (shape.ring)
+        RUN_WORDS_ADD(settings, "NCCL_ALGO=Ring", "NCCL_IB_MERGE_NICS=0", "NCCL_RUNTIME_CONNECT=1");
+    if (!shape.ring && !shape.complete)
+        run_words_add(settings, "NCCL_IB_DISABLE=1");
+}
+
+static bool is_for_one_node(const char *setting) {
+    static const char *const starts[] = {
+        "BRAID_ROOT=",     "BRAID_STATE_DIR=",    "BRAID_KEY_FILE=", "BRAID_LAB_",
+        "BRAID_RUN_",      "BRAID_NODE_ADDR=",    "BRAID_JOB=",      "BRAID_PULSE_DIR=",
+        "NCCL_HOSTID=",    "NCCL_SOCKET_IFNAME=", "NCCL_IB_HCA=",    "NCCL_IB_GID_INDEX=",
+        "NCCL_CONF_FILE=", "BRAID_LEAF="};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (cli_starts_with(setting, starts[i]))
+            return true;
+    return false;
+}
+
+void run_settings_inherit(struct run_words *settings) {
+    for (char **at = environ; *at; at++)
+        if ((cli_starts_with(*at, "BRAID_") || cli_starts_with(*at, "NCCL_")) && strchr(*at, '=') &&
+            !is_for_one_node(*at))
+            run_words_add(settings, *at);
+}

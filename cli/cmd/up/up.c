@@ -1,0 +1,219 @@
+/* `braid up`: look, plan, show, ask, apply, prove, and only then keep. */
+#include "cmd/up/up.h"
+
+#include <string.h>
+
+static const char *firmware_of(const struct map_node *node) {
+    return node->half_count ? cli_text_at(node->halves[0].facts, "firmware") : "";
+}
+
+static void compare(const struct map_node *first, const struct map_node *node, const char *what,
+                    const char *usual, const char *own) {
+    if (strcmp(usual, own) != 0)
+        cli_say("the %s differs: %s has %s, and %s has %s; update both alike", what, first->name,
+                *usual ? usual : "none", node->name, *own ? own : "none");
+}
+
+static bool is_ready(struct up *up, struct map_node *node) {
+    static const char *const versions[][2] = {
+        {"os", "system"}, {"kernel", "kernel"}, {"gpu_driver", "GPU driver"}};
+    const struct map_node *first = up->map.nodes;
+    const struct map_node *twice = map_find_double(&up->map, node);
+    const char *trouble =
+        cli_join(cli_text_at(node->setup, "journal_trouble"), "",
+                 up->no_persist ? "" : cli_text_at(node->setup, "profile_trouble"));
+    if (twice)
+        return CLI_FAIL(false, "%s and %s are the same machine", twice->name, node->name);
+    if (*trouble)
+        return CLI_FAIL(false, "%s: %s", node->name, trouble);
+    if (strcmp(first->remote->user, node->remote->user) != 0 && !up->force)
+        return CLI_FAIL(
+            false,
+            "the user is %s on %s, and %s on %s. Launchers expect one name: add it with "
+            "`sudo adduser %s`, or give --force",
+            first->remote->user, first->name, node->remote->user, node->name, first->remote->user);
+    for (size_t i = 0; i < COUNT_OF(versions); i++)
+        compare(first, node, versions[i][1], cli_text_at(first->survey, versions[i][0]),
+                cli_text_at(node->survey, versions[i][0]));
+    if (first->half_count && node->half_count)
+        compare(first, node, "NIC's firmware", firmware_of(first), firmware_of(node));
+    return true;
+}
+
+static bool is_cabled(struct map *map) {
+    struct map_way ways[REMOTE_NODES_MAX];
+    if (map->remote.count < 2)
+        return CLI_FAIL(false, "a cluster needs at least two nodes");
+    map_find_ways(map, map->nodes, ways);
+    EACH_NODE (node, map)
+        if (ways[node->index].distance < 0)
+            return CLI_FAIL(
+                false,
+                "no cable leads from %s to %s, even through other nodes. Plug one in, and "
+                "reboot a node that shows no fabric port",
+                map->nodes[0].name, node->name);
+    EACH_HALF (half, map)
+        if (half->carrier && !half->segment)
+            cli_say("%s: %s has a link but hears none of these nodes, so it stays as it is",
+                    half->node->name, half->name);
+    return true;
+}
+
+static bool survey(struct up *up) {
+    map_survey(&up->map);
+    return !remote_count_faults(&up->map.remote) && up_check_idle(up);
+}
+
+static bool look(struct up *up, FILE *out) {
+    struct map *map = &up->map;
+    bool ready = true;
+    EACH_NODE (node, map)
+        ready &= is_ready(up, node);
+    if (!ready)
+        return false;
+    map_probe(map, true, up->listen_seconds);
+    map_draw(map, out);
+    (void)fflush(out);
+    return !remote_count_faults(&map->remote) && is_cabled(map);
+}
+
+static bool apply(struct up *up, bool dry) {
+    json_t *requests[REMOTE_NODES_MAX] = {0};
+    json_t *replies[REMOTE_NODES_MAX];
+    EACH_NODE (node, &up->map)
+        if (up->changes[node->index])
+            requests[node->index] =
+                json_pack("{ss sO sb sb}", "do", "apply", "plan", up->plans[node->index], "persist",
+                          !up->no_persist, "dry", dry);
+    bool well = up_ask(up, dry ? "Planning" : "Applying", true, requests, replies);
+    for (uint32_t i = 0; dry && i < up->map.remote.count; i++) {
+        up->files[i] = cli_json_keep(json_object());
+        json_object_update(up->files[i], json_object_get(replies[i], "files"));
+        if (cli_flag_at(replies[i], "stopped"))
+            cli_say("%s: systemd-networkd is not running, and to start it might disturb the other "
+                    "devices. So the addresses are set directly, and netplan's file serves from "
+                    "the next boot",
+                    up->map.nodes[i].name);
+    }
+    return well;
+}
+
+static bool tell(struct up *up, bool root, const char *what, const char *doing) {
+    json_t *replies[REMOTE_NODES_MAX];
+    return up_ask_all(up, doing, root, json_pack("{ss}", "do", what), replies);
+}
+
+/* `kept` once the nodes have been told to keep the change, which they can still be told to undo. */
+static int give_up(struct up *up, bool kept) {
+    struct remote *remote = &up->map.remote;
+    int signal_number = remote->interruption;
+    remote->interruption = 0;
+    bool undone = tell(up, true, "undo", "Putting everything back");
+    undone &= tell(up, false, "undo", "Putting everything back");
+    undone &= up_remember_as_before(up);
+    if (!undone)
+        cli_say("not every node could be put back; run `braid down`");
+    else if (remote_count_faults(remote) && kept)
+        cli_say("the other nodes are as they were, but one that was lost this late may have kept "
+                "the change; when it is back, run `braid up` again, or `braid down`");
+    else if (remote_count_faults(remote))
+        cli_say("the other nodes are as they were, and a lost node puts itself back");
+    else
+        cli_say("%severy node is as it was", signal_number ? "interrupted; " : "");
+    remote->interruption = signal_number;
+    return CLI_FAULT;
+}
+
+/* A signal would end the agents, and with them the means to undo what some had kept. The network
+ * goes last, so that a node which is lost before then puts it back by itself. */
+static int keep(struct up *up) {
+    sigset_t all;
+    sigset_t usual;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &usual);
+    int status = CLI_OK;
+    if (up->map.remote.interruption || !up_remember(up))
+        status = give_up(up, false);
+    else if (!tell(up, false, "commit", "Keeping it") || !tell(up, true, "commit", "Keeping it"))
+        status = give_up(up, true);
+    sigprocmask(SIG_SETMASK, &usual, NULL);
+    if (status == CLI_OK)
+        up->map.remote.interruption = 0; /* too late */
+    return status;
+}
+
+static void conclude(struct up *up, bool changed, FILE *out) {
+    bool network = false;
+    bool lasting = true;
+    bool small = false;
+    EACH_NODE (node, &up->map) {
+        network |= up->changes[node->index];
+        lasting &=
+            !up->changes[node->index] || (!up->no_persist && *cli_text_at(node->setup, "manager"));
+        HALVES_OF (half, node)
+            small |= half->segment && half->mtu < 9000 && !up->mtu && !map_planned(half);
+    }
+    fprintf(out, "%s Every half carries full-size packets.\n",
+            network ? "The fabric is up." : "The network fits the cabling, and is kept as it is.");
+    if (!changed && !up->recovered)
+        fputs("Nothing was changed.\n", out);
+    if (!lasting)
+        fprintf(out, "It lasts until a reboot, since %s.\n",
+                up->no_persist ? "--no-persist was given"
+                               : "neither netplan nor NetworkManager is there to keep it");
+    if (small)
+        fputs("Its MTU is small; `braid up --mtu 9000` would raise it.\n", out);
+    EACH_NODE (node, &up->map)
+        if (*cli_text_at(up->plans[node->index], "address"))
+            fprintf(out, "  %s is %s to all nodes\n", node->name,
+                    cli_text_at(up->plans[node->index], "address"));
+}
+
+static int run(struct up *up) {
+    FILE *out = up->json ? stderr : stdout;
+    struct remote *remote = &up->map.remote;
+    bool cut_short;
+    if (remote_gather(remote, true) != CLI_OK || remote_count_faults(remote) ||
+        !remote_gain_root(remote, true) || !survey(up))
+        return CLI_FAULT;
+    int status = up_recover(up, out, &cut_short);
+    if (status != CLI_OK || (cut_short && up->dry))
+        return status;
+    if ((cut_short && !survey(up)) || !look(up, out))
+        return CLI_FAULT;
+    const char *why = up_plan(up);
+    if (why)
+        return CLI_FAIL(CLI_FAULT, "%s", why);
+    if (!apply(up, true) || !up_share_keys(up, true))
+        return CLI_FAULT;
+    bool changes = up_show(up, out);
+    if (up->dry) {
+        fputs(changes ? "That is what would change.\n" : "Nothing would change.\n", out);
+        return CLI_OK;
+    }
+    status = changes ? up_confirm(up) : CLI_OK;
+    if (status != CLI_OK)
+        return status;
+
+    (void)fflush(out);
+    remote_defer_signals(&up->map.remote);
+    if (!up_share_keys(up, false) || !apply(up, false) || !up_prove(up))
+        return give_up(up, false);
+    if (keep(up) != CLI_OK)
+        return CLI_FAULT;
+    if (changes)
+        up_try_logins(up);
+    conclude(up, changes, out);
+    return CLI_OK;
+}
+
+int cli_up(int argc, char **argv) {
+    static struct up up;
+    if (!up_parse(&up, false, argc, argv))
+        return CLI_USAGE;
+    int status = run(&up);
+    remote_close(&up.map.remote);
+    if (status != CLI_OK && up.map.remote.interruption)
+        cli_end_by_signal(up.map.remote.interruption);
+    return status == CLI_OK && up.json ? cli_json_print(stdout, up_describe(&up, !up.dry)) : status;
+}

@@ -1,0 +1,250 @@
+/* The first contact with each node: who we are there, where this build is, and sudo. */
+#include "ssh/private.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#define LOGIN_PATIENCE (45 * SECOND)
+#define STAGE_PATIENCE (300 * SECOND)
+#define STAGE "\"${XDG_CACHE_HOME:-$HOME/.cache}/braid/builds\""
+enum { FILE_MAX = 1 << 30, SUDO_TRIES = 3 };
+
+void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...) {
+    char why[BASE_MESSAGE_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(why, sizeof why, format, arguments);
+    va_end(arguments);
+    if (node->fault)
+        return;
+    node->fault = cli_format("%s", why);
+    if (!remote->hushed)
+        cli_say("%s: %s", node->name, why);
+}
+
+uint32_t remote_count_faults(const struct remote *remote) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < remote->count; i++)
+        count += remote->nodes[i].fault != NULL;
+    return count;
+}
+
+static void prepare(struct remote *remote) {
+    struct rlimit files;
+    char *folder = cli_format("/tmp/braid-XXXXXX"); /* short, since it holds sockets */
+    if (!mkdtemp(folder) || symlink(remote_own_command(), cli_format("%s/askpass", folder)) != 0)
+        exit(CLI_FAIL(CLI_FAULT, "cannot make a folder in /tmp: %m"));
+    remote->folder = folder;
+    remote_prompt_listen(remote);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < 16 * (rlim_t)remote->count) {
+        files.rlim_cur = MIN(files.rlim_max, 16 * (rlim_t)remote->count);
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+/* Takes the best of the builds that described themselves: this very one or, on another
+ * architecture, one of this version. */
+static void take_build(struct remote_node *node, const char *out) {
+    struct utsname own;
+    bool foreign = uname(&own) == 0 && strcmp(own.machine, node->machine) != 0;
+    for (const char *at = out; !node->command && (at = strstr(at, "\n{")); at++) {
+        json_t *found = cli_json_keep(json_loads(at, JSON_DISABLE_EOF_CHECK, NULL));
+        const char *build = cli_text_at(found, "build");
+        if (foreign ? !cli_starts_with(build, BRAID_VERSION "-")
+                    : strcmp(build, remote_own_build()) != 0)
+            continue;
+        node->command = cli_text_at(found, "command");
+        node->library = json_string_value(json_object_get(found, "library"));
+    }
+}
+
+static void take_greeting(struct remote *remote, struct remote_node *node,
+                          const struct remote_task *task) {
+    static const char mark[] = "\nbraid-login ";
+    struct utsname own;
+    const char *at = strstr(task->out, mark);
+    if (!at || task->status < 0) {
+        bool mute = !remote->rsh && remote->prompts < 0 &&
+                    (strstr(task->err, "Permission denied") || strstr(task->err, "Host key"));
+        remote_fail(remote, node, "unreachable: %s%s", remote_task_complaint(task),
+                    mute ? " (passwords and new host keys need a terminal)" : "");
+        return;
+    }
+    at += strlen(mark);
+    char *rest = cli_format("%.*s  ", (int)strcspn(at, "\n"), at);
+    node->logged_in = true;
+    node->may_sudo = node->is_root = strcmp(strsep(&rest, " "), "0") == 0;
+    node->machine = cli_printable(strsep(&rest, " "));
+    node->user = cli_printable(strsep(&rest, " "));
+    take_build(node, at);
+    if (!node->command && uname(&own) == 0 && strcmp(own.machine, node->machine) != 0)
+        remote_fail(remote, node,
+                    "it lacks braid " BRAID_VERSION ", and is %s where this machine is %s; install "
+                    "that version there, or run this command on a node",
+                    node->machine, own.machine);
+}
+
+static void greet(struct remote *remote) {
+    struct remote_task tasks[REMOTE_NODES_MAX] = {0};
+    const char *line = cli_format(
+        "echo; echo braid-login \"$(id -u)\" \"$(uname -m)\" \"$(id -un 2>/dev/null)\"; "
+        "for c in %s \"$(command -v braid)\" \"$HOME/.local/bin/braid\" " STAGE "/%s/braid; do "
+        "[ -x \"$c\" ] && \"$c\" node build 2>/dev/null | "
+        "{ read -r l; printf '%%s\\n' \"$l\"; case $l in *%s*) ;; *) false; esac; } && break; "
+        "done </dev/null; true",
+        cli_quote(remote_own_command()), remote_own_build(), remote_own_build());
+    REMOTE_EACH (node, remote)
+        tasks[node - remote->nodes].line = node->logged_in || node->fault ? NULL : line;
+    remote_run_all(remote, "Logging in", tasks, LOGIN_PATIENCE);
+    REMOTE_EACH (node, remote)
+        if (tasks[node - remote->nodes].line)
+            take_greeting(remote, node, &tasks[node - remote->nodes]);
+}
+
+/* The folder appears whole, by a rename. Nodes that share a home race for it, and all win. */
+static struct remote_task staging_task(void) {
+    size_t sizes[2] = {0};
+    const char *library = remote_own_library();
+    const char *first = cli_file_read(remote_own_command(), FILE_MAX, &sizes[0]);
+    const char *second = library ? cli_file_read(library, FILE_MAX, &sizes[1]) : NULL;
+    if (!first || !second)
+        return (struct remote_task){0};
+    char *both = cli_keep(cli_allocate(sizes[0] + sizes[1], 1));
+    memcpy(mempcpy(both, first, sizes[0]), second, sizes[1]);
+    const char *line = cli_format(
+        "set -e; umask 022; s=" STAGE "; b=%s; mkdir -p \"$s\"; t=$(mktemp -d \"$s/.XXXXXX\"); "
+        "trap 'rm -rf \"$t\"' EXIT; cat >\"$t/both\"; mkdir \"$t/$b\"; cd \"$t/$b\"; "
+        "head -c %zu ../both >braid; tail -c +%zu ../both >libnccl.so.2; chmod 755 braid; "
+        "./braid node build | grep -q \"$b\"; cd /; "
+        "[ ! -e \"$s/$b\" ] || \"$s/$b/braid\" node build | grep -q \"$b\" || rm -rf \"$s/$b\"; "
+        "mv \"$t/$b\" \"$s/\" 2>/dev/null || true; echo; \"$s/$b/braid\" node build",
+        remote_own_build(), sizes[0], sizes[0] + 1);
+    return (struct remote_task){.line = line, .input = both, .input_size = sizes[0] + sizes[1]};
+}
+
+static void stage(struct remote *remote) {
+    struct remote_task tasks[REMOTE_NODES_MAX] = {0};
+    struct remote_task task = {0};
+    REMOTE_EACH (node, remote) {
+        if (node->fault || node->command)
+            continue;
+        if (!task.line && !(task = staging_task()).line)
+            remote_fail(remote, node,
+                        "it lacks this braid, and there is no libnccl.so.2 beside "
+                        "%s to copy with it",
+                        remote_own_command());
+        tasks[node - remote->nodes] = task;
+    }
+    remote_run_all(remote, "Copying braid", tasks, STAGE_PATIENCE);
+    REMOTE_EACH (node, remote) {
+        const struct remote_task *done = &tasks[node - remote->nodes];
+        if (done->line)
+            take_build(node, done->out);
+        if (done->line && !node->command)
+            remote_fail(remote, node, "cannot put braid in ~/.cache/braid there: %s",
+                        remote_task_complaint(done));
+    }
+}
+
+bool remote_connect(struct remote *remote) {
+    if (!remote->folder)
+        prepare(remote);
+    greet(remote);
+    stage(remote);
+    return remote_count_faults(remote) == 0;
+}
+
+/* Returns the first node that still lacks root. */
+static struct remote_node *try_sudo(struct remote *remote, const char *password, const char **why) {
+    struct remote_task tasks[REMOTE_NODES_MAX] = {0};
+    struct remote_node *lacking = NULL;
+    REMOTE_EACH (node, remote) {
+        if (node->fault || node->may_sudo)
+            continue;
+        node->sudo_password = password;
+        tasks[node - remote->nodes] = (struct remote_task){
+            .line = password ? "true" : "LC_ALL=C sudo -k -n true", .as_root = password != NULL};
+    }
+    remote_run_all(remote, "Trying sudo", tasks, LOGIN_PATIENCE);
+    REMOTE_EACH (node, remote) {
+        const struct remote_task *task = &tasks[node - remote->nodes];
+        node->may_sudo |= task->line && task->status == 0;
+        if (task->line && !node->may_sudo && !lacking) {
+            lacking = node;
+            *why = remote_task_complaint(task);
+        }
+    }
+    return lacking;
+}
+
+/* `remark` goes before the question, and NULL asks none. */
+static struct remote_node *ask_for_sudo(struct remote *remote, const char *remark,
+                                        const char **why) {
+    struct remote_node *node = try_sudo(remote, NULL, why);
+    const char *known = remote->password;
+    REMOTE_EACH (other, remote)
+        known = other->may_sudo && other->sudo_password ? other->sudo_password : known;
+    if (node && remark && known && strstr(*why, "password"))
+        node = try_sudo(remote, known, why);
+    for (int tries = 0; node && remark && strstr(*why, "password") && tries < SUDO_TRIES; tries++) {
+        const struct remote_node *asked = node;
+        const char *password =
+            cli_ask(cli_format("%s[sudo] password for %s on %s%s: ", remark, node->user, node->name,
+                               remote->count > 1 ? " (it is tried on the other nodes too)" : ""),
+                    true);
+        if (!password || !*password)
+            break;
+        node = try_sudo(remote, password, why);
+        tries = node == asked ? tries : -1;
+    }
+    return node;
+}
+
+bool remote_gain_root(struct remote *remote, bool ask) {
+    const char *why = "";
+    const struct remote_node *node = ask_for_sudo(remote, ask ? "" : NULL, &why);
+    REMOTE_EACH (other, remote)
+        if (ask && !other->may_sudo)
+            remote_fail(remote, other, "%s cannot use sudo there%s%s", other->user,
+                        other == node ? ": " : "", other == node ? why : "");
+    return !node;
+}
+
+void remote_offer_root(struct remote *remote, const char *purpose) {
+    const char *why = "";
+    const char *remark = cli_format("Root is needed %s; Enter goes on without it.\n", purpose);
+    /* Once it has been declined, it is not asked for again. */
+    remote->root_declined |=
+        ask_for_sudo(remote, remote->root_declined ? NULL : remark, &why) != NULL;
+}
+
+void remote_close(struct remote *remote) {
+    if (!remote->folder)
+        return;
+    /* All are told first, so that they finish together. */
+    for (int pass = 0; pass < 2; pass++) {
+        REMOTE_EACH (node, remote) {
+            for (struct remote_agent *agent = node->agents; agent < node->agents + 2; agent++) {
+                if (agent->process.pid && pass == 0)
+                    close(agent->process.in);
+                agent->process.in = -1;
+                if (agent->process.pid && pass == 1)
+                    (void)remote_reap(&agent->process, 90 * SECOND);
+            }
+        }
+    }
+    for (uint32_t i = remote->count; i-- > 0;)
+        remote_hang_up(remote, &remote->nodes[i]);
+    if (remote->prompts >= 0)
+        close(remote->prompts);
+    unlink(cli_format("%s/prompts", remote->folder));
+    unlink(cli_format("%s/askpass", remote->folder));
+    rmdir(remote->folder);
+    remote->folder = NULL;
+}

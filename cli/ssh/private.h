@@ -1,0 +1,16 @@
+/* What the files of cli/ssh share. */
+#pragma once
+
+#include "ssh/remote.h"
+
+/* What follows any "user@". */
+const char *remote_without_user(const char *host);
+/* Returns the node, which may be one that was there, or NULL and says `why`. */
+struct remote_node *remote_add(struct remote *remote, const char *host, const char **why);
+/* Ends a node's shared connection. */
+void remote_hang_up(const struct remote *remote, const struct remote_node *node);
+
+void remote_prompt_listen(struct remote *remote);
+/* In a child that is about to become ssh. */
+void remote_prompt_direct(const struct remote *remote, const struct remote_node *node);
+void remote_prompt_answer(struct remote *remote);

@@ -1,0 +1,167 @@
+/* Reaches a cluster's nodes, all at once, through OpenSSH or --rsh. The usual order is:
+ *
+ *     static struct remote remote;   the input of the child parser remote_argp
+ *     remote_choose(&remote)         which nodes
+ *     remote_connect(&remote)        log in, and find or stage this build on each
+ *     remote_spawn, remote_run_all or remote_ask
+ *     remote_close(&remote)
+ *
+ * A node that fails is named once on stderr, gets a `fault`, and is left out from then on; the
+ * caller decides whether the rest will do. For one thread. Texts live until the command ends. */
+#pragma once
+
+#include "util/text.h"
+
+enum { REMOTE_NODES_MAX = 256, REMOTE_SLOTS_MAX = 1024, REMOTE_HOST_MAX = 255 };
+
+/* The local end of a command on a node. The caller closes the three, and waits for the process. */
+struct remote_process {
+    pid_t pid;
+    int in, out, err;
+};
+
+struct remote_bytes {
+    char *bytes; /* ends in a zero */
+    uint32_t size, capacity;
+};
+
+struct remote_agent {
+    struct remote_process process;
+    struct remote_bytes out, err;
+};
+
+struct remote_node {
+    const char *host; /* as --rsh gets it, with any "user@" */
+    const char *name; /* for people */
+    uint32_t slots;   /* from "slots=N", "host:N" or repeats; otherwise 1 */
+    uint16_t port;    /* ssh's, from "port=N"; or 0 */
+    bool local;       /* this machine, found with no list of hosts: no login is needed */
+    const struct remote_node *through; /* the neighbour that leads to it, or NULL */
+    const char *alias; /* the name under which its host key was confirmed, or NULL */
+    const char *fault;
+
+    /* From remote_connect. The last two are the paths of this build there. */
+    const char *user, *machine, *command, *library;
+    bool is_root;
+
+    const char *sudo_password; /* NULL where sudo asks for none */
+    bool may_sudo, logged_in;
+    uint32_t passwords_tried;
+    struct remote_agent agents[2]; /* the user's, and root's */
+};
+
+struct remote {
+    const char *rsh; /* NULL for OpenSSH with shared connections */
+    uint32_t count;
+    struct remote_node nodes[REMOTE_NODES_MAX];
+    json_t *remembered; /* the cluster file, if the nodes came from it */
+    /* Set by a signal, after remote_defer_signals. Waits end early while it is set. */
+    int interruption;
+    bool hushed; /* the caller will name the nodes that fail */
+
+    const char *folder, *password;
+    int prompts;
+    bool root_declined;
+};
+
+#define REMOTE_EACH(node, remote)                                                                  \
+    for (struct remote_node *node = (remote)->nodes; node < (remote)->nodes + (remote)->count;     \
+         node++)
+
+/* hosts.c */
+
+/* --hosts, --hostfile and --rsh. `count` stays 0 if neither of the first two was given. */
+extern const struct argp remote_argp;
+/* With no nodes named, takes the remembered cluster. Returns an exit status, and says why. */
+int remote_choose(struct remote *remote);
+
+/* neighbours.c */
+
+/* Connects as remote_connect does. With no nodes named it takes the remembered cluster, or else
+ * this machine and all that its cables lead to. Returns an exit status, which ignores faulted
+ * nodes. */
+int remote_gather(struct remote *remote, bool raise);
+
+/* cluster.c: the file in which `braid up` remembers a cluster */
+
+const char *remote_cluster_path(void);
+/* False, with a message, if it is there and unusable. Adds no node if it is not there. */
+bool remote_cluster_recall(struct remote *remote);
+/* What the file should hold. Callers may add members, and change each of "nodes". */
+json_t *remote_cluster_describe(const struct remote *remote);
+
+/* What the file holds, or NULL. */
+json_t *remote_cluster_load(void);
+/* The name of a host's leaf switch in such a record, or "". */
+const char *remote_cluster_leaf(const json_t *cluster, const char *host);
+/* Writes the file, or removes it for NULL or null. Returns NULL, or what went wrong. */
+const char *remote_cluster_store(const json_t *cluster);
+
+/* login.c */
+
+/* Returns whether every node is ready. It may ask for passwords, and about host keys. Nodes that
+ * were added since the last call are connected by another. It makes SIGPIPE harmless. */
+bool remote_connect(struct remote *remote);
+/* Lets `as_root` be used. Asks for one password, and for more only where that one is refused. With
+ * `ask` false it asks nothing and faults nobody. Returns whether all ready nodes have `may_sudo`.
+ */
+bool remote_gain_root(struct remote *remote, bool ask);
+/* The same where root only helps: an empty answer goes on without it, and nobody is faulted. */
+void remote_offer_root(struct remote *remote, const char *purpose);
+void remote_close(struct remote *remote);
+void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+uint32_t remote_count_faults(const struct remote *remote);
+
+/* build.c */
+
+/* This command's file, and its library's or NULL. */
+const char *remote_own_command(void);
+const char *remote_own_library(void);
+/* Such as "0.1.0-3f9a1c22b07d5e41": the version, and a digest of both files. */
+const char *remote_own_build(void);
+
+/* spawn.c */
+
+/* Starts a line for `sh` on a node; quote its words with cli_quote. The local process has a session
+ * of its own, so the terminal's signals miss it. Closing `in` is what the far end sees when this
+ * command dies. A login script may print before the line does. */
+bool remote_spawn(struct remote *remote, struct remote_node *node, const char *line, bool as_root,
+                  struct remote_process *process);
+
+/* Closes a process's pipes, and ends it by force once `patience` is spent. Returns its status. */
+int remote_reap(struct remote_process *process, int64_t patience);
+
+/* wait.c */
+
+struct remote_task {
+    const char *line; /* or NULL to leave the node out */
+    bool as_root;
+    const void *input;
+    size_t input_size;
+    /* The outcome. Each text is cut at 16 MiB. */
+    int status; /* an exit status, or -1 after a timeout or an interruption */
+    const char *out, *err;
+};
+/* Runs tasks[i] on node i, and shows `doing` with the progress on a terminal. Faults nobody. */
+void remote_run_all(struct remote *remote, const char *doing, struct remote_task *tasks,
+                    int64_t patience);
+/* The last thing that a failed task said, or how it ended. */
+const char *remote_task_complaint(const struct remote_task *task);
+
+/* Sends requests[i], unless NULL, to the `braid node` of node i, which starts on first use and ends
+ * with this command; cli/agent/serve.c lists the requests. `as_root` holds where `may_sudo` does.
+ * Takes the references. replies[i] is NULL for a node that was left out or lost, and has "error" if
+ * the request failed. A lost node gets a fault. Returns whether all that were asked succeeded. */
+bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t **requests,
+                json_t **replies, int64_t patience);
+/* The same request for every node with no fault. */
+bool remote_ask_all(struct remote *remote, const char *doing, bool as_root, json_t *request,
+                    json_t **replies, int64_t patience);
+/* From now on SIGINT, SIGTERM and SIGHUP only set `interruption`. */
+void remote_defer_signals(struct remote *remote);
+
+/* prompt.c */
+
+/* ssh runs this command to ask its questions. Returns only if this process is not for that. */
+void remote_prompt_forward(int argc, char **argv);

@@ -1,0 +1,367 @@
+#include "util/netlink.h"
+
+#include <arpa/inet.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <libmnl/libmnl.h>
+#include <net/if.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <linux/if_ether.h>
+#include <linux/pkt_cls.h>
+#include <linux/pkt_sched.h>
+#include <linux/rtnetlink.h>
+#include <linux/tc_act/tc_mirred.h>
+#include <linux/veth.h>
+
+#include "cli.h"
+
+/* Distributions ship libmnl only as a shared library, and the other subcommands must run without.
+ */
+#define MNL_FUNCTIONS(X)                                                                           \
+    X(socket_open2)                                                                                \
+    X(socket_sendto)                                                                               \
+    X(socket_recvfrom)                                                                             \
+    X(cb_run)                                                                                      \
+    X(nlmsg_put_header)                                                                            \
+    X(nlmsg_put_extra_header)                                                                      \
+    X(nlmsg_get_payload)                                                                           \
+    X(attr_put)                                                                                    \
+    X(attr_put_u32)                                                                                \
+    X(attr_put_strz)                                                                               \
+    X(attr_nest_start)                                                                             \
+    X(attr_nest_end)                                                                               \
+    X(attr_parse)                                                                                  \
+    X(attr_get_type)                                                                               \
+    X(attr_get_payload)                                                                            \
+    X(attr_get_payload_len)
+
+static struct {
+#define MNL_FIELD(name) __typeof__(mnl_##name) *(name);
+    MNL_FUNCTIONS(MNL_FIELD)
+} mnl;
+
+struct netlink {
+    struct mnl_socket *socket;
+    uint32_t sequence;
+    _Alignas(8) uint8_t buffer[16384]; /* a request, and then its answer */
+};
+
+bool netlink_load(void) {
+    void *library = dlopen("libmnl.so.0", RTLD_NOW | RTLD_LOCAL);
+    bool bound = library;
+#define MNL_BIND(name)                                                                             \
+    bound = bound && (mnl.name = (__typeof__(mnl.name))dlsym(library, "mnl_" #name));
+    MNL_FUNCTIONS(MNL_BIND)
+    return bound || CLI_FAIL(false, "%s; install the package libmnl0", dlerror());
+}
+
+struct netlink *netlink_open(void) {
+    struct mnl_socket *socket = mnl.socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
+    struct netlink *netlink = socket ? cli_allocate(1, sizeof *netlink) : NULL;
+    if (netlink)
+        netlink->socket = socket;
+    return netlink;
+}
+
+static struct nlmsghdr *begin(struct netlink *netlink, uint16_t type, bool create,
+                              const void *header, size_t size) {
+    memset(netlink->buffer, 0, sizeof netlink->buffer);
+    struct nlmsghdr *message = mnl.nlmsg_put_header(netlink->buffer);
+    message->nlmsg_type = type;
+    message->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | (create ? NLM_F_CREATE | NLM_F_EXCL : 0);
+    message->nlmsg_seq = ++netlink->sequence;
+    memcpy(mnl.nlmsg_put_extra_header(message, size), header, size);
+    return message;
+}
+
+static bool exchange(struct netlink *netlink, const struct nlmsghdr *message, mnl_cb_t on_answer,
+                     void *data) {
+    if (mnl.socket_sendto(netlink->socket, message, message->nlmsg_len) < 0)
+        return false;
+    int outcome = MNL_CB_OK;
+    while (outcome == MNL_CB_OK) {
+        ssize_t size =
+            mnl.socket_recvfrom(netlink->socket, netlink->buffer, sizeof netlink->buffer);
+        if (size < 0)
+            return false;
+        outcome = mnl.cb_run(netlink->buffer, (size_t)size, netlink->sequence, 0, on_answer, data);
+    }
+    return outcome == MNL_CB_STOP;
+}
+
+/* Devices */
+
+static struct nlmsghdr *begin_link(struct netlink *netlink, uint16_t type, bool create,
+                                   struct ifinfomsg header) {
+    return begin(netlink, type, create, &header, sizeof header);
+}
+
+/* Leaves IFLA_LINKINFO open. */
+static struct nlattr *describe(struct nlmsghdr *message, struct netlink_device device) {
+    mnl.attr_put_strz(message, IFLA_IFNAME, device.name);
+    mnl.attr_put_u32(message, IFLA_MTU, device.mtu);
+    mnl.attr_put_u32(message, IFLA_TXQLEN, 1000);
+    struct nlattr *info = mnl.attr_nest_start(message, IFLA_LINKINFO);
+    mnl.attr_put_strz(message, IFLA_INFO_KIND, device.kind);
+    return info;
+}
+
+bool netlink_add(struct netlink *netlink, struct netlink_device device) {
+    enum { FORWARD_LLDP = 0x4000 };
+    struct nlmsghdr *message =
+        begin_link(netlink, RTM_NEWLINK, true, (struct ifinfomsg){.ifi_index = device.index});
+    struct nlattr *info = describe(message, device);
+    if (strcmp(device.kind, "bridge") == 0) {
+        /* A cable passes everything, and says nothing of its own. */
+        struct nlattr *data = mnl.attr_nest_start(message, IFLA_INFO_DATA);
+        uint16_t forwarded = device.is_switch ? 0 : FORWARD_LLDP;
+        mnl.attr_put(message, IFLA_BR_GROUP_FWD_MASK, sizeof forwarded, &forwarded);
+        mnl.attr_put(message, IFLA_BR_MCAST_SNOOPING, sizeof(uint8_t), &(uint8_t){0});
+        mnl.attr_nest_end(message, data);
+    }
+    mnl.attr_nest_end(message, info);
+    return exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_add_veth(struct netlink *netlink, struct netlink_device device,
+                      struct netlink_device peer, int peer_namespace) {
+    struct nlmsghdr *message =
+        begin_link(netlink, RTM_NEWLINK, true, (struct ifinfomsg){.ifi_index = device.index});
+    struct nlattr *info = describe(message, device);
+    struct nlattr *data = mnl.attr_nest_start(message, IFLA_INFO_DATA);
+    struct nlattr *other = mnl.attr_nest_start(message, VETH_INFO_PEER);
+    (void)mnl.nlmsg_put_extra_header(message, sizeof(struct ifinfomsg));
+    mnl.attr_put_strz(message, IFLA_IFNAME, peer.name);
+    mnl.attr_put_u32(message, IFLA_MTU, peer.mtu);
+    mnl.attr_put_u32(message, IFLA_NET_NS_FD, (uint32_t)peer_namespace);
+    mnl.attr_nest_end(message, other);
+    mnl.attr_nest_end(message, data);
+    mnl.attr_nest_end(message, info);
+    return exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_set(struct netlink *netlink, int index, bool up, int bridge) {
+    struct ifinfomsg header = {
+        .ifi_index = index, .ifi_flags = up ? IFF_UP : 0, .ifi_change = IFF_UP};
+    struct nlmsghdr *message = begin_link(netlink, RTM_SETLINK, false, header);
+    mnl.attr_put_u32(message, IFLA_MASTER, (uint32_t)bridge);
+    return exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu) {
+    struct nlmsghdr *message =
+        begin_link(netlink, RTM_SETLINK, false, (struct ifinfomsg){.ifi_index = index});
+    mnl.attr_put_u32(message, IFLA_MTU, mtu);
+    return exchange(netlink, message, NULL, NULL);
+}
+
+static int on_attribute(const struct nlattr *attribute, void *data) {
+    struct netlink_state *state = data;
+    struct rtnl_link_stats64 counters = {0};
+    const void *payload = mnl.attr_get_payload(attribute);
+    size_t size = mnl.attr_get_payload_len(attribute);
+    if (mnl.attr_get_type(attribute) == IFLA_MTU)
+        memcpy(&state->mtu, payload, MIN(size, sizeof state->mtu));
+    if (mnl.attr_get_type(attribute) == IFLA_STATS64) {
+        memcpy(&counters, payload, MIN(size, sizeof counters));
+        state->tx_bytes = counters.tx_bytes;
+        state->rx_bytes = counters.rx_bytes;
+        state->tx_packets = counters.tx_packets;
+        state->rx_packets = counters.rx_packets;
+    }
+    return MNL_CB_OK;
+}
+
+static int on_link(const struct nlmsghdr *message, void *data) {
+    const struct ifinfomsg *header = mnl.nlmsg_get_payload(message);
+    struct netlink_state *state = data;
+    state->up = header->ifi_flags & IFF_UP;
+    state->running = header->ifi_flags & IFF_RUNNING;
+    return mnl.attr_parse(message, sizeof *header, on_attribute, data);
+}
+
+bool netlink_query(struct netlink *netlink, int index, struct netlink_state *state) {
+    *state = (struct netlink_state){0};
+    return exchange(netlink,
+                    begin_link(netlink, RTM_GETLINK, false, (struct ifinfomsg){.ifi_index = index}),
+                    on_link, state);
+}
+
+/* Addresses and routes */
+
+bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, uint8_t prefix) {
+    bool link_local = address >> 16 == (169 << 8 | 254);
+    struct ifaddrmsg header = {.ifa_family = AF_INET,
+                               .ifa_prefixlen = prefix,
+                               .ifa_scope = link_local ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
+                               .ifa_index = (uint32_t)index};
+    struct nlmsghdr *message = begin(netlink, RTM_NEWADDR, true, &header, sizeof header);
+    mnl.attr_put_u32(message, IFA_LOCAL, htonl(address));
+    if (prefix < 31)
+        mnl.attr_put_u32(message, IFA_BROADCAST, htonl(address | UINT32_MAX >> prefix));
+    return exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_add_route(struct netlink *netlink, struct netlink_route route) {
+    struct rtmsg header = {.rtm_family = AF_INET,
+                           .rtm_dst_len = route.prefix,
+                           .rtm_protocol = RTPROT_STATIC,
+                           .rtm_type = RTN_UNICAST};
+    struct nlmsghdr *message = begin(netlink, RTM_NEWROUTE, false, &header, sizeof header);
+    message->nlmsg_flags |= NLM_F_CREATE | NLM_F_APPEND;
+    mnl.attr_put_u32(message, RTA_TABLE, RT_TABLE_MAIN);
+    mnl.attr_put_u32(message, RTA_DST, htonl(route.to));
+    mnl.attr_put_u32(message, RTA_OIF, (uint32_t)route.index);
+    mnl.attr_put_u32(message, RTA_PRIORITY, route.metric);
+    mnl.attr_put_u32(message, RTA_GATEWAY, htonl(route.via));
+    if (route.source)
+        mnl.attr_put_u32(message, RTA_PREFSRC, htonl(route.source));
+    return exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gateway,
+                               uint32_t metric) {
+    return netlink_add_route(
+        netlink, (struct netlink_route){.via = gateway, .metric = metric, .index = index});
+}
+
+struct replay {
+    struct nlmsghdr *message;
+    struct netlink_entry entry;
+    bool by_object; /* its next hop is one of the kernel's objects, and may not also be spelt out */
+    bool expired;
+};
+
+static uint32_t time_left(uint32_t seconds, uint32_t age) {
+    return seconds == UINT32_MAX ? seconds : seconds - MIN(seconds, age);
+}
+
+static int copy_of_address(const struct nlattr *attribute, void *data) {
+    struct replay *replay = data;
+    struct ifa_cacheinfo life;
+    uint16_t type = mnl.attr_get_type(attribute);
+    const void *payload = mnl.attr_get_payload(attribute);
+    size_t size = mnl.attr_get_payload_len(attribute);
+    if (type == IFA_CACHEINFO && size == sizeof life) {
+        payload = memcpy(&life, payload, size);
+        life.ifa_prefered = time_left(life.ifa_prefered, replay->entry.age);
+        life.ifa_valid = time_left(life.ifa_valid, replay->entry.age);
+        replay->expired = !life.ifa_valid;
+    }
+    mnl.attr_put(replay->message, type, size, payload);
+    return MNL_CB_OK;
+}
+
+static int find_object(const struct nlattr *attribute, void *data) {
+    ((struct replay *)data)->by_object |= mnl.attr_get_type(attribute) == RTA_NH_ID;
+    return MNL_CB_OK;
+}
+
+static int copy_of_route(const struct nlattr *attribute, void *data) {
+    struct replay *replay = data;
+    struct rta_cacheinfo life = {0};
+    uint16_t type = mnl.attr_get_type(attribute);
+    const void *payload = mnl.attr_get_payload(attribute);
+    size_t size = mnl.attr_get_payload_len(attribute);
+    if (replay->by_object && (type == RTA_OIF || type == RTA_GATEWAY || type == RTA_VIA))
+        return MNL_CB_OK;
+    if (type == RTA_OIF)
+        mnl.attr_put_u32(replay->message, type, (uint32_t)replay->entry.index);
+    else if (type == RTA_CACHEINFO)
+        memcpy(&life, payload, MIN(size, sizeof life));
+    else
+        mnl.attr_put(replay->message, type, size, payload);
+    if (life.rta_expires) {
+        uint32_t left = time_left((uint32_t)(MAX(life.rta_expires, 0) / sysconf(_SC_CLK_TCK)),
+                                  replay->entry.age);
+        mnl.attr_put_u32(replay->message, RTA_EXPIRES, left);
+        replay->expired = !left;
+    }
+    return MNL_CB_OK;
+}
+
+bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add) {
+    const struct nlmsghdr *listed = entry.message;
+    struct replay replay = {.entry = entry};
+    if (entry.size < NLMSG_SPACE(sizeof(struct rtmsg)) || entry.size > sizeof netlink->buffer / 2 ||
+        listed->nlmsg_len != entry.size)
+        return errno = EBADMSG, false;
+    if (listed->nlmsg_type == RTM_NEWADDR) {
+        struct ifaddrmsg header = *(struct ifaddrmsg *)mnl.nlmsg_get_payload(listed);
+        header.ifa_index = (uint32_t)entry.index;
+        replay.message =
+            begin(netlink, add ? RTM_NEWADDR : RTM_DELADDR, add, &header, sizeof header);
+        (void)mnl.attr_parse(listed, sizeof header, copy_of_address, &replay);
+    } else {
+        struct rtmsg header = *(struct rtmsg *)mnl.nlmsg_get_payload(listed);
+        header.rtm_flags &= RTNH_F_ONLINK; /* the others are the kernel's reports */
+        replay.message =
+            begin(netlink, add ? RTM_NEWROUTE : RTM_DELROUTE, false, &header, sizeof header);
+        replay.message->nlmsg_flags |= add ? NLM_F_CREATE | NLM_F_APPEND : 0;
+        (void)mnl.attr_parse(listed, sizeof header, find_object, &replay);
+        (void)mnl.attr_parse(listed, sizeof header, copy_of_route, &replay);
+    }
+    if (add && replay.expired)
+        return errno = ETIME, false;
+    return exchange(netlink, replay.message, NULL, NULL);
+}
+
+/* Traffic control */
+
+static struct nlmsghdr *begin_control(struct netlink *netlink, uint16_t type, const char *kind,
+                                      struct tcmsg header) {
+    struct nlmsghdr *message = begin(netlink, type, true, &header, sizeof header);
+    mnl.attr_put_strz(message, TCA_KIND, kind);
+    return message;
+}
+
+bool netlink_limit(struct netlink *netlink, int index, uint64_t rate) {
+    uint64_t bytes = rate / 8;
+    /* The bucket holds a whole segmentation-offload packet, and 4 ms for a timer that comes late.
+     * The queue is deep enough that TCP is held back by it, and not by losses. */
+    uint64_t burst = MAX(bytes / 250, 80 << 10);
+    struct tc_tbf_qopt settings = {
+        .rate = {.linklayer = TC_LINKLAYER_ETHERNET, .rate = (uint32_t)MIN(bytes, UINT32_MAX)},
+        .limit = (uint32_t)MIN(MAX(bytes / 4, 16 << 20), 256 << 20)};
+    struct nlmsghdr *message =
+        begin_control(netlink, RTM_NEWQDISC, "tbf",
+                      (struct tcmsg){.tcm_ifindex = index, .tcm_parent = TC_H_ROOT});
+    struct nlattr *options = mnl.attr_nest_start(message, TCA_OPTIONS);
+    mnl.attr_put(message, TCA_TBF_PARMS, sizeof settings, &settings);
+    mnl.attr_put(message, TCA_TBF_RATE64, sizeof bytes, &bytes);
+    mnl.attr_put_u32(message, TCA_TBF_BURST, (uint32_t)burst);
+    mnl.attr_nest_end(message, options);
+    return exchange(netlink, message, NULL, NULL);
+}
+
+static bool redirect(struct netlink *netlink, int index, uint32_t hook, int to) {
+    struct tcmsg header = {.tcm_ifindex = index,
+                           .tcm_parent = TC_H_MAKE(TC_H_CLSACT, hook),
+                           .tcm_info = TC_H_MAKE(1U << 16, htons(ETH_P_ALL))};
+    struct tc_u32_sel everything = {.flags = TC_U32_TERMINAL};
+    struct tc_mirred target = {
+        .action = TC_ACT_STOLEN, .eaction = TCA_EGRESS_REDIR, .ifindex = (uint32_t)to};
+    struct nlmsghdr *message = begin_control(netlink, RTM_NEWTFILTER, "u32", header);
+    struct nlattr *options = mnl.attr_nest_start(message, TCA_OPTIONS);
+    mnl.attr_put(message, TCA_U32_SEL, sizeof everything, &everything);
+    struct nlattr *actions = mnl.attr_nest_start(message, TCA_U32_ACT);
+    struct nlattr *first = mnl.attr_nest_start(message, 1);
+    mnl.attr_put_strz(message, TCA_ACT_KIND, "mirred");
+    struct nlattr *settings = mnl.attr_nest_start(message, TCA_ACT_OPTIONS);
+    mnl.attr_put(message, TCA_MIRRED_PARMS, sizeof target, &target);
+    mnl.attr_nest_end(message, settings);
+    mnl.attr_nest_end(message, first);
+    mnl.attr_nest_end(message, actions);
+    mnl.attr_nest_end(message, options);
+    return exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_divert(struct netlink *netlink, int index, int receiving, int sending) {
+    struct tcmsg header = {
+        .tcm_ifindex = index, .tcm_handle = TC_H_MAKE(TC_H_CLSACT, 0), .tcm_parent = TC_H_CLSACT};
+    return exchange(netlink, begin_control(netlink, RTM_NEWQDISC, "clsact", header), NULL, NULL) &&
+           redirect(netlink, index, TC_H_MIN_INGRESS, receiving) &&
+           redirect(netlink, index, TC_H_MIN_EGRESS, sending);
+}

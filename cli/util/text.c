@@ -1,0 +1,214 @@
+#include "util/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <termios.h>
+#include <unistd.h>
+
+void *cli_keep(void *memory) {
+    static void **kept;
+    static uint32_t count, capacity;
+    if (!memory || !RESERVE(kept, capacity, count + 1))
+        exit(CLI_FAIL(CLI_FAULT, "out of host memory"));
+    return kept[count++] = memory;
+}
+
+json_t *cli_json_keep(json_t *value) {
+    return value ? cli_keep(value) : NULL;
+}
+
+char *cli_format(const char *format, ...) {
+    char *text;
+    int error = errno;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    text = cli_keep(length < 0 ? NULL : text);
+    errno = error;
+    return text;
+}
+
+const char *cli_join(const char *list, const char *between, const char *item) {
+    return list && *list ? cli_format("%s%s%s", list, between, item) : item;
+}
+
+const char *cli_quote(const char *text) {
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789_-+./:,@";
+    if (*text && !text[strspn(text, plain)])
+        return text;
+    char *quoted = cli_keep(cli_allocate(4 * strlen(text) + 3, 1));
+    char *at = stpcpy(quoted, "'");
+    for (; *text; text++) {
+        /* A backslash stands outside the quotes too, since fish would take it for an escape. */
+        if (*text == '\'' || *text == '\\')
+            at = stpcpy(at, *text == '\'' ? "'\\''" : "'\\\\'");
+        else
+            *at++ = *text;
+    }
+    *at = '\'';
+    return quoted;
+}
+
+const char *cli_quote_all(const char *const *words) {
+    const char *line = "";
+    for (; *words; words++)
+        line = cli_join(line, " ", cli_quote(*words));
+    return line;
+}
+
+const char *cli_printable(const char *text) {
+    char *copy = cli_format("%s", text);
+    for (char *at = copy; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == 0x7f)
+            *at = '?';
+    return copy;
+}
+
+bool cli_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool cli_ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+const char *cli_text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+int64_t cli_number_at(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+bool cli_flag_at(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}
+
+void cli_set_text(json_t *object, const char *key, const char *text) {
+    json_object_set_new(object, key, text ? cli_json_text(text) : json_null());
+}
+
+void cli_set_number(json_t *object, const char *key, int64_t number) {
+    json_object_set_new(object, key, json_integer(number));
+}
+
+bool cli_json_lists(const json_t *array, const char *text) {
+    JSON_EACH (item, array)
+        if (json_is_string(item) && strcmp(json_string_value(item), text) == 0)
+            return true;
+    return false;
+}
+
+char *cli_file_read(const char *path, size_t limit, size_t *size) {
+    char *bytes = NULL;
+    uint32_t capacity = 0;
+    size_t used = 0;
+    ssize_t got = 1;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    while (got > 0 && used <= limit) {
+        got = RESERVE(bytes, capacity, used + 4096) ? read(fd, bytes + used, capacity - used - 1)
+                                                    : -1;
+        used += (size_t)MAX(got, 0);
+    }
+    int error = got < 0 ? errno : EFBIG;
+    close(fd);
+    if (got != 0) {
+        free(bytes);
+        errno = error;
+        return NULL;
+    }
+    bytes[used] = '\0';
+    if (size)
+        *size = used;
+    return cli_keep(bytes);
+}
+
+bool cli_folder_make(const char *path, mode_t mode) {
+    char *copy = cli_format("%s", path);
+    for (char *slash = copy; *copy && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        (void)mkdir(copy, 0755);
+        *slash = '/';
+    }
+    return mkdir(path, mode) == 0 || errno == EEXIST;
+}
+
+bool cli_file_write(const char *path, const void *bytes, size_t size, mode_t mode) {
+    const char *slash = strrchr(path, '/');
+    const char *folder = slash ? cli_format("%.*s", (int)(slash + 1 - path), path) : "./";
+    char *draft = cli_format("%s.braid-XXXXXX", folder);
+    int fd = cli_folder_make(folder, 0755) ? mkostemp(draft, O_CLOEXEC) : -1;
+    if (fd < 0)
+        return false;
+    errno = ENOSPC; /* what a short write means */
+    bool done = write(fd, bytes, size) == (ssize_t)size && fchmod(fd, mode) == 0 &&
+                fsync(fd) == 0 && rename(draft, path) == 0;
+    int error = errno;
+    close(fd);
+    if (!done)
+        unlink(draft);
+    if ((fd = open(folder, O_RDONLY | O_CLOEXEC)) >= 0) {
+        (void)fsync(fd);
+        close(fd);
+    }
+    errno = error;
+    return done;
+}
+
+bool cli_has_terminal(void) {
+    int fd = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    return fd >= 0 && close(fd) == 0;
+}
+
+static volatile sig_atomic_t interrupted;
+
+static void on_interrupt(int number) {
+    interrupted = number;
+}
+
+/* An interrupt is put off until the terminal echoes again, even where the caller blocks it. */
+static ssize_t read_answer(int fd, char *line, size_t size) {
+    struct sigaction usual;
+    sigset_t none;
+    sigemptyset(&none);
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, &usual);
+    bool ready = ppoll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, NULL, &none) > 0;
+    sigaction(SIGINT, &usual, NULL);
+    return ready ? read(fd, line, size) : -1;
+}
+
+char *cli_ask(const char *question, bool secret) {
+    enum { ANSWER_MAX = 1024 };
+    struct termios usual;
+    int fd = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    secret = secret && tcgetattr(fd, &usual) == 0;
+    if (secret) {
+        struct termios quiet = usual;
+        quiet.c_lflag = (quiet.c_lflag & ~(tcflag_t)ECHO) | ECHONL;
+        tcsetattr(fd, TCSANOW, &quiet);
+    }
+    dprintf(fd, "%s", question);
+    char *line = cli_keep(cli_allocate(ANSWER_MAX + 1, 1));
+    ssize_t length = read_answer(fd, line, ANSWER_MAX);
+    if (secret)
+        tcsetattr(fd, TCSANOW, &usual);
+    close(fd);
+    if (interrupted) {
+        interrupted = 0;
+        raise(SIGINT);
+    }
+    line[strcspn(line, "\n")] = '\0';
+    return length > 0 ? line : NULL;
+}

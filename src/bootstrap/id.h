@@ -1,0 +1,84 @@
+/* What a unique id holds, and the messages of the rendezvous. Private to this folder. */
+#pragma once
+
+#include "bootstrap/bootstrap.h"
+
+enum {
+    BOOTSTRAP_SECRET_BYTES = 16,
+    BOOTSTRAP_TOKEN_BYTES =
+        8, /* the start of the secret, by which a rank of another library is known */
+    BOOTSTRAP_ADDRESSES_MAX = 18,
+    BOOTSTRAP_STANDING_MAX = 106,
+};
+
+#define BOOTSTRAP_ONE_SET                                                                          \
+    "NCCL_COMM_ID serves one set of ranks, one init at a time: make other communicators with "     \
+    "ncclCommSplit, or unset it"
+
+/* How an id begins, in every release. NCCL reads the first two fields as its own: it dials the
+ * address and sends the token, and so the rendezvous learns of a rank that runs NCCL. */
+struct bootstrap_id_head {
+    uint8_t token[BOOTSTRAP_TOKEN_BYTES];
+    struct {
+        uint16_t family, port; /* as in sockaddr_in. The family is 0 under NCCL_COMM_ID */
+        uint8_t address[4];    /* zeros if the maker has none */
+    } place;
+    char magic[4];
+    uint16_t protocol;
+};
+
+struct bootstrap_invitation {
+    uint8_t secret[BOOTSTRAP_SECRET_BYTES];
+    uint64_t namespace; /* of the maker; ranks that share it call a local socket */
+    uint16_t port;
+    uint32_t address_count;
+    struct fabric_address addresses[BOOTSTRAP_ADDRESSES_MAX];
+    /* The value of NCCL_COMM_ID, or empty. An id that has one holds nothing else. */
+    char standing[BOOTSTRAP_STANDING_MAX];
+    bool numeric; /* it gives an address, and not a name */
+};
+
+/* A rank sends its communicator's size, its rank and its card; and under NCCL_COMM_ID its
+ * process's mark. It is answered with these. */
+enum bootstrap_reply {
+    BOOTSTRAP_ROSTER,  /* the group, then every card */
+    BOOTSTRAP_WAITING, /* text: who is missing, or none in a mere sign of life */
+    BOOTSTRAP_REFUSED, /* a result, and text */
+};
+
+/* Writes as many of the addresses as fit, the first ones first. */
+void bootstrap_id_encode(const struct bootstrap_invitation *invitation, struct bootstrap_id *id);
+result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_invitation *invitation);
+/* The key of the rendezvous, and the name of its local socket. */
+uint64_t bootstrap_id_derive(const struct bootstrap_invitation *invitation,
+                             uint8_t key[BOOTSTRAP_KEY_BYTES]);
+
+/* Tells the maker of an id of another protocol that this rank cannot come. */
+void bootstrap_foreign_excuse(const struct bootstrap_id *id);
+/* Says what a caller runs, whose hello was not understood. False if it is nothing that we know. */
+bool bootstrap_foreign_describe(const struct bootstrap_call *call, char text[BASE_TEXT_MAX]);
+
+/* All zeros, with a warning, if there is no key file. */
+result bootstrap_key_load(uint8_t key[BOOTSTRAP_KEY_BYTES]);
+
+result bootstrap_standing_parse(const char *text, char host[BOOTSTRAP_STANDING_MAX],
+                                uint16_t *port);
+/* Fills in the rest of an invitation that has `standing`. */
+result bootstrap_standing_resolve(struct bootstrap_invitation *invitation);
+result bootstrap_standing_listen(const struct bootstrap_invitation *invitation,
+                                 struct bootstrap_board *board);
+/* Why this process, if it listens for the id, cannot accept calls: an errno value, or 0. */
+int bootstrap_root_starvation(const struct bootstrap_id *id);
+/* Has this process listen for such an id from now on, unless it does already. */
+result bootstrap_root_stand(const struct bootstrap_id *id,
+                            const struct bootstrap_invitation *invitation);
+
+/* A join under NCCL_COMM_ID that is in progress. Return it even if taking it has failed. */
+struct bootstrap_ticket {
+    struct bootstrap_ticket *next;
+    uint16_t port;
+    uint32_t rank;
+    uint64_t mark; /* random, and this process's own */
+};
+result bootstrap_ticket_take(struct bootstrap_ticket *ticket, uint16_t port, uint32_t rank);
+void bootstrap_ticket_return(struct bootstrap_ticket *ticket);

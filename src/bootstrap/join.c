@@ -1,0 +1,302 @@
+/* The calling side of a rendezvous. It dials all of the id's addresses at once, and keeps the first
+ * call that proves the secret. */
+#include "bootstrap/id.h"
+
+#include <errno.h>
+
+#define CANCEL_CHECK_EVERY (10 * MILLISECOND)
+
+enum {
+    DIALS_MAX = 128,
+    RANK_ZERO_TIMEOUTS = 10, /* how many times BRAID_TIMEOUT it has, to open NCCL_COMM_ID's port */
+};
+
+struct join {
+    struct bootstrap_board board;
+    struct bootstrap_invitation invitation;
+    uint8_t key[BOOTSTRAP_KEY_BYTES];
+    struct fabric fabric;
+    struct bootstrap_place places[DIALS_MAX];
+    uint32_t place_count, dialling;
+    int64_t began, timeout, deadline, retries_end;
+    int64_t silence; /* of the chosen call, not counting pauses of this process */
+    struct bootstrap_ticket ticket;
+    uint32_t reminders;
+    bool answered; /* by something that is not this rendezvous */
+
+    uint32_t size, rank;
+    const struct writer *card;
+    const atomic_bool *cancel;
+    struct bootstrap_roster *roster;
+    struct bootstrap_call *chosen;
+    bool done;
+    result outcome;
+    char attempts[BASE_MESSAGE_MAX / 2];
+};
+
+static void finish(struct join *join, result outcome) {
+    join->done = true;
+    join->outcome = outcome;
+}
+
+static void on_proven(struct bootstrap_call *call) {
+    struct join *join = call->owner;
+    uint8_t bytes[24 + BOOTSTRAP_CARD_MAX];
+    struct writer request = writer_on(bytes, sizeof bytes);
+    join->chosen = call;
+    LIST_EACH (other, join->board.calls) {
+        if (other != call)
+            bootstrap_call_hang_up(other);
+    }
+    put_u32(&request, join->size);
+    put_u32(&request, join->rank);
+    put_blob(&request, join->card->bytes, join->card->used);
+    if (join->invitation.standing[0])
+        put_u64(&request, join->ticket.mark);
+    bootstrap_call_send(call, &request, -1);
+}
+
+static result fail_unreadable(const struct join *join) {
+    return FAIL(ERR_INTERNAL, "rank %u: the rendezvous gave an answer that could not be read",
+                join->rank);
+}
+
+static result take_refusal(const struct join *join, struct reader *message) {
+    char text[BASE_TEXT_MAX];
+    result failure = get_count(message, ERR_REMOTE);
+    get_text(message, text, sizeof text);
+    if (message->failed || failure == OK)
+        return fail_unreadable(join);
+    return FAIL(failure, "rank %u: the rendezvous failed: %s", join->rank, text);
+}
+
+static result take_roster(struct join *join, struct reader *message) {
+    join->roster->group = get_u64(message);
+    struct reader cards = *message;
+    for (uint32_t rank = 0; rank < join->size; rank++)
+        (void)get_blob(&cards);
+    if (cards.failed || cards.left)
+        return fail_unreadable(join);
+    join->roster->storage = malloc(message->left + 1);
+    if (!join->roster->storage)
+        return FAIL_MEMORY();
+    join->roster->cards =
+        reader_on(memcpy(join->roster->storage, message->bytes, message->left), message->left);
+    return OK;
+}
+
+static void on_message(struct bootstrap_call *call, struct reader *message) {
+    struct join *join = call->owner;
+    char text[BASE_TEXT_MAX];
+    enum bootstrap_reply reply = get_u8(message);
+    if (reply == BOOTSTRAP_WAITING) {
+        get_text(message, text, sizeof text);
+        join->silence = 0;
+        if (text[0])
+            base_warn("rank %u of %u is still waiting for these ranks to call init: %s", join->rank,
+                      join->size, text);
+        return;
+    }
+    bootstrap_call_hang_up(call);
+    finish(join, reply == BOOTSTRAP_ROSTER    ? take_roster(join, message)
+                 : reply == BOOTSTRAP_REFUSED ? take_refusal(join, message)
+                                              : fail_unreadable(join));
+}
+
+static void dial(struct join *join, uint32_t place);
+
+/* Under NCCL_COMM_ID, a host that refuses the call is alive, and its rank 0 is late. */
+static bool waits_for_rank_zero(struct join *join) {
+    int64_t timeouts = (base_now() - join->began) / join->timeout;
+    if (!join->invitation.standing[0] || join->answered || timeouts >= RANK_ZERO_TIMEOUTS)
+        return false;
+    if (timeouts > join->reminders) {
+        join->reminders++;
+        base_warn("rank %u of %u is still waiting for rank 0 to listen at NCCL_COMM_ID=%s",
+                  join->rank, join->size, join->invitation.standing);
+    }
+    join->deadline = base_now() + join->timeout;
+    return true;
+}
+
+static const char *name_place(const struct bootstrap_place *place,
+                              char text[FABRIC_ADDRESS_TEXT_MAX]) {
+    return place->local ? "this host" : fabric_address_text(&place->address, text);
+}
+
+static void on_ended(struct bootstrap_call *call) {
+    struct join *join = call->owner;
+    const struct bootstrap_place *place = &join->places[call->label];
+    char address[FABRIC_ADDRESS_TEXT_MAX];
+    if (call == join->chosen) {
+        finish(join,
+               FAIL(ERR_REMOTE,
+                    "rank %u lost the rendezvous (at %s: %s); the process that made the id must "
+                    "live until all ranks have called init, and an id serves only once",
+                    join->rank, name_place(place, address), call->why));
+        return;
+    }
+    join->dialling--;
+    /* A listener with very many callers turns some away. */
+    bool turned_away = call->error == ECONNRESET || call->error == EPIPE || call->error == EAGAIN;
+    join->answered |= !call->error;
+    bool again = turned_away ? base_now() + 100 * MILLISECOND < join->deadline
+                             : call->error == ECONNREFUSED && waits_for_rank_zero(join);
+    if (again || (call->error && base_now() < join->retries_end)) {
+        base_sleep(10 * MILLISECOND);
+        dial(join, call->label);
+        return;
+    }
+    base_append(join->attempts, sizeof join->attempts, "%s%s%s%s: %s",
+                join->attempts[0] ? "; " : "", name_place(place, address),
+                place->through ? " from " : "", place->through ? place->through->name : "",
+                call->why);
+}
+
+static void dial(struct join *join, uint32_t place) {
+    static const struct bootstrap_handler handler = {on_proven, on_message, on_ended};
+    struct bootstrap_call *call = bootstrap_board_dial(&join->board, &join->places[place],
+                                                       join->key, join->deadline, &handler, join);
+    if (call) {
+        call->label = place;
+        join->dialling++;
+    }
+}
+
+static void add_place(struct join *join, const struct fabric_address *address,
+                      const struct fabric_nic *through) {
+    if (join->place_count < DIALS_MAX)
+        join->places[join->place_count++] =
+            (struct bootstrap_place){.address = *address,
+                                     .port = join->invitation.port,
+                                     .through = through,
+                                     .packet_max = BOOTSTRAP_SAFE_PACKET};
+}
+
+static bool is_loopback(const struct fabric_address *address) {
+    return fabric_address_on_link(&fabric_loopback, address) ||
+           memcmp(address->bytes, (uint8_t[16]){[15] = 1}, sizeof address->bytes) == 0;
+}
+
+/* Link-local addresses, and subnets that several devices share, have to be tried from each one. */
+static void add_places(struct join *join, const struct fabric_address *address) {
+    const struct fabric_nic *ways[FABRIC_NICS_MAX];
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < join->fabric.count; i++) {
+        const struct fabric_nic *nic = &join->fabric.nics[i];
+        bool on_link = false;
+        for (uint32_t a = 0; a < nic->address_count && !nic->infiniband; a++)
+            on_link |= fabric_address_on_link(&nic->addresses[a], address);
+        if (on_link)
+            ways[count++] = nic;
+    }
+    /* For any other address the kernel takes the default route, which is the management network. */
+    bool routable = count || is_loopback(address) || !setting_is(SETTING_MANAGEMENT, "off");
+    if (routable && !fabric_address_is_scoped(address))
+        add_place(join, address, NULL);
+    for (uint32_t i = 0; i < count && (count > 1 || fabric_address_is_scoped(address)); i++)
+        add_place(join, address, ways[i]);
+}
+
+static result read_id(struct join *join, const struct bootstrap_id *id) {
+    struct bootstrap_invitation *invitation = &join->invitation;
+    result outcome = bootstrap_id_decode(id, invitation);
+    if (outcome == ERR_USAGE)
+        bootstrap_foreign_excuse(id);
+    if (outcome != OK || !invitation->standing[0])
+        return outcome;
+    TRY(bootstrap_standing_resolve(invitation));
+    TRY(bootstrap_ticket_take(&join->ticket, invitation->port, join->rank));
+    return join->rank == 0 ? bootstrap_root_stand(id, invitation) : OK;
+}
+
+static result fail_unreached(const struct join *join) {
+    const char *attempts =
+        join->attempts[0] ? join->attempts : "the id has no address that is usable here";
+    if (join->invitation.standing[0])
+        return FAIL(ERR_SYSTEM,
+                    "rank %u cannot reach rank 0 at NCCL_COMM_ID=%s (%s). Rank 0 must run there, "
+                    "with Braid and not NCCL itself, and with the same cluster key; and no "
+                    "firewall may block the port",
+                    join->rank, join->invitation.standing, attempts);
+    return FAIL(ERR_SYSTEM,
+                "rank %u cannot reach the rendezvous on port %u (%s). The process that made the id "
+                "must still be running, an id serves only once, and no firewall may block the port",
+                join->rank, join->invitation.port, attempts);
+}
+
+static result fail_silent(const struct join *join) {
+    char address[FABRIC_ADDRESS_TEXT_MAX];
+    return FAIL(ERR_REMOTE,
+                "rank %u: the process that made the id (usually rank 0; at %s) has been silent for "
+                "%d s (BRAID_TIMEOUT); see whether it is stopped, and check its cables",
+                join->rank, name_place(&join->places[join->chosen->label], address),
+                (int)(join->timeout / SECOND));
+}
+
+/* As long as NCCL would go on calling, if either of its settings is given: each wait is longer than
+ * the one before by the same step. */
+static int64_t time_of_retries(void) {
+    int64_t count = setting_number(SETTING_SOCKET_RETRY_CNT);
+    if (!setting_text(SETTING_SOCKET_RETRY_CNT) && !setting_text(SETTING_SOCKET_RETRY_SLEEP_MSEC))
+        return 0;
+    return count * (count + 1) / 2 * setting_number(SETTING_SOCKET_RETRY_SLEEP_MSEC) * MILLISECOND;
+}
+
+static result run(struct join *join, const struct bootstrap_id *id) {
+    TRY(read_id(join, id));
+    uint64_t local = bootstrap_id_derive(&join->invitation, join->key);
+    if (!join->invitation.standing[0] && join->invitation.namespace == fabric_namespace()) {
+        join->places[join->place_count++] = (struct bootstrap_place){.local = local};
+    } else {
+        TRY(fabric_scan(&join->fabric));
+        for (uint32_t i = 0; i < join->invitation.address_count; i++)
+            add_places(join, &join->invitation.addresses[i]);
+    }
+    join->began = base_now();
+    join->timeout = setting_number(SETTING_TIMEOUT) * SECOND;
+    join->retries_end = join->began + time_of_retries();
+    join->deadline = join->retries_end + join->timeout;
+    for (uint32_t place = 0; place < join->place_count; place++)
+        dial(join, place);
+    while (!join->done && join->dialling) {
+        if (join->cancel && *join->cancel)
+            return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init",
+                        join->rank);
+        if (!join->chosen && (errno = bootstrap_root_starvation(id)))
+            return FAIL(ERR_SYSTEM, "rank %u: the rendezvous cannot accept its call: %m",
+                        join->rank);
+        if (join->chosen && join->silence > join->timeout)
+            return fail_silent(join);
+        int64_t before = base_now();
+        bootstrap_board_serve(&join->board, -1, before + CANCEL_CHECK_EVERY);
+        if (join->chosen)
+            join->silence += MIN(base_now() - before, 2 * CANCEL_CHECK_EVERY);
+    }
+    return join->done ? join->outcome : fail_unreached(join);
+}
+
+result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t rank,
+                      const struct writer *card, const atomic_bool *cancel,
+                      struct bootstrap_roster *roster) {
+    if (size > BOOTSTRAP_RANKS_MAX || rank >= size)
+        return FAIL(ERR_ARGUMENT, "there is no rank %u of %u: a job has from 1 to %d ranks", rank,
+                    size, BOOTSTRAP_RANKS_MAX);
+    if (card->failed || card->used > BOOTSTRAP_CARD_MAX)
+        return FAIL(ERR_INTERNAL, "rank %u's card is longer than %d bytes", rank,
+                    BOOTSTRAP_CARD_MAX);
+    TRY(bootstrap_cipher_init());
+    struct join *join = calloc(1, sizeof *join);
+    if (!join)
+        return FAIL_MEMORY();
+    join->size = size;
+    join->rank = rank;
+    join->card = card;
+    join->cancel = cancel;
+    join->roster = roster;
+    result outcome = run(join, id);
+    bootstrap_board_close(&join->board);
+    bootstrap_ticket_return(&join->ticket);
+    free(join);
+    return outcome;
+}

@@ -1,0 +1,128 @@
+/* NCCL_COMM_ID: a rendezvous that stands at an address which every rank knows beforehand. */
+#include "bootstrap/id.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <sodium.h>
+#include <unistd.h>
+
+result bootstrap_standing_parse(const char *text, char host[BOOTSTRAP_STANDING_MAX],
+                                uint16_t *port) {
+    const char *colon = strrchr(text, ':');
+    if (strlen(text) >= BOOTSTRAP_STANDING_MAX)
+        return FAIL(ERR_ARGUMENT, "NCCL_COMM_ID is longer than %d characters; give an address",
+                    BOOTSTRAP_STANDING_MAX - 1);
+    size_t length = colon ? (size_t)(colon - text) : 0;
+    size_t bracket = length >= 2 && text[0] == '[' && text[length - 1] == ']';
+    base_format(host, BOOTSTRAP_STANDING_MAX, "%.*s", (int)(length - 2 * bracket), text + bracket);
+    const char *end = colon ? bootstrap_port_parse(colon + 1, port) : NULL;
+    if (!end || *end || !host[0] || strpbrk(host, bracket ? "[] " : "[] :"))
+        return FAIL(ERR_ARGUMENT,
+                    "NCCL_COMM_ID=%s must be IPV4:PORT, [IPV6]:PORT or HOST:PORT, with a port from "
+                    "1 to 65535",
+                    text);
+    return OK;
+}
+
+static result look_up(const char *host, struct bootstrap_invitation *invitation) {
+    struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICHOST};
+    struct addrinfo *found;
+    int error = getaddrinfo(host, NULL, &wanted, &found);
+    invitation->numeric = !error;
+    wanted.ai_flags = 0;
+    if (error && (error = getaddrinfo(host, NULL, &wanted, &found)) != 0)
+        return FAIL(ERR_SYSTEM, "NCCL_COMM_ID=%s: cannot look up the host: %s",
+                    invitation->standing, gai_strerror(error));
+    for (struct addrinfo *at = found; at && invitation->address_count < BOOTSTRAP_ADDRESSES_MAX;
+         at = at->ai_next)
+        invitation->address_count += fabric_address_from_socket(
+            at->ai_addr, &invitation->addresses[invitation->address_count]);
+    freeaddrinfo(found);
+    return OK;
+}
+
+result bootstrap_standing_resolve(struct bootstrap_invitation *invitation) {
+    char host[BOOTSTRAP_STANDING_MAX];
+    uint8_t key[BOOTSTRAP_KEY_BYTES];
+    TRY(bootstrap_standing_parse(invitation->standing, host, &invitation->port));
+    TRY(look_up(host, invitation));
+    TRY(bootstrap_key_load(key));
+    /* Not of the host, which ranks may spell differently. */
+    crypto_generichash(invitation->secret, sizeof invitation->secret,
+                       (const uint8_t *)&invitation->port, sizeof invitation->port, key,
+                       sizeof key);
+    sodium_memzero(key, sizeof key);
+    return OK;
+}
+
+/* True too where that cannot be told; listening or dialling will then say what is wrong. */
+static bool is_here(const struct fabric_address *address) {
+    struct sockaddr_storage place;
+    socklen_t size = fabric_address_to_socket(address, 0, 0, &place);
+    int fd = socket(place.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return errno != EAFNOSUPPORT;
+    bool here = bind(fd, (struct sockaddr *)&place, size) == 0 || errno != EADDRNOTAVAIL;
+    close(fd);
+    return here;
+}
+
+result bootstrap_standing_listen(const struct bootstrap_invitation *invitation,
+                                 struct bootstrap_board *board) {
+    bool here = false;
+    for (uint32_t i = 0; i < invitation->address_count; i++)
+        here |= is_here(&invitation->addresses[i]);
+    if (!here)
+        return FAIL(
+            ERR_USAGE,
+            "NCCL_COMM_ID=%s is not an address of this host, where rank 0 runs. " BOOTSTRAP_ONE_SET,
+            invitation->standing);
+    /* A host's own name often leads to loopback there, and to a real address everywhere else. */
+    bool exact = invitation->numeric && !fabric_address_is_scoped(&invitation->addresses[0]);
+    if (bootstrap_board_listen_at(board, exact ? &invitation->addresses[0] : NULL,
+                                  invitation->port))
+        return OK;
+    if (errno != EADDRINUSE)
+        return FAIL(ERR_SYSTEM, "rank 0 cannot listen at NCCL_COMM_ID=%s: %m",
+                    invitation->standing);
+    return FAIL(ERR_USAGE,
+                "rank 0 cannot listen at NCCL_COMM_ID=%s: another program, job or rank 0 has the "
+                "port. " BOOTSTRAP_ONE_SET,
+                invitation->standing);
+}
+
+/* Guarded by base_fork_hold. */
+static struct bootstrap_ticket *tickets;
+static uint64_t own_mark;
+static pid_t marked;
+
+result bootstrap_ticket_take(struct bootstrap_ticket *ticket, uint16_t port, uint32_t rank) {
+    bool taken = false;
+    base_fork_hold();
+    if (marked != getpid()) {
+        marked = getpid();
+        tickets = NULL;
+        randombytes_buf(&own_mark, sizeof own_mark);
+    }
+    LIST_EACH (other, tickets)
+        taken |= other->port == port && other->rank == rank;
+    *ticket = (struct bootstrap_ticket){tickets, port, rank, own_mark};
+    tickets = ticket;
+    base_fork_allow();
+    if (!taken)
+        return OK;
+    return FAIL(ERR_USAGE,
+                "rank %u began two inits at once under NCCL_COMM_ID, whose ids cannot be told "
+                "apart. " BOOTSTRAP_ONE_SET,
+                rank);
+}
+
+void bootstrap_ticket_return(struct bootstrap_ticket *ticket) {
+    base_fork_hold();
+    struct bootstrap_ticket **at = &tickets;
+    while (*at && *at != ticket)
+        at = &(*at)->next;
+    if (*at)
+        *at = ticket->next;
+    base_fork_allow();
+}

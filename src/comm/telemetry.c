@@ -1,0 +1,77 @@
+/* What a communicator shows to `braid top`, and to a trace. */
+#include "comm/watch.h"
+
+/* By then the executor has noted whom the running call needs. */
+#define SETTLED SECOND
+
+static void describe_call(const struct comm *comm, struct telemetry_comm *pulse) {
+    struct comm_entry entry;
+    pulse->is_message = !pulse->collectives ||
+                        !comm_journal_read(comm, pulse->collectives - 1, &entry) ||
+                        entry.program != comm->watch->shown_started;
+    if (pulse->is_message)
+        base_format(pulse->call, sizeof pulse->call, pulse->calls ? "Send/Recv" : "none");
+    else
+        comm_signature_describe(entry.signature, pulse->call, sizeof pulse->call);
+}
+
+static void put(struct comm *comm, int64_t now) {
+    struct telemetry_comm *pulse = &comm->watch->pulse;
+    if (!pulse->at) {
+        pulse->id = comm_hash(comm);
+        pulse->rank = comm->rank;
+        pulse->size = comm->size;
+        base_format(pulse->name, sizeof pulse->name, "%s", comm->config.name);
+    }
+    pulse->at = now;
+    pulse->collectives = comm_journal_count(comm);
+    pulse->wait_count = 0;
+    for (uint32_t i = 0; pulse->running && now - pulse->since > SETTLED && i < EXEC_WAITS; i++) {
+        uint64_t peer_plus_one = comm_glance(&comm->exec->status->waits[i].peer_plus_one);
+        if (peer_plus_one && pulse->wait_count < TELEMETRY_WAITS_MAX)
+            pulse->waits[pulse->wait_count++] = (uint32_t)peer_plus_one - 1;
+    }
+    describe_call(comm, pulse);
+    telemetry_put_comm(pulse);
+}
+
+static void sample(struct comm *comm, int64_t now) {
+    struct comm_watch *watch = comm->watch;
+    struct telemetry_comm *pulse = &watch->pulse;
+    uint32_t started = word_observe(&comm->exec->status->started);
+    pulse->running = started != word_observe(&comm->exec->status->finished);
+    /* A longer gap is time in which the whole process did not run. */
+    if (pulse->running && now - watch->sampled_at < TELEMETRY_PERIOD)
+        pulse->busy += now - watch->sampled_at;
+    if (started != watch->shown_started)
+        pulse->since = now;
+    pulse->calls += started - watch->shown_started;
+    watch->shown_started = started;
+    watch->sampled_at = now;
+}
+
+void comm_pulse(struct comm *comm, int64_t now) {
+    sample(comm, now);
+    if (comm->ready && now - comm->watch->pulse.at >= TELEMETRY_PERIOD)
+        put(comm, now);
+}
+
+void comm_publish_failure(struct comm *comm) {
+    struct telemetry_comm *pulse = &comm->watch->pulse;
+    base_format(pulse->error, sizeof pulse->error, "%s", comm->why);
+    sample(comm, base_now());
+    put(comm, base_now());
+    telemetry_save_failure(comm->rank, comm->why);
+}
+
+void comm_span_begin(const struct comm_call *calls, uint32_t count, struct telemetry_span *span) {
+    *span = (struct telemetry_span){
+        .comm = comm_hash(calls->comm), .rank = calls->comm->rank, .calls = count};
+    for (uint32_t i = 0; i < count; i++)
+        span->bytes += calls[i].count * exec_type_size(calls[i].arithmetic.type);
+    if (count > 1)
+        base_format(span->name, sizeof span->name, "Group(%u calls)", count);
+    else
+        comm_signature_describe(comm_signature_of(calls), span->name, sizeof span->name);
+    telemetry_span_begin(span);
+}

@@ -1,0 +1,50 @@
+/* What the links show to `braid top`. */
+#include "telemetry/telemetry.h"
+#include "link/connect/connect.h"
+
+/* A peer that is exiting drops its paths a moment before it is known to have gone. */
+#define CONFIRMATION (600 * MILLISECOND)
+
+_Static_assert((int)FABRIC_NICS_MAX <= (int)TELEMETRY_DEVICES_MAX, "the page holds every device");
+
+/* A bit for each device with a lost way to the peer. */
+static uint32_t devices_out(const struct link_peer *peer, int64_t now) {
+    const struct link_card *cards[2];
+    int own = link_peer_cards(peer, cards);
+    uint32_t out = 0;
+    LIST_EACH (way, peer->ways)
+        if (way->lost_at && now - way->lost_at > CONFIRMATION &&
+            way->recipe.route.nics[own] < FABRIC_NICS_MAX)
+            out |= 1U << way->recipe.route.nics[own];
+    return out;
+}
+
+void link_report_telemetry(int64_t now) {
+    static struct telemetry_links links;
+    static int64_t due;
+    const struct link_card *card = &link_engine.card;
+    uint32_t out = 0;
+    if (now < due)
+        return;
+    due = now + TELEMETRY_PERIOD;
+    links.on_management = false;
+    LIST_EACH (contact, link_engine.mesh.contacts) {
+        if (contact->session.lost[0] || !link_session_is_in_use(&contact->session))
+            continue;
+        out |= devices_out((const struct link_peer *)contact, now);
+        LIST_EACH (path, contact->session.tier == LINK_MANAGEMENT ? contact->session.paths : NULL)
+            links.on_management |= path->chosen && path->flow.put_bytes;
+    }
+    links.process = card->node;
+    links.namespace = card->namespace;
+    links.device_count = card->fabric.count;
+    base_format(links.host, sizeof links.host, "%s", card->host);
+    for (uint32_t i = 0; i < card->fabric.count; i++) {
+        struct telemetry_device *device = &links.devices[i];
+        device->failovers += !device->out && out >> i & 1;
+        device->out = out >> i & 1;
+        device->for_data = card->fabric.nics[i].role == FABRIC_DATA;
+        memcpy(device->name, card->fabric.nics[i].name, sizeof device->name);
+    }
+    telemetry_put_links(&links, now);
+}

@@ -1,0 +1,235 @@
+/* A TCP path whose socket is served by the crew, as a NIC would serve it. One core copies only so
+ * much through the kernel, so a fast link needs several streams, and each peer a thread.
+ *
+ * The path's owner and the crew pass messages through two queues, each with one writer at a time.
+ * The crew runs an ordinary TCP path inside. */
+#include "transport/admit.h"
+
+#include <stdlib.h>
+
+#include "base/queue.h"
+#include "transport/tcp/crew.h"
+
+enum { QUEUE_DEPTH = 64 };
+
+struct message {
+    const uint8_t *bytes; /* of a put that goes out */
+    uint32_t tag, length;
+    bool is_note;
+    uint8_t note[TRANSPORT_NOTE_MAX];
+};
+
+struct handover {
+    _Alignas(64) atomic_uint written;
+    _Alignas(64) atomic_uint read;
+    struct message messages[QUEUE_DEPTH];
+};
+
+struct pump_path {
+    struct transport_path base;
+    struct crew_job *job;
+    unsigned queued; /* messages in `out`, of which the crew sees those that were flushed */
+    struct handover out, in;
+    struct transport_sink sink; /* the owner's; the crew uses only `locate` */
+    atomic_bool has_sink;
+    atomic_bool failed;     /* `inner` has broken, and all that came before is in the queue */
+    atomic_uint flushed;    /* messages that the kernel has whole */
+    _Atomic int64_t unsent; /* this path's part of its thread's */
+
+    /* The crew's. */
+    _Alignas(64) struct transport_path *inner;
+    struct queue overflow; /* arrivals that `in` had no room for */
+    int64_t handed;        /* bytes of puts that `inner` still has */
+    /* This poll has asked where a put goes. That is work only if bytes came: the sender of the rest
+     * may be waiting for this core. */
+    bool located;
+};
+
+static void count_unsent(struct pump_path *path, int64_t bytes) {
+    if (!bytes)
+        return;
+    atomic_fetch_add_explicit(&path->unsent, bytes, memory_order_relaxed);
+    atomic_fetch_add_explicit(&path->base.thread->unsent, bytes, memory_order_relaxed);
+}
+
+static struct message *next_free(struct handover *handover, unsigned written) {
+    return written - atomic_load_explicit(&handover->read, memory_order_acquire) < QUEUE_DEPTH
+               ? &handover->messages[written % QUEUE_DEPTH]
+               : NULL;
+}
+
+static const struct message *next_full(struct handover *handover) {
+    unsigned read = atomic_load_explicit(&handover->read, memory_order_relaxed);
+    return read != handover->written ? &handover->messages[read % QUEUE_DEPTH] : NULL;
+}
+
+/* The crew's side. */
+
+static uint8_t *locate(void *owner, uint32_t tag, uint32_t length) {
+    struct pump_path *path = owner;
+    path->located = true;
+    return path->sink.locate(path->sink.owner, tag, length);
+}
+
+static struct message *next_arrival(struct pump_path *path) {
+    return next_free(&path->in, atomic_load_explicit(&path->in.written, memory_order_relaxed));
+}
+
+static void hand_over(struct pump_path *path, const struct message *message) {
+    struct message *entry = queue_length(&path->overflow) ? NULL : next_arrival(path);
+    if (entry) {
+        memcpy(entry, message, offsetof(struct message, note) + message->is_note * message->length);
+        path->in.written++;
+    } else if (!queue_push(&path->overflow, message, sizeof *message)) {
+        transport_break(path->inner, "this process is out of memory");
+    }
+}
+
+static void landed(void *owner, uint32_t tag, uint32_t length) {
+    hand_over(owner, &(struct message){.tag = tag, .length = length});
+}
+
+static void noted(void *owner, const uint8_t *note, uint32_t length) {
+    struct message message = {.length = length, .is_note = true};
+    memcpy(message.note, note, length);
+    hand_over(owner, &message);
+}
+
+static bool pump_out(void *context, bool *finished) {
+    struct pump_path *path = context;
+    struct transport_path *inner = path->inner;
+    int64_t handed = path->handed;
+    for (const struct message *message; (message = next_full(&path->out)); path->out.read++) {
+        struct transport_put put = {
+            .bytes = message->bytes, .length = message->length, .tag = message->tag};
+        if (message->is_note ? !inner->ops->note(inner, message->note, message->length)
+                             : !inner->ops->put(inner, &put))
+            break;
+        path->handed += message->is_note ? 0 : message->length;
+    }
+    bool moved = path->handed != handed;
+    bool sent = inner->ops->flush(inner);
+    *finished = transport_is_broken(inner) || (sent && !next_full(&path->out));
+    if (!sent)
+        return moved;
+    moved = path->handed;
+    count_unsent(path, -path->handed);
+    path->handed = 0;
+    atomic_store_explicit(&path->flushed, path->out.read, memory_order_release);
+    return moved;
+}
+
+static bool pump_in(void *context, bool *finished) {
+    struct pump_path *path = context;
+    struct message *entry;
+    while (queue_length(&path->overflow) && (entry = next_arrival(path))) {
+        memcpy(entry, queue_front(&path->overflow), sizeof *entry);
+        queue_drop(&path->overflow, sizeof *entry);
+        path->in.written++;
+    }
+    *finished = !queue_length(&path->overflow);
+    if (!*finished || !path->has_sink)
+        return false;
+    struct transport_sink sink = {locate, landed, noted, path};
+    path->located = false;
+    bool read =
+        !transport_is_broken(path->inner) && path->inner->ops->poll(path->inner, &sink, false);
+    *finished = !queue_length(&path->overflow);
+    if (transport_is_broken(path->inner) && *finished)
+        path->failed = true;
+    return read && path->located;
+}
+
+/* The owner's side. */
+
+static bool pump_put(struct transport_path *base, const struct transport_put *put) {
+    struct pump_path *path = (struct pump_path *)base;
+    struct message *message =
+        transport_admit_put(base, put) ? next_free(&path->out, path->queued) : NULL;
+    if (!message)
+        return false;
+    message->bytes = put->bytes;
+    message->tag = put->tag;
+    message->length = put->length;
+    message->is_note = false;
+    count_unsent(path, put->length);
+    path->queued++;
+    return true;
+}
+
+static bool pump_note(struct transport_path *base, const uint8_t *note, uint32_t length) {
+    struct pump_path *path = (struct pump_path *)base;
+    struct message *message =
+        transport_admit_note(base, length) ? next_free(&path->out, path->queued) : NULL;
+    if (!message)
+        return false;
+    memcpy(message->note, note, length);
+    message->length = length;
+    message->is_note = true;
+    path->queued++;
+    return true;
+}
+
+/* What was queued together is shown together, so that it leaves in one system call. */
+static bool pump_flush(struct transport_path *base) {
+    struct pump_path *path = (struct pump_path *)base;
+    if (atomic_load_explicit(&path->out.written, memory_order_relaxed) != path->queued) {
+        atomic_store_explicit(&path->out.written, path->queued, memory_order_release);
+        crew_ask_to_send(path->job);
+        crew_do_if_alone(path->job, true);
+    }
+    return path->flushed == path->queued || path->failed;
+}
+
+static bool pump_poll(struct transport_path *base, const struct transport_sink *sink,
+                      bool thorough) {
+    struct pump_path *path = (struct pump_path *)base;
+    (void)thorough;
+    if (!path->has_sink) {
+        path->sink = *sink;
+        path->has_sink = true;
+    }
+    bool any = crew_do_if_alone(path->job, false);
+    bool failed = path->failed;
+    for (const struct message *message;
+         !transport_is_broken(base) && (message = next_full(&path->in)); path->in.read++) {
+        any = true;
+        if (message->is_note)
+            sink->noted(sink->owner, message->note, message->length);
+        else
+            sink->landed(sink->owner, message->tag, message->length);
+    }
+    if (failed)
+        transport_break(base, "%s", path->inner->fault);
+    return any;
+}
+
+static void pump_close(struct transport_path *base) {
+    struct pump_path *path = (struct pump_path *)base;
+    crew_remove(path->job);
+    count_unsent(path, -path->unsent);
+    path->inner->ops->close(path->inner);
+    queue_free(&path->overflow);
+    free(path);
+}
+
+struct transport_path *transport_pump_open(int fd, uint32_t worker, bool urgent) {
+    static const struct transport_ops ops = {"pump",     pump_put,  pump_note,
+                                             pump_flush, pump_poll, pump_close};
+    static const struct crew_duties duties = {pump_out, pump_in};
+    struct transport_path *inner = transport_tcp_open(fd);
+    struct pump_path *path = inner ? aligned_alloc(_Alignof(struct pump_path), sizeof *path) : NULL;
+    if (path) {
+        memset(path, 0, sizeof *path);
+        path->base.ops = &ops;
+        path->base.fd = urgent ? fd : -1;
+        path->inner = inner;
+        path->job = crew_add(worker, urgent ? -1 : fd, &duties, path, &path->base.thread);
+    }
+    if (path && path->job)
+        return &path->base;
+    if (inner)
+        inner->ops->close(inner);
+    free(path);
+    return NULL;
+}

@@ -1,0 +1,167 @@
+/* One interface over shared memory, TCP and verbs.
+ *
+ * A path is one reliable connection between two processes. It carries puts, which land in memory
+ * that the receiver named beforehand, and notes, which are a few bytes handed over as they arrive.
+ * Both arrive in the order of sending. Nothing blocks: a path that is full says so. One thread at a
+ * time uses a path. */
+#pragma once
+
+#include "base/base.h"
+#include "fabric/fabric.h"
+
+enum {
+    TRANSPORT_NOTE_MAX = 496,
+    TRANSPORT_PUT_MAX = 1 << 20,
+    TRANSPORT_STAGED_MAX =
+        132 << 10, /* a put over verbs from or to memory that is not registered */
+    TRANSPORT_TAG_BITS = 24,
+    TRANSPORT_DOMAINS_MAX = 16, /* RDMA devices in one process */
+};
+
+/* Plain numbers, since a device that comes back has them rewritten while paths read them. */
+struct transport_keys {
+    _Atomic uint32_t opening; /* of the device that they belong to, or 0; stored last */
+    _Atomic uint32_t local, remote;
+};
+
+/* Memory that puts read or write, with its keys for each RDMA device that it is registered with. */
+struct transport_region {
+    uint8_t *base;
+    size_t size;
+    struct transport_keys keys[TRANSPORT_DOMAINS_MAX];
+};
+
+/* What a sender must know of the receiver's memory. Over shared memory, `address` is where the
+ * sender has mapped it. A key is 0 where the memory is not registered. */
+struct transport_target {
+    uint64_t address;
+    uint32_t keys[TRANSPORT_DOMAINS_MAX];
+};
+
+/* The bytes must stay unchanged until the receiver has them, or the path is closed. */
+struct transport_put {
+    const uint8_t *bytes; /* inside `region` */
+    uint32_t length;      /* from 1 to TRANSPORT_PUT_MAX */
+    uint32_t tag;
+    const struct transport_region *region;
+    const struct transport_target *target;
+    uint64_t offset; /* from the target's address */
+    bool confirm;    /* count it in the path's `confirmed`, if the path keeps that */
+};
+
+/* Where a path hands what arrives. None of these may call the path back. */
+struct transport_sink {
+    /* Where a put goes, or NULL to drop it; where the wire cannot write it directly. It is asked
+     * again for each piece of a put, so the owner may withdraw the memory between polls. A put
+     * that was dropped still counts as landed. */
+    uint8_t *(*locate)(void *owner, uint32_t tag, uint32_t length);
+    void (*landed)(void *owner, uint32_t tag, uint32_t length);
+    void (*noted)(void *owner, const uint8_t *note, uint32_t length);
+    void *owner;
+};
+
+struct transport_path;
+
+struct transport_ops {
+    const char *name;
+    /* These two queue the message and return true, or return false if there is no room now or the
+     * path is broken. A message that is empty or too long breaks it. */
+    bool (*put)(struct transport_path *path, const struct transport_put *put);
+    bool (*note)(struct transport_path *path, const uint8_t *note, uint32_t length);
+    /* Starts what is queued on its way. Returns true once the path needs no more such calls. */
+    bool (*flush)(struct transport_path *path);
+    /* Delivers what has arrived, and returns whether anything had. A `thorough` poll may spend a
+     * system call on finding out whether the other end is still there. */
+    bool (*poll)(struct transport_path *path, const struct transport_sink *sink, bool thorough);
+    /* Frees the path. This is the fence: afterwards it neither writes nor reads any region. Over
+     * shared memory the sender does the writing, and finishes a put that it has begun. */
+    void (*close)(struct transport_path *path);
+};
+
+/* A thread that copies puts into sockets, for any number of paths. Its figure is only a hint. */
+struct transport_thread {
+    _Atomic int64_t unsent; /* bytes */
+};
+
+struct transport_path {
+    const struct transport_ops *ops;
+    int fd;                    /* turns readable when a poll is worth while, or -1 */
+    char fault[BASE_TEXT_MAX]; /* empty until the path breaks; then it only needs closing */
+    /* It has enough queued to keep busy. It would take more, but that could go sooner by another.
+     */
+    bool sated;
+    /* The NIC itself tells when a put has arrived, and a poll then adds its bytes here. */
+    bool confirms;
+    uint64_t confirmed;
+    struct transport_thread *thread; /* that usually serves it, if it is pumped */
+};
+
+static inline bool transport_is_broken(const struct transport_path *path) {
+    return path->fault[0] != '\0';
+}
+
+/* Records the first fault of a path. */
+void transport_break(struct transport_path *path, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Takes over a connected stream socket. NULL if memory has run out. */
+struct transport_path *transport_tcp_open(int fd);
+
+/* The same, pumped: most of its system calls are made apart from its `ops`, usually by thread
+ * `worker` of a pool, or for 0 by the owner. The first `locate` that the path is polled with may be
+ * called on any thread, at any time until the close. A path is `urgent` if it carries small
+ * messages. */
+struct transport_path *transport_pump_open(int fd, uint32_t worker, bool urgent);
+/* The owner's share of those calls, and that of any thread which is away. It makes them between
+ * its turns of flushing and polling, holding no lock. Any thread may. They return whether bytes of
+ * a put moved. */
+bool transport_pumps_receive(int64_t now);
+bool transport_pumps_send(int64_t now);
+/* Before the first path is pumped. While the owner is held up, the pool's threads call `turn`,
+ * which should poll and flush the paths in its place unless another thread is doing so. */
+void transport_pumps_start(void (*turn)(void));
+/* Ends the pool's threads, as the process exits. */
+void transport_pumps_stop(void);
+
+/* A shared-memory path lives in the first TRANSPORT_SHM_BYTES of a zeroed memfd, which stays the
+ * caller's. It takes over `lifeline`, a socket whose closing shows that the other end has gone.
+ * TRANSPORT_SHM_LOOP, with no lifeline (-1), joins a process to itself. NULL, with errno, on
+ * failure. */
+enum { TRANSPORT_SHM_BYTES = 1 << 18 };
+enum transport_shm_side { TRANSPORT_SHM_FIRST, TRANSPORT_SHM_SECOND, TRANSPORT_SHM_LOOP };
+struct transport_path *transport_shm_open(int memfd, enum transport_shm_side side, int lifeline);
+
+struct transport_verbs_options {
+    uint32_t depth;      /* of the send and receive queues; the device may allow less */
+    uint32_t packet_max; /* in bytes, with the headers; 0 leaves it to the port */
+    bool roce_v1;        /* the address's GID is of that version, and not of v2 */
+    uint8_t traffic_class, service_level, timeout, retries, rnr_retries;
+};
+
+struct transport_verbs_options transport_verbs_options_from_settings(void);
+/* Opens a device, for as long as it exists. False, with the cause, if RDMA cannot use it. */
+bool transport_verbs_prepare(const char *device, char why[BASE_TEXT_MAX]);
+/* Makes one end of a path, and describes it for the other end. NULL, with the cause, on failure. */
+struct transport_path *transport_verbs_open(const struct fabric_nic *nic,
+                                            const struct fabric_address *address,
+                                            const struct transport_verbs_options *options,
+                                            struct writer *offer, char why[BASE_TEXT_MAX]);
+/* Joins the path to the other end's offer, or breaks it. May block for a second. A path must send
+ * nothing until both ends have done this. */
+void transport_verbs_connect(struct transport_path *path, struct reader *offer);
+
+/* A descriptor that turns readable when an open device has news; -1 where there can be none. */
+int transport_verbs_watch(void);
+/* Has paths break whose port has gone down or whose device has vanished, and lets go of such a
+ * device, so that it can be opened again. It may block. Returns when it is next due, news or no. */
+int64_t transport_verbs_tend(int64_t now);
+
+/* Devices are bits. This is that of a path from transport_verbs_open. */
+uint32_t transport_verbs_device(const struct transport_path *path);
+#define TRANSPORT_ALL_DEVICES UINT32_MAX
+/* Registers a region with those of the open `devices` that do not know it yet. False, with the
+ * cause, if that fails for any, or would leave too little of the memlock limit for paths. */
+bool transport_region_register(struct transport_region *region, uint32_t devices,
+                               char why[BASE_TEXT_MAX]);
+void transport_region_forget(struct transport_region *region, uint32_t devices);
+struct transport_target transport_region_target(const struct transport_region *region,
+                                                const uint8_t *at);

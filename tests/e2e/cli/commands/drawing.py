@@ -1,0 +1,139 @@
+"""`bench/figures` keeps what each run measured, and draws the figures that it is given."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from command import BRAID, BUILD, LIBRARY, PATIENCE, SANITIZED, Case
+
+ROOT = Path(__file__).resolve().parents[4]
+sys.path.append(str(ROOT / "bench"))
+import figures_rdma as rdma  # noqa: E402
+import figures_rdma_tables as tables  # noqa: E402
+from figures_parts import Setup  # noqa: E402
+
+
+def part(*lines):
+    return {"machine": "a test", "date": "2000-01-01", "lines": lines}
+
+
+def product(beside):
+    return {"pytorch": part({"product": "Braid", "alone": 100, "beside": beside, "covered": True})}
+
+
+class Drawing(Case):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, self.folder)
+        (self.folder / "docs").mkdir()
+        for name in ("docs/performance.md", "docs/extras.md", "README.md"):
+            shutil.copy(ROOT / name, self.folder / name)
+        self.page = self.folder / "docs/performance.md"
+
+    def draw(self, parts, **expected):
+        file = self.folder / "new.json"
+        file.write_text(json.dumps(parts))
+        self.braid("--page", self.page, "--draw", file, program=ROOT / "bench/figures", **expected)
+        return self.page.read_text()
+
+    def test_a_part_stands_until_it_is_measured_again(self):
+        self.assertIn("| Braid | 100 | 61 | 61% |", self.draw(product(61)))
+        self.assertIn("| Braid | 100 | 61 | 61% |", self.draw({"floors": part()}))
+        page = self.draw(product(62))
+        self.assertIn("| Braid | 100 | 62 | 62% |", page)
+        self.assertIn("`floors`, `pytorch`", page)
+
+    def test_no_figures_leave_the_page_alone(self):
+        before = self.page.read_text()
+        self.assertEqual(self.draw({}, status=1, says="no figures to draw"), before)
+        smoke = {"rdma-pair": part() | {"smoke": True}}
+        self.assertEqual(self.draw(smoke, status=1, says="too brief"), before)
+        self.assertEqual(self.draw({"vlm": part()}, status=1, says="called 'vlm'"), before)
+
+    def test_vllm_reaches_the_readme_beside_nccls_best_in_each_row(self):
+        def served(library, speed, prefill):
+            figures = {"tokens_per_second": {"1": speed}, "prefill_ms": {"512": prefill}}
+            return {"library": library, "settings": {}} | figures
+
+        runs = [served("Braid 9", 300, 20), served("NCCL 9", 200, 30), served("NCCL 9", 100, 25)]
+        runs.append({"library": "NCCL", "fault": "it hung in /some/folder/lib.so\nA long log"})
+        about = part() | {"vllm": "0.1", "model": "a toy", "pcie_rate": "1G"}
+        page = self.draw({"vllm-pair": about | {"runs": runs}})
+        for text in (page, (self.folder / "README.md").read_text()):
+            self.assertIn("| Tokens a second, batch of 1 | 300 / 200 |", text)
+            self.assertIn("| Prefill of 512 tokens, ms | 20.0 / 25.0 |", text)
+            self.assertIn("serving a toy: a test, with each PCIe link at 1G", text)
+        self.assertIn(
+            '"it hung in lib.so"', (self.page.parent / "figures/measured.json").read_text()
+        )
+
+
+def run(tuning, time_of, sizes=rdma.SMALL + rdma.LARGE, **more):
+    times = {str(size): time_of(size) for size in sizes}
+    return {"label": "NCCL", "tuning": tuning, "all_reduce": times, "steps": {}} | more
+
+
+class RdmaTables(unittest.TestCase):
+    OWN = run(None, lambda _: 10)
+
+    def speeds(self, topology, *runs):
+        return [row[1] for row in tables.headline({f"rdma-{topology}": {"runs": runs}})[1]]
+
+    def test_nccl_gets_its_best_run_at_each_size(self):
+        lean = run("lean", lambda size: 20 if size <= 64 << 10 else 90, rdma.SMALL, fault="late")
+        wrong_wire = run("simple", lambda _: 1, discarded="by IP")
+        runs = (self.OWN, run("plain", lambda _: 30), lean, wrong_wire)
+        self.assertEqual(self.speeds("pair", *runs), ["2.00", "3.00", "3.00"])
+
+    def test_a_range_that_lacks_a_size_has_no_mean(self):
+        rival = run("plain", lambda _: 5, rdma.SMALL[:-1])
+        self.assertEqual(self.speeds("pair", self.OWN, rival), ["0.50", "-", "-"])
+
+    def test_nccl_over_sockets_is_shown_only_for_want_of_rdma_and_gives_no_speed(self):
+        runs = [self.OWN, run("unmixed+sockets", lambda _: 70), run("ring", None, (), fault="no")]
+        heads, rows = tables.all_reduce({"rdma-ring:4": {"runs": runs}})
+        self.assertEqual((heads[1], rows[0][1]), ("Ring of four (NCCL over 10 GbE)", "10.0 / 70.0"))
+        self.assertEqual(self.speeds("ring:4", *runs), ["only Braid ran on RDMA"] * 3)
+        self.assertEqual(self.speeds("ring:4", *runs, run("ring", lambda _: 80)), ["8.00"] * 3)
+
+    def test_times_of_another_wire_or_library_are_discarded(self):
+        setup = Setup(BUILD, "nccl", cpu=False, most=0, deadline=0)
+        launch = rdma.Launch("pair", "nccl")
+        sound = self.OWN | {"library": "NCCL 9", "sent": {"rdma": [900, 900], "ip": 10}}
+        self.assertIsNone(rdma.reason_to_discard(launch, setup, sound))
+        for change, says in (
+            ({"sent": {"rdma": [900, 0], "ip": 900}}, "900 by IP"),
+            ({"sent": None}, "no report"),
+            ({"library": "Braid 9"}, "not NCCL"),
+            ({"without_mps": True}, "without MPS"),
+        ):
+            self.assertIn(says, rdma.reason_to_discard(launch, setup, sound | change))
+
+
+class Rehearsal(Case):
+    @unittest.skipIf(SANITIZED, "it starts some ten labs, and tests Python")
+    def test_a_second_nccl_that_fails_loses_no_other_run(self):
+        lab = [BRAID, "lab", "pair", "--", "true"]
+        why = subprocess.run(
+            lab, capture_output=True, text=True, timeout=PATIENCE, check=False
+        ).stderr
+        if "cannot make namespaces" in why or "privileged container" in why:
+            self.skipTest(why)
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "out.json")
+            words = "rdma-pair --cpu --most 2048 --second-nccl absent.so --pcie-rate 10G --build"
+            more = (BUILD, "--nccl", LIBRARY, "--out", file)
+            out = self.braid(words, *more, program=ROOT / "bench/figures").stdout
+            runs = json.loads(file.read_text())["rdma-pair"]["runs"]
+        self.assertEqual([len(run["all_reduce"]) for run in runs], [2] * 6 + [0] * 2)
+        self.assertEqual(["fault" in run for run in runs], [False] * 6 + [True] * 2)
+        self.assertEqual(len(runs[0]["steps"]), 7)
+        self.assertRegex(out, r"Second NCCL \| unmixed \| Failed: .*cannot load a library")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,242 @@
+/* NCCL_COMM_ID, the cluster key and BRAID_PORTS, through the public interface. */
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "unit/bootstrap/ranks.h"
+
+#define KEY "braid-key-1 000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
+#define OTHER_KEY "braid-key-1 ff0102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
+
+static char home[] = "/tmp/braid-home-XXXXXX";
+static char key_path[64];
+static uint16_t port;
+
+static void stand_at(const char *host) {
+    char value[64];
+    base_format(value, sizeof value, "%s:%u", host, port);
+    setenv("NCCL_COMM_ID", value, true);
+}
+
+static void write_key(const char *path, const char *text, mode_t mode) {
+    FILE *file = fopen(path, "we");
+    CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0 && chmod(path, mode) == 0);
+}
+
+static int prepare(void **state) {
+    (void)state;
+    close(loopback_bind(&port));
+    stand_at("127.0.0.1");
+    write_key(key_path, KEY "\n", 0600);
+    return 0;
+}
+
+static ncclResult_t init(ncclComm_t *comm, int size, int rank) {
+    ncclUniqueId id;
+    ncclResult_t outcome = ncclGetUniqueId(&id);
+    return outcome == ncclSuccess ? ncclCommInitRank(comm, size, id, rank) : outcome;
+}
+
+static void init_and_sum(int size, int rank) {
+    ncclComm_t comm = NULL;
+    NCCL(init(&comm, size, rank));
+    check_sum(comm, size, rank);
+    NCCL(ncclCommDestroy(comm));
+}
+
+JOB_TEST(every_rank_makes_the_same_id_and_waits_for_rank_zero, 3) {
+    ncclUniqueId own;
+    uint16_t ports[PORTS_MAX];
+    NCCL(ncclGetUniqueId(&own));
+    ncclUniqueId first = own;
+    job_share(&first, sizeof first, 0);
+    CHECK(memcmp(&own, &first, sizeof own) == 0 && listening_ports(ports) == 0);
+    base_sleep(rank ? 0 : 200 * MILLISECOND);
+    init_and_sum(3, rank);
+    CHECK(!strstr(ncclGetLastError(NULL), "cluster key"));
+}
+
+JOB_TEST(one_value_serves_communicators_in_a_row, 3) {
+    ncclComm_t comms[8];
+    stand_at("localhost");
+    for (size_t i = 0; i < COUNT_OF(comms); i++)
+        NCCL(init(&comms[i], 3, rank));
+    for (size_t i = 0; i < COUNT_OF(comms); i++) {
+        check_sum(comms[i], 3, rank);
+        NCCL(ncclCommDestroy(comms[i]));
+    }
+}
+
+JOB_TEST(subgroups_under_one_value_are_refused_and_never_crossed, 3) {
+    ncclComm_t comm;
+    if (rank < 2)
+        init_and_sum(2, rank);
+    job_barrier();
+    if (rank == 2) {
+        REFUSED(init(&comm, 2, 0), ncclInvalidUsage, "another program, job or rank 0 has the port");
+        REFUSED(init(&comm, 2, 1), ncclInvalidUsage, "was not that in the first communicator");
+    }
+    job_barrier();
+}
+
+static atomic_bool cancelled;
+static atomic_int finished;
+
+static void *join_as_rank_one(void *outcome) {
+    struct bootstrap_id id;
+    struct bootstrap_roster roster;
+    CHECK(bootstrap_id_create(&id) == OK);
+    *(result *)outcome = bootstrap_join(&id, 2, 1, &(struct writer){0}, &cancelled, &roster);
+    finished++;
+    return NULL;
+}
+
+JOB_TEST(two_inits_at_once_are_refused_and_the_wait_can_be_cancelled, 1) {
+    pthread_t threads[2];
+    result outcomes[2];
+    for (int i = 0; i < 2; i++)
+        CHECK(pthread_create(&threads[i], NULL, join_as_rank_one, &outcomes[i]) == 0);
+    AWAIT(finished == 1);
+    CHECK(strstr(base_last_error(), "two inits at once"));
+    cancelled = true;
+    for (int i = 0; i < 2; i++)
+        CHECK(pthread_join(threads[i], NULL) == 0 && outcomes[i] == ERR_USAGE);
+    CHECK(strstr(base_last_error(), "aborted during its init"));
+}
+
+JOB_TEST(a_rank_with_another_key_stays_out_and_spoils_nothing, 2) {
+    ncclComm_t comm;
+    if (rank == 1) {
+        write_key("other", OTHER_KEY, 0640);
+        setenv("BRAID_KEY_FILE", "other", true);
+        REFUSED(init(&comm, 2, 1), ncclSystemError, "with the same cluster key");
+        CHECK(unlink("other") == 0 && unsetenv("BRAID_KEY_FILE") == 0);
+    }
+    init_and_sum(2, rank);
+}
+
+JOB_TEST(a_key_file_that_is_open_malformed_or_missing_is_an_error, 1) {
+    static const char *const malformed[] = {"",
+                                            "braid-key-1 0001\n",
+                                            KEY "00\n",
+                                            KEY "\n\n",
+                                            "braid-key-2 000102030405060708090a0b0c0d0e0f1011121314"
+                                            "15161718191a1b1c1d1e1f",
+                                            "braid-key-1 zz0102030405060708090a0b0c0d0e0f1011121314"
+                                            "15161718191a1b1c1d1e1f"};
+    ncclComm_t comm;
+    write_key(key_path, KEY, 0644);
+    REFUSED(init(&comm, 2, 1), ncclInvalidUsage, "open to other users (mode 0644)");
+    write_key(key_path, KEY, 0660);
+    REFUSED(init(&comm, 2, 1), ncclInvalidUsage, "chmod 600");
+    for (size_t i = 0; i < COUNT_OF(malformed); i++) {
+        write_key(key_path, malformed[i], 0600);
+        REFUSED(init(&comm, 2, 1), ncclInvalidUsage, "must be one line");
+    }
+    setenv("BRAID_KEY_FILE", home, true);
+    REFUSED(init(&comm, 2, 1), ncclInvalidUsage, "not a regular file");
+    setenv("BRAID_KEY_FILE", "/nonexistent/key", true);
+    REFUSED(init(&comm, 2, 1), ncclSystemError, "/nonexistent/key: No such file");
+}
+
+JOB_TEST(without_a_key_the_job_runs_with_a_warning, 2) {
+    struct bootstrap_id id;
+    struct bootstrap_roster roster;
+    bool host_has_key = access("/etc/braid/cluster.key", F_OK) == 0;
+    setenv("HOME", "/nonexistent", true);
+    CHECK(bootstrap_id_create(&id) == OK);
+    CHECK(bootstrap_join(&id, 2, (uint32_t)rank, &(struct writer){0}, NULL, &roster) == OK);
+    CHECK(host_has_key != !!strstr(base_last_error(), "there is no cluster key"));
+    free(roster.storage);
+    job_barrier();
+}
+
+JOB_TEST(a_malformed_value_is_an_error, 1) {
+    static const char *const bad[] = {"host",    "host:",    ":29500",    "host:0",  "host:65536",
+                                      "host:1x", "host: 80", "::1:29500", "[::1:80", "[]:80"};
+    ncclUniqueId id;
+    char long_name[200] = "";
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        setenv("NCCL_COMM_ID", bad[i], true);
+        REFUSED(ncclGetUniqueId(&id), ncclInvalidArgument, "must be IPV4:PORT");
+    }
+    base_format(long_name, sizeof long_name, "%0150d:80", 1);
+    setenv("NCCL_COMM_ID", long_name, true);
+    REFUSED(ncclGetUniqueId(&id), ncclInvalidArgument, "longer than 105");
+    setenv("NCCL_COMM_ID", "[::1]:65535", true);
+    NCCL(ncclGetUniqueId(&id));
+}
+
+JOB_TEST(a_rank_zero_that_is_not_braid_is_named, 2) {
+    ncclComm_t comm;
+    static int listener;
+    if (rank == 0) {
+        listener = loopback_bind(&port);
+        CHECK(listen(listener, 8) == 0);
+    }
+    job_share(&port, sizeof port, 0);
+    stand_at("127.0.0.1");
+    if (rank == 1) {
+        REFUSED(init(&comm, 2, 1), ncclSystemError, "with Braid and not NCCL itself");
+        return;
+    }
+    uint8_t hello[BOOTSTRAP_HELLO_BYTES];
+    int call = accept(listener, NULL, NULL);
+    CHECK(recv(call, hello, sizeof hello, MSG_WAITALL) == sizeof hello && close(call) == 0);
+}
+
+enum { LOW = 21700, HIGH = 21799 }; /* below the ports that the kernel gives out */
+
+JOB_TEST(every_port_lies_in_the_range, 3) {
+    ncclComm_t comm;
+    ncclUniqueId unused;
+    uint16_t ports[PORTS_MAX];
+    unsetenv("NCCL_COMM_ID");
+    setenv("BRAID_PORTS", "21700-21799", true);
+    NCCL(ncclCommInitRank(&comm, 3, rank_share_id(&(struct rank){.rank = rank}, 0), rank));
+    check_sum(comm, 3, rank);
+    NCCL(ncclGetUniqueId(&unused));
+    size_t count = listening_ports(ports);
+    CHECK(count >= 2);
+    while (count--)
+        CHECK(ports[count] >= LOW && ports[count] <= HIGH);
+    NCCL(ncclCommDestroy(comm));
+}
+
+JOB_TEST(a_range_that_is_full_or_malformed_is_an_error, 1) {
+    static const char *const bad[] = {"21700", "9-8", "0-10", "1-65536", "1-2-3", "a-b", "1- 2"};
+    ncclUniqueId id;
+    char range[32];
+    unsetenv("NCCL_COMM_ID");
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        setenv("BRAID_PORTS", bad[i], true);
+        REFUSED(ncclGetUniqueId(&id), ncclInvalidArgument, "must be LOW-HIGH");
+    }
+    base_format(range, sizeof range, "%u-%u", port, port);
+    setenv("BRAID_PORTS", range, true);
+    NCCL(ncclGetUniqueId(&id));
+    REFUSED(ncclGetUniqueId(&id), ncclSystemError, "is free");
+}
+
+#define TEST(name) cmocka_unit_test_setup(name, prepare)
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        TEST(every_rank_makes_the_same_id_and_waits_for_rank_zero),
+        TEST(one_value_serves_communicators_in_a_row),
+        TEST(subgroups_under_one_value_are_refused_and_never_crossed),
+        TEST(two_inits_at_once_are_refused_and_the_wait_can_be_cancelled),
+        TEST(a_rank_with_another_key_stays_out_and_spoils_nothing),
+        TEST(a_key_file_that_is_open_malformed_or_missing_is_an_error),
+        TEST(without_a_key_the_job_runs_with_a_warning),
+        TEST(a_malformed_value_is_an_error),
+        TEST(a_rank_zero_that_is_not_braid_is_named),
+        TEST(every_port_lies_in_the_range),
+        TEST(a_range_that_is_full_or_malformed_is_an_error),
+    };
+    CHECK(mkdtemp(home) && chdir(home) == 0 && setenv("HOME", home, true) == 0);
+    CHECK(mkdir(".config", 0700) == 0 && mkdir(".config/braid", 0700) == 0);
+    base_format(key_path, sizeof key_path, "%s/.config/braid/cluster.key", home);
+    int failed = RUN_TESTS(tests, argc, argv);
+    unlink(key_path);
+    return rmdir(".config/braid") || rmdir(".config") || rmdir(home) || failed;
+}
