@@ -68,7 +68,7 @@ result comm_agree_on_packing(struct comm *comm) {
             lacking = rank;
         else if (rank != comm->rank)
             comm->exec->packs[rank] =
-                link_group_reach(comm->links, comm->rank, rank).kind != LINK_SAME_HOST;
+                link_group_reach(comm->links, comm->rank, rank).tier != LINK_SHM;
     }
     if (lacking < comm->size)
         base_warn("rank %u has BRAID_PACK=lossless and rank %u has not, so they do not pack",

@@ -5,24 +5,25 @@
 
 #define MANAGEMENT_LATENCY 50.0F
 
-static const uint8_t wires[] = {[LINK_SAME_HOST] = PLAN_IN_MEMORY,
-                                [LINK_OVER_RDMA] = PLAN_OVER_RDMA,
-                                [LINK_OVER_FAST_TCP] = PLAN_OVER_FAST_TCP,
-                                [LINK_OVER_TCP] = PLAN_OVER_TCP,
-                                [LINK_OVER_MANAGEMENT] = PLAN_OVER_TCP};
+static enum plan_wire wire_of(struct link_reach reach) {
+    if (reach.tier == LINK_SHM)
+        return PLAN_IN_MEMORY;
+    if (reach.tier == LINK_RDMA)
+        return PLAN_OVER_RDMA;
+    return reach.is_fast_tcp ? PLAN_OVER_FAST_TCP : PLAN_OVER_TCP;
+}
 
 static float bytes_per_microsecond(uint32_t megabits) {
     return (float)megabits / 8;
 }
 
 static struct plan_pair pair_of(struct link_reach reach) {
-    struct plan_pair pair = {plan_wires[wires[reach.kind]].latency,
-                             bytes_per_microsecond(reach.speed), (uint16_t)reach.hops,
-                             wires[reach.kind]};
-    if (reach.kind == LINK_SAME_HOST)
+    struct plan_pair pair = {plan_wires[wire_of(reach)].latency, bytes_per_microsecond(reach.speed),
+                             (uint16_t)reach.hops, (uint8_t)wire_of(reach)};
+    if (reach.tier == LINK_SHM)
         pair.bandwidth = PLAN_MEMORY_BANDWIDTH;
     /* Whatever its speed, that network has other work, and loses to any way through the cables. */
-    if (reach.kind == LINK_OVER_MANAGEMENT) {
+    if (reach.tier == LINK_MANAGEMENT) {
         pair.latency = MANAGEMENT_LATENCY;
         pair.bandwidth /= 4;
     }
@@ -47,7 +48,7 @@ result comm_make_topology(struct comm *comm) {
             struct link_reach reach = link_group_reach(comm->links, a, b);
             pairs[(size_t)a * size + b] = pair_of(reach);
             /* A host moves what its fastest path does, even if that is not one of its cables. */
-            float speed = reach.kind == LINK_SAME_HOST ? 0 : bytes_per_microsecond(reach.speed);
+            float speed = reach.tier == LINK_SHM ? 0 : bytes_per_microsecond(reach.speed);
             bandwidths[a] = MAX(bandwidths[a], speed);
             bandwidths[b] = MAX(bandwidths[b], speed);
         }

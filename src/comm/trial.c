@@ -43,7 +43,7 @@ static uint32_t bytes_with(const struct comm *comm, uint32_t peer) {
     struct link_reach reach = link_group_reach(comm->links, comm->rank, peer);
     uint32_t distance = (peer + comm->size - comm->rank) % comm->size;
     bool is_near = comm->size <= ALL_DEEP_RANKS_MAX || distance == 1 || distance == comm->size - 1;
-    return reach.kind == LINK_OVER_RDMA && reach.hops == 1 && is_near ? DEEP_BYTES : SMALL_BYTES;
+    return reach.tier == LINK_RDMA && reach.hops == 1 && is_near ? DEEP_BYTES : SMALL_BYTES;
 }
 
 /* A pool never gives memory back. So a large block is one that can serve as a ring afterwards. */

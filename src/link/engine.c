@@ -133,7 +133,7 @@ static void stop_at_exit(void) {
     link_ring_bell(link_engine.control_bell);
     pthread_join(link_engine.progress, NULL);
     pthread_join(link_engine.control, NULL);
-    transport_pumps_stop();
+    transport_stop();
 }
 
 static result open_doors(struct link_engine *engine) {
@@ -157,7 +157,7 @@ static result open_doors(struct link_engine *engine) {
 }
 
 static result start_threads(struct link_engine *engine) {
-    transport_pumps_start(link_stand_in);
+    transport_start(link_stand_in);
     TRY(base_thread_start("braid-progress", link_progress_run, NULL, &engine->progress));
     result outcome = base_thread_start("braid-control", link_control_run, NULL, &engine->control);
     if (outcome != OK) {

@@ -15,10 +15,10 @@ struct link_peer {
     struct link_contact contact;
     bool introduced; /* a relayed path can come before the card does */
     struct link_card card;
-    struct link_arena *arena;    /* if it shares memory with us */
-    struct link_opened *opened;  /* its bays, for near.c */
-    uint32_t users;              /* members of groups */
-    uint32_t pumped_as;          /* 1 for the first peer with pumped streams, and so on; or 0 */
+    struct link_arena *arena;   /* if it shares memory with us */
+    struct link_opened *opened; /* its bays, for near.c */
+    uint32_t users;             /* members of groups */
+    struct transport_tcp_peer tcp;
     int64_t wanted_at;           /* when a group first had it; or 0 */
     int64_t starved_at;          /* since when its call has found no descriptor here; or 0 */
     bool trusted;                /* its paths have carried a checked exchange */

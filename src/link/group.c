@@ -134,7 +134,7 @@ void link_group_leave(struct link_group *group, const char *reason) {
             link_session_send(link_session_of(member), link_session_of(member)->now, false);
     }
     link_unlock();
-    transport_pumps_send(base_now());
+    transport_progress_sends(base_now());
 }
 
 void link_group_free(struct link_group *group) {

@@ -9,6 +9,7 @@
 #include "bootstrap/bootstrap.h"
 #include "link/pool.h"
 #include "link/slot.h"
+#include "link/tier.h"
 #include "link/word.h"
 
 /* The ranks of one communicator, as one of them sees them. */
@@ -73,18 +74,11 @@ result link_group_derive(struct link_group *parent, uint64_t name, const uint32_
                          const struct link_request *request, struct link_group **group);
 
 /* How two ranks of a group reach each other, as all its ranks agreed when it was made. */
-/* From the best to the worst. */
-enum link_kind {
-    LINK_SAME_HOST,
-    LINK_OVER_RDMA,
-    LINK_OVER_FAST_TCP,
-    LINK_OVER_TCP,
-    LINK_OVER_MANAGEMENT
-};
 struct link_reach {
-    enum link_kind kind;
-    uint32_t hops;  /* 1 for a direct path */
-    uint32_t speed; /* nominal, in Mbit/s */
+    enum link_tier tier; /* of its first hop, so never LINK_RELAY; nor worse than LINK_MANAGEMENT */
+    bool is_fast_tcp;    /* the route is faster than one stream, and several serve it */
+    uint32_t hops;       /* 1 for a direct path */
+    uint32_t speed;      /* nominal, in Mbit/s */
 };
 /* These may be asked until link_group_trust. */
 struct link_reach link_group_reach(const struct link_group *group, uint32_t a, uint32_t b);

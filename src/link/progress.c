@@ -52,8 +52,8 @@ bool link_drive(void) {
         link_unlock();
     }
     /* In this order, since the peer is waiting too. */
-    moved |= transport_pumps_send(now);
-    return transport_pumps_receive(now) || moved;
+    moved |= transport_progress_sends(now);
+    return transport_progress_receives(now) || moved;
 }
 
 void link_wake(void) {
@@ -72,12 +72,12 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
     for (int64_t nap = 10 * MICROSECOND;; nap += nap / 2) {
         int64_t now = base_now();
         nap = MIN(nap, link_backoff(now - began, MILLISECOND));
-        bool moved = transport_pumps_receive(now);
+        bool moved = transport_progress_receives(now);
         link_lock();
         moved |= turn(now, false);
         bool finished = done(context);
         link_unlock();
-        moved |= transport_pumps_send(now);
+        moved |= transport_progress_sends(now);
         if (finished || now > deadline)
             return finished;
         if (moved)
@@ -133,7 +133,7 @@ void *link_progress_run(void *unused) {
             sched_yield();
             continue;
         }
-        bool moved = transport_pumps_receive(now);
+        bool moved = transport_progress_receives(now);
         if (pthread_mutex_trylock(&link_engine.lock) == 0) {
             moved |= turn(now, napped);
             in_flight = link_engine.in_flight;
@@ -141,7 +141,7 @@ void *link_progress_run(void *unused) {
             kernel_at = MAX(kernel_at, link_engine.mesh.relayed_slot_at);
             link_unlock();
         }
-        moved |= transport_pumps_send(now);
+        moved |= transport_progress_sends(now);
 
         if (in_flight || (link_engine.woken && atomic_exchange(&link_engine.woken, false)))
             kernel_at = now;

@@ -2,13 +2,11 @@
  * where two ranks differ about each other, all take the worse view. A view is:
  *
  *   u32  what the rank's devices move together
- *   for each rank: u8 kind, u8 hops, u32 speed
+ *   for each rank: u8 tier, u8 whether it is fast TCP, u8 hops, u32 speed
  *   the note of its request */
 #include "link/engine.h"
 
-#include "link/connect/choice.h"
-
-enum { ENTRY_BYTES = 6 };
+enum { ENTRY_BYTES = 7 };
 
 static size_t entry_at(uint32_t rank) {
     return sizeof(uint32_t) + (size_t)rank * ENTRY_BYTES;
@@ -18,31 +16,27 @@ size_t link_view_bytes(uint32_t size) {
     return entry_at(size) + LINK_NOTE_BYTES;
 }
 
-/* Not by whether it is pumped: that also depends on cores and on the process's other peers, and the
- * order of a sum must be the same on the next run. */
+/* Not by the streams that it has: that also depends on cores and on the process's other peers, and
+ * the order of a sum must be the same on the next run. */
 static bool is_fast(const struct link_session *session, uint32_t size) {
     LIST_EACH (path, session->paths) {
-        if (path->chosen && path->traits.speed > LINK_ONE_STREAM_SPEED)
-            return size - 1 <= LINK_PUMPED_PEERS_MAX;
+        if (path->chosen && transport_tcp_outruns_a_stream(path->traits.speed))
+            return transport_tcp_suits_streams(size - 1);
     }
     return false;
 }
 
 static struct link_reach reach_by(const struct link_session *session, uint32_t size,
                                   uint32_t hops) {
-    enum link_kind kind = session->tier == LINK_SHM    ? LINK_SAME_HOST
-                          : session->tier == LINK_RDMA ? LINK_OVER_RDMA
-                          : session->tier == LINK_TCP  ? LINK_OVER_TCP
-                                                       : LINK_OVER_MANAGEMENT;
-    if (kind == LINK_OVER_TCP && is_fast(session, size))
-        kind = LINK_OVER_FAST_TCP;
-    return (struct link_reach){kind, hops, link_session_speed(session)};
+    enum link_tier tier = session->tier < LINK_RELAY ? session->tier : LINK_MANAGEMENT;
+    bool is_fast_tcp = tier == LINK_TCP && is_fast(session, size);
+    return (struct link_reach){tier, is_fast_tcp, hops, link_session_speed(session)};
 }
 
 static struct link_reach see(const struct link_member *member, uint32_t size) {
     struct link_itinerary itinerary;
     if (!member->peer)
-        return (struct link_reach){LINK_SAME_HOST, 0, 0};
+        return (struct link_reach){.tier = LINK_SHM};
     const struct link_contact *contact = &member->peer->contact;
     if (contact->session.tier < LINK_RELAY ||
         !link_map_route(&contact->mesh->map, contact->node, 0, &itinerary))
@@ -77,7 +71,8 @@ bool link_view_make(struct link_group *group) {
     put_u32(&view, fabric_speed(&link_engine.card.fabric));
     for (uint32_t rank = 0; rank < group->request.size; rank++) {
         struct link_reach reach = see(&group->members[rank], group->request.size);
-        put_u8(&view, (uint8_t)reach.kind);
+        put_u8(&view, (uint8_t)reach.tier);
+        put_u8(&view, reach.is_fast_tcp);
         put_u8(&view, (uint8_t)reach.hops);
         put_u32(&view, reach.speed);
     }
@@ -95,15 +90,23 @@ static struct reader view_of(const struct link_group *group, uint32_t rank) {
 static struct link_reach seen_by(const struct link_group *group, uint32_t rank, uint32_t other) {
     struct reader view = view_of(group, rank);
     get_view(&view, entry_at(other));
-    uint8_t kind = get_u8(&view);
+    uint8_t tier = get_u8(&view);
+    bool is_fast_tcp = get_u8(&view);
     uint8_t hops = get_u8(&view);
-    return (struct link_reach){MIN(kind, LINK_OVER_MANAGEMENT), MAX(hops, 1), get_u32(&view)};
+    return (struct link_reach){tier < LINK_RELAY ? tier : LINK_MANAGEMENT, is_fast_tcp,
+                               MAX(hops, 1), get_u32(&view)};
+}
+
+static bool is_slow_tcp(struct link_reach reach) {
+    return reach.tier == LINK_TCP && !reach.is_fast_tcp;
 }
 
 struct link_reach link_group_reach(const struct link_group *group, uint32_t a, uint32_t b) {
     struct link_reach there = seen_by(group, a, b);
     struct link_reach back = seen_by(group, b, a);
-    return (struct link_reach){MAX(there.kind, back.kind), MAX(there.hops, back.hops),
+    enum link_tier tier = MAX(there.tier, back.tier);
+    bool is_fast_tcp = tier == LINK_TCP && !is_slow_tcp(there) && !is_slow_tcp(back);
+    return (struct link_reach){tier, is_fast_tcp, MAX(there.hops, back.hops),
                                MAX(MIN(there.speed, back.speed), 1)};
 }
 

@@ -78,22 +78,18 @@ struct transport_ops {
     void (*close)(struct transport_path *path);
 };
 
-/* A thread that copies puts into sockets, for any number of paths. Its figure is only a hint. */
-struct transport_thread {
-    _Atomic int64_t unsent; /* bytes */
-};
-
 struct transport_path {
     const struct transport_ops *ops;
     int fd;                    /* turns readable when a poll is worth while, or -1 */
     char fault[BASE_TEXT_MAX]; /* empty until the path breaks; then it only needs closing */
     /* It has enough queued to keep busy. It would take more, but that could go sooner by another.
      */
-    bool sated;
+    bool congested;
     /* The NIC itself tells when a put has arrived, and a poll then adds its bytes here. */
     bool confirms;
     uint64_t confirmed;
-    struct transport_thread *thread; /* that usually serves it, if it is pumped */
+    /* A hint of the bytes that a new put would wait behind, on this path and others; or NULL. */
+    const _Atomic int64_t *load;
 };
 
 static inline bool transport_is_broken(const struct transport_path *path) {
@@ -103,24 +99,40 @@ static inline bool transport_is_broken(const struct transport_path *path) {
 /* Records the first fault of a path. */
 void transport_break(struct transport_path *path, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Takes over a connected stream socket. NULL if memory has run out. */
-struct transport_path *transport_tcp_open(int fd);
+/* Some transports have work that is done apart from a path's `ops`, and threads that help with it.
+ * The paths' owner does its share by these two calls, between its turns of flushing and polling,
+ * and holding no lock. Any thread may. They return whether bytes of a put moved. */
+bool transport_progress_receives(int64_t now);
+bool transport_progress_sends(int64_t now);
+/* Before the first path is opened. While the owner is held up, those threads call `turn`, which
+ * should poll and flush the paths in its place unless another thread is doing so. */
+void transport_start(void (*turn)(void));
+/* Ends those threads, as the process exits. */
+void transport_stop(void);
 
-/* The same, pumped: most of its system calls are made apart from its `ops`, usually by thread
- * `worker` of a pool, or for 0 by the owner. The first `locate` that the path is polled with may be
- * called on any thread, at any time until the close. A path is `urgent` if it carries small
- * messages. */
-struct transport_path *transport_pump_open(int fd, uint32_t worker, bool urgent);
-/* The owner's share of those calls, and that of any thread which is away. It makes them between
- * its turns of flushing and polling, holding no lock. Any thread may. They return whether bytes of
- * a put moved. */
-bool transport_pumps_receive(int64_t now);
-bool transport_pumps_send(int64_t now);
-/* Before the first path is pumped. While the owner is held up, the pool's threads call `turn`,
- * which should poll and flush the paths in its place unless another thread is doing so. */
-void transport_pumps_start(void (*turn)(void));
-/* Ends the pool's threads, as the process exits. */
-void transport_pumps_stop(void);
+/* One core copies only so much through the kernel, so a fast route takes several TCP streams. */
+struct transport_tcp_stream {
+    uint8_t threads; /* that share the streams to its peer; 0 for a lone stream */
+    uint8_t number;  /* among those streams */
+    bool for_bulk;   /* it is not the first on its route, and small slots leave it alone */
+};
+
+/* Zero it once, and pass the same for all the streams to one peer. */
+struct transport_tcp_peer {
+    uint32_t number;
+};
+
+/* Whether a process with that many peers gains by several streams to each. */
+bool transport_tcp_suits_streams(uint32_t peers);
+/* `speed` is a route's, in Mbit/s. */
+bool transport_tcp_outruns_a_stream(uint32_t speed);
+/* For one of `processes` that share `cores`. It is 0 where one stream is enough. */
+uint32_t transport_tcp_usual_threads(uint32_t cores, uint32_t processes, uint32_t speed);
+/* Takes over a connected socket. NULL if memory has run out. With `threads`, the first `locate`
+ * that the path is polled with may be called on any thread, at any time until the close. One thread
+ * at a time may call this. */
+struct transport_path *transport_tcp_open(int fd, struct transport_tcp_stream stream,
+                                          struct transport_tcp_peer *peer);
 
 /* A shared-memory path lives in the first TRANSPORT_SHM_BYTES of a zeroed memfd, which stays the
  * caller's. It takes over `lifeline`, a socket whose closing shows that the other end has gone.

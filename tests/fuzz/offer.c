@@ -12,7 +12,7 @@ bool fuzz_offer(struct reader *input) {
         return false;
     (void)link_recipe_traits(cards, &offer.recipe, 1);
     (void)link_route_place(cards, offer.recipe.call, 1);
-    if (offer.recipe.medium == LINK_BY_RDMA)
+    if (offer.recipe.tier == LINK_RDMA)
         FUZZ_CHECK(link_route_address(cards, offer.recipe.route, 1)->prefix);
     return true;
 }

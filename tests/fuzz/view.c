@@ -39,7 +39,8 @@ void fuzz_view_seed(uint32_t number, struct writer *seed) {
         put_u32(seed, 200000);
         for (uint32_t other = 0; other < size; other++) {
             uint32_t ahead = (other + size - rank) % size;
-            put_u8(seed, LINK_OVER_RDMA);
+            put_u8(seed, LINK_RDMA);
+            put_u8(seed, false);
             put_u8(seed, (uint8_t)MIN(ahead, size - ahead));
             put_u32(seed, 200000);
         }

@@ -5,6 +5,8 @@
 #include "fuzz.h"
 #include "transport/verbs/path.h"
 
+#include "transport/tcp/tcp.h"
+
 enum { DEPTH = 8, NOTE_TAG = 1 << TRANSPORT_TAG_BITS };
 
 static uint32_t arrivals;
@@ -34,7 +36,7 @@ static const struct transport_sink sink = {locate, landed, noted, NULL};
 bool fuzz_tcp(struct reader *input) {
     int fds[2];
     FUZZ_CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
-    struct transport_path *path = transport_tcp_open(fds[0]);
+    struct transport_path *path = tcp_plain_open(fds[0]);
     arrivals = 0;
     for (struct reader piece; fuzz_get_piece(input, &piece) && !transport_is_broken(path);) {
         FUZZ_CHECK(write(fds[1], piece.bytes, piece.left) == (ssize_t)piece.left);

@@ -19,16 +19,19 @@ static const struct check {
      300,
      {"sender's ready", "sender's freed", "receiver's ready", "receiver's freed", "gone",
       "number"}},
-    {"slots cross a pump",
-     &slots_cross_a_pump,
+    {"slots cross a worker",
+     &slots_cross_a_worker,
      300,
      {"sender's ready", "sender's freed", "receiver's ready", "receiver's freed", "in.written"}},
     {"notes fill the shared queue",
      &notes_fill_the_shared_queue,
      500,
      {"number", "taken", "closed"}},
-    {"a pump sends and sleeps", &a_pump_sends_and_sleeps, 500, {"out.written", "out.read", "held"}},
-    {"a pump receives", &a_pump_receives, 500, {"in.written", "in.read", "has_sink", "failed"}},
+    {"a worker sends and sleeps",
+     &a_worker_sends_and_sleeps,
+     500,
+     {"out.written", "out.read", "held"}},
+    {"a worker receives", &a_worker_receives, 500, {"in.written", "in.read", "has_sink", "failed"}},
 };
 
 static bool passes(const struct check *check, unsigned factor) {

@@ -42,16 +42,16 @@ void model_yield(void);
 unsigned model_below(unsigned bound);
 
 extern const struct model_scenario executors_share_a_ring, slots_cross_shared_memory,
-    slots_cross_a_pump, notes_fill_the_shared_queue, a_pump_sends_and_sleeps, a_pump_receives;
+    slots_cross_a_worker, notes_fill_the_shared_queue, a_worker_sends_and_sleeps, a_worker_receives;
 
 struct transport_path;
 /* shm.c: two ends of a new path. */
 void shm_open_both(struct transport_path *ends[2]);
-/* pump.c: a pump whose socket loops back. One thread must be `pump_run`. */
-struct transport_path *pump_open_loop(void);
-void pump_run(void);
+/* tcp_pool.c: a worker whose socket loops back. One thread must be `pool_run`. */
+struct transport_path *pool_open_loop(void);
+void pool_run(void);
 /* The owner's share. */
-void pump_work(void);
+void pool_work(void);
 
 #ifdef __cplusplus
 }

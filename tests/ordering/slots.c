@@ -114,11 +114,11 @@ static void open_pairs(struct link_session *sending, struct link_session *receiv
     link_pair_open_in(receiving, pairs[RECEIVER], CHANNEL, rings[RECEIVER], &region);
 }
 
-static void progress(struct link_session *session, bool pumped) {
+static void progress(struct link_session *session, bool pooled) {
     for (; !has_read_all; model_yield()) {
         link_session_send(session, 0, true);
-        if (pumped)
-            pump_work();
+        if (pooled)
+            pool_work();
         link_session_receive(session, true);
         link_session_settle(session, true);
         if (session == &sessions[SENDER] && pairs[SENDER]->out[CHANNEL].received == slots)
@@ -152,16 +152,16 @@ const struct model_scenario slots_cross_shared_memory = {
     free_sessions,
     {write_even, progress_of_sender, progress_of_receiver, read_even}};
 
-static void join_by_pump(void) {
-    open_session(&sessions[SENDER], pump_open_loop(), true);
+static void join_by_worker(void) {
+    open_session(&sessions[SENDER], pool_open_loop(), true);
     open_pairs(&sessions[SENDER], &sessions[SENDER]);
 }
 
-static void progress_over_pump(void) {
+static void progress_over_worker(void) {
     progress(&sessions[SENDER], true);
     link_session_free(&sessions[SENDER]);
-    transport_pumps_stop();
+    transport_stop();
 }
 
-const struct model_scenario slots_cross_a_pump = {
-    join_by_pump, NULL, {write_even, progress_over_pump, pump_run, read_even}};
+const struct model_scenario slots_cross_a_worker = {
+    join_by_worker, NULL, {write_even, progress_over_worker, pool_run, read_even}};

@@ -59,7 +59,7 @@ static enum link_verdict take_arena(struct link_way *way, struct bootstrap_call 
 static enum link_verdict prepare(struct link_way *way, struct bootstrap_call *call,
                                  struct offer *offer, struct writer *endpoint,
                                  char why[BASE_TEXT_MAX]) {
-    if (way->recipe.medium == LINK_BY_SHM)
+    if (way->recipe.tier == LINK_SHM)
         return take_arena(way, call, why);
     bool misdirected = link_way_is_misdirected(way);
     if (misdirected && way->recipe.has_alternative)
@@ -67,7 +67,7 @@ static enum link_verdict prepare(struct link_way *way, struct bootstrap_call *ca
     link_lock();
     way->misdirected = misdirected;
     link_unlock();
-    if (way->recipe.medium != LINK_BY_RDMA)
+    if (way->recipe.tier != LINK_RDMA)
         return LINK_ACCEPTED;
     if (!link_way_open_rdma(way, endpoint, why))
         return LINK_FAILED;

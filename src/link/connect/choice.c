@@ -1,7 +1,6 @@
 #include "link/connect/choice.h"
 
 enum {
-    PUMPS_MAX = 8, /* unless BRAID_TCP_THREADS says otherwise */
     /* Nominal, where a device does not say. */
     SHM_SPEED = 400000,
     LOOPBACK_SPEED = 24000,
@@ -98,7 +97,6 @@ static void choose_rdma(struct chooser *chooser, const struct link_routes *cable
             (merits.device_shunned && choice->count && !overriding))
             continue;
         struct link_recipe *recipe = add(chooser, &routes, i);
-        recipe->medium = LINK_BY_RDMA;
         recipe->tier = LINK_RDMA;
         overriding |= merits.device_shunned;
     }
@@ -130,7 +128,6 @@ static void choose_sockets(struct chooser *chooser, const struct link_routes *an
         if (is_taken(choice, first, choice->count, routes.items[i]) || (is_unwanted && !is_witness))
             continue;
         struct link_recipe *recipe = add(chooser, &routes, i);
-        recipe->medium = LINK_BY_SOCKET;
         recipe->tier = is_witness ? LINK_CONTROL_ONLY : socket_tier(chooser->cards, merits.role);
         if (!for_data)
             break;
@@ -147,36 +144,33 @@ static uint32_t speed_of(const struct link_card *const cards[2], struct link_rou
     return speed == UINT32_MAX ? LOOPBACK_SPEED : speed;
 }
 
-/* At most half the cores, and not those that each process needs for its own thread and its progress
- * thread. */
-static uint32_t pump_count(const struct link_card *const cards[2], struct link_route route,
-                           uint32_t sharers) {
+/* The lesser of what the two ends can spare. */
+static uint32_t thread_count(const struct link_card *const cards[2], struct link_route route,
+                             uint32_t sharers) {
     uint32_t count = LINK_RECIPES_MAX - 2 * FABRIC_NICS_MAX;
     for (int end = 0; end < 2; end++) {
-        uint32_t cores = cards[end]->cores;
-        uint32_t usual = MIN(MIN(MAX(cores / sharers, 2) - 2, cores / 2), PUMPS_MAX);
-        if (usual < 2 || speed_of(cards, route) <= LINK_ONE_STREAM_SPEED)
-            usual = 0;
+        uint32_t usual =
+            transport_tcp_usual_threads(cards[end]->cores, sharers, speed_of(cards, route));
         count = MIN(count, cards[end]->tcp_threads < 0 ? usual : (uint32_t)cards[end]->tcp_threads);
     }
     return count;
 }
 
 /* The same number on each route for data. */
-static void add_pumps(const struct link_card *const cards[2], uint32_t sharers,
-                      struct link_choice *choice) {
+static void add_streams(const struct link_card *const cards[2], uint32_t sharers,
+                        struct link_choice *choice) {
     uint32_t routes = 0;
     while (routes < choice->count && choice->recipes[routes].tier == LINK_TCP)
         routes++;
-    uint32_t count = routes ? pump_count(cards, choice->recipes[0].route, sharers) : 0;
+    uint32_t count = routes ? thread_count(cards, choice->recipes[0].route, sharers) : 0;
     for (uint32_t i = 0; count && i < routes; i++) {
-        choice->recipes[i].pumps = (uint8_t)count;
-        choice->recipes[i].stream = (uint8_t)i;
+        choice->recipes[i].stream.threads = (uint8_t)count;
+        choice->recipes[i].stream.number = (uint8_t)i;
     }
     for (uint32_t i = 0; count && i < MAX(count / routes, 1) * routes; i++) {
         choice->recipes[choice->count] = choice->recipes[i % routes];
-        choice->recipes[choice->count].stream = (uint8_t)(routes + i);
-        choice->recipes[choice->count++].medium = LINK_BY_PUMP;
+        choice->recipes[choice->count].stream.number = (uint8_t)(routes + i);
+        choice->recipes[choice->count++].stream.for_bulk = true;
     }
 }
 
@@ -188,7 +182,6 @@ void link_choose(const struct link_card *const cards[2], const struct link_route
         return;
     if (link_cards_share_memory(cards[0], cards[1])) {
         struct link_recipe *recipe = add(&chooser, answered, 0);
-        recipe->medium = LINK_BY_SHM;
         recipe->tier = LINK_SHM;
         return;
     }
@@ -203,14 +196,14 @@ void link_choose(const struct link_card *const cards[2], const struct link_route
         rdma->spare_call = choice->recipes[choice->count - 1].route;
     }
     if (sharers)
-        add_pumps(cards, sharers, choice);
+        add_streams(cards, sharers, choice);
 }
 
 struct link_traits link_recipe_traits(const struct link_card *const cards[2],
                                       const struct link_recipe *recipe, int own) {
     const struct fabric_nic *nic = link_route_nic(cards, recipe->route, own);
     struct link_traits traits = {.tier = recipe->tier, .speed = SHM_SPEED, .name = "SHM"};
-    if (recipe->medium == LINK_BY_SHM)
+    if (recipe->tier == LINK_SHM)
         return traits;
     traits.speed = speed_of(cards, recipe->route);
     if (link_route_is_direct(recipe->route))
@@ -218,8 +211,8 @@ struct link_traits link_recipe_traits(const struct link_card *const cards[2],
     /* A device whose PCIe link is not known has one to itself. */
     traits.bus = !nic ? 0 : nic->bus ? nic->bus : UINT32_MAX - recipe->route.nics[own];
     traits.bus_speed = nic ? nic->bus_speed : 0;
-    traits.for_bulk = recipe->medium == LINK_BY_PUMP;
-    link_route_name(cards, recipe->route, recipe->medium == LINK_BY_RDMA, own, traits.name,
+    traits.for_bulk = recipe->stream.for_bulk;
+    link_route_name(cards, recipe->route, recipe->tier == LINK_RDMA, own, traits.name,
                     sizeof traits.name);
     if (recipe->roce_v1)
         base_append(traits.name, sizeof traits.name, " (RoCE v1)");
@@ -227,10 +220,10 @@ struct link_traits link_recipe_traits(const struct link_card *const cards[2],
 }
 
 void link_recipe_encode(const struct link_recipe *recipe, struct writer *writer) {
-    put_u32(writer, recipe->medium);
     put_u32(writer, recipe->tier);
-    put_u8(writer, recipe->pumps);
-    put_u8(writer, recipe->stream);
+    put_u8(writer, recipe->stream.threads);
+    put_u8(writer, recipe->stream.number);
+    put_u8(writer, recipe->stream.for_bulk);
     put_u32(writer, recipe->packet_max);
     link_route_encode(recipe->route, writer);
     link_route_encode(recipe->call, writer);
@@ -240,18 +233,18 @@ void link_recipe_encode(const struct link_recipe *recipe, struct writer *writer)
 
 struct link_recipe link_recipe_decode(const struct link_card *const cards[2],
                                       struct reader *reader) {
-    struct link_recipe recipe = {.medium = get_count(reader, LINK_MEDIA - 1)};
-    recipe.tier = get_count(reader, LINK_CONTROL_ONLY);
-    recipe.pumps = get_u8(reader);
-    recipe.stream = get_u8(reader);
+    struct link_recipe recipe = {.tier = get_count(reader, LINK_CONTROL_ONLY)};
+    recipe.stream.threads = get_u8(reader);
+    recipe.stream.number = get_u8(reader);
+    recipe.stream.for_bulk = get_u8(reader);
     recipe.packet_max = get_count(reader, LINK_PACKET_MAX);
     recipe.route = link_route_decode(cards, reader);
     recipe.call = link_route_decode(cards, reader);
     recipe.has_alternative = get_u8(reader);
     recipe.roce_v1 = get_u8(reader);
-    bool shm = recipe.medium == LINK_BY_SHM;
-    reader->failed |= shm != (recipe.tier == LINK_SHM) || recipe.tier == LINK_RELAY ||
+    bool shm = recipe.tier == LINK_SHM;
+    reader->failed |= recipe.tier == LINK_RELAY ||
                       shm != link_cards_share_memory(cards[0], cards[1]) ||
-                      (recipe.medium == LINK_BY_RDMA && !link_route_is_direct(recipe.route));
+                      (recipe.tier == LINK_RDMA && !link_route_is_direct(recipe.route));
     return recipe;
 }

@@ -4,14 +4,10 @@
 #include "link/connect/route.h"
 #include "link/protocol/session.h"
 
-enum link_medium { LINK_BY_SHM, LINK_BY_SOCKET, LINK_BY_PUMP, LINK_BY_RDMA, LINK_MEDIA };
-
 /* How to make one path, now and whenever it has been lost. */
 struct link_recipe {
-    enum link_medium medium;
     enum link_tier tier;
-    uint8_t pumps;       /* threads that share the TCP streams to this peer; or 0 */
-    uint8_t stream;      /* which of those streams it is */
+    struct transport_tcp_stream stream;
     uint32_t packet_max; /* in bytes, where the way drops what its ends could send; else 0 */
     struct link_route route;
     struct link_route call;       /* the route of the TCP call that sets it up */
@@ -23,12 +19,6 @@ struct link_recipe {
 };
 
 enum { LINK_RECIPES_MAX = 2 * FABRIC_NICS_MAX + 16, LINK_PACKET_MAX = 9216 };
-
-/* TCP is pumped on routes faster than this, to no more peers than that, if there are the cores. */
-enum {
-    LINK_ONE_STREAM_SPEED = 12000, /* Mbit/s: what one stream has been seen to carry on a GB10 */
-    LINK_PUMPED_PEERS_MAX = 16,    /* with more, one stream to each keeps the cores busy */
-};
 
 struct link_choice {
     uint32_t count;

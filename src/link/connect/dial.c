@@ -25,11 +25,11 @@ static int64_t probation_for(const struct link_way *way) {
     return flapped ? PROBATION_AFTER_FLAP : PROBATION;
 }
 
-static bool prepare_medium(struct link_way *way, struct writer *endpoint, char why[BASE_TEXT_MAX]) {
-    if (way->recipe.medium == LINK_BY_RDMA)
+static bool prepare_transport(struct link_way *way, struct writer *endpoint,
+                              char why[BASE_TEXT_MAX]) {
+    if (way->recipe.tier == LINK_RDMA)
         return link_way_open_rdma(way, endpoint, why);
-    if (way->recipe.medium != LINK_BY_SHM ||
-        (way->arena = link_arena_open(-1, TRANSPORT_SHM_FIRST)))
+    if (way->recipe.tier != LINK_SHM || (way->arena = link_arena_open(-1, TRANSPORT_SHM_FIRST)))
         return true;
     base_format(why, BASE_TEXT_MAX, "cannot make shared memory: %m");
     way->peer->sharing_failed = true;
@@ -67,7 +67,7 @@ static void on_proven(struct bootstrap_call *call) {
         fail_attempt(way, LINK_CALL_FAILED, "it is there");
     else if (link_way_is_misdirected(way) && link_way_try_alternative(way))
         link_way_end_attempt(way);
-    else if (!prepare_medium(way, &endpoint, why))
+    else if (!prepare_transport(way, &endpoint, why))
         fail_attempt(way, LINK_SETUP_FAILED, why);
     else
         send_offer(way, &endpoint);
@@ -107,7 +107,7 @@ static void on_answer(struct bootstrap_call *call, struct reader *answer) {
         link_unlock();
     } else if (verdict != LINK_MISDIRECTED || !link_way_try_alternative(way)) {
         get_text(answer, why, sizeof why);
-        way->peer->sharing_failed = way->recipe.medium == LINK_BY_SHM;
+        way->peer->sharing_failed = way->recipe.tier == LINK_SHM;
         link_way_fail(way, LINK_SETUP_FAILED, why);
     }
     link_way_end_attempt(way);

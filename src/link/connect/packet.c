@@ -23,16 +23,16 @@ static uint32_t packet_size(const struct link_way *way) {
     if (!link_route_is_direct(recipe->call) ||
         memcmp(&recipe->call, &recipe->route, sizeof recipe->call) != 0)
         return 0;
-    uint32_t most = recipe->packet_max               ? recipe->packet_max
-                    : recipe->medium == LINK_BY_RDMA ? ROCE_PACKET
-                                                     : LINK_PACKET_MAX;
+    uint32_t most = recipe->packet_max          ? recipe->packet_max
+                    : recipe->tier == LINK_RDMA ? ROCE_PACKET
+                                                : LINK_PACKET_MAX;
     for (int end = 0; end < 2; end++)
         most = MIN(most, link_route_nic(cards, recipe->route, end)->mtu);
     return most;
 }
 
 uint32_t link_packet_limit(const struct link_way *way) {
-    if (way->recipe.medium != LINK_BY_RDMA)
+    if (way->recipe.tier != LINK_RDMA)
         return way->recipe.packet_max;
     uint32_t size = packet_size(way);
     return size ? size : BOOTSTRAP_SAFE_PACKET;

@@ -134,8 +134,8 @@ static void report_fallback(const struct link_peer *peer) {
         report_override(way);
         report_small_packets(way);
         report_misdirection(way);
-        tried_rdma |= way->recipe.medium == LINK_BY_RDMA;
-        if (way->recipe.medium == LINK_BY_RDMA && way->given_up)
+        tried_rdma |= way->recipe.tier == LINK_RDMA;
+        if (way->recipe.tier == LINK_RDMA && way->given_up)
             report_failed_rdma(way);
     }
     if (tcp && !tried_rdma && explain_tcp(peer, cause, sizeof cause))
@@ -205,7 +205,7 @@ static bool may_be_arps_doing(const struct link_way *way) {
     const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
     if (!link_route_is_direct(way->recipe.route) || nic->down || way->recipe.tier > LINK_TCP)
         return false;
-    if (way->recipe.medium == LINK_BY_RDMA)
+    if (way->recipe.tier == LINK_RDMA)
         return link_way_is_misdirected(way);
     return fabric_nic_answers_for_others(nic) &&
            link_route_is_at_arps_mercy(cards, way->recipe.route);
@@ -226,7 +226,7 @@ static bool is_cable_sound(const struct link_peer *peer, int64_t now) {
         if (!way->lost_at || only_stood_by(way) || now - way->lost_at < GATHERING)
             continue;
         uint32_t half = link_recipe_traits(cards, &way->recipe, own).half;
-        if (way->recipe.medium != LINK_BY_RDMA ||
+        if (way->recipe.tier != LINK_RDMA ||
             !link_session_hears_by(&peer->contact.session, half, way->lost_at + GATHERING / 2))
             return false;
     }

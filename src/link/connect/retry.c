@@ -20,7 +20,7 @@ static bool can_turn_to_v1(const struct link_way *way) {
     const struct link_recipe *recipe = &way->recipe;
     const struct link_card *cards[2];
     link_peer_cards(way->peer, cards);
-    return recipe->medium == LINK_BY_RDMA && !recipe->roce_v1 && !way->v1_failed &&
+    return recipe->tier == LINK_RDMA && !recipe->roce_v1 && !way->v1_failed &&
            fabric_address_is_v4(link_route_address(cards, recipe->route, 0)) &&
            link_route_nic(cards, recipe->route, 0)->has_roce_v1 &&
            link_route_nic(cards, recipe->route, 1)->has_roce_v1;
@@ -48,7 +48,7 @@ bool link_way_try_alternative(struct link_way *way) {
 }
 
 bool link_way_is_retried(const struct link_way *way) {
-    return way->given_up && way->recipe.medium == LINK_BY_RDMA && is_dialled_from_here(way) &&
+    return way->given_up && way->recipe.tier == LINK_RDMA && is_dialled_from_here(way) &&
            way->peer->contact.session.ever_heard;
 }
 
@@ -57,7 +57,7 @@ static bool try_spare_call(struct link_way *way) {
     struct link_recipe *recipe = &way->recipe;
     const struct link_card *cards[2];
     link_peer_cards(way->peer, cards);
-    if (recipe->medium != LINK_BY_RDMA || !is_dialled_from_here(way) ||
+    if (recipe->tier != LINK_RDMA || !is_dialled_from_here(way) ||
         (!link_route_is_at_arps_mercy(cards, recipe->call) &&
          !link_route_is_at_arps_mercy(cards, recipe->spare_call)))
         return false;
@@ -70,7 +70,7 @@ static bool try_spare_call(struct link_way *way) {
 static bool has_another_attempt(struct link_way *way, enum link_failure failure) {
     if (failure != LINK_PATH_UNHEARD) {
         /* Connecting a queue pair fails if one request of ARP's is lost. */
-        bool may_be_chance = failure == LINK_SETUP_FAILED && way->recipe.medium == LINK_BY_RDMA &&
+        bool may_be_chance = failure == LINK_SETUP_FAILED && way->recipe.tier == LINK_RDMA &&
                              is_dialled_from_here(way) && !way->failures;
         return (way->recipe.has_alternative && link_way_try_alternative(way)) || may_be_chance;
     }

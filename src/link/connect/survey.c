@@ -122,7 +122,8 @@ static void conclude(struct link_peer *peer, const struct link_routes *answered)
         peers++;
         sharers += card->namespace == cards[0]->namespace && card->node != cards[0]->node;
     }
-    link_choose(cards, answered, &cabled, peers <= LINK_PUMPED_PEERS_MAX ? sharers : 0, &choice);
+    link_choose(cards, answered, &cabled, transport_tcp_suits_streams(peers) ? sharers : 0,
+                &choice);
     for (uint32_t i = 0; i < choice.count; i++) {
         struct link_way *way = link_way_find(peer, i);
         if (way)

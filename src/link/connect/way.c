@@ -66,23 +66,11 @@ bool link_way_open_rdma(struct link_way *way, struct writer *endpoint, char why[
     return true;
 }
 
-/* Each peer's streams start at another thread, so that small messages to several leave together. */
-static struct transport_path *open_socket(const struct link_way *way, int socket) {
-    static uint32_t pumped_peers;
-    const struct link_recipe *recipe = &way->recipe;
-    if (!recipe->pumps)
-        return transport_tcp_open(socket);
-    if (!way->peer->pumped_as)
-        way->peer->pumped_as = ++pumped_peers;
-    uint32_t worker = (way->peer->pumped_as - 1 + recipe->stream) % (recipe->pumps + 1U);
-    return transport_pump_open(socket, worker, recipe->medium == LINK_BY_SOCKET);
-}
-
 static struct transport_path *make_wire(struct link_way *way, int socket, int own) {
     struct transport_path *queue_pair = way->queue_pair;
     way->queue_pair = NULL;
-    switch (way->recipe.medium) {
-    case LINK_BY_SHM:
+    switch (way->recipe.tier) {
+    case LINK_SHM:
         way->peer->arena = way->arena;
         way->arena = NULL;
         return transport_shm_open(link_arena_fd(way->peer->arena),
@@ -90,11 +78,10 @@ static struct transport_path *make_wire(struct link_way *way, int socket, int ow
                                   : own      ? TRANSPORT_SHM_SECOND
                                              : TRANSPORT_SHM_FIRST,
                                   socket);
-    case LINK_BY_SOCKET:
-    case LINK_BY_PUMP:
-        return open_socket(way, socket);
-    default:
+    case LINK_RDMA:
         return queue_pair;
+    default:
+        return transport_tcp_open(socket, way->recipe.stream, &way->peer->tcp);
     }
 }
 
@@ -102,7 +89,7 @@ void link_way_adopt(struct link_way *way, uint32_t id, int socket, int64_t proba
     struct link_session *session = &way->peer->contact.session;
     const struct link_card *cards[2];
     int own = link_peer_cards(way->peer, cards);
-    bool rdma = way->recipe.medium == LINK_BY_RDMA;
+    bool rdma = way->recipe.tier == LINK_RDMA;
     struct link_traits traits = link_recipe_traits(cards, &way->recipe, own);
     traits.patience = rdma ? QUEUE_PAIR_PATIENCE : SOCKET_PATIENCE;
     traits.probation = probation;

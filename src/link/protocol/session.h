@@ -7,6 +7,7 @@
 
 #include "base/queue.h"
 #include "link/slot.h"
+#include "link/tier.h"
 #include "transport/transport.h"
 
 enum {
@@ -16,17 +17,6 @@ enum {
 
 /* Every path speaks this often, whatever else it carries. */
 #define LINK_HEARTBEAT (50 * MILLISECOND)
-
-/* Slots travel only on the best tier that has a path. The others stand by. */
-enum link_tier {
-    LINK_SHM,
-    LINK_RDMA,
-    LINK_TCP,
-    LINK_RELAY,
-    LINK_MANAGEMENT,
-    LINK_CONTROL_ONLY, /* never carries a slot */
-    LINK_NO_TIER
-};
 
 /* What the maker of a path knows of it. Speeds are nominal, in Mbit/s. */
 struct link_traits {

@@ -1,7 +1,7 @@
 /* Which path a slot takes. A large one waits until some path has room, so each path draws slots at
  * the rate at which it sends them. Among those with room it takes the one that will have delivered
  * it soonest, going by the backlog and the measured rate. Streams along one route differ only in
- * their threads, so there it takes the thread with the least to do.
+ * their load, so there it takes the one with the least.
  *
  * A path over TCP has room until its socket is full. A NIC would take any amount and send it at
  * full speed, so a path over RDMA has room until its window is full. */
@@ -131,7 +131,7 @@ static bool is_within_window(const struct link_path *path) {
 }
 
 static bool has_room(const struct link_path *path) {
-    return !path->wire->sated && is_within_window(path);
+    return !path->wire->congested && is_within_window(path);
 }
 
 /* When the PCIe link under a path will have passed all that is queued for it, to any peer, and
@@ -192,12 +192,12 @@ static struct link_path *choose_passed_over(const struct link_session *session, 
 
 static struct link_path *choose_soonest(const struct link_session *session, uint32_t length,
                                         double fastest) {
-    bool pumped = session->chosen > session->routes;
+    bool has_bulk_streams = session->chosen > session->routes;
     struct link_path *best = NULL;
     double best_time = 0;
     double soonest = INFINITY;
     LIST_EACH (path, session->paths) {
-        if (!path->chosen || path->traits.for_bulk != pumped)
+        if (!path->chosen || path->traits.for_bulk != has_bulk_streams)
             continue;
         double time = delivery_time(path, length, fastest);
         soonest = MIN(soonest, time);
@@ -210,7 +210,7 @@ static struct link_path *choose_soonest(const struct link_session *session, uint
 }
 
 static int64_t load_of(const struct link_path *path) {
-    return atomic_load_explicit(&path->wire->thread->unsent, memory_order_relaxed);
+    return atomic_load_explicit(path->wire->load, memory_order_relaxed);
 }
 
 static bool is_slow(const struct link_path *path, double fastest) {
@@ -218,14 +218,15 @@ static bool is_slow(const struct link_path *path, double fastest) {
            measured_rate(path) < fastest / 4;
 }
 
-/* Of threads with as little to do, large slots take each in turn, which spreads the receiver's work
- * too. Others keep to the first, so that few threads stay awake and their caches stay warm. */
-static struct link_path *choose_thread(struct link_session *session, bool large, double fastest) {
+/* Of streams with as little load, large slots take each in turn, which spreads the receiver's work
+ * too. Others keep to the first, whose caches are warm. */
+static struct link_path *choose_least_loaded(struct link_session *session, bool large,
+                                             double fastest) {
     struct link_path *best = NULL;
     int64_t least = 0;
     uint64_t first = 0;
     LIST_EACH (path, session->paths) {
-        if (!path->chosen || !path->wire->thread || is_slow(path, fastest))
+        if (!path->chosen || !path->wire->load || is_slow(path, fastest))
             continue;
         int64_t load = load_of(path);
         uint64_t order = large ? path->turn : path->traits.for_bulk;
@@ -269,7 +270,7 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
         path = path ? path : choose_soonest(session, length, fastest);
     } else {
         if (length >= LINK_SMALL_PAYLOAD)
-            path = choose_thread(session, length >= LINK_LARGE_PUT, fastest);
+            path = choose_least_loaded(session, length >= LINK_LARGE_PUT, fastest);
         path = path ? path : choose_next(session, fastest);
     }
     if (path)

@@ -107,7 +107,7 @@ static bool verbs_put(struct transport_path *base, const struct transport_put *p
         path->confirmed_by[path->queued % path->own.depth] = path->to_confirm += put->length;
     if (put->confirm || stages_source)
         signal_completion(path, request);
-    base->sated = !verbs_stage_has_room(path, true, true);
+    base->congested = !verbs_stage_has_room(path, true, true);
     return true;
 }
 
@@ -228,7 +228,7 @@ static bool verbs_poll(struct transport_path *base, const struct transport_sink 
     for (int i = 0; i < count && !transport_is_broken(base); i++)
         take_completion(path, sink, &completions[i]);
     give_credits(path, count > 0);
-    base->sated = base->sated && !verbs_stage_has_room(path, true, true);
+    base->congested = base->congested && !verbs_stage_has_room(path, true, true);
     return count > 0;
 }
 

@@ -42,7 +42,7 @@ static void make_sparks(bool rdma) {
 }
 
 /* `ports` has a bit for each port that is cabled to the other end's port of the same number. */
-static void choose(unsigned ports, bool pumps) {
+static void choose(unsigned ports, bool streams) {
     struct link_routes possible;
     struct link_routes answered = {0};
     link_routes_direct(cards, &possible);
@@ -52,7 +52,7 @@ static void choose(unsigned ports, bool pumps) {
         if (nics[0] / 2 == nics[1] / 2 && (nics[0] == MANAGEMENT || ports >> nics[0] / 2 & 1))
             answered.items[answered.count++] = possible.items[i];
     }
-    link_choose(cards, &answered, &answered, pumps ? 1 : 0, &choice);
+    link_choose(cards, &answered, &answered, streams ? 1 : 0, &choice);
 }
 
 /* For each recipe: its medium, tier, devices and address family. */
@@ -61,7 +61,7 @@ static void assert_chosen(const char *expected) {
     char text[BASE_MESSAGE_MAX] = "";
     for (const struct link_recipe *r = choice.recipes; r < choice.recipes + choice.count; r++)
         base_append(text, sizeof text, "%s%s:%d-%d/%c", *text ? " " : "",
-                    r->medium == LINK_BY_PUMP ? "pump" : tiers[r->tier], r->route.nics[0],
+                    r->stream.for_bulk ? "bulk" : tiers[r->tier], r->route.nics[0],
                     r->route.nics[1], r->route.addresses[0] == V4 ? '4' : '6');
     assert_string_equal(text, expected);
 }
@@ -144,11 +144,11 @@ TEST(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end) {
     make_sparks(false);
     ends[1].cores = 8;
     choose(1, true);
-    assert_chosen(STANDBY " pump:0-0/4 pump:1-1/4 pump:0-0/4 pump:1-1/4");
+    assert_chosen(STANDBY " bulk:0-0/4 bulk:1-1/4 bulk:0-0/4 bulk:1-1/4");
     for (uint32_t i = 0, stream = 0; i < choice.count; i++) {
-        bool pumped = choice.recipes[i].tier == LINK_TCP;
-        assert_int_equal(choice.recipes[i].pumps, pumped ? 4 : 0);
-        assert_int_equal(choice.recipes[i].stream, pumped ? stream++ : 0);
+        bool pooled = choice.recipes[i].tier == LINK_TCP;
+        assert_int_equal(choice.recipes[i].stream.threads, pooled ? 4 : 0);
+        assert_int_equal(choice.recipes[i].stream.number, pooled ? stream++ : 0);
     }
     ends[0].tcp_threads = 0;
     choose(1, true);

@@ -134,14 +134,14 @@ static void a_path_whose_first_delivery_stalled_is_tried_again(void **state) {
     assert_in_range(stream_after(0), 90, 110);
 }
 
-/* One route: the progress thread's own stream, and then a stream for each pump. */
+/* One route: the progress thread's own stream, and then a stream for each thread of the pool. */
 enum { THREADS = 4 };
 
 static struct {
     struct link_session session;
     struct link_path paths[THREADS];
     struct transport_path wires[THREADS];
-    struct transport_thread threads[THREADS];
+    _Atomic int64_t loads[THREADS];
 } route;
 
 static void make_route(void) {
@@ -149,7 +149,7 @@ static void make_route(void) {
     route.session = (struct link_session){
         .paths = route.paths, .tier = LINK_TCP, .chosen = THREADS, .routes = 1};
     for (uint32_t i = 0; i < THREADS; i++) {
-        route.wires[i].thread = &route.threads[i];
+        route.wires[i].load = &route.loads[i];
         route.paths[i] = (struct link_path){.next = i + 1 < THREADS ? &route.paths[i + 1] : NULL,
                                             .wire = &route.wires[i],
                                             .session = &route.session,
@@ -163,7 +163,7 @@ static ptrdiff_t give(uint32_t length) {
     struct link_path *path =
         link_stripe_choose(&route.session, &(struct link_pair){0}, LINK_COLLECTIVE_BULK, length);
     assert_non_null(path);
-    path->wire->thread->unsent += length;
+    route.loads[path - route.paths] += length;
     return path - route.paths;
 }
 
@@ -174,15 +174,15 @@ static void large_slots_go_round_the_threads_however_soon_they_are_sent(void **s
         for (uint32_t slot = 0; slot < 3 * THREADS; slot++) {
             assert_int_equal(give(LINK_BULK_PAYLOAD), slot % THREADS);
             if (drained)
-                route.threads[slot % THREADS].unsent = 0;
+                route.loads[slot % THREADS] = 0;
         }
     }
 }
 
-static void a_pump_that_is_busy_with_another_peer_is_passed_over(void **state) {
+static void a_thread_that_is_busy_with_another_peer_is_passed_over(void **state) {
     (void)state;
     make_route();
-    route.threads[1].unsent = 8 * (int64_t)LINK_BULK_PAYLOAD;
+    route.loads[1] = 8 * (int64_t)LINK_BULK_PAYLOAD;
     assert_int_equal(give(LINK_SMALL_PAYLOAD), 0);
     assert_int_equal(give(LINK_SMALL_PAYLOAD), 2);
     for (uint32_t slot = 0; slot < 12; slot++)
@@ -193,7 +193,7 @@ static void a_small_slot_leaves_the_first_stream_only_if_it_is_full_and_that_is_
     (void)state;
     make_route();
     for (uint32_t slot = 0; slot < 2; slot++) {
-        route.threads[0].unsent = 0;
+        route.loads[0] = 0;
         assert_int_equal(give(LINK_SMALL_PAYLOAD), 0);
     }
     assert_int_equal(give(LINK_SMALL_PAYLOAD / 2), 0);
@@ -232,7 +232,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(a_path_whose_first_delivery_stalled_is_tried_again, clear_node),
         cmocka_unit_test(the_senders_to_one_link_share_its_window),
         cmocka_unit_test(large_slots_go_round_the_threads_however_soon_they_are_sent),
-        cmocka_unit_test(a_pump_that_is_busy_with_another_peer_is_passed_over),
+        cmocka_unit_test(a_thread_that_is_busy_with_another_peer_is_passed_over),
         cmocka_unit_test(a_small_slot_leaves_the_first_stream_only_if_it_is_full_and_that_is_busy),
         cmocka_unit_test(slots_are_acknowledged_singly_from_when_a_second_route_appears),
     };

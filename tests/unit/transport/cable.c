@@ -6,11 +6,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "transport/tcp/tcp.h"
+
 enum { REGION_BYTES = CABLE_INBOX_BYTES + CABLE_SOURCE_BYTES, GAP = 3 };
 
 const struct cable_kind cable_shm = {.name = "shm", .wire = CABLE_SHM};
 const struct cable_kind cable_tcp = {.name = "tcp", .wire = CABLE_TCP};
-const struct cable_kind cable_pump = {.name = "tcp with threads", .wire = CABLE_PUMP};
+const struct cable_kind cable_pooled = {.name = "tcp with threads", .wire = CABLE_POOLED};
 const struct cable_kind cable_verbs = {"verbs", CABLE_VERBS, {"near0", "far0"}, {256, 256}, false};
 const struct cable_kind cable_verbs_link_local = {
     "verbs over IPv6 link-local", CABLE_VERBS, {"near0", "far0"}, {256, 256}, true};
@@ -81,7 +83,7 @@ struct cable *cable_lay(const struct cable_kind *kind) {
     cable->options = transport_verbs_options_from_settings();
     /* So a message that finds no receive posted fails the test. */
     cable->options.rnr_retries = 0;
-    if (kind->wire == CABLE_TCP || kind->wire == CABLE_PUMP)
+    if (kind->wire == CABLE_TCP || kind->wire == CABLE_POOLED)
         connect_loopback(sockets);
     if (kind->wire == CABLE_SHM) {
         cable->memfd = memfd_create("cable", 0);
@@ -147,9 +149,9 @@ void cable_open(struct cable *cable, int side) {
         end->path = transport_shm_open(
             cable->memfd, side ? TRANSPORT_SHM_SECOND : TRANSPORT_SHM_FIRST, end->socket);
     else if (cable->kind->wire == CABLE_TCP)
-        end->path = transport_tcp_open(end->socket);
-    else if (cable->kind->wire == CABLE_PUMP)
-        end->path = transport_pump_open(end->socket, (uint32_t)side, !side);
+        end->path = tcp_plain_open(end->socket);
+    else if (cable->kind->wire == CABLE_POOLED)
+        end->path = tcp_pooled_open(end->socket, (uint32_t)side, !side);
     else
         end->path = open_verbs(cable, side);
     assert_non_null(end->path);
@@ -274,8 +276,8 @@ static void noted(void *owner, const uint8_t *note, uint32_t length) {
 bool cable_turn(struct cable_end *end) {
     struct transport_sink sink = {locate, landed, noted, end};
     end->path->ops->flush(end->path);
-    transport_pumps_send(base_now());
-    transport_pumps_receive(base_now());
+    transport_progress_sends(base_now());
+    transport_progress_receives(base_now());
     bool moved = end->path->ops->poll(end->path, &sink, true);
     /* Soft-RoCE's work is done by kernel threads, which need the core. */
     if (!moved)

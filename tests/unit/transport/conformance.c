@@ -154,7 +154,7 @@ static void what_came_before_a_close_is_delivered_and_then_the_path_breaks(void 
     assert_true(cable_try_note(end->peer, 10));
     assert_true(cable_try_put(end->peer, 1));
     for (int64_t deadline = base_now() + CABLE_HANG_GUARD;
-         !end->peer->path->ops->flush(end->peer->path); transport_pumps_send(base_now()))
+         !end->peer->path->ops->flush(end->peer->path); transport_progress_sends(base_now()))
         assert_true(base_now() < deadline);
     /* A queue pair takes with it what has not yet left. */
     for (int64_t deadline = base_now() + CABLE_HANG_GUARD;
@@ -186,7 +186,7 @@ static void nothing_lands_after_a_close(void **state) {
 
 int main(int argc, char **argv) {
     const struct cable_kind *const kinds[] = {
-        &cable_shm,        &cable_tcp,         &cable_pump, &cable_verbs, &cable_verbs_link_local,
+        &cable_shm,        &cable_tcp,         &cable_pooled, &cable_verbs, &cable_verbs_link_local,
         &cable_verbs_tiny, &cable_verbs_uneven};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_idle_path_delivers_nothing),

@@ -140,10 +140,10 @@ static void a_loop_delivers_to_its_own_end(void **state) {
     cable_free(cable);
 }
 
-/* A pump would otherwise spin, and could keep the core from the very thread that has the rest. */
+/* A worker would otherwise spin, and could keep the core from the very thread that has the rest. */
 static void waiting_for_the_rest_of_a_put_is_no_work(void **state) {
     (void)state;
-    struct cable *cable = cable_make(&cable_pump);
+    struct cable *cable = cable_make(&cable_pooled);
     const struct frame begun[] = {{0, 100}, {0, 0}};
     int unread = 1;
     int64_t deadline = base_now() + CABLE_HANG_GUARD;
@@ -152,16 +152,16 @@ static void waiting_for_the_rest_of_a_put_is_no_work(void **state) {
     assert_int_equal(write(end->peer->socket, begun, sizeof begun), sizeof begun);
     for (; unread; cable_turn(end))
         assert_true(ioctl(end->socket, FIONREAD, &unread) == 0 && base_now() < deadline);
-    /* Which of the two reads the socket depends on whether a pump is awake. */
-    assert_false(transport_pumps_receive(base_now()));
+    /* Which of the two reads the socket depends on whether a worker is awake. */
+    assert_false(transport_progress_receives(base_now()));
     assert_false(cable_turn(end));
     cable_free(cable);
 }
 
 /* More than the owner's queue holds, and then nothing that would make the socket readable. */
-static void a_burst_that_overflowed_is_delivered_though_its_pump_sleeps(void **state) {
+static void a_burst_that_overflowed_is_delivered_though_its_worker_sleeps(void **state) {
     (void)state;
-    struct cable *cable = cable_make(&cable_pump);
+    struct cable *cable = cable_make(&cable_pooled);
     struct cable_end *end = &cable->ends[1];
     int64_t deadline = base_now() + CABLE_HANG_GUARD;
     assert_false(cable_turn(end));
@@ -180,16 +180,16 @@ static void a_burst_that_overflowed_is_delivered_though_its_pump_sleeps(void **s
 /* What a thread seemed to owe for ever would keep slots from it for ever. */
 static void a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on(void **state) {
     (void)state;
-    struct cable *cable = cable_make(&cable_pump);
+    struct cable *cable = cable_make(&cable_pooled);
     struct cable_end *end = &cable->ends[0];
-    struct transport_thread *thread = end->path->thread;
+    const _Atomic int64_t *load = end->path->load;
     assert_true(cable_try_put(end, 100));
-    for (int64_t deadline = base_now() + CABLE_HANG_GUARD; thread->unsent; cable_turn(end))
+    for (int64_t deadline = base_now() + CABLE_HANG_GUARD; *load; cable_turn(end))
         assert_true(base_now() < deadline);
     assert_true(cable_try_put(end, 300));
-    assert_int_equal(thread->unsent, 300);
+    assert_int_equal(*load, 300);
     cable_close(end);
-    assert_int_equal(thread->unsent, 0);
+    assert_int_equal(*load, 0);
     cable_free(cable);
 }
 
@@ -201,7 +201,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(tcp_drops_the_rest_of_a_put_whose_memory_is_withdrawn),
         cmocka_unit_test(tcp_never_reports_a_put_that_was_cut_short),
         cmocka_unit_test(waiting_for_the_rest_of_a_put_is_no_work),
-        cmocka_unit_test(a_burst_that_overflowed_is_delivered_though_its_pump_sleeps),
+        cmocka_unit_test(a_burst_that_overflowed_is_delivered_though_its_worker_sleeps),
         cmocka_unit_test(a_thread_owes_nothing_for_puts_that_were_sent_or_closed_on),
         cmocka_unit_test(a_close_is_seen_though_another_descriptor_holds_the_socket),
         cmocka_unit_test(a_loop_delivers_to_its_own_end),

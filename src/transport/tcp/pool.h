@@ -11,21 +11,22 @@
 
 /* Each returns whether bytes of a put moved, and is called again until it says that it has
  * finished, whatever the socket shows. One thread at a time calls them. */
-struct crew_duties {
+struct tcp_duties {
     bool (*send)(void *context, bool *finished);
     bool (*receive)(void *context, bool *finished);
 };
 
-struct crew_job;
+struct tcp_job;
 
 /* While its worker sleeps, a job with an `fd` receives only once that has been seen readable, which
- * is cheaper to keep up and a little slower. NULL if there is no room or no thread. */
-struct crew_job *crew_add(uint32_t worker, int fd, const struct crew_duties *duties, void *context,
-                          struct transport_thread **load);
-void crew_ask_to_send(struct crew_job *job);
+ * is cheaper to keep up and a little slower. `unsent` gets the worker's count of bytes to send,
+ * which its jobs keep. NULL if there is no room or no thread. */
+struct tcp_job *tcp_pool_add(uint32_t worker, int fd, const struct tcp_duties *duties,
+                             void *context, _Atomic int64_t **unsent);
+void tcp_pool_ask_to_send(struct tcp_job *job);
 /* While all the threads sleep, the owner's lock holds nobody up. So it does its own jobs that have
  * no `fd` by this call, within its turn, which saves a small message a microsecond. Returns what
  * the duty did, or false. */
-bool crew_do_if_alone(struct crew_job *job, bool sends);
+bool tcp_pool_do_if_alone(struct tcp_job *job, bool sends);
 /* Waits for a duty that is under way, which never blocks. */
-void crew_remove(struct crew_job *job);
+void tcp_pool_remove(struct tcp_job *job);

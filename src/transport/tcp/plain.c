@@ -9,6 +9,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "transport/tcp/tcp.h"
+
 enum {
     QUEUE_DEPTH = 32,
     NOTE_TAG = 1 << TRANSPORT_TAG_BITS,
@@ -58,7 +60,7 @@ static bool tcp_put(struct transport_path *path, const struct transport_put *put
     if (!entry)
         return false;
     entry->body = put->bytes;
-    path->sated |= put->length >= UNSENT_BYTES / 2;
+    path->congested |= put->length >= UNSENT_BYTES / 2;
     return true;
 }
 
@@ -106,7 +108,7 @@ static bool tcp_flush(struct transport_path *base) {
         path->head_sent -= whole;
         path->head++;
     }
-    base->sated = false;
+    base->congested = false;
     return true;
 }
 
@@ -221,7 +223,7 @@ static void avoid_pacing(int fd) {
         (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
 }
 
-struct transport_path *transport_tcp_open(int fd) {
+struct transport_path *tcp_plain_open(int fd) {
     static const struct transport_ops ops = {"tcp",     tcp_put,  tcp_note,
                                              tcp_flush, tcp_poll, tcp_close};
     struct tcp_path *path = calloc(1, sizeof *path);

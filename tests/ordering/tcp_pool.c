@@ -1,12 +1,13 @@
-/* A pumped path and its crew, which play the part of a NIC. The system under them is a mock that
+/* A pooled path and its pool, which play the part of a NIC. The system under them is a mock that
  * orders nothing, so their own atomics have to. Time jumps at random, so that the owner and the
- * pump often take each other for absent. */
+ * worker often take each other for absent. */
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
 
 #include "model.h"
+#include "transport/tcp/tcp.h"
 #include "transport/transport.h"
 
 static struct transport_path *open_socket(void);
@@ -30,14 +31,14 @@ static int await_ring(void) {
 #define free(memory) (void)(memory)
 #define pthread_join(...) (void)0
 #define sched_yield model_yield
-#define sem_post(bell) rings++
-#define sem_wait(bell) await_ring()
+#define sem_post(wakeup) rings++
+#define sem_wait(wakeup) await_ring()
 #define base_thread_start(name, run, argument, thread) ((void)(argument), start_no_thread())
 #define base_now() (mock_time += model_below(2) ? 0 : 400 * MICROSECOND)
 #define base_spin(spinner, ...) ((void)(spinner), model_yield())
-#define transport_tcp_open(fd) ((void)(fd), open_socket())
-#include "transport/tcp/crew.c" /* NOLINT(bugprone-suspicious-include): the code under test */
-#include "transport/tcp/pump.c" /* NOLINT(bugprone-suspicious-include) */
+#define tcp_plain_open(fd) ((void)(fd), open_socket())
+#include "transport/tcp/pool.c"   /* NOLINT(bugprone-suspicious-include): the code under test */
+#include "transport/tcp/pooled.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum { NOTES = QUEUE_DEPTH + 4, PACKETS_MAX = 1024, PACKET_BYTES = TRANSPORT_NOTE_MAX };
 
@@ -111,13 +112,13 @@ static struct transport_path *wire;
 
 #define NAME(word, name) model_name(&(word), sizeof(word), name)
 
-static void open_pump(void) {
-    crew.count = 0;
+static void open_worker(void) {
+    pool.count = 0;
     sent = received = rings = 0;
-    crew.look_at = mock_time = 0;
+    pool.look_at = mock_time = 0;
     loops = hung_up = false;
-    wire = transport_pump_open(-1, 1, true);
-    struct pump_path *path = (struct pump_path *)wire;
+    wire = tcp_pooled_open(-1, 1, true);
+    struct pooled_path *path = (struct pooled_path *)wire;
     NAME(path->out.written, "out.written");
     NAME(path->out.read, "out.read");
     NAME(path->in.written, "in.written");
@@ -127,24 +128,24 @@ static void open_pump(void) {
     NAME(path->job->held, "held");
 }
 
-struct transport_path *pump_open_loop(void) {
-    open_pump();
+struct transport_path *pool_open_loop(void) {
+    open_worker();
     loops = true;
     return wire;
 }
 
-void pump_run(void) {
+void pool_run(void) {
     run((void *)1);
 }
 
-void pump_work(void) {
-    transport_pumps_send(base_now());
-    transport_pumps_receive(base_now());
+void pool_work(void) {
+    transport_progress_sends(base_now());
+    transport_progress_receives(base_now());
 }
 
-static void close_pump(void) {
-    pump_close(wire);
-    transport_pumps_stop();
+static void close_worker(void) {
+    pooled_close(wire);
+    transport_stop();
 }
 
 static uint8_t heard;
@@ -162,30 +163,31 @@ static void take_note(void *place, const uint8_t *note, uint32_t length) {
     model_assert(place && length == 1 && *note == heard++);
 }
 
-/* It waits for some notes, so that the pump falls asleep, and asks after the rest only at the end.
+/* It waits for some notes, so that the worker falls asleep, and asks after the rest only at the
+ * end.
  */
 static void send_notes(void) {
     bool waits = model_below(2);
-    pump_poll(wire, &(struct transport_sink){give_place, take_put, take_note, NULL}, false);
+    pooled_poll(wire, &(struct transport_sink){give_place, take_put, take_note, NULL}, false);
     for (uint8_t number = 0; number < (uint8_t)NOTES; number++) {
-        while (!pump_note(wire, &number, 1)) {
-            pump_flush(wire);
-            pump_work();
+        while (!pooled_note(wire, &number, 1)) {
+            pooled_flush(wire);
+            pool_work();
             model_yield();
         }
-        for (; (waits || number == NOTES - 1) && !pump_flush(wire); model_yield())
-            pump_work();
+        for (; (waits || number == NOTES - 1) && !pooled_flush(wire); model_yield())
+            pool_work();
     }
-    close_pump();
+    close_worker();
     model_assert(sent == NOTES);
     for (uint8_t number = 0; number < (uint8_t)NOTES; number++)
         model_assert(packets[number].bytes[0] == number);
 }
 
-const struct model_scenario a_pump_sends_and_sleeps = {open_pump, NULL, {send_notes, pump_run}};
+const struct model_scenario a_worker_sends_and_sleeps = {open_worker, NULL, {send_notes, pool_run}};
 
-static void open_pump_with_arrivals(void) {
-    open_pump();
+static void open_worker_with_arrivals(void) {
+    open_worker();
     for (uint8_t number = 0; number < (uint8_t)NOTES; number++)
         send_packet(number > 0, 0, &number, 1);
     hung_up = true;
@@ -195,14 +197,14 @@ static void open_pump_with_arrivals(void) {
 static void receive_until_broken(void) {
     struct transport_sink sink = {give_place, take_put, take_note, model_allocate(1, 1)};
     for (; !transport_is_broken(wire); model_yield()) {
-        pump_poll(wire, &sink, false);
+        pooled_poll(wire, &sink, false);
         if (!model_below(8))
-            pump_work();
+            pool_work();
     }
     /* The poll has read the cause as well, but in the C library, where the model cannot see. */
-    model_assert(heard == NOTES && transport_is_broken(((struct pump_path *)wire)->inner));
-    close_pump();
+    model_assert(heard == NOTES && transport_is_broken(((struct pooled_path *)wire)->inner));
+    close_worker();
 }
 
-const struct model_scenario a_pump_receives = {
-    open_pump_with_arrivals, NULL, {receive_until_broken, pump_run}};
+const struct model_scenario a_worker_receives = {
+    open_worker_with_arrivals, NULL, {receive_until_broken, pool_run}};

@@ -1,14 +1,15 @@
-/* A TCP path whose socket is served by the crew, as a NIC would serve it. One core copies only so
+/* A TCP path whose socket is served by the pool, as a NIC would serve it. One core copies only so
  * much through the kernel, so a fast link needs several streams, and each peer a thread.
  *
- * The path's owner and the crew pass messages through two queues, each with one writer at a time.
- * The crew runs an ordinary TCP path inside. */
+ * The path's owner and the pool pass messages through two queues, each with one writer at a time.
+ * The pool runs an ordinary TCP path inside. */
 #include "transport/admit.h"
 
 #include <stdlib.h>
 
 #include "base/queue.h"
-#include "transport/tcp/crew.h"
+#include "transport/tcp/pool.h"
+#include "transport/tcp/tcp.h"
 
 enum { QUEUE_DEPTH = 64 };
 
@@ -25,18 +26,19 @@ struct handover {
     struct message messages[QUEUE_DEPTH];
 };
 
-struct pump_path {
+struct pooled_path {
     struct transport_path base;
-    struct crew_job *job;
-    unsigned queued; /* messages in `out`, of which the crew sees those that were flushed */
+    struct tcp_job *job;
+    _Atomic int64_t *workers_unsent;
+    unsigned queued; /* messages in `out`, of which the pool sees those that were flushed */
     struct handover out, in;
-    struct transport_sink sink; /* the owner's; the crew uses only `locate` */
+    struct transport_sink sink; /* the owner's; the pool uses only `locate` */
     atomic_bool has_sink;
     atomic_bool failed;     /* `inner` has broken, and all that came before is in the queue */
     atomic_uint flushed;    /* messages that the kernel has whole */
     _Atomic int64_t unsent; /* this path's part of its thread's */
 
-    /* The crew's. */
+    /* The pool's. */
     _Alignas(64) struct transport_path *inner;
     struct queue overflow; /* arrivals that `in` had no room for */
     int64_t handed;        /* bytes of puts that `inner` still has */
@@ -45,11 +47,11 @@ struct pump_path {
     bool located;
 };
 
-static void count_unsent(struct pump_path *path, int64_t bytes) {
+static void count_unsent(struct pooled_path *path, int64_t bytes) {
     if (!bytes)
         return;
     atomic_fetch_add_explicit(&path->unsent, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&path->base.thread->unsent, bytes, memory_order_relaxed);
+    atomic_fetch_add_explicit(path->workers_unsent, bytes, memory_order_relaxed);
 }
 
 static struct message *next_free(struct handover *handover, unsigned written) {
@@ -63,19 +65,19 @@ static const struct message *next_full(struct handover *handover) {
     return read != handover->written ? &handover->messages[read % QUEUE_DEPTH] : NULL;
 }
 
-/* The crew's side. */
+/* The pool's side. */
 
 static uint8_t *locate(void *owner, uint32_t tag, uint32_t length) {
-    struct pump_path *path = owner;
+    struct pooled_path *path = owner;
     path->located = true;
     return path->sink.locate(path->sink.owner, tag, length);
 }
 
-static struct message *next_arrival(struct pump_path *path) {
+static struct message *next_arrival(struct pooled_path *path) {
     return next_free(&path->in, atomic_load_explicit(&path->in.written, memory_order_relaxed));
 }
 
-static void hand_over(struct pump_path *path, const struct message *message) {
+static void hand_over(struct pooled_path *path, const struct message *message) {
     struct message *entry = queue_length(&path->overflow) ? NULL : next_arrival(path);
     if (entry) {
         memcpy(entry, message, offsetof(struct message, note) + message->is_note * message->length);
@@ -95,8 +97,8 @@ static void noted(void *owner, const uint8_t *note, uint32_t length) {
     hand_over(owner, &message);
 }
 
-static bool pump_out(void *context, bool *finished) {
-    struct pump_path *path = context;
+static bool send_queued(void *context, bool *finished) {
+    struct pooled_path *path = context;
     struct transport_path *inner = path->inner;
     int64_t handed = path->handed;
     for (const struct message *message; (message = next_full(&path->out)); path->out.read++) {
@@ -119,8 +121,8 @@ static bool pump_out(void *context, bool *finished) {
     return moved;
 }
 
-static bool pump_in(void *context, bool *finished) {
-    struct pump_path *path = context;
+static bool receive_arrivals(void *context, bool *finished) {
+    struct pooled_path *path = context;
     struct message *entry;
     while (queue_length(&path->overflow) && (entry = next_arrival(path))) {
         memcpy(entry, queue_front(&path->overflow), sizeof *entry);
@@ -142,8 +144,8 @@ static bool pump_in(void *context, bool *finished) {
 
 /* The owner's side. */
 
-static bool pump_put(struct transport_path *base, const struct transport_put *put) {
-    struct pump_path *path = (struct pump_path *)base;
+static bool pooled_put(struct transport_path *base, const struct transport_put *put) {
+    struct pooled_path *path = (struct pooled_path *)base;
     struct message *message =
         transport_admit_put(base, put) ? next_free(&path->out, path->queued) : NULL;
     if (!message)
@@ -157,8 +159,8 @@ static bool pump_put(struct transport_path *base, const struct transport_put *pu
     return true;
 }
 
-static bool pump_note(struct transport_path *base, const uint8_t *note, uint32_t length) {
-    struct pump_path *path = (struct pump_path *)base;
+static bool pooled_note(struct transport_path *base, const uint8_t *note, uint32_t length) {
+    struct pooled_path *path = (struct pooled_path *)base;
     struct message *message =
         transport_admit_note(base, length) ? next_free(&path->out, path->queued) : NULL;
     if (!message)
@@ -171,25 +173,25 @@ static bool pump_note(struct transport_path *base, const uint8_t *note, uint32_t
 }
 
 /* What was queued together is shown together, so that it leaves in one system call. */
-static bool pump_flush(struct transport_path *base) {
-    struct pump_path *path = (struct pump_path *)base;
+static bool pooled_flush(struct transport_path *base) {
+    struct pooled_path *path = (struct pooled_path *)base;
     if (atomic_load_explicit(&path->out.written, memory_order_relaxed) != path->queued) {
         atomic_store_explicit(&path->out.written, path->queued, memory_order_release);
-        crew_ask_to_send(path->job);
-        crew_do_if_alone(path->job, true);
+        tcp_pool_ask_to_send(path->job);
+        tcp_pool_do_if_alone(path->job, true);
     }
     return path->flushed == path->queued || path->failed;
 }
 
-static bool pump_poll(struct transport_path *base, const struct transport_sink *sink,
-                      bool thorough) {
-    struct pump_path *path = (struct pump_path *)base;
+static bool pooled_poll(struct transport_path *base, const struct transport_sink *sink,
+                        bool thorough) {
+    struct pooled_path *path = (struct pooled_path *)base;
     (void)thorough;
     if (!path->has_sink) {
         path->sink = *sink;
         path->has_sink = true;
     }
-    bool any = crew_do_if_alone(path->job, false);
+    bool any = tcp_pool_do_if_alone(path->job, false);
     bool failed = path->failed;
     for (const struct message *message;
          !transport_is_broken(base) && (message = next_full(&path->in)); path->in.read++) {
@@ -204,27 +206,29 @@ static bool pump_poll(struct transport_path *base, const struct transport_sink *
     return any;
 }
 
-static void pump_close(struct transport_path *base) {
-    struct pump_path *path = (struct pump_path *)base;
-    crew_remove(path->job);
+static void pooled_close(struct transport_path *base) {
+    struct pooled_path *path = (struct pooled_path *)base;
+    tcp_pool_remove(path->job);
     count_unsent(path, -path->unsent);
     path->inner->ops->close(path->inner);
     queue_free(&path->overflow);
     free(path);
 }
 
-struct transport_path *transport_pump_open(int fd, uint32_t worker, bool urgent) {
-    static const struct transport_ops ops = {"pump",     pump_put,  pump_note,
-                                             pump_flush, pump_poll, pump_close};
-    static const struct crew_duties duties = {pump_out, pump_in};
-    struct transport_path *inner = transport_tcp_open(fd);
-    struct pump_path *path = inner ? aligned_alloc(_Alignof(struct pump_path), sizeof *path) : NULL;
+struct transport_path *tcp_pooled_open(int fd, uint32_t worker, bool urgent) {
+    static const struct transport_ops ops = {"pooled tcp", pooled_put,  pooled_note,
+                                             pooled_flush, pooled_poll, pooled_close};
+    static const struct tcp_duties duties = {send_queued, receive_arrivals};
+    struct transport_path *inner = tcp_plain_open(fd);
+    struct pooled_path *path =
+        inner ? aligned_alloc(_Alignof(struct pooled_path), sizeof *path) : NULL;
     if (path) {
         memset(path, 0, sizeof *path);
         path->base.ops = &ops;
         path->base.fd = urgent ? fd : -1;
         path->inner = inner;
-        path->job = crew_add(worker, urgent ? -1 : fd, &duties, path, &path->base.thread);
+        path->job = tcp_pool_add(worker, urgent ? -1 : fd, &duties, path, &path->workers_unsent);
+        path->base.load = path->workers_unsent;
     }
     if (path && path->job)
         return &path->base;

@@ -1,0 +1,11 @@
+/* The two kinds of TCP path. Private to this folder. Both take over a connected socket, and give
+ * NULL if memory has run out. */
+#pragma once
+
+#include "transport/transport.h"
+
+/* Its system calls are made in its `ops`. */
+struct transport_path *tcp_plain_open(int fd);
+/* Most of its system calls are made apart from its `ops`, usually by thread `worker` of the pool,
+ * or for 0 by the owner. A path is `urgent` if it carries small messages. */
+struct transport_path *tcp_pooled_open(int fd, uint32_t worker, bool urgent);
