@@ -14,7 +14,7 @@
 
 #include <unistd.h>
 
-#include "exec/cuda/brief.h"
+#include "exec/cuda/small_kernel.h"
 
 namespace {
 
@@ -229,7 +229,8 @@ void time_exchange(uint32_t bytes) {
 
 constexpr size_t COPY_WORDS = (size_t{256} << 20) / sizeof(uint4), IN_FLIGHT = 4;
 
-__global__ void __launch_bounds__(KERNEL_MOVERS) copy_both_ways(Rank rank, const uint4 *peers) {
+__global__ void __launch_bounds__(KERNEL_COPY_THREADS)
+    copy_both_ways(Rank rank, const uint4 *peers) {
     size_t stride = size_t{gridDim.x} * blockDim.x * IN_FLIGHT;
     size_t first = size_t{blockIdx.x} * blockDim.x * IN_FLIGHT + threadIdx.x;
     for (size_t at = first; at < COPY_WORDS; at += stride) {
@@ -244,7 +245,8 @@ __global__ void __launch_bounds__(KERNEL_MOVERS) copy_both_ways(Rank rank, const
             rank.output[at + i * blockDim.x] = in[i];
     }
 }
-static_assert(COPY_WORDS % (KERNEL_MOVERS * IN_FLIGHT) == 0, "every block's last step is whole");
+static_assert(COPY_WORDS % (KERNEL_COPY_THREADS * IN_FLIGHT) == 0,
+              "every block's last step is whole");
 
 void time_copy() {
     Rank ranks[RANKS] = {rank_open(0, COPY_WORDS, COPY_WORDS, 1),
@@ -254,7 +256,7 @@ void time_copy() {
     for (int round = 0; round <= 5; round++) {
         double start = now_us();
         for (int r = 0; r < RANKS; r++)
-            copy_both_ways<<<KERNEL_BLOCKS_MAX, KERNEL_MOVERS, 0, ranks[r].stream>>>(
+            copy_both_ways<<<KERNEL_BLOCKS_MAX, KERNEL_COPY_THREADS, 0, ranks[r].stream>>>(
                 ranks[r], ranks[1 - r].outbox);
         CUDA(cudaGetLastError());
         CUDA(cudaDeviceSynchronize());
@@ -270,13 +272,13 @@ void time_copy() {
         }
     }
     printf("{\"floor\":\"copy\",\"size\":%zu,\"time_us\":%.1f,\"blocks\":%d,\"threads\":%d}\n",
-           COPY_WORDS * sizeof(uint4), median(times), KERNEL_BLOCKS_MAX, KERNEL_MOVERS);
+           COPY_WORDS * sizeof(uint4), median(times), KERNEL_BLOCKS_MAX, KERNEL_COPY_THREADS);
 }
 
 // The launch, through the driver as Braid's is.
 
 struct Argument {
-    uint32_t words[(sizeof(kernel_launch) + sizeof(brief)) / sizeof(uint32_t)];
+    uint32_t words[(sizeof(kernel_launch) + sizeof(small_program)) / sizeof(uint32_t)];
 };
 __device__ uint32_t launch_total;
 

@@ -4,6 +4,7 @@ find_library(SODIUM_ARCHIVE libsodium.a REQUIRED)
 # Everything below the entry points. The tests and the command link it too.
 file(GLOB sources CONFIGURE_DEPENDS
     base/*.c fabric/*.c transport/*.c transport/*/*.c bootstrap/*.c link/*.c link/*/*.c plan/*.c
+    plan/algorithms/*.c plan/cost/*.c
     exec/*.c comm/*.c telemetry/*.c)
 add_library(braid_core STATIC ${sources} exec/host/host.c exec/host/combine.c exec/host/norm.c
     exec/host/pack.c)

@@ -7,7 +7,12 @@
 #include "exec/exec.h"
 
 /* The first values are those of ncclRedOp_t. */
-enum comm_operator { COMM_AVERAGE = EXEC_FOLDS, COMM_SCALED_SUM, COMM_NORMED_SUM, COMM_OPERATORS };
+enum comm_operator {
+    COMM_AVERAGE = EXEC_REDUCE_OPS,
+    COMM_SCALED_SUM,
+    COMM_NORMED_SUM,
+    COMM_OPERATORS
+};
 
 struct comm_call {
     struct comm *comm;
@@ -21,7 +26,8 @@ struct comm_call {
     struct exec_norm norm; /* for COMM_NORMED_SUM */
     void *stream;
     void *event;              /* to record on the stream at the launch; or NULL */
-    bool on_collective_rings; /* for a message of init's trial, which tests the rings that jobs use
+    bool on_collective_rings; /* for a message of init's self-test, which tests the rings that jobs
+                               * use
                                */
 };
 
@@ -43,33 +49,33 @@ struct comm {
     struct exec *exec;
     struct link_group *links;
     struct plan_topology *topology;
-    struct link_block **trial_blocks;
+    struct link_block **selftest_blocks;
 
     struct comm_config config;
     uint8_t secret[COMM_SECRET_BYTES]; /* all its ranks have it, and nobody else */
-    struct comm_mailbox *mailbox;
-    struct comm_watch *watch;
+    struct comm_inbox *inbox;
+    struct comm_watchdog *watchdog;
 
     /* The first failure, which lasts. `why` is written before it. */
     _Atomic(result) error;
     char why[BASE_MESSAGE_MAX];
-    atomic_bool joined;      /* `links` may be used */
-    atomic_bool ready;       /* its init has succeeded */
-    atomic_bool stopped;     /* by a revoke or a shrink */
-    atomic_bool given_up;    /* destroyed or aborted */
-    atomic_uint pending;     /* inits, splits and the like that run in the background */
-    _Atomic(result) setback; /* how the latest of those failed */
+    atomic_bool joined;          /* `links` may be used */
+    atomic_bool ready;           /* its init has succeeded */
+    atomic_bool stopped;         /* by a revoke or a shrink */
+    atomic_bool destroyed;       /* destroyed or aborted */
+    atomic_uint pending;         /* inits, splits and the like that run in the background */
+    _Atomic(result) async_error; /* how the latest of those failed */
     bool finalized, revoked, suspended;
     atomic_uint callers; /* calls in progress or in open groups, which an abort must outlast */
     struct comm *next;   /* among those that are retired */
-    struct comm *next_living;
+    struct comm *next_registered;
 
-    /* What the caller's thread asks of the watch, and then waits for. */
+    /* What the caller's thread asks of the watchdog, and then waits for. */
     bool has_rooted_calls;   /* since the last audit */
-    atomic_bool auditing;    /* compare the journals now */
+    atomic_bool auditing;    /* compare the call logs now */
     _Atomic(result) dropped; /* a call was sound, and could not be run */
 
-    struct comm_birth *_Atomic births; /* of its children, while they connect */
+    struct comm_init_job *_Atomic init_jobs; /* of its children, while they connect */
 
     /* What tells its children apart. */
     uint32_t split_count, grow_count, shrink_count, shrink_capacity;
@@ -88,21 +94,22 @@ struct comm {
 
 /* Where a new communicator goes. Inside a group or in the background, `*handle` is set at once,
  * except by a split. It becomes NULL if the making fails, unless that was in the background. */
-struct comm_order {
+struct comm_target {
     struct comm **handle;
     struct comm_config config;
 };
 
 /* All five may return COMM_IN_PROGRESS. */
-result comm_create(const struct comm_order *order, const struct bootstrap_id *id, uint32_t size,
+result comm_create(const struct comm_target *target, const struct bootstrap_id *id, uint32_t size,
                    uint32_t rank, int ordinal);
 /* A negative color makes no communicator. */
-result comm_split(const struct comm_order *order, struct comm *parent, int32_t color, int32_t key);
+result comm_split(const struct comm_target *target, struct comm *parent, int32_t color,
+                  int32_t key);
 /* `excluded` has an entry for each of the parent's ranks. */
-result comm_shrink(const struct comm_order *order, struct comm *parent, const bool *excluded);
+result comm_shrink(const struct comm_target *target, struct comm *parent, const bool *excluded);
 /* For the parent's ranks, of which at least one has the id. Newcomers use comm_create. */
-result comm_grow(const struct comm_order *order, struct comm *parent, const struct bootstrap_id *id,
-                 uint32_t size);
+result comm_grow(const struct comm_target *target, struct comm *parent,
+                 const struct bootstrap_id *id, uint32_t size);
 /* Waits until all that was issued has run, and the peers have its data. */
 result comm_finalize(struct comm *comm);
 
@@ -128,7 +135,7 @@ void comm_group_start(void);
  */
 result comm_group_end(double *microseconds);
 /* Returns `outcome`. A failure inside a group also fails the group. */
-result comm_group_note(result outcome);
+result comm_group_record(result outcome);
 
 result comm_scaled_sum_create(struct comm *comm, const struct exec_arithmetic *arithmetic,
                               uint32_t *index);

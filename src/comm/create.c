@@ -29,24 +29,24 @@ result comm_make(struct exec_device *device, uint32_t size, uint32_t rank,
                           .rank = rank,
                           .device = device,
                           .config = *config,
-                          .mailbox = comm_mailbox_make(size),
-                          .watch = comm_watch_make(size),
+                          .inbox = comm_inbox_make(size),
+                          .watchdog = comm_watchdog_make(size),
                           .callers = 1};
-    return comm->mailbox && comm->watch ? exec_open(device, size, &comm->exec) : FAIL_MEMORY();
+    return comm->inbox && comm->watchdog ? exec_open(device, size, &comm->exec) : FAIL_MEMORY();
 }
 
-static struct link_request request_for(struct comm_birth *birth) {
-    struct comm *comm = birth->comm;
-    struct link_request request = {.id = &birth->id,
+static struct link_request request_for(struct comm_init_job *job) {
+    struct comm *comm = job->comm;
+    struct link_request request = {.id = &job->id,
                                    .size = comm->size,
                                    .rank = comm->rank,
                                    .memory = &comm->device->memory,
                                    .gone = exec_gone(comm->exec->status),
-                                   .watch = comm_watch,
-                                   .hear = comm_hear,
+                                   .watch = comm_watchdog_tick,
+                                   .hear = comm_oob_receive,
                                    .watcher = comm,
-                                   .cancel = birth->parent ? &birth->cancelled : &comm->given_up};
-    comm_write_note(request.note);
+                                   .cancel = job->parent ? &job->cancelled : &comm->destroyed};
+    comm_rank_config_write(request.note);
     return request;
 }
 
@@ -54,52 +54,52 @@ static result bring_up(struct comm *comm) {
     comm->exec->links = comm->links;
     /* An abort does these two the other way round, so that one of us sees to the leaving. */
     comm->joined = true;
-    if (comm->given_up) {
+    if (comm->destroyed) {
         link_group_leave(comm->links, "it aborted its communicator");
         return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init", comm->rank);
     }
-    comm_exit_enrol(comm);
+    comm_exit_register(comm);
     telemetry_trace_prepare();
     TRY(comm_make_topology(comm));
     TRY(comm_agree_on_packing(comm));
     for (uint32_t peer = 0; peer < comm->size; peer++)
         comm->exec->speed =
             MAX(comm->exec->speed, link_group_reach(comm->links, comm->rank, peer).speed);
-    TRY(comm_try_paths(comm));
+    TRY(comm_selftest(comm));
     announce(comm);
     return OK;
 }
 
-result comm_join(struct comm_birth *birth) {
-    struct comm *comm = birth->comm;
-    struct link_request request = request_for(birth);
+result comm_join(struct comm_init_job *job) {
+    struct comm *comm = job->comm;
+    struct link_request request = request_for(job);
     TRY(link_group_join(&request, &comm->links));
-    crypto_generichash(comm->secret, sizeof comm->secret, birth->id.bytes, sizeof birth->id.bytes,
-                       NULL, 0);
+    crypto_generichash(comm->secret, sizeof comm->secret, job->id.bytes, sizeof job->id.bytes, NULL,
+                       0);
     return bring_up(comm);
 }
 
-result comm_derive(struct comm_birth *birth) {
-    struct comm *comm = birth->comm;
-    struct link_request request = request_for(birth);
+result comm_derive(struct comm_init_job *job) {
+    struct comm *comm = job->comm;
+    struct link_request request = request_for(job);
     /* The children of one split differ in their colors. */
-    uint64_t name = birth->name + (uint64_t)birth->color;
+    uint64_t name = job->name + (uint64_t)job->color;
     crypto_generichash(comm->secret, sizeof comm->secret, (const uint8_t *)&name, sizeof name,
-                       birth->parent->secret, sizeof comm->secret);
-    TRY(link_group_derive(birth->parent->links, name, birth->partners, &request, &comm->links));
+                       job->parent->secret, sizeof comm->secret);
+    TRY(link_group_derive(job->parent->links, name, job->partners, &request, &comm->links));
     return bring_up(comm);
 }
 
-result comm_create(const struct comm_order *order, const struct bootstrap_id *id, uint32_t size,
+result comm_create(const struct comm_target *target, const struct bootstrap_id *id, uint32_t size,
                    uint32_t rank, int ordinal) {
     struct exec_device *device;
-    struct comm_birth *birth;
+    struct comm_init_job *job;
     TRY(base_fork_claim());
     TRY(exec_device_find(ordinal, &device));
-    TRY(comm_birth_make(order, NULL, &birth));
-    birth->run = comm_join;
-    birth->id = *id;
-    return comm_birth_submit(birth, device, size, rank);
+    TRY(comm_init_job_make(target, NULL, &job));
+    job->run = comm_join;
+    job->id = *id;
+    return comm_init_job_submit(job, device, size, rank);
 }
 
 uint64_t comm_hash(const struct comm *comm) {

@@ -1,9 +1,9 @@
 /* A process that exits while a kernel is in flight.
  *
  * The kernel is not released, since other threads and exit handlers would take its output for good.
- * But the links and their watch are about to stop, and a later handler that waits for the stream
+ * But the links and their watchdog are about to stop, and a later handler that waits for the stream
  * would then hang with nobody to end it. */
-#include "comm/watch.h"
+#include "comm/watchdog.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 #define QUIET (5 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct comm *living;
+static struct comm *registered;
 
 static atomic_bool may_linger; /* the exit may take as long as it likes */
 
@@ -23,7 +23,7 @@ static bool may_outlive_its_call(const struct comm *comm) {
 }
 
 static bool may_end_the_process(const struct comm *comm) {
-    return may_outlive_its_call(comm) && comm->watch->ends_process;
+    return may_outlive_its_call(comm) && comm->watchdog->ends_process;
 }
 
 /* Only the device knows of a kernel that waits behind other work. One error from it is enough. */
@@ -44,13 +44,13 @@ static bool is_in_flight(const struct comm *comm) {
 
 /* With the lock. */
 static const struct comm *first_that(bool (*holds)(const struct comm *comm)) {
-    const struct comm *comm = living;
+    const struct comm *comm = registered;
     while (comm && !holds(comm))
-        comm = comm->next_living;
+        comm = comm->next_registered;
     return comm;
 }
 
-static void *end_in_time(void *patience) {
+static void *run_exit_timer(void *patience) {
     base_sleep(LAST_CALLS_TIME + *(int64_t *)patience);
     if (may_linger)
         return NULL;
@@ -61,21 +61,21 @@ static void *end_in_time(void *patience) {
 }
 
 /* Before the device is asked anything, since another thread may be stuck in its driver. */
-static void start_the_clock(void) {
+static void start_exit_timer(void) {
     static int64_t patience;
     pthread_mutex_lock(&lock);
     const struct comm *comm = first_that(may_end_the_process);
     if (comm) {
-        patience = comm->watch->patience;
-        (void)comm_detach(end_in_time, &patience);
+        patience = comm->watchdog->patience;
+        (void)comm_detach(run_exit_timer, &patience);
     }
     pthread_mutex_unlock(&lock);
 }
 
-static void see_last_calls_out(void) {
+static void await_last_calls(void) {
     if (base_fork_has_inherited())
         return;
-    start_the_clock();
+    start_exit_timer();
     int64_t deadline = base_now() + LAST_CALLS_TIME;
     for (int64_t quiet_at = 0;; base_sleep(100 * MICROSECOND)) {
         pthread_mutex_lock(&lock);
@@ -86,7 +86,7 @@ static void see_last_calls_out(void) {
             base_warn("rank %u exits with a call unfinished, whose stream stays held; destroy or "
                       "abort the communicator first",
                       comm->rank);
-        may_linger = clear || (held && !comm->watch->ends_process);
+        may_linger = clear || (held && !comm->watchdog->ends_process);
         pthread_mutex_unlock(&lock);
         if (held || clear)
             return;
@@ -97,24 +97,24 @@ static void see_last_calls_out(void) {
 
 /* After the links have added their own handler, so that this one runs while they still work. */
 static void add_handler(void) {
-    (void)atexit(see_last_calls_out);
+    (void)atexit(await_last_calls);
 }
 
-void comm_exit_enrol(struct comm *comm) {
+void comm_exit_register(struct comm *comm) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, add_handler);
     pthread_mutex_lock(&lock);
-    comm->next_living = living;
-    living = comm;
+    comm->next_registered = registered;
+    registered = comm;
     pthread_mutex_unlock(&lock);
 }
 
-void comm_exit_forget(struct comm *comm) {
+void comm_exit_unregister(struct comm *comm) {
     pthread_mutex_lock(&lock);
-    struct comm **at = &living;
+    struct comm **at = &registered;
     while (*at && *at != comm)
-        at = &(*at)->next_living;
+        at = &(*at)->next_registered;
     if (*at)
-        *at = comm->next_living;
+        *at = comm->next_registered;
     pthread_mutex_unlock(&lock);
 }

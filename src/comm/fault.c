@@ -1,14 +1,14 @@
 /* From what an executor has recorded, or a peer has said, to an error that a user can act on. */
-#include "comm/watch.h"
+#include "comm/watchdog.h"
 
 #include <inttypes.h>
 
-static void tell_all(struct comm *comm, enum comm_mail kind, const char *text) {
+static void tell_all(struct comm *comm, enum comm_oob_kind kind, const char *text) {
     uint8_t bytes[8 + BASE_MESSAGE_MAX];
-    struct writer mail = writer_on(bytes, sizeof bytes);
-    put_u8(&mail, (uint8_t)kind);
-    put_text(&mail, text);
-    comm_mail_all(comm, &mail);
+    struct writer message = writer_on(bytes, sizeof bytes);
+    put_u8(&message, (uint8_t)kind);
+    put_text(&message, text);
+    comm_oob_broadcast(comm, &message);
 }
 
 static void fail(struct comm *comm, result error, const char *why) {
@@ -16,9 +16,9 @@ static void fail(struct comm *comm, result error, const char *why) {
     if (comm->device->is_asynchronous)
         base_format(held, sizeof held,
                     ". Its stream is held until the communicator is aborted, revoked or shrunk");
-    if (comm->device->is_asynchronous && comm->watch->ends_process)
+    if (comm->device->is_asynchronous && comm->watchdog->ends_process)
         base_append(held, sizeof held, "; after %" PRId64 " s of that, the process ends",
-                    comm->watch->patience / SECOND);
+                    comm->watchdog->patience / SECOND);
     base_format(comm->why, sizeof comm->why, "%s%s%s", comm->config.name,
                 comm->config.name[0] ? ": " : "", why);
     base_error("%s%s", comm->why, held);
@@ -32,14 +32,14 @@ static void fail(struct comm *comm, result error, const char *why) {
 
 /* A rank that has left may have done so because another was lost. The user wants that one. */
 static void find_cause(struct comm *comm, uint32_t peer, char *cause, size_t size) {
-    if (comm->watch->peers[peer].blames)
-        base_format(cause, size, "%s", comm->watch->cause);
+    if (comm->watchdog->peers[peer].blames)
+        base_format(cause, size, "%s", comm->watchdog->cause);
     else
         link_group_explain(comm->links, peer, cause, size);
-    if (comm->watch->peers[peer].blames || !comm_has_retired(comm, peer))
+    if (comm->watchdog->peers[peer].blames || !comm_peer_has_destroyed(comm, peer))
         return;
     for (uint32_t other = 0; other < comm->size; other++) {
-        if (!comm_has_retired(comm, other) && link_group_has_lost(comm->links, other)) {
+        if (!comm_peer_has_destroyed(comm, other) && link_group_has_lost(comm->links, other)) {
             base_append(cause, size, "; also lost is ");
             link_group_explain(comm->links, other, cause + strlen(cause), size - strlen(cause));
             return;
@@ -47,53 +47,54 @@ static void find_cause(struct comm *comm, uint32_t peer, char *cause, size_t siz
     }
 }
 
-void comm_fail_for_want_of(struct comm *comm, uint32_t peer, struct link_signature signature) {
+void comm_fail_for_missing_peer(struct comm *comm, uint32_t peer, struct link_signature signature) {
     char call[BASE_TEXT_MAX];
     char cause[BASE_MESSAGE_MAX / 2];
     char why[BASE_MESSAGE_MAX];
     comm_signature_describe(signature, call, sizeof call);
     find_cause(comm, peer, cause, sizeof cause);
     base_format(why, sizeof why, "rank %u: %s needs %s", comm->rank, call, cause);
-    if (comm->watch->peers[peer].blames)
+    if (comm->watchdog->peers[peer].blames)
         base_append(why, sizeof why, " (by way of rank %u)", peer);
-    tell_all(comm, COMM_MAIL_BLAME, cause);
+    tell_all(comm, COMM_OOB_BLAME, cause);
     fail(comm, ERR_REMOTE, why);
 }
 
-void comm_hear_failure(struct comm *comm, uint32_t peer, enum comm_mail kind, struct reader *mail) {
-    struct comm_watch *watch = comm->watch;
-    char text[sizeof watch->cause];
-    get_text(mail, text, sizeof text);
-    if (kind == COMM_MAIL_MISMATCH) {
-        comm_mismatch_note(comm, text, true);
+void comm_receive_failure(struct comm *comm, uint32_t peer, enum comm_oob_kind kind,
+                          struct reader *message) {
+    struct comm_watchdog *watchdog = comm->watchdog;
+    char text[sizeof watchdog->cause];
+    get_text(message, text, sizeof text);
+    if (kind == COMM_OOB_MISMATCH) {
+        comm_mismatch_record(comm, text, true);
         return;
     }
-    watch->peers[peer].blames = true;
-    if (!watch->cause[0])
-        memcpy(watch->cause, text, sizeof text);
+    watchdog->peers[peer].blames = true;
+    if (!watchdog->cause[0])
+        memcpy(watchdog->cause, text, sizeof text);
 }
 
 /* The slot may be left over from an earlier collective, in which this rank only sent. So the
- * journals are asked where the two ranks first parted. */
-static void note_wrong_slot(struct comm *comm, const struct exec_fault *fault) {
+ * call logs are asked where the two ranks first parted. */
+static void record_wrong_slot(struct comm *comm, const struct exec_fault *fault) {
     char text[BASE_MESSAGE_MAX / 2] = "the ranks' calls differ";
-    bool searches = !(fault->own.words[1] & EXEC_SIGNATURE_MESSAGE) && comm_journal_count(comm) &&
-                    !comm_has_lost(comm, fault->peer);
+    bool searches = !(fault->own.words[1] & EXEC_SIGNATURE_MESSAGE) && comm_call_log_count(comm) &&
+                    !comm_peer_is_gone(comm, fault->peer);
     comm_mismatch_describe(comm, fault->peer, fault->own, fault->other, text, sizeof text);
-    comm_mismatch_note(comm, text, !searches);
+    comm_mismatch_record(comm, text, !searches);
     if (searches)
-        comm_journal_report(comm, fault->peer, ++comm->watch->round);
+        comm_call_log_report(comm, fault->peer, ++comm->watchdog->round);
 }
 
-static void judge_fault(struct comm *comm, const struct exec_fault *fault) {
+static void explain_fault(struct comm *comm, const struct exec_fault *fault) {
     char call[BASE_TEXT_MAX];
     char peer[BASE_MESSAGE_MAX / 2];
     char why[BASE_MESSAGE_MAX];
     comm_signature_describe(fault->own, call, sizeof call);
     if (fault->kind == EXEC_PEER_GONE) {
-        comm_fail_for_want_of(comm, fault->peer, fault->own);
+        comm_fail_for_missing_peer(comm, fault->peer, fault->own);
     } else if (fault->kind == EXEC_MISMATCH) {
-        note_wrong_slot(comm, fault);
+        record_wrong_slot(comm, fault);
     } else if (fault->kind == EXEC_OVERLAPPED) {
         base_format(why, sizeof why,
                     "rank %u: %s began while another call of its communicator was running; launch "
@@ -108,23 +109,23 @@ static void judge_fault(struct comm *comm, const struct exec_fault *fault) {
     }
 }
 
-void comm_judge(struct comm *comm, int64_t now) {
-    struct comm_watch *watch = comm->watch;
+void comm_check_faults(struct comm *comm, int64_t now) {
+    struct comm_watchdog *watchdog = comm->watchdog;
     const struct exec_fault *fault = &comm->exec->status->fault;
     if (comm->dropped) {
-        fail(comm, comm->dropped, watch->dropped_why);
+        fail(comm, comm->dropped, watchdog->dropped_why);
         return;
     }
-    if (word_observe(&fault->kind) && !watch->mismatch[0]) {
-        comm_journal_catch_up(comm);
-        if (!watch->mismatch[0])
-            judge_fault(comm, fault);
+    if (word_observe(&fault->kind) && !watchdog->mismatch[0]) {
+        comm_call_log_catch_up(comm);
+        if (!watchdog->mismatch[0])
+            explain_fault(comm, fault);
     }
-    if (!watch->mismatch[0] || now < watch->mismatch_at)
+    if (!watchdog->mismatch[0] || now < watchdog->mismatch_at)
         return;
     /* Every rank passes it on, so that none hears first that this one has left. */
-    tell_all(comm, COMM_MAIL_MISMATCH, watch->mismatch);
-    fail(comm, ERR_USAGE, watch->mismatch);
+    tell_all(comm, COMM_OOB_MISMATCH, watchdog->mismatch);
+    fail(comm, ERR_USAGE, watchdog->mismatch);
 }
 
 result comm_error(struct comm *comm) {
@@ -134,20 +135,20 @@ result comm_error(struct comm *comm) {
 result comm_state(struct comm *comm) {
     if (comm->pending)
         return COMM_IN_PROGRESS;
-    return comm->setback || comm->stopped ? comm->setback : comm->error;
+    return comm->async_error || comm->stopped ? comm->async_error : comm->error;
 }
 
 result comm_check(struct comm *comm) {
     if (comm->stopped)
         return FAIL(ERR_USAGE, "rank %u: the communicator has been %s", comm->rank,
-                    comm->given_up ? "aborted" : "revoked, or stopped by a shrink");
+                    comm->destroyed ? "aborted" : "revoked, or stopped by a shrink");
     if (comm->error != OK)
         return FAIL(comm->error, "this communicator has failed, and must be aborted or shrunk: %s",
                     comm->why);
     return OK;
 }
 
-static void await_judgement(struct comm *comm) {
+static void await_failure(struct comm *comm) {
     while (!comm->error && !comm->stopped)
         if (!link_drive())
             base_sleep(100 * MICROSECOND);
@@ -156,15 +157,15 @@ static void await_judgement(struct comm *comm) {
 void comm_drop_call(struct comm *comm, result error) {
     if (comm->dropped)
         return;
-    base_format(comm->watch->dropped_why, sizeof comm->watch->dropped_why,
+    base_format(comm->watchdog->dropped_why, sizeof comm->watchdog->dropped_why,
                 "rank %u could not run a call: %s", comm->rank, base_last_error());
     comm->dropped = error;
-    await_judgement(comm);
+    await_failure(comm);
 }
 
 result comm_outcome(struct comm *comm) {
-    /* The watch turns a fault into an error at its next tick, or once the peer has answered. */
+    /* The watchdog turns a fault into an error at its next tick, or once the peer has answered. */
     if (word_observe(&comm->exec->status->fault.kind))
-        await_judgement(comm);
+        await_failure(comm);
     return comm->error ? comm->error : comm_check(comm);
 }

@@ -8,13 +8,13 @@ struct group {
     result error;
     struct comm_call *calls;
     uint32_t count, capacity;
-    struct comm_birth *births;
+    struct comm_init_job *init_jobs;
 };
 
 static _Thread_local struct group group;
 
 /* A thread keeps its array of calls from group to group, until it ends. */
-static pthread_key_t keeper;
+static pthread_key_t free_at_thread_exit;
 
 static void free_calls(void *unused) {
     (void)unused;
@@ -22,15 +22,15 @@ static void free_calls(void *unused) {
     group = (struct group){0};
 }
 
-static void make_keeper(void) {
-    (void)pthread_key_create(&keeper, free_calls);
+static void make_key(void) {
+    (void)pthread_key_create(&free_at_thread_exit, free_calls);
 }
 
 static result hold_back(const struct comm_call *call) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!group.calls) {
-        pthread_once(&once, make_keeper);
-        (void)pthread_setspecific(keeper, &group);
+        pthread_once(&once, make_key);
+        (void)pthread_setspecific(free_at_thread_exit, &group);
     }
     if (!RESERVE(group.calls, group.capacity, group.count + 1))
         return FAIL_MEMORY();
@@ -50,13 +50,13 @@ result comm_submit(const struct comm_call *call) {
     return outcome;
 }
 
-bool comm_group_defer(struct comm_birth *birth) {
+bool comm_group_defer(struct comm_init_job *job) {
     if (!group.depth)
         return false;
-    struct comm_birth **last = &group.births;
+    struct comm_init_job **last = &group.init_jobs;
     while (*last)
         last = &(*last)->next;
-    *last = birth;
+    *last = job;
     return true;
 }
 
@@ -64,7 +64,7 @@ void comm_group_start(void) {
     group.depth++;
 }
 
-result comm_group_note(result outcome) {
+result comm_group_record(result outcome) {
     if (group.depth && group.error == OK)
         group.error = outcome;
     return outcome;
@@ -72,10 +72,10 @@ result comm_group_note(result outcome) {
 
 static result check_mixture(void) {
     bool modes[2] = {false, false};
-    if (group.births && group.count)
+    if (group.init_jobs && group.count)
         return FAIL(ERR_USAGE, "one group cannot both make communicators and communicate");
-    LIST_EACH (birth, group.births)
-        modes[birth->blocking] = true;
+    LIST_EACH (job, group.init_jobs)
+        modes[job->blocking] = true;
     for (uint32_t i = 0; i < group.count; i++)
         modes[group.calls[i].comm->config.blocking] = true;
     if (modes[false] && modes[true])
@@ -94,11 +94,11 @@ result comm_group_end(double *microseconds) {
         outcome = comm_launch(group.calls, group.count);
     else if (outcome == OK && microseconds)
         *microseconds = comm_predict(group.calls, group.count);
-    result born = comm_births_finish(group.births, launch);
+    result initialized = comm_init_jobs_finish(group.init_jobs, launch);
     for (uint32_t i = 0; i < group.count; i++)
         group.calls[i].comm->callers--;
     group.error = OK;
     group.count = 0;
-    group.births = NULL;
-    return outcome ? outcome : born;
+    group.init_jobs = NULL;
+    return outcome ? outcome : initialized;
 }

@@ -4,15 +4,15 @@
 #include "comm/comm.h"
 #include "telemetry/telemetry.h"
 
-enum { COMM_LETTER_MAX = 400 };
+enum { COMM_OOB_TAGGED_MAX = 400 };
 
 /* A communicator that has been asked for. */
-struct comm_birth {
-    struct comm_birth *next;
+struct comm_init_job {
+    struct comm_init_job *next;
     /* On the caller's thread, in the order of the calls, unless the call is refused. Or NULL. */
-    result (*begin)(struct comm_birth *birth);
-    result (*run)(struct comm_birth *birth);
-    struct comm_order order;
+    result (*begin)(struct comm_init_job *job);
+    result (*run)(struct comm_init_job *job);
+    struct comm_target target;
     struct comm *comm;   /* a split makes it in `run` */
     struct comm *parent; /* or NULL */
     bool blocking, is_split, has_id;
@@ -25,23 +25,24 @@ struct comm_birth {
     /* The rest is for one that has a parent. */
     const char *function; /* the entry point, for messages */
     uint64_t name;        /* the same on all ranks, and unlike that of any sibling */
-    bool begun, withdrawn;
-    struct comm_birth *_Atomic next_watched;
+    bool begun, peers_told;
+    struct comm_init_job *_Atomic next_connecting;
     atomic_bool cancelled;
-    char culprit[COMM_LETTER_MAX - sizeof(uint16_t)]; /* the rank where it failed first, and why */
+    char
+        cause[COMM_OOB_TAGGED_MAX - sizeof(uint16_t)]; /* the rank where it failed first, and why */
     /* The parent's ranks that it needs, this one among them. In the end, in the child's order. */
     uint32_t partner_count, partners[];
 };
 
-/* birth.c */
-result comm_birth_make(const struct comm_order *order, struct comm *parent,
-                       struct comm_birth **birth);
-/* Takes the birth over, and runs it now or at the end of the group. With a `size`, it first makes
- * the communicator and sets the handle. */
-result comm_birth_submit(struct comm_birth *birth, struct exec_device *device, uint32_t size,
-                         uint32_t rank);
-/* Runs the births side by side, or with `run` false drops them. Frees the list. */
-result comm_births_finish(struct comm_birth *list, bool run);
+/* init_job.c */
+result comm_init_job_make(const struct comm_target *target, struct comm *parent,
+                          struct comm_init_job **job);
+/* Takes the init job over, and runs it now or at the end of the group. With a `size`, it first
+ * makes the communicator and sets the handle. */
+result comm_init_job_submit(struct comm_init_job *job, struct exec_device *device, uint32_t size,
+                            uint32_t rank);
+/* Runs the init jobs side by side, or with `run` false drops them. Frees the list. */
+result comm_init_jobs_finish(struct comm_init_job *list, bool run);
 /* Runs a function on a thread that nobody joins. */
 result comm_detach(void *(*run)(void *), void *argument);
 /* Around work in the background, of which comm_state gives the outcome. */
@@ -51,49 +52,50 @@ void comm_pending_end(struct comm *comm, result outcome);
 /* create.c. If comm_make fails after it has set `made`, that must be retired. */
 result comm_make(struct exec_device *device, uint32_t size, uint32_t rank,
                  const struct comm_config *config, struct comm **made);
-/* The two ways to connect a birth's communicator: by its id, or through its parent. */
-result comm_join(struct comm_birth *birth);
-result comm_derive(struct comm_birth *birth);
+/* The two ways to connect an init job's communicator: by its id, or through its parent. */
+result comm_join(struct comm_init_job *job);
+result comm_derive(struct comm_init_job *job);
 
-/* withdraw.c */
+/* init_cancel.c */
 /* Tells the partners that this rank has failed, unless they have been told or never knew of it. */
-void comm_birth_withdraw(struct comm_birth *birth);
+void comm_init_cancel(struct comm_init_job *job);
 /* Calls `connect`, and meanwhile sets `cancelled` if a partner withdraws or the caller aborts. */
-result comm_birth_connect(struct comm_birth *birth, result (*connect)(struct comm_birth *));
-/* From the parent's watch. */
-void comm_births_watch(struct comm *parent);
+result comm_init_job_connect(struct comm_init_job *job, result (*connect)(struct comm_init_job *));
+/* From the parent's watchdog. */
+void comm_init_jobs_poll(struct comm *parent);
 
-/* group.c. Returns false, and leaves `birth` to the caller, outside a group. */
-bool comm_group_defer(struct comm_birth *birth);
+/* group.c. Returns false, and leaves `job` to the caller, outside a group. */
+bool comm_group_defer(struct comm_init_job *job);
 
-/* mail.c: what the ranks tell each other beside their slots. This is the first byte. */
-enum comm_mail {
-    COMM_MAIL_LETTER,
-    COMM_MAIL_RETIRED,
-    COMM_MAIL_REPORT,
-    COMM_MAIL_MISMATCH, /* fails every rank */
-    COMM_MAIL_BLAME,    /* the sender has failed, for want of the rank that this describes */
+/* oob.c: what the ranks tell each other beside their slots. This is the first byte. */
+enum comm_oob_kind {
+    COMM_OOB_TAGGED,
+    COMM_OOB_DESTROYED,
+    COMM_OOB_CALL_LOG,
+    COMM_OOB_MISMATCH, /* fails every rank */
+    COMM_OOB_BLAME,    /* the sender has failed, for want of the rank that this describes */
 };
-struct comm_mailbox *comm_mailbox_make(uint32_t size);
-void comm_mailbox_free(struct comm_mailbox *mailbox);
-void comm_hear(void *listener, uint32_t peer, struct reader *mail);
-void comm_mail_all(struct comm *comm, const struct writer *mail);
+struct comm_inbox *comm_inbox_make(uint32_t size);
+void comm_inbox_free(struct comm_inbox *inbox);
+void comm_oob_receive(void *context, uint32_t peer, struct reader *message);
+void comm_oob_broadcast(struct comm *comm, const struct writer *message);
 /* Any thread. Whether the peer has given its communicator up; and that, or its process is lost. */
-bool comm_has_retired(const struct comm *comm, uint32_t peer);
-bool comm_has_lost(struct comm *comm, uint32_t peer);
-/* A letter waits in the mailbox of each of a birth's partners until that takes it, by subject. */
-void comm_letter_send(struct comm_birth *birth, uint64_t subject, const void *bytes, size_t size);
+bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer);
+bool comm_peer_is_gone(struct comm *comm, uint32_t peer);
+/* A tagged message waits in the inbox of each of an init job's partners until that takes it, by
+ * tag. */
+void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *bytes, size_t size);
 /* Whether it has come. With `bytes`, it is taken. */
-bool comm_letter_find(struct comm *comm, uint64_t subject, uint32_t from, void *bytes, size_t size);
-/* Waits for the one whose subject is the birth's name. Take them in the order of the ranks. */
-result comm_letter_take(struct comm_birth *birth, uint32_t from, void *bytes, size_t size);
+bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *bytes, size_t size);
+/* Waits for the one whose tag is the init job's name. Take them in the order of the ranks. */
+result comm_oob_tagged_take(struct comm_init_job *job, uint32_t from, void *bytes, size_t size);
 
 /* launch.c. The calls may be for any communicators. */
 result comm_launch(const struct comm_call *calls, uint32_t count);
 /* In microseconds, by the planner's model. */
 double comm_predict(const struct comm_call *calls, uint32_t count);
 
-/* pulse.c */
+/* telemetry.c */
 void comm_span_begin(const struct comm_call *calls, uint32_t count, struct telemetry_span *span);
 
 /* signature.c */
@@ -102,21 +104,22 @@ void comm_signature_describe(struct link_signature signature, char *text, size_t
 /* Whether no rank can finish the call before all have started it. */
 bool comm_signature_needs_all(struct link_signature signature);
 
-/* watch.c. The caller frees what the first gives. */
-struct comm_watch *comm_watch_make(uint32_t size);
-bool comm_watch(void *watcher);
+/* watchdog.c. The caller frees what the first gives. */
+struct comm_watchdog *comm_watchdog_make(uint32_t size);
+bool comm_watchdog_tick(void *context);
 
-/* journal.c */
-void comm_hear_report(struct comm *comm, uint32_t rank, struct reader *mail);
+/* call_log.c */
+void comm_call_log_receive(struct comm *comm, uint32_t rank, struct reader *message);
 /* Any thread. Leaves the peers this rank's last collectives, as it will answer no more questions.
  */
-void comm_journal_close(struct comm *comm);
+void comm_call_log_close(struct comm *comm);
 /* For a communicator that is idle. Fails if its calls differ from those that the others have made
  * so far. It waits for no rank's calls, and only briefly for a rank that is silent. */
-result comm_journal_audit(struct comm *comm);
+result comm_call_log_audit(struct comm *comm);
 
 /* fault.c */
-void comm_hear_failure(struct comm *comm, uint32_t peer, enum comm_mail kind, struct reader *mail);
+void comm_receive_failure(struct comm *comm, uint32_t peer, enum comm_oob_kind kind,
+                          struct reader *message);
 /* How a program that has run in host memory has ended. */
 result comm_outcome(struct comm *comm);
 /* Fails the communicator for a call that was sound and could not be run, whose cause has just been
@@ -125,31 +128,31 @@ void comm_drop_call(struct comm *comm, result error);
 /* Fails, with the cause, if the communicator can no longer be used. */
 result comm_check(struct comm *comm);
 
-/* notes.c */
-struct comm_note {
+/* rank_config.c */
+struct comm_rank_config {
     bool deterministic, packs;
     uint64_t leaf;
 };
-void comm_write_note(uint8_t note[LINK_NOTE_BYTES]);
-struct comm_note comm_note_of(const struct comm *comm, uint32_t rank);
-result comm_check_notes(struct comm *comm);
+void comm_rank_config_write(uint8_t note[LINK_NOTE_BYTES]);
+struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank);
+result comm_check_rank_configs(struct comm *comm);
 result comm_agree_on_packing(struct comm *comm);
 
 /* topology.c */
 result comm_make_topology(struct comm *comm);
 
-/* trial.c */
-result comm_try_paths(struct comm *comm);
-void comm_trial_free(struct comm *comm);
+/* selftest.c */
+result comm_selftest(struct comm *comm);
+void comm_selftest_free(struct comm *comm);
 
 /* exit.c. Between these two, the communicator's kernels are looked after when the process exits. */
-void comm_exit_enrol(struct comm *comm);
-void comm_exit_forget(struct comm *comm);
+void comm_exit_register(struct comm *comm);
+void comm_exit_unregister(struct comm *comm);
 
-/* retire.c */
+/* destroy.c */
 /* Waits until the executor is idle, the communicator has failed, or `deadline`. */
 result comm_await(struct comm *comm, int64_t deadline, bool *idle);
-void comm_retire(struct comm *comm, const char *reason);
+void comm_release(struct comm *comm, const char *reason);
 void comm_reap(void);
 /* Sets a handle unless the communicator has been given up, and the handle's storage perhaps too. */
 bool comm_hand_over(struct comm *parent, struct comm **handle, struct comm *child);

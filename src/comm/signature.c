@@ -1,6 +1,6 @@
 /* A call's signature spells the call out, so that a mismatch can show both sides. */
 #include "comm/private.h"
-#include "exec/journal.h"
+#include "exec/call_log.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* What a communicator shows to `braid top`, and to a trace. */
-#include "comm/watch.h"
+#include "comm/watchdog.h"
 
 /* By then the executor has noted whom the running call needs. */
 #define SETTLED SECOND
@@ -7,8 +7,8 @@
 static void describe_call(const struct comm *comm, struct telemetry_comm *pulse) {
     struct comm_entry entry;
     pulse->is_message = !pulse->collectives ||
-                        !comm_journal_read(comm, pulse->collectives - 1, &entry) ||
-                        entry.program != comm->watch->shown_started;
+                        !comm_call_log_read(comm, pulse->collectives - 1, &entry) ||
+                        entry.program != comm->watchdog->shown_started;
     if (pulse->is_message)
         base_format(pulse->call, sizeof pulse->call, pulse->calls ? "Send/Recv" : "none");
     else
@@ -16,7 +16,7 @@ static void describe_call(const struct comm *comm, struct telemetry_comm *pulse)
 }
 
 static void put(struct comm *comm, int64_t now) {
-    struct telemetry_comm *pulse = &comm->watch->pulse;
+    struct telemetry_comm *pulse = &comm->watchdog->pulse;
     if (!pulse->at) {
         pulse->id = comm_hash(comm);
         pulse->rank = comm->rank;
@@ -24,10 +24,10 @@ static void put(struct comm *comm, int64_t now) {
         base_format(pulse->name, sizeof pulse->name, "%s", comm->config.name);
     }
     pulse->at = now;
-    pulse->collectives = comm_journal_count(comm);
+    pulse->collectives = comm_call_log_count(comm);
     pulse->wait_count = 0;
     for (uint32_t i = 0; pulse->running && now - pulse->since > SETTLED && i < EXEC_WAITS; i++) {
-        uint64_t peer_plus_one = comm_glance(&comm->exec->status->waits[i].peer_plus_one);
+        uint64_t peer_plus_one = exec_load_relaxed(&comm->exec->status->waits[i].peer_plus_one);
         if (peer_plus_one && pulse->wait_count < TELEMETRY_WAITS_MAX)
             pulse->waits[pulse->wait_count++] = (uint32_t)peer_plus_one - 1;
     }
@@ -36,28 +36,28 @@ static void put(struct comm *comm, int64_t now) {
 }
 
 static void sample(struct comm *comm, int64_t now) {
-    struct comm_watch *watch = comm->watch;
-    struct telemetry_comm *pulse = &watch->pulse;
+    struct comm_watchdog *watchdog = comm->watchdog;
+    struct telemetry_comm *pulse = &watchdog->pulse;
     uint32_t started = word_observe(&comm->exec->status->started);
     pulse->running = started != word_observe(&comm->exec->status->finished);
     /* A longer gap is time in which the whole process did not run. */
-    if (pulse->running && now - watch->sampled_at < TELEMETRY_PERIOD)
-        pulse->busy += now - watch->sampled_at;
-    if (started != watch->shown_started)
+    if (pulse->running && now - watchdog->sampled_at < TELEMETRY_PERIOD)
+        pulse->busy += now - watchdog->sampled_at;
+    if (started != watchdog->shown_started)
         pulse->since = now;
-    pulse->calls += started - watch->shown_started;
-    watch->shown_started = started;
-    watch->sampled_at = now;
+    pulse->calls += started - watchdog->shown_started;
+    watchdog->shown_started = started;
+    watchdog->sampled_at = now;
 }
 
-void comm_pulse(struct comm *comm, int64_t now) {
+void comm_telemetry(struct comm *comm, int64_t now) {
     sample(comm, now);
-    if (comm->ready && now - comm->watch->pulse.at >= TELEMETRY_PERIOD)
+    if (comm->ready && now - comm->watchdog->pulse.at >= TELEMETRY_PERIOD)
         put(comm, now);
 }
 
 void comm_publish_failure(struct comm *comm) {
-    struct telemetry_comm *pulse = &comm->watch->pulse;
+    struct telemetry_comm *pulse = &comm->watchdog->pulse;
     base_format(pulse->error, sizeof pulse->error, "%s", comm->why);
     sample(comm, base_now());
     put(comm, base_now());

@@ -32,7 +32,7 @@ static struct plan_pair pair_of(struct link_reach reach) {
 }
 
 result comm_make_topology(struct comm *comm) {
-    TRY(comm_check_notes(comm));
+    TRY(comm_check_rank_configs(comm));
     uint32_t size = comm->size;
     struct plan_pair *pairs = malloc((size_t)size * size * sizeof *pairs);
     if (!pairs)
@@ -40,7 +40,7 @@ result comm_make_topology(struct comm *comm) {
     uint64_t leaves[PLAN_RANKS_MAX];
     float bandwidths[PLAN_RANKS_MAX];
     for (uint32_t rank = 0; rank < size; rank++) {
-        leaves[rank] = comm_note_of(comm, rank).leaf;
+        leaves[rank] = comm_rank_config_of(comm, rank).leaf;
         bandwidths[rank] = bytes_per_microsecond(MAX(link_group_speed(comm->links, rank), 1));
     }
     for (uint32_t a = 0; a < size; a++)
@@ -53,7 +53,7 @@ result comm_make_topology(struct comm *comm) {
             bandwidths[b] = MAX(bandwidths[b], speed);
         }
     struct plan_cluster cluster = {size, pairs, bandwidths, leaves,
-                                   comm_note_of(comm, comm->rank).deterministic};
+                                   comm_rank_config_of(comm, comm->rank).deterministic};
     result outcome = plan_topology_create(&cluster, &comm->topology);
     free(pairs);
     return outcome;

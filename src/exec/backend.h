@@ -23,7 +23,7 @@ extern const struct exec_backend exec_host_backend;
 /* Sets `backend` to NULL on a machine with no GPU. Fails if there is one that cannot be used. */
 result exec_cuda_load(const struct exec_backend **backend);
 
-enum { EXEC_RING_SLAB = 2 << 20, EXEC_SCRAP_SLAB = 256 << 10 };
+enum { EXEC_RING_SLAB = 2 << 20, EXEC_LOCAL_SLAB = 256 << 10 };
 
 /* bind.c. This many bytes after a program may be read. */
 enum { EXEC_PROGRAM_SLACK = 4096 };

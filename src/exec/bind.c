@@ -105,11 +105,11 @@ static void join_track(struct exec *exec, uint32_t key, uint32_t lane) {
     track->width = MAX(track->width, plan_batch_width(&lanes[lane].plan, 0));
 }
 
-/* A bay for each source, and one for the destinations. */
+/* A scratch slot for each source, and one for the destinations. */
 static void need_scratch(struct exec_program *program, const struct plan_schedule *schedule,
                          const struct plan_lane *lane) {
     for (uint32_t step = lane->first_step; step < lane->first_step + lane->steps; step++)
-        program->scratch_bays = MAX(program->scratch_bays, schedule->steps[step].sources + 1U);
+        program->scratch_slots = MAX(program->scratch_slots, schedule->steps[step].sources + 1U);
 }
 
 static void add_lane(struct exec *exec, const struct plan_schedule *schedule, uint32_t index,
@@ -144,12 +144,13 @@ static void add_workers(struct exec *exec) {
     struct exec_program *program = exec->program;
     for (uint32_t t = 0; t < binder->track_count; t++) {
         const struct track *track = &binder->tracks[t];
-        uint32_t crew = MIN(track->width, MAX(exec->device->workers_max / binder->track_count, 1));
-        for (uint32_t member = 0; member < crew; member++) {
+        uint32_t team_size =
+            MIN(track->width, MAX(exec->device->workers_max / binder->track_count, 1));
+        for (uint32_t member = 0; member < team_size; member++) {
             struct exec_worker *worker =
                 &EXEC_ARRAY(program, exec_worker, workers)[program->worker_count++];
             worker->member = (uint16_t)member;
-            worker->crew = (uint16_t)crew;
+            worker->team_size = (uint16_t)team_size;
             exec_worker_enter(program, worker, track->first);
         }
         binder->track_of[track->key] = 0;

@@ -60,7 +60,7 @@ static result prepare(struct exec *exec) {
     if (!(exec->binder = exec_binder_make(exec->size)) ||
         !(exec->packs = calloc(exec->size, sizeof *exec->packs)))
         return FAIL_MEMORY();
-    TRY(link_pool_take(&exec->device->scraps, size, &exec->status_block));
+    TRY(link_pool_take(&exec->device->local_pool, size, &exec->status_block));
     exec->status = memset(exec->status_block->bytes, 0, size);
     return exec->device->backend->open(exec);
 }

@@ -13,7 +13,7 @@ struct exec_device {
     bool is_asynchronous; /* programs run on after exec_run, and cannot drive the links */
     uint32_t workers_max; /* that can usefully share a program */
     struct link_memory memory;
-    struct link_pool scraps; /* memory that both sides reach, and that no NIC does */
+    struct link_pool local_pool; /* memory that both sides reach, and that no NIC does */
 };
 
 struct exec {

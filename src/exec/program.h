@@ -26,15 +26,15 @@ enum exec_type {
 };
 
 /* The values are those of ncclRedOp_t. */
-enum exec_fold { EXEC_SUM, EXEC_PRODUCT, EXEC_MAX, EXEC_MIN, EXEC_FOLDS };
+enum exec_reduce_op { EXEC_SUM, EXEC_PRODUCT, EXEC_MAX, EXEC_MIN, EXEC_REDUCE_OPS };
 
-/* Floats narrower than 32 bits are folded as fp32 within a step, and rounded at its end. */
+/* Floats narrower than 32 bits are reduced as fp32 within a step, and rounded at its end. */
 struct exec_arithmetic {
     uint64_t scale;       /* an element, in the low bytes */
     const void *scale_at; /* if not NULL, the scale is read from here when the program runs */
     uint32_t divisor;     /* of a finished integer sum; 0 for none */
-    uint8_t type, fold;
-    uint8_t scales; /* each input is multiplied by the scale, and rounded, before it is folded */
+    uint8_t type, reduce_op;
+    uint8_t scales; /* each input is multiplied by the scale, and rounded, before it is reduced */
 };
 
 /* What follows an all-reduce of rows; see braid.h. A row's squares are summed in order within each
@@ -77,18 +77,19 @@ struct exec_port {
     bool packs; /* its slots may be packed */
 };
 
-/* One of the `crew` who share a track. The only part of a program that changes as it runs. */
+/* One of a team of workers that share a track. The only part of a program that changes as it runs.
+ */
 struct exec_worker {
     struct plan_cursor cursor;
     uint32_t lane; /* EXEC_NO_LANE when it is done */
-    uint16_t member, crew;
+    uint16_t member, team_size;
 };
 
 /* The arrays follow, at these offsets from the start. */
 struct exec_program {
     uint32_t bytes;
     uint32_t call_count, worker_count, port_count;
-    uint32_t scratch_bays; /* slots' worth that a worker needs for packing; 0 if none packs */
+    uint32_t scratch_slots; /* slots' worth that a worker needs for packing; 0 if none packs */
     uint32_t normalises, collectives;
     uint32_t calls, lanes, steps, operands, ports, workers;
 };
@@ -118,13 +119,13 @@ struct exec_fault {
     uint32_t kind; /* published last */
 };
 
-/* These two are written as exec/journal.h says. */
-enum { EXEC_JOURNAL_LENGTH = 1024, EXEC_WAITS = 32 };
+/* These two are written as exec/call_log.h says. */
+enum { EXEC_CALL_LOG_LENGTH = 1024, EXEC_WAITS = 32 };
 
 struct exec_entry {
     struct link_signature signature;
-    uint64_t digest; /* of every collective up to this one */
-    uint64_t seal;   /* a check, above the number of its program */
+    uint64_t digest;   /* of every collective up to this one */
+    uint64_t checksum; /* in the high half; the low half is its program's number */
 };
 
 struct exec_wait {
@@ -138,8 +139,8 @@ struct exec_status {
     uint32_t abort;
     uint8_t rest_of_line[LINK_LINE - sizeof(uint32_t)];
     /* The executor writes the rest. What a kernel writes as it starts is on different lines. */
-    struct exec_entry journal[EXEC_JOURNAL_LENGTH]; /* the latest collectives, by number */
-    uint64_t collectives;                           /* how many have started */
+    struct exec_entry call_log[EXEC_CALL_LOG_LENGTH]; /* the latest collectives, by number */
+    uint64_t collectives;                             /* how many have started */
     struct exec_wait waits[EXEC_WAITS];
     struct exec_fault fault;    /* the first one */
     uint32_t started, finished; /* counts of programs */

@@ -110,6 +110,6 @@ BOTH_SIDES void exec_worker_enter(const struct exec_program *program, struct exe
 BOTH_SIDES void exec_worker_advance(const struct exec_program *program,
                                     struct exec_worker *worker) {
     const struct exec_lane *lane = &EXEC_ARRAY(program, exec_lane, lanes)[worker->lane];
-    if (!plan_cursor_advance(&lane->plan, worker->member, worker->crew, &worker->cursor))
+    if (!plan_cursor_advance(&lane->plan, worker->member, worker->team_size, &worker->cursor))
         exec_worker_enter(program, worker, lane->next);
 }

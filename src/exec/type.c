@@ -29,7 +29,7 @@ const char *exec_type_name(enum exec_type type) {
 }
 
 struct exec_arithmetic exec_average(enum exec_type type, uint32_t ranks) {
-    struct exec_arithmetic average = {.type = (uint8_t)type, .fold = EXEC_SUM, .scales = true};
+    struct exec_arithmetic average = {.type = (uint8_t)type, .reduce_op = EXEC_SUM, .scales = true};
     double share = 1.0 / ranks;
     switch (type) {
     case EXEC_FLOAT64:

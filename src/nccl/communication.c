@@ -22,9 +22,9 @@ static result take_operator(const struct arguments *given, struct comm_call *cal
     uint32_t op = (uint32_t)given->op;
     call->reduction = MIN(op, COMM_SCALED_SUM);
     if (op < ncclNumOps) {
-        call->arithmetic =
-            op == ncclAvg ? exec_average(type, call->comm->size)
-                          : (struct exec_arithmetic){.type = (uint8_t)type, .fold = (uint8_t)op};
+        call->arithmetic = op == ncclAvg ? exec_average(type, call->comm->size)
+                                         : (struct exec_arithmetic){.type = (uint8_t)type,
+                                                                    .reduce_op = (uint8_t)op};
         return OK;
     }
     const struct exec_arithmetic *made = comm_scaled_sum_find(call->comm, op - ncclNumOps);

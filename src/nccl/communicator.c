@@ -54,7 +54,7 @@ static result revoke_comm(ncclComm_t handle, int flags) {
         return FAIL(ERR_ARGUMENT, "ncclCommRevoke: comm has been %s already",
                     comm->revoked ? "revoked" : "finalized");
     comm->revoked = true;
-    comm->setback = OK;
+    comm->async_error = OK;
     comm_stop(comm, "it revoked its communicator");
     return OK;
 }

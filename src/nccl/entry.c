@@ -28,8 +28,8 @@ result entry_check_comm(const char *function, ncclComm_t handle, struct comm **c
     if ((*comm)->ready)
         return OK;
     return FAIL(ERR_ARGUMENT, "%s: comm %s", function,
-                (*comm)->setback ? "could not be made, and must be aborted"
-                                 : "cannot be used until the group that makes it has ended");
+                (*comm)->async_error ? "could not be made, and must be aborted"
+                                     : "cannot be used until the group that makes it has ended");
 }
 
 result entry_check_head(const char *function, const void *head, size_t least, uint32_t magic,

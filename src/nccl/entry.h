@@ -18,7 +18,7 @@ _Static_assert(sizeof(struct bootstrap_id) == sizeof(ncclUniqueId), "ids pass th
 
 /* How every entry point that a group may hold returns. */
 static inline ncclResult_t entry_result(result outcome) {
-    return (ncclResult_t)comm_group_note(outcome);
+    return (ncclResult_t)comm_group_record(outcome);
 }
 
 /* In these, `function` is the entry point's name, for the message. */

@@ -28,18 +28,18 @@ static result read_config(const char *function, const ncclConfig_t *given,
     return OK;
 }
 
-static result make_order(const char *function, const char *argument, ncclComm_t *handle,
-                         const ncclConfig_t *config, const struct comm *parent,
-                         struct comm_order *order) {
+static result make_target(const char *function, const char *argument, ncclComm_t *handle,
+                          const ncclConfig_t *config, const struct comm *parent,
+                          struct comm_target *target) {
     base_log_refresh();
     TRY(entry_check_pointer(function, argument, (void *)handle));
     *handle = NULL;
-    *order = (struct comm_order){(struct comm **)handle,
-                                 parent ? parent->config : (struct comm_config){.blocking = true}};
+    *target = (struct comm_target){
+        (struct comm **)handle, parent ? parent->config : (struct comm_config){.blocking = true}};
     if (config)
-        TRY(read_config(function, config, &order->config));
+        TRY(read_config(function, config, &target->config));
     if (setting_number(SETTING_COMM_BLOCKING) >= 0)
-        order->config.blocking = setting_number(SETTING_COMM_BLOCKING);
+        target->config.blocking = setting_number(SETTING_COMM_BLOCKING);
     return OK;
 }
 
@@ -53,12 +53,12 @@ static result check_range(const char *function, const char *argument, int value,
 
 static result init(const char *function, ncclComm_t *comm, int nranks, const ncclUniqueId *id,
                    int rank, const ncclConfig_t *config) {
-    struct comm_order order;
-    TRY(make_order(function, "comm", comm, config, NULL, &order));
+    struct comm_target target;
+    TRY(make_target(function, "comm", comm, config, NULL, &target));
     TRY(check_range(function, "nranks", nranks, 1, BOOTSTRAP_RANKS_MAX));
     TRY(check_range(function, "rank", rank, 0, nranks - 1));
     TRY(entry_check_pointer(function, "the id", id));
-    return comm_create(&order, (const struct bootstrap_id *)id, (uint32_t)nranks, (uint32_t)rank,
+    return comm_create(&target, (const struct bootstrap_id *)id, (uint32_t)nranks, (uint32_t)rank,
                        EXEC_CURRENT_DEVICE);
 }
 
@@ -93,9 +93,9 @@ ncclResult_t pncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myra
 
 static result init_one_of_all(ncclComm_t *comm, const ncclUniqueId *id, int size, int rank,
                               int ordinal) {
-    struct comm_order order;
-    TRY(make_order("ncclCommInitAll", "comm", comm, NULL, NULL, &order));
-    return comm_create(&order, (const struct bootstrap_id *)id, (uint32_t)size, (uint32_t)rank,
+    struct comm_target target;
+    TRY(make_target("ncclCommInitAll", "comm", comm, NULL, NULL, &target));
+    return comm_create(&target, (const struct bootstrap_id *)id, (uint32_t)size, (uint32_t)rank,
                        ordinal);
 }
 
@@ -112,7 +112,7 @@ static result init_all(ncclComm_t *comms, int ndev, const int *devlist) {
     result outcome = OK;
     comm_group_start();
     for (int rank = 0; rank < ndev && outcome == OK; rank++)
-        outcome = comm_group_note(
+        outcome = comm_group_record(
             init_one_of_all(&comms[rank], &id, ndev, rank, devlist ? devlist[rank] : rank));
     result ended = comm_group_end(NULL);
     if (outcome != OK)
@@ -128,11 +128,11 @@ ncclResult_t pncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist) {
 static result split(ncclComm_t handle, int color, int key, ncclComm_t *newcomm,
                     const ncclConfig_t *config) {
     struct comm *parent;
-    struct comm_order order;
+    struct comm_target target;
     TRY(entry_check_comm("ncclCommSplit", handle, &parent));
-    TRY(make_order("ncclCommSplit", "newcomm", newcomm, config, parent, &order));
+    TRY(make_target("ncclCommSplit", "newcomm", newcomm, config, parent, &target));
     TRY(check_range("ncclCommSplit", "color", color, NCCL_SPLIT_NOCOLOR, INT_MAX));
-    return comm_split(&order, parent, color, key);
+    return comm_split(&target, parent, color, key);
 }
 
 TWIN(ncclCommSplit);
@@ -159,17 +159,17 @@ static result read_exclusions(const struct comm *parent, const int *list, int co
 static result shrink(ncclComm_t handle, const int *list, int count, ncclComm_t *newcomm,
                      const ncclConfig_t *config, int flags) {
     struct comm *parent;
-    struct comm_order order;
+    struct comm_target target;
     bool excluded[BOOTSTRAP_RANKS_MAX] = {false};
     TRY(entry_check_comm("ncclCommShrink", handle, &parent));
-    TRY(make_order("ncclCommShrink", "newcomm", newcomm, config, parent, &order));
+    TRY(make_target("ncclCommShrink", "newcomm", newcomm, config, parent, &target));
     TRY(check_range("ncclCommShrink", "shrinkFlags", flags, NCCL_SHRINK_DEFAULT,
                     NCCL_SHRINK_ABORT));
     TRY(read_exclusions(parent, list, count, excluded));
     /* A parent that has failed holds its streams, which the child is about to need. */
     if (flags == NCCL_SHRINK_ABORT || comm_error(parent) != OK)
         comm_stop(parent, "it stopped its communicator in order to shrink it");
-    return comm_shrink(&order, parent, excluded);
+    return comm_shrink(&target, parent, excluded);
 }
 
 TWIN(ncclCommShrink);
@@ -200,11 +200,11 @@ static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank
                    ncclComm_t *newcomm, const ncclConfig_t *config) {
     static const char function[] = "ncclCommGrow";
     struct comm *parent;
-    struct comm_order order;
+    struct comm_target target;
     if (!handle)
         return init(function, newcomm, size, id, rank, config);
     TRY(entry_check_comm(function, handle, &parent));
-    TRY(make_order(function, "newcomm", newcomm, config, parent, &order));
+    TRY(make_target(function, "newcomm", newcomm, config, parent, &target));
     TRY(check_range(function, "nRanks", size, (int)parent->size + 1, BOOTSTRAP_RANKS_MAX));
     if (rank != -1)
         return FAIL(ERR_ARGUMENT, "%s: rank is %d; a member keeps its rank, and passes -1",
@@ -215,7 +215,7 @@ static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank
     if (!id && parent->size == 1)
         return FAIL(ERR_ARGUMENT, "%s: uniqueId is NULL, and no other member can have it",
                     function);
-    return comm_grow(&order, parent, (const struct bootstrap_id *)id, (uint32_t)size);
+    return comm_grow(&target, parent, (const struct bootstrap_id *)id, (uint32_t)size);
 }
 
 TWIN(ncclCommGrow);

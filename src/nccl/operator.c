@@ -10,7 +10,7 @@ static result create(ncclRedOp_t *op, const void *scalar, ncclDataType_t datatyp
     TRY(entry_check_pointer(function, "scalar", scalar));
     TRY(entry_check_type(function, datatype));
     struct exec_arithmetic arithmetic = {
-        .type = (uint8_t)datatype, .fold = EXEC_SUM, .scales = true};
+        .type = (uint8_t)datatype, .reduce_op = EXEC_SUM, .scales = true};
     if (residence == ncclScalarDevice)
         arithmetic.scale_at = scalar;
     else if (residence == ncclScalarHostImmediate)

@@ -1,5 +1,5 @@
 /* The operations, and the table of algorithms. */
-#include "plan/algorithms.h"
+#include "plan/algorithms/algorithms.h"
 
 /* The most ranks on which an algorithm may use bulk rings, of which each peer takes 8 MiB. */
 enum {
@@ -23,8 +23,8 @@ enum {
 
 /* Of two that cost the same, the earlier is chosen. */
 const struct plan_algorithm plan_algorithms[] = {
-    ROW("exchange", PLAN_ALL_REDUCE, butterfly, butterfly, BUTTERFLY_EXCHANGE, FEW),
-    ROW("direct", PLAN_ALL_REDUCE, butterfly, butterfly, BUTTERFLY_DIRECT, FEW),
+    ROW("exchange", PLAN_ALL_REDUCE, butterfly, butterfly, BUTTERFLY_ONE_SHOT, FEW),
+    ROW("direct", PLAN_ALL_REDUCE, butterfly, butterfly, BUTTERFLY_TWO_SHOT, FEW),
     ROW("arcs", PLAN_ALL_REDUCE, arcs, arcs, 0, ANY),
     ROW("doubling", PLAN_ALL_REDUCE, butterfly, butterfly, BUTTERFLY_DOUBLING, FEW),
     ROW("butterfly", PLAN_ALL_REDUCE, butterfly, butterfly, BUTTERFLY_WIDE, FEW),

@@ -69,7 +69,7 @@ struct plan_cluster {
     const float *bandwidths;
     /* Each rank's leaf switch, as any number that tells it from the others; or NULL. */
     const uint64_t *leaves;
-    /* Reductions fold in an order that depends on the number of ranks alone. See blocks.c. */
+    /* The order of a reduction depends on the number of ranks alone. See blocks.c. */
     bool deterministic;
 };
 
@@ -92,13 +92,13 @@ struct plan_schedule {
 };
 
 struct plan_builder;
-struct plan_survey;
+struct plan_cost;
 
 struct plan_algorithm {
     const char *name;
     enum plan_operation operation;
     /* Walks the longest chain of hops, or returns false where the algorithm does not apply. */
-    bool (*path)(struct plan_survey *survey);
+    bool (*path)(struct plan_cost *cost);
     void (*emit)(struct plan_builder *builder);
     uint32_t variant; /* for those two to tell their rows apart */
     /* On more ranks it would stream to too many peers, and keeps to small rings. */
@@ -141,8 +141,8 @@ enum { PLAN_CHECK_TASKS_MAX = 1 << 23 };
 
 /* Runs every rank's schedule for its call on symbols, at the real number of slots. It proves that
  * each output gets each input exactly once, in the same order on every rank, that no two workers
- * race, and that nothing deadlocks, for any crew; with `deterministic`, also that each reduction
- * folds and rounds as that mode defines. Otherwise it returns false and says what is
+ * race, and that nothing deadlocks, for any team; with `deterministic`, also that each reduction
+ * reduces and rounds as that mode defines. Otherwise it returns false and says what is
  * wrong. It is in braid_check, which libnccl.so.2 does not link. */
 bool plan_check(const struct plan_schedule *schedules, const struct plan_call *calls, uint32_t size,
                 bool deterministic, char why[BASE_TEXT_MAX]);

@@ -62,8 +62,8 @@ BOTH_SIDES uint32_t plan_batch_width(const struct plan_lane *lane, uint64_t batc
     return lane->chunks - batch < lane->width ? (uint32_t)(lane->chunks - batch) : lane->width;
 }
 
-/* For the worker that has positions `member`, `member + crew` and so on. Both return false when it
- * has no task left in the lane. */
+/* For the worker that has positions `member`, `member + team_size` and so on. Both return false
+ * when it has no task left in the lane. */
 BOTH_SIDES bool plan_cursor_start(const struct plan_lane *lane, uint32_t member,
                                   struct plan_cursor *cursor) {
     cursor->batch = 0;
@@ -72,9 +72,9 @@ BOTH_SIDES bool plan_cursor_start(const struct plan_lane *lane, uint32_t member,
     return member < plan_batch_width(lane, 0);
 }
 
-BOTH_SIDES bool plan_cursor_advance(const struct plan_lane *lane, uint32_t member, uint32_t crew,
-                                    struct plan_cursor *cursor) {
-    cursor->position += crew;
+BOTH_SIDES bool plan_cursor_advance(const struct plan_lane *lane, uint32_t member,
+                                    uint32_t team_size, struct plan_cursor *cursor) {
+    cursor->position += team_size;
     if (cursor->position < plan_batch_width(lane, cursor->batch))
         return true;
     cursor->position = member;

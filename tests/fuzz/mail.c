@@ -1,5 +1,6 @@
-/* Mail between a communicator's ranks: letters, journals and failures. Each piece is one mail. */
-#include "comm/watch.h"
+/* Mail between a communicator's ranks: tagged messages, call logs and failures. Each piece is one
+ * mail. */
+#include "comm/watchdog.h"
 #include "fuzz.h"
 #include "link/engine.h"
 
@@ -9,13 +10,13 @@ static struct link_signature signature_of(uint64_t number) {
     return (struct link_signature){{number, 1}};
 }
 
-static void fill_journal(struct exec_status *status) {
+static void fill_call_log(struct exec_status *status) {
     status->collectives = COLLECTIVES;
     for (uint64_t number = 0; number < COLLECTIVES; number++)
-        status->journal[number] =
-            (struct exec_entry){.seal = exec_seal(number, signature_of(number), number, 1),
-                                .digest = number,
-                                .signature = signature_of(number)};
+        status->call_log[number] = (struct exec_entry){
+            .checksum = exec_entry_checksum(number, signature_of(number), number, 1),
+            .digest = number,
+            .signature = signature_of(number)};
 }
 
 bool fuzz_mail(struct reader *input) {
@@ -27,20 +28,20 @@ bool fuzz_mail(struct reader *input) {
                         .rank = 1,
                         .links = group,
                         .exec = &(struct exec){.status = &status},
-                        .mailbox = comm_mailbox_make(SIZE),
-                        .watch = comm_watch_make(SIZE)};
-    FUZZ_CHECK(group && comm.mailbox && comm.watch);
+                        .inbox = comm_inbox_make(SIZE),
+                        .watchdog = comm_watchdog_make(SIZE)};
+    FUZZ_CHECK(group && comm.inbox && comm.watchdog);
     link_engine.progress_bell = -1;
     for (uint32_t rank = 0; rank < SIZE; rank++)
         group->members[rank] = (struct link_member){.peer = &peer, .pair = &unopened};
-    fill_journal(&status);
+    fill_call_log(&status);
 
     bool good = true;
     for (struct reader piece; fuzz_get_piece(input, &piece); good &= !piece.failed && !piece.left)
-        comm_hear(&comm, get_u8(&piece) & 2, &piece);
-    comm_journal_catch_up(&comm);
-    comm_mailbox_free(comm.mailbox);
-    free(comm.watch);
+        comm_oob_receive(&comm, get_u8(&piece) & 2, &piece);
+    comm_call_log_catch_up(&comm);
+    comm_inbox_free(comm.inbox);
+    free(comm.watchdog);
     free(group);
     return good;
 }
@@ -59,16 +60,16 @@ static void put_report(struct writer *seed) {
 }
 
 void fuzz_mail_seed(uint32_t number, struct writer *seed) {
-    if (number > COMM_MAIL_BLAME)
+    if (number > COMM_OOB_BLAME)
         return;
     FUZZ_PIECE (seed) {
         put_u8(seed, 0);
         put_u8(seed, (uint8_t)number);
-        if (number == COMM_MAIL_LETTER)
+        if (number == COMM_OOB_TAGGED)
             put_bytes(seed, "a subject, and then words", 25);
-        else if (number == COMM_MAIL_REPORT)
+        else if (number == COMM_OOB_CALL_LOG)
             put_report(seed);
-        else if (number != COMM_MAIL_RETIRED)
+        else if (number != COMM_OOB_DESTROYED)
             put_text(seed, "the cause");
     }
 }

@@ -1,7 +1,7 @@
 // The GPU's arithmetic: one task's sources into its destinations, 16 bytes to a thread at a time.
 // It gives the bits that host/loops.c does, so the build turns off fused multiply-adds.
 //
-// Everything is inlined into one loop, which looks at the type for each pack. That keeps the code
+// Everything is inlined into one loop, which looks at the type for each vector. That keeps the code
 // small, and the kernel needs no stack: a launch that has to grow the stack waits for the device.
 #pragma once
 
@@ -14,13 +14,13 @@ struct Work {
     uint8_t *data[2 * PLAN_FAN_MAX]; // the sources, then the destinations
     uint32_t slots, scaled;          // a bit for each of those
     uint32_t bytes, sources, destinations;
-    uint32_t type, fold, divisor; // the divisor is 0 unless this task applies it
+    uint32_t type, reduce_op, divisor; // the divisor is 0 unless this task applies it
     const exec_arithmetic *arithmetic;
 };
 
 constexpr int IN_FLIGHT = 4; // loads for each thread, to cover the latency of host memory
 
-// The end of a user's buffer, or any pack of one that is not aligned.
+// The end of a user's buffer, or any vector of one that is not aligned.
 DEVICE uint4 load_ragged(const uint8_t *from, uint32_t bytes) {
     uint32_t words[4] = {};
     bool aligned = reinterpret_cast<uintptr_t>(from) % 4 == 0;
@@ -38,8 +38,8 @@ DEVICE uint4 load_ragged(const uint8_t *from, uint32_t bytes) {
     return {words[0], words[1], words[2], words[3]};
 }
 
-DEVICE void store_ragged(uint8_t *to, uint32_t bytes, uint4 pack) {
-    const uint32_t words[4] = {pack.x, pack.y, pack.z, pack.w};
+DEVICE void store_ragged(uint8_t *to, uint32_t bytes, uint4 vec) {
+    const uint32_t words[4] = {vec.x, vec.y, vec.z, vec.w};
     bool aligned = reinterpret_cast<uintptr_t>(to) % 4 == 0;
 #pragma unroll
     for (uint32_t word = 0; word < 4; word++) {
@@ -54,38 +54,38 @@ DEVICE void store_ragged(uint8_t *to, uint32_t bytes, uint4 pack) {
     }
 }
 
-// A slot is aligned, and has room for a whole last pack.
+// A slot is aligned, and has room for a whole last vector.
 DEVICE bool is_whole(const Work &work, uint32_t end, uint32_t offset) {
-    return work.slots >> end & 1 ||
-           (reinterpret_cast<uintptr_t>(work.data[end]) % PACK == 0 && offset + PACK <= work.bytes);
+    return work.slots >> end & 1 || (reinterpret_cast<uintptr_t>(work.data[end]) % VEC_BYTES == 0 &&
+                                     offset + VEC_BYTES <= work.bytes);
 }
 
-DEVICE uint4 load_pack(const Work &work, uint32_t source, uint32_t offset) {
+DEVICE uint4 load_vec(const Work &work, uint32_t source, uint32_t offset) {
     const uint8_t *from = work.data[source] + offset;
     return is_whole(work, source, offset) ? load_coherent(from)
                                           : load_ragged(from, work.bytes - offset);
 }
 
-DEVICE void store_pack(const Work &work, uint32_t offset, uint4 pack) {
+DEVICE void store_vec(const Work &work, uint32_t offset, uint4 vec) {
 #pragma unroll 1
     for (uint32_t end = work.sources; end < work.sources + work.destinations; end++) {
         uint8_t *to = work.data[end] + offset;
         if (is_whole(work, end, offset))
-            __stwb(reinterpret_cast<uint4 *>(to), pack);
+            __stwb(reinterpret_cast<uint4 *>(to), vec);
         else
-            store_ragged(to, work.bytes - offset, pack);
+            store_ragged(to, work.bytes - offset, vec);
     }
 }
 
-// The running total of one pack, in its wide form.
+// The running total of one vector, in its wide form.
 struct Total {
-    uint32_t words[PACK];
+    uint32_t words[VEC_BYTES];
 };
 
-// `Wide` is what an `Element` is folded as. `Ring` is what sums and products are made in: unsigned
+// `Wide` is what an `Element` is reduced as. `Ring` is what sums and products are made in: unsigned
 // for integers, so that they wrap. Converting to a narrow float rounds to nearest even.
-template <class Element, class Wide = Element, class Ring = Wide> struct Fold {
-    static constexpr int COUNT = PACK / sizeof(Element);
+template <class Element, class Wide = Element, class Ring = Wide> struct Reduce {
+    static constexpr int COUNT = VEC_BYTES / sizeof(Element);
     static constexpr bool INTEGER = Wide(1) / 2 == 0;
 
     template <class Function> DEVICE static void each(Function function) {
@@ -100,22 +100,22 @@ template <class Element, class Wide = Element, class Ring = Wide> struct Fold {
         each([&](int i) { in[i] = Element(Ring(Wide(in[i])) * factor); });
     }
 
-    // Folds `pack` in. After the last source, `pack` becomes the result.
-    DEVICE static void take(const Work &work, uint32_t source, Total &total, uint4 &pack) {
+    // Combines `vec` with the total. After the last source, `vec` becomes the result.
+    DEVICE static void take(const Work &work, uint32_t source, Total &total, uint4 &vec) {
         const exec_arithmetic &arithmetic = *work.arithmetic;
         Element in[COUNT];
         Wide t[COUNT];
-        memcpy(in, &pack, PACK);
+        memcpy(in, &vec, VEC_BYTES);
         memcpy(t, &total, sizeof t);
         if (work.scaled >> source & 1)
             scale(arithmetic, in);
         if (source == 0)
             each([&](int i) { t[i] = Wide(in[i]); });
-        else if (work.fold == EXEC_SUM)
+        else if (work.reduce_op == EXEC_SUM)
             each([&](int i) { t[i] = Wide(Ring(t[i]) + Ring(Wide(in[i]))); });
-        else if (work.fold == EXEC_PRODUCT)
+        else if (work.reduce_op == EXEC_PRODUCT)
             each([&](int i) { t[i] = Wide(Ring(t[i]) * Ring(Wide(in[i]))); });
-        else if (work.fold == EXEC_MAX) // a number wins over a NaN
+        else if (work.reduce_op == EXEC_MAX) // a number wins over a NaN
             each([&](int i) { t[i] = Wide(in[i]) > t[i] || t[i] != t[i] ? Wide(in[i]) : t[i]; });
         else
             each([&](int i) { t[i] = Wide(in[i]) < t[i] || t[i] != t[i] ? Wide(in[i]) : t[i]; });
@@ -130,70 +130,70 @@ template <class Element, class Wide = Element, class Ring = Wide> struct Fold {
             if (work.divisor)
                 each([&](int i) { in[i] = Element(in[i] / Wide(work.divisor)); });
         }
-        memcpy(&pack, in, PACK);
+        memcpy(&vec, in, VEC_BYTES);
     }
 };
 
-DEVICE void take(const Work &work, uint32_t source, Total &total, uint4 &pack) {
+DEVICE void take(const Work &work, uint32_t source, Total &total, uint4 &vec) {
     switch (work.type) {
     case EXEC_INT8:
-        return Fold<int8_t, int32_t, uint32_t>::take(work, source, total, pack);
+        return Reduce<int8_t, int32_t, uint32_t>::take(work, source, total, vec);
     case EXEC_UINT8:
-        return Fold<uint8_t, uint32_t>::take(work, source, total, pack);
+        return Reduce<uint8_t, uint32_t>::take(work, source, total, vec);
     case EXEC_INT32:
-        return Fold<int32_t, int32_t, uint32_t>::take(work, source, total, pack);
+        return Reduce<int32_t, int32_t, uint32_t>::take(work, source, total, vec);
     case EXEC_UINT32:
-        return Fold<uint32_t>::take(work, source, total, pack);
+        return Reduce<uint32_t>::take(work, source, total, vec);
     case EXEC_INT64:
-        return Fold<int64_t, int64_t, uint64_t>::take(work, source, total, pack);
+        return Reduce<int64_t, int64_t, uint64_t>::take(work, source, total, vec);
     case EXEC_UINT64:
-        return Fold<uint64_t>::take(work, source, total, pack);
+        return Reduce<uint64_t>::take(work, source, total, vec);
     case EXEC_FLOAT16:
-        return Fold<__half, float>::take(work, source, total, pack);
+        return Reduce<__half, float>::take(work, source, total, vec);
     case EXEC_FLOAT32:
-        return Fold<float>::take(work, source, total, pack);
+        return Reduce<float>::take(work, source, total, vec);
     case EXEC_FLOAT64:
-        return Fold<double>::take(work, source, total, pack);
+        return Reduce<double>::take(work, source, total, vec);
     case EXEC_BFLOAT16:
-        return Fold<__nv_bfloat16, float>::take(work, source, total, pack);
+        return Reduce<__nv_bfloat16, float>::take(work, source, total, vec);
     case EXEC_FLOAT8_E4M3:
-        return Fold<__nv_fp8_e4m3, float>::take(work, source, total, pack);
+        return Reduce<__nv_fp8_e4m3, float>::take(work, source, total, vec);
     default:
-        return Fold<__nv_fp8_e5m2, float>::take(work, source, total, pack);
+        return Reduce<__nv_fp8_e5m2, float>::take(work, source, total, vec);
     }
 }
 
-// One thread's share of a task. The loads run ahead in one sequence over packs and sources, so that
-// any number of sources fills the pipe.
-DEVICE void combine(const Work &work, uint32_t mover) {
-    constexpr uint32_t STRIDE = KERNEL_MOVERS * PACK;
+// One thread's share of a task. The loads run ahead in one sequence over vectors and sources, so
+// that any number of sources fills the pipe.
+DEVICE void combine(const Work &work, uint32_t copy_thread) {
+    constexpr uint32_t STRIDE = KERNEL_COPY_THREADS * VEC_BYTES;
     const uint32_t bytes = work.bytes;
     const uint32_t sources = work.sources;
     const bool copies = sources == 1 && !work.scaled && !work.divisor;
     Total total{};
-    for (uint32_t offset = mover * PACK, source = 0; offset < bytes;) {
-        uint4 packs[IN_FLIGHT]{};
+    for (uint32_t offset = copy_thread * VEC_BYTES, source = 0; offset < bytes;) {
+        uint4 vecs[IN_FLIGHT]{};
         uint32_t ahead = offset;
         uint32_t ahead_source = source;
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
             if (ahead < bytes)
-                packs[i] = load_pack(work, ahead_source, ahead);
+                vecs[i] = load_vec(work, ahead_source, ahead);
             if (++ahead_source == sources)
                 ahead_source = 0, ahead += STRIDE;
         }
-        // Rolled, so the packs move up instead.
+        // Rolled, so the vectors move up instead.
 #pragma unroll 1
         for (int i = 0; i < IN_FLIGHT && offset < bytes; i++) {
             if (!copies)
-                take(work, source, total, packs[0]);
+                take(work, source, total, vecs[0]);
             if (++source == sources) {
-                store_pack(work, offset, packs[0]);
+                store_vec(work, offset, vecs[0]);
                 source = 0, offset += STRIDE;
             }
 #pragma unroll
             for (int j = 1; j < IN_FLIGHT; j++)
-                packs[j - 1] = packs[j];
+                vecs[j - 1] = vecs[j];
         }
     }
 }

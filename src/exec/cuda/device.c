@@ -100,13 +100,18 @@ static void unpin(struct link_memory *memory, uint8_t *bytes) {
 /* All kernels are loaded now. Loading one later would wait for those that are running, and they may
  * be waiting for it. */
 static result load_kernels(struct gpu_device *device) {
-    static const char *const names[GPU_KERNELS] = {
-        "braid_run_small",          "braid_run_large",
-        "braid_run_stored",         "braid_store",
-        "braid_brief_float32",      "braid_brief_float16",
-        "braid_brief_bfloat16",     "braid_brief_norm_float32",
-        "braid_brief_norm_float16", "braid_brief_norm_bfloat16",
-        "braid_run_extras",         "braid_run_extras_stored"};
+    static const char *const names[GPU_KERNELS] = {"braid_run_1k",
+                                                   "braid_run_4k",
+                                                   "braid_run_stored",
+                                                   "braid_store",
+                                                   "braid_small_float32",
+                                                   "braid_small_float16",
+                                                   "braid_small_bfloat16",
+                                                   "braid_small_norm_float32",
+                                                   "braid_small_norm_float16",
+                                                   "braid_small_norm_bfloat16",
+                                                   "braid_run_extras",
+                                                   "braid_run_extras_stored"};
     CUmodule module;
     CUdevice handle;
     int processors;
@@ -115,7 +120,7 @@ static result load_kernels(struct gpu_device *device) {
     CUDA_TRY(cuCtxGetDevice, &handle);
     CUDA_TRY(cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle);
     CUDA_TRY(cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, handle);
-    gpu_near_init(device, integrated);
+    gpu_ipc_init(device, integrated);
     device->base.ordinal = handle;
     /* A program's blocks must all be resident at once, and leave room for the model's. */
     device->base.workers_max = (uint32_t)MIN(KERNEL_BLOCKS_MAX, MAX(processors / 2, 1));
@@ -144,7 +149,7 @@ static result add_device(CUcontext context, unsigned long long id) {
                                   .context = context,
                                   .id = id};
     link_pool_init(&device->base.memory.rings, EXEC_RING_SLAB, allocate_pinned, device);
-    link_pool_init(&device->base.scraps, EXEC_SCRAP_SLAB, allocate_pinned, device);
+    link_pool_init(&device->base.local_pool, EXEC_LOCAL_SLAB, allocate_pinned, device);
     link_pool_init(&device->device_memory, DEVICE_SLAB, allocate_on_device, device);
     bool entered = gpu_enter(device, &visit);
     result outcome = entered ? load_kernels(device) : gpu_context_lost();

@@ -11,7 +11,7 @@
 struct Extras {
     union {
         Packer packer;
-        float squares[LINK_BULK_PAYLOAD / PACK];
+        float squares[LINK_BULK_PAYLOAD / VEC_BYTES];
     };
     uint8_t *slots[2 * PLAN_FAN_MAX];
     uint32_t lengths[PLAN_FAN_MAX]; // of the packed sources
@@ -22,7 +22,7 @@ struct Extras {
     bool adds_directly;             // they are what the task makes, and nothing is packed
 };
 
-// By the clerk, once it has described the work.
+// By the sync warp, once it has described the work.
 DEVICE void describe_extras(const kernel_launch &launch, const exec_task &task, const exec_end &end,
                             Work &work, Extras &extras) {
     uint32_t index = threadIdx.x;
@@ -31,9 +31,9 @@ DEVICE void describe_extras(const kernel_launch &launch, const exec_task &task, 
     bool packed = end.packs && (!source || header.encoding == LINK_PACKED);
     uint32_t all_packed = __ballot_sync(WHOLE_WARP, packed);
     if (packed) {
-        uint32_t bay = blockIdx.x * launch.scratch_bays + (source ? index + 1 : 0);
+        uint32_t scratch_slot = blockIdx.x * launch.scratch_slots + (source ? index + 1 : 0);
         extras.slots[index] = end.data;
-        work.data[index] = launch.scratch + size_t{bay} * LINK_BULK_PAYLOAD;
+        work.data[index] = launch.scratch + size_t{scratch_slot} * LINK_BULK_PAYLOAD;
     }
     if (source)
         extras.lengths[index] = header.length;
@@ -46,48 +46,49 @@ DEVICE void describe_extras(const kernel_launch &launch, const exec_task &task, 
 }
 
 // False if a source could not be unpacked.
-DEVICE bool combine_through_scratch(const Work &work, Extras &extras, uint32_t mover) {
+DEVICE bool combine_through_scratch(const Work &work, Extras &extras, uint32_t copy_thread) {
     const uint32_t sources = extras.packed & ((1U << work.sources) - 1);
     const uint32_t destinations = extras.packed - sources;
     for (uint32_t left = sources; left; left &= left - 1) {
         uint32_t i = __ffs(left) - 1;
         if (!unpack_slot(work.type, extras.packer, extras.slots[i], extras.lengths[i], work.data[i],
-                         work.bytes, mover)) {
-            if (mover == 0)
+                         work.bytes, copy_thread)) {
+            if (copy_thread == 0)
                 extras.unsound = i;
             return false;
         }
     }
-    combine(work, mover);
+    combine(work, copy_thread);
     bootstrap_movers(true);
     if (destinations) {
         const uint8_t *plain = work.data[__ffs(destinations) - 1];
         uint32_t length = pack_slots(work.type, extras.packer, plain, work.bytes, extras.slots,
-                                     destinations, mover);
+                                     destinations, copy_thread);
         for (uint32_t left = length ? 0 : destinations; left; left &= left - 1)
-            copy_packs<false>(extras.slots[__ffs(left) - 1], plain, work.bytes, mover);
-        if (mover == 0)
+            copy_vecs<false>(extras.slots[__ffs(left) - 1], plain, work.bytes, copy_thread);
+        if (copy_thread == 0)
             extras.length = length;
     }
     return true;
 }
 
-// By the movers, up to their second meeting with the clerk and beyond. False if the block halts.
-DEVICE bool combine_with_extras(const Work &work, Extras &extras, uint32_t mover) {
-    const Rows rows = extras.rows; // the clerk soon describes the next task
+// By the copy threads, up to their second barrier with the sync warp and beyond. False if the block
+// halts.
+DEVICE bool combine_with_extras(const Work &work, Extras &extras, uint32_t copy_thread) {
+    const Rows rows = extras.rows; // the sync warp soon describes the next task
     const bool direct = extras.adds_directly;
-    const bool sound = direct || combine_through_scratch(work, extras, mover);
+    const bool sound = direct || combine_through_scratch(work, extras, copy_thread);
     if (sound && rows.output) {
         if (!direct)
             bootstrap_movers(true); // the packer's memory becomes the squares'
         rows.with_type([&](auto norm) {
             rows.add(norm, direct ? work.data : &extras.rows.output, direct ? work.sources : 1,
-                     direct ? work.destinations : 0, extras.squares, mover);
+                     direct ? work.destinations : 0, extras.squares, copy_thread);
         });
     }
-    if (!meet(sound))
+    if (!block_sync_and(sound))
         return false;
     if (rows.output)
-        rows.with_type([&](auto norm) { rows.scale(norm, extras.squares, mover); });
+        rows.with_type([&](auto norm) { rows.scale(norm, extras.squares, copy_thread); });
     return true;
 }

@@ -4,7 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "exec/cuda/duties.cuh"
+#include "exec/cuda/common.cuh"
 
 // For 16-bit floats, one instruction rounds two.
 template <class Element> DEVICE void round_pair(const float *wide, Element *narrow) {
@@ -25,21 +25,21 @@ DEVICE void round_pair(const float *wide, __nv_bfloat16 *narrow) {
 }
 
 template <class Element> struct Floats {
-    static constexpr uint32_t COUNT = PACK / sizeof(Element);
+    static constexpr uint32_t COUNT = VEC_BYTES / sizeof(Element);
     float values[COUNT];
 
-    DEVICE static Floats of(const uint4 &pack) {
+    DEVICE static Floats of(const uint4 &vec) {
         Element elements[COUNT];
         Floats floats;
-        memcpy(elements, &pack, PACK);
+        memcpy(elements, &vec, VEC_BYTES);
 #pragma unroll
         for (uint32_t i = 0; i < COUNT; i++)
             floats.values[i] = float(elements[i]);
         return floats;
     }
 
-    DEVICE Floats plus(const uint4 &pack) const {
-        Floats sum = of(pack);
+    DEVICE Floats plus(const uint4 &vec) const {
+        Floats sum = of(vec);
 #pragma unroll
         for (uint32_t i = 0; i < COUNT; i++)
             sum.values[i] = values[i] + sum.values[i];
@@ -48,11 +48,11 @@ template <class Element> struct Floats {
 
     DEVICE uint4 rounded() const {
         Element elements[COUNT];
-        uint4 pack;
+        uint4 vec;
 #pragma unroll
         for (uint32_t i = 0; i < COUNT; i += 2)
             round_pair(values + i, elements + i);
-        memcpy(&pack, elements, PACK);
-        return pack;
+        memcpy(&vec, elements, VEC_BYTES);
+        return vec;
     }
 };

@@ -60,7 +60,7 @@ static void gpu_abort(struct exec *exec) {
         return;
     CUdeviceptr owner = (CUdeviceptr)(gpu->state->bytes + offsetof(struct kernel_state, owner));
     (void)cuda.cuStreamWaitEvent(exec->own_stream, gpu->order, 0);
-    (void)cuda.cuMemsetD32Async(owner, KERNEL_RETIRED, 1, exec->own_stream);
+    (void)cuda.cuMemsetD32Async(owner, KERNEL_DESTROYED, 1, exec->own_stream);
     (void)cuda.cuEventRecord(gpu->order, exec->own_stream);
     gpu_leave(&visit);
 }

@@ -6,16 +6,16 @@
 #include "exec/cuda/kernel.h"
 
 enum gpu_kernel {
-    GPU_RUN_SMALL,
-    GPU_RUN_LARGE,
+    GPU_RUN_1K,
+    GPU_RUN_4K,
     GPU_RUN_STORED,
     GPU_STORE,
-    GPU_BRIEF_FLOAT32,
-    GPU_BRIEF_FLOAT16,
-    GPU_BRIEF_BFLOAT16,
-    GPU_BRIEF_NORM_FLOAT32,
-    GPU_BRIEF_NORM_FLOAT16,
-    GPU_BRIEF_NORM_BFLOAT16,
+    GPU_SMALL_FLOAT32,
+    GPU_SMALL_FLOAT16,
+    GPU_SMALL_BFLOAT16,
+    GPU_SMALL_NORM_FLOAT32,
+    GPU_SMALL_NORM_FLOAT16,
+    GPU_SMALL_NORM_BFLOAT16,
     GPU_RUN_EXTRAS,
     GPU_RUN_EXTRAS_STORED,
     GPU_KERNELS
@@ -30,8 +30,8 @@ struct gpu_device {
     uint32_t fewest_blocks; /* for a long call */
     bool starts_early;      /* the kernels wait for the one before them on the stream */
     struct link_pool device_memory;
-    struct link_pool near; /* see near.c */
-    uint32_t near_count;
+    struct link_pool ipc_pool; /* see ipc.c */
+    uint32_t ipc_count;
 };
 
 /* The capture that a stream is in. All zero if none. */
@@ -69,8 +69,8 @@ static inline uint8_t *gpu_pointer(CUdeviceptr address) {
     return (uint8_t *)address; /* NOLINT(performance-no-int-to-ptr): the driver deals in numbers */
 }
 
-/* near.c */
-void gpu_near_init(struct gpu_device *device, bool integrated);
+/* ipc.c */
+void gpu_ipc_init(struct gpu_device *device, bool integrated);
 
 /* device.c */
 result gpu_device_find(int ordinal, struct exec_device **found);

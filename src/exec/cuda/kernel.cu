@@ -1,11 +1,11 @@
 // The kernel that runs a program. Workers are dealt among the blocks, and blocks never wait for
-// each other. In a block, the first warp is the clerk: a thread for each end of a task, which waits
-// for its slot and hands it on. The other warps move the data between two barriers.
+// each other. In a block, the first warp is the sync warp: a thread for each end of a task, which
+// waits for its slot and hands it on. The other warps move the data between two barriers.
 //
-// Ordering: the clerk acquires a slot's word at system scope, and the barrier extends that to the
-// movers; the second barrier puts their writes before the clerk's release.
-#include "exec/cuda/brief.cuh"
+// Ordering: the sync warp acquires a slot's word at system scope, and the barrier extends that to
+// the copy threads; the second barrier puts their writes before the sync warp's release.
 #include "exec/cuda/extras.cuh"
+#include "exec/cuda/small_kernel.cuh"
 
 namespace {
 
@@ -13,7 +13,7 @@ static_assert(2 * PLAN_FAN_MAX <= KERNEL_WARP, "a thread for each end of a task"
 
 enum Verdict { GO_ON, DONE, HALT };
 
-struct Clerk {
+struct SyncWarp {
     const kernel_launch &launch;
     exec_program *program;
     uint32_t turn;    // the worker whose task is at hand
@@ -43,7 +43,7 @@ struct Clerk {
                       ? exec_end_of(program, counters_of(launch), &task, threadIdx.x)
                       : exec_end{};
             bool ready =
-                end.awaited && threadIdx.x >= task.step->sources && is_scouted(end.counter) &&
+                end.awaited && threadIdx.x >= task.step->sources && is_prefetched(end.counter) &&
                 has_room(room_of(launch, end.counter).load(memory_order_relaxed), end.sequence);
             do {
                 ready = ready || is_ready(end);
@@ -51,7 +51,7 @@ struct Clerk {
                     return GO_ON;
             } while (waiting == 1 && ++polls % POLLS_BETWEEN_CHECKS);
             if ((waiting == 1 || round % POLLS_BETWEEN_CHECKS == POLLS_BETWEEN_CHECKS - 1) &&
-                is_hopeless(launch, task.call->signature, end))
+                must_halt(launch, task.call->signature, end))
                 return HALT;
         }
     }
@@ -68,7 +68,7 @@ struct Clerk {
         work.sources = task.step->sources;
         work.destinations = task.step->destinations;
         work.type = task.call->arithmetic.type;
-        work.fold = task.call->arithmetic.fold;
+        work.reduce_op = task.call->arithmetic.reduce_op;
         work.divisor = task.step->finishes ? task.call->arithmetic.divisor : 0;
         work.arithmetic = &task.call->arithmetic;
     }
@@ -90,11 +90,11 @@ struct Clerk {
         for (uint32_t p = threadIdx.x; p < program->port_count; p += KERNEL_WARP)
             advance_counter(launch, exec_counter_of(&ports[p].plan), ports[p].slots);
         if (threadIdx.x == 0)
-            sign_off(launch, number, collectives + program->collectives);
+            finish_launch(launch, number, collectives + program->collectives);
     }
 };
 
-// After the movers. A packed slot's length is known only now.
+// After the copy threads. A packed slot's length is known only now.
 DEVICE void finish_extras(const kernel_launch &launch, const exec_task &task, const exec_end &end,
                           const Extras &extras, bool sound) {
     if (!sound && threadIdx.x == extras.unsound)
@@ -106,40 +106,40 @@ DEVICE void finish_extras(const kernel_launch &launch, const exec_task &task, co
 }
 
 template <bool EXTRAS>
-DEVICE void be_clerk(const kernel_launch &launch, exec_program *program, Work &work, Extras *extras,
-                     const uint32_t &number) {
-    Clerk clerk{launch, program, blockIdx.x,
-                (program->worker_count + gridDim.x - 1 - blockIdx.x) / gridDim.x};
+DEVICE void run_sync_warp(const kernel_launch &launch, exec_program *program, Work &work,
+                          Extras *extras, const uint32_t &number) {
+    SyncWarp sync_warp{launch, program, blockIdx.x,
+                       (program->worker_count + gridDim.x - 1 - blockIdx.x) / gridDim.x};
     for (;;) {
         exec_task task;
         exec_end end;
-        Verdict verdict = clerk.find_task(task, end);
+        Verdict verdict = sync_warp.find_task(task, end);
         if (verdict == GO_ON) {
-            Clerk::describe(task, end, work);
+            SyncWarp::describe(task, end, work);
             if (EXTRAS)
                 describe_extras(launch, task, end, work, *extras);
         }
-        bool go_on = meet(verdict == GO_ON);
+        bool go_on = block_sync_and(verdict == GO_ON);
         if (verdict == DONE)
-            return clerk.finish(number);
+            return sync_warp.finish(number);
         if (!go_on)
             return halt(launch);
-        bool expected =
-            do_headers(launch, task.call->signature, clerk.collectives + task.call->earlier,
-                       task.bytes, end, 0, task.step->sources, task.step->destinations);
-        go_on = meet(expected);
+        bool expected = write_and_check_headers(
+            launch, task.call->signature, sync_warp.collectives + task.call->earlier, task.bytes,
+            end, 0, task.step->sources, task.step->destinations);
+        go_on = block_sync_and(expected);
         if (EXTRAS && expected)
             finish_extras(launch, task, end, *extras, go_on);
         if (!go_on)
             return halt(launch);
-        clerk.hand_on(task, end);
+        sync_warp.hand_on(task, end);
     }
 }
 
-DEVICE void be_scout(const kernel_launch &launch, const exec_program *program) {
+DEVICE void run_prefetch_warp(const kernel_launch &launch, const exec_program *program) {
     if (blockIdx.x)
         return;
-    keep_journal(launch, program->call_count, [&](uint32_t call) {
+    write_call_log(launch, program->call_count, [&](uint32_t call) {
         return EXEC_ARRAY(program, exec_call, calls)[call].signature;
     });
     for (uint32_t first = 0; first < program->port_count; first += KERNEL_WARP) {
@@ -147,8 +147,8 @@ DEVICE void be_scout(const kernel_launch &launch, const exec_program *program) {
         const exec_port &port =
             EXEC_ARRAY(program, exec_port, ports)[min(index, program->port_count - 1)];
         uint32_t counter = exec_counter_of(&port.plan);
-        bool sends = index < program->port_count && port.plan.sends && is_scouted(counter);
-        scout(launch, sends ? port.ring : nullptr, counter, uint32_t(port.slots));
+        bool sends = index < program->port_count && port.plan.sends && is_prefetched(counter);
+        prefetch_room(launch, sends ? port.ring : nullptr, counter, uint32_t(port.slots));
     }
 }
 
@@ -162,30 +162,31 @@ template <bool EXTRAS> DEVICE void run(const kernel_launch &launch, exec_program
     }
     await_previous_kernel();
     if (threadIdx.x < KERNEL_WARP)
-        return be_clerk<EXTRAS>(launch, program, work, extras, number);
-    if (is_scout())
-        return be_scout(launch, program);
-    // The claim overlaps the clerk's first look at the slots.
+        return run_sync_warp<EXTRAS>(launch, program, work, extras, number);
+    if (is_prefetch_warp())
+        return run_prefetch_warp(launch, program);
+    // The claim overlaps the sync warp's first look at the slots.
     bool go_on = threadIdx.x != KERNEL_WARP ||
                  claim(launch, EXEC_ARRAY(program, exec_call, calls)->signature, number);
-    while (meet(go_on)) {
+    while (block_sync_and(go_on)) {
         if (!EXTRAS)
             combine(work, threadIdx.x - KERNEL_WARP);
-        if (EXTRAS ? !combine_with_extras(work, *extras, threadIdx.x - KERNEL_WARP) : !meet(true))
+        if (EXTRAS ? !combine_with_extras(work, *extras, threadIdx.x - KERNEL_WARP)
+                   : !block_sync_and(true))
             return;
     }
 }
 
-template <uint32_t BYTES> struct Argument { uint4 packs[BYTES / PACK]; };
+template <uint32_t BYTES> struct Argument { uint4 vecs[BYTES / VEC_BYTES]; };
 
 template <bool EXTRAS, uint32_t BYTES>
 DEVICE void run_argument(const kernel_launch &launch, const Argument<BYTES> &argument) {
     __shared__ Argument<BYTES> copy;
     // One address for each warp at a time: constant memory serves a warp's addresses one by one.
-    for (uint32_t i = threadIdx.x / KERNEL_WARP; i < launch.bytes / PACK;
+    for (uint32_t i = threadIdx.x / KERNEL_WARP; i < launch.bytes / VEC_BYTES;
          i += KERNEL_THREADS / KERNEL_WARP)
         if (threadIdx.x % KERNEL_WARP == 0)
-            copy.packs[i] = argument.packs[i];
+            copy.vecs[i] = argument.vecs[i];
     __syncthreads();
     run<EXTRAS>(launch, reinterpret_cast<exec_program *>(&copy));
 }
@@ -193,14 +194,14 @@ DEVICE void run_argument(const kernel_launch &launch, const Argument<BYTES> &arg
 } // namespace
 
 KERNEL(72)
-braid_run_small(const __grid_constant__ kernel_launch launch,
-                const __grid_constant__ Argument<KERNEL_SMALL_BYTES> program) {
+braid_run_1k(const __grid_constant__ kernel_launch launch,
+             const __grid_constant__ Argument<KERNEL_1K_BYTES> program) {
     run_argument<false>(launch, program);
 }
 
 KERNEL(72)
-braid_run_large(const __grid_constant__ kernel_launch launch,
-                const __grid_constant__ Argument<KERNEL_LARGE_BYTES> program) {
+braid_run_4k(const __grid_constant__ kernel_launch launch,
+             const __grid_constant__ Argument<KERNEL_4K_BYTES> program) {
     run_argument<false>(launch, program);
 }
 
@@ -210,7 +211,7 @@ KERNEL(72) braid_run_stored(const __grid_constant__ kernel_launch launch, exec_p
 
 KERNEL(96)
 braid_run_extras(const __grid_constant__ kernel_launch launch,
-                 const __grid_constant__ Argument<KERNEL_LARGE_BYTES> program) {
+                 const __grid_constant__ Argument<KERNEL_4K_BYTES> program) {
     run_argument<true>(launch, program);
 }
 
@@ -223,8 +224,8 @@ braid_run_extras_stored(const __grid_constant__ kernel_launch launch, exec_progr
 // graph keeps its kernels' arguments, so nothing on the host has to outlive the call.
 KERNEL(72)
 braid_store(const __grid_constant__ kernel_launch launch,
-            const __grid_constant__ Argument<KERNEL_LARGE_BYTES> piece, uint4 *to) {
+            const __grid_constant__ Argument<KERNEL_4K_BYTES> piece, uint4 *to) {
     await_previous_kernel();
-    if (threadIdx.x < launch.bytes / PACK)
-        to[threadIdx.x] = piece.packs[threadIdx.x];
+    if (threadIdx.x < launch.bytes / VEC_BYTES)
+        to[threadIdx.x] = piece.vecs[threadIdx.x];
 }

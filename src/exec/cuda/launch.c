@@ -1,13 +1,13 @@
 /* Launching a group's programs: a kernel for each communicator. */
-#include "exec/cuda/brief.h"
 #include "exec/cuda/gpu.h"
+#include "exec/cuda/small_kernel.h"
 
-static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, uint32_t blocks, uint32_t movers,
-                     uint32_t bytes, void *second, void *third) {
+static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, uint32_t blocks,
+                     uint32_t copy_threads, uint32_t bytes, void *second, void *third) {
     struct kernel_launch first = {.state = (struct kernel_state *)gpu->state->bytes,
                                   .status = gpu->base.status,
                                   .scratch = gpu->scratch ? gpu->scratch->bytes : NULL,
-                                  .scratch_bays = gpu->base.program->scratch_bays,
+                                  .scratch_slots = gpu->base.program->scratch_slots,
                                   .token = gpu->token,
                                   .counters = exec_counter_count(gpu->base.size),
                                   .bytes = bytes,
@@ -20,7 +20,7 @@ static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, uint32_t bloc
     CUlaunchConfig config = {.gridDimX = blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
-                             .blockDimX = movers + KERNEL_HELPERS,
+                             .blockDimX = copy_threads + KERNEL_HELPERS,
                              .blockDimY = 1,
                              .blockDimZ = 1,
                              .hStream = gpu->stream,
@@ -42,19 +42,20 @@ static result grow(struct gpu_exec *gpu, struct link_block **list, size_t size) 
 static result store_program(struct gpu_exec *gpu) {
     const struct exec_program *program = gpu->base.program;
     TRY(grow(gpu, &gpu->stores, (size_t)1 << (32 - __builtin_clz(program->bytes - 1))));
-    for (uint32_t at = 0; at < program->bytes; at += KERNEL_LARGE_BYTES) {
+    for (uint32_t at = 0; at < program->bytes; at += KERNEL_4K_BYTES) {
         uint8_t *to = gpu->stores->bytes + at;
-        TRY(launch(gpu, GPU_STORE, 1, KERNEL_MOVERS, MIN(program->bytes - at, KERNEL_LARGE_BYTES),
-                   (uint8_t *)program + at, (void *)&to));
+        TRY(launch(gpu, GPU_STORE, 1, KERNEL_COPY_THREADS,
+                   MIN(program->bytes - at, KERNEL_4K_BYTES), (uint8_t *)program + at,
+                   (void *)&to));
     }
     return OK;
 }
 
-_Static_assert((int)KERNEL_LARGE_BYTES <= (int)EXEC_PROGRAM_SLACK, "CUDA reads whole arguments");
+_Static_assert((int)KERNEL_4K_BYTES <= (int)EXEC_PROGRAM_SLACK, "CUDA reads whole arguments");
 
 /* GPU_KERNELS if none has the arithmetic. */
-static enum gpu_kernel brief_kernel_for(const struct exec_program *program, bool sums) {
-    enum gpu_kernel first = program->normalises ? GPU_BRIEF_NORM_FLOAT32 : GPU_BRIEF_FLOAT32;
+static enum gpu_kernel small_kernel_for(const struct exec_program *program, bool sums) {
+    enum gpu_kernel first = program->normalises ? GPU_SMALL_NORM_FLOAT32 : GPU_SMALL_FLOAT32;
     enum exec_type type = EXEC_ARRAY(program, exec_call, calls)->arithmetic.type;
     return type == EXEC_FLOAT16            ? first + 1
            : type == EXEC_BFLOAT16         ? first + 2
@@ -82,26 +83,26 @@ static result launch_program(struct gpu_exec *gpu) {
     struct exec_program *program = gpu->base.program;
     uint32_t most = gpu->base.device->workers_max;
     uint32_t blocks = MIN(program->worker_count, most);
-    struct brief brief;
-    struct brief_needs needs;
+    struct small_program small;
+    struct small_needs needs;
     gpu->token = MAX(gpu->token + 1, KERNEL_FIRST_TOKEN);
-    if (brief_make(program, most, &brief, &needs) &&
-        brief_kernel_for(program, needs.sums) != GPU_KERNELS)
-        return launch(gpu, brief_kernel_for(program, needs.sums), needs.blocks, needs.movers, 0,
-                      &brief, NULL);
+    if (small_program_make(program, most, &small, &needs) &&
+        small_kernel_for(program, needs.sums) != GPU_KERNELS)
+        return launch(gpu, small_kernel_for(program, needs.sums), needs.blocks, needs.copy_threads,
+                      0, &small, NULL);
 
-    bool extras = program->scratch_bays || program->normalises;
+    bool extras = program->scratch_slots || program->normalises;
     if (!extras)
         blocks = blocks_for(gpu, blocks);
-    TRY(grow(gpu, &gpu->scratch, (size_t)most * program->scratch_bays * LINK_BULK_PAYLOAD));
-    if (program->bytes <= KERNEL_LARGE_BYTES)
+    TRY(grow(gpu, &gpu->scratch, (size_t)most * program->scratch_slots * LINK_BULK_PAYLOAD));
+    if (program->bytes <= KERNEL_4K_BYTES)
         return launch(gpu,
-                      extras                                 ? GPU_RUN_EXTRAS
-                      : program->bytes <= KERNEL_SMALL_BYTES ? GPU_RUN_SMALL
-                                                             : GPU_RUN_LARGE,
-                      blocks, KERNEL_MOVERS, program->bytes, program, NULL);
+                      extras                              ? GPU_RUN_EXTRAS
+                      : program->bytes <= KERNEL_1K_BYTES ? GPU_RUN_1K
+                                                          : GPU_RUN_4K,
+                      blocks, KERNEL_COPY_THREADS, program->bytes, program, NULL);
     TRY(store_program(gpu));
-    return launch(gpu, extras ? GPU_RUN_EXTRAS_STORED : GPU_RUN_STORED, blocks, KERNEL_MOVERS,
+    return launch(gpu, extras ? GPU_RUN_EXTRAS_STORED : GPU_RUN_STORED, blocks, KERNEL_COPY_THREADS,
                   program->bytes, (void *)&gpu->stores->bytes, NULL);
 }
 

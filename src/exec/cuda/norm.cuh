@@ -1,18 +1,19 @@
 // The residual add and RMSNorm that may follow an all-reduce. The squares are summed in the order
 // that struct exec_norm gives, so every kernel, and the host, gets the same bits.
 //
-// The add is part of a task's arithmetic, and leaves each pack's squares in shared memory. The
-// scaling comes after the movers' second meeting with the clerk, so that no slot waits for it.
+// The add is part of a task's arithmetic, and leaves each vector's squares in shared memory. The
+// scaling comes after the copy threads' second barrier with the sync warp, so that no slot waits
+// for it.
 #pragma once
 
 #include "exec/cuda/floats.cuh"
 
-static_assert(EXEC_NORM_SEGMENT == KERNEL_WARP * PACK, "a thread for each of a row's sums");
+static_assert(EXEC_NORM_SEGMENT == KERNEL_WARP * VEC_BYTES, "a thread for each of a row's sums");
 
 template <class Element> struct Norm {
     using Wide = Floats<Element>;
 
-    // Adds a pack into the residual's, and returns the sum of its squares.
+    // Adds a vector into the residual's, and returns the sum of its squares.
     DEVICE static float add(const uint4 &sum, uint4 &residual) {
         residual = Wide::of(sum).plus(residual).rounded();
         const Wide wide = Wide::of(residual);
@@ -23,21 +24,22 @@ template <class Element> struct Norm {
         return squares;
     }
 
-    // By all the movers, a warp for a row. Its factor replaces the squares of its first pack.
+    // By all the copy threads, a warp for a row. Its factor replaces the squares of its first
+    // vector.
     DEVICE static void make_factors(const exec_norm &norm, float *squares, uint32_t bytes) {
-        const uint32_t mover = threadIdx.x - KERNEL_WARP, lane = mover % KERNEL_WARP;
-        const uint32_t packs = norm.row_bytes / PACK;
-        for (uint32_t first = mover / KERNEL_WARP * packs; first * PACK < bytes;
-             first += (blockDim.x - KERNEL_HELPERS) / KERNEL_WARP * packs) {
+        const uint32_t copy_thread = threadIdx.x - KERNEL_WARP, lane = copy_thread % KERNEL_WARP;
+        const uint32_t vecs = norm.row_bytes / VEC_BYTES;
+        for (uint32_t first = copy_thread / KERNEL_WARP * vecs; first * VEC_BYTES < bytes;
+             first += (blockDim.x - KERNEL_HELPERS) / KERNEL_WARP * vecs) {
             float sum = 0;
 #pragma unroll 8
-            for (uint32_t i = lane; i < packs; i += KERNEL_WARP)
+            for (uint32_t i = lane; i < vecs; i += KERNEL_WARP)
                 sum += squares[first + i];
 #pragma unroll
             for (uint32_t half = KERNEL_WARP / 2; half; half /= 2)
                 sum += __shfl_xor_sync(WHOLE_WARP, sum, half);
             if (lane == 0)
-                squares[first] = exec_norm_factor(&norm, sum, packs * Wide::COUNT);
+                squares[first] = exec_norm_factor(&norm, sum, vecs * Wide::COUNT);
         }
         bootstrap_movers(true);
     }
@@ -52,10 +54,10 @@ template <class Element> struct Norm {
     }
 };
 
-// Whole rows of a call's output, up to a bulk slot of them, for all of a block's movers.
+// Whole rows of a call's output, up to a bulk slot of them, for all of a block's copy threads.
 struct Rows {
-    static constexpr uint32_t AT_ONCE = 4; // packs for each thread
-    static constexpr uint32_t STRIDE = KERNEL_MOVERS * PACK;
+    static constexpr uint32_t AT_ONCE = 4; // vectors for each thread
+    static constexpr uint32_t STRIDE = KERNEL_COPY_THREADS * VEC_BYTES;
 
     uint8_t *output; // or null, where a task has none
     exec_norm norm;  // with the residual of these rows
@@ -84,55 +86,52 @@ struct Rows {
                 function(i, first + i * STRIDE);
     }
 
-    DEVICE static uint4 &pack_at(const uint8_t *start, uint32_t offset) {
+    DEVICE static uint4 &vec_at(const uint8_t *start, uint32_t offset) {
         return *reinterpret_cast<uint4 *>(const_cast<uint8_t *>(start) + offset);
     }
 
     // Sums the sources into the residual, and into every destination but the output.
     template <class Norm>
     DEVICE void add(Norm, uint8_t *const *ends, uint32_t sources, uint32_t destinations,
-                    float *squares, uint32_t mover) const {
-        for (uint32_t first = mover * PACK; first < bytes; first += AT_ONCE * STRIDE) {
-            uint4 packs[AT_ONCE]{}, olds[AT_ONCE]{};
-            each(first, [&](uint32_t i, uint32_t at) { packs[i] = load_coherent(ends[0] + at); });
-            each(first, [&](uint32_t i, uint32_t at) { olds[i] = pack_at(norm.residual, at); });
+                    float *squares, uint32_t copy_thread) const {
+        for (uint32_t first = copy_thread * VEC_BYTES; first < bytes; first += AT_ONCE * STRIDE) {
+            uint4 vecs[AT_ONCE]{}, olds[AT_ONCE]{};
+            each(first, [&](uint32_t i, uint32_t at) { vecs[i] = load_coherent(ends[0] + at); });
+            each(first, [&](uint32_t i, uint32_t at) { olds[i] = vec_at(norm.residual, at); });
             if (sources > 1) {
                 typename Norm::Wide totals[AT_ONCE]{};
-                each(first, [&](uint32_t i, uint32_t) { totals[i] = Norm::Wide::of(packs[i]); });
+                each(first, [&](uint32_t i, uint32_t) { totals[i] = Norm::Wide::of(vecs[i]); });
 #pragma unroll 1
                 for (uint32_t end = 1; end < sources; end++) {
-                    each(first, [&](uint32_t i, uint32_t at) {
-                        packs[i] = load_coherent(ends[end] + at);
-                    });
                     each(first,
-                         [&](uint32_t i, uint32_t) { totals[i] = totals[i].plus(packs[i]); });
+                         [&](uint32_t i, uint32_t at) { vecs[i] = load_coherent(ends[end] + at); });
+                    each(first, [&](uint32_t i, uint32_t) { totals[i] = totals[i].plus(vecs[i]); });
                 }
-                each(first, [&](uint32_t i, uint32_t) { packs[i] = totals[i].rounded(); });
+                each(first, [&](uint32_t i, uint32_t) { vecs[i] = totals[i].rounded(); });
             }
 #pragma unroll 1
             for (uint32_t end = sources; end < sources + destinations; end++)
                 if (uint8_t *to = ends[end]; to != output)
-                    each(first,
-                         [&](uint32_t i, uint32_t at) { __stwb(&pack_at(to, at), packs[i]); });
+                    each(first, [&](uint32_t i, uint32_t at) { __stwb(&vec_at(to, at), vecs[i]); });
             each(first, [&](uint32_t i, uint32_t at) {
-                squares[at / PACK] = Norm::add(packs[i], olds[i]);
-                pack_at(norm.residual, at) = olds[i];
+                squares[at / VEC_BYTES] = Norm::add(vecs[i], olds[i]);
+                vec_at(norm.residual, at) = olds[i];
             });
         }
     }
 
-    template <class Norm> DEVICE void scale(Norm, float *squares, uint32_t mover) const {
+    template <class Norm> DEVICE void scale(Norm, float *squares, uint32_t copy_thread) const {
         Norm::make_factors(norm, squares, bytes);
-        for (uint32_t first = mover * PACK; first < bytes; first += AT_ONCE * STRIDE) {
-            uint4 packs[AT_ONCE]{}, weights[AT_ONCE]{};
+        for (uint32_t first = copy_thread * VEC_BYTES; first < bytes; first += AT_ONCE * STRIDE) {
+            uint4 vecs[AT_ONCE]{}, weights[AT_ONCE]{};
             float factors[AT_ONCE]{};
             each(first, [&](uint32_t i, uint32_t at) {
-                packs[i] = pack_at(norm.residual, at);
-                weights[i] = pack_at(norm.weight, at % norm.row_bytes);
-                factors[i] = squares[(at - at % norm.row_bytes) / PACK];
+                vecs[i] = vec_at(norm.residual, at);
+                weights[i] = vec_at(norm.weight, at % norm.row_bytes);
+                factors[i] = squares[(at - at % norm.row_bytes) / VEC_BYTES];
             });
             each(first, [&](uint32_t i, uint32_t at) {
-                pack_at(output, at) = Norm::scale(packs[i], weights[i], factors[i]);
+                vec_at(output, at) = Norm::scale(vecs[i], weights[i], factors[i]);
             });
         }
     }

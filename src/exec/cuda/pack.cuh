@@ -1,14 +1,14 @@
-// exec/pack.h's format on the GPU. All of a block's movers call these together; a warp takes a
-// group at a time, and a thread a unit. The plain side is device memory, aligned to 16.
+// exec/pack.h's format on the GPU. All of a block's copy threads call these together; a warp takes
+// a group at a time, and a thread a unit. The plain side is device memory, aligned to 16.
 #pragma once
 
-#include "exec/cuda/duties.cuh"
+#include "exec/cuda/common.cuh"
 #include "exec/pack.h"
 
 // In shared memory. Escapes gather here, so that they cross to host memory in whole lines.
-struct alignas(PACK) Packer {
+struct alignas(VEC_BYTES) Packer {
     pack_head head;
-    uint8_t escapes[PACK_ESCAPES_MAX + PACK];
+    uint8_t escapes[PACK_ESCAPES_MAX + VEC_BYTES];
     uint32_t counts[PACK_EXPONENTS];
     uint8_t codes[PACK_EXPONENTS];
     uint32_t covered;
@@ -25,35 +25,36 @@ DEVICE uint32_t count_before(uint32_t count, uint32_t lane) {
     return sum - count;
 }
 
-// Rounds `bytes` up to whole packs, which slots and scratch have room for.
+// Rounds `bytes` up to whole vectors, which slots and scratch have room for.
 template <bool FROM_SHARED>
-DEVICE void copy_packs(void *to, const void *from, uint32_t bytes, uint32_t mover) {
-    for (uint32_t i = mover; i * PACK < bytes; i += KERNEL_MOVERS) {
-        const uint4 *pack = static_cast<const uint4 *>(from) + i;
+DEVICE void copy_vecs(void *to, const void *from, uint32_t bytes, uint32_t copy_thread) {
+    for (uint32_t i = copy_thread; i * VEC_BYTES < bytes; i += KERNEL_COPY_THREADS) {
+        const uint4 *vec = static_cast<const uint4 *>(from) + i;
         static_cast<uint4 *>(to)[i] =
-            FROM_SHARED ? *pack : load_coherent(reinterpret_cast<const uint8_t *>(pack));
+            FROM_SHARED ? *vec : load_coherent(reinterpret_cast<const uint8_t *>(vec));
     }
 }
 
 template <uint32_t TYPE> struct Packing {
-    static constexpr uint32_t WARPS = KERNEL_MOVERS / KERNEL_WARP;
+    static constexpr uint32_t WARPS = KERNEL_COPY_THREADS / KERNEL_WARP;
 
     DEVICE static bool choose_codes(Packer &packer, const uint8_t *plain, uint32_t bytes,
-                                    uint32_t mover) {
-        if (mover < PACK_EXPONENTS)
-            packer.counts[mover] = 0;
-        if (mover < sizeof packer.head / PACK)
-            reinterpret_cast<uint4 *>(&packer.head)[mover] = {mover ? 0 : bytes, 0, 0, 0};
-        if (mover == 0)
+                                    uint32_t copy_thread) {
+        if (copy_thread < PACK_EXPONENTS)
+            packer.counts[copy_thread] = 0;
+        if (copy_thread < sizeof packer.head / VEC_BYTES)
+            reinterpret_cast<uint4 *>(&packer.head)[copy_thread] = {copy_thread ? 0 : bytes, 0, 0,
+                                                                    0};
+        if (copy_thread == 0)
             packer.covered = 0;
         bootstrap_movers(true);
-        for (uint32_t i = mover; i < PACK_SAMPLES; i += KERNEL_MOVERS)
+        for (uint32_t i = copy_thread; i < PACK_SAMPLES; i += KERNEL_COPY_THREADS)
             atomicAdd(&packer.counts[pack_sample(pack_format_of(TYPE), plain, bytes, i)], 1);
         bootstrap_movers(true);
-        if (mover < PACK_EXPONENTS &&
-            (packer.codes[mover] = pack_code_for(packer.counts, mover)) != PACK_ESCAPE) {
-            packer.head.common[packer.codes[mover]] = mover;
-            atomicAdd(&packer.covered, packer.counts[mover]);
+        if (copy_thread < PACK_EXPONENTS && (packer.codes[copy_thread] = pack_code_for(
+                                                 packer.counts, copy_thread)) != PACK_ESCAPE) {
+            packer.head.common[packer.codes[copy_thread]] = copy_thread;
+            atomicAdd(&packer.covered, packer.counts[copy_thread]);
         }
         bootstrap_movers(true);
         return packer.covered >= PACK_SAMPLES_COVERED;
@@ -66,8 +67,8 @@ template <uint32_t TYPE> struct Packing {
         auto *unit = reinterpret_cast<const uint4 *>(plain) + (group * 32 + lane) * 2 * format.size;
 #pragma unroll
         for (uint32_t i = 0; i < 2 * format.size; i++) {
-            uint4 pack = unit[i];
-            memcpy(&in[4 * i], &pack, PACK);
+            uint4 vec = unit[i];
+            memcpy(&in[4 * i], &vec, VEC_BYTES);
         }
         uint32_t escaping = pack_unit(format, packer.codes, in, out);
         for (uint32_t left = slot_mask; left; left &= left - 1) {
@@ -88,27 +89,27 @@ template <uint32_t TYPE> struct Packing {
 
     // Into each of the slots in the mask. Returns the packed length, or 0 if it does not shrink.
     DEVICE static uint32_t pack(Packer &packer, const uint8_t *plain, uint32_t bytes,
-                                uint8_t *const *slots, uint32_t slot_mask, uint32_t mover) {
+                                uint8_t *const *slots, uint32_t slot_mask, uint32_t copy_thread) {
         const pack_format format = pack_format_of(TYPE);
-        if (!pack_is_worth_it(format, bytes, 0) || !choose_codes(packer, plain, bytes, mover))
+        if (!pack_is_worth_it(format, bytes, 0) || !choose_codes(packer, plain, bytes, copy_thread))
             return 0;
         uint32_t groups = pack_layout_of(format, bytes, 0).groups;
-        for (uint32_t group = mover / KERNEL_WARP; group < groups; group += WARPS)
-            pack_group(packer, plain, group, mover % KERNEL_WARP, slots, slot_mask);
+        for (uint32_t group = copy_thread / KERNEL_WARP; group < groups; group += WARPS)
+            pack_group(packer, plain, group, copy_thread % KERNEL_WARP, slots, slot_mask);
         bootstrap_movers(true);
         uint32_t escapes = packer.head.escapes;
         if (!pack_is_worth_it(format, bytes, escapes))
             return 0;
-        if (mover < PACK)
-            packer.escapes[escapes + mover] = 0;
+        if (copy_thread < VEC_BYTES)
+            packer.escapes[escapes + copy_thread] = 0;
         bootstrap_movers(true);
         pack_layout layout = pack_layout_of(format, bytes, escapes);
         for (uint32_t left = slot_mask; left; left &= left - 1) {
             uint8_t *slot = slots[__ffs(left) - 1];
-            copy_packs<true>(slot, &packer.head, sizeof packer.head, mover);
-            copy_packs<true>(slot + layout.escapes_at, packer.escapes, escapes, mover);
-            copy_packs<false>(slot + layout.rest_at, plain + layout.rest_from,
-                              bytes - layout.rest_from, mover);
+            copy_vecs<true>(slot, &packer.head, sizeof packer.head, copy_thread);
+            copy_vecs<true>(slot + layout.escapes_at, packer.escapes, escapes, copy_thread);
+            copy_vecs<false>(slot + layout.rest_at, plain + layout.rest_from,
+                             bytes - layout.rest_from, copy_thread);
         }
         return layout.length;
     }
@@ -136,38 +137,39 @@ template <uint32_t TYPE> struct Packing {
 
     // Trusts nothing in the slot. All get false if it is not the packing of so many bytes.
     DEVICE static bool unpack(Packer &packer, const uint8_t *slot, uint32_t length, uint8_t *plain,
-                              uint32_t bytes, uint32_t mover) {
+                              uint32_t bytes, uint32_t copy_thread) {
         const pack_format format = pack_format_of(TYPE);
-        copy_packs<false>(&packer.head, slot, sizeof packer.head, mover);
+        copy_vecs<false>(&packer.head, slot, sizeof packer.head, copy_thread);
         bootstrap_movers(true);
         bool sound = pack_head_fits(format, &packer.head, bytes, length);
         if (sound) {
             pack_layout layout = pack_layout_of(format, bytes, packer.head.escapes);
-            copy_packs<false>(packer.escapes, slot + layout.escapes_at, packer.head.escapes, mover);
-            copy_packs<false>(plain + layout.rest_from, slot + layout.rest_at,
-                              bytes - layout.rest_from, mover);
+            copy_vecs<false>(packer.escapes, slot + layout.escapes_at, packer.head.escapes,
+                             copy_thread);
+            copy_vecs<false>(plain + layout.rest_from, slot + layout.rest_at,
+                             bytes - layout.rest_from, copy_thread);
             bootstrap_movers(true);
-            for (uint32_t group = mover / KERNEL_WARP; group < layout.groups; group += WARPS)
-                sound &= unpack_group(packer, slot, plain, group, mover % KERNEL_WARP);
+            for (uint32_t group = copy_thread / KERNEL_WARP; group < layout.groups; group += WARPS)
+                sound &= unpack_group(packer, slot, plain, group, copy_thread % KERNEL_WARP);
         }
         return bootstrap_movers(sound);
     }
 };
 
 DEVICE uint32_t pack_slots(uint32_t type, Packer &packer, const uint8_t *plain, uint32_t bytes,
-                           uint8_t *const *slots, uint32_t slot_mask, uint32_t mover) {
+                           uint8_t *const *slots, uint32_t slot_mask, uint32_t copy_thread) {
     return type == EXEC_BFLOAT16
-               ? Packing<EXEC_BFLOAT16>::pack(packer, plain, bytes, slots, slot_mask, mover)
+               ? Packing<EXEC_BFLOAT16>::pack(packer, plain, bytes, slots, slot_mask, copy_thread)
            : type == EXEC_FLOAT16
-               ? Packing<EXEC_FLOAT16>::pack(packer, plain, bytes, slots, slot_mask, mover)
-               : Packing<EXEC_FLOAT32>::pack(packer, plain, bytes, slots, slot_mask, mover);
+               ? Packing<EXEC_FLOAT16>::pack(packer, plain, bytes, slots, slot_mask, copy_thread)
+               : Packing<EXEC_FLOAT32>::pack(packer, plain, bytes, slots, slot_mask, copy_thread);
 }
 
 DEVICE bool unpack_slot(uint32_t type, Packer &packer, const uint8_t *slot, uint32_t length,
-                        uint8_t *plain, uint32_t bytes, uint32_t mover) {
+                        uint8_t *plain, uint32_t bytes, uint32_t copy_thread) {
     return type == EXEC_BFLOAT16
-               ? Packing<EXEC_BFLOAT16>::unpack(packer, slot, length, plain, bytes, mover)
+               ? Packing<EXEC_BFLOAT16>::unpack(packer, slot, length, plain, bytes, copy_thread)
            : type == EXEC_FLOAT16
-               ? Packing<EXEC_FLOAT16>::unpack(packer, slot, length, plain, bytes, mover)
-               : Packing<EXEC_FLOAT32>::unpack(packer, slot, length, plain, bytes, mover);
+               ? Packing<EXEC_FLOAT16>::unpack(packer, slot, length, plain, bytes, copy_thread)
+               : Packing<EXEC_FLOAT32>::unpack(packer, slot, length, plain, bytes, copy_thread);
 }

@@ -66,8 +66,8 @@ static void combine_block(struct combining *c, size_t offset, size_t bytes, size
     const void *total = fetch(c, 0, offset, count, c->total);
     for (uint32_t source = 1; source < work->source_count; source++) {
         void *to = source + 1 == work->source_count && !c->loops->narrow ? destination : c->total;
-        c->loops->fold[work->arithmetic->fold](to, total,
-                                               fetch(c, source, offset, count, c->operand), count);
+        c->loops->reduce_op[work->arithmetic->reduce_op](
+            to, total, fetch(c, source, offset, count, c->operand), count);
         total = to;
     }
     if (c->loops->narrow)

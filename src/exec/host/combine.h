@@ -10,7 +10,7 @@ struct host_loops {
     void (*widen)(void *wide, const void *elements, size_t count);
     void (*narrow)(void *elements, const void *wide, size_t count);
     /* `to` may be either operand. */
-    void (*fold[EXEC_FOLDS])(void *to, const void *left, const void *right, size_t count);
+    void (*reduce_op[EXEC_REDUCE_OPS])(void *to, const void *left, const void *right, size_t count);
     void (*scale)(void *to, const void *from, const void *factor, size_t count);
     void (*divide)(void *values, uint32_t divisor, size_t count); /* integers only */
 };

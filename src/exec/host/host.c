@@ -1,9 +1,9 @@
 /* The executor for buffers in host memory. The caller's thread does the work, and drives the links
  * while it waits. */
 #include "exec/backend.h"
+#include "exec/call_log.h"
 #include "exec/host/combine.h"
 #include "exec/host/pack.h"
-#include "exec/journal.h"
 #include "exec/task.h"
 
 #include <stdlib.h>
@@ -17,7 +17,7 @@ struct host_exec {
     const struct host_instructions *instructions;
     uint64_t *counters;
     uint8_t *scratch; /* where packed slots stand in the arithmetic */
-    struct exec_tally tally;
+    struct exec_log_position log_position;
     uint32_t collectives; /* of all finished programs */
     uint32_t working;     /* workers that have tasks left */
 };
@@ -75,8 +75,8 @@ static bool unpack(struct host_exec *host, const struct exec_task *task,
 }
 
 /* Writes a destination's header, and its payload too if that is still in scratch. */
-static void seal(const struct host_exec *host, const struct exec_task *task,
-                 const struct exec_end *end) {
+static void checksum(const struct host_exec *host, const struct exec_task *task,
+                     const struct exec_end *end) {
     struct link_header *header = exec_header_at(end);
     *header = header_for(host, task, end);
     if (!end->packs)
@@ -109,12 +109,12 @@ static bool try_task(struct host_exec *host, struct exec_worker *worker) {
         work.data[i] = ends[i].data;
         work.scaled |= (uint32_t)ends[i].scaled << i;
     }
-    if (program->scratch_bays && !unpack(host, &task, ends, &work))
+    if (program->scratch_slots && !unpack(host, &task, ends, &work))
         return false;
     host_combine(host->instructions, &work);
     for (uint32_t i = count; i-- > 0;) {
         if (ends[i].released && i >= work.source_count)
-            seal(host, &task, &ends[i]);
+            checksum(host, &task, &ends[i]);
         if (ends[i].released)
             word_publish(ends[i].released, ends[i].released_value);
     }
@@ -151,12 +151,12 @@ static void begin(struct host_exec *host) {
     host->working = host->base.program->worker_count;
     const struct exec_program *program = host->base.program;
     for (uint32_t i = 0; i < program->call_count; i++)
-        exec_journal_add(status, &host->tally, status->started + 1,
-                         EXEC_ARRAY(program, exec_call, calls)[i].signature, 0, 1);
+        exec_call_log_add(status, &host->log_position, status->started + 1,
+                          EXEC_ARRAY(program, exec_call, calls)[i].signature, 0, 1);
     word_publish(&status->started, status->started + 1);
 }
 
-static void note_waits(struct host_exec *host) {
+static void record_waits(struct host_exec *host) {
     const struct exec_program *program = host->base.program;
     const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
     for (uint32_t w = 0; w < program->worker_count; w++) {
@@ -166,14 +166,14 @@ static void note_waits(struct host_exec *host) {
         for (uint32_t i = 0; i < task.step->sources + task.step->destinations; i++) {
             struct exec_end end = exec_end_of(program, host->counters, &task, i);
             if (end.awaited && word_observe(end.awaited) != end.awaited_value)
-                exec_note_wait(host->base.status, task.call->signature, end.peer);
+                exec_record_wait(host->base.status, task.call->signature, end.peer);
         }
     }
 }
 
 static void nap(struct exec *list) {
     LIST_EACH (exec, list)
-        note_waits((struct host_exec *)exec);
+        record_waits((struct host_exec *)exec);
     base_sleep(NAP);
 }
 
@@ -187,7 +187,7 @@ static void end(struct host_exec *host) {
 }
 
 static result make_scratch(struct host_exec *host) {
-    if (!host->base.program->scratch_bays || host->scratch)
+    if (!host->base.program->scratch_slots || host->scratch)
         return OK;
     host->scratch = aligned_alloc(LINK_LINE, (size_t)(PLAN_FAN_MAX + 1) * LINK_BULK_PAYLOAD);
     return host->scratch ? OK : FAIL_MEMORY();
@@ -232,7 +232,7 @@ static struct exec_device the_host = {.backend = &exec_host_backend, .workers_ma
 
 static void prepare_host(void) {
     link_pool_init(&the_host.memory.rings, EXEC_RING_SLAB, link_pool_map, NULL);
-    link_pool_init(&the_host.scraps, EXEC_SCRAP_SLAB, link_pool_map, NULL);
+    link_pool_init(&the_host.local_pool, EXEC_LOCAL_SLAB, link_pool_map, NULL);
 }
 
 static result host_find(int ordinal, struct exec_device **device) {

@@ -11,7 +11,7 @@
 #define EACH_ELEMENT _Pragma("GCC ivdep") for (size_t i = 0; i < count; i++)
 #endif
 
-#define FOLD(name, type, expression)                                                               \
+#define REDUCE(name, type, expression)                                                             \
     static void name(void *to, const void *left, const void *right, size_t count) {                \
         EACH_ELEMENT {                                                                             \
             type a = ((const type *)left)[i];                                                      \
@@ -22,8 +22,8 @@
 
 /* Signed integers use the unsigned ones', which wrap. */
 #define RING(name, type)                                                                           \
-    FOLD(sum_##name, type, a + b)                                                                  \
-    FOLD(product_##name, type, (a) * (b))                                                          \
+    REDUCE(sum_##name, type, a + b)                                                                \
+    REDUCE(product_##name, type, (a) * (b))                                                        \
     static void scale_##name(void *to, const void *from, const void *factor, size_t count) {       \
         type by = *(const type *)factor;                                                           \
         EACH_ELEMENT((type *)to)[i] = (type)(((const type *)from)[i] * by);                        \
@@ -32,12 +32,12 @@
 /* A number wins over a NaN. */
 #define FLOAT(name, type)                                                                          \
     RING(name, type)                                                                               \
-    FOLD(max_##name, type, (b > a) | __builtin_isnan(a) ? b : a)                                   \
-    FOLD(min_##name, type, (b < a) | __builtin_isnan(a) ? b : a)
+    REDUCE(max_##name, type, (b > a) | __builtin_isnan(a) ? b : a)                                 \
+    REDUCE(min_##name, type, (b < a) | __builtin_isnan(a) ? b : a)
 
 #define INTEGER(name, type, quotient)                                                              \
-    FOLD(max_##name, type, b > a ? b : a)                                                          \
-    FOLD(min_##name, type, b < a ? b : a)                                                          \
+    REDUCE(max_##name, type, b > a ? b : a)                                                        \
+    REDUCE(min_##name, type, b < a ? b : a)                                                        \
     static void divide_##name(void *values, uint32_t divisor, size_t count) {                      \
         EACH_ELEMENT((type *)values)                                                               \
         [i] = (type)((quotient)((type *)values)[i] / (quotient)divisor);                           \
@@ -74,12 +74,12 @@ CONVERT(bf16, uint16_t, bfloat16_decode(code), bfloat16_encode(value))
 CONVERT(e4m3, uint8_t, narrow_decode(NARROW_E4M3, code), narrow_encode(NARROW_E4M3, value))
 CONVERT(e5m2, uint8_t, narrow_decode(NARROW_E5M2, code), narrow_encode(NARROW_E5M2, value))
 
-#define FOLDS(ring, order)                                                                         \
-    .fold = {sum_##ring, product_##ring, max_##order, min_##order}, .scale = scale_##ring
+#define REDUCE_OPS(ring, order)                                                                    \
+    .reduce_op = {sum_##ring, product_##ring, max_##order, min_##order}, .scale = scale_##ring
 #define INTEGER_ROW(ring, order)                                                                   \
-    { FOLDS(ring, order), .divide = divide_##order }
+    { REDUCE_OPS(ring, order), .divide = divide_##order }
 #define NARROW_ROW(name)                                                                           \
-    { FOLDS(f32, f32), .widen = widen_##name, .narrow = narrow_##name }
+    { REDUCE_OPS(f32, f32), .widen = widen_##name, .narrow = narrow_##name }
 
 #define TABLE(isa) TABLE_NAMED(isa)
 #define TABLE_NAMED(isa) host_instructions_##isa
@@ -96,8 +96,8 @@ const struct host_instructions TABLE(HOST_ISA) = {
         [EXEC_INT64] = INTEGER_ROW(u64, i64),
         [EXEC_UINT64] = INTEGER_ROW(u64, u64),
         [EXEC_FLOAT16] = NARROW_ROW(f16),
-        [EXEC_FLOAT32] = {FOLDS(f32, f32)},
-        [EXEC_FLOAT64] = {FOLDS(f64, f64)},
+        [EXEC_FLOAT32] = {REDUCE_OPS(f32, f32)},
+        [EXEC_FLOAT64] = {REDUCE_OPS(f64, f64)},
         [EXEC_BFLOAT16] = NARROW_ROW(bf16),
         [EXEC_FLOAT8_E4M3] = NARROW_ROW(e4m3),
         [EXEC_FLOAT8_E5M2] = NARROW_ROW(e5m2),

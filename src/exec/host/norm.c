@@ -23,7 +23,7 @@ static void narrow(const struct row *row, uint8_t *elements, const float *wide, 
         memcpy(elements, wide, bytes);
 }
 
-/* Adds one segment into the residual, and the squares of each of its packs to `sums`. */
+/* Adds one segment into the residual, and the squares of each of its 16-byte vectors to `sums`. */
 static void add_segment(const struct row *row, const uint8_t *sum, uint8_t *residual,
                         uint32_t bytes, float sums[PACKS]) {
     float values[ELEMENTS_MAX];
@@ -32,7 +32,7 @@ static void add_segment(const struct row *row, const uint8_t *sum, uint8_t *resi
     uint32_t count = bytes / row->size;
     widen(row, values, sum, bytes);
     widen(row, others, residual, bytes);
-    row->loops->fold[EXEC_SUM](values, values, others, count);
+    row->loops->reduce_op[EXEC_SUM](values, values, others, count);
     narrow(row, residual, values, bytes);
     widen(row, values, residual, bytes);
     for (uint32_t i = 0; i < count; i++)
@@ -55,7 +55,7 @@ static void scale_segment(const struct row *row, uint8_t *output, const uint8_t 
     widen(row, values, residual, bytes);
     widen(row, weights, weight, bytes);
     row->loops->scale(values, values, &factor, bytes / row->size);
-    row->loops->fold[EXEC_PRODUCT](values, values, weights, bytes / row->size);
+    row->loops->reduce_op[EXEC_PRODUCT](values, values, weights, bytes / row->size);
     narrow(row, output, values, bytes);
 }
 

@@ -1,8 +1,8 @@
 /* The state of one proof. Private to this folder.
  *
  * Which task waits for which is fixed by the schedules, so one run stands for all. It has one
- * worker for each lane, the crew that orders the most: if that cannot deadlock, no crew can. Races
- * are judged for the crew that orders the least, a worker for each position of a batch.
+ * worker for each lane, the team that orders the most: if that cannot deadlock, no team can. Races
+ * are judged for the team that orders the least, a worker for each position of a batch.
  *
  * Functions that return bool return false once they have said what is wrong. */
 #pragma once
@@ -15,7 +15,7 @@
 
 enum check_kind {
     CHECK_INPUT,  /* of the rank `left` */
-    CHECK_FOLD,   /* of `left` and `right`, in that order */
+    CHECK_REDUCE, /* of `left` and `right`, in that order */
     CHECK_ROUND,  /* `left` at the end of a step, where narrow floats are rounded */
     CHECK_FINISH, /* `left` after the operator's epilogue */
 };
@@ -71,7 +71,7 @@ struct check_port {
 
 struct check_task {
     uint32_t lane, step, chunk;
-    uint32_t causes; /* a list of the tasks that it waited for, whatever the crew */
+    uint32_t causes; /* a list of the tasks that it waited for, whatever the team */
     uint32_t search; /* the last that came by */
 };
 

@@ -75,8 +75,8 @@ static bool take_slots(struct checker *checker, const struct task *task) {
     return true;
 }
 
-static bool fold_sources(struct checker *checker, const struct task *task,
-                         struct check_value *total) {
+static bool reduce_sources(struct checker *checker, const struct task *task,
+                           struct check_value *total) {
     for (uint32_t i = 0; i < task->step->sources; i++) {
         const struct plan_operand *operand = &task->operands[i];
         struct check_value value;
@@ -90,7 +90,7 @@ static bool fold_sources(struct checker *checker, const struct task *task,
         else if (value.origin != total->origin)
             return CHECK_FAIL(checker, "it folds input byte %" PRIu64 " with byte %" PRIu64,
                               total->origin, value.origin);
-        else if (!check_symbol_find(checker, CHECK_FOLD, total->symbol, value.symbol,
+        else if (!check_symbol_find(checker, CHECK_REDUCE, total->symbol, value.symbol,
                                     &total->symbol))
             return false;
     }
@@ -148,7 +148,7 @@ static bool run_task(struct checker *checker, const struct task *task) {
     struct check_value value = {0, CHECK_NONE};
     bool good = (before == CHECK_NONE || check_list_add(checker, &record->causes, before)) &&
                 take_slots(checker, task) &&
-                (!task->bytes || fold_sources(checker, task, &value)) &&
+                (!task->bytes || reduce_sources(checker, task, &value)) &&
                 write_destinations(checker, task, value);
     checker->running = CHECK_NONE;
     lane->done = !plan_cursor_advance(lane->plan, 0, 1, &lane->cursor);

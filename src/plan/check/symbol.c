@@ -36,12 +36,12 @@ bool check_symbol_find(struct checker *checker, enum check_kind kind, uint32_t l
     struct check_symbol made = {.left = left, .right = right, .inputs = 1, .kind = (uint8_t)kind};
     if (kind != CHECK_INPUT) {
         made.inputs = checker->symbols[left].inputs;
-        if (kind == CHECK_FOLD)
+        if (kind == CHECK_REDUCE)
             made.inputs += checker->symbols[right].inputs;
         if (made.inputs > checker->size)
             return CHECK_FAIL(checker, "it folds more inputs than there are ranks");
         if (checker->symbols[left].kind == CHECK_FINISH ||
-            (kind == CHECK_FOLD && checker->symbols[right].kind == CHECK_FINISH))
+            (kind == CHECK_REDUCE && checker->symbols[right].kind == CHECK_FINISH))
             return CHECK_FAIL(checker, "it works on a reduction that is already finished");
     }
     if (!make_room(checker))
@@ -64,7 +64,7 @@ bool check_symbol_ordain(struct checker *checker) {
         for (uint32_t run = 0; run < runs; run++) {
             uint32_t sum = sums[run * count / runs];
             for (uint32_t i = run * count / runs + 1; i < (run + 1) * count / runs; i++)
-                if (!check_symbol_find(checker, CHECK_FOLD, sum, sums[i], &sum))
+                if (!check_symbol_find(checker, CHECK_REDUCE, sum, sums[i], &sum))
                     return false;
             if (!check_symbol_find(checker, runs > 1 ? CHECK_ROUND : CHECK_FINISH, sum, 0,
                                    &sums[run]))
@@ -81,7 +81,7 @@ static bool count_inputs(struct checker *checker, uint32_t symbol, bool *seen) {
     checker->stack[depth++] = symbol;
     while (depth) {
         const struct check_symbol *next = &checker->symbols[checker->stack[--depth]];
-        if (next->kind == CHECK_FOLD)
+        if (next->kind == CHECK_REDUCE)
             checker->stack[depth++] = next->right;
         if (next->kind != CHECK_INPUT)
             checker->stack[depth++] = next->left;

@@ -16,7 +16,7 @@ static void check(const struct host_instructions *instructions, ncclDataType_t t
     size_t size = number_size(type);
     struct exec_arithmetic arithmetic =
         op == ncclAvg ? exec_average((enum exec_type)type, SOURCES)
-                      : (struct exec_arithmetic){.type = (uint8_t)type, .fold = (uint8_t)op};
+                      : (struct exec_arithmetic){.type = (uint8_t)type, .reduce_op = (uint8_t)op};
     struct host_work work = {.arithmetic = &arithmetic,
                              .bytes = (uint32_t)(COUNT * size),
                              .source_count = SOURCES,

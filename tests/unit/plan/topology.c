@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "plan/survey.h"
+#include "plan/cost/cost.h"
 #include "world.h"
 
 static uint64_t seed = 1;
@@ -160,11 +160,13 @@ static void expect_counts_as_emitted(struct graph graph, uint32_t each) {
     struct plan_pair *pairs = graph_pairs(&graph);
     struct plan_cluster cluster = {graph.size, pairs, graph_bandwidths(), .leaves = leaves};
     assert_int_equal(network_create(&cluster, &network), OK);
-    struct survey_books *books = survey_books_open(network);
+    struct cost_workspace *workspace = cost_workspace_open(network);
     for (uint32_t i = 0; i < plan_algorithm_count; i++) {
         struct plan_profile counted, read;
-        assert_int_equal(survey_run(books, topology, &plan_algorithms[i], 0, false, &counted), OK);
-        assert_int_equal(survey_run(books, topology, &plan_algorithms[i], 0, true, &read), OK);
+        assert_int_equal(
+            cost_estimate(workspace, topology, &plan_algorithms[i], 0, false, &counted), OK);
+        assert_int_equal(cost_estimate(workspace, topology, &plan_algorithms[i], 0, true, &read),
+                         OK);
         if (counted.latency != read.latency ||
             (isfinite(read.latency) &&
              (fabsf(counted.per_byte - read.per_byte) > 1e-4F * read.per_byte ||
@@ -173,7 +175,7 @@ static void expect_counts_as_emitted(struct graph graph, uint32_t each) {
             fail_msg("%s %s miscounts its traffic on %u ranks", plan_algorithms[i].name,
                      plan_operation_name(plan_algorithms[i].operation), graph.size);
     }
-    survey_books_close(books);
+    cost_workspace_close(workspace);
     free(network);
     free(pairs);
     plan_topology_free(topology);

@@ -1,0 +1,165 @@
+/* What a communicator's ranks tell each other beside their slots. */
+#include "comm/private.h"
+
+#include <stdlib.h>
+
+/* Tagged messages that nobody has asked for yet. A rank is ahead of another by one group's splits.
+ */
+enum { TAGGED_FOR_EACH_RANK_MAX = 1024 };
+
+struct tagged {
+    uint64_t tag;
+    uint32_t from;
+    uint8_t bytes[COMM_OOB_TAGGED_MAX];
+};
+
+struct comm_inbox {
+    pthread_mutex_t lock; /* the links' lock may be taken before it, never after */
+    struct tagged *messages;
+    uint32_t count, capacity;
+    atomic_bool overflowed;
+    atomic_bool destroyed[]; /* by rank */
+};
+
+struct comm_inbox *comm_inbox_make(uint32_t size) {
+    struct comm_inbox *inbox = calloc(1, sizeof *inbox + size * sizeof(atomic_bool));
+    if (inbox)
+        pthread_mutex_init(&inbox->lock, NULL);
+    return inbox;
+}
+
+void comm_inbox_free(struct comm_inbox *inbox) {
+    if (!inbox)
+        return;
+    pthread_mutex_destroy(&inbox->lock);
+    free(inbox->messages);
+    free(inbox);
+}
+
+static void receive_tagged(struct comm *comm, uint32_t peer, struct reader *message) {
+    struct comm_inbox *inbox = comm->inbox;
+    struct tagged tagged = {.tag = get_u64(message), .from = peer};
+    get_bytes(message, tagged.bytes, MIN(message->left, sizeof tagged.bytes));
+    pthread_mutex_lock(&inbox->lock);
+    if (inbox->count < comm->size * TAGGED_FOR_EACH_RANK_MAX &&
+        RESERVE(inbox->messages, inbox->capacity, inbox->count + 1))
+        inbox->messages[inbox->count++] = tagged;
+    else
+        inbox->overflowed = true;
+    pthread_mutex_unlock(&inbox->lock);
+}
+
+void comm_oob_receive(void *context, uint32_t peer, struct reader *message) {
+    struct comm *comm = context;
+    enum comm_oob_kind kind = get_u8(message);
+    switch (kind) {
+    case COMM_OOB_TAGGED:
+        receive_tagged(comm, peer, message);
+        break;
+    case COMM_OOB_DESTROYED:
+        comm->inbox->destroyed[peer] = true;
+        break;
+    case COMM_OOB_CALL_LOG:
+        comm_call_log_receive(comm, peer, message);
+        break;
+    case COMM_OOB_MISMATCH:
+    case COMM_OOB_BLAME:
+        comm_receive_failure(comm, peer, kind, message);
+        break;
+    default:
+        break;
+    }
+}
+
+void comm_oob_broadcast(struct comm *comm, const struct writer *message) {
+    for (uint32_t peer = 0; peer < comm->size; peer++)
+        if (peer != comm->rank)
+            link_group_mail(comm->links, peer, message);
+}
+
+bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer) {
+    return comm->inbox->destroyed[peer];
+}
+
+bool comm_peer_is_gone(struct comm *comm, uint32_t peer) {
+    /* One that aborted its init at the last moment has sent no word of retiring. */
+    return comm_peer_has_destroyed(comm, peer) || link_group_is_freed_by(comm->links, peer) ||
+           link_group_has_lost(comm->links, peer);
+}
+
+void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *bytes, size_t size) {
+    uint8_t storage[16 + COMM_OOB_TAGGED_MAX];
+    struct writer message = writer_on(storage, sizeof storage);
+    put_u8(&message, COMM_OOB_TAGGED);
+    put_u64(&message, tag);
+    put_bytes(&message, bytes, size);
+    for (uint32_t i = 0; i < job->partner_count; i++)
+        if (job->partners[i] != job->parent->rank)
+            link_group_mail(job->parent->links, job->partners[i], &message);
+}
+
+bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *bytes,
+                          size_t size) {
+    struct comm_inbox *inbox = comm->inbox;
+    bool found = false;
+    pthread_mutex_lock(&inbox->lock);
+    for (uint32_t i = 0; i < inbox->count && !found; i++) {
+        struct tagged *tagged = &inbox->messages[i];
+        found = tagged->tag == tag && tagged->from == from;
+        if (found && bytes) {
+            memcpy(bytes, tagged->bytes, size);
+            *tagged = inbox->messages[--inbox->count];
+        }
+    }
+    pthread_mutex_unlock(&inbox->lock);
+    return found;
+}
+
+/* Whether the partner will never write. Its reason comes a moment after the word that it retires.
+ */
+static bool has_left_without_sending(struct comm_init_job *job, uint32_t rank) {
+    /* In this order: a rank may have written before it went. */
+    return rank != job->parent->rank && comm_peer_is_gone(job->parent, rank) &&
+           link_group_has_left(job->parent->links, rank) &&
+           !comm_oob_tagged_find(job->parent, job->name, rank, NULL, 0);
+}
+
+/* Of those whose tagged messages are yet to be taken: a rank that is late must not hide one that is
+ * lost.
+ */
+static result check_partners_remain(struct comm_init_job *job, uint32_t from) {
+    char peer[BASE_MESSAGE_MAX / 2];
+    for (uint32_t i = 0; i < job->partner_count; i++) {
+        if (job->partners[i] < from || !has_left_without_sending(job, job->partners[i]))
+            continue;
+        link_group_explain(job->parent->links, job->partners[i], peer, sizeof peer);
+        return FAIL(ERR_REMOTE, "rank %u: %s needs %s", job->parent->rank, job->function, peer);
+    }
+    return OK;
+}
+
+result comm_oob_tagged_take(struct comm_init_job *job, uint32_t from, void *bytes, size_t size) {
+    struct comm *comm = job->parent;
+    char peer[BASE_MESSAGE_MAX / 2];
+    int64_t patience = setting_number(SETTING_PATIENCE) * SECOND;
+    int64_t warn_at = base_now() + patience;
+    for (int64_t nap = 10 * MICROSECOND;; nap = MIN(nap + nap / 4, MILLISECOND)) {
+        if (comm_oob_tagged_find(comm, job->name, from, bytes, size))
+            return OK;
+        if (comm->inbox->overflowed)
+            return FAIL(ERR_USAGE,
+                        "out of memory, or the other ranks are more than %d splits ahead",
+                        TAGGED_FOR_EACH_RANK_MAX);
+        if (comm->destroyed || (job->comm && job->comm->destroyed))
+            return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during %s", comm->rank,
+                        job->function);
+        if (nap == MILLISECOND)
+            TRY(check_partners_remain(job, from));
+        if (base_now() > warn_at) {
+            warn_at += patience;
+            link_group_explain(comm->links, from, peer, sizeof peer);
+            base_warn("rank %u is still waiting in %s for %s", comm->rank, job->function, peer);
+        }
+        base_sleep(nap);
+    }
+}

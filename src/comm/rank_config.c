@@ -1,0 +1,77 @@
+/* The settings that each rank tells the others at init. */
+#include "comm/private.h"
+
+#include <sodium.h>
+
+/* Slurm's address is the switches from the top down and then the node, with periods between. The
+ * node's name may have periods too, so the pattern tells where it begins. */
+static size_t switches_length(const char *address) {
+    const char *pattern = setting_text(SETTING_SLURM_TOPOLOGY_ADDR_PATTERN), *end = address;
+    for (const char *period; (period = strchr(end, '.')); end = period + 1) {
+        if (pattern && !(pattern = strchr(pattern, '.')))
+            break;
+        pattern = pattern ? pattern + 1 : NULL;
+    }
+    return end > address ? (size_t)(end - 1 - address) : 0;
+}
+
+/* Ranks that are not told theirs count as being on one leaf. */
+static uint64_t own_leaf(void) {
+    const char *name = setting_text(SETTING_LEAF);
+    size_t length = name ? strlen(name) : 0;
+    if (!name && (name = setting_text(SETTING_SLURM_TOPOLOGY_ADDR)))
+        length = switches_length(name);
+    uint64_t digest[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
+    crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)name, length, NULL, 0);
+    return digest[0];
+}
+
+void comm_rank_config_write(uint8_t note[LINK_NOTE_BYTES]) {
+    struct writer writer = writer_on(note, LINK_NOTE_BYTES);
+    put_u8(&writer, (uint8_t)setting_number(SETTING_DETERMINISTIC));
+    put_u8(&writer, setting_is(SETTING_PACK, "lossless"));
+    put_u64(&writer, own_leaf());
+}
+
+struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank) {
+    struct reader reader = link_group_note(comm->links, rank);
+    struct comm_rank_config note = {.deterministic = get_u8(&reader)};
+    note.packs = get_u8(&reader);
+    note.leaf = get_u64(&reader);
+    return note;
+}
+
+/* Ranks that differ would plan schedules that do not fit together. */
+result comm_check_rank_configs(struct comm *comm) {
+    bool own = comm_rank_config_of(comm, comm->rank).deterministic;
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        char peer[BASE_MESSAGE_MAX / 2];
+        if (comm_rank_config_of(comm, rank).deterministic == own)
+            continue;
+        link_group_explain(comm->links, rank, peer, sizeof peer);
+        return FAIL(ERR_USAGE,
+                    "BRAID_DETERMINISTIC must be the same on every rank; it is %d on rank %u, and "
+                    "%d on %s",
+                    own, comm->rank, !own, peer);
+    }
+    return OK;
+}
+
+result comm_agree_on_packing(struct comm *comm) {
+    bool own = comm_rank_config_of(comm, comm->rank).packs;
+    if (!own && setting_text(SETTING_PACK) && !setting_is(SETTING_PACK, "off"))
+        return FAIL(ERR_USAGE, "BRAID_PACK=%s is neither lossless nor off",
+                    setting_text(SETTING_PACK));
+    uint32_t lacking = comm->size;
+    for (uint32_t rank = 0; rank < comm->size && own; rank++) {
+        if (!comm_rank_config_of(comm, rank).packs)
+            lacking = rank;
+        else if (rank != comm->rank)
+            comm->exec->packs[rank] =
+                link_group_reach(comm->links, comm->rank, rank).tier != LINK_SHM;
+    }
+    if (lacking < comm->size)
+        base_warn("rank %u has BRAID_PACK=lossless and rank %u has not, so they do not pack",
+                  comm->rank, lacking);
+    return OK;
+}

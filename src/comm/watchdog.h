@@ -1,0 +1,74 @@
+/* What the files that look for failures share. They run in the links' watchdog and mail, so all of
+ * this is guarded by the links' lock, whichever thread holds it. */
+#pragma once
+
+#include "comm/private.h"
+#include "exec/call_log.h"
+#include "telemetry/telemetry.h"
+
+/* One of a rank's collectives. They are numbered from 0, in the order that they start. */
+struct comm_entry {
+    uint64_t number, digest;
+    struct link_signature signature;
+    uint32_t program;
+};
+
+/* What a peer has reported. */
+struct comm_peer {
+    uint64_t count;           /* of the collectives that it has started */
+    uint32_t round;           /* of our latest question that it has answered */
+    bool has_entry;           /* which is yet to be compared */
+    bool blames;              /* it has failed for want of another rank */
+    struct comm_entry latest; /* of its collectives */
+};
+
+struct comm_watchdog {
+    int64_t patience;
+    bool ends_process;
+
+    /* The program that is running. */
+    uint32_t started, round, gone_count;
+    int64_t started_at, ask_at, warn_at;
+
+    uint64_t gossiped; /* collectives that the neighbours have been told of */
+    int64_t gossip_at, held_since;
+    int64_t audit_ends; /* or 0 */
+
+    char dropped_why[BASE_MESSAGE_MAX / 2]; /* the caller writes it, before `dropped` */
+
+    /* What `braid top` is shown. */
+    struct telemetry_comm pulse;
+    uint32_t shown_started;
+    int64_t sampled_at;
+
+    /* Calls are known to differ, and this is the best account of it so far. */
+    char mismatch[BASE_MESSAGE_MAX / 2];
+    int64_t mismatch_at;              /* when to stop looking for a better one */
+    char cause[BASE_MESSAGE_MAX / 2]; /* the rank that those which blame one have named */
+    struct comm_peer peers[];
+};
+
+/* call_log.c */
+uint64_t comm_call_log_count(const struct comm *comm);
+/* False if it has not started, or is no longer kept. */
+bool comm_call_log_read(const struct comm *comm, uint64_t number, struct comm_entry *entry);
+/* Sends this rank's latest collectives. With a `round`, the peer answers with its own. */
+void comm_call_log_report(struct comm *comm, uint32_t peer, uint32_t round);
+/* The same to every peer, in a new round. */
+void comm_call_log_ask_all(struct comm *comm);
+/* Compares what peers reported before this rank had got as far. */
+void comm_call_log_catch_up(struct comm *comm);
+/* Carries on the audit that comm_call_log_audit waits for. */
+void comm_call_log_poll_audit(struct comm *comm, int64_t now);
+/* With `final` false, the ranks get a moment to find an earlier difference. */
+void comm_mismatch_record(struct comm *comm, const char *text, bool final);
+void comm_mismatch_describe(const struct comm *comm, uint32_t peer, struct link_signature own,
+                            struct link_signature other, char *text, size_t size);
+
+/* telemetry.c */
+void comm_telemetry(struct comm *comm, int64_t now);
+void comm_publish_failure(struct comm *comm);
+
+/* fault.c. Each fails the communicator, if there is cause. */
+void comm_check_faults(struct comm *comm, int64_t now);
+void comm_fail_for_missing_peer(struct comm *comm, uint32_t peer, struct link_signature signature);

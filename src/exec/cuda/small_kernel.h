@@ -1,0 +1,51 @@
+/* The small kernels' argument: a program whose indexes the host has already resolved. On the GPU
+ * that work would take a third of the call's time. It serves the calls of a decode step: one call,
+ * small slots, one chunk for each block, aligned buffers, and at most a sum of floats. Both C and
+ * CUDA compile this. */
+#pragma once
+
+#include "exec/cuda/kernel.h"
+
+enum {
+    SMALL_STEPS_MAX = 16,
+    SMALL_ENDS_MAX = KERNEL_WARP,
+    SMALL_RINGS = KERNEL_WARP, /* twice a peer, plus one for sending */
+    SMALL_BUFFER = SMALL_RINGS,
+    SMALL_VECS = 2, /* for each copy thread */
+};
+
+struct small_end {
+    uint8_t *at;    /* chunk 0 in a buffer, or a ring */
+    uint16_t ring;  /* or SMALL_BUFFER */
+    uint16_t first; /* chunk 0's slot, counted from the ring's counter */
+    uint16_t slots; /* on a ring's first end, all that the program takes of it; else 0 */
+};
+
+struct small_step {
+    uint32_t bytes; /* in all its chunks together */
+    uint8_t first_end, sources, destinations;
+    uint8_t is_last; /* of its block's */
+    uint8_t last_touch;
+};
+
+struct small_program {
+    struct link_signature signature;
+    struct exec_norm norm;
+    const uint8_t *output;
+    uint32_t chunk_bytes;
+    uint16_t channel, end_count;
+    uint8_t first_steps[KERNEL_BLOCKS_MAX], chunks[KERNEL_BLOCKS_MAX]; /* by block */
+    struct small_step steps[SMALL_STEPS_MAX];
+    struct small_end ends[SMALL_ENDS_MAX];
+};
+
+#ifndef __CUDACC__
+struct small_needs {
+    uint32_t blocks, copy_threads; /* for each block */
+    bool sums;                     /* so the call's type matters */
+};
+
+/* False if the program is not of that form. */
+bool small_program_make(const struct exec_program *program, uint32_t blocks_max,
+                        struct small_program *small, struct small_needs *needs);
+#endif
