@@ -3,12 +3,16 @@
 BUILD ?= build
 STAGES := lint native asan tsan fuzz verbs arm
 
-.PHONY: all install packages test-ecosystem test-managers demo test test-gpu test-programs format clean $(STAGES:%=test-%)
-# Targets share the build folder, and each uses every core by itself.
+.PHONY: all needs install packages test-ecosystem test-managers demo test test-gpu test-programs format clean $(STAGES:%=test-%)
+# Targets share the build folder, each uses every core by itself, and `needs` must end before `all`.
 .NOTPARALLEL:
 
+# Installs nothing: it names the packages that are missing.
 all:
 	@scripts/build product "$(BUILD)"
+
+needs:
+	@scripts/install-needs build
 
 install:
 	@packaging/install "$(BUILD)"
@@ -16,10 +20,10 @@ install:
 packages:
 	@packaging/build "$(BUILD)" native $(if $(filter x86_64,$(shell uname -m)),arm)
 
-test-ecosystem: all
+test-ecosystem: needs all
 	@tests/e2e/cli/jobs/ecosystem/run "$(BUILD)" $(ONLY)
 
-demo: all
+demo: needs all
 	@scripts/with-mps "$(BUILD)/braid" bench all_reduce -n 4 -b 1K -e 64M -f 4
 
 test:
@@ -29,7 +33,7 @@ $(STAGES:%=test-%): test-%:
 	@scripts/test "$(BUILD)" $*
 
 # CI leaves this out: it downloads a Debian system, and boots guests on it twice.
-test-managers: all
+test-managers: needs all
 	@tests/e2e/cli/setup/guests/run "$(BUILD)"
 
 test-programs:
