@@ -16,14 +16,15 @@ install(TARGETS nccl LIBRARY DESTINATION ${top}lib/braid ${link})
 install(DIRECTORY ../include/ DESTINATION ${top}include/braid)
 
 configure_file(braid.pc.in braid.pc @ONLY)
-configure_file(braid.1.in braid.1 @ONLY)
 write_basic_package_version_file(BraidConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 set(here ${CMAKE_CURRENT_BINARY_DIR})
 install(FILES ${here}/braid.pc DESTINATION ${top}lib/pkgconfig)
 install(FILES BraidConfig.cmake ${here}/BraidConfigVersion.cmake DESTINATION ${top}lib/cmake/Braid)
-install(FILES ${here}/braid.1 DESTINATION ${top}share/man/man1)
 install(FILES completion.bash DESTINATION ${top}share/bash-completion/completions RENAME braid)
-install(DIRECTORY ../docs/ DESTINATION ${top}share/doc/braid)
+# As in the checkout, so that the links between the pages hold.
+install(DIRECTORY ../docs DESTINATION ${top}share/doc/braid)
+install(FILES ../README.md ../CHANGELOG.md ../CONTRIBUTING.md ../SECURITY.md
+    DESTINATION ${top}share/doc/braid)
 install(FILES ../LICENSE DESTINATION ${top}share/doc/braid RENAME copyright)
 # The licences of what is linked statically ask to travel with it.
 foreach(name libsodium libjansson libyaml)
@@ -33,6 +34,26 @@ foreach(name libsodium libjansson libyaml)
         file(REAL_PATH ${notice} notice)
         install(FILES ${notice} DESTINATION ${top}share/doc/braid RENAME copyright.${name})
     endif()
+endforeach()
+
+# The commands' man pages are made from --help, so a cross-build runs braid under its emulator.
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+    message(WARNING "Without CMAKE_CROSSCOMPILING_EMULATOR, the commands get no man pages")
+    add_custom_target(man)
+else()
+    set(man1 ${PROJECT_BINARY_DIR}/man/man1)
+    add_custom_command(OUTPUT ${man1}/braid.1
+        COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/man/from-help ${man1}
+            ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:braid>
+        DEPENDS braid man/from-help man/from-help.awk man/braid.1.end
+        COMMENT "Making the man pages" VERBATIM)
+    add_custom_target(man ALL DEPENDS ${man1}/braid.1)
+    install(DIRECTORY ${man1} DESTINATION ${top}share/man)
+endif()
+file(GLOB calls CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/man man/*.3)
+foreach(page ${calls})
+    configure_file(man/${page} ${PROJECT_BINARY_DIR}/man/man3/${page} @ONLY)
+    install(FILES ${PROJECT_BINARY_DIR}/man/man3/${page} DESTINATION ${top}share/man/man3)
 endforeach()
 
 set(CPACK_GENERATOR DEB)

@@ -13,7 +13,8 @@ COMMANDS = re.findall(r"^  ([a-z]+)  ", subprocess.getoutput(f"{BRAID} --help"),
 class Help(Case):
     def test_each_has_an_example_with_real_flags_and_a_place_in_the_man_page(self):
         self.assertLessEqual({"bench", "cp", "run", "top"}, set(COMMANDS))
-        page = (ROOT / "packaging/braid.1.in").read_text()
+        self.braid(self.folder, BRAID, program=ROOT / "packaging/man/from-help")
+        page = (self.folder / "braid.1").read_text()
         for command in COMMANDS:
             with self.subTest(command):
                 text, found, examples = self.braid(command, "--help").stdout.partition("\nExample")
@@ -22,7 +23,7 @@ class Help(Case):
                 self.assertTrue(own)
                 for flag in re.findall(r" (--?[a-z][\w-]*)", " ".join(own)):
                     self.assertRegex(text, rf" {flag}\b")
-                self.assertRegex(page, rf'\.TP\n\.B[IR]? "?{command}\b')
+                self.assertRegex(page, rf"\.TP\n\.BR braid\\-{command} \(1\)")
 
     def test_each_suggests_a_flag(self):
         for command in COMMANDS:

@@ -38,10 +38,13 @@ class PackageCase(Case):
         flags = self.tool("pkg-config", "--cflags", "--libs", "braid", **search).split()
         self.tool("cc", "user.c", "-o", "user", *flags)
         self.assertEqual(f"braid {self.tool('./user')}", self.tool(braid, "--version"))
-        page = self.braid(
-            "-man", "-ww", "-Tascii", prefix / "share/man/man1/braid.1", program="groff"
-        )
-        self.assertEqual(page.stderr, "")
+        for name in ("man1/braid.1", "man1/braid-run.1", "man3/braidGetVersion.3"):
+            page = self.braid(
+                "-man", "-ww", "-Tascii", prefix / "share/man" / name, program="groff"
+            )
+            self.assertEqual(page.stderr, "")
+            self.assertIn(f"Braid {self.tool('./user')}", page.stdout)
+        self.assertTrue((prefix / "share/doc/braid/CHANGELOG.md").is_file())
         self.assertTrue((prefix / "share/bash-completion/completions/braid").is_file())
 
     def make_venv(self):
