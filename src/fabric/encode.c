@@ -13,8 +13,8 @@ void fabric_encode(const struct fabric *fabric, struct writer *writer) {
         put_u8(writer, nic->port);
         put_bytes(writer, nic->mac, sizeof nic->mac);
         put_u32(writer, nic->role);
-        put_u8(writer, nic->shuns_tcp);
-        put_u8(writer, nic->shuns_rdma);
+        put_u8(writer, nic->excluded_tcp);
+        put_u8(writer, nic->excluded_rdma);
         put_text(writer, nic->rdma_name);
         put_u8(writer, nic->rdma_port);
         put_u8(writer, nic->has_roce_v1);
@@ -24,8 +24,8 @@ void fabric_encode(const struct fabric *fabric, struct writer *writer) {
             put_bytes(writer, nic->addresses[a].bytes, sizeof nic->addresses[a].bytes);
             put_u32(writer, nic->addresses[a].prefix);
             put_u16(writer, (uint16_t)nic->addresses[a].gid_index);
-            put_u8(writer, nic->addresses[a].shuns_tcp);
-            put_u8(writer, nic->addresses[a].shuns_rdma);
+            put_u8(writer, nic->addresses[a].excluded_tcp);
+            put_u8(writer, nic->addresses[a].excluded_rdma);
         }
     }
 }
@@ -43,8 +43,8 @@ void fabric_decode(struct reader *reader, struct fabric *fabric) {
         nic->port = get_u8(reader);
         get_bytes(reader, nic->mac, sizeof nic->mac);
         nic->role = get_count(reader, FABRIC_LAST_RESORT);
-        nic->shuns_tcp = get_u8(reader);
-        nic->shuns_rdma = get_u8(reader);
+        nic->excluded_tcp = get_u8(reader);
+        nic->excluded_rdma = get_u8(reader);
         get_text(reader, nic->rdma_name, sizeof nic->rdma_name);
         nic->rdma_port = get_u8(reader);
         nic->has_roce_v1 = get_u8(reader);
@@ -54,8 +54,8 @@ void fabric_decode(struct reader *reader, struct fabric *fabric) {
             get_bytes(reader, nic->addresses[a].bytes, sizeof nic->addresses[a].bytes);
             nic->addresses[a].prefix = (uint8_t)get_count(reader, 128);
             nic->addresses[a].gid_index = (int16_t)get_u16(reader);
-            nic->addresses[a].shuns_tcp = get_u8(reader);
-            nic->addresses[a].shuns_rdma = get_u8(reader);
+            nic->addresses[a].excluded_tcp = get_u8(reader);
+            nic->addresses[a].excluded_rdma = get_u8(reader);
         }
     }
 }

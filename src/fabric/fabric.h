@@ -16,10 +16,10 @@ enum {
 };
 
 struct fabric_address {
-    uint8_t bytes[16];          /* IPv4 is held as ::ffff:a.b.c.d, which is also its GID */
-    uint8_t prefix;             /* in bits of those 16 bytes */
-    int16_t gid_index;          /* of its RoCE v2 GID, or FABRIC_NO_GID */
-    bool shuns_tcp, shuns_rdma; /* NCCL's settings would have another address used */
+    uint8_t bytes[16];                /* IPv4 is held as ::ffff:a.b.c.d, which is also its GID */
+    uint8_t prefix;                   /* in bits of those 16 bytes */
+    int16_t gid_index;                /* of its RoCE v2 GID, or FABRIC_NO_GID */
+    bool excluded_tcp, excluded_rdma; /* NCCL's settings would have another address used */
 };
 
 /* In order of preference. */
@@ -38,8 +38,8 @@ struct fabric_nic {
     uint8_t mac[6];
     enum fabric_role role;
     bool down; /* for whoever watches its carrier; a scan lists none that is */
-    /* NCCL's settings leave it out. They are wishes: a peer may have no other way. */
-    bool shuns_tcp, shuns_rdma;
+    /* NCCL's settings leave it out. It is still used if a peer has no other path. */
+    bool excluded_tcp, excluded_rdma;
     uint32_t address_count;
     struct fabric_address addresses[FABRIC_ADDRESSES_MAX];
     char rdma_name[FABRIC_RDMA_NAME_MAX]; /* empty where there is no usable RDMA port */
@@ -60,7 +60,7 @@ result fabric_scan(struct fabric *fabric);
 void fabric_update(struct fabric *fabric, const struct fabric *fresh);
 /* The step of fabric_scan that tells the management network from the rest. */
 void fabric_assign_roles(struct fabric *fabric);
-/* The step of fabric_scan that marks what the settings shun, and drops what they forbid. */
+/* The step of fabric_scan that marks what the settings exclude, and drops what they forbid. */
 result fabric_apply_settings(struct fabric *fabric);
 /* The step of fabric_scan that finds a device's port and PCIe link in a sysfs tree. */
 void fabric_add_bus(struct fabric_nic *nic, const char *sysfs);

@@ -16,7 +16,7 @@ struct chooser {
 /* What a route is like, taking the worse of its two ends. */
 struct merits {
     enum fabric_role role;
-    bool can_rdma, device_shunned, address_shunned, scoped, ambiguous;
+    bool can_rdma, device_excluded, address_excluded, scoped, ambiguous;
 };
 
 static struct merits merits_of(const struct chooser *chooser, struct link_route route) {
@@ -31,8 +31,8 @@ static struct merits merits_of(const struct chooser *chooser, struct link_route 
             MAX(merits.role,
                 link_route_is_direct(route) ? nic->role : MAX(nic->role, FABRIC_MANAGEMENT));
         merits.can_rdma &= nic->rdma_name[0] && address->gid_index != FABRIC_NO_GID;
-        merits.device_shunned |= chooser->rdma ? nic->shuns_rdma : nic->shuns_tcp;
-        merits.address_shunned |= chooser->rdma ? address->shuns_rdma : address->shuns_tcp;
+        merits.device_excluded |= chooser->rdma ? nic->excluded_rdma : nic->excluded_tcp;
+        merits.address_excluded |= chooser->rdma ? address->excluded_rdma : address->excluded_tcp;
         merits.scoped |= fabric_address_is_scoped(address);
         merits.ambiguous |= fabric_is_ambiguous(&chooser->cards[end]->fabric, address);
     }
@@ -44,8 +44,8 @@ static struct merits merits_of(const struct chooser *chooser, struct link_route 
 static uint32_t rank_route(const struct chooser *chooser, struct link_route route) {
     struct merits merits = merits_of(chooser, route);
     uint32_t doubt = merits.scoped ? 1 : merits.ambiguous ? 2 : 0;
-    return (uint32_t)merits.role << 20 | (uint32_t)merits.device_shunned << 19 |
-           (uint32_t)merits.address_shunned << 18 | doubt << 16 | (uint32_t)route.nics[0] << 8 |
+    return (uint32_t)merits.role << 20 | (uint32_t)merits.device_excluded << 19 |
+           (uint32_t)merits.address_excluded << 18 | doubt << 16 | (uint32_t)route.nics[0] << 8 |
            route.nics[1];
 }
 
@@ -94,11 +94,11 @@ static void choose_rdma(struct chooser *chooser, const struct link_routes *cable
     for (uint32_t i = 0; i < routes.count; i++) {
         struct merits merits = merits_of(chooser, routes.items[i]);
         if (!merits.can_rdma || is_taken(choice, 0, choice->count, routes.items[i]) ||
-            (merits.device_shunned && choice->count && !overriding))
+            (merits.device_excluded && choice->count && !overriding))
             continue;
         struct link_recipe *recipe = add(chooser, &routes, i);
         recipe->tier = LINK_RDMA;
-        overriding |= merits.device_shunned;
+        overriding |= merits.device_excluded;
     }
 }
 
@@ -121,8 +121,8 @@ static void choose_sockets(struct chooser *chooser, const struct link_routes *an
     for (uint32_t i = 0; i < routes.count; i++) {
         struct merits merits = merits_of(chooser, routes.items[i]);
         bool for_data = merits.role == FABRIC_DATA;
-        overriding |= i == 0 && merits.device_shunned;
-        bool is_unwanted = for_data && merits.device_shunned && !overriding;
+        overriding |= i == 0 && merits.device_excluded;
+        bool is_unwanted = for_data && merits.device_excluded && !overriding;
         /* Beside RDMA its heartbeats tell a lost packet from a dead cable. */
         bool is_witness = is_unwanted && is_taken(choice, 0, first, routes.items[i]);
         if (is_taken(choice, first, choice->count, routes.items[i]) || (is_unwanted && !is_witness))

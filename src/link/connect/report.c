@@ -26,19 +26,19 @@ static void report_override(const struct link_way *way) {
         return;
     const struct fabric_address *address = link_route_address(cards, way->recipe.route, own);
     const char *peer = way->peer->card.host;
-    if (way->recipe.tier == LINK_TCP && nic->shuns_tcp)
+    if (way->recipe.tier == LINK_TCP && nic->excluded_tcp)
         WARN_ONCE("NCCL_SOCKET_IFNAME leaves no device on the cables to %s, so it is overridden, "
                   "and %s is used; Braid needs no such setting: unset it",
                   peer, nic->name);
-    else if (way->recipe.tier == LINK_TCP && address->shuns_tcp)
+    else if (way->recipe.tier == LINK_TCP && address->excluded_tcp)
         WARN_ONCE("NCCL_SOCKET_FAMILY leaves no address by which %s reaches %s, so it is "
                   "overridden; Braid needs no such setting: unset it",
                   nic->name, peer);
-    if (way->recipe.tier == LINK_RDMA && nic->shuns_rdma)
+    if (way->recipe.tier == LINK_RDMA && nic->excluded_rdma)
         WARN_ONCE("NCCL_IB_HCA leaves no device on the cables to %s, so it is overridden, and %s "
                   "is used; Braid needs no such setting: unset it",
                   peer, nic->rdma_name);
-    if (way->recipe.tier == LINK_RDMA && address->shuns_rdma)
+    if (way->recipe.tier == LINK_RDMA && address->excluded_rdma)
         WARN_ONCE("NCCL_IB_GID_INDEX, NCCL_IB_ADDR_FAMILY or NCCL_IB_ADDR_RANGE leaves no RoCE v2 "
                   "address by which %s reaches %s, so it is overridden; GID indexes differ between "
                   "nodes and move: unset it",

@@ -1,4 +1,4 @@
-/* What a device is for: its role, its PCIe link, and what the settings wish of it. */
+/* What a device is for: its role, its PCIe link, and whether the settings exclude it. */
 #include <arpa/inet.h>
 #include <limits.h>
 #include <stdio.h>
@@ -77,8 +77,8 @@ TEST(what_sysfs_does_not_say_of_a_link_is_unknown) {
 }
 
 /* Applies a setting to a port with two addresses, and a management device. The text has a letter
- * for each thing shunned: the device, its IPv4 and its IPv6 address; in capitals for RDMA. */
-static const char *shunned_by(const char *name, const char *value) {
+ * for each thing excluded: the device, its IPv4 and its IPv6 address; in capitals for RDMA. */
+static const char *excluded_by(const char *name, const char *value) {
     static char text[16];
     struct fabric fabric = {2,
                             {{.name = "enp1", .rdma_name = "roce1", .rdma_port = 1},
@@ -93,9 +93,9 @@ static const char *shunned_by(const char *name, const char *value) {
     assert_int_equal(setenv(name, value, true), 0);
     result outcome = fabric_apply_settings(&fabric);
     assert_int_equal(unsetenv(name), 0);
-    base_format(text, sizeof text, "%.*s%.*s%.*s%.*s%.*s%.*s%s", nic->shuns_tcp, "d", v4->shuns_tcp,
-                "a", v6->shuns_tcp, "b", nic->shuns_rdma, "D", v4->shuns_rdma, "A", v6->shuns_rdma,
-                "B", fabric.count == 2 ? "" : "dropped");
+    base_format(text, sizeof text, "%.*s%.*s%.*s%.*s%.*s%.*s%s", nic->excluded_tcp, "d",
+                v4->excluded_tcp, "a", v6->excluded_tcp, "b", nic->excluded_rdma, "D",
+                v4->excluded_rdma, "A", v6->excluded_rdma, "B", fabric.count == 2 ? "" : "dropped");
     return outcome == OK ? text : "refused";
 }
 
@@ -112,9 +112,9 @@ TEST(each_setting_marks_what_it_leaves_out_and_nothing_else) {
         {"BRAID_MANAGEMENT", "never", "refused"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *shunned = shunned_by(cases[i][0], cases[i][1]);
-        if (strcmp(shunned, cases[i][2]) != 0)
-            fail_msg("%s=%s gave '%s'", cases[i][0], cases[i][1], shunned);
+        const char *excluded = excluded_by(cases[i][0], cases[i][1]);
+        if (strcmp(excluded, cases[i][2]) != 0)
+            fail_msg("%s=%s gave '%s'", cases[i][0], cases[i][1], excluded);
     }
 }
 

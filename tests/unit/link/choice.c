@@ -103,12 +103,12 @@ TEST(an_address_with_no_gid_is_not_for_rdma) {
     assert_false(choice.recipes[1].has_alternative);
 }
 
-TEST(a_shunned_device_is_left_out_unless_it_is_the_only_way) {
+TEST(an_excluded_device_is_left_out_unless_it_is_the_only_way) {
     make_sparks(true);
-    ends[0].fabric.nics[0].shuns_rdma = ends[1].fabric.nics[0].shuns_rdma = true;
+    ends[0].fabric.nics[0].excluded_rdma = ends[1].fabric.nics[0].excluded_rdma = true;
     choose(1, false);
     assert_chosen("rdma:1-1/4 " STANDBY);
-    ends[1].fabric.nics[1].shuns_rdma = true;
+    ends[1].fabric.nics[1].excluded_rdma = true;
     choose(1, false);
     assert_chosen("rdma:0-0/4 rdma:1-1/4 " STANDBY);
 }
@@ -116,16 +116,16 @@ TEST(a_shunned_device_is_left_out_unless_it_is_the_only_way) {
 TEST(naming_only_the_management_device_does_not_send_data_there) {
     make_sparks(false);
     for (int i = 0; i < HALVES; i++)
-        ends[0].fabric.nics[i].shuns_tcp = true;
+        ends[0].fabric.nics[i].excluded_tcp = true;
     choose(1, false);
     assert_chosen(STANDBY);
 }
 
-TEST(a_shunned_address_gives_way_to_another_but_costs_no_half) {
+TEST(an_excluded_address_gives_way_to_another_but_costs_no_half) {
     make_sparks(true);
-    ends[0].fabric.nics[0].addresses[V4].shuns_rdma = true;
-    ends[0].fabric.nics[1].addresses[V4].shuns_rdma = true;
-    ends[0].fabric.nics[1].addresses[V6].shuns_rdma = true;
+    ends[0].fabric.nics[0].addresses[V4].excluded_rdma = true;
+    ends[0].fabric.nics[1].addresses[V4].excluded_rdma = true;
+    ends[0].fabric.nics[1].addresses[V6].excluded_rdma = true;
     choose(1, false);
     assert_chosen("rdma:0-0/6 rdma:1-1/4 " STANDBY);
 }
@@ -181,9 +181,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(two_cables_give_four_paths_and_none_gives_the_management_network),
         cmocka_unit_test(link_local_addresses_beat_a_subnet_that_halves_share),
         cmocka_unit_test(an_address_with_no_gid_is_not_for_rdma),
-        cmocka_unit_test(a_shunned_device_is_left_out_unless_it_is_the_only_way),
+        cmocka_unit_test(an_excluded_device_is_left_out_unless_it_is_the_only_way),
         cmocka_unit_test(naming_only_the_management_device_does_not_send_data_there),
-        cmocka_unit_test(a_shunned_address_gives_way_to_another_but_costs_no_half),
+        cmocka_unit_test(an_excluded_address_gives_way_to_another_but_costs_no_half),
         cmocka_unit_test(either_end_can_keep_slots_off_tcp_or_off_management),
         cmocka_unit_test(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end),
         cmocka_unit_test(a_recipe_survives_the_wire_and_one_for_other_devices_is_refused),

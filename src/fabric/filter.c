@@ -5,7 +5,7 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
 
-static bool shuns_family(enum setting setting, const struct fabric_address *address) {
+static bool excludes_family(enum setting setting, const struct fabric_address *address) {
     return setting_is(setting, fabric_address_is_v4(address) ? "AF_INET6" : "AF_INET");
 }
 
@@ -38,15 +38,15 @@ static bool is_outside_range(const struct fabric_address *address) {
 
 static void mark(struct fabric_nic *nic) {
     int64_t pinned = setting_number(SETTING_IB_GID_INDEX);
-    nic->shuns_tcp = !fabric_list_allows(setting_text(SETTING_SOCKET_IFNAME), nic->name, 0);
-    nic->shuns_rdma =
+    nic->excluded_tcp = !fabric_list_allows(setting_text(SETTING_SOCKET_IFNAME), nic->name, 0);
+    nic->excluded_rdma =
         !fabric_list_allows(setting_text(SETTING_IB_HCA), nic->rdma_name, nic->rdma_port);
     for (uint32_t a = 0; a < nic->address_count && !nic->infiniband; a++) {
         struct fabric_address *address = &nic->addresses[a];
-        address->shuns_tcp = shuns_family(SETTING_SOCKET_FAMILY, address);
-        address->shuns_rdma = pinned >= 0 ? address->gid_index != pinned
-                                          : shuns_family(SETTING_IB_ADDR_FAMILY, address) ||
-                                                is_outside_range(address);
+        address->excluded_tcp = excludes_family(SETTING_SOCKET_FAMILY, address);
+        address->excluded_rdma = pinned >= 0 ? address->gid_index != pinned
+                                             : excludes_family(SETTING_IB_ADDR_FAMILY, address) ||
+                                                   is_outside_range(address);
     }
 }
 
