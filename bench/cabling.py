@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures striping, init, failover and aborts on the clusters of `braid lab`. See docs/cabling.md.
+"""Measures striping, init, failover and aborts on lab clusters. See docs/performance.md.
 
 Usage: bench/cabling.py BUILD_DIR [PART...], after `make test-programs`.
 """

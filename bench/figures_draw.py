@@ -114,12 +114,6 @@ def rewrite(page: Path, sections: dict[str, str]) -> None:
     page.write_text(text)
 
 
-def draw_extras(parts: Parts, page: Path) -> None:
-    sections = {name: table(*cells) for name, cells in figures_extras.tables(parts).items()}
-    own = {name: part for name, part in parts.items() if figures_extras.is_extra(name)}
-    rewrite(page, sections | {"hardware": hardware(own)})
-
-
 def headline(parts: Parts) -> str:
     tables = [table(*make(parts)) for make in (rdma.headline, rdma.vllm)]
     blocks = [text for text in (*tables, rdma.conditions(parts)) if text not in ("", NOTHING)]
@@ -127,9 +121,8 @@ def headline(parts: Parts) -> str:
 
 
 def draw(parts: Parts, page: Path) -> None:
-    own = {name: part for name, part in parts.items() if not figures_extras.is_extra(name)}
     sections = {
-        "hardware": hardware(own),
+        "hardware": hardware(parts),
         "conditions": rdma.conditions(parts) or NOTHING,
         "all-reduce": plot(parts, page) + table(*rdma.all_reduce(parts)),
         "steps": table(*rdma.steps(parts)),
@@ -142,6 +135,6 @@ def draw(parts: Parts, page: Path) -> None:
         "errors": errors(parts),
         "deterministic": deterministic(parts),
     }
+    sections |= {name: table(*cells) for name, cells in figures_extras.tables(parts).items()}
     rewrite(page, sections)
-    draw_extras(parts, page.with_name("extras.md"))
     rewrite(page.parent.parent / "README.md", {"headline": headline(parts)})

@@ -1,4 +1,4 @@
-"""The tables of docs/extras.md: packing on the GPU, the fused norm, and slots in device memory."""
+"""The tables of the extras: packing on the GPU, the fused norm, and slots in device memory."""
 
 from figures_targets import Parts, lines_of, rows_of, size_text
 
@@ -20,7 +20,7 @@ def packing(parts: Parts) -> Table:
 
 
 def fused(parts: Parts) -> Table:
-    heads = ["Wire", "Rows", "All-reduce alone, us", "With a separate kernel", "Fused"]
+    heads = ["Transport", "Rows", "All-reduce alone, us", "With a separate kernel", "Fused"]
     wires = {"fused-near": "Device memory", "fused-shm": "Shared host memory", "fused-tcp": "TCP"}
     keys = ("rows", "sum_us", "separate_us", "fused_us")
     return [*heads, "Fused is faster"], [
@@ -48,7 +48,3 @@ def near(parts: Parts) -> Table:
 def tables(parts: Parts) -> dict[str, Table]:
     makers = {"packing": packing, "fused": fused, "fused-decode": fused_decode, "near": near}
     return {name: make(parts) for name, make in makers.items()}
-
-
-def is_extra(part: str) -> bool:
-    return part.startswith(("packing", "fused", "near"))

@@ -49,9 +49,7 @@ def parse() -> argparse.Namespace:
     add("--cpu", action="store_true", help="rehearse in host memory, with no graphs")
     add("--most", type=int, default=1 << 40, metavar="BYTES", help="leave out larger sizes")
     add("--draw", type=Path, nargs="*", metavar="FILE", help="the page, with these files' parts")
-    add(
-        "--page", type=Path, default=ROOT / "docs/performance.md", help="also its extras and README"
-    )
+    add("--page", type=Path, default=ROOT / "docs/performance.md", help="also its README")
     arguments = parser.parse_intermixed_args()
     for name in arguments.parts:
         if name not in ("rdma", *NAMES):

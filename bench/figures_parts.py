@@ -120,7 +120,7 @@ def output_of(
     base = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "BRAID_"))}
     base |= {"BRAID_DEVICE": "cpu" if setup.cpu else "gpu"}
     base |= {"NCCL_SOCKET_IFNAME": "lo"} if loopback else {}
-    base |= {"NCCL_SET_STACK_SIZE": "1"}  # docs/bench.md says why.
+    base |= {"NCCL_SET_STACK_SIZE": "1"}  # docs/internals/bench.md says why.
     processes: list[subprocess.Popen[bytes]] = []
     with ExitStack() as stack:
         out, log = (stack.enter_context(tempfile.TemporaryFile("a+b")) for _ in range(2))

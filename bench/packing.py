@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times bf16 collectives packed and unpacked on rate-limited lab cables. See docs/extras.md.
+"""Times bf16 collectives packed and unpacked on rate-limited lab cables. See docs/performance.md.
 
 A model's weights and activations need PyTorch and transformers; Gaussian and random data do not.
 """

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tests the library in BUILD_DIR under unmodified vLLM, on a GPU, over the lab's emulated RDMA.
 
-It starts MPS itself. docs/frameworks.md says what each check proves.
+It starts MPS itself. docs/development.md says what each check proves.
 """
 
 import argparse

@@ -30,7 +30,7 @@ struct doctor {
     /* For --deep */
     uint32_t soak_seconds;
     const char *nccl; /* as given to --nccl, or NULL */
-    json_t *deep;     /* the figures; docs/doctor.md gives its members */
+    json_t *deep;     /* the figures; docs/internals/doctor.md gives its members */
     json_t *logs;     /* of the ranks that failed or warned */
     bool has_gpu[REMOTE_NODES_MAX];
     bool bad_gpu[REMOTE_NODES_MAX]; /* it has been named, and a soak would only meet it again */

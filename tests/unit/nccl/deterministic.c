@@ -1,6 +1,7 @@
-/* With BRAID_DETERMINISTIC=1, a sum has the bits that docs/plan.md defines, whatever the call and
- * the wires. Run in host memory and on the GPU against the one reference, this shows that the two
- * executors agree. Under `braid lab`, the program is one rank of the same check on that cluster. */
+/* With BRAID_DETERMINISTIC=1, a sum has the bits that docs/internals/planner.md defines, whatever
+ * the call and the wires. Run in host memory and on the GPU against the one reference, this shows
+ * that the two executors agree. Under `braid lab`, the program is one rank of the same check on
+ * that cluster. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

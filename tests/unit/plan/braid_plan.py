@@ -8,7 +8,7 @@ from pathlib import Path
 from command import BRAID, LIBRARY, OPERATIONS, PATIENCE, Case
 
 MIB = 1 << 20
-PAGE = Path(__file__).resolve().parents[3] / "docs/plan.md"
+PAGE = Path(__file__).resolve().parents[3] / "docs/performance.md"
 # The best all-reduce times that other libraries have published for Sparks, in microseconds.
 BEST_ON_SPARKS = {
     ("pair", "8 KiB"): 9.6,

@@ -30,7 +30,7 @@ class Drawing(Case):
         self.folder = Path(tempfile.mkdtemp())
         self.addCleanup(shutil.rmtree, self.folder)
         (self.folder / "docs").mkdir()
-        for name in ("docs/performance.md", "docs/extras.md", "README.md"):
+        for name in ("docs/performance.md", "README.md"):
             shutil.copy(ROOT / name, self.folder / name)
         self.page = self.folder / "docs/performance.md"
 
