@@ -80,7 +80,7 @@ static void on_noted(void *owner, const uint8_t *note, uint32_t length) {
 /* Returns whether to go on. */
 static bool turn(struct stream *stream) {
     struct transport_path *wire = stream->path->wire;
-    struct transport_sink sink = {.landed = on_landed, .noted = on_noted, .owner = stream};
+    struct transport_sink sink = {.on_put = on_landed, .on_ctrl_msg = on_noted, .owner = stream};
     wire->ops->flush(wire);
     if (!wire->ops->poll(wire, &sink, false))
         sched_yield();
@@ -92,7 +92,7 @@ static bool turn(struct stream *stream) {
 static void tell(struct stream *stream, char note) {
     struct transport_path *wire = stream->path->wire;
     stream->note = 0;
-    while (!wire->ops->note(wire, (uint8_t *)&note, 1) && turn(stream)) {
+    while (!wire->ops->ctrl_msg(wire, (uint8_t *)&note, 1) && turn(stream)) {
     }
     wire->ops->flush(wire);
 }

@@ -1,11 +1,11 @@
 /* The first rendezvous. The process that makes an id listens until all ranks have called in, and
- * then gives each of them everyone's card. Any thread may call. */
+ * then gives each of them everyone's peer info. Any thread may call. */
 #pragma once
 
 #include "base/base.h"
-#include "bootstrap/board.h"
+#include "bootstrap/loop.h"
 
-enum { BOOTSTRAP_ID_BYTES = 128, BOOTSTRAP_RANKS_MAX = 1024, BOOTSTRAP_CARD_MAX = 4000 };
+enum { BOOTSTRAP_ID_BYTES = 128, BOOTSTRAP_RANKS_MAX = 1024, BOOTSTRAP_PEER_INFO_MAX = 4000 };
 
 /* Holds a secret, and the addresses at which its maker listens. Good for one rendezvous. */
 struct bootstrap_id {
@@ -13,9 +13,9 @@ struct bootstrap_id {
 };
 
 struct bootstrap_roster {
-    uint64_t group;      /* random, and the same for all ranks */
-    struct reader cards; /* one blob for each rank, in order */
-    uint8_t *storage;    /* the caller frees this */
+    uint64_t group;           /* random, and the same for all ranks */
+    struct reader peer_infos; /* one blob for each rank, in order */
+    uint8_t *storage;         /* the caller frees this */
 };
 
 /* Under NCCL_COMM_ID every process gets the same id, and rank 0 listens once it joins. That id is
@@ -29,5 +29,5 @@ void bootstrap_id_discard(const struct bootstrap_id *id);
 /* Blocks until every rank has joined, or `cancel` (which may be NULL) turns true. Ranks that are
  * late are waited for, and named. */
 result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t rank,
-                      const struct writer *card, const atomic_bool *cancel,
+                      const struct writer *peer_info, const atomic_bool *cancel,
                       struct bootstrap_roster *roster);

@@ -7,12 +7,12 @@
 #include <unistd.h>
 
 enum {
-    NCCL_BOOTSTRAP = 1,  /* the kind of socket that NCCL says it has opened */
-    EXCUSE = 0x21445242, /* "BRD!"; the protocol follows */
-    EXCUSE_PATIENCE_MS = 1000,
+    NCCL_BOOTSTRAP = 1,   /* the kind of socket that NCCL says it has opened */
+    DECLINE = 0x21445242, /* "BRD!"; the protocol follows */
+    DECLINE_PATIENCE_MS = 1000,
 };
 
-void bootstrap_foreign_excuse(const struct bootstrap_id *id) {
+void bootstrap_foreign_decline(const struct bootstrap_id *id) {
     struct bootstrap_id_head head;
     struct sockaddr_in place = {0};
     uint8_t hello[BOOTSTRAP_HELLO_BYTES] = {0};
@@ -20,27 +20,27 @@ void bootstrap_foreign_excuse(const struct bootstrap_id *id) {
     memcpy(&head, id->bytes, sizeof head);
     memcpy(&place, &head.place, sizeof head.place);
     put_bytes(&writer, head.token, sizeof head.token);
-    put_u32(&writer, EXCUSE);
+    put_u32(&writer, DECLINE);
     put_u32(&writer, BOOTSTRAP_PROTOCOL);
-    struct pollfd call = {place.sin_family == AF_INET ? open_socket(AF_INET) : -1, POLLOUT, 0};
-    if (call.fd < 0)
+    struct pollfd conn = {place.sin_family == AF_INET ? open_socket(AF_INET) : -1, POLLOUT, 0};
+    if (conn.fd < 0)
         return;
-    (void)connect(call.fd, (struct sockaddr *)&place, sizeof place);
-    if (poll(&call, 1, EXCUSE_PATIENCE_MS) > 0)
-        (void)send(call.fd, hello, sizeof hello, MSG_NOSIGNAL);
-    close(call.fd);
+    (void)connect(conn.fd, (struct sockaddr *)&place, sizeof place);
+    if (poll(&conn, 1, DECLINE_PATIENCE_MS) > 0)
+        (void)send(conn.fd, hello, sizeof hello, MSG_NOSIGNAL);
+    close(conn.fd);
 }
 
-bool bootstrap_foreign_describe(const struct bootstrap_call *call, char text[BASE_TEXT_MAX]) {
-    const uint8_t *hello = call->cipher.hellos[BOOTSTRAP_CALLER];
+bool bootstrap_foreign_describe(const struct bootstrap_conn *conn, char text[BASE_TEXT_MAX]) {
+    const uint8_t *hello = conn->cipher.hellos[BOOTSTRAP_CALLER];
     struct reader reader =
         reader_on(hello + BOOTSTRAP_TOKEN_BYTES, BOOTSTRAP_HELLO_BYTES - BOOTSTRAP_TOKEN_BYTES);
     uint32_t protocol = bootstrap_cipher_protocol(hello);
     uint32_t word = protocol ? 0 : get_u32(&reader);
-    if (protocol == BOOTSTRAP_PROTOCOL || (!protocol && word != NCCL_BOOTSTRAP && word != EXCUSE))
+    if (protocol == BOOTSTRAP_PROTOCOL || (!protocol && word != NCCL_BOOTSTRAP && word != DECLINE))
         return false;
     char address[FABRIC_ADDRESS_TEXT_MAX];
-    const char *from = fabric_address_text(&call->caller, address);
+    const char *from = fabric_address_text(&conn->caller, address);
     if (word == NCCL_BOOTSTRAP)
         base_format(text, BASE_TEXT_MAX,
                     "a rank at %s runs NCCL itself; preload Braid in every process of the job",

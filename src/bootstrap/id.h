@@ -8,7 +8,7 @@ enum {
     BOOTSTRAP_TOKEN_BYTES =
         8, /* the start of the secret, by which a rank of another library is known */
     BOOTSTRAP_ADDRESSES_MAX = 18,
-    BOOTSTRAP_STANDING_MAX = 106,
+    BOOTSTRAP_COMM_ID_ENV_MAX = 106,
 };
 
 #define BOOTSTRAP_ONE_SET                                                                          \
@@ -27,58 +27,58 @@ struct bootstrap_id_head {
     uint16_t protocol;
 };
 
-struct bootstrap_invitation {
+struct bootstrap_id_fields {
     uint8_t secret[BOOTSTRAP_SECRET_BYTES];
     uint64_t namespace; /* of the maker; ranks that share it call a local socket */
     uint16_t port;
     uint32_t address_count;
     struct fabric_address addresses[BOOTSTRAP_ADDRESSES_MAX];
     /* The value of NCCL_COMM_ID, or empty. An id that has one holds nothing else. */
-    char standing[BOOTSTRAP_STANDING_MAX];
+    char comm_id_env[BOOTSTRAP_COMM_ID_ENV_MAX];
     bool numeric; /* it gives an address, and not a name */
 };
 
-/* A rank sends its communicator's size, its rank and its card; and under NCCL_COMM_ID its
+/* A rank sends its communicator's size, its rank and its peer info; and under NCCL_COMM_ID its
  * process's mark. It is answered with these. */
 enum bootstrap_reply {
-    BOOTSTRAP_ROSTER,  /* the group, then every card */
+    BOOTSTRAP_ROSTER,  /* the group, then every peer info */
     BOOTSTRAP_WAITING, /* text: who is missing, or none in a mere sign of life */
     BOOTSTRAP_REFUSED, /* a result, and text */
 };
 
 /* Writes as many of the addresses as fit, the first ones first. */
-void bootstrap_id_encode(const struct bootstrap_invitation *invitation, struct bootstrap_id *id);
-result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_invitation *invitation);
+void bootstrap_id_encode(const struct bootstrap_id_fields *fields, struct bootstrap_id *id);
+result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_id_fields *fields);
 /* The key of the rendezvous, and the name of its local socket. */
-uint64_t bootstrap_id_derive(const struct bootstrap_invitation *invitation,
+uint64_t bootstrap_id_derive(const struct bootstrap_id_fields *fields,
                              uint8_t key[BOOTSTRAP_KEY_BYTES]);
 
 /* Tells the maker of an id of another protocol that this rank cannot come. */
-void bootstrap_foreign_excuse(const struct bootstrap_id *id);
+void bootstrap_foreign_decline(const struct bootstrap_id *id);
 /* Says what a caller runs, whose hello was not understood. False if it is nothing that we know. */
-bool bootstrap_foreign_describe(const struct bootstrap_call *call, char text[BASE_TEXT_MAX]);
+bool bootstrap_foreign_describe(const struct bootstrap_conn *conn, char text[BASE_TEXT_MAX]);
 
 /* All zeros, with a warning, if there is no key file. */
 result bootstrap_key_load(uint8_t key[BOOTSTRAP_KEY_BYTES]);
 
-result bootstrap_standing_parse(const char *text, char host[BOOTSTRAP_STANDING_MAX],
-                                uint16_t *port);
-/* Fills in the rest of an invitation that has `standing`. */
-result bootstrap_standing_resolve(struct bootstrap_invitation *invitation);
-result bootstrap_standing_listen(const struct bootstrap_invitation *invitation,
-                                 struct bootstrap_board *board);
-/* Why this process, if it listens for the id, cannot accept calls: an errno value, or 0. */
+result bootstrap_comm_id_env_parse(const char *text, char host[BOOTSTRAP_COMM_ID_ENV_MAX],
+                                   uint16_t *port);
+/* Fills in the rest of an id that has `comm_id_env`. */
+result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields);
+result bootstrap_comm_id_env_listen(const struct bootstrap_id_fields *fields,
+                                    struct bootstrap_loop *loop);
+/* Why this process, if it listens for the id, cannot accept connections: an errno value, or 0. */
 int bootstrap_root_starvation(const struct bootstrap_id *id);
 /* Has this process listen for such an id from now on, unless it does already. */
-result bootstrap_root_stand(const struct bootstrap_id *id,
-                            const struct bootstrap_invitation *invitation);
+result bootstrap_root_serve_comm_id_env(const struct bootstrap_id *id,
+                                        const struct bootstrap_id_fields *fields);
 
 /* A join under NCCL_COMM_ID that is in progress. Return it even if taking it has failed. */
-struct bootstrap_ticket {
-    struct bootstrap_ticket *next;
+struct bootstrap_claim {
+    struct bootstrap_claim *next;
     uint16_t port;
     uint32_t rank;
     uint64_t mark; /* random, and this process's own */
 };
-result bootstrap_ticket_take(struct bootstrap_ticket *ticket, uint16_t port, uint32_t rank);
-void bootstrap_ticket_return(struct bootstrap_ticket *ticket);
+result bootstrap_claim_take(struct bootstrap_claim *claim, uint16_t port, uint32_t rank);
+void bootstrap_claim_release(struct bootstrap_claim *claim);

@@ -12,23 +12,23 @@ enum {
 };
 
 struct join {
-    struct bootstrap_board board;
-    struct bootstrap_invitation invitation;
+    struct bootstrap_loop loop;
+    struct bootstrap_id_fields fields;
     uint8_t key[BOOTSTRAP_KEY_BYTES];
     struct fabric fabric;
     struct bootstrap_place places[DIALS_MAX];
     uint32_t place_count, dialling;
     int64_t began, timeout, deadline, retries_end;
     int64_t silence; /* of the chosen call, not counting pauses of this process */
-    struct bootstrap_ticket ticket;
+    struct bootstrap_claim claim;
     uint32_t reminders;
     bool answered; /* by something that is not this rendezvous */
 
     uint32_t size, rank;
-    const struct writer *card;
+    const struct writer *peer_info;
     const atomic_bool *cancel;
     struct bootstrap_roster *roster;
-    struct bootstrap_call *chosen;
+    struct bootstrap_conn *chosen;
     bool done;
     result outcome;
     char attempts[BASE_MESSAGE_MAX / 2];
@@ -39,21 +39,21 @@ static void finish(struct join *join, result outcome) {
     join->outcome = outcome;
 }
 
-static void on_proven(struct bootstrap_call *call) {
-    struct join *join = call->owner;
-    uint8_t bytes[24 + BOOTSTRAP_CARD_MAX];
+static void on_proven(struct bootstrap_conn *conn) {
+    struct join *join = conn->owner;
+    uint8_t bytes[24 + BOOTSTRAP_PEER_INFO_MAX];
     struct writer request = writer_on(bytes, sizeof bytes);
-    join->chosen = call;
-    LIST_EACH (other, join->board.calls) {
-        if (other != call)
-            bootstrap_call_hang_up(other);
+    join->chosen = conn;
+    LIST_EACH (other, join->loop.conns) {
+        if (other != conn)
+            bootstrap_conn_close(other);
     }
     put_u32(&request, join->size);
     put_u32(&request, join->rank);
-    put_blob(&request, join->card->bytes, join->card->used);
-    if (join->invitation.standing[0])
-        put_u64(&request, join->ticket.mark);
-    bootstrap_call_send(call, &request, -1);
+    put_blob(&request, join->peer_info->bytes, join->peer_info->used);
+    if (join->fields.comm_id_env[0])
+        put_u64(&request, join->claim.mark);
+    bootstrap_conn_send(conn, &request, -1);
 }
 
 static result fail_unreadable(const struct join *join) {
@@ -72,21 +72,21 @@ static result take_refusal(const struct join *join, struct reader *message) {
 
 static result take_roster(struct join *join, struct reader *message) {
     join->roster->group = get_u64(message);
-    struct reader cards = *message;
+    struct reader peer_infos = *message;
     for (uint32_t rank = 0; rank < join->size; rank++)
-        (void)get_blob(&cards);
-    if (cards.failed || cards.left)
+        (void)get_blob(&peer_infos);
+    if (peer_infos.failed || peer_infos.left)
         return fail_unreadable(join);
     join->roster->storage = malloc(message->left + 1);
     if (!join->roster->storage)
         return FAIL_MEMORY();
-    join->roster->cards =
+    join->roster->peer_infos =
         reader_on(memcpy(join->roster->storage, message->bytes, message->left), message->left);
     return OK;
 }
 
-static void on_message(struct bootstrap_call *call, struct reader *message) {
-    struct join *join = call->owner;
+static void on_message(struct bootstrap_conn *conn, struct reader *message) {
+    struct join *join = conn->owner;
     char text[BASE_TEXT_MAX];
     enum bootstrap_reply reply = get_u8(message);
     if (reply == BOOTSTRAP_WAITING) {
@@ -97,7 +97,7 @@ static void on_message(struct bootstrap_call *call, struct reader *message) {
                       join->size, text);
         return;
     }
-    bootstrap_call_hang_up(call);
+    bootstrap_conn_close(conn);
     finish(join, reply == BOOTSTRAP_ROSTER    ? take_roster(join, message)
                  : reply == BOOTSTRAP_REFUSED ? take_refusal(join, message)
                                               : fail_unreadable(join));
@@ -105,15 +105,15 @@ static void on_message(struct bootstrap_call *call, struct reader *message) {
 
 static void dial(struct join *join, uint32_t place);
 
-/* Under NCCL_COMM_ID, a host that refuses the call is alive, and its rank 0 is late. */
+/* Under NCCL_COMM_ID, a host that refuses the connection is alive, and its rank 0 is late. */
 static bool waits_for_rank_zero(struct join *join) {
     int64_t timeouts = (base_now() - join->began) / join->timeout;
-    if (!join->invitation.standing[0] || join->answered || timeouts >= RANK_ZERO_TIMEOUTS)
+    if (!join->fields.comm_id_env[0] || join->answered || timeouts >= RANK_ZERO_TIMEOUTS)
         return false;
     if (timeouts > join->reminders) {
         join->reminders++;
         base_warn("rank %u of %u is still waiting for rank 0 to listen at NCCL_COMM_ID=%s",
-                  join->rank, join->size, join->invitation.standing);
+                  join->rank, join->size, join->fields.comm_id_env);
     }
     join->deadline = base_now() + join->timeout;
     return true;
@@ -124,41 +124,41 @@ static const char *name_place(const struct bootstrap_place *place,
     return place->local ? "this host" : fabric_address_text(&place->address, text);
 }
 
-static void on_ended(struct bootstrap_call *call) {
-    struct join *join = call->owner;
-    const struct bootstrap_place *place = &join->places[call->label];
+static void on_ended(struct bootstrap_conn *conn) {
+    struct join *join = conn->owner;
+    const struct bootstrap_place *place = &join->places[conn->label];
     char address[FABRIC_ADDRESS_TEXT_MAX];
-    if (call == join->chosen) {
+    if (conn == join->chosen) {
         finish(join,
                FAIL(ERR_REMOTE,
                     "rank %u lost the rendezvous (at %s: %s); the process that made the id must "
                     "live until all ranks have called init, and an id serves only once",
-                    join->rank, name_place(place, address), call->why));
+                    join->rank, name_place(place, address), conn->why));
         return;
     }
     join->dialling--;
     /* A listener with very many callers turns some away. */
-    bool turned_away = call->error == ECONNRESET || call->error == EPIPE || call->error == EAGAIN;
-    join->answered |= !call->error;
+    bool turned_away = conn->error == ECONNRESET || conn->error == EPIPE || conn->error == EAGAIN;
+    join->answered |= !conn->error;
     bool again = turned_away ? base_now() + 100 * MILLISECOND < join->deadline
-                             : call->error == ECONNREFUSED && waits_for_rank_zero(join);
-    if (again || (call->error && base_now() < join->retries_end)) {
+                             : conn->error == ECONNREFUSED && waits_for_rank_zero(join);
+    if (again || (conn->error && base_now() < join->retries_end)) {
         base_sleep(10 * MILLISECOND);
-        dial(join, call->label);
+        dial(join, conn->label);
         return;
     }
     base_append(join->attempts, sizeof join->attempts, "%s%s%s%s: %s",
                 join->attempts[0] ? "; " : "", name_place(place, address),
                 place->through ? " from " : "", place->through ? place->through->name : "",
-                call->why);
+                conn->why);
 }
 
 static void dial(struct join *join, uint32_t place) {
     static const struct bootstrap_handler handler = {on_proven, on_message, on_ended};
-    struct bootstrap_call *call = bootstrap_board_dial(&join->board, &join->places[place],
-                                                       join->key, join->deadline, &handler, join);
-    if (call) {
-        call->label = place;
+    struct bootstrap_conn *conn = bootstrap_loop_dial(&join->loop, &join->places[place], join->key,
+                                                      join->deadline, &handler, join);
+    if (conn) {
+        conn->label = place;
         join->dialling++;
     }
 }
@@ -168,7 +168,7 @@ static void add_place(struct join *join, const struct fabric_address *address,
     if (join->place_count < DIALS_MAX)
         join->places[join->place_count++] =
             (struct bootstrap_place){.address = *address,
-                                     .port = join->invitation.port,
+                                     .port = join->fields.port,
                                      .through = through,
                                      .packet_max = BOOTSTRAP_SAFE_PACKET};
 }
@@ -199,30 +199,30 @@ static void add_places(struct join *join, const struct fabric_address *address) 
 }
 
 static result read_id(struct join *join, const struct bootstrap_id *id) {
-    struct bootstrap_invitation *invitation = &join->invitation;
-    result outcome = bootstrap_id_decode(id, invitation);
+    struct bootstrap_id_fields *fields = &join->fields;
+    result outcome = bootstrap_id_decode(id, fields);
     if (outcome == ERR_USAGE)
-        bootstrap_foreign_excuse(id);
-    if (outcome != OK || !invitation->standing[0])
+        bootstrap_foreign_decline(id);
+    if (outcome != OK || !fields->comm_id_env[0])
         return outcome;
-    TRY(bootstrap_standing_resolve(invitation));
-    TRY(bootstrap_ticket_take(&join->ticket, invitation->port, join->rank));
-    return join->rank == 0 ? bootstrap_root_stand(id, invitation) : OK;
+    TRY(bootstrap_comm_id_env_resolve(fields));
+    TRY(bootstrap_claim_take(&join->claim, fields->port, join->rank));
+    return join->rank == 0 ? bootstrap_root_serve_comm_id_env(id, fields) : OK;
 }
 
 static result fail_unreached(const struct join *join) {
     const char *attempts =
         join->attempts[0] ? join->attempts : "the id has no address that is usable here";
-    if (join->invitation.standing[0])
+    if (join->fields.comm_id_env[0])
         return FAIL(ERR_SYSTEM,
                     "rank %u cannot reach rank 0 at NCCL_COMM_ID=%s (%s). Rank 0 must run there, "
                     "with Braid and not NCCL itself, and with the same cluster key; and no "
                     "firewall may block the port",
-                    join->rank, join->invitation.standing, attempts);
+                    join->rank, join->fields.comm_id_env, attempts);
     return FAIL(ERR_SYSTEM,
                 "rank %u cannot reach the rendezvous on port %u (%s). The process that made the id "
                 "must still be running, an id serves only once, and no firewall may block the port",
-                join->rank, join->invitation.port, attempts);
+                join->rank, join->fields.port, attempts);
 }
 
 static result fail_silent(const struct join *join) {
@@ -245,13 +245,13 @@ static int64_t time_of_retries(void) {
 
 static result run(struct join *join, const struct bootstrap_id *id) {
     TRY(read_id(join, id));
-    uint64_t local = bootstrap_id_derive(&join->invitation, join->key);
-    if (!join->invitation.standing[0] && join->invitation.namespace == fabric_namespace()) {
+    uint64_t local = bootstrap_id_derive(&join->fields, join->key);
+    if (!join->fields.comm_id_env[0] && join->fields.namespace == fabric_namespace()) {
         join->places[join->place_count++] = (struct bootstrap_place){.local = local};
     } else {
         TRY(fabric_scan(&join->fabric));
-        for (uint32_t i = 0; i < join->invitation.address_count; i++)
-            add_places(join, &join->invitation.addresses[i]);
+        for (uint32_t i = 0; i < join->fields.address_count; i++)
+            add_places(join, &join->fields.addresses[i]);
     }
     join->began = base_now();
     join->timeout = setting_number(SETTING_TIMEOUT) * SECOND;
@@ -269,7 +269,7 @@ static result run(struct join *join, const struct bootstrap_id *id) {
         if (join->chosen && join->silence > join->timeout)
             return fail_silent(join);
         int64_t before = base_now();
-        bootstrap_board_serve(&join->board, -1, before + CANCEL_CHECK_EVERY);
+        bootstrap_loop_serve(&join->loop, -1, before + CANCEL_CHECK_EVERY);
         if (join->chosen)
             join->silence += MIN(base_now() - before, 2 * CANCEL_CHECK_EVERY);
     }
@@ -277,26 +277,26 @@ static result run(struct join *join, const struct bootstrap_id *id) {
 }
 
 result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t rank,
-                      const struct writer *card, const atomic_bool *cancel,
+                      const struct writer *peer_info, const atomic_bool *cancel,
                       struct bootstrap_roster *roster) {
     if (size > BOOTSTRAP_RANKS_MAX || rank >= size)
         return FAIL(ERR_ARGUMENT, "there is no rank %u of %u: a job has from 1 to %d ranks", rank,
                     size, BOOTSTRAP_RANKS_MAX);
-    if (card->failed || card->used > BOOTSTRAP_CARD_MAX)
+    if (peer_info->failed || peer_info->used > BOOTSTRAP_PEER_INFO_MAX)
         return FAIL(ERR_INTERNAL, "rank %u's card is longer than %d bytes", rank,
-                    BOOTSTRAP_CARD_MAX);
+                    BOOTSTRAP_PEER_INFO_MAX);
     TRY(bootstrap_cipher_init());
     struct join *join = calloc(1, sizeof *join);
     if (!join)
         return FAIL_MEMORY();
     join->size = size;
     join->rank = rank;
-    join->card = card;
+    join->peer_info = peer_info;
     join->cancel = cancel;
     join->roster = roster;
     result outcome = run(join, id);
-    bootstrap_board_close(&join->board);
-    bootstrap_ticket_return(&join->ticket);
+    bootstrap_loop_close(&join->loop);
+    bootstrap_claim_release(&join->claim);
     free(join);
     return outcome;
 }

@@ -1,4 +1,4 @@
-/* A board's listeners. Every port on which the library listens is opened here. */
+/* A loop's listeners. Every port on which the library listens is opened here. */
 #include "bootstrap/socket.h"
 
 #include <ctype.h>
@@ -6,7 +6,7 @@
 #include <sodium.h>
 #include <unistd.h>
 
-static bool listen_on(struct bootstrap_board *board, const struct sockaddr_storage *address,
+static bool listen_on(struct bootstrap_loop *loop, const struct sockaddr_storage *address,
                       socklen_t size, const char *device) {
     int fd = open_socket(address->ss_family);
     if (fd < 0)
@@ -25,17 +25,17 @@ static bool listen_on(struct bootstrap_board *board, const struct sockaddr_stora
         errno = error;
         return false;
     }
-    board->listeners[board->listener_count++] = (struct bootstrap_listener){.fd = fd};
+    loop->listeners[loop->listener_count++] = (struct bootstrap_listener){.fd = fd};
     return true;
 }
 
-/* Where devices share a subnet, routing would send every reply by the first of them. A call that a
- * device's own listener accepts is answered by that device. */
-static void listen_on_each_device(struct bootstrap_board *board, const struct fabric *fabric,
+/* Where devices share a subnet, routing would send every reply by the first of them. A connection
+ * that a device's own listener accepts is answered by that device. */
+static void listen_on_each_device(struct bootstrap_loop *loop, const struct fabric *fabric,
                                   uint16_t port) {
     struct sockaddr_storage address;
     struct fabric_address any = fabric_loopback;
-    int main_fd = board->listeners[board->listener_count - 1].fd;
+    int main_fd = loop->listeners[loop->listener_count - 1].fd;
     memset(any.bytes + 12, 0, 4);
     socklen_t size = fabric_address_to_socket(&any, port, 0, &address);
     for (uint32_t i = 0; i < fabric->count; i++) {
@@ -48,21 +48,21 @@ static void listen_on_each_device(struct bootstrap_board *board, const struct fa
             continue;
         /* Only now: the kernel would otherwise be free to give out a port that is in use. */
         set_option(main_fd, SOL_SOCKET, SO_REUSEPORT, 1);
-        listen_on(board, &address, size, nic->name);
+        listen_on(loop, &address, size, nic->name);
     }
 }
 
-bool bootstrap_board_listen_at(struct bootstrap_board *board, const struct fabric_address *address,
-                               uint16_t port) {
+bool bootstrap_loop_listen_at(struct bootstrap_loop *loop, const struct fabric_address *address,
+                              uint16_t port) {
     struct sockaddr_storage place;
     struct fabric_address any = {0};
     socklen_t size = fabric_address_to_socket(address ? address : &any, port, 0, &place);
-    bool listening = listen_on(board, &place, size, NULL);
+    bool listening = listen_on(loop, &place, size, NULL);
     if (listening || address || errno == EADDRINUSE)
         return listening;
     any.bytes[10] = any.bytes[11] = 0xff; /* a host without IPv6 */
     size = fabric_address_to_socket(&any, port, 0, &place);
-    return listen_on(board, &place, size, NULL);
+    return listen_on(loop, &place, size, NULL);
 }
 
 const char *bootstrap_port_parse(const char *text, uint16_t *port) {
@@ -74,13 +74,13 @@ const char *bootstrap_port_parse(const char *text, uint16_t *port) {
 
 /* Rank 0 comes to listen there only after its links have taken a port. */
 static bool is_kept_for_rendezvous(uint16_t port) {
-    const char *standing = setting_text(SETTING_COMM_ID);
-    const char *colon = standing ? strrchr(standing, ':') : NULL;
+    const char *comm_id_env = setting_text(SETTING_COMM_ID);
+    const char *colon = comm_id_env ? strrchr(comm_id_env, ':') : NULL;
     uint16_t kept;
     return colon && bootstrap_port_parse(colon + 1, &kept) && kept == port;
 }
 
-static result listen_in_range(struct bootstrap_board *board, const char *range, uint16_t *port) {
+static result listen_in_range(struct bootstrap_loop *loop, const char *range, uint16_t *port) {
     uint16_t low;
     uint16_t high;
     const char *end = bootstrap_port_parse(range, &low);
@@ -94,7 +94,7 @@ static result listen_in_range(struct bootstrap_board *board, const char *range, 
         *port = (uint16_t)(low + (first + i) % count);
         if (is_kept_for_rendezvous(*port))
             continue;
-        if (bootstrap_board_listen_at(board, NULL, *port))
+        if (bootstrap_loop_listen_at(loop, NULL, *port))
             return OK;
         if (errno != EADDRINUSE && errno != EACCES)
             return FAIL(ERR_SYSTEM, "cannot listen on TCP port %u: %m", *port);
@@ -105,30 +105,30 @@ static result listen_in_range(struct bootstrap_board *board, const char *range, 
                 range);
 }
 
-static result listen_anywhere(struct bootstrap_board *board, uint16_t *port) {
+static result listen_anywhere(struct bootstrap_loop *loop, uint16_t *port) {
     struct sockaddr_in6 bound = {0}; /* the port lies at the same place in both families */
     socklen_t size = sizeof bound;
-    if (!bootstrap_board_listen_at(board, NULL, 0) ||
-        getsockname(board->listeners[board->listener_count - 1].fd, (struct sockaddr *)&bound,
+    if (!bootstrap_loop_listen_at(loop, NULL, 0) ||
+        getsockname(loop->listeners[loop->listener_count - 1].fd, (struct sockaddr *)&bound,
                     &size) != 0)
         return FAIL(ERR_SYSTEM, "cannot listen on a TCP port: %m");
     *port = ntohs(bound.sin6_port);
     return OK;
 }
 
-result bootstrap_board_listen(struct bootstrap_board *board, const struct fabric *fabric,
-                              uint16_t *port) {
+result bootstrap_loop_listen(struct bootstrap_loop *loop, const struct fabric *fabric,
+                             uint16_t *port) {
     const char *range = setting_text(SETTING_PORTS);
-    TRY(range ? listen_in_range(board, range, port) : listen_anywhere(board, port));
+    TRY(range ? listen_in_range(loop, range, port) : listen_anywhere(loop, port));
     if (fabric)
-        listen_on_each_device(board, fabric, *port);
+        listen_on_each_device(loop, fabric, *port);
     return OK;
 }
 
-result bootstrap_board_listen_local(struct bootstrap_board *board, uint64_t name) {
+result bootstrap_loop_listen_local(struct bootstrap_loop *loop, uint64_t name) {
     struct sockaddr_storage address;
     socklen_t size = local_address(name, &address);
-    return listen_on(board, &address, size, NULL)
+    return listen_on(loop, &address, size, NULL)
                ? OK
                : FAIL(ERR_SYSTEM, "cannot listen on a local socket: %m");
 }

@@ -10,8 +10,8 @@
 #define FAREWELL_FOR (10 * SECOND)
 
 struct guest {
-    struct bootstrap_call *call;
-    struct queue card;
+    struct bootstrap_conn *conn;
+    struct queue peer_info;
     uint64_t mark;
 };
 
@@ -22,8 +22,8 @@ struct root {
     int bell; /* rung once `discarded` is set */
     atomic_bool discarded;
 
-    struct bootstrap_board board;
-    bool standing, warned;
+    struct bootstrap_loop loop;
+    bool comm_id_env, warned;
     uint32_t size, arrived, rounds;
     struct guest *guests;
     int64_t beat_at, remind_at;
@@ -37,18 +37,18 @@ static struct root *roots;
 
 static void tell_all(struct root *root, const struct writer *message, bool last) {
     for (uint32_t rank = 0; rank < root->size; rank++) {
-        struct bootstrap_call *call = root->guests[rank].call;
-        if (call)
-            bootstrap_call_send(call, message, -1);
-        if (call && last) {
-            bootstrap_call_hang_up(call);
-            root->guests[rank].call = NULL;
+        struct bootstrap_conn *conn = root->guests[rank].conn;
+        if (conn)
+            bootstrap_conn_send(conn, message, -1);
+        if (conn && last) {
+            bootstrap_conn_close(conn);
+            root->guests[rank].conn = NULL;
         }
     }
 }
 
 /* Sends root->reason to the ranks that wait, and to `newcomer` if there is one. */
-static void refuse(struct root *root, result failure, struct bootstrap_call *newcomer) {
+static void refuse(struct root *root, result failure, struct bootstrap_conn *newcomer) {
     uint8_t bytes[2 * BASE_TEXT_MAX];
     struct writer message = writer_on(bytes, sizeof bytes);
     root->failure = failure;
@@ -59,13 +59,13 @@ static void refuse(struct root *root, result failure, struct bootstrap_call *new
     put_text(&message, root->reason);
     tell_all(root, &message, true);
     if (newcomer) {
-        bootstrap_call_send(newcomer, &message, -1);
-        bootstrap_call_hang_up(newcomer);
+        bootstrap_conn_send(newcomer, &message, -1);
+        bootstrap_conn_close(newcomer);
     }
 }
 
 static void send_roster(struct root *root) {
-    size_t size = 16 + (size_t)root->size * (4 + BOOTSTRAP_CARD_MAX);
+    size_t size = 16 + (size_t)root->size * (4 + BOOTSTRAP_PEER_INFO_MAX);
     struct writer message = writer_on(malloc(size), size);
     if (!message.bytes) {
         base_format(root->reason, sizeof root->reason, "its host ran out of memory");
@@ -77,15 +77,15 @@ static void send_roster(struct root *root) {
     put_u8(&message, BOOTSTRAP_ROSTER);
     put_u64(&message, group);
     for (uint32_t rank = 0; rank < root->size; rank++) {
-        struct queue *card = &root->guests[rank].card;
-        put_blob(&message, queue_front(card), queue_length(card));
-        queue_free(card);
+        struct queue *peer_info = &root->guests[rank].peer_info;
+        put_blob(&message, queue_front(peer_info), queue_length(peer_info));
+        queue_free(peer_info);
     }
     root->arrived = 0;
     root->rounds++;
     root->beat_at = INT64_MAX;
-    if (!root->standing) {
-        bootstrap_board_stop_listening(&root->board);
+    if (!root->comm_id_env) {
+        bootstrap_loop_stop_listening(&root->loop);
         root->leave_at = base_now() + FAREWELL_FOR;
     }
     tell_all(root, &message, true);
@@ -96,15 +96,16 @@ static int64_t beat_interval(void) {
     return MIN(setting_number(SETTING_TIMEOUT) * SECOND / 4, SECOND);
 }
 
-static result admit(struct root *root, struct bootstrap_call *call, struct reader *message) {
+static result admit(struct root *root, struct bootstrap_conn *conn, struct reader *message) {
     uint32_t size = get_count(message, BOOTSTRAP_RANKS_MAX);
     uint32_t rank = get_u32(message);
-    struct reader card = get_blob(message);
-    uint64_t mark = root->standing ? get_u64(message) : 0;
+    struct reader peer_info = get_blob(message);
+    uint64_t mark = root->comm_id_env ? get_u64(message) : 0;
     if (!root->guests && !message->failed && rank < size &&
         (root->guests = calloc(size, sizeof *root->guests)))
         root->size = size;
-    if (message->failed || rank >= size || card.left > BOOTSTRAP_CARD_MAX || !root->guests)
+    if (message->failed || rank >= size || peer_info.left > BOOTSTRAP_PEER_INFO_MAX ||
+        !root->guests)
         base_format(root->reason, sizeof root->reason, "a rank's request could not be read");
     else if (root->rounds && (size != root->size || mark != root->guests[rank].mark))
         base_format(root->reason, sizeof root->reason,
@@ -114,13 +115,13 @@ static result admit(struct root *root, struct bootstrap_call *call, struct reade
         base_format(root->reason, sizeof root->reason,
                     "rank %u passed nranks %u, but an earlier rank passed %u", rank, size,
                     root->size);
-    else if (root->guests[rank].call)
+    else if (root->guests[rank].conn)
         base_format(root->reason, sizeof root->reason, "two callers both passed rank %u", rank);
-    else if (!queue_push(&root->guests[rank].card, card.bytes, card.left))
+    else if (!queue_push(&root->guests[rank].peer_info, peer_info.bytes, peer_info.left))
         base_format(root->reason, sizeof root->reason, "its host ran out of memory");
     if (root->reason[0])
         return ERR_USAGE;
-    root->guests[rank].call = call;
+    root->guests[rank].conn = conn;
     root->guests[rank].mark = mark;
     if (!root->arrived++) {
         root->beat_at = base_now() + beat_interval();
@@ -129,26 +130,26 @@ static result admit(struct root *root, struct bootstrap_call *call, struct reade
     return OK;
 }
 
-static void on_message(struct bootstrap_call *call, struct reader *message) {
-    struct root *root = call->owner;
+static void on_message(struct bootstrap_conn *conn, struct reader *message) {
+    struct root *root = conn->owner;
     if (root->leave_at && !root->failure) {
-        bootstrap_call_hang_up(call);
+        bootstrap_conn_close(conn);
         return;
     }
-    result outcome = root->failure ? root->failure : admit(root, call, message);
+    result outcome = root->failure ? root->failure : admit(root, conn, message);
     if (outcome != OK)
-        refuse(root, outcome, call);
+        refuse(root, outcome, conn);
     else if (root->arrived == root->size)
         send_roster(root);
 }
 
 /* Only the token shows that the caller has the id. Without it, anyone could end the job so. */
-static void notice_foreigner(struct root *root, const struct bootstrap_call *call) {
+static void notice_foreigner(struct root *root, const struct bootstrap_conn *conn) {
     char text[BASE_TEXT_MAX];
-    if (root->leave_at || !bootstrap_foreign_describe(call, text))
+    if (root->leave_at || !bootstrap_foreign_describe(conn, text))
         return;
-    if (!root->standing && sodium_memcmp(call->cipher.hellos[BOOTSTRAP_CALLER], root->id.bytes,
-                                         BOOTSTRAP_TOKEN_BYTES) == 0) {
+    if (!root->comm_id_env && sodium_memcmp(conn->cipher.hellos[BOOTSTRAP_CALLER], root->id.bytes,
+                                            BOOTSTRAP_TOKEN_BYTES) == 0) {
         memcpy(root->reason, text, sizeof text);
         refuse(root, ERR_USAGE, NULL);
     } else if (!root->warned) {
@@ -159,24 +160,24 @@ static void notice_foreigner(struct root *root, const struct bootstrap_call *cal
 
 /* Ranks that wait hold their descriptors until all have come, so waiting would mend nothing. */
 static void notice_starvation(struct root *root) {
-    if (!root->board.starved || root->leave_at || !root->arrived)
+    if (!root->loop.starved || root->leave_at || !root->arrived)
         return;
-    errno = root->board.starved;
+    errno = root->loop.starved;
     base_format(root->reason, sizeof root->reason, "its process cannot accept all %u ranks: %m",
                 root->size);
     refuse(root, ERR_SYSTEM, NULL);
 }
 
-static void on_ended(struct bootstrap_call *call) {
-    struct root *root = call->owner;
+static void on_ended(struct bootstrap_conn *conn) {
+    struct root *root = conn->owner;
     char address[FABRIC_ADDRESS_TEXT_MAX];
-    notice_foreigner(root, call);
+    notice_foreigner(root, conn);
     for (uint32_t rank = 0; rank < root->size; rank++) {
-        if (root->guests[rank].call == call) {
-            root->guests[rank].call = NULL;
+        if (root->guests[rank].conn == conn) {
+            root->guests[rank].conn = NULL;
             base_format(root->reason, sizeof root->reason,
                         "rank %u went away while waiting for the others (at %s: %s)", rank,
-                        fabric_address_text(&call->caller, address), call->why);
+                        fabric_address_text(&conn->caller, address), conn->why);
             refuse(root, ERR_REMOTE, NULL);
         }
     }
@@ -189,7 +190,7 @@ static void beat(struct root *root) {
     struct writer message = writer_on(bytes, sizeof bytes);
     bool remind = base_now() >= root->remind_at;
     for (uint32_t rank = 0; rank < root->size && remind; rank++)
-        if (!root->guests[rank].call)
+        if (!root->guests[rank].conn)
             base_append(missing, sizeof missing, "%s%u", missing[0] ? ", " : "", rank);
     put_u8(&message, BOOTSTRAP_WAITING);
     put_text(&message, missing);
@@ -200,7 +201,7 @@ static void beat(struct root *root) {
 }
 
 static void free_root(struct root *root) {
-    bootstrap_board_close(&root->board);
+    bootstrap_loop_close(&root->loop);
     base_fork_hold();
     for (struct root **at = &roots; *at; at = &(*at)->next) {
         if (*at == root) {
@@ -212,7 +213,7 @@ static void free_root(struct root *root) {
         close(root->bell);
     base_fork_allow();
     for (uint32_t rank = 0; rank < root->size; rank++)
-        queue_free(&root->guests[rank].card);
+        queue_free(&root->guests[rank].peer_info);
     free(root->guests);
     free(root);
 }
@@ -220,14 +221,14 @@ static void free_root(struct root *root) {
 /* After a failure it stays a while, to give the reason to ranks that are still on their way. */
 static bool is_finished(const struct root *root) {
     return root->leave_at &&
-           (base_now() >= root->leave_at || (!root->failure && !root->board.calls));
+           (base_now() >= root->leave_at || (!root->failure && !root->loop.conns));
 }
 
 static void *serve(void *argument) {
     struct root *root = argument;
     while (!is_finished(root) && !root->discarded) {
-        bootstrap_board_serve(&root->board, root->bell,
-                              root->leave_at ? root->leave_at : root->beat_at);
+        bootstrap_loop_serve(&root->loop, root->bell,
+                             root->leave_at ? root->leave_at : root->beat_at);
         notice_starvation(root);
         if (!root->leave_at && base_now() >= root->beat_at)
             beat(root);
@@ -242,7 +243,7 @@ static void *serve(void *argument) {
 
 /* Only so many addresses fit. IPv4 ones are short, so they come first; and among each kind the
  * management network leads, as it is the one that joins every node of a ring. */
-static void choose_addresses(const struct fabric *fabric, struct bootstrap_invitation *invitation) {
+static void choose_addresses(const struct fabric *fabric, struct bootstrap_id_fields *fields) {
     static const enum fabric_role order[] = {FABRIC_MANAGEMENT, FABRIC_DATA, FABRIC_LAST_RESORT};
     for (size_t pass = 0; pass < 2 * COUNT_OF(order); pass++) {
         for (uint32_t i = 0; i < fabric->count; i++) {
@@ -251,8 +252,8 @@ static void choose_addresses(const struct fabric *fabric, struct bootstrap_invit
                 continue;
             for (uint32_t a = 0; a < nic->address_count; a++) {
                 if (fabric_address_is_v4(&nic->addresses[a]) == (pass < COUNT_OF(order)) &&
-                    invitation->address_count < BOOTSTRAP_ADDRESSES_MAX) {
-                    invitation->addresses[invitation->address_count++] = nic->addresses[a];
+                    fields->address_count < BOOTSTRAP_ADDRESSES_MAX) {
+                    fields->addresses[fields->address_count++] = nic->addresses[a];
                     break;
                 }
             }
@@ -262,28 +263,27 @@ static void choose_addresses(const struct fabric *fabric, struct bootstrap_invit
 
 static result listen_afresh(struct root *root) {
     struct fabric fabric;
-    struct bootstrap_invitation invitation = {.namespace = fabric_namespace()};
-    randombytes_buf(invitation.secret, sizeof invitation.secret);
+    struct bootstrap_id_fields fields = {.namespace = fabric_namespace()};
+    randombytes_buf(fields.secret, sizeof fields.secret);
     TRY(fabric_scan(&fabric));
-    choose_addresses(&fabric, &invitation);
-    TRY(bootstrap_board_listen(&root->board, &fabric, &invitation.port));
-    TRY(bootstrap_board_listen_local(&root->board,
-                                     bootstrap_id_derive(&invitation, root->board.key)));
-    bootstrap_id_encode(&invitation, &root->id);
+    choose_addresses(&fabric, &fields);
+    TRY(bootstrap_loop_listen(&root->loop, &fabric, &fields.port));
+    TRY(bootstrap_loop_listen_local(&root->loop, bootstrap_id_derive(&fields, root->loop.key)));
+    bootstrap_id_encode(&fields, &root->id);
     return OK;
 }
 
-static result listen_standing(struct root *root, const struct bootstrap_invitation *invitation) {
-    root->standing = true;
-    bootstrap_id_derive(invitation, root->board.key);
-    bootstrap_id_encode(invitation, &root->id);
-    return bootstrap_standing_listen(invitation, &root->board);
+static result listen_comm_id_env(struct root *root, const struct bootstrap_id_fields *fields) {
+    root->comm_id_env = true;
+    bootstrap_id_derive(fields, root->loop.key);
+    bootstrap_id_encode(fields, &root->id);
+    return bootstrap_comm_id_env_listen(fields, &root->loop);
 }
 
-static result start(struct root *root, const struct bootstrap_invitation *standing,
+static result start(struct root *root, const struct bootstrap_id_fields *comm_id_env,
                     struct bootstrap_id *id) {
     pthread_t thread;
-    TRY(standing ? listen_standing(root, standing) : listen_afresh(root));
+    TRY(comm_id_env ? listen_comm_id_env(root, comm_id_env) : listen_afresh(root));
     if ((root->bell = eventfd(0, EFD_CLOEXEC)) < 0)
         return FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
     *id = root->id;
@@ -297,15 +297,15 @@ static result start(struct root *root, const struct bootstrap_invitation *standi
     return OK;
 }
 
-static result open_root(const struct bootstrap_invitation *standing, struct bootstrap_id *id) {
+static result open_root(const struct bootstrap_id_fields *comm_id_env, struct bootstrap_id *id) {
     static const struct bootstrap_handler handler = {.message = on_message, .ended = on_ended};
     TRY(bootstrap_cipher_init());
     struct root *root = malloc(sizeof *root);
     if (!root)
         return FAIL_MEMORY();
     *root = (struct root){
-        .board = {.handler = &handler, .owner = root}, .bell = -1, .beat_at = INT64_MAX};
-    result outcome = start(root, standing, id);
+        .loop = {.handler = &handler, .owner = root}, .bell = -1, .beat_at = INT64_MAX};
+    result outcome = start(root, comm_id_env, id);
     if (outcome != OK)
         free_root(root);
     return outcome;
@@ -316,14 +316,14 @@ result bootstrap_id_create_fresh(struct bootstrap_id *id) {
 }
 
 result bootstrap_id_create(struct bootstrap_id *id) {
-    struct bootstrap_invitation invitation = {0};
-    char host[BOOTSTRAP_STANDING_MAX];
-    const char *standing = setting_text(SETTING_COMM_ID);
-    if (!standing)
+    struct bootstrap_id_fields fields = {0};
+    char host[BOOTSTRAP_COMM_ID_ENV_MAX];
+    const char *comm_id_env = setting_text(SETTING_COMM_ID);
+    if (!comm_id_env)
         return bootstrap_id_create_fresh(id);
-    TRY(bootstrap_standing_parse(standing, host, &invitation.port));
-    base_format(invitation.standing, sizeof invitation.standing, "%s", standing);
-    bootstrap_id_encode(&invitation, id);
+    TRY(bootstrap_comm_id_env_parse(comm_id_env, host, &fields.port));
+    base_format(fields.comm_id_env, sizeof fields.comm_id_env, "%s", comm_id_env);
+    bootstrap_id_encode(&fields, id);
     return OK;
 }
 
@@ -351,13 +351,13 @@ void bootstrap_id_discard(const struct bootstrap_id *id) {
 int bootstrap_root_starvation(const struct bootstrap_id *id) {
     base_fork_hold();
     const struct root *root = find(id);
-    int error = root ? root->board.starved : 0;
+    int error = root ? root->loop.starved : 0;
     base_fork_allow();
     return error;
 }
 
-result bootstrap_root_stand(const struct bootstrap_id *id,
-                            const struct bootstrap_invitation *invitation) {
+result bootstrap_root_serve_comm_id_env(const struct bootstrap_id *id,
+                                        const struct bootstrap_id_fields *fields) {
     struct bootstrap_id same;
     base_fork_hold();
     const struct root *root = find(id);
@@ -366,5 +366,5 @@ result bootstrap_root_stand(const struct bootstrap_id *id,
     if (serving)
         return OK;
     bootstrap_id_discard(id);
-    return open_root(invitation, &same);
+    return open_root(fields, &same);
 }

@@ -5,7 +5,7 @@
 #include <netinet/in.h>
 #include <sys/un.h>
 
-#include "bootstrap/board.h"
+#include "bootstrap/loop.h"
 
 static inline int open_socket(int family) {
     return BASE_OWN(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));

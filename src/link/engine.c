@@ -102,7 +102,7 @@ static bool all_delivered(void *unused) {
 static bool all_said(void *unused) {
     (void)unused;
     LIST_EACH (contact, link_engine.mesh.contacts) {
-        if (contact->session.paths && queue_length(&contact->session.control_out))
+        if (contact->session.paths && queue_length(&contact->session.commands_out))
             return false;
     }
     return true;
@@ -148,8 +148,8 @@ static result open_doors(struct link_engine *engine) {
     memcpy(engine->mesh.host, engine->card.host, sizeof engine->mesh.host);
     engine->board.handler = &link_answer_handler;
     memcpy(engine->board.key, engine->card.key, sizeof engine->board.key);
-    TRY(bootstrap_board_listen(&engine->board, &engine->card.fabric, &engine->card.port));
-    TRY(bootstrap_board_listen_local(&engine->board, engine->card.node));
+    TRY(bootstrap_loop_listen(&engine->board, &engine->card.fabric, &engine->card.port));
+    TRY(bootstrap_loop_listen_local(&engine->board, engine->card.node));
     if ((engine->progress_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (engine->control_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
@@ -177,7 +177,7 @@ static result start(struct link_engine *engine) {
         (void)atexit(stop_at_exit);
         return OK;
     }
-    bootstrap_board_close(&engine->board);
+    bootstrap_loop_close(&engine->board);
     if (engine->progress_bell >= 0)
         close(engine->progress_bell);
     if (engine->control_bell >= 0)

@@ -75,7 +75,7 @@ struct link_engine {
     int progress_bell, control_bell; /* eventfds */
     atomic_bool stopping, napping, woken;
     _Atomic int64_t driven_at;
-    struct bootstrap_board board; /* the control thread's alone */
+    struct bootstrap_loop board; /* the control thread's alone */
 };
 
 extern struct link_engine link_engine;

@@ -13,7 +13,7 @@ void link_group_trust(struct link_group *group) {
     EACH_MEMBER (member, group) {
         member->peer->trusted = true;
         member->pair->spread = 0;
-        queue_free(&member->pair->greeting);
+        queue_free(&member->pair->hello);
     }
     queue_free(&group->view);
     link_unlock();
@@ -46,7 +46,7 @@ void link_group_explain(struct link_group *group, uint32_t peer, char *text, siz
 void link_group_mail(struct link_group *group, uint32_t peer, const struct writer *mail) {
     const struct link_member *member = &group->members[peer];
     link_lock();
-    link_pair_mail(link_session_of(member), member->pair, mail);
+    link_pair_send_oob(link_session_of(member), member->pair, mail);
     link_unlock();
     link_ring_bell(link_engine.progress_bell);
 }

@@ -83,8 +83,8 @@ static result add_roster(struct link_group *group, struct reader *cards) {
 static bool has_reached(const struct link_group *group, const struct link_member *member,
                         enum stage stage) {
     if (stage == SURVEYED)
-        return member->peer->contact.surveyed;
-    return queue_length(&member->pair->greeting) >=
+        return member->peer->contact.probed;
+    return queue_length(&member->pair->hello) >=
            (stage == VIEWED ? LINK_VIEW_AT + link_view_bytes(group->request.size)
                             : LINK_OPENING_BYTES);
 }
@@ -222,7 +222,7 @@ static result take_opening(struct link_group *group, struct link_member *member)
     uint8_t bytes[LINK_OPENING_BYTES];
     link_lock();
     struct reader opening =
-        reader_on(memcpy(bytes, queue_front(&member->pair->greeting), sizeof bytes), sizeof bytes);
+        reader_on(memcpy(bytes, queue_front(&member->pair->hello), sizeof bytes), sizeof bytes);
     member->untried |= get_u8(&opening);
     member->pair->spread = member->untried;
     link_unlock();
@@ -240,10 +240,10 @@ static result share_view(struct link_group *group) {
     struct writer view = {.bytes = queue_front(&group->view), .used = queue_length(&group->view)};
     EACH_MEMBER (member, group) {
         uint8_t opened = member->near[true] != NULL;
-        link_pair_greet(link_session_of(member), member->pair,
-                        &(struct writer){.bytes = &opened, .used = 1});
+        link_pair_add_hello(link_session_of(member), member->pair,
+                            &(struct writer){.bytes = &opened, .used = 1});
         if (made)
-            link_pair_greet(link_session_of(member), member->pair, &view);
+            link_pair_add_hello(link_session_of(member), member->pair, &view);
     }
     link_unlock();
     return made ? OK : FAIL_MEMORY();
@@ -283,7 +283,7 @@ static result connect_group(struct link_group *group) {
     TRY(share_view(group));
     TRY(await_members(group, VIEWED));
     EACH_MEMBER (member, group)
-        link_near_settle(member, queue_front(&member->pair->greeting)[LINK_OPENING_BYTES]);
+        link_near_settle(member, queue_front(&member->pair->hello)[LINK_OPENING_BYTES]);
     EACH_MEMBER (member, group)
         TRY(check_reach(group, member));
     link_lock();
@@ -318,7 +318,7 @@ static result finish(result outcome, struct link_group **group) {
 }
 
 result link_group_join(const struct link_request *request, struct link_group **group) {
-    uint8_t bytes[BOOTSTRAP_CARD_MAX];
+    uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX];
     struct writer card = writer_on(bytes, sizeof bytes);
     struct bootstrap_roster roster;
     TRY(link_engine_start());
@@ -330,7 +330,7 @@ result link_group_join(const struct link_request *request, struct link_group **g
     link_lock();
     result outcome = make_group(request, roster.group, group);
     if (outcome == OK)
-        outcome = add_roster(*group, &roster.cards);
+        outcome = add_roster(*group, &roster.peer_infos);
     link_unlock();
     free(roster.storage);
     return finish(outcome, group);

@@ -97,10 +97,10 @@ static void nap(int64_t longest) {
     LIST_EACH (group, link_engine.groups)
         needed |= group->joined;
     LIST_EACH (contact, mesh->contacts) {
-        joining |= !contact->surveyed && contact->session.paths;
+        joining |= !contact->probed && contact->session.paths;
         LIST_EACH (path, contact->session.paths) {
-            if (path->wire->fd >= 0 && count < NAP_FDS_MAX)
-                fds[count++] = (struct pollfd){.fd = path->wire->fd, .events = POLLIN};
+            if (path->transport->fd >= 0 && count < NAP_FDS_MAX)
+                fds[count++] = (struct pollfd){.fd = path->transport->fd, .events = POLLIN};
         }
     }
     link_unlock();

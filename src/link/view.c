@@ -83,7 +83,7 @@ bool link_view_make(struct link_group *group) {
 /* Greetings that are whole no longer change, so this needs no lock. */
 static struct reader view_of(const struct link_group *group, uint32_t rank) {
     const struct link_pair *pair = group->members[rank].pair;
-    return reader_on(pair ? queue_front(&pair->greeting) + LINK_VIEW_AT : queue_front(&group->view),
+    return reader_on(pair ? queue_front(&pair->hello) + LINK_VIEW_AT : queue_front(&group->view),
                      link_view_bytes(group->request.size));
 }
 

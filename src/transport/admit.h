@@ -1,5 +1,5 @@
-/* The limits of wire.h, which every wire holds both its owner and its peer to. Private to this
- * folder. */
+/* The limits of transport.h, which every transport holds both its owner and its peer to. Private to
+ * this folder. */
 #pragma once
 
 #include "transport/transport.h"
@@ -8,8 +8,8 @@ static inline bool transport_put_fits(uint32_t tag, uint32_t length) {
     return tag < 1U << TRANSPORT_TAG_BITS && length >= 1 && length <= TRANSPORT_PUT_MAX;
 }
 
-static inline bool transport_note_fits(uint32_t length) {
-    return length >= 1 && length <= TRANSPORT_NOTE_MAX;
+static inline bool transport_ctrl_msg_fits(uint32_t length) {
+    return length >= 1 && length <= TRANSPORT_CTRL_MSG_MAX;
 }
 
 /* These two say whether a path may send the message. One that is out of limits breaks it. */
@@ -22,8 +22,8 @@ static inline bool transport_admit_put(struct transport_path *path,
     return !transport_is_broken(path);
 }
 
-static inline bool transport_admit_note(struct transport_path *path, uint32_t length) {
-    if (!transport_note_fits(length))
+static inline bool transport_admit_ctrl_msg(struct transport_path *path, uint32_t length) {
+    if (!transport_ctrl_msg_fits(length))
         transport_break(path, "a note of %u bytes is out of limits", length);
     return !transport_is_broken(path);
 }

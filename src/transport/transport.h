@@ -1,16 +1,16 @@
 /* One interface over shared memory, TCP and verbs.
  *
  * A path is one reliable connection between two processes. It carries puts, which land in memory
- * that the receiver named beforehand, and notes, which are a few bytes handed over as they arrive.
- * Both arrive in the order of sending. Nothing blocks: a path that is full says so. One thread at a
- * time uses a path. */
+ * that the receiver named beforehand, and control messages, which are a few bytes handed over as
+ * they arrive. Both arrive in the order of sending. Nothing blocks: a path that is full says so.
+ * One thread at a time uses a path. */
 #pragma once
 
 #include "base/base.h"
 #include "fabric/fabric.h"
 
 enum {
-    TRANSPORT_NOTE_MAX = 496,
+    TRANSPORT_CTRL_MSG_MAX = 496,
     TRANSPORT_PUT_MAX = 1 << 20,
     TRANSPORT_STAGED_MAX =
         132 << 10, /* a put over verbs from or to memory that is not registered */
@@ -51,12 +51,12 @@ struct transport_put {
 
 /* Where a path hands what arrives. None of these may call the path back. */
 struct transport_sink {
-    /* Where a put goes, or NULL to drop it; where the wire cannot write it directly. It is asked
-     * again for each piece of a put, so the owner may withdraw the memory between polls. A put
-     * that was dropped still counts as landed. */
+    /* Where a put goes, or NULL to drop it; where the transport cannot write it directly. It is
+     * asked again for each piece of a put, so the owner may withdraw the memory between polls. A
+     * put that was dropped still counts as landed. */
     uint8_t *(*locate)(void *owner, uint32_t tag, uint32_t length);
-    void (*landed)(void *owner, uint32_t tag, uint32_t length);
-    void (*noted)(void *owner, const uint8_t *note, uint32_t length);
+    void (*on_put)(void *owner, uint32_t tag, uint32_t length);
+    void (*on_ctrl_msg)(void *owner, const uint8_t *ctrl_msg, uint32_t length);
     void *owner;
 };
 
@@ -67,7 +67,7 @@ struct transport_ops {
     /* These two queue the message and return true, or return false if there is no room now or the
      * path is broken. A message that is empty or too long breaks it. */
     bool (*put)(struct transport_path *path, const struct transport_put *put);
-    bool (*note)(struct transport_path *path, const uint8_t *note, uint32_t length);
+    bool (*ctrl_msg)(struct transport_path *path, const uint8_t *ctrl_msg, uint32_t length);
     /* Starts what is queued on its way. Returns true once the path needs no more such calls. */
     bool (*flush)(struct transport_path *path);
     /* Delivers what has arrived, and returns whether anything had. A `thorough` poll may spend a

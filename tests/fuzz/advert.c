@@ -11,7 +11,7 @@ bool fuzz_advert(struct reader *input) {
         link_map_take(&map, &piece);
     for (uint32_t i = 0; i < map.count; i++) {
         FUZZ_CHECK(i == 0 || map.adverts[i - 1].node < map.adverts[i].node);
-        FUZZ_CHECK(map.adverts[i].version != LINK_OBITUARY || !map.adverts[i].count);
+        FUZZ_CHECK(map.adverts[i].version != LINK_PEER_DEAD || !map.adverts[i].count);
         for (uint32_t which = 0; which < LINK_ROUTES_EACH; which++) {
             struct link_itinerary way;
             if (!link_map_route(&map, map.adverts[i].node, which, &way))
@@ -29,7 +29,7 @@ void fuzz_advert_seed(uint32_t number, struct writer *seed) {
     uint64_t size = number == 1 ? 2 * LINK_HOPS_MAX + 2 : number < 3 ? RING : 0;
     for (uint64_t node = 1; node <= size; node++) {
         uint64_t neighbours[] = {node % size + 1, (node + size - 2) % size + 1};
-        uint64_t version = number == 2 && node == size ? LINK_OBITUARY : 1;
+        uint64_t version = number == 2 && node == size ? LINK_PEER_DEAD : 1;
         FUZZ_PIECE (seed)
             link_advert_encode(&(struct link_advert){.node = node,
                                                      .version = version,

@@ -7,7 +7,7 @@ bool fuzz_answer(struct reader *input) {
     static struct link_peer peer;
     peer = (struct link_peer){.contact.mesh = &link_engine.mesh};
     struct link_way way = {.peer = &peer, .recipe.has_alternative = true};
-    way.call = &(struct bootstrap_call){.owner = &way, .fd = -1, .state = BOOTSTRAP_OVER};
+    way.call = &(struct bootstrap_conn){.owner = &way, .fd = -1, .state = BOOTSTRAP_OVER};
     on_answer(way.call, input);
     return !input->failed;
 }

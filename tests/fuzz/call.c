@@ -6,51 +6,51 @@
 
 bool fuzz_id(struct reader *input) {
     struct bootstrap_id id = {0};
-    struct bootstrap_invitation invitation;
-    char host[BOOTSTRAP_STANDING_MAX];
+    struct bootstrap_id_fields fields;
+    char host[BOOTSTRAP_COMM_ID_ENV_MAX];
     get_bytes(input, id.bytes, MIN(input->left, sizeof id.bytes));
-    if (bootstrap_id_decode(&id, &invitation) != OK)
+    if (bootstrap_id_decode(&id, &fields) != OK)
         return false;
-    FUZZ_CHECK(invitation.address_count <= BOOTSTRAP_ADDRESSES_MAX);
-    return !invitation.standing[0] ||
-           bootstrap_standing_parse(invitation.standing, host, &invitation.port) == OK;
+    FUZZ_CHECK(fields.address_count <= BOOTSTRAP_ADDRESSES_MAX);
+    return !fields.comm_id_env[0] ||
+           bootstrap_comm_id_env_parse(fields.comm_id_env, host, &fields.port) == OK;
 }
 
 void fuzz_id_seed(uint32_t number, struct writer *seed) {
     static const char *const places[] = {"", "localhost:1", "[::1]:65535", "127.0.0.1:80"};
-    struct bootstrap_invitation invitation = {
+    struct bootstrap_id_fields fields = {
         .port = 1, .address_count = 2, .addresses = {fabric_loopback, {.bytes[15] = 1}}};
     struct bootstrap_id id;
     if (number >= COUNT_OF(places))
         return;
-    base_format(invitation.standing, sizeof invitation.standing, "%s", places[number]);
-    bootstrap_id_encode(&invitation, &id);
+    base_format(fields.comm_id_env, sizeof fields.comm_id_env, "%s", places[number]);
+    bootstrap_id_encode(&fields, &id);
     put_bytes(seed, &id, sizeof id);
 }
 
 static uint32_t messages;
 
-static void on_message(struct bootstrap_call *call, struct reader *message) {
+static void on_message(struct bootstrap_conn *call, struct reader *message) {
     FUZZ_CHECK(call->state == BOOTSTRAP_PROVEN && message->left <= BOOTSTRAP_MESSAGE_MAX);
     messages++;
 }
 
 /* By role. */
-static void connect_calls(struct bootstrap_call calls[2]) {
+static void connect_calls(struct bootstrap_conn calls[2]) {
     static const struct bootstrap_handler handler = {.message = on_message};
     static const uint8_t key[BOOTSTRAP_KEY_BYTES] = "a key that the fuzzer lacks";
     int fds[2];
     FUZZ_CHECK(bootstrap_cipher_init() == OK);
     FUZZ_CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
     for (enum bootstrap_role role = BOOTSTRAP_CALLER; role <= BOOTSTRAP_LISTENER; role++) {
-        calls[role] = (struct bootstrap_call){
+        calls[role] = (struct bootstrap_conn){
             .handler = &handler, .fd = fds[role], .received_fd = -1, .fd_to_send = -1};
         bootstrap_cipher_start(&calls[role].cipher, role, key);
     }
     messages = 0;
 }
 
-static void close_calls(struct bootstrap_call calls[2]) {
+static void close_calls(struct bootstrap_conn calls[2]) {
     for (int role = 0; role < 2; role++) {
         close(calls[role].fd);
         queue_free(&calls[role].in);
@@ -58,20 +58,20 @@ static void close_calls(struct bootstrap_call calls[2]) {
     }
 }
 
-static void send_raw(const struct bootstrap_call *from, const struct reader *piece) {
+static void send_raw(const struct bootstrap_conn *from, const struct reader *piece) {
     FUZZ_CHECK(write(from->fd, piece->bytes, piece->left) == (ssize_t)piece->left);
 }
 
 bool fuzz_handshake(struct reader *input) {
-    struct bootstrap_call calls[2];
+    struct bootstrap_conn calls[2];
     char text[BASE_TEXT_MAX];
     int role = get_u8(input) & 1;
-    struct bootstrap_call *call = &calls[role];
+    struct bootstrap_conn *call = &calls[role];
     connect_calls(calls);
-    bootstrap_call_begin(call);
+    bootstrap_conn_begin(call);
     for (struct reader piece; fuzz_get_piece(input, &piece) && call->state != BOOTSTRAP_OVER;) {
         send_raw(&calls[!role], &piece);
-        bootstrap_call_serve(call);
+        bootstrap_conn_serve(call);
         FUZZ_CHECK(call->state != BOOTSTRAP_PROVEN && !messages);
     }
     (void)bootstrap_foreign_describe(call, text);
@@ -93,24 +93,24 @@ void fuzz_handshake_seed(uint32_t number, struct writer *seed) {
 
 /* A piece that begins with an odd byte is sealed, and any other goes as it is. */
 bool fuzz_sealed(struct reader *input) {
-    struct bootstrap_call calls[2];
-    struct bootstrap_call *listener = &calls[BOOTSTRAP_LISTENER];
+    struct bootstrap_conn calls[2];
+    struct bootstrap_conn *listener = &calls[BOOTSTRAP_LISTENER];
     uint32_t sealed = 0;
     connect_calls(calls);
-    bootstrap_call_begin(listener);
-    bootstrap_call_begin(&calls[BOOTSTRAP_CALLER]);
+    bootstrap_conn_begin(listener);
+    bootstrap_conn_begin(&calls[BOOTSTRAP_CALLER]);
     for (int step = 1; step < 4; step++)
-        bootstrap_call_serve(&calls[step % 2]);
+        bootstrap_conn_serve(&calls[step % 2]);
     FUZZ_CHECK(listener->state == BOOTSTRAP_PROVEN);
     for (struct reader piece; fuzz_get_piece(input, &piece) && listener->state != BOOTSTRAP_OVER;) {
         if (get_u8(&piece) & 1) {
             struct writer message = {.bytes = (uint8_t *)piece.bytes, .used = piece.left};
-            bootstrap_call_send(&calls[BOOTSTRAP_CALLER], &message, -1);
+            bootstrap_conn_send(&calls[BOOTSTRAP_CALLER], &message, -1);
             sealed++;
         } else {
             send_raw(&calls[BOOTSTRAP_CALLER], &piece);
         }
-        bootstrap_call_serve(listener);
+        bootstrap_conn_serve(listener);
         FUZZ_CHECK(messages <= sealed);
     }
     close_calls(calls);

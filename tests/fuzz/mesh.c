@@ -1,5 +1,5 @@
-/* Notes, control messages, slot arrivals and relay frames, into a mesh that has two neighbours, a
- * communicator with each, and transit rings. Each piece of the input is one event. */
+/* Control messages, commands, slot arrivals and relay frames, into a mesh that has two neighbours,
+ * a communicator with each, and transit rings. Each piece of the input is one event. */
 #include "link/protocol/mesh.h"
 #include "fuzz.h"
 #include "link/word.h"
@@ -9,7 +9,7 @@ enum { GROUP = 1, LEVELS = 2, RINGS = 16, CHANNEL = LINK_COLLECTIVE_SMALL };
 
 /* A piece's first byte is the event, then a bit for the neighbour and a bit for the half or level.
  */
-enum event { NOTE, CONTROL, SLOT, FRAME, WAIT, EXECUTE, LEAVE, BREAK, EVENTS };
+enum event { CTRL_MSG, CONTROL, SLOT, FRAME, WAIT, EXECUTE, LEAVE, BREAK, EVENTS };
 
 struct neighbour {
     struct link_contact *contact;
@@ -19,7 +19,7 @@ struct neighbour {
 };
 
 /* What the next poll delivers. */
-struct fake_wire {
+struct fake_transport {
     struct transport_path base;
     const struct reader *arrival;
     bool is_put;
@@ -32,46 +32,47 @@ static struct link_block rings[RINGS], *spare;
 static struct transport_region regions[RINGS];
 static bool complained;
 
-static bool fake_put(struct transport_path *wire, const struct transport_put *put) {
+static bool fake_put(struct transport_path *transport, const struct transport_put *put) {
     const struct transport_region *region = put->region;
     FUZZ_CHECK(put->bytes >= region->base &&
                put->bytes + put->length <= region->base + region->size);
     FUZZ_CHECK(put->tag < 1U << TRANSPORT_TAG_BITS);
-    return !transport_is_broken(wire);
+    return !transport_is_broken(transport);
 }
 
-static bool fake_note(struct transport_path *wire, const uint8_t *note, uint32_t length) {
-    FUZZ_CHECK(note && length && length <= TRANSPORT_NOTE_MAX);
-    return !transport_is_broken(wire);
+static bool fake_ctrl_msg(struct transport_path *transport, const uint8_t *ctrl_msg,
+                          uint32_t length) {
+    FUZZ_CHECK(ctrl_msg && length && length <= TRANSPORT_CTRL_MSG_MAX);
+    return !transport_is_broken(transport);
 }
 
-static bool fake_flush(struct transport_path *wire) {
-    (void)wire;
+static bool fake_flush(struct transport_path *transport) {
+    (void)transport;
     return true;
 }
 
 static bool fake_poll(struct transport_path *base, const struct transport_sink *sink,
                       bool thorough) {
-    struct fake_wire *wire = (struct fake_wire *)base;
-    const struct reader *arrival = wire->arrival;
+    struct fake_transport *transport = (struct fake_transport *)base;
+    const struct reader *arrival = transport->arrival;
     (void)thorough;
-    wire->arrival = NULL;
+    transport->arrival = NULL;
     if (!arrival || !arrival->left)
         return false;
     uint32_t length = (uint32_t)arrival->left;
-    if (!wire->is_put) {
-        sink->noted(sink->owner, arrival->bytes, length);
+    if (!transport->is_put) {
+        sink->on_ctrl_msg(sink->owner, arrival->bytes, length);
         return true;
     }
-    uint8_t *to = sink->locate(sink->owner, wire->tag, length);
+    uint8_t *to = sink->locate(sink->owner, transport->tag, length);
     if (to)
         memcpy(to, arrival->bytes, length);
-    sink->landed(sink->owner, wire->tag, length);
+    sink->on_put(sink->owner, transport->tag, length);
     return true;
 }
 
-static void fake_close(struct transport_path *wire) {
-    free(wire);
+static void fake_close(struct transport_path *transport) {
+    free(transport);
 }
 
 static struct link_contact *make_contact(struct link_mesh *unused) {
@@ -94,37 +95,37 @@ static void give_ring(struct link_contact *unused, struct link_block *ring) {
 
 static void path_lost(struct link_contact *contact, const struct link_path *path) {
     (void)contact;
-    complained |= strstr(path->wire->fault, "the peer sent") != NULL;
+    complained |= strstr(path->transport->fault, "the peer sent") != NULL;
 }
 
-static void hear(void *listener, uint32_t peer, struct reader *mail) {
-    static uint8_t copy[LINK_CONTROL_MAX];
-    FUZZ_CHECK(listener && peer == 1 && mail->left <= sizeof copy);
-    get_bytes(mail, copy, mail->left);
+static void hear(void *listener, uint32_t peer, struct reader *oob_msg) {
+    static uint8_t copy[LINK_COMMAND_MAX];
+    FUZZ_CHECK(listener && peer == 1 && oob_msg->left <= sizeof copy);
+    get_bytes(oob_msg, copy, oob_msg->left);
 }
 
 static void arrive(struct link_path *path, bool is_put, uint32_t tag, const struct reader *bytes) {
-    struct fake_wire *wire = (struct fake_wire *)path->wire;
-    wire->arrival = bytes;
-    wire->is_put = is_put;
-    wire->tag = tag % (1U << TRANSPORT_TAG_BITS);
+    struct fake_transport *transport = (struct fake_transport *)path->transport;
+    transport->arrival = bytes;
+    transport->is_put = is_put;
+    transport->tag = tag % (1U << TRANSPORT_TAG_BITS);
     link_mesh_turn(&mesh, mesh.now, true);
 }
 
-/* In a note that is otherwise right, and that acknowledges everything. */
-static void arrive_control(struct link_path *path, struct reader message) {
+/* In a control message that is otherwise right, and that acknowledges everything. */
+static void arrive_commands(struct link_path *path, struct reader message) {
     static uint8_t bytes[1 << 17];
     const struct link_session *session = path->session;
-    struct writer note = writer_on(bytes, sizeof bytes);
-    put_u64(&note, session->control_sent);
-    put_u64(&note, path->flow.put_bytes);
-    put_u8(&note, 1);
-    put_u8(&note, true);
-    put_u8(&note, 0);
-    put_u64(&note, session->control_received);
+    struct writer ctrl_msg = writer_on(bytes, sizeof bytes);
+    put_u64(&ctrl_msg, session->commands_sent);
+    put_u64(&ctrl_msg, path->flow.put_bytes);
+    put_u8(&ctrl_msg, 1);
+    put_u8(&ctrl_msg, true);
+    put_u8(&ctrl_msg, 0);
+    put_u64(&ctrl_msg, session->commands_received);
     if (message.left)
-        put_blob(&note, message.bytes, message.left);
-    arrive(path, false, 0, &(struct reader){.bytes = bytes, .left = note.used});
+        put_blob(&ctrl_msg, message.bytes, message.left);
+    arrive(path, false, 0, &(struct reader){.bytes = bytes, .left = ctrl_msg.used});
 }
 
 static void put_slot_header(struct writer *slot, uint64_t sequence, size_t length,
@@ -194,9 +195,9 @@ static void play(struct reader *piece) {
     else if (!path || path->traits.tier == LINK_RELAY)
         return;
     else if (event == BREAK)
-        transport_break(path->wire, "no carrier");
+        transport_break(path->transport, "no carrier");
     else if (event == CONTROL)
-        arrive_control(path, *piece);
+        arrive_commands(path, *piece);
     else if (event == FRAME)
         arrive_frame(path, first % LEVELS, *piece);
     else
@@ -213,7 +214,7 @@ static void put_event(struct writer *seed, enum event event, uint32_t neighbour,
     put_u8(seed, (uint8_t)(event << 2 | neighbour << 1 | half));
 }
 
-static void put_about(struct writer *seed, uint32_t neighbour, enum link_control kind,
+static void put_about(struct writer *seed, uint32_t neighbour, enum link_command kind,
                       struct link_name name) {
     put_event(seed, CONTROL, neighbour, 0);
     put_u8(seed, (uint8_t)kind);
@@ -267,17 +268,17 @@ static struct reader prologue(void) {
 }
 
 static void meet(struct neighbour *neighbour, uint64_t node) {
-    static const struct transport_ops ops = {"fake",     fake_put,  fake_note,
+    static const struct transport_ops ops = {"fake",     fake_put,  fake_ctrl_msg,
                                              fake_flush, fake_poll, fake_close};
     *neighbour = (struct neighbour){.contact = link_mesh_meet(&mesh, node)};
     struct link_session *session = &neighbour->contact->session;
     while (neighbour->contact->last_id < 2) {
-        struct fake_wire *wire = malloc(sizeof *wire);
-        *wire = (struct fake_wire){.base.ops = &ops};
-        link_session_add_path(session, &wire->base, ++neighbour->contact->last_id,
+        struct fake_transport *transport = malloc(sizeof *transport);
+        *transport = (struct fake_transport){.base.ops = &ops};
+        link_session_add_path(session, &transport->base, ++neighbour->contact->last_id,
                               &(struct link_traits){.tier = LINK_TCP, .patience = SECOND}, true);
     }
-    neighbour->contact->surveyed = true;
+    neighbour->contact->probed = true;
     struct link_pair *pair = link_pair_find(session, (struct link_name){GROUP, 0, 1});
     neighbour->pair = pair;
     pair->gone = &neighbour->gone;
@@ -326,7 +327,7 @@ bool fuzz_mesh(struct reader *input) {
     return !complained;
 }
 
-static void put_note(struct writer *seed, uint32_t credit) {
+static void put_ctrl_msg(struct writer *seed, uint32_t credit) {
     put_u64(seed, 0);
     put_u64(seed, 0);
     put_u8(seed, 1);
@@ -336,7 +337,7 @@ static void put_note(struct writer *seed, uint32_t credit) {
     put_u64(seed, 0);
 }
 
-/* With a first slot if the flags say that it is a put, and else with a note. */
+/* With a first slot if the flags say that it is a put, and else with a control message. */
 static void put_frame(struct writer *seed, uint8_t flags, uint32_t number,
                       const uint64_t nodes[3]) {
     uint8_t bytes[256];
@@ -348,7 +349,7 @@ static void put_frame(struct writer *seed, uint8_t flags, uint32_t number,
     if (flags & 1)
         put_slot_header(&frame, 0, 0, 1);
     else
-        put_note(&frame, 0);
+        put_ctrl_msg(&frame, 0);
     put_blob(seed, bytes, frame.used);
 }
 
@@ -364,8 +365,8 @@ static void seed_slots(struct writer *seed) {
             put_event(seed, EXECUTE, 0, 0);
     }
     FUZZ_PIECE (seed) {
-        put_event(seed, NOTE, 0, 1);
-        put_note(seed, 1);
+        put_event(seed, CTRL_MSG, 0, 1);
+        put_ctrl_msg(seed, 1);
     }
     FUZZ_PIECE (seed) {
         put_event(seed, CONTROL, 0, 1);
@@ -378,8 +379,8 @@ static void seed_slots(struct writer *seed) {
     }
 }
 
-static void seed_life(struct writer *seed) {
-    static const enum link_control kinds[] = {LINK_SAY_GREETING, LINK_SAY_MAIL, LINK_SAY_LEAVE,
+static void seed_incarnation(struct writer *seed) {
+    static const enum link_command kinds[] = {LINK_SAY_HELLO, LINK_SAY_OOB_MSG, LINK_SAY_LEAVE,
                                               LINK_SAY_CLOSE};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         FUZZ_PIECE (seed) {
@@ -406,7 +407,7 @@ static void seed_map(struct writer *seed) {
         put_event(seed, WAIT, 0, 0);
         put_u8(seed, 2);
     }
-    put_advert(seed, FAR, LINK_OBITUARY, BEFORE, BEYOND);
+    put_advert(seed, FAR, LINK_PEER_DEAD, BEFORE, BEYOND);
 }
 
 static void seed_frames(struct writer *seed) {
@@ -428,7 +429,8 @@ static void seed_frames(struct writer *seed) {
 }
 
 void fuzz_mesh_seed(uint32_t number, struct writer *seed) {
-    static void (*const makers[])(struct writer *) = {seed_slots, seed_life, seed_map, seed_frames};
+    static void (*const makers[])(struct writer *) = {seed_slots, seed_incarnation, seed_map,
+                                                      seed_frames};
     if (number < COUNT_OF(makers))
         makers[number](seed);
 }

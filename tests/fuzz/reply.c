@@ -9,9 +9,9 @@ bool fuzz_reply(struct reader *input) {
     static struct join join;
     struct bootstrap_roster roster = {0};
     join = (struct join){.size = SIZE, .roster = &roster};
-    on_message(&(struct bootstrap_call){.owner = &join, .fd = -1, .state = BOOTSTRAP_OVER}, input);
+    on_message(&(struct bootstrap_conn){.owner = &join, .fd = -1, .state = BOOTSTRAP_OVER}, input);
     for (uint32_t rank = 0; join.done && join.outcome == OK && rank < SIZE; rank++)
-        FUZZ_CHECK(!get_blob(&roster.cards).failed);
+        FUZZ_CHECK(!get_blob(&roster.peer_infos).failed);
     FUZZ_CHECK(join.outcome <= ERR_REMOTE);
     free(roster.storage);
     return !input->failed && join.outcome != ERR_INTERNAL;

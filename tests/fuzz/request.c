@@ -6,13 +6,13 @@
 enum { CALLS_MAX = 12 };
 
 bool fuzz_request(struct reader *input) {
-    static struct bootstrap_call calls[CALLS_MAX];
+    static struct bootstrap_conn calls[CALLS_MAX];
     struct root *root = malloc(sizeof *root);
     FUZZ_CHECK(root && bootstrap_cipher_init() == OK);
-    *root = (struct root){.bell = -1, .standing = get_u8(input) & 1};
-    struct bootstrap_call *call = calls;
+    *root = (struct root){.bell = -1, .comm_id_env = get_u8(input) & 1};
+    struct bootstrap_conn *call = calls;
     for (struct reader piece; call < calls + CALLS_MAX && fuzz_get_piece(input, &piece); call++) {
-        *call = (struct bootstrap_call){
+        *call = (struct bootstrap_conn){
             .owner = root, .state = BOOTSTRAP_PROVEN, .fd = -1, .fd_to_send = -1};
         on_message(call, &piece);
         FUZZ_CHECK(root->arrived <= root->size && root->size <= BOOTSTRAP_RANKS_MAX);

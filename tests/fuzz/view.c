@@ -16,7 +16,7 @@ bool fuzz_view(struct reader *input) {
     group->request.size = size;
     for (uint32_t rank = 0; rank < size; rank++) {
         group->members[rank].pair = &pairs[rank];
-        FUZZ_CHECK(queue_push(&pairs[rank].greeting, get_view(input, length), length));
+        FUZZ_CHECK(queue_push(&pairs[rank].hello, get_view(input, length), length));
     }
 
     struct comm comm = {.size = size, .links = group};
@@ -24,7 +24,7 @@ bool fuzz_view(struct reader *input) {
     if (made)
         plan_topology_free(comm.topology);
     for (uint32_t rank = 0; rank < size; rank++)
-        queue_free(&pairs[rank].greeting);
+        queue_free(&pairs[rank].hello);
     free(pairs);
     free(group);
     return made;

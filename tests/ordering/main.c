@@ -24,7 +24,7 @@ static const struct check {
      300,
      {"sender's ready", "sender's freed", "receiver's ready", "receiver's freed", "in.written"}},
     {"notes fill the shared queue",
-     &notes_fill_the_shared_queue,
+     &ctrl_msgs_fill_the_shared_queue,
      500,
      {"number", "taken", "closed"}},
     {"a worker sends and sleeps",

@@ -42,7 +42,8 @@ void model_yield(void);
 unsigned model_below(unsigned bound);
 
 extern const struct model_scenario executors_share_a_ring, slots_cross_shared_memory,
-    slots_cross_a_worker, notes_fill_the_shared_queue, a_worker_sends_and_sleeps, a_worker_receives;
+    slots_cross_a_worker, ctrl_msgs_fill_the_shared_queue, a_worker_sends_and_sleeps,
+    a_worker_receives;
 
 struct transport_path;
 /* shm.c: two ends of a new path. */

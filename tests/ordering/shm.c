@@ -1,4 +1,4 @@
-/* The shared-memory wire, with both its mappings in the model's memory. */
+/* The shared-memory transport, with both its mappings in the model's memory. */
 #include <sys/mman.h>
 
 #include "model.h"
@@ -10,7 +10,7 @@ static void *shared;
 #define madvise(...) 0
 #include "transport/shm/shm.c" /* NOLINT(bugprone-suspicious-include): the code under test */
 
-enum { NOTES = QUEUE_DEPTH + 4 };
+enum { CTRL_MSGS = QUEUE_DEPTH + 4 };
 
 void shm_open_both(struct transport_path *ends[2]) {
     struct direction *both = shared = model_allocate(2 * sizeof *both, 2 * sizeof *both);
@@ -31,22 +31,22 @@ static void open_paths(void) {
 }
 
 static void send_and_close(void) {
-    for (uint8_t number = 0; number < (uint8_t)NOTES; number++)
-        while (!shm_note(paths[0], &number, 1))
+    for (uint8_t number = 0; number < (uint8_t)CTRL_MSGS; number++)
+        while (!shm_ctrl_msg(paths[0], &number, 1))
             model_yield();
     shm_close(paths[0]);
 }
 
-static void hear(void *owner, const uint8_t *note, uint32_t length) {
-    model_assert(!owner && length == 1 && *note == heard++);
+static void hear(void *owner, const uint8_t *ctrl_msg, uint32_t length) {
+    model_assert(!owner && length == 1 && *ctrl_msg == heard++);
 }
 
 static void receive_until_closed(void) {
     for (; !transport_is_broken(paths[1]); model_yield())
-        paths[1]->ops->poll(paths[1], &(struct transport_sink){.noted = hear}, false);
-    model_assert(heard == NOTES);
+        paths[1]->ops->poll(paths[1], &(struct transport_sink){.on_ctrl_msg = hear}, false);
+    model_assert(heard == CTRL_MSGS);
     shm_close(paths[1]);
 }
 
-const struct model_scenario notes_fill_the_shared_queue = {
+const struct model_scenario ctrl_msgs_fill_the_shared_queue = {
     open_paths, NULL, {send_and_close, receive_until_closed}};

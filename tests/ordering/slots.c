@@ -1,5 +1,5 @@
 /* Slots from one executor to another: through one ring, and through two with the real session and
- * a real wire between. The executors keep the rules of slot.h, by word.h. */
+ * a real transport between. The executors keep the rules of slot.h, by word.h. */
 #include "link/protocol/session.h"
 #include "link/word.h"
 #include "model.h"
@@ -86,11 +86,12 @@ static void on_path_lost(struct link_session *session, const struct link_path *p
     model_assert(!session && !path);
 }
 
-static void open_session(struct link_session *session, struct transport_path *wire,
+static void open_session(struct link_session *session, struct transport_path *transport,
                          bool made_here) {
     static const struct link_events events = {.path_lost = on_path_lost};
     link_session_init(session, &events, NULL, 0);
-    link_session_add_path(session, wire, 1, &(struct link_traits){.patience = SECOND}, made_here);
+    link_session_add_path(session, transport, 1, &(struct link_traits){.patience = SECOND},
+                          made_here);
 }
 
 /* A session that loops back holds both ends of the pair. */

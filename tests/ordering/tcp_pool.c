@@ -40,10 +40,10 @@ static int await_ring(void) {
 #include "transport/tcp/pool.c"   /* NOLINT(bugprone-suspicious-include): the code under test */
 #include "transport/tcp/pooled.c" /* NOLINT(bugprone-suspicious-include) */
 
-enum { NOTES = QUEUE_DEPTH + 4, PACKETS_MAX = 1024, PACKET_BYTES = TRANSPORT_NOTE_MAX };
+enum { CTRL_MSGS = QUEUE_DEPTH + 4, PACKETS_MAX = 1024, PACKET_BYTES = TRANSPORT_CTRL_MSG_MAX };
 
 struct packet {
-    bool is_note;
+    bool is_ctrl_msg;
     uint32_t tag, length;
     uint8_t bytes[PACKET_BYTES];
 };
@@ -57,10 +57,10 @@ static bool is_readable(void) {
     return hung_up || (loops && received < sent);
 }
 
-static bool send_packet(bool is_note, uint32_t tag, const uint8_t *bytes, uint32_t length) {
+static bool send_packet(bool is_ctrl_msg, uint32_t tag, const uint8_t *bytes, uint32_t length) {
     struct packet *packet = &packets[sent++];
     model_assert(sent < PACKETS_MAX && length <= PACKET_BYTES);
-    packet->is_note = is_note;
+    packet->is_ctrl_msg = is_ctrl_msg;
     packet->tag = tag;
     packet->length = length;
     memcpy(packet->bytes, bytes, length);
@@ -71,8 +71,9 @@ static bool socket_put(struct transport_path *socket, const struct transport_put
     return socket && send_packet(false, put->tag, put->bytes, put->length);
 }
 
-static bool socket_note(struct transport_path *socket, const uint8_t *note, uint32_t length) {
-    return socket && send_packet(true, 0, note, length);
+static bool socket_ctrl_msg(struct transport_path *socket, const uint8_t *ctrl_msg,
+                            uint32_t length) {
+    return socket && send_packet(true, 0, ctrl_msg, length);
 }
 
 static bool socket_flush(struct transport_path *socket) {
@@ -85,13 +86,13 @@ static bool socket_poll(struct transport_path *socket, const struct transport_si
         socket->fault[0] = '!';
     for (; is_readable() && received < sent; received++) {
         const struct packet *packet = &packets[received];
-        if (packet->is_note) {
-            sink->noted(sink->owner, packet->bytes, packet->length);
+        if (packet->is_ctrl_msg) {
+            sink->on_ctrl_msg(sink->owner, packet->bytes, packet->length);
             continue;
         }
         memcpy(sink->locate(sink->owner, packet->tag, packet->length), packet->bytes,
                packet->length);
-        sink->landed(sink->owner, packet->tag, packet->length);
+        sink->on_put(sink->owner, packet->tag, packet->length);
     }
     return thorough;
 }
@@ -101,14 +102,14 @@ static void socket_close(struct transport_path *socket) {
 }
 
 static struct transport_path *open_socket(void) {
-    static const struct transport_ops ops = {"mock",       socket_put,  socket_note,
+    static const struct transport_ops ops = {"mock",       socket_put,  socket_ctrl_msg,
                                              socket_flush, socket_poll, socket_close};
     struct transport_path *socket = model_allocate(sizeof *socket, sizeof *socket);
     socket->ops = &ops;
     return socket;
 }
 
-static struct transport_path *wire;
+static struct transport_path *transport;
 
 #define NAME(word, name) model_name(&(word), sizeof(word), name)
 
@@ -117,8 +118,8 @@ static void open_worker(void) {
     sent = received = rings = 0;
     pool.look_at = mock_time = 0;
     loops = hung_up = false;
-    wire = tcp_pooled_open(-1, 1, true);
-    struct pooled_path *path = (struct pooled_path *)wire;
+    transport = tcp_pooled_open(-1, 1, true);
+    struct pooled_path *path = (struct pooled_path *)transport;
     NAME(path->out.written, "out.written");
     NAME(path->out.read, "out.read");
     NAME(path->in.written, "in.written");
@@ -131,7 +132,7 @@ static void open_worker(void) {
 struct transport_path *pool_open_loop(void) {
     open_worker();
     loops = true;
-    return wire;
+    return transport;
 }
 
 void pool_run(void) {
@@ -144,7 +145,7 @@ void pool_work(void) {
 }
 
 static void close_worker(void) {
-    pooled_close(wire);
+    pooled_close(transport);
     transport_stop();
 }
 
@@ -159,50 +160,53 @@ static void take_put(void *place, uint32_t tag, uint32_t length) {
     model_assert(*give_place(place, tag, length) == heard++);
 }
 
-static void take_note(void *place, const uint8_t *note, uint32_t length) {
-    model_assert(place && length == 1 && *note == heard++);
+static void take_ctrl_msg(void *place, const uint8_t *ctrl_msg, uint32_t length) {
+    model_assert(place && length == 1 && *ctrl_msg == heard++);
 }
 
-/* It waits for some notes, so that the worker falls asleep, and asks after the rest only at the
- * end.
+/* It waits for some control messages, so that the worker falls asleep, and asks after the rest only
+ * at the end.
  */
-static void send_notes(void) {
+static void send_ctrl_msgs(void) {
     bool waits = model_below(2);
-    pooled_poll(wire, &(struct transport_sink){give_place, take_put, take_note, NULL}, false);
-    for (uint8_t number = 0; number < (uint8_t)NOTES; number++) {
-        while (!pooled_note(wire, &number, 1)) {
-            pooled_flush(wire);
+    pooled_poll(transport, &(struct transport_sink){give_place, take_put, take_ctrl_msg, NULL},
+                false);
+    for (uint8_t number = 0; number < (uint8_t)CTRL_MSGS; number++) {
+        while (!pooled_ctrl_msg(transport, &number, 1)) {
+            pooled_flush(transport);
             pool_work();
             model_yield();
         }
-        for (; (waits || number == NOTES - 1) && !pooled_flush(wire); model_yield())
+        for (; (waits || number == CTRL_MSGS - 1) && !pooled_flush(transport); model_yield())
             pool_work();
     }
     close_worker();
-    model_assert(sent == NOTES);
-    for (uint8_t number = 0; number < (uint8_t)NOTES; number++)
+    model_assert(sent == CTRL_MSGS);
+    for (uint8_t number = 0; number < (uint8_t)CTRL_MSGS; number++)
         model_assert(packets[number].bytes[0] == number);
 }
 
-const struct model_scenario a_worker_sends_and_sleeps = {open_worker, NULL, {send_notes, pool_run}};
+const struct model_scenario a_worker_sends_and_sleeps = {
+    open_worker, NULL, {send_ctrl_msgs, pool_run}};
 
 static void open_worker_with_arrivals(void) {
     open_worker();
-    for (uint8_t number = 0; number < (uint8_t)NOTES; number++)
+    for (uint8_t number = 0; number < (uint8_t)CTRL_MSGS; number++)
         send_packet(number > 0, 0, &number, 1);
     hung_up = true;
     heard = 0;
 }
 
 static void receive_until_broken(void) {
-    struct transport_sink sink = {give_place, take_put, take_note, model_allocate(1, 1)};
-    for (; !transport_is_broken(wire); model_yield()) {
-        pooled_poll(wire, &sink, false);
+    struct transport_sink sink = {give_place, take_put, take_ctrl_msg, model_allocate(1, 1)};
+    for (; !transport_is_broken(transport); model_yield()) {
+        pooled_poll(transport, &sink, false);
         if (!model_below(8))
             pool_work();
     }
     /* The poll has read the cause as well, but in the C library, where the model cannot see. */
-    model_assert(heard == NOTES && transport_is_broken(((struct pooled_path *)wire)->inner));
+    model_assert(heard == CTRL_MSGS &&
+                 transport_is_broken(((struct pooled_path *)transport)->inner));
     close_worker();
 }
 

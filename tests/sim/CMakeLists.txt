@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/mutate.cmake)
 
-add_library(braid_sim OBJECT dial.c fault.c job.c main.c ring.c wire.c world.c)
+add_library(braid_sim OBJECT dial.c fault.c job.c main.c ring.c transport.c world.c)
 target_link_libraries(braid_sim PUBLIC braid_core)
 
 function(add_simulator name)

@@ -55,9 +55,9 @@ static void adopt(struct link_contact *contact, struct sim_way *way, uint32_t si
                                  .probation = way->worked[0] ? SECOND : 0};
     struct link_path *earlier = link_session_find_path(session, way->path_ids[side]);
     if (earlier)
-        transport_break(earlier->wire, "the other end gave it up");
+        transport_break(earlier->transport, "the other end gave it up");
     struct link_path *path =
-        link_session_add_path(session, sim_wire_of(end), way->offered_id, &traits, !side);
+        link_session_add_path(session, sim_transport_of(end), way->offered_id, &traits, !side);
     /* New keys need another path to travel by. */
     if (way->rdma && way->worked[side] && sim.standbys)
         path->speaks_after = link_session_grant_again(session);
@@ -70,29 +70,29 @@ static void adopt(struct link_contact *contact, struct sim_way *way, uint32_t si
 
 static void offer(struct sim_tie *tie, struct sim_way *way, struct link_contact *caller) {
     struct link_contact *callee = link_mesh_admit(&sim.nodes[tie->nodes[1]].mesh, tie->nodes[0] + 1,
-                                                  caller->life, !caller->session.ever_heard);
+                                                  caller->incarnation, !caller->session.ever_heard);
     if (!callee) {
         link_session_lose(&caller->session, "it had given this process up for lost");
         return;
     }
     struct sim_end *ends[2];
-    sim_wire_connect(tie, way, ends);
+    sim_transport_connect(tie, way, ends);
     way->offered_id = ++caller->last_id;
-    way->offered_life = caller->life;
+    way->offered_incarnation = caller->incarnation;
     way->accepted = ends[0];
     way->retry_at[0] = sim.now + (sim.now < sim.calm_at && sim_one_in(16) ? sim_up_to(SECOND) : 0);
     adopt(callee, way, 1, ends[1]);
 }
 
 static void hang_up(struct sim_way *way) {
-    struct transport_path *wire = way->accepted ? sim_wire_of(way->accepted) : NULL;
-    if (wire)
-        wire->ops->close(wire);
+    struct transport_path *transport = way->accepted ? sim_transport_of(way->accepted) : NULL;
+    if (transport)
+        transport->ops->close(transport);
     way->accepted = NULL;
 }
 
 static void take_answer(struct sim_way *way, struct link_contact *caller) {
-    if (caller->life != way->offered_life || !sim_line_is_whole(way->line) ||
+    if (caller->incarnation != way->offered_incarnation || !sim_line_is_whole(way->line) ||
         (sim.now < sim.calm_at && way->worked[0] && sim_one_in(16))) {
         hang_up(way);
         return;
@@ -111,7 +111,7 @@ static void step_way(struct sim_tie *tie, struct sim_way *way, uint32_t side,
         take_answer(way, contact);
     } else if (sim_line_is_whole(way->line) && far->dead) {
         if (!session->paths || session->now - session->heard_at > LAST_WORDS)
-            link_contact_bury(contact);
+            link_contact_mark_dead(contact);
     } else if (!side && sim_line_is_whole(way->line) && sim_runs(far)) {
         offer(tie, way, contact);
     } else if (!side) {
@@ -141,8 +141,8 @@ static bool step_side(struct sim_tie *tie, uint32_t side) {
         if (!contact->session.lost[0])
             step_way(tie, way, side, contact);
     }
-    if (!side && !contact->surveyed && (settled || sim.now > 250 * MILLISECOND))
-        link_contact_set_surveyed(contact);
+    if (!side && !contact->probed && (settled || sim.now > 250 * MILLISECOND))
+        link_contact_set_probed(contact);
     return settled;
 }
 

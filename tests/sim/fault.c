@@ -77,7 +77,7 @@ void sim_fault_strike(void) {
     if (kind < 14) {
         cut_cable();
     } else if (kind < 23) {
-        sim_wires_glitch();
+        sim_transports_glitch();
     } else if (kind < 25) {
         cut_management();
     } else if (kind < 27) {

@@ -1,8 +1,9 @@
-/* Communicators of two ranks, with executors that know what every slot and mail must hold. */
+/* Communicators of two ranks, with executors that know what every slot and out-of-band message must
+ * hold. */
 #include "link/word.h"
 #include "sim.h"
 
-enum { SERIES_MAX = 4, JOBS_MAX = 3 * SERIES_MAX + 1, FLOWS_MAX = 3, MAIL_MAX = 1200 };
+enum { SERIES_MAX = 4, JOBS_MAX = 3 * SERIES_MAX + 1, FLOWS_MAX = 3, OOB_MSG_MAX = 1200 };
 enum { ENDLESS = 1 << 30 };
 
 enum stage { WAITING, RUNNING, LEFT, CLOSED, FREED };
@@ -26,7 +27,7 @@ struct rank {
     enum stage stage;
     struct sim_contact *peer;
     struct link_pair *pair;
-    uint32_t gone, mails_sent, mails_heard;
+    uint32_t gone, oob_msgs_sent, oob_msgs_heard;
     int64_t acts_at, aborts_at;
     bool aborted, cut_off;
 };
@@ -35,7 +36,7 @@ struct job {
     uint64_t group;
     const struct job *earlier; /* between the same nodes, whose place and rings it may take */
     enum stage follows;        /* the stage of that one which it waits for */
-    uint32_t flow_count, mails;
+    uint32_t flow_count, oob_msgs;
     struct flow flows[FLOWS_MAX];
     struct rank ranks[2];
 };
@@ -57,7 +58,7 @@ static struct link_session *session_of(const struct rank *rank) {
 
 static void make_job(uint32_t a, uint32_t b, const struct job *earlier) {
     struct job *job = &jobs[job_count++];
-    *job = (struct job){.group = job_count, .earlier = earlier, .mails = sim_below(3)};
+    *job = (struct job){.group = job_count, .earlier = earlier, .oob_msgs = sim_below(3)};
     job->follows = sim_one_in(2) ? FREED : LEFT;
     job->flow_count = 1 + sim_below(FLOWS_MAX);
     uint32_t stream = sim_below(2 * LINK_CHANNELS);
@@ -95,7 +96,7 @@ void sim_jobs_make(void) {
         make_series(1 + sim_below(3));
 }
 
-/* All that a slot or a mail holds follows from this. */
+/* All that a slot or an out-of-band message holds follows from this. */
 static uint64_t essence(const struct job *job, uint64_t stream, uint32_t number) {
     return sim_mix(sim.seed ^ job->group << 56 ^ stream << 48 ^ (uint64_t)number << 32);
 }
@@ -184,31 +185,32 @@ static bool step_flow(struct rank *rank, struct flow *flow) {
     return moved;
 }
 
-static uint32_t compose_mail(const struct job *job, uint32_t side, uint32_t number,
-                             uint8_t bytes[MAIL_MAX]) {
+static uint32_t compose_oob_msg(const struct job *job, uint32_t side, uint32_t number,
+                                uint8_t bytes[OOB_MSG_MAX]) {
     uint64_t value = essence(job, 2 * LINK_CHANNELS + side, number);
-    uint32_t length = 8 + (uint32_t)(value >> 32) % (MAIL_MAX - 8);
+    uint32_t length = 8 + (uint32_t)(value >> 32) % (OOB_MSG_MAX - 8);
     for (uint32_t at = 0; at < length; at += 8, value *= 3)
         memcpy(bytes + at, &value, 8);
     return length;
 }
 
-static void hear(void *listener, uint32_t peer, struct reader *mail) {
+static void hear(void *listener, uint32_t peer, struct reader *oob_msg) {
     struct rank *rank = listener;
-    uint8_t bytes[MAIL_MAX];
-    uint32_t length = compose_mail(rank->job, peer, rank->mails_heard, bytes);
-    if (rank->mails_heard++ == rank->job->mails || mail->left != length ||
-        memcmp(mail->bytes, bytes, length) != 0)
+    uint8_t bytes[OOB_MSG_MAX];
+    uint32_t length = compose_oob_msg(rank->job, peer, rank->oob_msgs_heard, bytes);
+    if (rank->oob_msgs_heard++ == rank->job->oob_msgs || oob_msg->left != length ||
+        memcmp(oob_msg->bytes, bytes, length) != 0)
         sim_fail("a mail of communicator %d is wrong", (int)rank->job->group);
-    sim_tallies.mails++;
+    sim_tallies.oob_msgs++;
 }
 
-static bool send_mail(struct rank *rank) {
-    if (rank->mails_sent == rank->job->mails || rank->pair->peer_stage == LINK_UNOPENED)
+static bool send_oob_msg(struct rank *rank) {
+    if (rank->oob_msgs_sent == rank->job->oob_msgs || rank->pair->peer_stage == LINK_UNOPENED)
         return false;
-    uint8_t bytes[MAIL_MAX];
-    uint32_t length = compose_mail(rank->job, side_of(rank), rank->mails_sent++, bytes);
-    link_pair_mail(session_of(rank), rank->pair, &(struct writer){.bytes = bytes, .used = length});
+    uint8_t bytes[OOB_MSG_MAX];
+    uint32_t length = compose_oob_msg(rank->job, side_of(rank), rank->oob_msgs_sent++, bytes);
+    link_pair_send_oob(session_of(rank), rank->pair,
+                       &(struct writer){.bytes = bytes, .used = length});
     return true;
 }
 
@@ -254,8 +256,8 @@ static bool must_abort(struct rank *rank) {
 
 static bool run_rank(struct rank *rank) {
     struct job *job = rank->job;
-    bool moved = send_mail(rank);
-    bool done = rank->mails_sent == job->mails && rank->mails_heard == job->mails;
+    bool moved = send_oob_msg(rank);
+    bool done = rank->oob_msgs_sent == job->oob_msgs && rank->oob_msgs_heard == job->oob_msgs;
     EACH_FLOW (flow, job) {
         moved |= step_flow(rank, flow);
         done &= flow->cursors[side_of(rank)].next == flow->slots;

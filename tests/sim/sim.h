@@ -34,7 +34,7 @@ struct sim_way {
     bool worked[2];
     int64_t retry_at[2];
     struct sim_end *accepted; /* the dialling end, while the answer is on its way */
-    uint32_t offered_id, offered_life, failures;
+    uint32_t offered_id, offered_incarnation, failures;
 };
 
 /* Two nodes that know of each other. The first has the lower number. */
@@ -61,7 +61,7 @@ struct sim_contact {
 /* What a run has been through, to show that the checks had something to check. */
 #define SIM_TALLIES(X)                                                                             \
     X(slots, "slots checked")                                                                      \
-    X(mails, "mails checked")                                                                      \
+    X(oob_msgs, "mails checked")                                                                   \
     X(fences, "paths fenced")                                                                      \
     X(relay_fences, "relayed paths fenced")                                                        \
     X(lost_puts, "puts lost with a path")                                                          \
@@ -89,7 +89,7 @@ struct sim {
                      */
     bool impatient; /* the timeout is short enough to lose living peers */
     bool large;     /* some slots are full */
-    uint32_t depth; /* of a wire's queue */
+    uint32_t depth; /* of a transport's queue */
     uint32_t node_count, cable_count, tie_count;
     struct sim_node nodes[SIM_NODES_MAX];
     struct sim_cable cables[SIM_CABLES_MAX];
@@ -158,15 +158,15 @@ uint64_t sim_ring_tenant(const uint8_t *inside);
 void sim_ring_check_write(const uint8_t *start, uint64_t tenant);
 void sim_rings_end(void);
 
-/* wire.c */
-void sim_wire_connect(const struct sim_tie *tie, const struct sim_way *way,
-                      struct sim_end *ends[2]);
-struct transport_path *sim_wire_of(struct sim_end *end);
+/* transport.c */
+void sim_transport_connect(const struct sim_tie *tie, const struct sim_way *way,
+                           struct sim_end *ends[2]);
+struct transport_path *sim_transport_of(struct sim_end *end);
 /* Does what NICs do by themselves. Returns when something next arrives, heartbeats included. */
-int64_t sim_wires_step(void);
-/* Breaks some end of some wire, whatever it has delivered. */
-void sim_wires_glitch(void);
-void sim_wires_end(void);
+int64_t sim_transports_step(void);
+/* Breaks some end of some transport, whatever it has delivered. */
+void sim_transports_glitch(void);
+void sim_transports_end(void);
 
 /* dial.c */
 void sim_tie_make(uint32_t a, uint32_t b, struct sim_cable *cable);

@@ -24,8 +24,8 @@ static void check_cause(const char *why) {
 static void on_path_lost(struct link_session *session, const struct link_path *path) {
     const struct link_contact *contact = (struct link_contact *)session;
     SIM_TRACE("node %d fences path %u to node %d: %s", (int)contact->mesh->map.own - 1, path->id,
-              (int)contact->node - 1, path->wire->fault);
-    check_cause(path->wire->fault);
+              (int)contact->node - 1, path->transport->fault);
+    check_cause(path->transport->fault);
     sim_tallies.fences++;
     sim_tallies.relay_fences += path->traits.tier == LINK_RELAY;
     sim.recovering = true;
@@ -160,7 +160,7 @@ static void describe_sessions(const struct sim_node *node) {
         sim_print("node %u to node %d: tier %d, %s, %u control bytes unacknowledged %s",
                   node->index, (int)contact->node - 1, session->tier,
                   contact->adjacent ? "adjacent" : "not adjacent",
-                  queue_length(&session->control_out), session->lost);
+                  queue_length(&session->commands_out), session->lost);
         LIST_EACH (path, session->paths)
             sim_print("  path %u: tier %d, spoken %d, heard %d at %.3f %s", path->id,
                       path->traits.tier, path->spoken, path->heard, (double)path->heard_at / SECOND,
@@ -179,7 +179,7 @@ static void end_world(void) {
         relayed |= node->mesh.relayed_slot_at != 0;
     }
     sim_tallies.relayed_seeds += relayed;
-    sim_wires_end();
+    sim_transports_end();
     sim_rings_end();
 }
 
@@ -192,7 +192,7 @@ static bool turn_all(void) {
 }
 
 static void pass_time(bool busy) {
-    int64_t arrival = sim_wires_step();
+    int64_t arrival = sim_transports_step();
     for (uint32_t i = 0; i < sim.node_count; i++)
         busy |= sim.nodes[i].busy && sim_runs(&sim.nodes[i]);
     int64_t pause = busy ? MICROSECOND + sim_up_to(2 * MILLISECOND) : TICK + sim_up_to(TICK);

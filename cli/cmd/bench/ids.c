@@ -109,7 +109,7 @@ static void meet(struct bench_rank *self) {
     if (options->place)
         unsetenv(standing);
     for (uint32_t rank = 0; rank < options->ranks; rank++) {
-        struct reader bytes = get_blob(&roster.cards);
+        struct reader bytes = get_blob(&roster.peer_infos);
         get_bytes(&bytes, &other, sizeof other);
         if (bytes.failed || strncmp(own.agenda, other.agenda, sizeof own.agenda) != 0) {
             base_sleep(self->rank ? 0 : SECOND); /* for its thread to hand the cards out */

@@ -104,7 +104,7 @@ static void start(struct agent *agent, const struct run_record *record) {
     int err[2];
     pid_t pid = -1;
     if (agent->probe.port)
-        bootstrap_board_close(&agent->probe.board);
+        bootstrap_loop_close(&agent->probe.board);
     agent->probe.port = 0;
     if (!command.count || agent->count == RUN_RANKS_MAX || pipe2(in, O_CLOEXEC) != 0 ||
         pipe2(out, O_CLOEXEC) != 0 || pipe2(err, O_CLOEXEC) != 0 || (pid = fork()) < 0) {

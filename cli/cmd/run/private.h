@@ -100,7 +100,7 @@ bool run_devices_share_subnet(const json_t *a, const json_t *b);
 
 /* probe.c, on a node */
 struct run_probe {
-    struct bootstrap_board board;
+    struct bootstrap_loop board;
     uint16_t port;
     char token[RUN_TOKEN_LENGTH + 1];
 };

@@ -15,7 +15,7 @@ bool run_probe_listen(struct run_probe *probe) {
     uint8_t random[RUN_TOKEN_LENGTH / 2];
     randombytes_buf(random, sizeof random);
     sodium_bin2hex(probe->token, sizeof probe->token, random, sizeof random);
-    if (bootstrap_board_listen(&probe->board, NULL, &probe->port) != OK)
+    if (bootstrap_loop_listen(&probe->board, NULL, &probe->port) != OK)
         probe->port = 0;
     return probe->port;
 }
@@ -111,15 +111,15 @@ json_t *run_probe_make(const struct run_probe *probe, const json_t *calls) {
  * at random, so that jobs that start together seldom clash. */
 uint16_t run_probe_free_port(void) {
     enum { FIRST = 29500, COUNT = 2000, TRIES = 100 };
-    struct bootstrap_board *board = cli_allocate(1, sizeof *board);
+    struct bootstrap_loop *board = cli_allocate(1, sizeof *board);
     uint16_t port = 0;
     for (int i = 0; i < TRIES && !port && !setting_text(SETTING_PORTS); i++) {
         port = (uint16_t)(FIRST + 2 * randombytes_uniform(COUNT / 2));
-        port = bootstrap_board_listen_at(board, NULL, port) ? port : 0;
+        port = bootstrap_loop_listen_at(board, NULL, port) ? port : 0;
     }
-    if (!port && bootstrap_board_listen(board, NULL, &port) != OK)
+    if (!port && bootstrap_loop_listen(board, NULL, &port) != OK)
         port = FIRST;
-    bootstrap_board_close(board);
+    bootstrap_loop_close(board);
     free(board);
     return port;
 }

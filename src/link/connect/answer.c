@@ -40,7 +40,7 @@ static struct link_way *admit(const struct offer *offer) {
     return way;
 }
 
-static enum link_verdict take_arena(struct link_way *way, struct bootstrap_call *call,
+static enum link_verdict take_arena(struct link_way *way, struct bootstrap_conn *call,
                                     char why[BASE_TEXT_MAX]) {
     errno = call->dropped_fd ? EMFILE : EPROTO;
     if (call->received_fd >= 0 && !way->peer->arena) {
@@ -56,7 +56,7 @@ static enum link_verdict take_arena(struct link_way *way, struct bootstrap_call 
     return LINK_FAILED;
 }
 
-static enum link_verdict prepare(struct link_way *way, struct bootstrap_call *call,
+static enum link_verdict prepare(struct link_way *way, struct bootstrap_conn *call,
                                  struct offer *offer, struct writer *endpoint,
                                  char why[BASE_TEXT_MAX]) {
     if (way->recipe.tier == LINK_SHM)
@@ -76,7 +76,7 @@ static enum link_verdict prepare(struct link_way *way, struct bootstrap_call *ca
     return transport_is_broken(way->queue_pair) ? LINK_FAILED : LINK_ACCEPTED;
 }
 
-static void send_answer(struct bootstrap_call *call, const struct link_way *way,
+static void send_answer(struct bootstrap_conn *call, const struct link_way *way,
                         enum link_verdict verdict, const struct writer *endpoint, const char *why) {
     uint8_t bytes[LINK_OFFER_MAX];
     struct writer answer = writer_on(bytes, sizeof bytes);
@@ -87,10 +87,10 @@ static void send_answer(struct bootstrap_call *call, const struct link_way *way,
     } else {
         put_text(&answer, why);
     }
-    bootstrap_call_send(call, &answer, -1);
+    bootstrap_conn_send(call, &answer, -1);
 }
 
-static void answer_offer(struct bootstrap_call *call, struct offer *offer) {
+static void answer_offer(struct bootstrap_conn *call, struct offer *offer) {
     uint8_t bytes[LINK_ENDPOINT_MAX];
     struct writer endpoint = writer_on(bytes, sizeof bytes);
     char why[BASE_TEXT_MAX] = "";
@@ -103,7 +103,7 @@ static void answer_offer(struct bootstrap_call *call, struct offer *offer) {
     way->caller = call->caller;
     enum link_verdict verdict = prepare(way, call, offer, &endpoint, why);
     send_answer(call, way, verdict, &endpoint, why);
-    int socket = verdict == LINK_ACCEPTED && !way->queue_pair ? bootstrap_call_detach(call) : -1;
+    int socket = verdict == LINK_ACCEPTED && !way->queue_pair ? bootstrap_conn_detach(call) : -1;
     if (verdict == LINK_ACCEPTED && (way->queue_pair || socket >= 0)) {
         link_lock();
         link_way_adopt(way, offer->id, socket, offer->probation);
@@ -116,11 +116,11 @@ static void answer_offer(struct bootstrap_call *call, struct offer *offer) {
     link_way_end_attempt(way);
 }
 
-static void on_offer(struct bootstrap_call *call, struct reader *message) {
+static void on_offer(struct bootstrap_conn *call, struct reader *message) {
     struct offer offer;
     if (read_offer(message, &offer))
         answer_offer(call, &offer);
-    bootstrap_call_hang_up(call);
+    bootstrap_conn_close(call);
 }
 
 const struct bootstrap_handler link_answer_handler = {.message = on_offer};

@@ -36,7 +36,7 @@ struct link_way {
     bool sized;       /* a path has had the recipe's packet size, and the next finds its own */
 
     /* An attempt in progress. */
-    struct bootstrap_call *call;
+    struct bootstrap_conn *call;
     int64_t deadline, offered_at;
     uint32_t offered_id;
     struct transport_path *queue_pair;
@@ -91,7 +91,7 @@ bool link_way_is_retried(const struct link_way *way);
 enum link_verdict { LINK_ACCEPTED, LINK_FAILED, LINK_MISDIRECTED, LINK_SESSION_OVER };
 enum { LINK_OFFER_MAX = LINK_PACKET_MAX, LINK_ENDPOINT_MAX = 64, LINK_PROBATION_MAX_MS = 10000 };
 
-_Static_assert(BOOTSTRAP_CARD_MAX + 512 <= LINK_OFFER_MAX, "an offer has room for a card");
+_Static_assert(BOOTSTRAP_PEER_INFO_MAX + 512 <= LINK_OFFER_MAX, "an offer has room for a card");
 
 /* packet.c */
 /* For the way's call, as bootstrap_place has it. */

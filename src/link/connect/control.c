@@ -35,7 +35,7 @@ static void break_ways_without_carrier(struct link_peer *peer) {
         const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
         struct link_path *path = link_session_find_path(&peer->contact.session, way->path_id);
         if (path && nic && nic->down)
-            transport_break(path->wire, "no carrier");
+            transport_break(path->transport, "no carrier");
     }
 }
 
@@ -67,7 +67,7 @@ void link_control_path_lost(struct link_contact *contact, const struct link_path
             way->retry_at = 0;
         }
         if (!way->worked || path->heard)
-            base_format(way->why, sizeof way->why, "%s", path->wire->fault);
+            base_format(way->why, sizeof way->why, "%s", path->transport->fault);
     }
     peer->in_control = true;
     link_ring_bell(link_engine.control_bell);
@@ -130,7 +130,7 @@ static void judge_ways(struct link_peer *peer, int64_t now) {
         link_session_lose(&peer->contact.session, peer->trouble);
     } else if (peer->dialled && !peer->surveyed_at) {
         if (peer->arena || !link_cards_share_memory(&link_engine.card, &peer->card))
-            link_contact_set_surveyed(&peer->contact);
+            link_contact_set_probed(&peer->contact);
         peer->surveyed_at = now;
         link_ring_bell(link_engine.progress_bell);
     }
@@ -149,7 +149,7 @@ static int64_t review(struct link_peer *peer, int64_t now) {
         retried |= link_way_is_retried(way);
     }
     if (has_ended(peer, now))
-        link_contact_bury(contact);
+        link_contact_mark_dead(contact);
     give_up_if_rebuffed(peer, now);
     if (!peer->survey && tried)
         judge_ways(peer, now);
@@ -296,7 +296,7 @@ void *link_control_run(void *unused) {
         int64_t devices_due = transport_verbs_tend(base_now());
         int64_t peers_due = step_peers();
         if (!link_engine.stopping)
-            bootstrap_board_serve(&link_engine.board, waker, MIN(devices_due, peers_due));
+            bootstrap_loop_serve(&link_engine.board, waker, MIN(devices_due, peers_due));
     }
     return unused;
 }

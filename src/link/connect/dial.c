@@ -42,7 +42,7 @@ static void send_offer(struct link_way *way, const struct writer *endpoint) {
     struct writer offer = writer_on(bytes, sizeof bytes);
     link_card_encode(&link_engine.card, &offer);
     link_lock();
-    put_u32(&offer, contact->life);
+    put_u32(&offer, contact->incarnation);
     put_u8(&offer, !contact->session.ever_heard);
     put_u32(&offer, way->number);
     put_u32(&offer, way->offered_id = ++contact->last_id);
@@ -55,10 +55,10 @@ static void send_offer(struct link_way *way, const struct writer *endpoint) {
     link_packet_fill(way, &offer);
     way->offered_at = base_now();
     way->deadline = MAX(way->deadline, way->offered_at + ANSWER_PATIENCE);
-    bootstrap_call_send(way->call, &offer, way->arena ? link_arena_fd(way->arena) : -1);
+    bootstrap_conn_send(way->call, &offer, way->arena ? link_arena_fd(way->arena) : -1);
 }
 
-static void on_proven(struct bootstrap_call *call) {
+static void on_proven(struct bootstrap_conn *call) {
     struct link_way *way = call->owner;
     uint8_t bytes[LINK_ENDPOINT_MAX];
     struct writer endpoint = writer_on(bytes, sizeof bytes);
@@ -82,7 +82,7 @@ static void take_acceptance(struct link_way *way, struct reader *answer) {
             link_way_fail(way, LINK_SETUP_FAILED, way->queue_pair->fault);
             return;
         }
-    } else if ((socket = bootstrap_call_detach(way->call)) < 0) {
+    } else if ((socket = bootstrap_conn_detach(way->call)) < 0) {
         link_way_fail(way, LINK_CALL_FAILED, "the connection broke");
         return;
     }
@@ -94,7 +94,7 @@ static void take_acceptance(struct link_way *way, struct reader *answer) {
     link_unlock();
 }
 
-static void on_answer(struct bootstrap_call *call, struct reader *answer) {
+static void on_answer(struct bootstrap_conn *call, struct reader *answer) {
     struct link_way *way = call->owner;
     char why[BASE_TEXT_MAX];
     enum link_verdict verdict = get_u8(answer);
@@ -113,7 +113,7 @@ static void on_answer(struct bootstrap_call *call, struct reader *answer) {
     link_way_end_attempt(way);
 }
 
-static void on_ended(struct bootstrap_call *call) {
+static void on_ended(struct bootstrap_conn *call) {
     struct link_way *way = call->owner;
     way->call = NULL;
     if (call->error == ECONNREFUSED && way->worked)
@@ -147,8 +147,8 @@ void link_way_dial(struct link_way *way, int64_t now) {
     if (link_route_is_at_arps_mercy(cards, way->recipe.call))
         patience = MIN(patience, ARP_PATIENCE);
     way->deadline = now + patience;
-    way->call = bootstrap_board_dial(&link_engine.board, &place, way->peer->card.key, way->deadline,
-                                     &handler, way);
+    way->call = bootstrap_loop_dial(&link_engine.board, &place, way->peer->card.key, way->deadline,
+                                    &handler, way);
     if (!way->call)
         link_way_fail(way, LINK_CALL_FAILED, "this process is out of memory");
 }

@@ -47,7 +47,7 @@ void link_packet_fill(const struct link_way *way, struct writer *message) {
 bool link_packet_judge_offer(struct link_way *way, int64_t now) {
     uint32_t size = packet_size(way);
     if (!way->offered_at || now - way->offered_at < PATIENCE || size <= BOOTSTRAP_SAFE_PACKET ||
-        !bootstrap_call_is_losing_packets(way->call))
+        !bootstrap_conn_is_losing_packets(way->call))
         return false;
     if (++way->strikes == STRIKES) {
         way->strikes = 0;

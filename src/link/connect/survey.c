@@ -12,7 +12,7 @@
 
 struct probe {
     struct link_route route;
-    struct bootstrap_call *call;
+    struct bootstrap_conn *call;
     bool answered;
 };
 
@@ -24,14 +24,14 @@ struct link_survey {
     struct probe probes[2 * LINK_ROUTES_MAX];
 };
 
-static void on_proven(struct bootstrap_call *call) {
+static void on_proven(struct bootstrap_conn *call) {
     struct link_survey *survey = call->owner;
     int64_t now = base_now();
     survey->enough_at =
         MIN(survey->enough_at, now + PROBE_PATIENCE + MIN(3 * (now - survey->started_at), SECOND));
     survey->probes[call->label] = (struct probe){survey->probes[call->label].route, NULL, true};
     survey->peer->rebuffed_at = 0;
-    bootstrap_call_hang_up(call);
+    bootstrap_conn_close(call);
 }
 
 /* Elsewhere the refusal may be another host's, or this one's: docker0 has one address on all. */
@@ -42,7 +42,7 @@ static bool only_the_peer_could_refuse(const struct link_card *const cards[2],
     return link_route_nic(cards, route, 0)->role != FABRIC_LAST_RESORT;
 }
 
-static void on_ended(struct bootstrap_call *call) {
+static void on_ended(struct bootstrap_conn *call) {
     struct link_survey *survey = call->owner;
     struct link_peer *peer = survey->peer;
     const struct link_card *cards[2];
@@ -68,9 +68,9 @@ static void probe_routes(struct link_survey *survey, bool direct) {
     (direct ? link_routes_direct : link_routes_indirect)(cards, &routes);
     for (uint32_t i = 0; i < routes.count; i++) {
         struct bootstrap_place place = link_route_place(cards, routes.items[i], own);
-        struct bootstrap_call *call =
-            bootstrap_board_dial(&link_engine.board, &place, cards[!own]->key,
-                                 survey->started_at + link_engine.mesh.timeout, &handler, survey);
+        struct bootstrap_conn *call =
+            bootstrap_loop_dial(&link_engine.board, &place, cards[!own]->key,
+                                survey->started_at + link_engine.mesh.timeout, &handler, survey);
         if (call) {
             call->label = survey->count;
             survey->probes[survey->count++] = (struct probe){routes.items[i], call, false};
@@ -94,7 +94,7 @@ void link_survey_start(struct link_peer *peer, bool knocking) {
 void link_survey_end(struct link_peer *peer) {
     for (uint32_t p = 0; peer->survey && p < peer->survey->count; p++)
         if (peer->survey->probes[p].call)
-            bootstrap_call_hang_up(peer->survey->probes[p].call);
+            bootstrap_conn_close(peer->survey->probes[p].call);
     free(peer->survey);
     peer->survey = NULL;
 }
@@ -190,7 +190,7 @@ void link_survey_step(struct link_peer *peer, int64_t now) {
     bool connecting = false;
     bool greeting = false;
     for (uint32_t p = 0; p < survey->count; p++) {
-        const struct bootstrap_call *call = survey->probes[p].call;
+        const struct bootstrap_conn *call = survey->probes[p].call;
         /* One that was refused on the spot is over before on_ended has heard of it. */
         bool accepted =
             call && call->state != BOOTSTRAP_CONNECTING && call->state != BOOTSTRAP_OVER;

@@ -23,7 +23,7 @@ struct link_way *link_way_find(struct link_peer *peer, uint32_t number) {
 
 void link_way_end_attempt(struct link_way *way) {
     if (way->call)
-        bootstrap_call_hang_up(way->call);
+        bootstrap_conn_close(way->call);
     if (way->queue_pair)
         way->queue_pair->ops->close(way->queue_pair);
     if (way->arena)
@@ -96,7 +96,7 @@ void link_way_adopt(struct link_way *way, uint32_t id, int socket, int64_t proba
 
     struct link_path *earlier = link_session_find_path(session, way->path_id);
     if (earlier)
-        transport_break(earlier->wire, "the other end gave it up");
+        transport_break(earlier->transport, "the other end gave it up");
     struct transport_path *wire = make_wire(way, socket, own);
     struct link_path *path = wire ? link_session_add_path(session, wire, id, &traits, !own) : NULL;
     if (!path) {

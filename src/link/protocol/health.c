@@ -27,7 +27,8 @@ static bool is_half_made(const struct link_path *path) {
     return path->traits.tier == LINK_RELAY && !path->ever_heard_us;
 }
 
-/* A slot shows life as well as a note does, so a busy path is spared those that have no news. */
+/* A slot shows incarnation as well as a control message does, so a busy path is spared those that
+ * have no news. */
 bool link_health_wants_heartbeat(const struct link_path *path) {
     bool has_news = path->told_audible != link_health_is_audible(path) ||
                     path->told_landed_bytes != path->landed_bytes ||
@@ -38,7 +39,7 @@ bool link_health_wants_heartbeat(const struct link_path *path) {
 
 void link_health_hear(struct link_path *path) {
     struct link_session *session = path->session;
-    path->note_due |= !link_health_is_audible(path);
+    path->ctrl_msg_due |= !link_health_is_audible(path);
     if (!path->heard || session->now - path->heard_at > GAP)
         path->steady_since = session->now;
     path->last_word_at = path->heard_at = session->heard_at = session->now;
@@ -65,7 +66,7 @@ static enum link_tier best_tier(const struct link_session *session) {
     return best;
 }
 
-/* The control stream keeps to one path at a time. On a new one it starts again from the last byte
+/* The command stream keeps to one path at a time. On a new one it starts again from the last byte
  * acknowledged, so the receiver sees no gap and need only skip what it has. */
 void link_health_choose(struct link_session *session) {
     const struct link_path *leader = NULL;
@@ -90,9 +91,9 @@ void link_health_choose(struct link_session *session) {
             leader = path;
     }
     session->compares_paths |= candidates > 1;
-    if (leader && leader->id != session->control_path) {
-        session->control_path = leader->id;
-        session->control_sent = session->control_acknowledged;
+    if (leader && leader->id != session->command_path) {
+        session->command_path = leader->id;
+        session->commands_sent = session->commands_acknowledged;
     }
 }
 
@@ -135,7 +136,7 @@ void link_health_judge(struct link_session *session) {
         if (!path->heard || is_half_made(path)) {
             path->timed_out = silence > path->traits.patience;
             if (path->timed_out)
-                transport_break(path->wire, "nothing arrives");
+                transport_break(path->transport, "nothing arrives");
         } else if (silence < SILENT) {
             if (path->heard_at - path->steady_since >= path->traits.probation)
                 path->traits.probation = 0;
@@ -144,7 +145,7 @@ void link_health_judge(struct link_session *session) {
             /* A relayed path needs none: its far end cannot say that it has dropped it, and it
              * costs little to make again. */
             path->timed_out = true;
-            transport_break(path->wire, "it fell silent");
+            transport_break(path->transport, "it fell silent");
         }
     }
 }

@@ -51,7 +51,7 @@ static bool make_room(struct link_map *map) {
     if (map->count < LINK_MAP_MAX)
         return RESERVE(map->adverts, map->capacity, map->count + 1);
     for (struct link_advert *advert = map->adverts; advert < map->adverts + map->count; advert++)
-        if (advert->version == LINK_OBITUARY && (!oldest || advert->stamp < oldest->stamp))
+        if (advert->version == LINK_PEER_DEAD && (!oldest || advert->stamp < oldest->stamp))
             oldest = advert;
     if (!oldest)
         return false;
@@ -82,7 +82,7 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert) {
         !RESERVE(known->neighbours, known->capacity, news.count + 1))
         return 0;
     /* Whatever it says: the search starts from the own advert's neighbours without asking. */
-    news.count = news.version == LINK_OBITUARY ? 0 : news.count;
+    news.count = news.version == LINK_PEER_DEAD ? 0 : news.count;
     news.neighbours = known->neighbours;
     news.capacity = known->capacity;
     qsort(memcpy(news.neighbours, neighbours, size), news.count, sizeof *news.neighbours, by_value);
@@ -91,12 +91,12 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert) {
     return news.node;
 }
 
-void link_map_bury(struct link_map *map, uint64_t node) {
+void link_map_mark_dead(struct link_map *map, uint64_t node) {
     struct link_advert *advert = find(map, node);
     if (!advert)
         advert = insert(map, node);
-    if (advert && node != map->own && advert->version != LINK_OBITUARY) {
-        advert->version = LINK_OBITUARY;
+    if (advert && node != map->own && advert->version != LINK_PEER_DEAD) {
+        advert->version = LINK_PEER_DEAD;
         advert->count = 0;
         advert->stamp = ++map->stamp;
     }
@@ -109,7 +109,7 @@ void link_map_free(struct link_map *map) {
 }
 
 static bool vouches_for(const struct link_advert *advert, uint64_t node) {
-    return advert && advert->version != LINK_OBITUARY && link_advert_lists(advert, node);
+    return advert && advert->version != LINK_PEER_DEAD && link_advert_lists(advert, node);
 }
 
 bool link_map_joins(const struct link_map *map, uint64_t a, uint64_t b) {

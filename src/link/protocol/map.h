@@ -14,7 +14,7 @@ enum {
 
 struct link_advert {
     uint64_t node;
-    uint64_t version; /* the node's own count; LINK_OBITUARY once another has found it gone */
+    uint64_t version; /* the node's own count; LINK_PEER_DEAD once another has found it gone */
     uint64_t stamp;   /* the map's count of changes when this one was made */
     char host[LINK_HOST_MAX];
     uint32_t count, capacity;
@@ -25,7 +25,7 @@ struct link_advert {
     uint32_t before[LINK_ROUTES_EACH];
 };
 
-#define LINK_OBITUARY UINT64_MAX
+#define LINK_PEER_DEAD UINT64_MAX
 
 /* Set `own`, and zero the rest. */
 struct link_map {
@@ -47,8 +47,9 @@ bool link_advert_lists(const struct link_advert *advert, uint64_t node);
 void link_advert_encode(const struct link_advert *advert, struct writer *writer);
 /* Keeps the advert if it is news, and returns its node; else 0. May fail the reader. */
 uint64_t link_map_take(struct link_map *map, struct reader *advert);
-/* An obituary lists no neighbours, so it is passed to all: their cables may have failed too. */
-void link_map_bury(struct link_map *map, uint64_t node);
+/* A report of its death lists no neighbours, so it is passed to all: their cables may have failed
+ * too. */
+void link_map_mark_dead(struct link_map *map, uint64_t node);
 void link_map_free(struct link_map *map);
 
 bool link_map_joins(const struct link_map *map, uint64_t a, uint64_t b);

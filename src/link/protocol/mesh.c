@@ -4,7 +4,7 @@
 #define ABSENCE (2 * LINK_HEARTBEAT)
 /* New neighbours come in crowds, so they are gathered for this long for each contact there is. */
 #define ADVERT_DELAY_EACH (500 * MICROSECOND)
-/* An obituary may overtake what the process last sent. */
+/* A report of its death may overtake what the process last sent. */
 #define LAST_WORDS (2 * LINK_HEARTBEAT)
 /* How long slots wait for a relay that the map promises before they take the management network. */
 #define RELAY_PATIENCE (5 * SECOND)
@@ -31,8 +31,8 @@ static void on_message(struct link_session *session, uint8_t kind, struct reader
         take_advert(contact->mesh, message);
     } else if (kind == LINK_SAY_TRANSIT) {
         contact->transits_wanted |= 1U << get_count(message, LINK_HOPS_MAX - 1);
-    } else if (kind == LINK_SAY_SURVEYED) {
-        contact->surveyed = true;
+    } else if (kind == LINK_SAY_PROBED) {
+        contact->probed = true;
     } else {
         message->failed = true;
     }
@@ -53,26 +53,27 @@ struct link_contact *link_mesh_meet(struct link_mesh *mesh, uint64_t node) {
     link_session_init(&contact->session, &events, mesh->buses, mesh->now);
     contact->mesh = mesh;
     contact->node = node;
-    contact->life = link_contact_is_dialled_from_here(contact) ? ++mesh->last_life : 0;
+    contact->incarnation =
+        link_contact_is_dialled_from_here(contact) ? ++mesh->last_incarnation : 0;
     contact->next = mesh->contacts;
     return mesh->contacts = contact;
 }
 
-struct link_contact *link_mesh_admit(struct link_mesh *mesh, uint64_t node, uint32_t life,
+struct link_contact *link_mesh_admit(struct link_mesh *mesh, uint64_t node, uint32_t incarnation,
                                      bool fresh) {
     struct link_contact *contact = link_mesh_find(mesh, node);
-    if (contact && contact->life == life)
+    if (contact && contact->incarnation == incarnation)
         return contact;
     LIST_EACH (known, mesh->contacts)
-        fresh &= known->node != node || known->life < life;
+        fresh &= known->node != node || known->incarnation < incarnation;
     for (size_t i = 0; i < COUNT_OF(mesh->forgotten); i++)
-        fresh &= mesh->forgotten[i].node != node || mesh->forgotten[i].life < life;
-    if (!fresh || !life)
+        fresh &= mesh->forgotten[i].node != node || mesh->forgotten[i].incarnation < incarnation;
+    if (!fresh || !incarnation)
         return NULL;
-    if (contact && contact->life)
+    if (contact && contact->incarnation)
         link_session_lose(&contact->session, "it had given this process up for lost");
     if ((contact = link_mesh_meet(mesh, node)))
-        contact->life = life;
+        contact->incarnation = incarnation;
     return contact;
 }
 
@@ -85,20 +86,20 @@ void link_mesh_forget(struct link_contact *contact) {
     mesh->lost_neighbour |= contact->adjacent;
     size_t place = mesh->forgotten_count++ % COUNT_OF(mesh->forgotten);
     mesh->forgotten[place].node = contact->node;
-    mesh->forgotten[place].life = contact->life;
+    mesh->forgotten[place].incarnation = contact->incarnation;
     link_session_lose(&contact->session, "it was forgotten");
     link_transit_free(contact);
     link_session_free(&contact->session);
 }
 
-void link_contact_set_surveyed(struct link_contact *contact) {
-    uint8_t kind = LINK_SAY_SURVEYED;
+void link_contact_set_probed(struct link_contact *contact) {
+    uint8_t kind = LINK_SAY_PROBED;
     link_session_say(&contact->session, &(struct writer){.bytes = &kind, .size = 1, .used = 1});
-    contact->surveyed = true;
+    contact->probed = true;
 }
 
-void link_contact_bury(struct link_contact *contact) {
-    link_map_bury(&contact->mesh->map, contact->node);
+void link_contact_mark_dead(struct link_contact *contact) {
+    link_map_mark_dead(&contact->mesh->map, contact->node);
     link_session_lose(&contact->session, "its process has ended");
 }
 
@@ -107,7 +108,7 @@ static bool is_said_to_have_ended(const struct link_contact *contact) {
     if (contact->adjacent || mesh->now - contact->session.heard_at < LAST_WORDS)
         return false;
     const struct link_advert *advert = link_map_find(&mesh->map, contact->node);
-    return advert && advert->version == LINK_OBITUARY;
+    return advert && advert->version == LINK_PEER_DEAD;
 }
 
 static void check_on(struct link_contact *contact) {
@@ -141,7 +142,7 @@ static void advertise(struct link_mesh *mesh) {
         if (contact->adjacent && own.count < LINK_NEIGHBOURS_MAX)
             neighbours[own.count++] = contact->node;
     }
-    uint8_t bytes[LINK_CONTROL_MAX];
+    uint8_t bytes[LINK_COMMAND_MAX];
     struct writer encoded = writer_on(bytes, sizeof bytes);
     link_advert_encode(&own, &encoded);
     struct reader advert = reader_on(bytes, encoded.used);
@@ -164,7 +165,7 @@ static void tell_map(struct link_contact *contact) {
     for (uint32_t i = 0; i < map->count; i++) {
         if (!is_news_for(&map->adverts[i], contact))
             continue;
-        uint8_t bytes[LINK_CONTROL_MAX];
+        uint8_t bytes[LINK_COMMAND_MAX];
         struct writer message = writer_on(bytes, sizeof bytes);
         put_u8(&message, LINK_SAY_ADVERT);
         link_advert_encode(&map->adverts[i], &message);

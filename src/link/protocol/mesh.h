@@ -8,8 +8,8 @@
 #include "link/protocol/map.h"
 #include "link/protocol/session.h"
 
-/* Control messages of the mesh. */
-enum { LINK_SAY_ADVERT = LINK_SAY_OWNER, LINK_SAY_TRANSIT, LINK_SAY_SURVEYED };
+/* Commands of the mesh. */
+enum { LINK_SAY_ADVERT = LINK_SAY_OWNER, LINK_SAY_TRANSIT, LINK_SAY_PROBED };
 
 /* The two rings that carry frames of one level to and from a neighbour. */
 struct link_transit {
@@ -27,9 +27,9 @@ struct link_contact {
     struct link_contact *next;
     struct link_mesh *mesh;
     uint64_t node;
-    uint32_t life;    /* tells this session from an earlier one with the same process; or 0 */
-    uint32_t last_id; /* of a path, at the end that makes them */
-    bool surveyed;    /* every direct path that there will be for now is in use at both ends */
+    uint32_t incarnation; /* tells this session from an earlier one with the same process; or 0 */
+    uint32_t last_id;     /* of a path, at the end that makes them */
+    bool probed;          /* every direct path that there will be for now is in use at both ends */
 
     /* The rest is the mesh's own. */
     bool adjacent;
@@ -51,7 +51,7 @@ struct link_mesh_owner {
     /* Memory for a transit ring. NULL if there is none at hand: it will be asked for again. */
     struct link_block *(*take_ring)(struct link_contact *contact);
     void (*give_ring)(struct link_contact *contact, struct link_block *ring);
-    /* For direct paths. The wire's fault says why. */
+    /* For direct paths. The transport's fault says why. */
     void (*path_lost)(struct link_contact *contact, const struct link_path *path);
 };
 
@@ -65,11 +65,11 @@ struct link_mesh {
 
     struct link_contact *contacts;
     struct link_bus buses[LINK_BUSES_MAX];
-    uint32_t last_life;
+    uint32_t last_incarnation;
     /* The latest sessions to be forgotten, whose first frames may still be on their way. */
     struct {
         uint64_t node;
-        uint32_t life;
+        uint32_t incarnation;
     } forgotten[32];
     uint32_t forgotten_count;
     uint64_t turns, last_ticket;
@@ -85,7 +85,7 @@ struct link_contact *link_mesh_find(const struct link_mesh *mesh, uint64_t node)
 struct link_contact *link_mesh_meet(struct link_mesh *mesh, uint64_t node);
 /* The contact that an offered path belongs to, or NULL if that session is over at this end.
  * `fresh` says that the other end has never heard from this one in it. */
-struct link_contact *link_mesh_admit(struct link_mesh *mesh, uint64_t node, uint32_t life,
+struct link_contact *link_mesh_admit(struct link_mesh *mesh, uint64_t node, uint32_t incarnation,
                                      bool fresh);
 /* Takes a contact out, and frees all but its own memory. */
 void link_mesh_forget(struct link_contact *contact);
@@ -95,11 +95,11 @@ static inline bool link_contact_is_dialled_from_here(const struct link_contact *
 }
 
 /* At the dialling end. */
-void link_contact_set_surveyed(struct link_contact *contact);
+void link_contact_set_probed(struct link_contact *contact);
 /* For a process that has been found to have ended. The others are told. */
-void link_contact_bury(struct link_contact *contact);
+void link_contact_mark_dead(struct link_contact *contact);
 
-/* Sends and receives what it can, and returns whether any slot or control message moved. */
+/* Sends and receives what it can, and returns whether any slot or command moved. */
 bool link_mesh_turn(struct link_mesh *mesh, int64_t now, bool tick);
 /* Queues this process's view for every contact now, and acts on the map as it stands. */
 void link_mesh_refresh(struct link_mesh *mesh);

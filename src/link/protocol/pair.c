@@ -1,4 +1,4 @@
-/* The life of a pair of ranks, and the control messages that go with it. */
+/* The incarnation of a pair of ranks, and the commands that go with it. */
 #include "link/protocol/private.h"
 
 struct link_pair *link_pair_find(struct link_session *session, struct link_name name) {
@@ -26,11 +26,11 @@ void link_pair_free(struct link_session *session, struct link_pair *pair) {
     session->pairs[pair->index] = NULL;
     while (session->pair_count && !session->pairs[session->pair_count - 1])
         session->pair_count--;
-    queue_free(&pair->greeting);
+    queue_free(&pair->hello);
     free(pair);
 }
 
-void link_pair_put_name(const struct link_pair *pair, enum link_control kind,
+void link_pair_put_name(const struct link_pair *pair, enum link_command kind,
                         struct writer *message) {
     put_u8(message, (uint8_t)kind);
     put_u64(message, pair->name.group);
@@ -44,13 +44,13 @@ void link_pair_mark_gone(struct link_pair *pair) {
 }
 
 void link_pair_open(struct link_session *session, struct link_pair *pair,
-                    const struct writer *greeting) {
-    uint8_t bytes[LINK_CONTROL_MAX];
+                    const struct writer *hello) {
+    uint8_t bytes[LINK_COMMAND_MAX];
     struct writer message = writer_on(bytes, sizeof bytes);
     link_pair_put_name(pair, LINK_SAY_OPEN, &message);
     put_u32(&message, pair->index);
     put_u16(&message, pair->generation);
-    put_blob(&message, greeting->bytes, greeting->used);
+    put_blob(&message, hello->bytes, hello->used);
     pair->stage = LINK_OPEN;
     link_session_say(session, &message);
     if (session->lost[0] || pair->peer_stage > LINK_OPEN)
@@ -58,24 +58,24 @@ void link_pair_open(struct link_session *session, struct link_pair *pair,
 }
 
 static void say_blob(struct link_session *session, const struct link_pair *pair,
-                     enum link_control kind, const struct writer *blob) {
-    uint8_t bytes[LINK_CONTROL_MAX];
+                     enum link_command kind, const struct writer *blob) {
+    uint8_t bytes[LINK_COMMAND_MAX];
     struct writer message = writer_on(bytes, sizeof bytes);
     link_pair_put_name(pair, kind, &message);
     put_bytes(&message, blob->bytes, blob->used);
     message.failed |= blob->failed;
-    if (pair->stage == LINK_OPEN || (pair->stage == LINK_LEFT && kind == LINK_SAY_MAIL))
+    if (pair->stage == LINK_OPEN || (pair->stage == LINK_LEFT && kind == LINK_SAY_OOB_MSG))
         link_session_say(session, &message);
 }
 
-void link_pair_greet(struct link_session *session, struct link_pair *pair,
-                     const struct writer *greeting) {
-    say_blob(session, pair, LINK_SAY_GREETING, greeting);
+void link_pair_add_hello(struct link_session *session, struct link_pair *pair,
+                         const struct writer *hello) {
+    say_blob(session, pair, LINK_SAY_HELLO, hello);
 }
 
-void link_pair_mail(struct link_session *session, struct link_pair *pair,
-                    const struct writer *mail) {
-    say_blob(session, pair, LINK_SAY_MAIL, mail);
+void link_pair_send_oob(struct link_session *session, struct link_pair *pair,
+                        const struct writer *oob_msg) {
+    say_blob(session, pair, LINK_SAY_OOB_MSG, oob_msg);
 }
 
 void link_pair_open_out(struct link_pair *pair, uint32_t channel, uint8_t *ring,
@@ -108,7 +108,7 @@ void link_pair_open_in(struct link_session *session, struct link_pair *pair, uin
                        uint8_t *ring, const struct transport_region *region) {
     if (pair->stage != LINK_OPEN)
         return;
-    if (!link_stream_set_door(session, pair, channel, ring)) {
+    if (!link_stream_set_recv_ring(session, pair, channel, ring)) {
         link_session_lose(session, "this process is out of memory");
         return;
     }
@@ -119,13 +119,13 @@ void link_pair_open_in(struct link_session *session, struct link_pair *pair, uin
 }
 
 uint64_t link_session_grant_again(struct link_session *session) {
-    uint64_t before = link_control_end(session);
+    uint64_t before = link_commands_end(session);
     for (uint32_t i = 0; i < session->pair_count; i++) {
         const struct link_pair *pair = session->pairs[i];
         EACH_CHANNEL (channel, pair && pair->stage == LINK_OPEN ? pair->ins_open : 0)
             grant(session, pair, channel);
     }
-    return link_control_end(session) > before ? link_control_end(session) : 0;
+    return link_commands_end(session) > before ? link_commands_end(session) : 0;
 }
 
 void link_pair_leave(struct link_session *session, struct link_pair *pair, const char *reason) {
@@ -136,11 +136,11 @@ void link_pair_leave(struct link_session *session, struct link_pair *pair, const
     pair->stage = LINK_LEFT;
     pair->gone = NULL;
     EACH_CHANNEL (channel, pair->ins_open)
-        link_stream_set_door(session, pair, channel, NULL);
+        link_stream_set_recv_ring(session, pair, channel, NULL);
     link_pair_put_name(pair, LINK_SAY_LEAVE, &message);
     put_text(&message, reason);
     link_session_say(session, &message);
-    pair->left_at = link_control_end(session);
+    pair->left_at = link_commands_end(session);
 }
 
 void link_pair_close(struct link_session *session, struct link_pair *pair) {
@@ -152,8 +152,8 @@ void link_pair_close(struct link_session *session, struct link_pair *pair) {
     link_session_say(session, &message);
 }
 
-/* A path keeps order. So once a note on it acknowledges our LEAVE, every slot that the peer ever
- * sent for the pair by that path has landed. */
+/* A path keeps order. So once a control message on it acknowledges our LEAVE, every slot that the
+ * peer ever sent for the pair by that path has landed. */
 bool link_pair_is_quiet(const struct link_session *session, const struct link_pair *pair) {
     if (pair->stage != LINK_CLOSED || (pair->peer_stage != LINK_CLOSED && !session->lost[0]))
         return false;
@@ -167,11 +167,11 @@ bool link_pair_is_quiet(const struct link_session *session, const struct link_pa
 static bool take_open(struct link_pair *pair, struct reader *message) {
     pair->peer_index = get_count(message, LINK_PAIRS_MAX - 1);
     pair->peer_generation = get_u16(message);
-    struct reader greeting = get_blob(message);
+    struct reader hello = get_blob(message);
     if (pair->peer_stage != LINK_UNOPENED)
         return false;
     pair->peer_stage = LINK_OPEN;
-    return queue_push(&pair->greeting, greeting.bytes, greeting.left);
+    return queue_push(&pair->hello, hello.bytes, hello.left);
 }
 
 static bool take_grant(struct link_pair *pair, struct reader *message) {
@@ -186,12 +186,12 @@ static bool take_grant(struct link_pair *pair, struct reader *message) {
     return true;
 }
 
-static bool take_greeting(struct link_pair *pair, const struct reader *message) {
-    return queue_length(&pair->greeting) + message->left <= LINK_CONTROL_MAX &&
-           queue_push(&pair->greeting, message->bytes, message->left);
+static bool take_hello(struct link_pair *pair, const struct reader *message) {
+    return queue_length(&pair->hello) + message->left <= LINK_COMMAND_MAX &&
+           queue_push(&pair->hello, message->bytes, message->left);
 }
 
-bool link_pair_obey(struct link_session *session, enum link_control kind, struct reader *message) {
+bool link_pair_obey(struct link_session *session, enum link_command kind, struct reader *message) {
     struct link_name name = {.group = get_u64(message)};
     name.own = get_u32(message);
     name.peer = get_u32(message);
@@ -201,9 +201,9 @@ bool link_pair_obey(struct link_session *session, enum link_control kind, struct
     switch (kind) {
     case LINK_SAY_OPEN:
         return take_open(pair, message);
-    case LINK_SAY_GREETING:
-        return take_greeting(pair, message);
-    case LINK_SAY_MAIL:
+    case LINK_SAY_HELLO:
+        return take_hello(pair, message);
+    case LINK_SAY_OOB_MSG:
         if (pair->hear)
             pair->hear(pair->listener, pair->name.peer, message);
         return true;

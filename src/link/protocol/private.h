@@ -9,8 +9,8 @@ static inline bool link_pair_is_live(const struct link_pair *pair) {
     return pair && pair->stage == LINK_OPEN && pair->peer_stage == LINK_OPEN;
 }
 
-static inline uint64_t link_control_end(const struct link_session *session) {
-    return session->control_acknowledged + queue_length(&session->control_out);
+static inline uint64_t link_commands_end(const struct link_session *session) {
+    return session->commands_acknowledged + queue_length(&session->commands_out);
 }
 
 /* Visits the channels whose bits are set in `mask`. */
@@ -19,10 +19,10 @@ static inline uint64_t link_control_end(const struct link_session *session) {
          left_ &= left_ - 1)
 
 /* pair.c */
-void link_pair_put_name(const struct link_pair *pair, enum link_control kind,
+void link_pair_put_name(const struct link_pair *pair, enum link_command kind,
                         struct writer *message);
-/* Obeys a control message about a pair. False if it is malformed. */
-bool link_pair_obey(struct link_session *session, enum link_control kind, struct reader *message);
+/* Obeys a command about a pair. False if it is malformed. */
+bool link_pair_obey(struct link_session *session, enum link_command kind, struct reader *message);
 void link_pair_mark_gone(struct link_pair *pair);
 
 /* stream.c */
@@ -31,8 +31,8 @@ bool link_stream_send(struct link_session *session, struct link_pair *pair);
 void link_stream_collect(struct link_session *session, struct link_pair *pair, bool tick);
 void link_stream_start(struct link_pair *pair, uint32_t channel);
 /* Lets slots land in a ring, or with NULL stops them. False if memory has run out. */
-bool link_stream_set_door(struct link_session *session, const struct link_pair *pair,
-                          uint32_t channel, uint8_t *ring);
+bool link_stream_set_recv_ring(struct link_session *session, const struct link_pair *pair,
+                               uint32_t channel, uint8_t *ring);
 /* The one function here that any thread may call. */
 uint8_t *link_stream_locate(void *path, uint32_t tag, uint32_t length);
 void link_stream_landed(void *owner, uint32_t tag, uint32_t length);
@@ -61,6 +61,6 @@ void link_health_hear(struct link_path *path);
 void link_health_choose(struct link_session *session);
 void link_health_judge(struct link_session *session);
 
-/* note.c */
-void link_note_send(struct link_path *path);
-void link_note_take(void *owner, const uint8_t *bytes, uint32_t length);
+/* control message.c */
+void link_ctrl_msg_send(struct link_path *path);
+void link_ctrl_msg_take(void *owner, const uint8_t *bytes, uint32_t length);

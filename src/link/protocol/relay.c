@@ -1,8 +1,8 @@
-/* A frame is an envelope, and then the bytes of one put or note:
+/* A frame is an envelope, and then the bytes of one put or control message:
  *
  *   u8   flags
  *   u8   which of the session's relayed paths this is
- *   u32  the session's life
+ *   u32  the session's incarnation
  *   u32  the path's id
  *   u32  the frame's number on the path; the dialling end's first one makes the path
  *   u32  a put's tag
@@ -28,7 +28,7 @@ enum {
 
 struct envelope {
     uint8_t flags, which;
-    uint32_t life, id, number, tag;
+    uint32_t incarnation, id, number, tag;
     struct link_itinerary itinerary;
 };
 
@@ -50,7 +50,7 @@ static void put_envelope(struct writer *frame, const struct envelope *envelope) 
     const struct link_itinerary *itinerary = &envelope->itinerary;
     put_u8(frame, envelope->flags);
     put_u8(frame, envelope->which);
-    put_u32(frame, envelope->life);
+    put_u32(frame, envelope->incarnation);
     put_u32(frame, envelope->id);
     put_u32(frame, envelope->number);
     put_u32(frame, envelope->tag);
@@ -62,7 +62,7 @@ static bool get_envelope(struct reader *frame, struct envelope *envelope) {
     struct link_itinerary *itinerary = &envelope->itinerary;
     envelope->flags = get_u8(frame);
     envelope->which = get_u8(frame);
-    envelope->life = get_u32(frame);
+    envelope->incarnation = get_u32(frame);
     envelope->id = get_u32(frame);
     envelope->number = get_u32(frame);
     envelope->tag = get_u32(frame);
@@ -97,34 +97,35 @@ static bool send_frame(struct link_relay *relay, uint8_t flags, uint32_t tag, co
     return true;
 }
 
-static bool relay_put(struct transport_path *wire, const struct transport_put *put) {
-    return send_frame((struct link_relay *)wire, IS_PUT | IS_NEEDED, put->tag, put->bytes,
+static bool relay_put(struct transport_path *transport, const struct transport_put *put) {
+    return send_frame((struct link_relay *)transport, IS_PUT | IS_NEEDED, put->tag, put->bytes,
                       put->length);
 }
 
-static bool relay_note(struct transport_path *wire, const uint8_t *note, uint32_t length) {
-    struct link_relay *relay = (struct link_relay *)wire;
+static bool relay_ctrl_msg(struct transport_path *transport, const uint8_t *ctrl_msg,
+                           uint32_t length) {
+    struct link_relay *relay = (struct link_relay *)transport;
     const struct link_session *session = &relay->contact->session;
     uint8_t flags =
         (session->ever_heard ? 0 : IS_FRESH) | (link_session_is_in_use(session) ? IS_NEEDED : 0);
-    return send_frame(relay, flags, 0, note, length);
+    return send_frame(relay, flags, 0, ctrl_msg, length);
 }
 
 /* The neighbours' sessions do the sending, and link_relay_serve the delivering. */
-static bool relay_flush(struct transport_path *wire) {
-    (void)wire;
+static bool relay_flush(struct transport_path *transport) {
+    (void)transport;
     return true;
 }
 
-static bool relay_poll(struct transport_path *wire, const struct transport_sink *sink,
+static bool relay_poll(struct transport_path *transport, const struct transport_sink *sink,
                        bool thorough) {
-    (void)wire, (void)sink, (void)thorough;
+    (void)transport, (void)sink, (void)thorough;
     return false;
 }
 
 /* This is the fence: a frame that is still on its way will find no path with its id. */
-static void relay_close(struct transport_path *wire) {
-    struct link_relay *relay = (struct link_relay *)wire;
+static void relay_close(struct transport_path *transport) {
+    struct link_relay *relay = (struct link_relay *)transport;
     struct link_relay **entry = &relay->contact->relays[relay->next.which];
     if (*entry == relay)
         *entry = NULL;
@@ -147,7 +148,7 @@ static struct link_traits traits_of(const struct link_mesh *mesh,
 }
 
 static void open_relay(struct link_contact *contact, const struct envelope *first) {
-    static const struct transport_ops ops = {"relay",     relay_put,  relay_note,
+    static const struct transport_ops ops = {"relay",     relay_put,  relay_ctrl_msg,
                                              relay_flush, relay_poll, relay_close};
     struct link_relay *relay = malloc(sizeof *relay);
     if (!relay)
@@ -182,9 +183,9 @@ static bool find_way(struct link_contact *contact, uint32_t which, struct link_i
 static void tend_as_maker(struct link_contact *contact, uint32_t which) {
     struct link_mesh *mesh = contact->mesh;
     struct link_relay *relay = contact->relays[which];
-    struct envelope first = {.which = (uint8_t)which, .life = contact->life};
+    struct envelope first = {.which = (uint8_t)which, .incarnation = contact->incarnation};
     bool direct = contact->adjacent && mesh->now - contact->joined_at < MAP_LAG;
-    bool wanted = contact->surveyed && !direct && contact->session.tier != LINK_SHM &&
+    bool wanted = contact->probed && !direct && contact->session.tier != LINK_SHM &&
                   find_way(contact, which, &first.itinerary) && first.itinerary.hops > 1;
     if (relay && (direct ? contact->joined_at == mesh->now
                          : !wanted || first.itinerary.hops < relay->next.itinerary.hops)) {
@@ -213,7 +214,7 @@ static struct link_contact *accept_relay(struct link_mesh *mesh, const struct en
     for (uint32_t hop = 0; hop <= there->hops; hop++)
         back.itinerary.nodes[hop] = there->nodes[there->hops - hop];
     struct link_contact *contact =
-        link_mesh_admit(mesh, there->nodes[0], envelope->life, envelope->flags & IS_FRESH);
+        link_mesh_admit(mesh, there->nodes[0], envelope->incarnation, envelope->flags & IS_FRESH);
     /* A caller that has never heard this end has no silence to go by, and would call for ever. The
      * last hop may not wait for room, so if there is none, its next call gets the answer. */
     if (!contact) {
@@ -230,7 +231,8 @@ static struct link_contact *accept_relay(struct link_mesh *mesh, const struct en
 
 static void take_refusal(const struct link_mesh *mesh, const struct envelope *envelope) {
     struct link_contact *contact = link_mesh_find(mesh, envelope->itinerary.nodes[0]);
-    if (contact && link_contact_is_dialled_from_here(contact) && contact->life == envelope->life)
+    if (contact && link_contact_is_dialled_from_here(contact) &&
+        contact->incarnation == envelope->incarnation)
         link_session_lose(&contact->session, "it had given this process up for lost");
 }
 
@@ -239,7 +241,8 @@ static void deliver(struct link_mesh *mesh, const struct envelope *envelope,
     uint64_t origin = envelope->itinerary.nodes[0];
     struct link_contact *contact = link_mesh_find(mesh, origin);
     struct link_relay *relay = contact ? contact->relays[envelope->which] : NULL;
-    bool known = relay && relay->next.id == envelope->id && contact->life == envelope->life;
+    bool known =
+        relay && relay->next.id == envelope->id && contact->incarnation == envelope->incarnation;
     if (!known && envelope->number == 0 && origin < mesh->map.own &&
         (contact = accept_relay(mesh, envelope))) {
         relay = contact->relays[envelope->which];
@@ -256,7 +259,7 @@ static void deliver(struct link_mesh *mesh, const struct envelope *envelope,
             memcpy(to, frame->bytes, length);
         link_stream_landed(relay->path, envelope->tag, length);
     } else {
-        link_note_take(relay->path, frame->bytes, length);
+        link_ctrl_msg_take(relay->path, frame->bytes, length);
     }
 }
 
@@ -267,7 +270,7 @@ static bool pass_on(struct link_contact *from, const struct envelope *envelope, 
     struct link_contact *next = find_neighbour(mesh, envelope->itinerary.nodes[level + 1]);
     if (!next)
         return true;
-    struct link_frame copy = {.body = *frame, .is_note = !(envelope->flags & IS_PUT)};
+    struct link_frame copy = {.body = *frame, .is_ctrl_msg = !(envelope->flags & IS_PUT)};
     if (!link_transit_write(next, level, &copy, &from->transits[level - 1].ticket))
         return false;
     if (envelope->flags & IS_NEEDED)

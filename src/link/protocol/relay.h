@@ -1,9 +1,9 @@
 /* Relayed paths, and the transit rings under them. Private to this folder.
  *
- * A relayed path is a wire like any other, whose puts and notes travel as frames, each with its
- * whole itinerary. A frame that has made k hops goes on in the rings of level k, so a ring only
- * ever waits for one of a higher level, and the last hop waits for nothing: relaying cannot
- * deadlock. */
+ * A relayed path is a transport like any other, whose puts and control messages travel as frames,
+ * each with its whole itinerary. A frame that has made k hops goes on in the rings of level k, so a
+ * ring only ever waits for one of a higher level, and the last hop waits for nothing: relaying
+ * cannot deadlock. */
 #pragma once
 
 #include "link/protocol/mesh.h"
@@ -20,7 +20,7 @@ void link_transit_tend(struct link_contact *contact);
 /* A frame to be written, in two parts. */
 struct link_frame {
     struct reader head, body;
-    bool is_note;
+    bool is_ctrl_msg;
 };
 /* False if there is no room yet. Each source of frames keeps a `ticket`, from 0, by which they take
  * turns at a full ring; it must ask in every turn. */

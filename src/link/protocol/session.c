@@ -1,4 +1,4 @@
-/* A session's paths, its turn, and its control stream. */
+/* A session's paths, its turn, and its command stream. */
 #include "link/protocol/private.h"
 
 void link_session_init(struct link_session *session, const struct link_events *events,
@@ -6,9 +6,10 @@ void link_session_init(struct link_session *session, const struct link_events *e
     *session = (struct link_session){
         .events = events, .buses = buses, .now = now, .heard_at = now, .tier = LINK_NO_TIER};
     /* Enough for everyday use, so that the threads that drive a session need not allocate. */
-    (void)RESERVE(session->control_out.bytes, session->control_out.capacity,
-                  4 * TRANSPORT_NOTE_MAX);
-    (void)RESERVE(session->control_in.bytes, session->control_in.capacity, 4 * TRANSPORT_NOTE_MAX);
+    (void)RESERVE(session->commands_out.bytes, session->commands_out.capacity,
+                  4 * TRANSPORT_CTRL_MSG_MAX);
+    (void)RESERVE(session->commands_in.bytes, session->commands_in.capacity,
+                  4 * TRANSPORT_CTRL_MSG_MAX);
 }
 
 struct link_path *link_session_find_path(const struct link_session *session, uint32_t id) {
@@ -18,21 +19,21 @@ struct link_path *link_session_find_path(const struct link_session *session, uin
     return path;
 }
 
-struct link_path *link_session_add_path(struct link_session *session, struct transport_path *wire,
-                                        uint32_t id, const struct link_traits *traits,
-                                        bool made_here) {
+struct link_path *link_session_add_path(struct link_session *session,
+                                        struct transport_path *transport, uint32_t id,
+                                        const struct link_traits *traits, bool made_here) {
     struct link_path *path = session->lost[0] ? NULL : malloc(sizeof *path);
     if (!path) {
-        wire->ops->close(wire);
+        transport->ops->close(transport);
         return NULL;
     }
-    *path = (struct link_path){.wire = wire,
+    *path = (struct link_path){.transport = transport,
                                .session = session,
                                .id = id,
                                .traits = *traits,
                                .heard_at = session->now,
                                .may_speak = made_here,
-                               .note_due = true};
+                               .ctrl_msg_due = true};
     link_stripe_add_path(path);
     struct link_path **last = &session->paths;
     while (*last)
@@ -44,15 +45,15 @@ void link_session_say(struct link_session *session, const struct writer *message
     uint32_t length = (uint32_t)message->used;
     if (session->lost[0])
         return;
-    if (message->failed || length > LINK_CONTROL_MAX ||
-        !queue_push(&session->control_out, &length, sizeof length) ||
-        !queue_push(&session->control_out, message->bytes, length))
+    if (message->failed || length > LINK_COMMAND_MAX ||
+        !queue_push(&session->commands_out, &length, sizeof length) ||
+        !queue_push(&session->commands_out, message->bytes, length))
         link_session_lose(session, "a control message could not be queued");
 }
 
 static void close_path(struct link_path *path) {
     link_stripe_remove_path(path);
-    path->wire->ops->close(path->wire);
+    path->transport->ops->close(path->transport);
     free(path);
 }
 
@@ -80,10 +81,10 @@ void link_session_free(struct link_session *session) {
     while (session->pair_count)
         link_pair_free(session, session->pairs[session->pair_count - 1]);
     free((void *)session->pairs);
-    for (size_t page = 0; page < COUNT_OF(session->doors); page++)
-        free(session->doors[page]);
-    queue_free(&session->control_out);
-    queue_free(&session->control_in);
+    for (size_t page = 0; page < COUNT_OF(session->recv_tables); page++)
+        free(session->recv_tables[page]);
+    queue_free(&session->commands_out);
+    queue_free(&session->commands_in);
 }
 
 static void report_arrivals(struct link_session *session, uint32_t path) {
@@ -93,7 +94,7 @@ static void report_arrivals(struct link_session *session, uint32_t path) {
             link_stream_report(session, session->pairs[i], path);
 }
 
-/* Closing the wire comes first: only then is what has arrived by this path final. */
+/* Closing the transport comes first: only then is what has arrived by this path final. */
 static void fence(struct link_session *session, struct link_path **at) {
     struct link_path *path = *at;
     uint32_t id = path->id;
@@ -113,7 +114,7 @@ static void fence(struct link_session *session, struct link_path **at) {
 
 static void fence_broken_paths(struct link_session *session) {
     for (struct link_path **at = &session->paths; *at;) {
-        if (transport_is_broken((*at)->wire)) {
+        if (transport_is_broken((*at)->transport)) {
             fence(session, at);
             at = &session->paths;
         } else {
@@ -125,7 +126,7 @@ static void fence_broken_paths(struct link_session *session) {
 static void take_fence(struct link_session *session, uint32_t id) {
     struct link_path *path = link_session_find_path(session, id);
     if (path)
-        transport_break(path->wire, "the other end gave it up");
+        transport_break(path->transport, "the other end gave it up");
     else /* The peer may have taken the path up after this end's own report. */
         report_arrivals(session, id);
 }
@@ -142,15 +143,15 @@ static bool obey(struct link_session *session, struct reader *message) {
     return !message->failed;
 }
 
-static void obey_control(struct link_session *session) {
-    struct queue *queue = &session->control_in;
+static void obey_commands(struct link_session *session) {
+    struct queue *queue = &session->commands_in;
     uint32_t length;
     while (queue_length(queue) >= sizeof length && !session->lost[0]) {
         memcpy(&length, queue_front(queue), sizeof length);
-        if (length <= LINK_CONTROL_MAX && queue_length(queue) < sizeof length + length)
+        if (length <= LINK_COMMAND_MAX && queue_length(queue) < sizeof length + length)
             return;
         struct reader message = reader_on(queue_front(queue) + sizeof length, length);
-        if (length > LINK_CONTROL_MAX || !obey(session, &message)) {
+        if (length > LINK_COMMAND_MAX || !obey(session, &message)) {
             link_session_lose(session, "it sent a malformed control message");
             return;
         }
@@ -161,10 +162,11 @@ static void obey_control(struct link_session *session) {
 void link_session_begin(struct link_session *session, int64_t now, bool tick) {
     session->now = now;
     link_health_choose(session);
-    /* One long stream can keep a wire full. It must starve neither notes nor other pairs. */
+    /* One long stream can keep a transport full. It must starve neither control messages nor other
+     * pairs. */
     LIST_EACH (path, session->paths) {
-        if (path->note_refused)
-            link_note_send(path);
+        if (path->ctrl_msg_refused)
+            link_ctrl_msg_send(path);
     }
     for (uint32_t i = 0; i < session->pair_count; i++)
         if (link_pair_is_live(session->pairs[i]))
@@ -185,14 +187,14 @@ bool link_session_put(struct link_session *session) {
     return any;
 }
 
-/* Notes come after slots, which have carried what credit they could. They acknowledge control
- * messages that the previous turn has obeyed. */
+/* Control messages come after slots, which have carried what credit they could. They acknowledge
+ * control messages that the previous turn has obeyed. */
 void link_session_flush(struct link_session *session, bool tick) {
     session->backed_up = false;
     LIST_EACH (path, session->paths) {
-        path->note_due |= tick && link_health_wants_heartbeat(path);
-        link_note_send(path);
-        session->backed_up |= !path->wire->ops->flush(path->wire);
+        path->ctrl_msg_due |= tick && link_health_wants_heartbeat(path);
+        link_ctrl_msg_send(path);
+        session->backed_up |= !path->transport->ops->flush(path->transport);
     }
 }
 
@@ -205,21 +207,22 @@ void link_session_send(struct link_session *session, int64_t now, bool tick) {
 
 void link_session_receive(struct link_session *session, bool tick) {
     LIST_EACH (path, session->paths) {
-        struct transport_sink sink = {link_stream_locate, link_stream_landed, link_note_take, path};
+        struct transport_sink sink = {link_stream_locate, link_stream_landed, link_ctrl_msg_take,
+                                      path};
         /* For a while after a change, the two ends may have chosen differently. */
         int64_t since_slot = session->now - path->slot_landed_at;
         if (!tick && path->traits.tier > session->tier && since_slot > LINK_HEARTBEAT)
             continue;
         /* Part of a slot counts as movement; a heartbeat does not. */
-        if (path->wire->ops->poll(path->wire, &sink, tick) && since_slot < MILLISECOND)
+        if (path->transport->ops->poll(path->transport, &sink, tick) && since_slot < MILLISECOND)
             session->moved = true;
-        if (path->wire->confirms)
-            link_stripe_count_delivery(path, path->wire->confirmed);
+        if (path->transport->confirms)
+            link_stripe_count_delivery(path, path->transport->confirmed);
     }
 }
 
 void link_session_settle(struct link_session *session, bool tick) {
-    obey_control(session);
+    obey_commands(session);
     if (tick)
         link_health_judge(session);
     fence_broken_paths(session);

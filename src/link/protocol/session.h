@@ -1,7 +1,7 @@
 /* The link protocol between two processes: a state machine that knows time only as an argument and
- * the world only as wire paths, so that a simulator can drive it. It takes no locks.
+ * the world only as transport paths, so that a simulator can drive it. It takes no locks.
  *
- * A session carries slot streams for any number of pairs of ranks, and one reliable control stream,
+ * A session carries slot streams for any number of pairs of ranks, and one reliable command stream,
  * over any number of paths. docs/protocol.md gives the protocol and why it is safe. */
 #pragma once
 
@@ -12,7 +12,7 @@
 
 enum {
     LINK_PAIRS_MAX = 1 << 14, /* in one session */
-    LINK_CONTROL_MAX = 16 << 10,
+    LINK_COMMAND_MAX = 16 << 10,
 };
 
 /* Every path speaks this often, whatever else it carries. */
@@ -49,27 +49,28 @@ enum { LINK_BUSES_MAX = FABRIC_NICS_MAX };
 
 struct link_path {
     struct link_path *next;
-    struct transport_path *wire;
+    struct transport_path *transport;
     struct link_session *session;
     uint32_t id; /* the same at both ends, never 0 and never reused: the epoch of what it carries */
     struct link_traits traits;
     struct link_bus *bus; /* or NULL */
 
     bool may_speak;        /* the end that made the path speaks first */
-    uint64_t speaks_after; /* and neither before the peer has this much of our control stream */
+    uint64_t speaks_after; /* and neither before the peer has this much of our command stream */
     bool spoken, heard, timed_out;
     bool hears_us, ever_heard_us; /* as the other end says */
     bool told_audible;            /* as this end last said */
     bool chosen;                  /* slots take it now */
-    bool note_due, note_refused;
+    bool ctrl_msg_due, ctrl_msg_refused;
     int64_t spoken_at, heard_at, steady_since, slot_put_at, slot_landed_at;
     int64_t last_word_at;  /* heard_at, without the allowance for time in which we did not run */
-    uint64_t acknowledged; /* how much of our control stream the peer had obeyed, as said here */
+    uint64_t acknowledged; /* how much of our command stream the peer had obeyed, as said here */
     bool carried;          /* any slot, outwards */
     uint64_t turn;         /* when it last took a slot, by its session's count */
     struct link_flow flow;
-    uint64_t landed_bytes, told_landed_bytes; /* of large slots, unless the wire confirms them */
-    uint8_t peer_senders, told_senders;       /* of the bus at that end, and at this */
+    uint64_t landed_bytes,
+        told_landed_bytes;              /* of large slots, unless the transport confirms them */
+    uint8_t peer_senders, told_senders; /* of the bus at that end, and at this */
 };
 
 /* Counts are of slots, from the start of the stream. */
@@ -114,11 +115,11 @@ struct link_pair {
     uint32_t index, peer_index;
     uint16_t generation, peer_generation;
     enum link_stage stage, peer_stage;
-    uint64_t left_at;      /* the end of our LEAVE in the control stream */
-    struct queue greeting; /* all that the peer has said by link_pair_open and link_pair_greet */
+    uint64_t left_at;   /* the end of our LEAVE in the command stream */
+    struct queue hello; /* all that the peer has said by link_pair_open and link_pair_add_hello */
     char farewell[BASE_TEXT_MAX];
     uint32_t *gone; /* set to 1 once no more will come from the peer; or NULL */
-    void (*hear)(void *listener, uint32_t peer, struct reader *mail); /* or NULL */
+    void (*hear)(void *listener, uint32_t peer, struct reader *oob_msg); /* or NULL */
     void *listener;
     uint32_t spread; /* if not 0, slots take the paths in turn, so that each is tried */
     uint64_t plain_bytes, sent_bytes; /* of its slots, before packing and after */
@@ -127,11 +128,11 @@ struct link_pair {
     struct link_in in[LINK_STREAMS];
 };
 
-/* The first byte of a control message. */
-enum link_control {
+/* The first byte of a command. */
+enum link_command {
     LINK_SAY_OPEN,
-    LINK_SAY_GREETING,
-    LINK_SAY_MAIL,
+    LINK_SAY_HELLO,
+    LINK_SAY_OOB_MSG,
     LINK_SAY_GRANT,
     LINK_SAY_LEAVE,
     LINK_SAY_CLOSE,
@@ -141,16 +142,16 @@ enum link_control {
 };
 
 struct link_events {
-    /* The wire's fault says why. */
+    /* The transport's fault says why. */
     void (*path_lost)(struct link_session *session, const struct link_path *path);
     void (*message)(struct link_session *session, uint8_t kind, struct reader *message);
 };
 
-enum { LINK_DOORS_PER_PAGE = 64 };
+enum { LINK_RECV_PAIRS_PER_PAGE = 64 };
 
 /* The rings that slots may land in, by the index of their pair. Any thread may read it. */
-struct link_doors {
-    _Atomic(uint8_t *) rings[LINK_DOORS_PER_PAGE][LINK_STREAMS];
+struct link_recv_table {
+    _Atomic(uint8_t *) rings[LINK_RECV_PAIRS_PER_PAGE][LINK_STREAMS];
 };
 
 struct link_session {
@@ -170,11 +171,11 @@ struct link_session {
     uint32_t pair_count, pair_capacity;
     uint32_t first_pair; /* to be served: the one after the last that sent */
     uint16_t generation;
-    _Atomic(struct link_doors *) doors[LINK_PAIRS_MAX / LINK_DOORS_PER_PAGE];
+    _Atomic(struct link_recv_table *) recv_tables[LINK_PAIRS_MAX / LINK_RECV_PAIRS_PER_PAGE];
 
-    struct queue control_out, control_in;
-    uint64_t control_acknowledged, control_sent, control_received; /* offsets in bytes */
-    uint32_t control_path;
+    struct queue commands_out, commands_in;
+    uint64_t commands_acknowledged, commands_sent, commands_received; /* offsets in bytes */
+    uint32_t command_path;
     uint64_t turns;
     /* Large slots are acknowledged one by one, and timed. It begins as soon as there is a second
      * route, chosen or not, and never ends, so no rate is taken from what only a heartbeat told. */
@@ -184,12 +185,13 @@ struct link_session {
 
 void link_session_init(struct link_session *session, const struct link_events *events,
                        struct link_bus *buses, int64_t now);
-/* Takes over `wire`. NULL, with the wire closed, if memory has run out or the session is lost. */
-struct link_path *link_session_add_path(struct link_session *session, struct transport_path *wire,
-                                        uint32_t id, const struct link_traits *traits,
-                                        bool made_here);
+/* Takes over `transport`. NULL, with the transport closed, if memory has run out or the session is
+ * lost. */
+struct link_path *link_session_add_path(struct link_session *session,
+                                        struct transport_path *transport, uint32_t id,
+                                        const struct link_traits *traits, bool made_here);
 struct link_path *link_session_find_path(const struct link_session *session, uint32_t id);
-/* A turn is these three in order. They set `moved` if any slot or control message did. A `tick`,
+/* A turn is these three in order. They set `moved` if any slot or command did. A `tick`,
  * due about once a millisecond, also serves standby paths and timers. A session outlives its
  * paths: only its owner knows when no other will come. */
 void link_session_send(struct link_session *session, int64_t now, bool tick);
@@ -215,25 +217,25 @@ uint32_t link_session_speed(const struct link_session *session);
 /* Tells the peer the keys of every ring again, after a device has been opened anew. Returns what
  * the `speaks_after` of a path that needs those keys must be. */
 uint64_t link_session_grant_again(struct link_session *session);
-/* Queues a control message. It arrives once and in order, whatever paths fail. */
+/* Queues a command. It arrives once and in order, whatever paths fail. */
 void link_session_say(struct link_session *session, const struct writer *message);
 /* Gives the peer up: closes every path and tells every pair. */
 void link_session_lose(struct link_session *session, const char *why);
 void link_session_free(struct link_session *session);
 
 static inline bool link_path_is_usable(const struct link_path *path) {
-    return path->heard && path->spoken && !transport_is_broken(path->wire);
+    return path->heard && path->spoken && !transport_is_broken(path->transport);
 }
 
 /* NULL if there are too many pairs, or too little memory. */
 struct link_pair *link_pair_find(struct link_session *session, struct link_name name);
 void link_pair_open(struct link_session *session, struct link_pair *pair,
-                    const struct writer *greeting);
-void link_pair_greet(struct link_session *session, struct link_pair *pair,
-                     const struct writer *greeting);
+                    const struct writer *hello);
+void link_pair_add_hello(struct link_session *session, struct link_pair *pair,
+                         const struct writer *hello);
 /* For the other end's `hear`. */
-void link_pair_mail(struct link_session *session, struct link_pair *pair,
-                    const struct writer *mail);
+void link_pair_send_oob(struct link_session *session, struct link_pair *pair,
+                        const struct writer *oob_msg);
 /* The executor finds no free slot in `ring` until the peer has granted its copy. */
 void link_pair_open_out(struct link_pair *pair, uint32_t channel, uint8_t *ring,
                         const struct transport_region *region, uint64_t bias);
@@ -241,7 +243,7 @@ void link_pair_open_out(struct link_pair *pair, uint32_t channel, uint8_t *ring,
  * is. */
 void link_pair_open_in(struct link_session *session, struct link_pair *pair, uint32_t channel,
                        uint8_t *ring, const struct transport_region *region);
-/* Whether every slot that the executor has published is with a wire, or with the peer. */
+/* Whether every slot that the executor has published is with a transport, or with the peer. */
 bool link_pair_is_sent(const struct link_session *session, const struct link_pair *pair);
 bool link_pair_is_delivered(const struct link_session *session, const struct link_pair *pair);
 /* After this the session never touches the pair's rings or its `gone` word. */

@@ -55,7 +55,7 @@ static bool send_slot(struct link_session *session, struct link_pair *pair, uint
                                 .offset = out->bias + start,
                                 .confirm = length >= LINK_LARGE_PUT};
     struct link_path *path = link_stripe_choose(session, pair, channel, put.length);
-    if (!path || !path->wire->ops->put(path->wire, &put))
+    if (!path || !path->transport->ops->put(path->transport, &put))
         return false;
     link_stripe_count_put(path, put.length);
     pair->spread += pair->spread > 0;
@@ -134,8 +134,8 @@ void link_stream_collect(struct link_session *session, struct link_pair *pair, b
                    link_lap(channel, in->consumed) + 1)
             in->consumed++;
 
-        /* Credit mostly rides on slots going the other way. It gets a note of its own when a
-         * quarter of the ring is owed, or when the stream has been still for a tick. */
+        /* Credit mostly rides on slots going the other way. It gets a control message of its own
+         * when a quarter of the ring is owed, or when the stream has been still for a tick. */
         bool due = in->consumed - in->told_consumed >= link_slots(channel) / 4;
         if (tick) {
             uint64_t activity = in->received + in->consumed;
@@ -149,13 +149,13 @@ void link_stream_collect(struct link_session *session, struct link_pair *pair, b
 }
 
 /* NOLINTBEGIN(readability-non-const-parameter): it misses a store to an atomic pointer */
-bool link_stream_set_door(struct link_session *session, const struct link_pair *pair,
-                          uint32_t channel, uint8_t *ring) {
-    struct link_doors *page = session->doors[pair->index / LINK_DOORS_PER_PAGE];
+bool link_stream_set_recv_ring(struct link_session *session, const struct link_pair *pair,
+                               uint32_t channel, uint8_t *ring) {
+    struct link_recv_table *page = session->recv_tables[pair->index / LINK_RECV_PAIRS_PER_PAGE];
     if (!page && !(page = calloc(1, sizeof *page)))
         return false;
-    page->rings[pair->index % LINK_DOORS_PER_PAGE][channel] = ring;
-    session->doors[pair->index / LINK_DOORS_PER_PAGE] = page;
+    page->rings[pair->index % LINK_RECV_PAIRS_PER_PAGE][channel] = ring;
+    session->recv_tables[pair->index / LINK_RECV_PAIRS_PER_PAGE] = page;
     return true;
 }
 /* NOLINTEND(readability-non-const-parameter) */
@@ -179,8 +179,9 @@ uint8_t *link_stream_locate(void *path, uint32_t tag, uint32_t length) {
     struct label label;
     if (!read_label(tag, length, &label))
         return NULL;
-    const struct link_doors *page = session->doors[label.pair / LINK_DOORS_PER_PAGE];
-    uint8_t *ring = page ? page->rings[label.pair % LINK_DOORS_PER_PAGE][label.channel] : NULL;
+    const struct link_recv_table *page =
+        session->recv_tables[label.pair / LINK_RECV_PAIRS_PER_PAGE];
+    uint8_t *ring = page ? page->rings[label.pair % LINK_RECV_PAIRS_PER_PAGE][label.channel] : NULL;
     return ring ? ring + link_payload_at(label.channel, label.place) - lead_of(length) : NULL;
 }
 
@@ -206,20 +207,20 @@ void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {
     struct link_path *path = owner;
     struct link_session *session = path->session;
     struct label label;
-    if (transport_is_broken(path->wire))
+    if (transport_is_broken(path->transport))
         return;
-    bool is_to_be_told = length >= LINK_LARGE_PUT && !path->wire->confirms;
+    bool is_to_be_told = length >= LINK_LARGE_PUT && !path->transport->confirms;
     path->landed_bytes += is_to_be_told ? length : 0;
     path->slot_landed_at = session->now;
     session->moved = true;
     link_health_hear(path);
-    path->note_due |= session->compares_paths && is_to_be_told;
+    path->ctrl_msg_due |= session->compares_paths && is_to_be_told;
 
     bool fits = read_label(tag, length, &label);
     struct link_pair *pair = label.pair < session->pair_count ? session->pairs[label.pair] : NULL;
     bool wanted = pair && pair->stage == LINK_OPEN && pair->peer_stage <= LINK_OPEN;
     if (!fits || (wanted && !take_slot(pair, label, length)))
-        transport_break(path->wire, "the peer sent a slot that was not due");
+        transport_break(path->transport, "the peer sent a slot that was not due");
 }
 
 void link_stream_report(struct link_session *session, struct link_pair *pair, uint32_t path) {

@@ -81,7 +81,7 @@ static void flow_doubt(struct link_flow *flow) {
 }
 
 static int64_t clock_of(const struct link_path *path) {
-    return path->session->compares_paths || path->wire->confirms ? path->session->now : 0;
+    return path->session->compares_paths || path->transport->confirms ? path->session->now : 0;
 }
 
 void link_stripe_add_path(struct link_path *path) {
@@ -92,13 +92,13 @@ void link_stripe_add_path(struct link_path *path) {
     if (!path->bus)
         return;
     path->bus->id = path->traits.bus;
-    path->bus->senders += path->wire->confirms;
+    path->bus->senders += path->transport->confirms;
 }
 
 void link_stripe_remove_path(struct link_path *path) {
     if (!path->bus)
         return;
-    path->bus->senders -= path->wire->confirms;
+    path->bus->senders -= path->transport->confirms;
     flow_deliver(&path->bus->flow, backlog_of(&path->flow), 0);
 }
 
@@ -127,11 +127,11 @@ void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes
 
 static bool is_within_window(const struct link_path *path) {
     uint64_t window = MAX(WINDOW_BYTES / MAX(path->peer_senders, 1), WINDOW_LEAST);
-    return !path->wire->confirms || backlog_of(&path->flow) < window;
+    return !path->transport->confirms || backlog_of(&path->flow) < window;
 }
 
 static bool has_room(const struct link_path *path) {
-    return !path->wire->congested && is_within_window(path);
+    return !path->transport->congested && is_within_window(path);
 }
 
 /* When the PCIe link under a path will have passed all that is queued for it, to any peer, and
@@ -139,7 +139,7 @@ static bool has_room(const struct link_path *path) {
 static double bus_time(const struct link_path *path, uint32_t length) {
     if (!path->bus)
         return 0;
-    double rate = path->wire->confirms ? rate_of(&path->bus->flow) : 0;
+    double rate = path->transport->confirms ? rate_of(&path->bus->flow) : 0;
     if (rate == 0)
         rate = bytes_per_nanosecond(path->traits.bus_speed);
     return rate > 0 ? (double)(backlog_of(&path->bus->flow) + length) / rate : 0;
@@ -174,7 +174,7 @@ static bool may_carry(const struct link_session *session, uint32_t channel) {
 static bool is_passed_over(const struct link_path *path, double fastest) {
     double rate = measured_rate(path);
     double slots = rate > 0 ? MIN(PASSED_OVER * fastest / rate, PASSED_OVER_MAX) : PASSED_OVER;
-    return path->wire->confirms && !backlog_of(&path->flow) &&
+    return path->transport->confirms && !backlog_of(&path->flow) &&
            (double)(path->session->turns - path->turn) >= slots;
 }
 
@@ -210,7 +210,7 @@ static struct link_path *choose_soonest(const struct link_session *session, uint
 }
 
 static int64_t load_of(const struct link_path *path) {
-    return atomic_load_explicit(path->wire->load, memory_order_relaxed);
+    return atomic_load_explicit(path->transport->load, memory_order_relaxed);
 }
 
 static bool is_slow(const struct link_path *path, double fastest) {
@@ -226,7 +226,7 @@ static struct link_path *choose_least_loaded(struct link_session *session, bool 
     int64_t least = 0;
     uint64_t first = 0;
     LIST_EACH (path, session->paths) {
-        if (!path->chosen || !path->wire->load || is_slow(path, fastest))
+        if (!path->chosen || !path->transport->load || is_slow(path, fastest))
             continue;
         int64_t load = load_of(path);
         uint64_t order = large ? path->turn : path->traits.for_bulk;

@@ -55,9 +55,9 @@ static bool append(struct link_header *slot, const struct link_frame *frame) {
 }
 
 /* Heartbeats come at their own pace, however slow a hop is. If each took a slot they could take
- * them all, so a note joins the last slot for as long as no wire has had that. */
+ * them all, so a control message joins the last slot for as long as no transport has had that. */
 static bool ride_along(const struct link_transit *transit, const struct link_frame *frame) {
-    return frame->is_note && transit->pair->out[LINK_TRANSIT].sent < transit->written &&
+    return frame->is_ctrl_msg && transit->pair->out[LINK_TRANSIT].sent < transit->written &&
            append(header_of(transit->blocks[1], transit->written - 1), frame);
 }
 

@@ -7,12 +7,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { QUEUE_DEPTH = 128, NOTE_TAG = 1 << TRANSPORT_TAG_BITS };
+enum { QUEUE_DEPTH = 128, CTRL_MSG_TAG = 1 << TRANSPORT_TAG_BITS };
 
 struct entry {
     _Alignas(64) _Atomic uint32_t number; /* its place in the stream, from 1; written last */
     uint32_t tag, length;
-    uint8_t note[TRANSPORT_NOTE_MAX];
+    uint8_t ctrl_msg[TRANSPORT_CTRL_MSG_MAX];
 };
 
 struct direction {
@@ -48,7 +48,7 @@ static bool send_entry(struct shm_path *path, uint32_t tag, uint8_t *to, const u
     struct entry *entry = next_free(path);
     if (!entry)
         return false;
-    memcpy(to ? to : entry->note, bytes, length);
+    memcpy(to ? to : entry->ctrl_msg, bytes, length);
     entry->tag = tag;
     entry->length = length;
     atomic_store_explicit(&entry->number, ++path->sent, memory_order_release);
@@ -56,15 +56,16 @@ static bool send_entry(struct shm_path *path, uint32_t tag, uint8_t *to, const u
 }
 
 static bool shm_put(struct transport_path *path, const struct transport_put *put) {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): a target's address is a number on every wire */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): a target's address is a number on every transport
+     */
     uint8_t *to = (uint8_t *)(uintptr_t)(put->target->address + put->offset);
     return transport_admit_put(path, put) &&
            send_entry((struct shm_path *)path, put->tag, to, put->bytes, put->length);
 }
 
-static bool shm_note(struct transport_path *path, const uint8_t *note, uint32_t length) {
-    return transport_admit_note(path, length) &&
-           send_entry((struct shm_path *)path, NOTE_TAG, NULL, note, length);
+static bool shm_ctrl_msg(struct transport_path *path, const uint8_t *ctrl_msg, uint32_t length) {
+    return transport_admit_ctrl_msg(path, length) &&
+           send_entry((struct shm_path *)path, CTRL_MSG_TAG, NULL, ctrl_msg, length);
 }
 
 static bool shm_flush(struct transport_path *path) {
@@ -91,9 +92,9 @@ static bool shm_poll(struct transport_path *base, const struct transport_sink *s
         uint32_t tag = entry->tag;
         uint32_t length = entry->length;
         if (transport_put_fits(tag, length))
-            sink->landed(sink->owner, tag, length);
-        else if (tag == NOTE_TAG && transport_note_fits(length))
-            sink->noted(sink->owner, entry->note, length);
+            sink->on_put(sink->owner, tag, length);
+        else if (tag == CTRL_MSG_TAG && transport_ctrl_msg_fits(length))
+            sink->on_ctrl_msg(sink->owner, entry->ctrl_msg, length);
         else
             transport_break(base, "the peer sent a malformed message");
         path->taken++;
@@ -118,7 +119,7 @@ static void shm_close(struct transport_path *base) {
 }
 
 struct transport_path *transport_shm_open(int memfd, enum transport_shm_side side, int lifeline) {
-    static const struct transport_ops ops = {"shm",     shm_put,  shm_note,
+    static const struct transport_ops ops = {"shm",     shm_put,  shm_ctrl_msg,
                                              shm_flush, shm_poll, shm_close};
     struct shm_path *path = calloc(1, sizeof *path);
     struct direction *queues =

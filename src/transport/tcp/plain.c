@@ -1,5 +1,6 @@
-/* Puts and notes as frames on a stream socket. Everything queued leaves in one system call, and a
- * small frame arrives in one; the body of a large one is read straight into its place. */
+/* Puts and control messages as frames on a stream socket. Everything queued leaves in one system
+ * call, and a small frame arrives in one; the body of a large one is read straight into its place.
+ */
 #include "transport/admit.h"
 
 #include <errno.h>
@@ -13,10 +14,10 @@
 
 enum {
     QUEUE_DEPTH = 32,
-    NOTE_TAG = 1 << TRANSPORT_TAG_BITS,
+    CTRL_MSG_TAG = 1 << TRANSPORT_TAG_BITS,
     INBOX_BYTES = 20 << 10,
-    /* What the kernel may hold that it has not begun to send. More would only delay the notes
-     * behind it, and tie slots to this path before it is known which is free first. */
+    /* What the kernel may hold that it has not begun to send. More would only delay the control
+     * messages behind it, and tie slots to this path before it is known which is free first. */
     UNSENT_BYTES = 64 << 10,
     READS_PER_POLL = 4, /* so that sending gets its turn under a flood */
 };
@@ -28,7 +29,7 @@ struct frame {
 struct outgoing {
     struct frame frame;
     const uint8_t *body;
-    uint8_t note[TRANSPORT_NOTE_MAX];
+    uint8_t ctrl_msg[TRANSPORT_CTRL_MSG_MAX];
 };
 
 struct tcp_path {
@@ -64,11 +65,11 @@ static bool tcp_put(struct transport_path *path, const struct transport_put *put
     return true;
 }
 
-static bool tcp_note(struct transport_path *path, const uint8_t *note, uint32_t length) {
+static bool tcp_ctrl_msg(struct transport_path *path, const uint8_t *ctrl_msg, uint32_t length) {
     struct outgoing *entry =
-        transport_admit_note(path, length) ? enqueue(path, NOTE_TAG, length) : NULL;
+        transport_admit_ctrl_msg(path, length) ? enqueue(path, CTRL_MSG_TAG, length) : NULL;
     if (entry)
-        entry->body = memcpy(entry->note, note, length);
+        entry->body = memcpy(entry->ctrl_msg, ctrl_msg, length);
     return entry;
 }
 
@@ -125,7 +126,7 @@ static void advance(struct tcp_path *path, const struct transport_sink *sink, ui
     path->arrived += bytes;
     if (path->arrived < path->arriving.length)
         return;
-    sink->landed(sink->owner, path->arriving.tag, path->arriving.length);
+    sink->on_put(sink->owner, path->arriving.tag, path->arriving.length);
     path->arriving.length = path->arrived = 0;
     path->dropping = false;
 }
@@ -145,18 +146,18 @@ static uint32_t take(struct tcp_path *path, const struct transport_sink *sink, c
     if (available < sizeof frame)
         return 0;
     memcpy(&frame, bytes, sizeof frame);
-    if (frame.tag == NOTE_TAG ? !transport_note_fits(frame.length)
-                              : !transport_put_fits(frame.tag, frame.length)) {
+    if (frame.tag == CTRL_MSG_TAG ? !transport_ctrl_msg_fits(frame.length)
+                                  : !transport_put_fits(frame.tag, frame.length)) {
         transport_break(&path->base, "the peer sent a malformed message");
         return 0;
     }
-    if (frame.tag != NOTE_TAG) {
+    if (frame.tag != CTRL_MSG_TAG) {
         path->arriving = frame;
         return sizeof frame;
     }
     if (available < sizeof frame + frame.length)
         return 0;
-    sink->noted(sink->owner, bytes + sizeof frame, frame.length);
+    sink->on_ctrl_msg(sink->owner, bytes + sizeof frame, frame.length);
     return sizeof frame + frame.length;
 }
 
@@ -224,7 +225,7 @@ static void avoid_pacing(int fd) {
 }
 
 struct transport_path *tcp_plain_open(int fd) {
-    static const struct transport_ops ops = {"tcp",     tcp_put,  tcp_note,
+    static const struct transport_ops ops = {"tcp",     tcp_put,  tcp_ctrl_msg,
                                              tcp_flush, tcp_poll, tcp_close};
     struct tcp_path *path = calloc(1, sizeof *path);
     if (!path) {

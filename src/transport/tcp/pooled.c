@@ -16,8 +16,8 @@ enum { QUEUE_DEPTH = 64 };
 struct message {
     const uint8_t *bytes; /* of a put that goes out */
     uint32_t tag, length;
-    bool is_note;
-    uint8_t note[TRANSPORT_NOTE_MAX];
+    bool is_ctrl_msg;
+    uint8_t ctrl_msg[TRANSPORT_CTRL_MSG_MAX];
 };
 
 struct handover {
@@ -80,20 +80,21 @@ static struct message *next_arrival(struct pooled_path *path) {
 static void hand_over(struct pooled_path *path, const struct message *message) {
     struct message *entry = queue_length(&path->overflow) ? NULL : next_arrival(path);
     if (entry) {
-        memcpy(entry, message, offsetof(struct message, note) + message->is_note * message->length);
+        memcpy(entry, message,
+               offsetof(struct message, ctrl_msg) + message->is_ctrl_msg * message->length);
         path->in.written++;
     } else if (!queue_push(&path->overflow, message, sizeof *message)) {
         transport_break(path->inner, "this process is out of memory");
     }
 }
 
-static void landed(void *owner, uint32_t tag, uint32_t length) {
+static void on_put(void *owner, uint32_t tag, uint32_t length) {
     hand_over(owner, &(struct message){.tag = tag, .length = length});
 }
 
-static void noted(void *owner, const uint8_t *note, uint32_t length) {
-    struct message message = {.length = length, .is_note = true};
-    memcpy(message.note, note, length);
+static void on_ctrl_msg(void *owner, const uint8_t *ctrl_msg, uint32_t length) {
+    struct message message = {.length = length, .is_ctrl_msg = true};
+    memcpy(message.ctrl_msg, ctrl_msg, length);
     hand_over(owner, &message);
 }
 
@@ -104,10 +105,10 @@ static bool send_queued(void *context, bool *finished) {
     for (const struct message *message; (message = next_full(&path->out)); path->out.read++) {
         struct transport_put put = {
             .bytes = message->bytes, .length = message->length, .tag = message->tag};
-        if (message->is_note ? !inner->ops->note(inner, message->note, message->length)
-                             : !inner->ops->put(inner, &put))
+        if (message->is_ctrl_msg ? !inner->ops->ctrl_msg(inner, message->ctrl_msg, message->length)
+                                 : !inner->ops->put(inner, &put))
             break;
-        path->handed += message->is_note ? 0 : message->length;
+        path->handed += message->is_ctrl_msg ? 0 : message->length;
     }
     bool moved = path->handed != handed;
     bool sent = inner->ops->flush(inner);
@@ -132,7 +133,7 @@ static bool receive_arrivals(void *context, bool *finished) {
     *finished = !queue_length(&path->overflow);
     if (!*finished || !path->has_sink)
         return false;
-    struct transport_sink sink = {locate, landed, noted, path};
+    struct transport_sink sink = {locate, on_put, on_ctrl_msg, path};
     path->located = false;
     bool read =
         !transport_is_broken(path->inner) && path->inner->ops->poll(path->inner, &sink, false);
@@ -153,21 +154,21 @@ static bool pooled_put(struct transport_path *base, const struct transport_put *
     message->bytes = put->bytes;
     message->tag = put->tag;
     message->length = put->length;
-    message->is_note = false;
+    message->is_ctrl_msg = false;
     count_unsent(path, put->length);
     path->queued++;
     return true;
 }
 
-static bool pooled_note(struct transport_path *base, const uint8_t *note, uint32_t length) {
+static bool pooled_ctrl_msg(struct transport_path *base, const uint8_t *ctrl_msg, uint32_t length) {
     struct pooled_path *path = (struct pooled_path *)base;
     struct message *message =
-        transport_admit_note(base, length) ? next_free(&path->out, path->queued) : NULL;
+        transport_admit_ctrl_msg(base, length) ? next_free(&path->out, path->queued) : NULL;
     if (!message)
         return false;
-    memcpy(message->note, note, length);
+    memcpy(message->ctrl_msg, ctrl_msg, length);
     message->length = length;
-    message->is_note = true;
+    message->is_ctrl_msg = true;
     path->queued++;
     return true;
 }
@@ -196,10 +197,10 @@ static bool pooled_poll(struct transport_path *base, const struct transport_sink
     for (const struct message *message;
          !transport_is_broken(base) && (message = next_full(&path->in)); path->in.read++) {
         any = true;
-        if (message->is_note)
-            sink->noted(sink->owner, message->note, message->length);
+        if (message->is_ctrl_msg)
+            sink->on_ctrl_msg(sink->owner, message->ctrl_msg, message->length);
         else
-            sink->landed(sink->owner, message->tag, message->length);
+            sink->on_put(sink->owner, message->tag, message->length);
     }
     if (failed)
         transport_break(base, "%s", path->inner->fault);
@@ -216,7 +217,7 @@ static void pooled_close(struct transport_path *base) {
 }
 
 struct transport_path *tcp_pooled_open(int fd, uint32_t worker, bool urgent) {
-    static const struct transport_ops ops = {"pooled tcp", pooled_put,  pooled_note,
+    static const struct transport_ops ops = {"pooled tcp", pooled_put,  pooled_ctrl_msg,
                                              pooled_flush, pooled_poll, pooled_close};
     static const struct tcp_duties duties = {send_queued, receive_arrivals};
     struct transport_path *inner = tcp_plain_open(fd);

@@ -28,12 +28,12 @@ struct transport_verbs_options transport_verbs_options_from_settings(void) {
     };
 }
 
-static size_t notes_bytes(const struct verbs_path *path) {
-    return (size_t)2 * path->own.depth * VERBS_NOTE_STRIDE;
+static size_t ctrl_msgs_bytes(const struct verbs_path *path) {
+    return (size_t)2 * path->own.depth * VERBS_CTRL_MSG_STRIDE;
 }
 
 static size_t buffer_bytes(const struct verbs_path *path) {
-    return notes_bytes(path) + 2 * (size_t)VERBS_STAGE_BYTES;
+    return ctrl_msgs_bytes(path) + 2 * (size_t)VERBS_STAGE_BYTES;
 }
 
 uint32_t transport_verbs_device(const struct transport_path *path) {
@@ -47,12 +47,12 @@ void verbs_close(struct transport_path *base) {
         verbs.destroy_qp(path->queue_pair);
     if (path->completions)
         verbs.destroy_cq(path->completions);
-    if (path->notes_registration)
-        verbs.dereg_mr(path->notes_registration);
+    if (path->ctrl_msgs_registration)
+        verbs.dereg_mr(path->ctrl_msgs_registration);
     if (path->stage.in_registration)
         verbs.dereg_mr(path->stage.in_registration);
-    if (path->notes)
-        munmap(path->notes, buffer_bytes(path));
+    if (path->ctrl_msgs)
+        munmap(path->ctrl_msgs, buffer_bytes(path));
     verbs_domain_release(path->domain);
     free(path->confirmed_by);
     free(path);
@@ -132,12 +132,12 @@ static bool create_buffers(struct verbs_path *path) {
         return succeeded(path, "mmap", errno);
     /* Copy-on-write after a fork would part these pages from the ones that the NIC writes. */
     (void)madvise(buffers, buffer_bytes(path), MADV_DONTFORK);
-    path->notes = buffers;
-    stage->out = path->notes + notes_bytes(path);
+    path->ctrl_msgs = buffers;
+    stage->out = path->ctrl_msgs + ctrl_msgs_bytes(path);
     stage->in = stage->out + VERBS_STAGE_BYTES;
-    path->notes_registration = register_buffers(
-        path, path->notes, notes_bytes(path) + VERBS_STAGE_BYTES, IBV_ACCESS_LOCAL_WRITE);
-    if (!path->notes_registration)
+    path->ctrl_msgs_registration = register_buffers(
+        path, path->ctrl_msgs, ctrl_msgs_bytes(path) + VERBS_STAGE_BYTES, IBV_ACCESS_LOCAL_WRITE);
+    if (!path->ctrl_msgs_registration)
         return false;
     stage->in_registration = register_buffers(path, stage->in, VERBS_STAGE_BYTES,
                                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);

@@ -75,7 +75,7 @@ static ino_t inode_of(const struct verbs_domain *domain) {
 }
 
 /* Only the first counts, since it is the cause of the rest. */
-static void note_fatal(verbs_fatal_event *fatal, enum ibv_event_type type) {
+static void record_fatal(verbs_fatal_event *fatal, enum ibv_event_type type) {
     atomic_compare_exchange_strong(fatal, &(unsigned){0}, (unsigned)type + 1);
 }
 
@@ -90,12 +90,12 @@ static void take_event(struct verbs_domain *domain, const struct ibv_async_event
         domain->falls[(uint8_t)event->element.port_num]++;
         break;
     case IBV_EVENT_CQ_ERR:
-        note_fatal(event->element.cq->cq_context, event->event_type);
+        record_fatal(event->element.cq->cq_context, event->event_type);
         break;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-        note_fatal(event->element.qp->qp_context, event->event_type);
+        record_fatal(event->element.qp->qp_context, event->event_type);
         break;
     default:
         break;

@@ -1,5 +1,5 @@
 /* libibverbs, loaded on first use, and the RDMA devices that this process has open.
- * Private to the verbs wire. */
+ * Private to the verbs transport. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -48,7 +48,7 @@ struct verbs_registration {
  */
 typedef atomic_uint verbs_fatal_event;
 
-/* About what a path pins with the default depth: its queues, notes and stage. */
+/* About what a path pins with the default depth: its queues, control messages and stage. */
 enum { VERBS_PATH_BYTES = 1 << 20 };
 
 /* One opening of a device. A device that vanishes and comes back gets another. */
@@ -72,7 +72,8 @@ struct verbs_domain {
 /* The domain lasts at least until it is released, which any thread may do without blocking. */
 struct verbs_domain *verbs_domain_hold(const char *device, char why[BASE_TEXT_MAX]);
 void verbs_domain_release(struct verbs_domain *domain);
-/* Notes the device's events where they belong. It does not block, and any holder may call it. */
+/* Control messages the device's events where they belong. It does not block, and any holder may
+ * call it. */
 void verbs_domain_take_events(struct verbs_domain *domain);
 /* After a call that pins memory has failed. Appends the memlock limit, and how to lift it. */
 void verbs_advise_on_memlock(char why[BASE_TEXT_MAX]);

@@ -3,7 +3,7 @@
 
 #include "transport/verbs/device.h"
 
-enum { VERBS_BATCH = 16, VERBS_NOTE_STRIDE = 512, VERBS_DEPTH_MIN = 4 };
+enum { VERBS_BATCH = 16, VERBS_CTRL_MSG_STRIDE = 512, VERBS_DEPTH_MIN = 4 };
 enum { VERBS_STAGE_BUFFERS = 2, VERBS_STAGE_BYTES = VERBS_STAGE_BUFFERS * TRANSPORT_STAGED_MAX };
 
 /* What each end tells the other. */
@@ -41,10 +41,11 @@ struct verbs_path {
     struct ibv_cq *completions;
     struct ibv_qp *queue_pair;
     uint32_t inline_max;
-    /* A note buffer for each place in the receive queue, then one for each in the send queue, then
-     * the stage's two rings. All but the last are registered together, for local access only. */
-    uint8_t *notes;
-    struct ibv_mr *notes_registration;
+    /* A control message buffer for each place in the receive queue, then one for each in the send
+     * queue, then the stage's two rings. All but the last are registered together, for local access
+     * only. */
+    uint8_t *ctrl_msgs;
+    struct ibv_mr *ctrl_msgs_registration;
     struct verbs_stage stage;
 
     uint64_t queued, completed; /* send requests, ever */

@@ -1,4 +1,4 @@
-/* A put is an RDMA write with immediate, and a note is a send with immediate.
+/* A put is an RDMA write with immediate, and a control message is a send with immediate.
  *
  * Either uses up one posted receive, so each end counts the other's and never sends without one:
  * the NIC need never retry for a receiver that is not ready. The top 7 bits of every immediate give
@@ -25,8 +25,8 @@ enum {
 /* Marks the ids of receive requests: a failed completion does not say what kind it was. */
 #define RECEIVE_BIT ((uint64_t)1 << 63)
 
-static uint8_t *note_buffer(const struct verbs_path *path, uint64_t number) {
-    return path->notes + number * VERBS_NOTE_STRIDE;
+static uint8_t *ctrl_msg_buffer(const struct verbs_path *path, uint64_t number) {
+    return path->ctrl_msgs + number * VERBS_CTRL_MSG_STRIDE;
 }
 
 static bool verbs_flush(struct transport_path *base) {
@@ -102,7 +102,7 @@ static bool verbs_put(struct transport_path *base, const struct transport_put *p
         stages_target ? verbs_stage_take_target(path) : put->target->address + put->offset;
     request->wr.rdma.rkey = stages_target ? path->peer.stage_key : remote_key;
     attach(path, request, stages_source ? verbs_stage_copy_out(path, put) : put->bytes, put->length,
-           stages_source ? path->notes_registration->lkey : keys->local);
+           stages_source ? path->ctrl_msgs_registration->lkey : keys->local);
     if (put->confirm)
         path->confirmed_by[path->queued % path->own.depth] = path->to_confirm += put->length;
     if (put->confirm || stages_source)
@@ -111,13 +111,14 @@ static bool verbs_put(struct transport_path *base, const struct transport_put *p
     return true;
 }
 
-static bool verbs_note(struct transport_path *base, const uint8_t *note, uint32_t length) {
+static bool verbs_ctrl_msg(struct transport_path *base, const uint8_t *ctrl_msg, uint32_t length) {
     struct verbs_path *path = (struct verbs_path *)base;
-    struct ibv_send_wr *request = transport_admit_note(base, length) ? begin(path, 2, 0) : NULL;
+    struct ibv_send_wr *request = transport_admit_ctrl_msg(base, length) ? begin(path, 2, 0) : NULL;
     if (!request)
         return false;
-    uint8_t *buffer = note_buffer(path, path->own.depth + request->wr_id % path->own.depth);
-    attach(path, request, memcpy(buffer, note, length), length, path->notes_registration->lkey);
+    uint8_t *buffer = ctrl_msg_buffer(path, path->own.depth + request->wr_id % path->own.depth);
+    attach(path, request, memcpy(buffer, ctrl_msg, length), length,
+           path->ctrl_msgs_registration->lkey);
     return true;
 }
 
@@ -127,8 +128,8 @@ static void post_batch(struct verbs_path *path, uint32_t count) {
     struct ibv_recv_wr *refused;
     for (uint32_t i = 0; i < count; i++) {
         uint64_t buffer = path->posted++ % path->own.depth;
-        pieces[i] = (struct ibv_sge){(uintptr_t)note_buffer(path, buffer), TRANSPORT_NOTE_MAX,
-                                     path->notes_registration->lkey};
+        pieces[i] = (struct ibv_sge){(uintptr_t)ctrl_msg_buffer(path, buffer),
+                                     TRANSPORT_CTRL_MSG_MAX, path->ctrl_msgs_registration->lkey};
         requests[i] = (struct ibv_recv_wr){.wr_id = RECEIVE_BIT | buffer,
                                            .next = i + 1 < count ? &requests[i + 1] : NULL,
                                            .sg_list = &pieces[i],
@@ -166,9 +167,10 @@ static void deliver(struct verbs_path *path, const struct transport_sink *sink,
         verbs_stage_copy_in(path, sink, tag, length);
     path->owes_a_buffer |= in_stage;
     if (is_put)
-        sink->landed(sink->owner, tag, length);
+        sink->on_put(sink->owner, tag, length);
     else if (length)
-        sink->noted(sink->owner, note_buffer(path, completion->wr_id & ~RECEIVE_BIT), length);
+        sink->on_ctrl_msg(sink->owner, ctrl_msg_buffer(path, completion->wr_id & ~RECEIVE_BIT),
+                          length);
 }
 
 /* The NIC would take seconds of retries to notice the first two. */
@@ -232,5 +234,5 @@ static bool verbs_poll(struct transport_path *base, const struct transport_sink 
     return count > 0;
 }
 
-const struct transport_ops verbs_ops = {"verbs",     verbs_put,  verbs_note,
+const struct transport_ops verbs_ops = {"verbs",     verbs_put,  verbs_ctrl_msg,
                                         verbs_flush, verbs_poll, verbs_close};

@@ -1,4 +1,4 @@
-/* The handshake and the sealed messages after it, with one board at both ends of a call, or with
+/* The handshake and the sealed messages after it, with one loop at both ends of a call, or with
  * the test at one end. */
 #include <errno.h>
 #include <sys/resource.h>
@@ -8,28 +8,28 @@
 /* What a handler has been told. */
 struct heard {
     uint32_t proven, messages, ended;
-    struct bootstrap_call *call;
+    struct bootstrap_conn *call;
     struct queue bytes;
     char why[BASE_TEXT_MAX];
 };
 
-static struct bootstrap_board board;
+static struct bootstrap_loop loop;
 static uint16_t port;
 static struct heard listener, caller;
 
-static void on_proven(struct bootstrap_call *call) {
+static void on_proven(struct bootstrap_conn *call) {
     struct heard *heard = call->owner;
     heard->proven++;
     heard->call = call;
 }
 
-static void on_message(struct bootstrap_call *call, struct reader *message) {
+static void on_message(struct bootstrap_conn *call, struct reader *message) {
     struct heard *heard = call->owner;
     heard->messages++;
     assert_true(queue_push(&heard->bytes, message->bytes, message->left));
 }
 
-static void on_ended(struct bootstrap_call *call) {
+static void on_ended(struct bootstrap_conn *call) {
     struct heard *heard = call->owner;
     heard->ended++;
     memcpy(heard->why, call->why, sizeof heard->why);
@@ -37,16 +37,16 @@ static void on_ended(struct bootstrap_call *call) {
 
 static const struct bootstrap_handler handler = {on_proven, on_message, on_ended};
 
-static int open_board(void **state) {
+static int open_loop(void **state) {
     (void)state;
     listener = caller = (struct heard){0};
-    board = (struct bootstrap_board){.handler = &handler, .owner = &listener, .key = {1, 2, 3}};
-    return bootstrap_cipher_init() != OK || bootstrap_board_listen(&board, NULL, &port) != OK;
+    loop = (struct bootstrap_loop){.handler = &handler, .owner = &listener, .key = {1, 2, 3}};
+    return bootstrap_cipher_init() != OK || bootstrap_loop_listen(&loop, NULL, &port) != OK;
 }
 
-static int close_board(void **state) {
+static int close_loop(void **state) {
     (void)state;
-    bootstrap_board_close(&board);
+    bootstrap_loop_close(&loop);
     queue_free(&listener.bytes);
     queue_free(&caller.bytes);
     return 0;
@@ -55,7 +55,7 @@ static int close_board(void **state) {
 static void dial(uint16_t to, const uint8_t *key) {
     struct bootstrap_place place = {.address = fabric_loopback, .port = to};
     assert_non_null(
-        bootstrap_board_dial(&board, &place, key, base_now() + HANG_GUARD, &handler, &caller));
+        bootstrap_loop_dial(&loop, &place, key, base_now() + HANG_GUARD, &handler, &caller));
 }
 
 /* The test's own end of a call. */
@@ -65,13 +65,13 @@ struct puppet {
 };
 
 static void receive(int fd, uint8_t *bytes, size_t length) {
-    SERVE_UNTIL(&board, recv(fd, bytes, length, MSG_PEEK | MSG_DONTWAIT) == (ssize_t)length);
+    SERVE_UNTIL(&loop, recv(fd, bytes, length, MSG_PEEK | MSG_DONTWAIT) == (ssize_t)length);
     assert_int_equal(recv(fd, bytes, length, 0), length);
 }
 
 static struct puppet say_hello(void) {
     struct puppet puppet = {.fd = loopback_connect(port)};
-    bootstrap_cipher_start(&puppet.cipher, BOOTSTRAP_CALLER, board.key);
+    bootstrap_cipher_start(&puppet.cipher, BOOTSTRAP_CALLER, loop.key);
     loopback_send(puppet.fd, puppet.cipher.hellos[BOOTSTRAP_CALLER], BOOTSTRAP_HELLO_BYTES);
     return puppet;
 }
@@ -101,7 +101,7 @@ static void seal(struct bootstrap_cipher *cipher, uint8_t frame[FRAME_BYTES]) {
 
 /* The listener must end the puppet's call with these words, having passed on so many messages. */
 static void expect_end(struct puppet *puppet, uint32_t messages, const char *words) {
-    SERVE_UNTIL(&board, listener.ended);
+    SERVE_UNTIL(&loop, listener.ended);
     assert_says(listener.why, words);
     assert_int_equal(listener.messages, messages);
     listener.ended = listener.messages = 0;
@@ -114,14 +114,14 @@ static void messages_from_empty_to_the_largest_pass_both_ways(void **state) {
     static const size_t lengths[] = {0, 1, 70000, BOOTSTRAP_MESSAGE_MAX};
     for (size_t i = 0; i < sizeof bytes; i++)
         bytes[i] = (uint8_t)(i % 251);
-    dial(port, board.key);
-    SERVE_UNTIL(&board, caller.proven && listener.proven);
+    dial(port, loop.key);
+    SERVE_UNTIL(&loop, caller.proven && listener.proven);
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
         struct writer message = {.bytes = bytes, .used = lengths[i]};
-        bootstrap_call_send(caller.call, &message, -1);
-        bootstrap_call_send(listener.call, &message, -1);
+        bootstrap_conn_send(caller.call, &message, -1);
+        bootstrap_conn_send(listener.call, &message, -1);
     }
-    SERVE_UNTIL(&board, caller.messages + listener.messages == 2 * COUNT_OF(lengths));
+    SERVE_UNTIL(&loop, caller.messages + listener.messages == 2 * COUNT_OF(lengths));
     for (size_t i = 0; i < 2 * COUNT_OF(lengths); i++) {
         struct queue *got = i % 2 ? &caller.bytes : &listener.bytes;
         assert_true(queue_length(got) >= lengths[i / 2]);
@@ -134,18 +134,18 @@ static void messages_from_empty_to_the_largest_pass_both_ways(void **state) {
 static void a_message_that_is_too_long_is_not_sent(void **state) {
     (void)state;
     static uint8_t bytes[BOOTSTRAP_MESSAGE_MAX + 1];
-    dial(port, board.key);
-    SERVE_UNTIL(&board, caller.proven);
-    bootstrap_call_send(caller.call, &(struct writer){.bytes = bytes, .used = sizeof bytes}, -1);
+    dial(port, loop.key);
+    SERVE_UNTIL(&loop, caller.proven);
+    bootstrap_conn_send(caller.call, &(struct writer){.bytes = bytes, .used = sizeof bytes}, -1);
     assert_int_equal(caller.call->error, EMSGSIZE);
-    SERVE_UNTIL(&board, listener.ended);
+    SERVE_UNTIL(&loop, listener.ended);
     assert_int_equal(listener.messages, 0);
 }
 
 static void a_wrong_key_proves_nothing_to_either_end(void **state) {
     (void)state;
     dial(port, (uint8_t[BOOTSTRAP_KEY_BYTES]){1, 2, 4});
-    SERVE_UNTIL(&board, caller.ended && listener.ended);
+    SERVE_UNTIL(&loop, caller.ended && listener.ended);
     assert_says(caller.why, "belongs to another job");
     assert_int_equal(caller.proven + listener.proven, 0);
 }
@@ -165,7 +165,7 @@ static void a_handshake_cannot_be_replayed(void **state) {
     uint8_t proof[BOOTSTRAP_PROOF_BYTES];
     struct puppet first = say_hello();
     prove(&first);
-    SERVE_UNTIL(&board, listener.proven);
+    SERVE_UNTIL(&loop, listener.proven);
     struct puppet second = {.fd = loopback_connect(port)};
     bootstrap_cipher_prove(&first.cipher, proof);
     loopback_send(second.fd, first.cipher.hellos[BOOTSTRAP_CALLER], BOOTSTRAP_HELLO_BYTES);
@@ -195,7 +195,7 @@ static void a_caller_of_another_protocol_is_answered_and_both_are_named(void **s
     receive(puppet.fd, hello, sizeof hello);
     assert_memory_equal(hello, later_hello, 8);
     assert_string_equal((char *)hello + 12, BRAID_VERSION);
-    SERVE_UNTIL(&board, listener.ended);
+    SERVE_UNTIL(&loop, listener.ended);
     assert_names_both_releases(listener.why);
     /* And no proof follows. */
     assert_int_equal(recv(puppet.fd, hello, 1, 0), 0);
@@ -206,10 +206,10 @@ static void be_answered_with(const uint8_t hello[BOOTSTRAP_HELLO_BYTES]) {
     uint16_t other_port;
     int other = loopback_bind(&other_port);
     assert_int_equal(listen(other, 1), 0);
-    dial(other_port, board.key);
+    dial(other_port, loop.key);
     int fd = accept(other, NULL, NULL);
     loopback_send(fd, hello, BOOTSTRAP_HELLO_BYTES);
-    SERVE_UNTIL(&board, caller.ended);
+    SERVE_UNTIL(&loop, caller.ended);
     close(fd);
     close(other);
 }
@@ -284,7 +284,7 @@ static void a_message_that_is_cut_short_is_never_passed_on(void **state) {
     }
 }
 
-enum { CROWD = 320 }; /* more than a board lets in unproven */
+enum { CROWD = 320 }; /* more than a loop lets in unproven */
 
 static void a_crowd_of_callers_that_are_slow_to_prove_all_get_in(void **state) {
     (void)state;
@@ -292,11 +292,11 @@ static void a_crowd_of_callers_that_are_slow_to_prove_all_get_in(void **state) {
     for (int i = 0; i < CROWD; i++)
         puppets[i] = say_hello();
     for (int turn = 0; turn < 20; turn++)
-        bootstrap_board_serve(&board, -1, 0);
+        bootstrap_loop_serve(&loop, -1, 0);
     assert_int_equal(listener.ended, 0);
     for (int i = 0; i < CROWD; i++)
         prove(&puppets[i]);
-    SERVE_UNTIL(&board, listener.proven == CROWD);
+    SERVE_UNTIL(&loop, listener.proven == CROWD);
     for (int i = 0; i < CROWD; i++)
         close(puppets[i].fd);
 }
@@ -306,10 +306,10 @@ static void a_crowd_that_says_nothing_is_thinned_and_keeps_nobody_out(void **sta
     int fds[CROWD];
     for (int i = 0; i < CROWD; i++)
         fds[i] = loopback_connect(port);
-    dial(port, board.key);
+    dial(port, loop.key);
     /* Counted in turns that never wait, so the caller cannot have sat out a stranger's grace. */
     for (int turn = 0; turn < 1000 && !listener.proven; turn++)
-        bootstrap_board_serve(&board, -1, 0);
+        bootstrap_loop_serve(&loop, -1, 0);
     assert_int_equal(listener.proven, 1);
     /* Most are still there, so the caller has not just outwaited them. */
     assert_in_range(listener.ended, 1, CROWD / 2);
@@ -323,12 +323,12 @@ static void a_local_call_carries_a_descriptor(void **state) {
     char byte = 0;
     struct bootstrap_place place = {.local = (uint64_t)base_now() << 22 | (uint64_t)getpid()};
     assert_int_equal(pipe(pipe_ends), 0);
-    assert_int_equal(bootstrap_board_listen_local(&board, place.local), OK);
-    bootstrap_board_dial(&board, &place, board.key, base_now() + HANG_GUARD, &handler, &caller);
-    SERVE_UNTIL(&board, caller.proven);
-    bootstrap_call_send(caller.call, &(struct writer){.bytes = (uint8_t[]){1}, .used = 1},
+    assert_int_equal(bootstrap_loop_listen_local(&loop, place.local), OK);
+    bootstrap_loop_dial(&loop, &place, loop.key, base_now() + HANG_GUARD, &handler, &caller);
+    SERVE_UNTIL(&loop, caller.proven);
+    bootstrap_conn_send(caller.call, &(struct writer){.bytes = (uint8_t[]){1}, .used = 1},
                         pipe_ends[1]);
-    SERVE_UNTIL(&board, listener.messages);
+    SERVE_UNTIL(&loop, listener.messages);
     assert_int_equal(write(listener.call->received_fd, "x", 1), 1);
     assert_int_equal(read(pipe_ends[0], &byte, 1), 1);
     assert_int_equal(byte, 'x');
@@ -338,49 +338,49 @@ static void a_local_call_carries_a_descriptor(void **state) {
 
 static int detached = -1;
 
-static void detach(struct bootstrap_call *call, struct reader *message) {
+static void detach(struct bootstrap_conn *call, struct reader *message) {
     (void)message;
-    detached = bootstrap_call_detach(call);
+    detached = bootstrap_conn_detach(call);
 }
 
 static void a_detached_socket_keeps_the_bytes_after_the_last_message(void **state) {
     (void)state;
     static const struct bootstrap_handler detaching = {.message = detach};
     uint8_t bytes[FRAME_BYTES + 1] = {[FRAME_BYTES] = 'x'};
-    board.handler = &detaching;
+    loop.handler = &detaching;
     struct puppet puppet = say_hello();
     prove(&puppet);
     seal(&puppet.cipher, bytes);
     loopback_send(puppet.fd, bytes, sizeof bytes);
-    SERVE_UNTIL(&board, detached >= 0);
+    SERVE_UNTIL(&loop, detached >= 0);
     receive(detached, bytes, 1);
     assert_int_equal(bytes[0], 'x');
     close(detached);
     close(puppet.fd);
 }
 
-#define BOARD_TEST(name) cmocka_unit_test_setup_teardown(name, open_board, close_board)
+#define LOOP_TEST(name) cmocka_unit_test_setup_teardown(name, open_loop, close_loop)
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        BOARD_TEST(messages_from_empty_to_the_largest_pass_both_ways),
-        BOARD_TEST(a_message_that_is_too_long_is_not_sent),
-        BOARD_TEST(a_wrong_key_proves_nothing_to_either_end),
-        BOARD_TEST(a_proof_cannot_be_reflected),
-        BOARD_TEST(a_handshake_cannot_be_replayed),
-        BOARD_TEST(a_caller_of_another_protocol_is_answered_and_both_are_named),
-        BOARD_TEST(a_listener_of_another_protocol_is_named_with_this_one),
-        BOARD_TEST(another_service_on_the_port_is_not_taken_for_braid),
-        BOARD_TEST(a_change_to_any_byte_of_a_message_is_caught),
-        BOARD_TEST(a_message_that_is_repeated_skipped_or_reflected_is_caught),
-        BOARD_TEST(a_length_that_is_out_of_limits_is_refused),
-        BOARD_TEST(a_message_that_is_cut_short_is_never_passed_on),
-        BOARD_TEST(a_crowd_of_callers_that_are_slow_to_prove_all_get_in),
-        BOARD_TEST(a_crowd_that_says_nothing_is_thinned_and_keeps_nobody_out),
-        BOARD_TEST(a_local_call_carries_a_descriptor),
-        BOARD_TEST(a_detached_socket_keeps_the_bytes_after_the_last_message),
+        LOOP_TEST(messages_from_empty_to_the_largest_pass_both_ways),
+        LOOP_TEST(a_message_that_is_too_long_is_not_sent),
+        LOOP_TEST(a_wrong_key_proves_nothing_to_either_end),
+        LOOP_TEST(a_proof_cannot_be_reflected),
+        LOOP_TEST(a_handshake_cannot_be_replayed),
+        LOOP_TEST(a_caller_of_another_protocol_is_answered_and_both_are_named),
+        LOOP_TEST(a_listener_of_another_protocol_is_named_with_this_one),
+        LOOP_TEST(another_service_on_the_port_is_not_taken_for_braid),
+        LOOP_TEST(a_change_to_any_byte_of_a_message_is_caught),
+        LOOP_TEST(a_message_that_is_repeated_skipped_or_reflected_is_caught),
+        LOOP_TEST(a_length_that_is_out_of_limits_is_refused),
+        LOOP_TEST(a_message_that_is_cut_short_is_never_passed_on),
+        LOOP_TEST(a_crowd_of_callers_that_are_slow_to_prove_all_get_in),
+        LOOP_TEST(a_crowd_that_says_nothing_is_thinned_and_keeps_nobody_out),
+        LOOP_TEST(a_local_call_carries_a_descriptor),
+        LOOP_TEST(a_detached_socket_keeps_the_bytes_after_the_last_message),
     };
-    /* A board keeps an eighth of this many strangers. */
+    /* A loop keeps an eighth of this many strangers. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){MIN(2048, limit.rlim_max), limit.rlim_max}) != 0)

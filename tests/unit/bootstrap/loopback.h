@@ -4,15 +4,15 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "bootstrap/board.h"
+#include "bootstrap/loop.h"
 #include "support/test.h"
 
 /* Only a test that has failed waits this long. */
 #define HANG_GUARD (60 * SECOND)
 
-#define SERVE_UNTIL(board, condition)                                                              \
+#define SERVE_UNTIL(loop, condition)                                                               \
     for (int64_t until_ = base_now() + HANG_GUARD; !(condition); assert_true(base_now() < until_)) \
-    bootstrap_board_serve(board, -1, base_now() + MILLISECOND)
+    bootstrap_loop_serve(loop, -1, base_now() + MILLISECOND)
 
 static inline int loopback_connect(uint16_t port) {
     struct sockaddr_storage address;

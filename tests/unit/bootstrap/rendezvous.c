@@ -11,15 +11,15 @@ struct rank {
     struct bootstrap_roster roster;
 };
 
-/* Rank 0's card is empty, and rank 1's is the largest. */
-static struct writer card_of(uint32_t rank, uint8_t bytes[BOOTSTRAP_CARD_MAX]) {
-    memset(bytes, (int)rank, BOOTSTRAP_CARD_MAX);
-    return (struct writer){.bytes = bytes, .used = rank ? BOOTSTRAP_CARD_MAX / rank : 0};
+/* Rank 0's peer info is empty, and rank 1's is the largest. */
+static struct writer card_of(uint32_t rank, uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX]) {
+    memset(bytes, (int)rank, BOOTSTRAP_PEER_INFO_MAX);
+    return (struct writer){.bytes = bytes, .used = rank ? BOOTSTRAP_PEER_INFO_MAX / rank : 0};
 }
 
 static void *call_in(void *argument) {
     struct rank *self = argument;
-    uint8_t bytes[BOOTSTRAP_CARD_MAX];
+    uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX];
     struct writer card = card_of(self->rank, bytes);
     self->outcome =
         bootstrap_join(self->id, self->size, self->rank, &card, &self->cancel, &self->roster);
@@ -47,19 +47,19 @@ static void expect_refusal(const struct bootstrap_id *id, uint32_t size, uint32_
     assert_says(base_last_error(), words);
 }
 
-static struct bootstrap_invitation read_id(const struct bootstrap_id *id) {
-    struct bootstrap_invitation invitation;
-    assert_int_equal(bootstrap_id_decode(id, &invitation), OK);
-    return invitation;
+static struct bootstrap_id_fields read_id(const struct bootstrap_id *id) {
+    struct bootstrap_id_fields fields;
+    assert_int_equal(bootstrap_id_decode(id, &fields), OK);
+    return fields;
 }
 
 /* The id as another host would see it, but leading to this one's loopback address. */
-static struct bootstrap_id over_tcp(struct bootstrap_invitation invitation) {
+static struct bootstrap_id over_tcp(struct bootstrap_id_fields fields) {
     struct bootstrap_id id;
-    invitation.namespace = ~fabric_namespace();
-    invitation.addresses[0] = fabric_loopback;
-    invitation.address_count = 1;
-    bootstrap_id_encode(&invitation, &id);
+    fields.namespace = ~fabric_namespace();
+    fields.addresses[0] = fabric_loopback;
+    fields.address_count = 1;
+    bootstrap_id_encode(&fields, &id);
     return id;
 }
 
@@ -80,12 +80,12 @@ static uint64_t meet(const struct bootstrap_id *id, uint32_t size) {
         assert_int_equal(finish(&ranks[rank]), OK);
         assert_int_equal(roster->group, ranks[0].roster.group);
         for (uint32_t other = 0; other < size; other++) {
-            uint8_t bytes[BOOTSTRAP_CARD_MAX];
-            struct reader card = get_blob(&roster->cards);
+            uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX];
+            struct reader card = get_blob(&roster->peer_infos);
             assert_int_equal(card.left, card_of(other, bytes).used);
             assert_memory_equal(card.bytes, bytes, card.left);
         }
-        assert_false(roster->cards.failed || roster->cards.left);
+        assert_false(roster->peer_infos.failed || roster->peer_infos.left);
         free(roster->storage);
     }
     return ranks[0].roster.group;
@@ -149,9 +149,9 @@ static void strangers_neither_stall_nor_spoil_a_rendezvous(void **state) {
 static void a_wrong_secret_is_refused_and_spoils_nothing(void **state) {
     (void)state;
     struct bootstrap_id id = make_id();
-    struct bootstrap_invitation invitation = read_id(&id);
-    invitation.secret[BOOTSTRAP_SECRET_BYTES - 1] ^= 1;
-    struct bootstrap_id wrong = over_tcp(invitation);
+    struct bootstrap_id_fields fields = read_id(&id);
+    fields.secret[BOOTSTRAP_SECRET_BYTES - 1] ^= 1;
+    struct bootstrap_id wrong = over_tcp(fields);
     expect_refusal(&wrong, 2, 1, ERR_SYSTEM, "belongs to another job");
     meet(&id, 2);
 }
@@ -170,7 +170,7 @@ enum { PROTOCOL_AT = 20, ADDRESSES_AT = 38 }; /* in an id */
 static void an_id_of_another_protocol_names_both(void **state) {
     (void)state;
     char own[32];
-    struct bootstrap_id id = over_tcp((struct bootstrap_invitation){0});
+    struct bootstrap_id id = over_tcp((struct bootstrap_id_fields){0});
     id.bytes[PROTOCOL_AT] = 99;
     expect_refusal(&id, 2, 0, ERR_USAGE, "with protocol 99");
     base_format(own, sizeof own, "with protocol %d;", BOOTSTRAP_PROTOCOL);
@@ -179,34 +179,34 @@ static void an_id_of_another_protocol_names_both(void **state) {
 
 static void a_damaged_id_is_refused(void **state) {
     (void)state;
-    struct bootstrap_id id = over_tcp((struct bootstrap_invitation){0});
+    struct bootstrap_id id = over_tcp((struct bootstrap_id_fields){0});
     id.bytes[ADDRESSES_AT] = 17;
     expect_refusal(&id, 2, 0, ERR_ARGUMENT, "damaged");
-    bootstrap_id_encode(&(struct bootstrap_invitation){0}, &id);
+    bootstrap_id_encode(&(struct bootstrap_id_fields){0}, &id);
     expect_refusal(&id, 2, 0, ERR_SYSTEM, "no address that is usable here");
 }
 
 static void an_id_holds_the_first_addresses_that_fit(void **state) {
     (void)state;
     struct bootstrap_id id;
-    struct bootstrap_invitation invitation = {.address_count = BOOTSTRAP_ADDRESSES_MAX};
+    struct bootstrap_id_fields fields = {.address_count = BOOTSTRAP_ADDRESSES_MAX};
     for (uint32_t i = 0; i < BOOTSTRAP_ADDRESSES_MAX; i++) {
-        invitation.addresses[i] =
+        fields.addresses[i] =
             i < 2 ? fabric_loopback : (struct fabric_address){.bytes = {0xfe, 0x80}};
-        invitation.addresses[i].bytes[15] = (uint8_t)i;
+        fields.addresses[i].bytes[15] = (uint8_t)i;
     }
-    bootstrap_id_encode(&invitation, &id);
-    struct bootstrap_invitation read = read_id(&id);
+    bootstrap_id_encode(&fields, &id);
+    struct bootstrap_id_fields read = read_id(&id);
     assert_int_equal(read.address_count, 2 + (BOOTSTRAP_ID_BYTES - ADDRESSES_AT - 5) / 17);
     for (uint32_t i = 0; i < read.address_count; i++)
-        assert_memory_equal(read.addresses[i].bytes, invitation.addresses[i].bytes, 16);
+        assert_memory_equal(read.addresses[i].bytes, fields.addresses[i].bytes, 16);
 }
 
 static void a_rendezvous_that_refuses_or_never_answers_is_an_error(void **state) {
     (void)state;
-    struct bootstrap_invitation invitation = {0};
-    int fd = loopback_bind(&invitation.port);
-    struct bootstrap_id id = over_tcp(invitation);
+    struct bootstrap_id_fields fields = {0};
+    int fd = loopback_bind(&fields.port);
+    struct bootstrap_id id = over_tcp(fields);
     expect_refusal(&id, 2, 1, ERR_SYSTEM, "(127.0.0.1: Connection refused)");
     assert_says(base_last_error(), "rank 1 cannot reach the rendezvous");
 
@@ -252,8 +252,8 @@ static void a_request_that_is_out_of_limits_is_not_sent(void **state) {
     (void)state;
     struct bootstrap_id id = make_id();
     struct bootstrap_roster roster;
-    struct writer card = {.bytes = (uint8_t[BOOTSTRAP_CARD_MAX + 1]){0},
-                          .used = BOOTSTRAP_CARD_MAX + 1};
+    struct writer card = {.bytes = (uint8_t[BOOTSTRAP_PEER_INFO_MAX + 1]){0},
+                          .used = BOOTSTRAP_PEER_INFO_MAX + 1};
     expect_refusal(&id, 0, 0, ERR_ARGUMENT, "no rank 0 of 0");
     expect_refusal(&id, 2, 2, ERR_ARGUMENT, "no rank 2 of 2");
     expect_refusal(&id, BOOTSTRAP_RANKS_MAX + 1, 0, ERR_ARGUMENT, "from 1 to 1024 ranks");
@@ -261,29 +261,29 @@ static void a_request_that_is_out_of_limits_is_not_sent(void **state) {
     meet(&id, 1);
 }
 
-/* From here on the test plays one end with a board of its own, which sends `script`. */
+/* From here on the test plays one end with a loop of its own, which sends `script`. */
 struct actor {
-    struct bootstrap_board board;
+    struct bootstrap_loop loop;
     struct writer script;
     bool answered;
 };
 
-static void say_and_leave(struct bootstrap_call *call) {
+static void say_and_leave(struct bootstrap_conn *call) {
     struct actor *actor = call->owner;
-    bootstrap_call_send(call, &actor->script, -1);
-    bootstrap_call_hang_up(call);
+    bootstrap_conn_send(call, &actor->script, -1);
+    bootstrap_conn_close(call);
     actor->answered = true;
 }
 
 static void request_and_leave(const struct bootstrap_id *id, const void *request, size_t length) {
     static const struct bootstrap_handler handler = {.proven = say_and_leave};
     struct actor actor = {.script = {.bytes = (uint8_t *)request, .used = length}};
-    struct bootstrap_invitation invitation = read_id(id);
-    struct bootstrap_place place = {.local = bootstrap_id_derive(&invitation, actor.board.key)};
-    bootstrap_board_dial(&actor.board, &place, actor.board.key, base_now() + HANG_GUARD, &handler,
-                         &actor);
-    SERVE_UNTIL(&actor.board, actor.answered);
-    bootstrap_board_close(&actor.board);
+    struct bootstrap_id_fields fields = read_id(id);
+    struct bootstrap_place place = {.local = bootstrap_id_derive(&fields, actor.loop.key)};
+    bootstrap_loop_dial(&actor.loop, &place, actor.loop.key, base_now() + HANG_GUARD, &handler,
+                        &actor);
+    SERVE_UNTIL(&actor.loop, actor.answered);
+    bootstrap_loop_close(&actor.loop);
 }
 
 static void a_rank_that_leaves_while_waiting_is_named(void **state) {
@@ -296,17 +296,17 @@ static void a_rank_that_leaves_while_waiting_is_named(void **state) {
 
 static void a_request_that_is_cut_short_or_oversized_fails_everyone(void **state) {
     (void)state;
-    /* A request is the size, the rank, the card's length and the card. */
+    /* A request is the size, the rank, the peer info's length and the peer info. */
     static const struct {
         size_t length;
-        uint32_t words[4 + BOOTSTRAP_CARD_MAX / 4];
+        uint32_t words[4 + BOOTSTRAP_PEER_INFO_MAX / 4];
     } requests[] = {{0, {0}},
                     {11, {3, 1, 0}},
                     {15, {3, 1, 4}},
                     {12, {3, 3, 0}},
                     {12, {BOOTSTRAP_RANKS_MAX + 1, 1, 0}},
                     {12, {3, 1, UINT32_MAX}},
-                    {13 + BOOTSTRAP_CARD_MAX, {3, 1, BOOTSTRAP_CARD_MAX + 1}}};
+                    {13 + BOOTSTRAP_PEER_INFO_MAX, {3, 1, BOOTSTRAP_PEER_INFO_MAX + 1}}};
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         struct bootstrap_id id = make_id();
         request_and_leave(&id, requests[i].words, requests[i].length);
@@ -314,24 +314,24 @@ static void a_request_that_is_cut_short_or_oversized_fails_everyone(void **state
     }
 }
 
-static void answer_and_leave(struct bootstrap_call *call, struct reader *request) {
+static void answer_and_leave(struct bootstrap_conn *call, struct reader *request) {
     (void)request;
     say_and_leave(call);
 }
 
 static result join_and_be_answered(const void *answer, size_t length) {
     static const struct bootstrap_handler handler = {.message = answer_and_leave};
-    struct actor actor = {.board = {.handler = &handler, .owner = &actor},
+    struct actor actor = {.loop = {.handler = &handler, .owner = &actor},
                           .script = {.bytes = (uint8_t *)answer, .used = length}};
-    struct bootstrap_invitation invitation = {0};
+    struct bootstrap_id_fields fields = {0};
     struct rank self;
     assert_int_equal(bootstrap_cipher_init(), OK);
-    bootstrap_id_derive(&invitation, actor.board.key);
-    assert_int_equal(bootstrap_board_listen(&actor.board, NULL, &invitation.port), OK);
-    struct bootstrap_id id = over_tcp(invitation);
+    bootstrap_id_derive(&fields, actor.loop.key);
+    assert_int_equal(bootstrap_loop_listen(&actor.loop, NULL, &fields.port), OK);
+    struct bootstrap_id id = over_tcp(fields);
     start(&self, &id, 2, 0);
-    SERVE_UNTIL(&actor.board, actor.answered);
-    bootstrap_board_close(&actor.board);
+    SERVE_UNTIL(&actor.loop, actor.answered);
+    bootstrap_loop_close(&actor.loop);
     result outcome = finish(&self);
     free(self.roster.storage);
     return outcome;

@@ -23,9 +23,9 @@ static void be_own_host(int rank) {
 }
 
 static uint16_t port_of(const ncclUniqueId *id) {
-    struct bootstrap_invitation invitation;
-    CHECK(bootstrap_id_decode((const struct bootstrap_id *)id, &invitation) == OK);
-    return invitation.port;
+    struct bootstrap_id_fields fields;
+    CHECK(bootstrap_id_decode((const struct bootstrap_id *)id, &fields) == OK);
+    return fields.port;
 }
 
 static void await_hang_up(int fd) {
@@ -115,16 +115,16 @@ static void pass_on(int from, int to, uint8_t *bytes, size_t length) {
 
 /* Stands between a true rank 1 and the rendezvous, and keeps its proof and its request back. */
 static void record(const ncclUniqueId *id, uint8_t *tape, size_t length) {
-    struct bootstrap_invitation invitation;
+    struct bootstrap_id_fields fields;
     struct bootstrap_id detour;
     pthread_t thread;
     uint8_t answer[BOOTSTRAP_HELLO_BYTES + BOOTSTRAP_PROOF_BYTES];
-    CHECK(bootstrap_id_decode((const struct bootstrap_id *)id, &invitation) == OK);
-    int tap = loopback_bind(&invitation.port);
-    invitation.namespace ++;
-    invitation.addresses[0] = fabric_loopback;
-    invitation.address_count = 1;
-    bootstrap_id_encode(&invitation, &detour);
+    CHECK(bootstrap_id_decode((const struct bootstrap_id *)id, &fields) == OK);
+    int tap = loopback_bind(&fields.port);
+    fields.namespace ++;
+    fields.addresses[0] = fabric_loopback;
+    fields.address_count = 1;
+    bootstrap_id_encode(&fields, &detour);
     CHECK(listen(tap, 1) == 0 && pthread_create(&thread, NULL, join_as_rank_one, &detour) == 0);
     int caller = accept(tap, NULL, NULL);
     int root = loopback_connect(port_of(id));

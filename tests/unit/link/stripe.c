@@ -9,7 +9,7 @@ static struct {
     struct link_bus buses[LINK_BUSES_MAX];
     struct link_session sessions[2];
     struct link_path paths[2][PATHS];
-    struct transport_path wires[2][PATHS];
+    struct transport_path transports[2][PATHS];
 } node;
 
 static int clear_node(void **state) {
@@ -24,9 +24,9 @@ static void add_peer(int peer, const uint32_t buses[PATHS], bool confirms) {
     struct link_path **last = &session->paths;
     *session = (struct link_session){.buses = node.buses, .tier = LINK_RDMA, .now = SECOND};
     for (uint32_t i = 0; i < PATHS && buses[i]; i++) {
-        node.wires[peer][i].confirms = confirms;
+        node.transports[peer][i].confirms = confirms;
         node.paths[peer][i] = (struct link_path){
-            .wire = &node.wires[peer][i],
+            .transport = &node.transports[peer][i],
             .session = session,
             .chosen = true,
             .traits = {.tier = LINK_RDMA, .speed = SPEED, .bus = buses[i], .bus_speed = SPEED}};
@@ -140,7 +140,7 @@ enum { THREADS = 4 };
 static struct {
     struct link_session session;
     struct link_path paths[THREADS];
-    struct transport_path wires[THREADS];
+    struct transport_path transports[THREADS];
     _Atomic int64_t loads[THREADS];
 } route;
 
@@ -149,9 +149,9 @@ static void make_route(void) {
     route.session = (struct link_session){
         .paths = route.paths, .tier = LINK_TCP, .chosen = THREADS, .routes = 1};
     for (uint32_t i = 0; i < THREADS; i++) {
-        route.wires[i].load = &route.loads[i];
+        route.transports[i].load = &route.loads[i];
         route.paths[i] = (struct link_path){.next = i + 1 < THREADS ? &route.paths[i + 1] : NULL,
-                                            .wire = &route.wires[i],
+                                            .transport = &route.transports[i],
                                             .session = &route.session,
                                             .chosen = true,
                                             .traits = {.tier = LINK_TCP, .for_bulk = i > 0}};

@@ -10,9 +10,9 @@
 
 enum { REGION_BYTES = CABLE_INBOX_BYTES + CABLE_SOURCE_BYTES, GAP = 3 };
 
-const struct cable_kind cable_shm = {.name = "shm", .wire = CABLE_SHM};
-const struct cable_kind cable_tcp = {.name = "tcp", .wire = CABLE_TCP};
-const struct cable_kind cable_pooled = {.name = "tcp with threads", .wire = CABLE_POOLED};
+const struct cable_kind cable_shm = {.name = "shm", .transport = CABLE_SHM};
+const struct cable_kind cable_tcp = {.name = "tcp", .transport = CABLE_TCP};
+const struct cable_kind cable_pooled = {.name = "tcp with threads", .transport = CABLE_POOLED};
 const struct cable_kind cable_verbs = {"verbs", CABLE_VERBS, {"near0", "far0"}, {256, 256}, false};
 const struct cable_kind cable_verbs_link_local = {
     "verbs over IPv6 link-local", CABLE_VERBS, {"near0", "far0"}, {256, 256}, true};
@@ -27,7 +27,7 @@ bool cable_is_in_lab(void) {
 }
 
 void cable_require(const struct cable_kind *kind) {
-    if (kind->wire == CABLE_VERBS && !getenv("BRAID_TEST_VERBS") && !cable_is_in_lab()) {
+    if (kind->transport == CABLE_VERBS && !getenv("BRAID_TEST_VERBS") && !cable_is_in_lab()) {
         print_message("this needs RDMA; it runs again in a lab, and on Soft-RoCE in a guest\n");
         skip();
     }
@@ -83,9 +83,9 @@ struct cable *cable_lay(const struct cable_kind *kind) {
     cable->options = transport_verbs_options_from_settings();
     /* So a message that finds no receive posted fails the test. */
     cable->options.rnr_retries = 0;
-    if (kind->wire == CABLE_TCP || kind->wire == CABLE_POOLED)
+    if (kind->transport == CABLE_TCP || kind->transport == CABLE_POOLED)
         connect_loopback(sockets);
-    if (kind->wire == CABLE_SHM) {
+    if (kind->transport == CABLE_SHM) {
         cable->memfd = memfd_create("cable", 0);
         assert_int_equal(ftruncate(cable->memfd, TRANSPORT_SHM_BYTES), 0);
         assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
@@ -145,12 +145,12 @@ static struct transport_path *open_verbs(struct cable *cable, int side) {
 
 void cable_open(struct cable *cable, int side) {
     struct cable_end *end = &cable->ends[side];
-    if (cable->kind->wire == CABLE_SHM)
+    if (cable->kind->transport == CABLE_SHM)
         end->path = transport_shm_open(
             cable->memfd, side ? TRANSPORT_SHM_SECOND : TRANSPORT_SHM_FIRST, end->socket);
-    else if (cable->kind->wire == CABLE_TCP)
+    else if (cable->kind->transport == CABLE_TCP)
         end->path = tcp_plain_open(end->socket);
-    else if (cable->kind->wire == CABLE_POOLED)
+    else if (cable->kind->transport == CABLE_POOLED)
         end->path = tcp_pooled_open(end->socket, (uint32_t)side, !side);
     else
         end->path = open_verbs(cable, side);
@@ -165,7 +165,7 @@ void cable_connect(struct cable *cable, int side) {
          base_sleep(MILLISECOND))
         assert_true(base_now() < deadline);
     struct reader offer = reader_on(end->peer->offer, end->peer->offer_length);
-    if (cable->kind->wire == CABLE_VERBS)
+    if (cable->kind->transport == CABLE_VERBS)
         transport_verbs_connect(end->path, &offer);
     assert_string_equal(end->path->fault, "");
     end->connected = true;
@@ -218,9 +218,9 @@ struct transport_put cable_next_put(const struct cable_end *end, uint32_t length
                                   .offset = end->next_place};
 }
 
-static void log_next(struct cable_end *end, bool is_note, uint32_t tag, uint32_t length) {
+static void log_next(struct cable_end *end, bool is_ctrl_msg, uint32_t tag, uint32_t length) {
     assert_true(end->sent < CABLE_LOG_MAX);
-    end->log[end->sent] = (struct cable_message){is_note, tag, length, next_source(end)};
+    end->log[end->sent] = (struct cable_message){is_ctrl_msg, tag, length, next_source(end)};
 }
 
 bool cable_try_put(struct cable_end *end, uint32_t length) {
@@ -233,13 +233,13 @@ bool cable_try_put(struct cable_end *end, uint32_t length) {
     return true;
 }
 
-bool cable_try_note(struct cable_end *end, uint32_t length) {
-    /* A note's bytes are the caller's again at once. */
-    static uint8_t note[2 * TRANSPORT_NOTE_MAX];
-    memcpy(note, source_bytes() + next_source(end), length);
+bool cable_try_ctrl_msg(struct cable_end *end, uint32_t length) {
+    /* A control message's bytes are the caller's again at once. */
+    static uint8_t ctrl_msg[2 * TRANSPORT_CTRL_MSG_MAX];
+    memcpy(ctrl_msg, source_bytes() + next_source(end), length);
     log_next(end, true, 0, length);
-    bool taken = end->path->ops->note(end->path, note, length);
-    memset(note, 0, length);
+    bool taken = end->path->ops->ctrl_msg(end->path, ctrl_msg, length);
+    memset(ctrl_msg, 0, length);
     end->sent += taken;
     return taken;
 }
@@ -250,10 +250,10 @@ static uint8_t *locate(void *owner, uint32_t tag, uint32_t length) {
     return end->withdrawn ? NULL : end->inbox + tag % CABLE_INBOX_BYTES;
 }
 
-static void arrive(struct cable_end *end, bool is_note, uint32_t tag, uint32_t length,
+static void arrive(struct cable_end *end, bool is_ctrl_msg, uint32_t tag, uint32_t length,
                    const uint8_t *bytes) {
     const struct cable_message *due = &end->peer->log[end->arrived];
-    assert_int_equal(is_note, due->is_note);
+    assert_int_equal(is_ctrl_msg, due->is_ctrl_msg);
     assert_int_equal(tag, due->tag);
     assert_int_equal(length, due->length);
     assert_true(!bytes || memcmp(bytes, source_bytes() + due->from, length) == 0);
@@ -262,19 +262,19 @@ static void arrive(struct cable_end *end, bool is_note, uint32_t tag, uint32_t l
         transport_break(end->path, "the sink refused it");
 }
 
-static void landed(void *owner, uint32_t tag, uint32_t length) {
+static void on_put(void *owner, uint32_t tag, uint32_t length) {
     const uint8_t *place = locate(owner, tag, length);
     arrive(owner, false, tag, length, place);
     for (uint32_t i = 0; place && i < GAP; i++)
         assert_int_equal(place[length + i], 0);
 }
 
-static void noted(void *owner, const uint8_t *note, uint32_t length) {
-    arrive(owner, true, 0, length, note);
+static void on_ctrl_msg(void *owner, const uint8_t *ctrl_msg, uint32_t length) {
+    arrive(owner, true, 0, length, ctrl_msg);
 }
 
 bool cable_turn(struct cable_end *end) {
-    struct transport_sink sink = {locate, landed, noted, end};
+    struct transport_sink sink = {locate, on_put, on_ctrl_msg, end};
     end->path->ops->flush(end->path);
     transport_progress_sends(base_now());
     transport_progress_receives(base_now());
@@ -305,7 +305,7 @@ void cable_await_fault(struct cable_end *end, bool beating, const char *words) {
     for (cable_turn(end); !transport_is_broken(end->path); cable_turn(end)) {
         assert_true(base_now() < deadline);
         if (beating)
-            (void)end->path->ops->note(end->path, source_bytes(), 1);
+            (void)end->path->ops->ctrl_msg(end->path, source_bytes(), 1);
         base_sleep(MILLISECOND);
     }
     if (!strstr(end->path->fault, words))

@@ -1,6 +1,6 @@
-/* Two ends of a path over any wire. An end logs what it sends, and the other checks each arrival
- * against that log: its turn, its bytes, and the bytes beside it. A cable lies in shared memory, so
- * its ends may be in one process or, after a fork, in two. */
+/* Two ends of a path over any transport. An end logs what it sends, and the other checks each
+ * arrival against that log: its turn, its bytes, and the bytes beside it. A cable lies in shared
+ * memory, so its ends may be in one process or, after a fork, in two. */
 #pragma once
 
 #include "support/test.h"
@@ -15,11 +15,11 @@ enum {
 /* Only a test that has failed waits this long. */
 #define CABLE_HANG_GUARD (60 * SECOND)
 
-enum cable_wire { CABLE_SHM, CABLE_TCP, CABLE_POOLED, CABLE_VERBS };
+enum cable_transport { CABLE_SHM, CABLE_TCP, CABLE_POOLED, CABLE_VERBS };
 
 struct cable_kind {
     const char *name;
-    enum cable_wire wire;
+    enum cable_transport transport;
     /* For verbs: the devices that tests/softroce/guest/suites makes, and the depth at each end. */
     const char *nics[2];
     uint32_t depths[2];
@@ -30,7 +30,7 @@ extern const struct cable_kind cable_shm, cable_tcp, cable_pooled, cable_verbs,
     cable_verbs_link_local, cable_verbs_tiny, cable_verbs_uneven;
 
 struct cable_message {
-    bool is_note;
+    bool is_ctrl_msg;
     uint32_t tag, length, from;
 };
 
@@ -83,12 +83,12 @@ struct fabric_nic cable_find_nic(const struct cable_kind *kind, int side,
 struct transport_put cable_next_put(const struct cable_end *end, uint32_t length);
 /* These queue a message, and return whether the path took it. */
 bool cable_try_put(struct cable_end *end, uint32_t length);
-bool cable_try_note(struct cable_end *end, uint32_t length);
+bool cable_try_ctrl_msg(struct cable_end *end, uint32_t length);
 /* Flushes and polls once. Returns what the poll did. */
 bool cable_turn(struct cable_end *end);
 /* Turns both ends until all that was sent has arrived. */
 void cable_drain(struct cable *cable);
-/* Turns an end until its path breaks, which must be with these words. It sends notes meanwhile, as
- * a link's heartbeat does, if `beating`. */
+/* Turns an end until its path breaks, which must be with these words. It sends control messages
+ * meanwhile, as a link's heartbeat does, if `beating`. */
 void cable_await_fault(struct cable_end *end, bool beating, const char *words);
 bool cable_inbox_is_untouched(const struct cable_end *end);

@@ -1,4 +1,4 @@
-/* What wire.h promises, on every wire. */
+/* What transport.h promises, on every transport. */
 #include <stdlib.h>
 
 #include "unit/transport/cable.h"
@@ -6,10 +6,10 @@
 static const struct cable_kind *kind;
 
 /* Sends a message, turning both ends for as long as the path has no room. */
-static void send_one(struct cable *cable, int side, bool is_note, uint32_t length) {
+static void send_one(struct cable *cable, int side, bool is_ctrl_msg, uint32_t length) {
     struct cable_end *end = &cable->ends[side];
     int64_t deadline = base_now() + CABLE_HANG_GUARD;
-    while (!(is_note ? cable_try_note(end, length) : cable_try_put(end, length))) {
+    while (!(is_ctrl_msg ? cable_try_ctrl_msg(end, length) : cable_try_put(end, length))) {
         cable_drain(cable);
         assert_true(base_now() < deadline);
     }
@@ -19,16 +19,17 @@ static void send_one(struct cable *cable, int side, bool is_note, uint32_t lengt
 static void fill(struct cable_end *end) {
     for (int refusals = 0; refusals < 20; cable_turn(end)) {
         refusals++;
-        while (end->sent % 2 ? cable_try_put(end, 400) : cable_try_note(end, TRANSPORT_NOTE_MAX))
+        while (end->sent % 2 ? cable_try_put(end, 400)
+                             : cable_try_ctrl_msg(end, TRANSPORT_CTRL_MSG_MAX))
             refusals = 0;
     }
     assert_string_equal(end->path->fault, "");
 }
 
 static const char *farewell(void) {
-    return kind->wire == CABLE_VERBS ? "retry counter exceeded"
-           : kind->wire == CABLE_SHM ? "closed the connection"
-                                     : ""; /* a close or a reset, by what was unread */
+    return kind->transport == CABLE_VERBS ? "retry counter exceeded"
+           : kind->transport == CABLE_SHM ? "closed the connection"
+                                          : ""; /* a close or a reset, by what was unread */
 }
 
 static void an_idle_path_delivers_nothing(void **state) {
@@ -57,25 +58,25 @@ static void puts_of_every_size_land_whole_and_touch_nothing_else(void **state) {
     cable_free(cable);
 }
 
-static void notes_of_every_size_arrive_whole(void **state) {
+static void ctrl_msgs_of_every_size_arrive_whole(void **state) {
     (void)state;
     struct cable *cable = cable_make(kind);
-    for (uint32_t length = 1; length <= TRANSPORT_NOTE_MAX; length++)
+    for (uint32_t length = 1; length <= TRANSPORT_CTRL_MSG_MAX; length++)
         send_one(cable, 0, true, length);
     cable_drain(cable);
     assert_true(cable_inbox_is_untouched(&cable->ends[1]));
     cable_free(cable);
 }
 
-static void notes_and_puts_keep_their_order_both_ways_at_once(void **state) {
+static void ctrl_msgs_and_puts_keep_their_order_both_ways_at_once(void **state) {
     (void)state;
     struct cable *cable = cable_make(kind);
     uint32_t random = 1;
     for (int i = 0; i < 3000; i++) {
         random = random * 1664525 + 1013904223;
-        bool is_note = random >> 30 & 1;
-        uint32_t most = is_note ? TRANSPORT_NOTE_MAX : i % 128 ? 1500 : 50000;
-        send_one(cable, (int)(random >> 31), is_note, 1 + (random >> 8) % most);
+        bool is_ctrl_msg = random >> 30 & 1;
+        uint32_t most = is_ctrl_msg ? TRANSPORT_CTRL_MSG_MAX : i % 128 ? 1500 : 50000;
+        send_one(cable, (int)(random >> 31), is_ctrl_msg, 1 + (random >> 8) % most);
         if (random >> 27 == 0)
             cable_turn(&cable->ends[i % 2]);
     }
@@ -100,7 +101,7 @@ static void two_ends_that_are_both_full_do_not_wait_for_each_other(void **state)
     for (int round = 0; round < 3; round++) {
         for (int side = 0; side < 2; side++) {
             send_one(cable, side, true, 1);
-            while (cable_try_note(&cable->ends[side], TRANSPORT_NOTE_MAX)) {
+            while (cable_try_ctrl_msg(&cable->ends[side], TRANSPORT_CTRL_MSG_MAX)) {
             }
         }
         cable_drain(cable);
@@ -114,15 +115,15 @@ static void a_message_that_is_out_of_limits_breaks_the_path_unsent(void **state)
         {.length = 0},
         {.length = TRANSPORT_PUT_MAX + 1},
         {.length = 1, .tag = 1 << TRANSPORT_TAG_BITS},
-        {.is_note = true, .length = 0},
-        {.is_note = true, .length = TRANSPORT_NOTE_MAX + 1}};
+        {.is_ctrl_msg = true, .length = 0},
+        {.is_ctrl_msg = true, .length = TRANSPORT_CTRL_MSG_MAX + 1}};
     for (size_t i = 0; i < COUNT_OF(wrong); i++) {
         struct cable *cable = cable_make(kind);
         struct cable_end *end = &cable->ends[0];
         struct transport_put put = cable_next_put(end, wrong[i].length);
         put.tag = wrong[i].tag;
-        assert_false(wrong[i].is_note ? cable_try_note(end, wrong[i].length)
-                                      : end->path->ops->put(end->path, &put));
+        assert_false(wrong[i].is_ctrl_msg ? cable_try_ctrl_msg(end, wrong[i].length)
+                                          : end->path->ops->put(end->path, &put));
         cable_await_fault(end, false, "out of limits");
         assert_false(cable_turn(end->peer));
         cable_free(cable);
@@ -135,13 +136,13 @@ static void a_path_that_its_sink_breaks_neither_delivers_nor_sends_again(void **
     struct cable_end *end = &cable->ends[1];
     end->refusing = true;
     for (int i = 0; i < 3; i++)
-        assert_true(cable_try_note(end->peer, 8));
+        assert_true(cable_try_ctrl_msg(end->peer, 8));
     cable_turn(end->peer);
     cable_await_fault(end, false, "the sink refused it");
     cable_turn(end);
     assert_int_equal(end->arrived, 1);
     assert_false(cable_try_put(end, 8));
-    assert_false(cable_try_note(end, 8));
+    assert_false(cable_try_ctrl_msg(end, 8));
     cable_free(cable);
 }
 
@@ -151,14 +152,15 @@ static void what_came_before_a_close_is_delivered_and_then_the_path_breaks(void 
     struct cable_end *end = &cable->ends[1];
     cable_shorten_retries(cable);
     cable_join(cable);
-    assert_true(cable_try_note(end->peer, 10));
+    assert_true(cable_try_ctrl_msg(end->peer, 10));
     assert_true(cable_try_put(end->peer, 1));
     for (int64_t deadline = base_now() + CABLE_HANG_GUARD;
          !end->peer->path->ops->flush(end->peer->path); transport_progress_sends(base_now()))
         assert_true(base_now() < deadline);
     /* A queue pair takes with it what has not yet left. */
     for (int64_t deadline = base_now() + CABLE_HANG_GUARD;
-         kind->wire == CABLE_VERBS && !*(volatile uint8_t *)end->inbox; base_sleep(MILLISECOND))
+         kind->transport == CABLE_VERBS && !*(volatile uint8_t *)end->inbox;
+         base_sleep(MILLISECOND))
         assert_true(base_now() < deadline);
     cable_close(end->peer);
     cable_await_fault(end, true, farewell());
@@ -191,8 +193,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_idle_path_delivers_nothing),
         cmocka_unit_test(puts_of_every_size_land_whole_and_touch_nothing_else),
-        cmocka_unit_test(notes_of_every_size_arrive_whole),
-        cmocka_unit_test(notes_and_puts_keep_their_order_both_ways_at_once),
+        cmocka_unit_test(ctrl_msgs_of_every_size_arrive_whole),
+        cmocka_unit_test(ctrl_msgs_and_puts_keep_their_order_both_ways_at_once),
         cmocka_unit_test(a_full_path_says_so_and_loses_nothing),
         cmocka_unit_test(two_ends_that_are_both_full_do_not_wait_for_each_other),
         cmocka_unit_test(a_message_that_is_out_of_limits_breaks_the_path_unsent),
@@ -204,7 +206,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         kind = kinds[i];
         /* The slow guests that have RDMA are there for that alone. */
-        if (getenv("BRAID_TEST_VERBS") && kind->wire != CABLE_VERBS)
+        if (getenv("BRAID_TEST_VERBS") && kind->transport != CABLE_VERBS)
             continue;
         print_message("Over %s:\n", kind->name);
         failures += RUN_TESTS(tests, argc, argv);

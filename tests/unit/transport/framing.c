@@ -1,20 +1,25 @@
-/* What TCP and shared memory do with messages that come in pieces, or that no wire would send. */
+/* What TCP and shared memory do with messages that come in pieces, or that no transport would send.
+ */
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "unit/transport/cable.h"
 
-enum { NOTE_TAG = 1 << TRANSPORT_TAG_BITS };
+enum { CTRL_MSG_TAG = 1 << TRANSPORT_TAG_BITS };
 
-/* Both wires put these two words in front of a message. */
+/* Both transports put these two words in front of a message. */
 struct frame {
     uint32_t tag, length;
 };
 
-static const struct frame malformed[] = {
-    {0, 0},        {0, TRANSPORT_PUT_MAX + 1},         {0, UINT32_MAX}, {NOTE_TAG + 1, 8},
-    {NOTE_TAG, 0}, {NOTE_TAG, TRANSPORT_NOTE_MAX + 1}, {UINT32_MAX, 8}};
+static const struct frame malformed[] = {{0, 0},
+                                         {0, TRANSPORT_PUT_MAX + 1},
+                                         {0, UINT32_MAX},
+                                         {CTRL_MSG_TAG + 1, 8},
+                                         {CTRL_MSG_TAG, 0},
+                                         {CTRL_MSG_TAG, TRANSPORT_CTRL_MSG_MAX + 1},
+                                         {UINT32_MAX, 8}};
 
 static void tcp_refuses_a_malformed_frame(void **state) {
     (void)state;
@@ -30,10 +35,10 @@ static void tcp_refuses_a_malformed_frame(void **state) {
 
 static void shared_memory_refuses_a_malformed_entry(void **state) {
     (void)state;
-    const struct frame sent = {NOTE_TAG, 123};
+    const struct frame sent = {CTRL_MSG_TAG, 123};
     for (size_t i = 0; i < COUNT_OF(malformed); i++) {
         struct cable *cable = cable_make(&cable_shm);
-        assert_true(cable_try_note(&cable->ends[0], sent.length));
+        assert_true(cable_try_ctrl_msg(&cable->ends[0], sent.length));
         void *queues =
             mmap(NULL, TRANSPORT_SHM_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, cable->memfd, 0);
         assert_true(queues != MAP_FAILED);
@@ -66,7 +71,7 @@ static void tcp_joins_messages_however_they_are_cut(void **state) {
     struct cable *cable = cable_make(&cable_tcp);
     for (size_t piece = 1; piece <= sizeof stream; piece++) {
         for (int i = 0; i < 4; i++)
-            assert_true(i == 2 ? cable_try_note(&cable->ends[0], 20)
+            assert_true(i == 2 ? cable_try_ctrl_msg(&cable->ends[0], 20)
                                : cable_try_put(&cable->ends[0], 20));
         intercept(cable, stream, sizeof stream);
         for (size_t at = 0; at < sizeof stream; at += piece)
@@ -133,7 +138,7 @@ static void a_loop_delivers_to_its_own_end(void **state) {
     end->peer = end;
     assert_non_null(end->path);
     for (uint32_t i = 1; i <= 300; i++) {
-        assert_true(cable_try_put(end, i) && cable_try_note(end, i));
+        assert_true(cable_try_put(end, i) && cable_try_ctrl_msg(end, i));
         assert_true(cable_turn(end));
         assert_int_equal(end->arrived, 2 * i);
     }
@@ -168,7 +173,7 @@ static void a_burst_that_overflowed_is_delivered_though_its_worker_sleeps(void *
     base_sleep(20 * MILLISECOND);
     for (int burst = 0; burst < 2; burst++) {
         for (int i = 0; i < 50; i++)
-            assert_true(cable_try_note(end->peer, 1));
+            assert_true(cable_try_ctrl_msg(end->peer, 1));
         for (int unread = 1; !end->peer->path->ops->flush(end->peer->path) || unread;
              cable_turn(end->peer))
             assert_true(ioctl(end->socket, FIONREAD, &unread) == 0 && base_now() < deadline);

@@ -24,7 +24,7 @@ static void exchange(struct cable *cable, int side) {
     while (end->arrived < MESSAGES || end->peer->arrived < MESSAGES) {
         while (end->sent < MESSAGES &&
                (end->sent % 3 ? cable_try_put(end, end->sent)
-                              : cable_try_note(end, 1 + end->sent % TRANSPORT_NOTE_MAX))) {
+                              : cable_try_ctrl_msg(end, 1 + end->sent % TRANSPORT_CTRL_MSG_MAX))) {
         }
         cable_turn(end);
         assert_string_equal(end->path->fault, "");

@@ -1,4 +1,4 @@
-/* What only the verbs wire has: addressing, queue pairs and failed completions. */
+/* What only the verbs transport has: addressing, queue pairs and failed completions. */
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -216,7 +216,7 @@ static void the_event_that_ends_a_queue_pair_is_named(void **state) {
     cable = cable_make(&cable_verbs);
     verbs.create_cq = create_cq;
     for (int i = 0; i < 16; i++)
-        assert_true(cable_try_note(&cable->ends[0], 8));
+        assert_true(cable_try_ctrl_msg(&cable->ends[0], 8));
     while (!inside(&cable->ends[1])->fatal_event) {
         cable_turn(&cable->ends[0]);
         transport_verbs_tend(base_now());
@@ -257,7 +257,7 @@ static void puts_from_and_to_unregistered_memory_are_staged_in_order(void **stat
         while (MIN(cable->ends[0].sent, cable->ends[1].sent) < 30) {
             for (struct cable_end *end = cable->ends; end < cable->ends + 2; end++) {
                 while (end->sent < 30 && cable_try_put(end, lengths[end->sent % COUNT_OF(lengths)]))
-                    (void)cable_try_note(end, 8);
+                    (void)cable_try_ctrl_msg(end, 8);
                 cable_turn(end);
             }
             assert_true(base_now() < deadline);
@@ -300,32 +300,32 @@ enum forgery {
     LONG_PUT,
     NO_IMMEDIATE,
     UNEARNED_CREDIT,
-    STAGED_NOTE,
-    LONG_NOTE,
+    STAGED_CTRL_MSG,
+    LONG_CTRL_MSG,
     FORGERIES
 };
 
 /* The request is altered after it is queued, and before it is posted. */
-static void a_message_that_no_wire_would_send_breaks_the_receiver(void **state) {
+static void a_message_that_no_transport_would_send_breaks_the_receiver(void **state) {
     (void)state;
     for (enum forgery forgery = EMPTY_PUT; forgery < FORGERIES; forgery++) {
         struct cable *cable = cable_make(&cable_verbs);
         struct cable_end *end = &cable->ends[0];
         struct ibv_send_wr *request = &inside(end)->requests[0];
         assert_true(forgery <= LONG_PUT ? cable_try_put(end, TRANSPORT_PUT_MAX)
-                                        : cable_try_note(end, TRANSPORT_NOTE_MAX));
+                                        : cable_try_ctrl_msg(end, TRANSPORT_CTRL_MSG_MAX));
         if (forgery == EMPTY_PUT)
             request->num_sge = 0;
         else if (forgery == NO_IMMEDIATE)
             request->opcode = IBV_WR_SEND;
         else if (forgery == UNEARNED_CREDIT)
             request->imm_data = htonl(2 << TRANSPORT_TAG_BITS);
-        else if (forgery == STAGED_NOTE)
+        else if (forgery == STAGED_CTRL_MSG)
             request->imm_data = htonl(1 << TRANSPORT_TAG_BITS);
         else
             request->sg_list->length++;
         cable_turn(end);
-        cable_await_fault(end->peer, false, forgery == LONG_NOTE ? "(status " : "malformed");
+        cable_await_fault(end->peer, false, forgery == LONG_CTRL_MSG ? "(status " : "malformed");
         assert_int_equal(end->peer->arrived, 0);
         cable_free(cable);
     }
@@ -338,7 +338,7 @@ static void a_message_beyond_the_credits_fails_when_rnr_retry_is_0(void **state)
     kind.depths[1] = VERBS_DEPTH_MIN;
     struct cable *cable = cable_make(&kind);
     inside(&cable->ends[0])->credits += 2;
-    while (cable_try_note(&cable->ends[0], 8)) {
+    while (cable_try_ctrl_msg(&cable->ends[0], 8)) {
     }
     assert_int_equal(cable->ends[0].sent, VERBS_DEPTH_MIN + 1);
     cable_await_fault(&cable->ends[0], false, "RNR retry counter exceeded");
@@ -363,7 +363,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(puts_from_and_to_unregistered_memory_are_staged_in_order),
         cmocka_unit_test(a_put_too_long_for_the_stage_is_not_posted),
         cmocka_unit_test(puts_that_ask_for_it_are_confirmed_without_the_peers_help),
-        cmocka_unit_test(a_message_that_no_wire_would_send_breaks_the_receiver),
+        cmocka_unit_test(a_message_that_no_transport_would_send_breaks_the_receiver),
         cmocka_unit_test(a_message_beyond_the_credits_fails_when_rnr_retry_is_0),
     };
     return RUN_TESTS(tests, argc, argv);

@@ -1,8 +1,9 @@
-/* Wires that keep the promises of wire.h, and no others.
+/* Transports that keep the promises of transport.h, and no others.
  *
- * An RDMA wire writes the receiver's memory by itself, polled or not and broken or not, until the
- * receiving end is closed. A socket asks where each piece of a put goes. Both read a put's bytes as
- * late as they may, and go on delivering some of what was sent after the sender has closed. */
+ * An RDMA transport writes the receiver's memory by itself, polled or not and broken or not, until
+ * the receiving end is closed. A socket asks where each piece of a put goes. Both read a put's
+ * bytes as late as they may, and go on delivering some of what was sent after the sender has
+ * closed. */
 #include "sim.h"
 
 enum { HEARTBEAT_BYTES = 27 };
@@ -12,7 +13,7 @@ struct message {
     int64_t due;
     uint32_t length, tag;
     uint32_t written;      /* of a put */
-    const uint8_t *source; /* of a put; NULL for a note */
+    const uint8_t *source; /* of a put; NULL for a control message */
     uint8_t *target;
     uint64_t tenant;
     bool confirm;
@@ -59,8 +60,8 @@ static struct message *send_message(struct sim_end *from, uint32_t length) {
     return message;
 }
 
-static bool sim_put(struct transport_path *wire, const struct transport_put *put) {
-    struct sim_end *end = (struct sim_end *)wire;
+static bool sim_put(struct transport_path *transport, const struct transport_put *put) {
+    struct sim_end *end = (struct sim_end *)transport;
     enum link_tier tier = end->connection->way->tier;
     if (tier == LINK_CONTROL_ONLY)
         sim_fail("a slot took a path that is barred to slots");
@@ -77,17 +78,18 @@ static bool sim_put(struct transport_path *wire, const struct transport_put *put
     return true;
 }
 
-static bool sim_note(struct transport_path *wire, const uint8_t *note, uint32_t length) {
-    if (!length || length > TRANSPORT_NOTE_MAX)
+static bool sim_ctrl_msg(struct transport_path *transport, const uint8_t *ctrl_msg,
+                         uint32_t length) {
+    if (!length || length > TRANSPORT_CTRL_MSG_MAX)
         sim_fail("a note has %u bytes", length);
-    struct message *message = send_message((struct sim_end *)wire, length);
+    struct message *message = send_message((struct sim_end *)transport, length);
     if (message)
-        memcpy(message->bytes, note, length);
+        memcpy(message->bytes, ctrl_msg, length);
     return message;
 }
 
-static bool sim_flush(struct transport_path *wire) {
-    (void)wire;
+static bool sim_flush(struct transport_path *transport) {
+    (void)transport;
     return true;
 }
 
@@ -99,13 +101,13 @@ static void write_up_to(struct message *put, uint8_t *target, uint32_t end) {
     put->written = end;
 }
 
-static bool sim_poll(struct transport_path *wire, const struct transport_sink *sink,
+static bool sim_poll(struct transport_path *transport, const struct transport_sink *sink,
                      bool thorough) {
-    struct sim_end *end = (struct sim_end *)wire;
+    struct sim_end *end = (struct sim_end *)transport;
     bool any = false;
     (void)thorough;
     for (struct message *message;
-         (message = end->first) != end->flying && !transport_is_broken(wire);) {
+         (message = end->first) != end->flying && !transport_is_broken(transport);) {
         any = true;
         if (message->source && message->written < message->length) {
             bool in_part = !message->written && sim_one_in(16);
@@ -115,9 +117,9 @@ static bool sim_poll(struct transport_path *wire, const struct transport_sink *s
                 return sim.nodes[end->node].busy = true;
         }
         if (message->source)
-            sink->landed(sink->owner, message->tag, message->length);
+            sink->on_put(sink->owner, message->tag, message->length);
         else
-            sink->noted(sink->owner, message->bytes, message->length);
+            sink->on_ctrl_msg(sink->owner, message->bytes, message->length);
         end->first = message->next;
         end->in_flight--;
         free(message);
@@ -133,8 +135,8 @@ static void drop_from(struct message **at) {
     }
 }
 
-static void sim_close(struct transport_path *wire) {
-    struct sim_end *end = (struct sim_end *)wire;
+static void sim_close(struct transport_path *transport) {
+    struct sim_end *end = (struct sim_end *)transport;
     struct sim_end *other = other_end(end);
     end->closed = true;
     drop_from(&end->first);
@@ -155,9 +157,9 @@ static void sim_close(struct transport_path *wire) {
     }
 }
 
-void sim_wire_connect(const struct sim_tie *tie, const struct sim_way *way,
-                      struct sim_end *ends[2]) {
-    static const struct transport_ops ops = {"sim",     sim_put,  sim_note,
+void sim_transport_connect(const struct sim_tie *tie, const struct sim_way *way,
+                           struct sim_end *ends[2]) {
+    static const struct transport_ops ops = {"sim",     sim_put,  sim_ctrl_msg,
                                              sim_flush, sim_poll, sim_close};
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
@@ -175,7 +177,7 @@ void sim_wire_connect(const struct sim_tie *tie, const struct sim_way *way,
     }
 }
 
-struct transport_path *sim_wire_of(struct sim_end *end) {
+struct transport_path *sim_transport_of(struct sim_end *end) {
     return &end->base;
 }
 
@@ -225,7 +227,7 @@ static void free_connection(struct connection **at) {
     free(connection);
 }
 
-int64_t sim_wires_step(void) {
+int64_t sim_transports_step(void) {
     int64_t soonest = SIM_NEVER;
     for (struct connection **at = &connections; *at;) {
         struct sim_end *ends = (*at)->ends;
@@ -247,7 +249,7 @@ int64_t sim_wires_step(void) {
     return soonest;
 }
 
-void sim_wires_glitch(void) {
+void sim_transports_glitch(void) {
     struct sim_end *chosen = NULL;
     uint32_t weight = 0;
     LIST_EACH (connection, connections) {
@@ -260,7 +262,7 @@ void sim_wires_glitch(void) {
         break_end(chosen, "an error completion");
 }
 
-void sim_wires_end(void) {
+void sim_transports_end(void) {
     while (connections)
         free_connection(&connections);
 }

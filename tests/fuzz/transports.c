@@ -1,4 +1,4 @@
-/* What the wires decode: TCP's frames, and a queue pair's endpoint and completions. */
+/* What the transports decode: TCP's frames, and a queue pair's endpoint and completions. */
 #include <arpa/inet.h>
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 
 #include "transport/tcp/tcp.h"
 
-enum { DEPTH = 8, NOTE_TAG = 1 << TRANSPORT_TAG_BITS };
+enum { DEPTH = 8, CTRL_MSG_TAG = 1 << TRANSPORT_TAG_BITS };
 
 static uint32_t arrivals;
 
@@ -18,19 +18,19 @@ static uint8_t *locate(void *owner, uint32_t tag, uint32_t length) {
     return tag % 2 ? NULL : memory + sizeof memory - length;
 }
 
-static void landed(void *owner, uint32_t tag, uint32_t length) {
-    FUZZ_CHECK(!owner && tag < NOTE_TAG && length >= 1 && length <= TRANSPORT_PUT_MAX);
+static void on_put(void *owner, uint32_t tag, uint32_t length) {
+    FUZZ_CHECK(!owner && tag < CTRL_MSG_TAG && length >= 1 && length <= TRANSPORT_PUT_MAX);
     arrivals++;
 }
 
-static void noted(void *owner, const uint8_t *note, uint32_t length) {
-    static uint8_t copy[TRANSPORT_NOTE_MAX];
+static void on_ctrl_msg(void *owner, const uint8_t *ctrl_msg, uint32_t length) {
+    static uint8_t copy[TRANSPORT_CTRL_MSG_MAX];
     FUZZ_CHECK(!owner && length >= 1 && length <= sizeof copy);
-    memcpy(copy, note, length);
+    memcpy(copy, ctrl_msg, length);
     arrivals++;
 }
 
-static const struct transport_sink sink = {locate, landed, noted, NULL};
+static const struct transport_sink sink = {locate, on_put, on_ctrl_msg, NULL};
 
 /* Each piece is one write. */
 bool fuzz_tcp(struct reader *input) {
@@ -52,7 +52,7 @@ bool fuzz_tcp(struct reader *input) {
 }
 
 void fuzz_tcp_seed(uint32_t number, struct writer *seed) {
-    static const uint32_t tags[] = {NOTE_TAG, 2, 3};
+    static const uint32_t tags[] = {CTRL_MSG_TAG, 2, 3};
     if (number >= COUNT_OF(tags))
         return;
     for (int i = 0; i < 2; i++) {
@@ -67,7 +67,8 @@ void fuzz_tcp_seed(uint32_t number, struct writer *seed) {
 }
 
 /* The device is a mock that agrees to everything, and completes a receive for each record of the
- * input. A peer chooses the opcode, the immediate and the length; a NIC holds a note to its buffer.
+ * input. A peer chooses the opcode, the immediate and the length; a NIC holds a control message to
+ * its buffer.
  */
 static struct reader *records;
 
@@ -85,7 +86,7 @@ static int complete(struct ibv_cq *queue, int most, struct ibv_wc *completion) {
                                   .opcode = kind & 1 ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
                                   .wc_flags = kind & 2 ? 0 : IBV_WC_WITH_IMM,
                                   .imm_data = get_u32(records)};
-    completion->byte_len = get_u32(records) % (kind & 1 ? UINT32_MAX : TRANSPORT_NOTE_MAX + 1);
+    completion->byte_len = get_u32(records) % (kind & 1 ? UINT32_MAX : TRANSPORT_CTRL_MSG_MAX + 1);
     return queue && most && !records->failed;
 }
 
@@ -98,7 +99,7 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_
 }
 
 bool fuzz_verbs(struct reader *input) {
-    static uint8_t notes[2 * DEPTH * VERBS_NOTE_STRIDE];
+    static uint8_t ctrl_msgs[2 * DEPTH * VERBS_CTRL_MSG_STRIDE];
     static uint8_t stage[VERBS_STAGE_BYTES];
     struct ibv_context context = {
         .ops = {.poll_cq = complete, .post_recv = post_receive, .post_send = post_send}};
@@ -108,17 +109,17 @@ bool fuzz_verbs(struct reader *input) {
                               .infiniband = get_u8(input) & 1,
                               .completions = &(struct ibv_cq){.context = &context},
                               .queue_pair = &(struct ibv_qp){.context = &context},
-                              .notes = notes,
+                              .ctrl_msgs = ctrl_msgs,
                               .stage.in = stage,
                               .confirmed_by = (uint64_t[DEPTH]){0},
-                              .notes_registration = &(struct ibv_mr){0}};
+                              .ctrl_msgs_registration = &(struct ibv_mr){0}};
     verbs.modify_qp = modify_queue_pair;
     transport_verbs_connect(&path.base, input);
     FUZZ_CHECK(transport_is_broken(&path.base) || path.peer.domain < TRANSPORT_DOMAINS_MAX);
     records = input;
     arrivals = 0;
     while (!transport_is_broken(&path.base) && verbs_ops.poll(&path.base, &sink, true)) {
-        verbs_ops.note(&path.base, (const uint8_t *)"?", 1);
+        verbs_ops.ctrl_msg(&path.base, (const uint8_t *)"?", 1);
         verbs_ops.flush(&path.base);
     }
     return arrivals && !transport_is_broken(&path.base);

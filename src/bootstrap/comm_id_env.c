@@ -6,15 +6,16 @@
 #include <sodium.h>
 #include <unistd.h>
 
-result bootstrap_standing_parse(const char *text, char host[BOOTSTRAP_STANDING_MAX],
-                                uint16_t *port) {
+result bootstrap_comm_id_env_parse(const char *text, char host[BOOTSTRAP_COMM_ID_ENV_MAX],
+                                   uint16_t *port) {
     const char *colon = strrchr(text, ':');
-    if (strlen(text) >= BOOTSTRAP_STANDING_MAX)
+    if (strlen(text) >= BOOTSTRAP_COMM_ID_ENV_MAX)
         return FAIL(ERR_ARGUMENT, "NCCL_COMM_ID is longer than %d characters; give an address",
-                    BOOTSTRAP_STANDING_MAX - 1);
+                    BOOTSTRAP_COMM_ID_ENV_MAX - 1);
     size_t length = colon ? (size_t)(colon - text) : 0;
     size_t bracket = length >= 2 && text[0] == '[' && text[length - 1] == ']';
-    base_format(host, BOOTSTRAP_STANDING_MAX, "%.*s", (int)(length - 2 * bracket), text + bracket);
+    base_format(host, BOOTSTRAP_COMM_ID_ENV_MAX, "%.*s", (int)(length - 2 * bracket),
+                text + bracket);
     const char *end = colon ? bootstrap_port_parse(colon + 1, port) : NULL;
     if (!end || *end || !host[0] || strpbrk(host, bracket ? "[] " : "[] :"))
         return FAIL(ERR_ARGUMENT,
@@ -24,33 +25,32 @@ result bootstrap_standing_parse(const char *text, char host[BOOTSTRAP_STANDING_M
     return OK;
 }
 
-static result look_up(const char *host, struct bootstrap_invitation *invitation) {
+static result look_up(const char *host, struct bootstrap_id_fields *fields) {
     struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICHOST};
     struct addrinfo *found;
     int error = getaddrinfo(host, NULL, &wanted, &found);
-    invitation->numeric = !error;
+    fields->numeric = !error;
     wanted.ai_flags = 0;
     if (error && (error = getaddrinfo(host, NULL, &wanted, &found)) != 0)
-        return FAIL(ERR_SYSTEM, "NCCL_COMM_ID=%s: cannot look up the host: %s",
-                    invitation->standing, gai_strerror(error));
-    for (struct addrinfo *at = found; at && invitation->address_count < BOOTSTRAP_ADDRESSES_MAX;
+        return FAIL(ERR_SYSTEM, "NCCL_COMM_ID=%s: cannot look up the host: %s", fields->comm_id_env,
+                    gai_strerror(error));
+    for (struct addrinfo *at = found; at && fields->address_count < BOOTSTRAP_ADDRESSES_MAX;
          at = at->ai_next)
-        invitation->address_count += fabric_address_from_socket(
-            at->ai_addr, &invitation->addresses[invitation->address_count]);
+        fields->address_count +=
+            fabric_address_from_socket(at->ai_addr, &fields->addresses[fields->address_count]);
     freeaddrinfo(found);
     return OK;
 }
 
-result bootstrap_standing_resolve(struct bootstrap_invitation *invitation) {
-    char host[BOOTSTRAP_STANDING_MAX];
+result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields) {
+    char host[BOOTSTRAP_COMM_ID_ENV_MAX];
     uint8_t key[BOOTSTRAP_KEY_BYTES];
-    TRY(bootstrap_standing_parse(invitation->standing, host, &invitation->port));
-    TRY(look_up(host, invitation));
+    TRY(bootstrap_comm_id_env_parse(fields->comm_id_env, host, &fields->port));
+    TRY(look_up(host, fields));
     TRY(bootstrap_key_load(key));
     /* Not of the host, which ranks may spell differently. */
-    crypto_generichash(invitation->secret, sizeof invitation->secret,
-                       (const uint8_t *)&invitation->port, sizeof invitation->port, key,
-                       sizeof key);
+    crypto_generichash(fields->secret, sizeof fields->secret, (const uint8_t *)&fields->port,
+                       sizeof fields->port, key, sizeof key);
     sodium_memzero(key, sizeof key);
     return OK;
 }
@@ -67,47 +67,45 @@ static bool is_here(const struct fabric_address *address) {
     return here;
 }
 
-result bootstrap_standing_listen(const struct bootstrap_invitation *invitation,
-                                 struct bootstrap_board *board) {
+result bootstrap_comm_id_env_listen(const struct bootstrap_id_fields *fields,
+                                    struct bootstrap_loop *loop) {
     bool here = false;
-    for (uint32_t i = 0; i < invitation->address_count; i++)
-        here |= is_here(&invitation->addresses[i]);
+    for (uint32_t i = 0; i < fields->address_count; i++)
+        here |= is_here(&fields->addresses[i]);
     if (!here)
         return FAIL(
             ERR_USAGE,
             "NCCL_COMM_ID=%s is not an address of this host, where rank 0 runs. " BOOTSTRAP_ONE_SET,
-            invitation->standing);
+            fields->comm_id_env);
     /* A host's own name often leads to loopback there, and to a real address everywhere else. */
-    bool exact = invitation->numeric && !fabric_address_is_scoped(&invitation->addresses[0]);
-    if (bootstrap_board_listen_at(board, exact ? &invitation->addresses[0] : NULL,
-                                  invitation->port))
+    bool exact = fields->numeric && !fabric_address_is_scoped(&fields->addresses[0]);
+    if (bootstrap_loop_listen_at(loop, exact ? &fields->addresses[0] : NULL, fields->port))
         return OK;
     if (errno != EADDRINUSE)
-        return FAIL(ERR_SYSTEM, "rank 0 cannot listen at NCCL_COMM_ID=%s: %m",
-                    invitation->standing);
+        return FAIL(ERR_SYSTEM, "rank 0 cannot listen at NCCL_COMM_ID=%s: %m", fields->comm_id_env);
     return FAIL(ERR_USAGE,
                 "rank 0 cannot listen at NCCL_COMM_ID=%s: another program, job or rank 0 has the "
                 "port. " BOOTSTRAP_ONE_SET,
-                invitation->standing);
+                fields->comm_id_env);
 }
 
 /* Guarded by base_fork_hold. */
-static struct bootstrap_ticket *tickets;
+static struct bootstrap_claim *claims;
 static uint64_t own_mark;
 static pid_t marked;
 
-result bootstrap_ticket_take(struct bootstrap_ticket *ticket, uint16_t port, uint32_t rank) {
+result bootstrap_claim_take(struct bootstrap_claim *claim, uint16_t port, uint32_t rank) {
     bool taken = false;
     base_fork_hold();
     if (marked != getpid()) {
         marked = getpid();
-        tickets = NULL;
+        claims = NULL;
         randombytes_buf(&own_mark, sizeof own_mark);
     }
-    LIST_EACH (other, tickets)
+    LIST_EACH (other, claims)
         taken |= other->port == port && other->rank == rank;
-    *ticket = (struct bootstrap_ticket){tickets, port, rank, own_mark};
-    tickets = ticket;
+    *claim = (struct bootstrap_claim){claims, port, rank, own_mark};
+    claims = claim;
     base_fork_allow();
     if (!taken)
         return OK;
@@ -117,12 +115,12 @@ result bootstrap_ticket_take(struct bootstrap_ticket *ticket, uint16_t port, uin
                 rank);
 }
 
-void bootstrap_ticket_return(struct bootstrap_ticket *ticket) {
+void bootstrap_claim_release(struct bootstrap_claim *claim) {
     base_fork_hold();
-    struct bootstrap_ticket **at = &tickets;
-    while (*at && *at != ticket)
+    struct bootstrap_claim **at = &claims;
+    while (*at && *at != claim)
         at = &(*at)->next;
     if (*at)
-        *at = ticket->next;
+        *at = claim->next;
     base_fork_allow();
 }
