@@ -47,10 +47,33 @@ typedef enum {
 
 enum { BASE_TEXT_MAX = 256, BASE_MESSAGE_MAX = 1024 };
 
-/* Errors and warnings always reach stderr, and become the process's last error. */
+/* Only builds with the tests check these: a release never aborts somebody else's process. */
+#ifndef BRAID_ASSERTS
+#define BRAID_ASSERTS 0
+#endif
+#define BASE_ASSERT(condition)                                                                     \
+    (BRAID_ASSERTS && !(condition) ? base_assert_failed(__FILE__, __LINE__, #condition) : (void)0)
+_Noreturn void base_assert_failed(const char *source, int line, const char *condition);
+
+/* Between these two, which nest, the calling thread must not wait for output: it moves data, or
+ * holds a lock that such a thread needs. Its log lines are only queued. */
+void base_nonblocking_begin(void);
+void base_nonblocking_end(void);
+bool base_may_block(void);
+
+/* Errors and warnings always reach stderr, and become the process's last error. A thread that may
+ * block waits for its line as base_flush does. */
 void base_error(const char *format, ...) PRINTF_LIKE(1, 2);
 void base_warn(const char *format, ...) PRINTF_LIKE(1, 2);
 void base_info(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Logs an error, flushes, and ends the process with status 1 and no exit handlers. It returns to a
+ * thread that must not block, and the process ends a moment later. Only the first call counts. */
+void base_fatal(const char *format, ...) PRINTF_LIKE(1, 2);
+/* From here on a thread of its own writes the log. Comes before any thread that moves data. */
+result base_log_start(void);
+/* Waits until the lines and failure records so far are written, for a second at most each. It does
+ * not wait again for output that is still blocked, nor in a non-blocking section. */
+void base_flush(void);
 /* Reads NCCL_DEBUG and NCCL_DEBUG_FILE again. Prints the banner the first time it is asked for. */
 void base_log_refresh(void);
 /* The latest error or warning of any thread, in storage that belongs to the calling thread. */

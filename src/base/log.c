@@ -1,13 +1,23 @@
-#include "base/base.h"
+#include "base/spool.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
+/* A record of the spool. Its size says where the text ends. */
+struct line {
+    int fd;
+    char text[BASE_MESSAGE_MAX + 128];
+};
+
+/* Not the fork lock, which fork() holds while it waits for the locks of stdio. */
+static pthread_mutex_t last_error_lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_error[BASE_MESSAGE_MAX];
 static atomic_bool verbose;
 static atomic_int file = -1;
@@ -18,14 +28,67 @@ static void host_name(char *name, size_t size) {
     name[size - 1] = '\0';
 }
 
-/* One write for each line, so that the lines of several ranks never mix. */
-static void put_line(int fd, const char *level, const char *message) {
+/* Returns the size of the record. */
+static size_t make_line(int fd, const char *level, const char *message, struct line *line) {
     char host[64];
-    char line[BASE_MESSAGE_MAX + 128];
     host_name(host, sizeof host);
-    base_format(line, sizeof line, "%s:%d braid %s: %s\n", host, (int)getpid(), level, message);
-    while (write(fd, line, strlen(line)) < 0 && errno == EINTR) {
+    line->fd = fd;
+    base_format(line->text, sizeof line->text, "%s:%d braid %s: %s\n", host, (int)getpid(), level,
+                message);
+    return offsetof(struct line, text) + strlen(line->text);
+}
+
+/* One write for each line, so that the lines of several ranks never mix. */
+static void write_line(const uint8_t *record, size_t size) {
+    int fd;
+    memcpy(&fd, record, sizeof fd);
+    for (size_t done = offsetof(struct line, text); done < size;) {
+        ssize_t count = write(fd, record + done, size - done);
+        if (count > 0)
+            done += (size_t)count;
+        else if (count < 0 && errno == EAGAIN)
+            (void)poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (count == 0 || errno != EINTR)
+            return;
     }
+}
+
+static void report_drops(uint64_t count) {
+    char message[BASE_TEXT_MAX];
+    struct line line;
+    base_format(message, sizeof message,
+                "%" PRIu64 " lines of the log were dropped here, because its output was blocked",
+                count);
+    write_line((const uint8_t *)&line, make_line(STDERR_FILENO, "warning", message, &line));
+    if (file >= 0)
+        write_line((const uint8_t *)&line, make_line(file, "warning", message, &line));
+}
+
+static struct base_spool spool = {
+    .thread_name = "braid-log", .write = write_line, .report_drops = report_drops};
+
+static void put_line(int fd, const char *level, const char *message) {
+    struct line line;
+    base_spool_add(&spool, &line, make_line(fd, level, message, &line));
+}
+
+/* The child may find half of a message, but the last byte is always 0. */
+static void after_fork_in_child(void) {
+    last_error_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+static void add_fork_handler(void) {
+    (void)pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+static void prepare_for_fork(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, add_fork_handler);
+}
+
+result base_log_start(void) {
+    prepare_for_fork();
+    return base_spool_start(&spool);
 }
 
 PRINTF_LIKE(2, 0)
@@ -33,12 +96,15 @@ static void complain(const char *level, const char *format, va_list arguments) {
     int saved = errno;
     char message[BASE_MESSAGE_MAX];
     base_format_list(message, sizeof message, format, arguments);
-    base_fork_hold();
-    memcpy(last_error, message, sizeof message);
-    base_fork_allow();
-    put_line(STDERR_FILENO, level, message);
+    prepare_for_fork();
+    pthread_mutex_lock(&last_error_lock);
+    memcpy(last_error, message, strlen(message) + 1);
+    pthread_mutex_unlock(&last_error_lock);
+    /* The file first, since it is the less likely to block. */
     if (file >= 0)
         put_line(file, level, message);
+    put_line(STDERR_FILENO, level, message);
+    base_spool_flush(&spool);
     errno = saved;
 }
 
@@ -56,8 +122,25 @@ void base_warn(const char *format, ...) {
     va_end(arguments);
 }
 
+void base_fatal(const char *format, ...) {
+    static atomic_flag called = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&called))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    complain("error", format, arguments);
+    va_end(arguments);
+    base_spool_exit(EXIT_FAILURE);
+}
+
+void base_assert_failed(const char *source, int line, const char *condition) {
+    (void)dprintf(STDERR_FILENO, "%s:%d: assertion failed: %s\n", source, line, condition);
+    abort();
+}
+
 static void inform(const char *message) {
     put_line(file >= 0 ? file : STDOUT_FILENO, "INFO", message);
+    base_spool_flush(&spool);
 }
 
 void base_info(const char *format, ...) {
@@ -104,8 +187,9 @@ void base_log_refresh(void) {
 
 const char *base_last_error(void) {
     static _Thread_local char copy[BASE_MESSAGE_MAX];
-    base_fork_hold();
+    prepare_for_fork();
+    pthread_mutex_lock(&last_error_lock);
     memcpy(copy, last_error, sizeof copy);
-    base_fork_allow();
+    pthread_mutex_unlock(&last_error_lock);
     return copy;
 }

@@ -4,12 +4,15 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "telemetry/telemetry.h"
+
 #define EXIT_PATIENCE (5 * SECOND)
 #define RELAY_FAREWELL (2 * SECOND)
 
 struct link_engine link_engine = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 
 void link_lock(void) {
+    base_nonblocking_begin();
     if (pthread_mutex_trylock(&link_engine.lock) == 0)
         return;
     link_engine.waiting++;
@@ -19,6 +22,7 @@ void link_lock(void) {
 
 void link_unlock(void) {
     pthread_mutex_unlock(&link_engine.lock);
+    base_nonblocking_end();
 }
 
 void link_ring_bell(int bell) {
@@ -139,6 +143,7 @@ static void stop_at_exit(void) {
 static result open_doors(struct link_engine *engine) {
     static const struct link_mesh_owner owner = {make_contact, link_stock_take, link_stock_give,
                                                  link_control_path_lost};
+    TRY(base_log_start());
     TRY(link_card_make(&engine->card));
     engine->verbs = transport_verbs_options_from_settings();
     engine->mesh = (struct link_mesh){.owner = &owner,
@@ -153,7 +158,7 @@ static result open_doors(struct link_engine *engine) {
     if ((engine->progress_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (engine->control_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
-    return OK;
+    return telemetry_start(engine->card.node);
 }
 
 static result start_threads(struct link_engine *engine) {

@@ -33,7 +33,10 @@ static bool turn(int64_t now, bool tick) {
 }
 
 static bool try_to_lock(void) {
-    return !link_engine.waiting && pthread_mutex_trylock(&link_engine.lock) == 0;
+    if (link_engine.waiting || pthread_mutex_trylock(&link_engine.lock) != 0)
+        return false;
+    base_nonblocking_begin();
+    return true;
 }
 
 void link_stand_in(void) {
@@ -123,6 +126,7 @@ void *link_progress_run(void *unused) {
     bool napped = false;
     bool in_flight = false;
     base_prefer_fast_cores();
+    base_nonblocking_begin();
     while (!link_engine.stopping) {
         int64_t now = base_now();
         if (now - atomic_load_explicit(&link_engine.driven_at, memory_order_relaxed) < TICK) {
@@ -134,7 +138,7 @@ void *link_progress_run(void *unused) {
             continue;
         }
         bool moved = transport_progress_receives(now);
-        if (pthread_mutex_trylock(&link_engine.lock) == 0) {
+        if (try_to_lock()) {
             moved |= turn(now, napped);
             in_flight = link_engine.in_flight;
             /* Somebody else's kernel is waiting. */

@@ -1,15 +1,13 @@
-#include "telemetry/telemetry.h"
+/* The page that `braid top` reads. */
+#include "telemetry/failure.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 static struct telemetry_page *page;
@@ -45,19 +43,22 @@ static void make_page(uint64_t process) {
     page = bytes;
     page->pid = (uint32_t)getpid();
     base_format(page->job, sizeof page->job, "%s", job ? job : program_invocation_short_name);
-    page->magic = TELEMETRY_MAGIC;
+}
+
+result telemetry_start(uint64_t process) {
+    BASE_ASSERT(base_may_block());
+    if (!page)
+        make_page(process);
+    return telemetry_failure_start();
 }
 
 void telemetry_put_links(const struct telemetry_links *links, int64_t now) {
-    static bool tried;
-    if (!tried)
-        make_page(links->process);
-    tried = true;
     if (!page)
         return;
     page->version++;
     page->links = *links;
     page->at = now;
+    page->magic = TELEMETRY_MAGIC; /* readers pass over the page until it has links */
     page->version++;
 }
 
@@ -76,54 +77,9 @@ void telemetry_put_comm(const struct telemetry_comm *comm) {
     page->version++;
 }
 
-void telemetry_state_path(char *path, size_t size, const char *name) {
-    const char *own = setting_text(SETTING_STATE_DIR);
-    const char *usual = getenv("XDG_STATE_HOME");
-    if (own)
-        base_format(path, size, "%s", own);
-    else if (usual && *usual == '/')
-        base_format(path, size, "%s/braid", usual);
-    else
-        base_home_path(path, size, ".local/state/braid");
-    if (path[0])
-        base_append(path, size, "/%s", name);
-}
-
-/* One file for each rank number, so that the folder cannot grow without bound. */
-static int open_failure(uint32_t rank) {
-    char path[PATH_MAX];
-    telemetry_state_path(path, sizeof path, TELEMETRY_FAILURES);
-    if (!path[0])
-        return -1;
-    base_append(path, sizeof path, "/rank-%u.txt", rank);
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        (void)mkdir(path, 0755);
-    }
-    unlink(path); /* a container's root may own the last one */
-    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-}
-
 void telemetry_save_failure(uint32_t rank, const char *why) {
     static bool saved; /* the first failure is the cause of the rest */
-    char when[32];
-    struct tm parts;
-    int fd = page && !saved ? open_failure(rank) : -1;
+    if (page && !saved)
+        telemetry_failure_queue(page, rank, why);
     saved = true;
-    if (fd < 0)
-        return;
-    strftime(when, sizeof when, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &parts));
-    dprintf(fd, "%s: job %s, process %u on %s: %s\n", when, page->job, page->pid, page->links.host,
-            why);
-    for (const struct telemetry_comm *at = page->comms; at < page->comms + page->comm_count; at++)
-        if (page->at - at->at <= TELEMETRY_EXPIRY)
-            dprintf(fd, "communicator %08" PRIx64 " %s: rank %u of %u, %" PRIu64 " calls, %s %s\n",
-                    at->id >> 32, at->name, at->rank, at->size, at->calls,
-                    at->running ? "in" : "the last being", at->call);
-    for (uint32_t i = 0; i < page->links.device_count; i++) {
-        const struct telemetry_device *device = &page->links.devices[i];
-        dprintf(fd, "device %s: %s, %u failovers\n", device->name, device->out ? "out" : "working",
-                device->failovers);
-    }
-    close(fd);
 }

@@ -66,16 +66,21 @@ struct telemetry_page {
     struct telemetry_comm comms[TELEMETRY_COMMS_MAX];
 };
 
-/* page.c. Their callers hold the links' lock. A process that can have no page does without. */
+/* Makes the page, and starts the thread that writes the failure record. It may block, so it comes
+ * before the links' threads start. A process that can have no page does without. */
+result telemetry_start(uint64_t process);
+
+/* These three do no I/O. Their callers hold the links' lock. */
 
 void telemetry_put_links(const struct telemetry_links *links, int64_t now);
 void telemetry_put_comm(const struct telemetry_comm *comm);
-/* Writes the page as text in the state folder, after `why`. */
+/* Queues `why` and the page, as text, for a file in the state folder. base_flush waits for it. */
 void telemetry_save_failure(uint32_t rank, const char *why);
 /* A path in the user's state folder; empty if there is none. Any thread. */
 void telemetry_state_path(char *path, size_t size, const char *name);
 
-/* trace.c. Any thread. */
+/* trace.c. For the application's threads, around a call and with no lock held. Each writes its own
+ * events, so a slow disk delays that thread alone, and no event is dropped. */
 
 /* Whether BRAID_TRACE is set or a profiler listens to NVTX. Settled by the first init. */
 extern atomic_bool telemetry_tracing;

@@ -59,6 +59,7 @@ static struct {
 /* Each event is written over the closing bracket, so the file is whole however the process ends. */
 static void put_event(const char *event) {
     char text[BASE_MESSAGE_MAX];
+    BASE_ASSERT(base_may_block());
     pthread_mutex_lock(&file.lock);
     base_format(text, sizeof text, "%s\n%s%s", file.end ? "," : "[", event, closing);
     ssize_t size = (ssize_t)strlen(text);

@@ -287,6 +287,8 @@ static int open_waker(int watch) {
 void *link_control_run(void *unused) {
     int watch = fabric_watch_open();
     int waker = open_waker(watch);
+    /* Paths are mended here, so this thread does not wait for the log either. */
+    base_nonblocking_begin();
     /* Whatever has changed since the card was made went unwatched. */
     check_carrier();
     while (!link_engine.stopping) {

@@ -38,6 +38,23 @@ class Failover(Case):
 
         self.each(check, [(False, 0), (True, 0), (False, 2), (True, 2)])
 
+    def test_a_blocked_stderr_delays_the_warning_and_not_the_job(self):
+        timeout = 3
+        with Cluster("pair", BRAID_TIMEOUT=timeout) as cluster:
+            group = self.start(cluster)
+            blocked = cluster.puppets[0]
+            blocked.ask("block-stderr")
+            cluster.cut("0.0.1")
+            self.assert_warned(cluster, [1], *FAILED)
+            tasks = os.listdir(f"/proc/{blocked.pid}/task")
+            wait_until(lambda: any(blocked.is_in("pipe_write", t) for t in tasks), "the write")
+            # Without heartbeats, the other rank would have given this one up by now.
+            time.sleep(timeout + 1)
+            group.call("all_reduce")
+            line = blocked.ask("drain-stderr")
+            for words in (*FAILED, "braid warning", "The job goes on"):
+                self.assertIn(words, line)
+
     def test_a_cable_leaves_the_other_way_round_the_ring(self):
         def check(silent):
             with Cluster("ring:4") as cluster:

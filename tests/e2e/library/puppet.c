@@ -19,7 +19,10 @@
  *                             the seconds until both have returned
  *   set NAME VALUE            a setting, before the first init
  *   shell COMMAND             the text is what it prints
+ *   block-stderr              makes stderr a full pipe that nobody reads
+ *   drain-stderr              empties that pipe; the text is the next line that comes through it
  *   stop, exit                have no answer */
+#include <fcntl.h>
 #include <limits.h>
 #include <math.h>
 #include <poll.h>
@@ -303,6 +306,30 @@ static ncclResult_t set(char *words) {
     return ncclSuccess;
 }
 
+static FILE *stderr_pipe;
+static size_t stderr_filler; /* bytes */
+
+static ncclResult_t block_stderr(char *words) {
+    int ends[2];
+    (void)words;
+    CHECK(pipe2(ends, O_CLOEXEC) == 0);
+    int capacity = fcntl(ends[1], F_SETPIPE_SZ, 1);
+    CHECK(capacity > 0 && (size_t)capacity <= sizeof text);
+    stderr_filler = (size_t)capacity;
+    CHECK(write(ends[1], text, stderr_filler) == capacity);
+    CHECK(dup2(ends[1], STDERR_FILENO) == STDERR_FILENO && close(ends[1]) == 0);
+    stderr_pipe = fdopen(ends[0], "r");
+    CHECK(stderr_pipe);
+    return ncclSuccess;
+}
+
+static ncclResult_t drain_stderr(char *words) {
+    (void)words;
+    CHECK(stderr_pipe && fread(text, 1, stderr_filler, stderr_pipe) == stderr_filler);
+    CHECK(fgets(text, sizeof text, stderr_pipe));
+    return ncclSuccess;
+}
+
 static void obey(char *line) {
     static const struct {
         const char *name;
@@ -318,6 +345,8 @@ static void obey(char *line) {
                   {"churn", churn},
                   {"until-error", until_error},
                   {"churn-norm", churn_norm},
+                  {"block-stderr", block_stderr},
+                  {"drain-stderr", drain_stderr},
                   {"abort", abort_a_waiter}};
     const char *name = take_word(&line);
     size_t i = 0;
