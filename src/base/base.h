@@ -42,8 +42,9 @@ typedef enum {
     } while (0)
 
 /* An error is logged once, where it is found; callers pass the code on and add nothing. */
-#define FAIL(code, ...) ((result)(base_error(__VA_ARGS__), (code)))
+#define FAIL(code, ...) ((result)(base_fail(__VA_ARGS__), (code)))
 #define FAIL_MEMORY() FAIL(ERR_SYSTEM, "out of host memory")
+void base_fail(const char *format, ...) PRINTF_LIKE(1, 2); /* for FAIL; see base/cause.h */
 
 enum { BASE_TEXT_MAX = 256, BASE_MESSAGE_MAX = 1024 };
 

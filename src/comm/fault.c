@@ -154,12 +154,12 @@ static void await_failure(struct comm *comm) {
             base_sleep(100 * MICROSECOND);
 }
 
-void comm_drop_call(struct comm *comm, result error) {
+void comm_drop_call(struct comm *comm, const struct base_cause *cause) {
     if (comm->dropped)
         return;
     base_format(comm->watchdog->dropped_why, sizeof comm->watchdog->dropped_why,
-                "rank %u could not run a call: %s", comm->rank, base_last_error());
-    comm->dropped = error;
+                "rank %u could not run a call: %s", comm->rank, cause->text);
+    comm->dropped = cause->code;
     await_failure(comm);
 }
 

@@ -5,7 +5,7 @@
 
 struct group {
     uint32_t depth;
-    result error;
+    struct base_cause error; /* the first that a call in it has returned */
     struct comm_call *calls;
     uint32_t count, capacity;
     struct comm_init_job *init_jobs;
@@ -65,8 +65,8 @@ void comm_group_start(void) {
 }
 
 result comm_group_record(result outcome) {
-    if (group.depth && group.error == OK)
-        group.error = outcome;
+    if (outcome != OK && group.depth && group.error.code == OK)
+        (void)base_catch(outcome, &group.error);
     return outcome;
 }
 
@@ -83,22 +83,35 @@ static result check_mixture(void) {
     return OK;
 }
 
+static result run_group(double *microseconds) {
+    if (group.error.code != OK) {
+        comm_init_jobs_drop(group.init_jobs, group.error.text);
+        return group.error.code;
+    }
+    if (microseconds) {
+        *microseconds = comm_predict(group.calls, group.count);
+        comm_init_jobs_drop(group.init_jobs, "it only simulated its group");
+        return OK;
+    }
+    return group.count ? comm_launch(group.calls, group.count)
+                       : comm_init_jobs_run(group.init_jobs);
+}
+
 result comm_group_end(double *microseconds) {
     if (!group.depth)
         return FAIL(ERR_USAGE, "ncclGroupEnd has no ncclGroupStart to match on this thread");
-    if (--group.depth)
+    if (group.depth > 1) {
+        group.depth--;
         return OK;
-    result outcome = group.error ? group.error : check_mixture();
-    bool launch = outcome == OK && !microseconds;
-    if (launch && group.count)
-        outcome = comm_launch(group.calls, group.count);
-    else if (outcome == OK && microseconds)
-        *microseconds = comm_predict(group.calls, group.count);
-    result initialized = comm_init_jobs_finish(group.init_jobs, launch);
+    }
+    if (group.error.code == OK)
+        (void)comm_group_record(check_mixture());
+    group.depth = 0;
+    result outcome = run_group(microseconds);
     for (uint32_t i = 0; i < group.count; i++)
         group.calls[i].comm->callers--;
-    group.error = OK;
+    group.error.code = OK;
     group.count = 0;
     group.init_jobs = NULL;
-    return outcome ? outcome : initialized;
+    return outcome;
 }

@@ -50,18 +50,18 @@ static void free_job(struct comm_init_job *job) {
 }
 
 /* Newcomers to a grow are reached only through its rendezvous. */
-static void cancel(struct comm_init_job *job) {
-    comm_init_cancel(job);
+static void cancel(struct comm_init_job *job, const char *cause) {
+    comm_init_cancel(job, cause);
     if (job->begun && job->has_id)
         bootstrap_id_discard(&job->id);
 }
 
-static void drop(struct comm_init_job *job) {
+static void drop(struct comm_init_job *job, const char *cause) {
     if (!job->comm)
         return;
     if (!job->is_split)
         (void)comm_hand_over(job->comm, job->target.handle, NULL);
-    comm_release(job->comm, base_last_error());
+    comm_release(job->comm, cause);
 }
 
 static void deliver(struct comm_init_job *job) {
@@ -82,26 +82,29 @@ static struct comm *polled_parent(const struct comm_init_job *job) {
 }
 
 static void end_in_background(struct comm_init_job *job) {
-    if (job->outcome == OK)
+    if (job->error.code == OK)
         deliver(job);
     else if (job->is_split)
-        drop(job);
+        drop(job, job->error.text);
     else
-        comm_stop(job->comm, base_last_error());
+        comm_stop(job->comm, job->error.text);
     /* The parent first: a caller that sees the child ready may use both. */
     if (polled_parent(job))
-        comm_pending_end(job->parent, job->outcome);
+        comm_pending_end(job->parent, job->error.code);
     if (polled_child(job))
-        comm_pending_end(job->comm, job->outcome);
+        comm_pending_end(job->comm, job->error.code);
     free_job(job);
     comm_reap();
 }
 
 static void *run_job(void *argument) {
     struct comm_init_job *job = argument;
-    job->outcome = job->run(job);
-    if (job->outcome != OK)
-        cancel(job);
+    if (base_catch(job->run(job), &job->error) != OK) {
+        /* A failure in the self-test is found by the watchdog, which leaves its text in `why`. */
+        if (job->comm && job->comm->error == job->error.code)
+            base_format(job->error.text, sizeof job->error.text, "%s", job->comm->why);
+        cancel(job, job->error.text);
+    }
     if (!job->blocking)
         end_in_background(job);
     return NULL;
@@ -117,88 +120,122 @@ static result run_in_background(struct comm_init_job *list) {
     while (list) {
         struct comm_init_job *job = list;
         list = job->next;
-        result started = comm_detach(run_job, job);
-        if (started != OK) {
-            job->outcome = started;
-            cancel(job);
+        /* Once the thread has started, the job is that thread's. */
+        struct base_cause error;
+        if (base_catch(comm_detach(run_job, job), &error) != OK) {
+            job->error = error;
+            cancel(job, error.text);
             end_in_background(job);
         }
     }
     return COMM_IN_PROGRESS;
 }
 
-static result run_in_parallel(struct comm_init_job *list) {
-    result outcome = OK;
+static void run_in_parallel(struct comm_init_job *list) {
     LIST_EACH (job, list->next) {
         result started = base_thread_start("braid-init", run_job, job, &job->thread);
-        if (!(job->threaded = started == OK)) {
-            job->outcome = started;
-            cancel(job);
+        job->threaded = started == OK;
+        if (!job->threaded) {
+            (void)base_catch(started, &job->error);
+            cancel(job, job->error.text);
         }
     }
     run_job(list);
     LIST_EACH (job, list) {
         if (job->threaded)
             pthread_join(job->thread, NULL);
-        outcome = outcome ? outcome : job->outcome;
     }
-    return outcome;
 }
 
-static result begin_all(struct comm_init_job *list) {
+static void begin_all(struct comm_init_job *list) {
     comm_reap();
     link_collect();
-    result outcome = OK;
     LIST_EACH (job, list) {
-        result begun = job->begin ? job->begin(job) : OK;
-        job->begun = job->begin;
-        outcome = outcome ? outcome : begun;
+        if (!job->begin)
+            continue;
+        result outcome = job->begin(job);
+        job->begun = true;
+        if (job->error.code == OK)
+            (void)base_catch(outcome, &job->error);
     }
-    return outcome;
 }
 
-/* A call that is refused leaves no trace, and can be made again. One that was sound, and failed,
- * counts, and so do the others of its group: their partners are told. */
-static bool has_failed_already(const struct comm_init_job *list) {
-    while (list && list->outcome == OK)
-        list = list->next;
-    return list;
+/* NULL if no job has failed. */
+static const struct base_cause *first_error(const struct comm_init_job *list) {
+    LIST_EACH (job, list) {
+        if (job->error.code != OK)
+            return &job->error;
+    }
+    return NULL;
 }
 
-result comm_init_jobs_finish(struct comm_init_job *list, bool run) {
-    if (!list)
-        return OK;
-    result outcome = run || has_failed_already(list) ? begin_all(list) : OK;
-    if (run && outcome == OK && !list->blocking)
-        return run_in_background(list);
-    if (run && outcome == OK) {
-        outcome = run_in_parallel(list);
-    } else {
-        LIST_EACH (job, list)
-            cancel(job);
-    }
+static void free_all(struct comm_init_job *list) {
     while (list) {
         struct comm_init_job *job = list;
         list = job->next;
-        if (run && outcome == OK)
-            deliver(job);
-        else
-            drop(job);
         free_job(job);
     }
     comm_reap();
+}
+
+/* `cause` is for the jobs that have no error of their own. */
+static const char *cause_for(const struct comm_init_job *job, const char *cause) {
+    return job->error.code != OK ? job->error.text : cause;
+}
+
+static void cancel_all(struct comm_init_job *list, const char *cause) {
+    LIST_EACH (job, list)
+        cancel(job, cause_for(job, cause));
+}
+
+static void drop_all(struct comm_init_job *list, const char *cause) {
+    LIST_EACH (job, list)
+        drop(job, cause_for(job, cause));
+}
+
+result comm_init_jobs_run(struct comm_init_job *list) {
+    if (!list)
+        return OK;
+    begin_all(list);
+    if (first_error(list))
+        cancel_all(list, first_error(list)->text);
+    else if (list->blocking)
+        run_in_parallel(list);
+    else
+        return run_in_background(list);
+
+    const struct base_cause *error = first_error(list);
+    result outcome = error ? error->code : OK;
+    if (error) {
+        drop_all(list, error->text);
+    } else {
+        LIST_EACH (job, list)
+            deliver(job);
+    }
+    free_all(list);
     return outcome;
+}
+
+void comm_init_jobs_drop(struct comm_init_job *list, const char *cause) {
+    if (!list)
+        return;
+    /* A refused call leaves no trace, and can be made again. A valid call that has failed takes its
+     * place in the order of calls, as do the others of its group, and their partners are told. */
+    if (first_error(list))
+        begin_all(list);
+    cancel_all(list, cause);
+    drop_all(list, cause);
+    free_all(list);
 }
 
 result comm_init_job_submit(struct comm_init_job *job, struct exec_device *device, uint32_t size,
                             uint32_t rank) {
     result outcome = size ? comm_make(device, size, rank, &job->target.config, &job->comm) : OK;
-    if (outcome != OK) {
-        job->outcome = outcome;
+    if (base_catch(outcome, &job->error) != OK) {
         if (!comm_group_defer(job))
-            (void)comm_init_jobs_finish(job, false);
+            comm_init_jobs_drop(job, job->error.text);
         return outcome;
     }
     *job->target.handle = job->comm;
-    return comm_group_defer(job) ? OK : comm_init_jobs_finish(job, true);
+    return comm_group_defer(job) ? OK : comm_init_jobs_run(job);
 }

@@ -123,6 +123,13 @@ static bool is_listed(const struct exec *list, const struct exec *wanted) {
     return list;
 }
 
+static void drop_calls(const struct comm_call *calls, uint32_t count, result error) {
+    struct base_cause cause;
+    (void)base_catch(error, &cause);
+    for (uint32_t i = 0; i < count; i++)
+        comm_drop_call(calls[i].comm, &cause);
+}
+
 static result launch(const struct comm_call *calls, uint32_t count) {
     struct exec *list = NULL;
     struct exec **last = &list;
@@ -132,8 +139,8 @@ static result launch(const struct comm_call *calls, uint32_t count) {
             continue;
         TRY(comm_check(calls[i].comm));
         result bound = bind_comm(&calls[i], calls + count);
-        for (uint32_t k = 0; k < count && (bound == ERR_SYSTEM || bound == ERR_CUDA); k++)
-            comm_drop_call(calls[k].comm, bound);
+        if (bound == ERR_SYSTEM || bound == ERR_CUDA)
+            drop_calls(calls, count, bound);
         TRY(bound);
         exec->next = NULL;
         *last = exec;

@@ -1,6 +1,7 @@
 /* What the files of this folder call in each other. */
 #pragma once
 
+#include "base/cause.h"
 #include "comm/comm.h"
 #include "telemetry/telemetry.h"
 
@@ -20,7 +21,7 @@ struct comm_init_job {
     int32_t color, key;
     pthread_t thread;
     bool threaded;
-    result outcome;
+    struct base_cause error; /* of this job itself */
 
     /* The rest is for one that has a parent. */
     const char *function; /* the entry point, for messages */
@@ -28,8 +29,8 @@ struct comm_init_job {
     bool begun, peers_told;
     struct comm_init_job *_Atomic next_connecting;
     atomic_bool cancelled;
-    char
-        cause[COMM_OOB_TAGGED_MAX - sizeof(uint16_t)]; /* the rank where it failed first, and why */
+    /* The rank where it failed first, and why. */
+    char first_failure[COMM_OOB_TAGGED_MAX - sizeof(uint16_t)];
     /* The parent's ranks that it needs, this one among them. In the end, in the child's order. */
     uint32_t partner_count, partners[];
 };
@@ -41,8 +42,9 @@ result comm_init_job_make(const struct comm_target *target, struct comm *parent,
  * makes the communicator and sets the handle. */
 result comm_init_job_submit(struct comm_init_job *job, struct exec_device *device, uint32_t size,
                             uint32_t rank);
-/* Runs the init jobs side by side, or with `run` false drops them. Frees the list. */
-result comm_init_jobs_finish(struct comm_init_job *list, bool run);
+/* These two end a list of jobs, and free it. The first runs them in parallel. */
+result comm_init_jobs_run(struct comm_init_job *list);
+void comm_init_jobs_drop(struct comm_init_job *list, const char *cause);
 /* Runs a function on a thread that nobody joins. */
 result comm_detach(void *(*run)(void *), void *argument);
 /* Around work in the background, of which comm_state gives the outcome. */
@@ -58,8 +60,8 @@ result comm_derive(struct comm_init_job *job);
 
 /* init_cancel.c */
 /* Tells the partners that this rank has failed, unless they have been told or never knew of it. */
-void comm_init_cancel(struct comm_init_job *job);
-/* Calls `connect`, and meanwhile sets `cancelled` if a partner withdraws or the caller aborts. */
+void comm_init_cancel(struct comm_init_job *job, const char *cause);
+/* Calls `connect`, and meanwhile sets `cancelled` if a partner cancels or the caller aborts. */
 result comm_init_job_connect(struct comm_init_job *job, result (*connect)(struct comm_init_job *));
 /* From the parent's watchdog. */
 void comm_init_jobs_poll(struct comm *parent);
@@ -122,9 +124,9 @@ void comm_receive_failure(struct comm *comm, uint32_t peer, enum comm_oob_kind k
                           struct reader *message);
 /* How a program that has run in host memory has ended. */
 result comm_outcome(struct comm *comm);
-/* Fails the communicator for a call that was sound and could not be run, whose cause has just been
- * logged. The peers would wait for it, or take the next call for it. */
-void comm_drop_call(struct comm *comm, result error);
+/* Fails the communicator for a valid call that could not be run. Otherwise the peers would wait
+ * for that call, or match it with the next one. */
+void comm_drop_call(struct comm *comm, const struct base_cause *cause);
 /* Fails, with the cause, if the communicator can no longer be used. */
 result comm_check(struct comm *comm);
 

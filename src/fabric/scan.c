@@ -148,9 +148,9 @@ result fabric_scan(struct fabric *fabric) {
     if (fd < 0)
         return FAIL(ERR_SYSTEM, "cannot open a socket: %m; see `ulimit -n`");
     if (getifaddrs(&entries) != 0) {
-        base_error("cannot list the network devices: %m");
+        result error = FAIL(ERR_SYSTEM, "cannot list the network devices: %m");
         close(fd);
-        return ERR_SYSTEM;
+        return error;
     }
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
         struct fabric_address address;

@@ -88,9 +88,10 @@ static result map_bay(struct link_arena *arena, uint32_t number) {
     bay->base = mmap(NULL, ring_offset(LINK_CHANNELS), PROT_READ | PROT_WRITE, MAP_SHARED,
                      arena->fd, bay_offset(number));
     if (bay->base == MAP_FAILED) {
-        base_error("cannot map shared memory: %m; see `ulimit -v` and vm.max_map_count");
+        result error =
+            FAIL(ERR_SYSTEM, "cannot map shared memory: %m; see `ulimit -v` and vm.max_map_count");
         free(bay);
-        return ERR_SYSTEM;
+        return error;
     }
     (void)madvise(bay->base, ring_offset(LINK_CHANNELS), MADV_DONTFORK);
     arena->bays[number] = bay;

@@ -100,6 +100,56 @@ RANKS_TEST(a_shrink_fails_on_every_survivor_and_takes_its_group_along, 4, OVER_T
     use_and_destroy(self, children[0]);
 }
 
+#define WARNING "neither exit nor wait"
+
+static void *init_with_a_warning(void *unused) {
+    ncclComm_t comm;
+    NCCL(ncclCommInitAll(&comm, 1, NULL));
+    NCCL(ncclCommDestroy(comm));
+    return unused;
+}
+
+static void warn_on_another_thread(void) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, init_with_a_warning, NULL) == 0);
+    CHECK(pthread_join(thread, NULL) == 0);
+    CHECK(strstr(ncclGetLastError(NULL), WARNING));
+}
+
+/* Runs after an `open` has failed, and before the partners are told. */
+static void close_after_a_warning(struct exec *exec) {
+    faulty.close = sound->close;
+    warn_on_another_thread();
+    sound->close(exec);
+}
+
+RANKS_TEST(the_warning_of_another_thread_is_not_sent_as_the_cause, 3, OVER_TCP) {
+    enum { SPLIT, SHRINK, SHRINK_IN_A_GROUP };
+    if (self->rank == 1)
+        setenv("BRAID_ON_FAILURE", "other", true);
+    for (int call = SPLIT; call <= (self->rank < 2 ? SHRINK_IN_A_GROUP : SPLIT); call++) {
+        ncclComm_t child;
+        bool grouped = self->rank == 1 && call == SHRINK_IN_A_GROUP;
+        if (self->rank == 1) {
+            fail_after(self, 0);
+            faulty.close = grouped ? sound->close : close_after_a_warning;
+        }
+        if (grouped)
+            NCCL(ncclGroupStart());
+        ncclResult_t got =
+            call == SPLIT ? ncclCommSplit(self->comm, 0, 0, &child, NULL) : shrink(self, &child);
+        if (grouped) {
+            warn_on_another_thread();
+            got = ncclGroupEnd();
+        }
+        if (self->rank == 1)
+            REFUSED(got, ncclSystemError, WARNING);
+        else
+            expect_failure(self, 1, got);
+    }
+    job_barrier();
+}
+
 RANKS_TEST(a_rank_that_is_late_for_a_shrink_does_not_hide_one_that_is_lost, 4, OVER_TCP) {
     ncclComm_t child;
     job_barrier();
@@ -190,6 +240,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_split_fails_for_that_color_alone_and_can_be_made_again),
         cmocka_unit_test(a_split_that_fails_in_the_background_is_polled_for),
         cmocka_unit_test(a_shrink_fails_on_every_survivor_and_takes_its_group_along),
+        cmocka_unit_test(the_warning_of_another_thread_is_not_sent_as_the_cause),
         cmocka_unit_test(a_rank_that_is_late_for_a_shrink_does_not_hide_one_that_is_lost),
         cmocka_unit_test(a_grow_fails_on_the_members_and_the_newcomer),
         cmocka_unit_test(a_grow_needs_exactly_one_id),
