@@ -160,15 +160,15 @@ void comm_call_log_poll_audit(struct comm *comm, int64_t now) {
     if (watchdog->mismatch[0] || (now < watchdog->audit_ends && !have_all_answered(comm)))
         return;
     watchdog->audit_ends = 0;
-    comm->auditing = false;
+    watchdog->audit_wanted = false;
 }
 
 /* Only in a call with a root can a rank finish without having checked anybody's slot. If the ranks
  * then ended the communicator before their next gossip, none would ever hear of the difference. */
 result comm_call_log_audit(struct comm *comm) {
-    comm->auditing = comm->has_rooted_calls && comm->size > 1;
+    comm->watchdog->audit_wanted = comm->has_rooted_calls && comm->size > 1;
     comm->has_rooted_calls = false;
-    while (comm->auditing && comm->error == OK && !comm->stopped)
+    while (comm->watchdog->audit_wanted && comm->error == OK && !comm_is_stopped(comm))
         if (!link_drive())
             base_sleep(50 * MICROSECOND);
     return comm->error;

@@ -22,9 +22,11 @@ static void announce(struct comm *comm) {
 result comm_make(struct exec_device *device, uint32_t size, uint32_t rank,
                  const struct comm_config *config, struct comm **made) {
     struct comm *comm = malloc(sizeof *comm);
-    if (!(*made = comm))
+    *made = comm;
+    if (!comm)
         return FAIL_MEMORY();
     *comm = (struct comm){.magic = COMM_MAGIC,
+                          .state = COMM_CONNECTING,
                           .size = size,
                           .rank = rank,
                           .device = device,
@@ -45,16 +47,15 @@ static struct link_request request_for(struct comm_init_job *job) {
                                    .watch = comm_watchdog_tick,
                                    .hear = comm_oob_receive,
                                    .watcher = comm,
-                                   .cancel = job->parent ? &job->cancelled : &comm->destroyed};
+                                   .cancel = job->parent ? &job->cancelled : &comm->cancel_join};
     comm_rank_config_write(request.note);
     return request;
 }
 
 static result bring_up(struct comm *comm) {
     comm->exec->links = comm->links;
-    /* An abort does these two the other way round, so that one of us sees to the leaving. */
-    comm->joined = true;
-    if (comm->destroyed) {
+    /* An abort that came first could not use the links, so it has not left them. */
+    if (!comm_state_apply(&comm->state, COMM_ON_CONNECTED, NULL)) {
         link_group_leave(comm->links, "it aborted its communicator");
         return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init", comm->rank);
     }
@@ -100,15 +101,4 @@ result comm_create(const struct comm_target *target, const struct bootstrap_id *
     job->run = comm_join;
     job->id = *id;
     return comm_init_job_submit(job, device, size, rank);
-}
-
-uint64_t comm_hash(const struct comm *comm) {
-    uint64_t digest[crypto_generichash_BYTES_MIN / 8];
-    crypto_generichash((uint8_t *)digest, sizeof digest, comm->secret, sizeof comm->secret, NULL,
-                       0);
-    return digest[0];
-}
-
-uint64_t comm_bytes(const struct comm *comm) {
-    return link_group_ring_bytes(comm->links) + comm->exec->status_block->size;
 }

@@ -108,10 +108,14 @@ static result run_shrink(struct comm_init_job *job) {
     return comm_init_job_connect(job, comm_derive);
 }
 
-result comm_shrink(const struct comm_target *target, struct comm *parent, const bool *excluded) {
+result comm_shrink(const struct comm_target *target, struct comm *parent, const bool *excluded,
+                   bool stop) {
     struct comm_init_job *job;
     uint32_t size = 0;
     uint32_t own = 0;
+    /* A parent that has failed holds its streams, which the child is about to need. */
+    if (stop || parent->error != OK)
+        (void)comm_stop(parent, COMM_ON_STOP, "it stopped its communicator in order to shrink it");
     TRY(comm_init_job_make(target, parent, &job));
     job->function = "ncclCommShrink";
     job->begin = begin_shrink;
@@ -176,9 +180,23 @@ static result run_grow(struct comm_init_job *job) {
     return comm_init_job_connect(job, comm_join);
 }
 
+result comm_grow_id_create(struct comm *comm, struct bootstrap_id *id) {
+    /* Never NCCL_COMM_ID's, which serves only the ranks that first met there. */
+    TRY(bootstrap_id_create_fresh(id));
+    comm->grow_id = *id;
+    comm->has_grow_id = true;
+    return OK;
+}
+
 result comm_grow(const struct comm_target *target, struct comm *parent,
                  const struct bootstrap_id *id, uint32_t size) {
     struct comm_init_job *job;
+    if (!id && parent->has_grow_id)
+        id = &parent->grow_id;
+    parent->has_grow_id = false;
+    if (!id && parent->size == 1)
+        return FAIL(ERR_ARGUMENT,
+                    "ncclCommGrow: uniqueId is NULL, and no other member can have it");
     TRY(comm_init_job_make(target, parent, &job));
     job->function = "ncclCommGrow";
     job->begin = begin_grow;

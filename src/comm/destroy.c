@@ -1,4 +1,4 @@
-/* The end of a communicator. Destroy and abort return while graphs still hold it, so it is retired
+/* The end of a communicator. Destroy and abort return while graphs still hold it, so it is stopped
  * at once and freed by a later init, destroy or abort. */
 #include "comm/private.h"
 
@@ -42,7 +42,7 @@ void comm_reap(void) {
 
 bool comm_hand_over(struct comm *parent, struct comm **handle, struct comm *child) {
     pthread_mutex_lock(&handle_lock);
-    bool wanted = !parent->destroyed;
+    bool wanted = !comm_is_destroyed(parent);
     /* PyTorch spins on the handle. */
     if (wanted)
         __atomic_store_n(handle, child, __ATOMIC_RELEASE);
@@ -50,38 +50,75 @@ bool comm_hand_over(struct comm *parent, struct comm **handle, struct comm *chil
     return wanted;
 }
 
-void comm_stop(struct comm *comm, const char *reason) {
-    if (atomic_exchange(&comm->stopped, true))
+/* In CONNECTING the init job owns `links`, and leaves by itself when it finds the state changed. */
+static bool has_links(const struct comm *comm, enum comm_state state) {
+    return state != COMM_CONNECTING && comm->links;
+}
+
+/* For the thread whose event has taken the communicator out of the state `before`. */
+static void stop_work(struct comm *comm, enum comm_state before, const char *reason) {
+    if (comm_state_is_stopped(before))
         return;
     /* The links first: the peers must get nothing that is published after the release. */
-    if (comm->joined)
+    if (has_links(comm, before))
         link_group_leave(comm->links, reason);
     if (comm->exec)
         exec_abort(comm->exec);
 }
 
+bool comm_stop(struct comm *comm, enum comm_event event, const char *reason) {
+    enum comm_state before;
+    if (!comm_state_apply(&comm->state, event, &before))
+        return false;
+    stop_work(comm, before, reason);
+    return true;
+}
+
+/* For an event that the state has refused. */
+static result fail_as_ended(const struct comm *comm, const char *function) {
+    if (comm_is_destroyed(comm))
+        return comm_check(comm);
+    return FAIL(ERR_ARGUMENT, "%s: comm has been %s already", function,
+                comm->state == COMM_REVOKED ? "revoked" : "finalized");
+}
+
+result comm_revoke(struct comm *comm) {
+    result outcome = OK;
+    comm->callers++;
+    if (comm_stop(comm, COMM_ON_REVOKE, "it revoked its communicator"))
+        comm->async_error = OK;
+    else
+        outcome = fail_as_ended(comm, "ncclCommRevoke");
+    comm->callers--;
+    return outcome;
+}
+
 /* The process may be about to exit, and under MPS a client that ends with work on the GPU can take
  * the others down. Released kernels leave at once, unless the application's own come first. */
 static void await_released_kernels(struct comm *comm) {
-    bool idle = !comm->exec;
-    for (int64_t deadline = base_now() + 50 * MILLISECOND;
-         !idle && exec_is_idle(comm->exec, &idle) == OK && !idle && base_now() < deadline;)
+    int64_t deadline = base_now() + 50 * MILLISECOND;
+    bool idle;
+    if (!comm->exec)
+        return;
+    while (exec_is_idle(comm->exec, &idle) == OK && !idle && base_now() < deadline)
         base_sleep(50 * MICROSECOND);
 }
 
 void comm_release(struct comm *comm, const char *reason) {
+    enum comm_state before;
     pthread_mutex_lock(&handle_lock);
-    bool first = !atomic_exchange(&comm->destroyed, true);
+    bool first = comm_state_apply(&comm->state, COMM_ON_DESTROY, &before);
     pthread_mutex_unlock(&handle_lock);
     if (!first)
         return;
     comm->magic = 0;
-    if (comm->joined) {
+    comm->cancel_join = true;
+    if (has_links(comm, before)) {
         comm_oob_broadcast(comm,
                            &(struct writer){.bytes = (uint8_t[]){COMM_OOB_DESTROYED}, .used = 1});
         comm_call_log_close(comm);
     }
-    comm_stop(comm, reason);
+    stop_work(comm, before, reason);
     await_released_kernels(comm);
     pthread_mutex_lock(&lock);
     comm->next = destroyed;
@@ -93,7 +130,7 @@ void comm_release(struct comm *comm, const char *reason) {
 result comm_await(struct comm *comm, int64_t deadline, bool *idle) {
     for (int64_t nap = 5 * MICROSECOND;; nap = MIN(nap + nap / 2, MILLISECOND)) {
         TRY(exec_is_idle(comm->exec, idle));
-        TRY(comm_error(comm));
+        TRY(comm->error);
         if (*idle || base_now() > deadline)
             return OK;
         base_sleep(nap);
@@ -102,7 +139,7 @@ result comm_await(struct comm *comm, int64_t deadline, bool *idle) {
 
 static result drain(struct comm *comm) {
     bool idle;
-    if (comm->stopped)
+    if (comm_is_stopped(comm))
         return OK;
     TRY(comm_await(comm, INT64_MAX, &idle));
     TRY(link_group_drain(comm->links));
@@ -116,7 +153,8 @@ static void *drain_in_background(void *comm) {
 }
 
 result comm_finalize(struct comm *comm) {
-    comm->finalized = true;
+    if (!comm_state_apply(&comm->state, COMM_ON_FINALIZE, NULL))
+        return fail_as_ended(comm, "ncclCommFinalize");
     if (comm->config.blocking) {
         comm->callers++;
         result outcome = drain(comm);
@@ -132,10 +170,12 @@ result comm_finalize(struct comm *comm) {
 
 result comm_destroy(struct comm *comm) {
     comm->callers++;
-    while (comm->pending && !comm->destroyed)
+    while (comm->pending && !comm_is_destroyed(comm))
         base_sleep(100 * MICROSECOND);
-    /* A failure that the caller has had the chance to hear of does not fail the destroy too. */
-    result outcome = comm->ready && comm_error(comm) == OK ? drain(comm) : OK;
+    /* An earlier failure does not fail the destroy too: the caller could already have seen it. */
+    enum comm_state state = comm->state;
+    bool drains = (state == COMM_READY || state == COMM_FINALIZED) && comm->error == OK;
+    result outcome = drains ? drain(comm) : OK;
     comm_release(comm, "it destroyed its communicator");
     comm->callers--;
     comm_reap();

@@ -19,7 +19,7 @@ static struct comm *registered;
 static atomic_bool may_linger; /* the exit may take as long as it likes */
 
 static bool may_outlive_its_call(const struct comm *comm) {
-    return comm->device->is_asynchronous && !comm->stopped;
+    return comm->device->is_asynchronous && !comm_is_stopped(comm);
 }
 
 static bool may_end_the_process(const struct comm *comm) {

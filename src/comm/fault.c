@@ -112,8 +112,8 @@ static void explain_fault(struct comm *comm, const struct exec_fault *fault) {
 void comm_check_faults(struct comm *comm, int64_t now) {
     struct comm_watchdog *watchdog = comm->watchdog;
     const struct exec_fault *fault = &comm->exec->status->fault;
-    if (comm->dropped) {
-        fail(comm, comm->dropped, watchdog->dropped_why);
+    if (watchdog->dropped) {
+        fail(comm, watchdog->dropped, watchdog->dropped_why);
         return;
     }
     if (word_observe(&fault->kind) && !watchdog->mismatch[0]) {
@@ -128,38 +128,18 @@ void comm_check_faults(struct comm *comm, int64_t now) {
     fail(comm, ERR_USAGE, watchdog->mismatch);
 }
 
-result comm_error(struct comm *comm) {
-    return comm->error;
-}
-
-result comm_state(struct comm *comm) {
-    if (comm->pending)
-        return COMM_IN_PROGRESS;
-    return comm->async_error || comm->stopped ? comm->async_error : comm->error;
-}
-
-result comm_check(struct comm *comm) {
-    if (comm->stopped)
-        return FAIL(ERR_USAGE, "rank %u: the communicator has been %s", comm->rank,
-                    comm->destroyed ? "aborted" : "revoked, or stopped by a shrink");
-    if (comm->error != OK)
-        return FAIL(comm->error, "this communicator has failed, and must be aborted or shrunk: %s",
-                    comm->why);
-    return OK;
-}
-
 static void await_failure(struct comm *comm) {
-    while (!comm->error && !comm->stopped)
+    while (!comm->error && !comm_is_stopped(comm))
         if (!link_drive())
             base_sleep(100 * MICROSECOND);
 }
 
 void comm_drop_call(struct comm *comm, const struct base_cause *cause) {
-    if (comm->dropped)
+    if (comm->watchdog->dropped)
         return;
     base_format(comm->watchdog->dropped_why, sizeof comm->watchdog->dropped_why,
                 "rank %u could not run a call: %s", comm->rank, cause->text);
-    comm->dropped = cause->code;
+    comm->watchdog->dropped = cause->code;
     await_failure(comm);
 }
 

@@ -58,7 +58,7 @@ void comm_init_jobs_poll(struct comm *parent) {
         /* Before it leaves the child, so that nobody hears of that without the cause. */
         if (find_peer_failure(job))
             tell_partners(job);
-        if (job->peers_told || (job->is_split ? parent : job->comm)->destroyed)
+        if (job->peers_told || comm_is_destroyed(job->is_split ? parent : job->comm))
             job->cancelled = true;
     }
     pthread_mutex_unlock(&lock);

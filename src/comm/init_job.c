@@ -14,7 +14,7 @@ result comm_detach(void *(*run)(void *), void *argument) {
 
 void comm_pending_begin(struct comm *comm) {
     comm->callers++;
-    if (!comm->pending++)
+    if (atomic_fetch_add(&comm->pending, 1) == 0)
         comm->async_error = OK;
 }
 
@@ -67,7 +67,8 @@ static void drop(struct comm_init_job *job, const char *cause) {
 static void deliver(struct comm_init_job *job) {
     if (!job->comm)
         return;
-    job->comm->ready = true;
+    /* Refused if another thread has aborted it. */
+    (void)comm_state_apply(&job->comm->state, COMM_ON_INIT_DONE, NULL);
     if (job->is_split && !comm_hand_over(job->parent, job->target.handle, job->comm))
         comm_release(job->comm, "it aborted the communicator that it was splitting");
 }
@@ -87,7 +88,7 @@ static void end_in_background(struct comm_init_job *job) {
     else if (job->is_split)
         drop(job, job->error.text);
     else
-        comm_stop(job->comm, job->error.text);
+        (void)comm_stop(job->comm, COMM_ON_INIT_ERROR, job->error.text);
     /* The parent first: a caller that sees the child ready may use both. */
     if (polled_parent(job))
         comm_pending_end(job->parent, job->error.code);

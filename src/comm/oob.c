@@ -150,7 +150,7 @@ result comm_oob_tagged_take(struct comm_init_job *job, uint32_t from, void *byte
             return FAIL(ERR_USAGE,
                         "out of memory, or the other ranks are more than %d splits ahead",
                         TAGGED_FOR_EACH_RANK_MAX);
-        if (comm->destroyed || (job->comm && job->comm->destroyed))
+        if (comm_is_destroyed(comm) || (job->comm && comm_is_destroyed(job->comm)))
             return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during %s", comm->rank,
                         job->function);
         if (nap == MILLISECOND)

@@ -3,9 +3,69 @@
 
 #include "base/cause.h"
 #include "comm/comm.h"
+#include "comm/state.h"
 #include "telemetry/telemetry.h"
 
-enum { COMM_OOB_TAGGED_MAX = 400 };
+#define COMM_MAGIC 0x6d6d6f6364617262U
+
+enum { COMM_SECRET_BYTES = 32, COMM_OOB_TAGGED_MAX = 400 };
+
+struct comm {
+    _Atomic uint64_t magic;         /* tells a communicator from a stray pointer */
+    _Atomic(enum comm_state) state; /* only comm_state_apply changes it */
+    uint32_t size, rank;
+    struct exec_device *device;
+    struct exec *exec;
+    struct link_group *links; /* other threads may read it once the state has left CONNECTING */
+    struct plan_topology *topology;
+    struct link_block **selftest_blocks;
+
+    struct comm_config config;
+    uint8_t secret[COMM_SECRET_BYTES]; /* all its ranks have it, and nobody else */
+    struct comm_inbox *inbox;
+    struct comm_watchdog *watchdog;
+
+    /* The first failure, which lasts. The watchdog writes `why`, and then `error`. */
+    _Atomic(result) error;
+    char why[BASE_MESSAGE_MAX];
+
+    atomic_uint pending;         /* inits, splits and the like that run in the background */
+    _Atomic(result) async_error; /* how the latest of those failed */
+    atomic_uint callers;     /* calls in progress or in open groups, which an abort must outlast */
+    atomic_bool cancel_join; /* the links poll this while they connect, and an abort sets it */
+    struct comm *next;       /* among those that are destroyed, and not yet freed */
+    struct comm *next_registered;            /* in exit.c's list */
+    struct comm_init_job *_Atomic init_jobs; /* of its children, while they connect */
+
+    /* The rest belongs to the thread that uses the communicator. */
+    bool has_rooted_calls; /* since the last audit */
+    bool reports_suspended;
+
+    /* What tells its children apart. */
+    uint32_t split_count, grow_count, shrink_count, shrink_capacity;
+    uint64_t *shrinks; /* a hash of each one's survivors */
+
+    /* NCCL tells the other members of an id when it makes one. So no member has to pass it to
+     * ncclCommGrow, and under PyTorch none does. */
+    struct bootstrap_id grow_id;
+    bool has_grow_id;
+
+    /* Kept from call to call for their memory. */
+    struct plan_schedule schedule;
+    struct exec_request *requests;
+    uint32_t request_count, request_capacity;
+
+    struct exec_arithmetic *scaled_sums; /* one whose `scales` is false is free */
+    uint32_t scaled_sum_count, scaled_sum_capacity;
+};
+
+static inline bool comm_is_stopped(const struct comm *comm) {
+    return comm_state_is_stopped(comm->state);
+}
+
+static inline bool comm_is_destroyed(const struct comm *comm) {
+    return comm->state == COMM_DESTROYED;
+}
 
 /* A communicator that has been asked for. */
 struct comm_init_job {
@@ -47,11 +107,11 @@ result comm_init_jobs_run(struct comm_init_job *list);
 void comm_init_jobs_drop(struct comm_init_job *list, const char *cause);
 /* Runs a function on a thread that nobody joins. */
 result comm_detach(void *(*run)(void *), void *argument);
-/* Around work in the background, of which comm_state gives the outcome. */
+/* Around work in the background, of which comm_async_error gives the outcome. */
 void comm_pending_begin(struct comm *comm);
 void comm_pending_end(struct comm *comm, result outcome);
 
-/* create.c. If comm_make fails after it has set `made`, that must be retired. */
+/* create.c. If comm_make fails after it has set `made`, that must be released. */
 result comm_make(struct exec_device *device, uint32_t size, uint32_t rank,
                  const struct comm_config *config, struct comm **made);
 /* The two ways to connect an init job's communicator: by its id, or through its parent. */
@@ -81,7 +141,7 @@ struct comm_inbox *comm_inbox_make(uint32_t size);
 void comm_inbox_free(struct comm_inbox *inbox);
 void comm_oob_receive(void *context, uint32_t peer, struct reader *message);
 void comm_oob_broadcast(struct comm *comm, const struct writer *message);
-/* Any thread. Whether the peer has given its communicator up; and that, or its process is lost. */
+/* Any thread. Whether the peer has destroyed its communicator; and that, or its process is lost. */
 bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer);
 bool comm_peer_is_gone(struct comm *comm, uint32_t peer);
 /* A tagged message waits in the inbox of each of an init job's partners until that takes it, by
@@ -127,8 +187,9 @@ result comm_outcome(struct comm *comm);
 /* Fails the communicator for a valid call that could not be run. Otherwise the peers would wait
  * for that call, or match it with the next one. */
 void comm_drop_call(struct comm *comm, const struct base_cause *cause);
-/* Fails, with the cause, if the communicator can no longer be used. */
-result comm_check(struct comm *comm);
+
+/* query.c. Fails, with the cause, if the communicator can no longer be used. */
+result comm_check(const struct comm *comm);
 
 /* rank_config.c */
 struct comm_rank_config {
@@ -154,7 +215,13 @@ void comm_exit_unregister(struct comm *comm);
 /* destroy.c */
 /* Waits until the executor is idle, the communicator has failed, or `deadline`. */
 result comm_await(struct comm *comm, int64_t deadline, bool *idle);
+/* Applies an event that stops the communicator. If it was not stopped already, this leaves the
+ * peers with `reason` and releases the kernels. False if the state refuses the event. */
+bool comm_stop(struct comm *comm, enum comm_event event, const char *reason);
+/* Destroys it, with no wait for its calls. */
 void comm_release(struct comm *comm, const char *reason);
+/* Frees the destroyed communicators that nothing uses any more. */
 void comm_reap(void);
-/* Sets a handle unless the communicator has been given up, and the handle's storage perhaps too. */
+/* Sets a handle unless the communicator has been destroyed: the handle's storage may be gone too.
+ */
 bool comm_hand_over(struct comm *parent, struct comm **handle, struct comm *child);

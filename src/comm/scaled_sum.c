@@ -1,5 +1,5 @@
 /* A communicator's PreMulSum operators. */
-#include "comm/comm.h"
+#include "comm/private.h"
 
 result comm_scaled_sum_create(struct comm *comm, const struct exec_arithmetic *arithmetic,
                               uint32_t *index) {
@@ -12,8 +12,15 @@ result comm_scaled_sum_create(struct comm *comm, const struct exec_arithmetic *a
     return OK;
 }
 
-struct exec_arithmetic *comm_scaled_sum_find(struct comm *comm, uint32_t index) {
-    return index < comm->scaled_sum_count && comm->scaled_sums[index].scales
-               ? &comm->scaled_sums[index]
-               : NULL;
+const struct exec_arithmetic *comm_scaled_sum_find(const struct comm *comm, uint32_t index) {
+    if (index >= comm->scaled_sum_count || !comm->scaled_sums[index].scales)
+        return NULL;
+    return &comm->scaled_sums[index];
+}
+
+bool comm_scaled_sum_destroy(struct comm *comm, uint32_t index) {
+    if (!comm_scaled_sum_find(comm, index))
+        return false;
+    comm->scaled_sums[index].scales = false;
+    return true;
 }

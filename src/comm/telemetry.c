@@ -52,7 +52,7 @@ static void sample(struct comm *comm, int64_t now) {
 
 void comm_telemetry(struct comm *comm, int64_t now) {
     sample(comm, now);
-    if (comm->ready && now - comm->watchdog->pulse.at >= TELEMETRY_PERIOD)
+    if (comm->state != COMM_TESTING && now - comm->watchdog->pulse.at >= TELEMETRY_PERIOD)
         put(comm, now);
 }
 

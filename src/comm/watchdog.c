@@ -162,7 +162,8 @@ static void check_held_stream(struct comm *comm, int64_t now) {
 bool comm_watchdog_tick(void *context) {
     struct comm *comm = context;
     comm_init_jobs_poll(comm);
-    if (!comm->joined || comm->stopped)
+    enum comm_state state = comm->state;
+    if (state == COMM_CONNECTING || comm_state_is_stopped(state))
         return false;
     struct comm_watchdog *watchdog = comm->watchdog;
     const struct exec_status *status = comm->exec->status;
@@ -184,7 +185,7 @@ bool comm_watchdog_tick(void *context) {
         watchdog->warn_at = watchdog->gone_count = 0;
     }
     gossip(comm, now);
-    if (comm->auditing)
+    if (watchdog->audit_wanted)
         comm_call_log_poll_audit(comm, now);
     if (running && now - watchdog->started_at > STALL && !watchdog->mismatch[0])
         check_stall(comm, now);

@@ -34,7 +34,10 @@ struct comm_watchdog {
     int64_t gossip_at, held_since;
     int64_t audit_ends; /* or 0 */
 
-    char dropped_why[BASE_MESSAGE_MAX / 2]; /* the caller writes it, before `dropped` */
+    /* What the caller's thread asks for, without the lock, and then waits for. */
+    atomic_bool audit_wanted;               /* compare the call logs now */
+    _Atomic(result) dropped;                /* a valid call could not be run */
+    char dropped_why[BASE_MESSAGE_MAX / 2]; /* written before `dropped` */
 
     /* What `braid top` is shown. */
     struct telemetry_comm pulse;

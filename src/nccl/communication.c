@@ -22,7 +22,7 @@ static result take_operator(const struct arguments *given, struct comm_call *cal
     uint32_t op = (uint32_t)given->op;
     call->reduction = MIN(op, COMM_SCALED_SUM);
     if (op < ncclNumOps) {
-        call->arithmetic = op == ncclAvg ? exec_average(type, call->comm->size)
+        call->arithmetic = op == ncclAvg ? exec_average(type, comm_size(call->comm))
                                          : (struct exec_arithmetic){.type = (uint8_t)type,
                                                                     .reduce_op = (uint8_t)op};
         return OK;
@@ -48,13 +48,13 @@ static result check_buffer(const struct arguments *given, const char *argument,
     return OK;
 }
 
-static result check_buffers(const struct arguments *given, const struct comm *comm) {
+static result check_buffers(const struct arguments *given, uint32_t ranks, uint32_t rank) {
     size_t size = exec_type_size((enum exec_type)given->datatype);
-    if (given->count > BUFFER_BYTES_MAX / size / comm->size)
+    if (given->count > BUFFER_BYTES_MAX / size / ranks)
         return FAIL(ERR_ARGUMENT, "%s: count is %zu, which is more than any buffer holds",
                     given->function, given->count);
     struct plan_call plan = {given->operation, (uint32_t)given->root, given->count * size, false};
-    struct plan_buffers needed = plan_call_buffers(&plan, comm->size, comm->rank);
+    struct plan_buffers needed = plan_call_buffers(&plan, ranks, rank);
     if (needed.input)
         TRY(check_buffer(given, "sendbuff", given->sendbuff));
     return needed.output ? check_buffer(given, "recvbuff", given->recvbuff) : OK;
@@ -81,14 +81,13 @@ static result check_and_submit(const struct arguments *given, const ncclCollConf
     TRY(entry_check_comm(given->function, given->comm, &call.comm));
     TRY(entry_check_type(given->function, given->datatype));
     TRY(take_operator(given, &call));
-    if (call.root >= call.comm->size)
+    uint32_t ranks = comm_size(call.comm);
+    if (call.root >= ranks)
         return FAIL(ERR_ARGUMENT, "%s: %s is %d, and must be from 0 to %u", given->function,
-                    given->operation >= PLAN_SEND ? "peer" : "root", given->root,
-                    call.comm->size - 1);
-    TRY(check_buffers(given, call.comm));
+                    given->operation >= PLAN_SEND ? "peer" : "root", given->root, ranks - 1);
+    TRY(check_buffers(given, ranks, comm_rank(call.comm)));
     TRY(take_event(given->function, config, &call.event));
-    if (call.comm->finalized)
-        return FAIL(ERR_USAGE, "%s: comm has been finalized", given->function);
+    TRY(comm_check_not_finalized(call.comm, given->function));
     return comm_submit(&call);
 }
 

@@ -4,9 +4,6 @@
 static result finalize(ncclComm_t handle) {
     struct comm *comm;
     TRY(entry_check_comm("ncclCommFinalize", handle, &comm));
-    if (comm->finalized || comm->revoked)
-        return FAIL(ERR_ARGUMENT, "ncclCommFinalize: comm has been %s already",
-                    comm->revoked ? "revoked" : "finalized");
     return comm_finalize(comm);
 }
 
@@ -28,7 +25,6 @@ ncclResult_t pncclCommDestroy(ncclComm_t handle) {
     result outcome = entry_check_handle("ncclCommDestroy", handle, &comm);
     if (outcome != OK)
         return (ncclResult_t)outcome;
-    entry_grow_id_forget(comm);
     return (ncclResult_t)comm_destroy(comm);
 }
 
@@ -40,7 +36,6 @@ ncclResult_t pncclCommAbort(ncclComm_t handle) {
     result outcome = entry_check_handle("ncclCommAbort", handle, &comm);
     if (outcome != OK)
         return (ncclResult_t)outcome;
-    entry_grow_id_forget(comm);
     comm_abort(comm);
     return ncclSuccess;
 }
@@ -50,13 +45,7 @@ static result revoke_comm(ncclComm_t handle, int flags) {
     TRY(entry_check_comm("ncclCommRevoke", handle, &comm));
     if (flags != NCCL_REVOKE_DEFAULT)
         return FAIL(ERR_ARGUMENT, "ncclCommRevoke: revokeFlags is %d, and must be 0", flags);
-    if (comm->finalized || comm->revoked)
-        return FAIL(ERR_ARGUMENT, "ncclCommRevoke: comm has been %s already",
-                    comm->revoked ? "revoked" : "finalized");
-    comm->revoked = true;
-    comm->async_error = OK;
-    comm_stop(comm, "it revoked its communicator");
-    return OK;
+    return comm_revoke(comm);
 }
 
 TWIN(ncclCommRevoke);
@@ -77,7 +66,7 @@ ncclResult_t pncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *asyncError)
     if (outcome == OK)
         outcome = entry_check_pointer("ncclCommGetAsyncError", "asyncError", asyncError);
     if (outcome == OK)
-        *asyncError = (ncclResult_t)comm_state(comm);
+        *asyncError = (ncclResult_t)comm_async_error(comm);
     return (ncclResult_t)outcome;
 }
 
@@ -86,7 +75,7 @@ ncclResult_t pncclCommCount(ncclComm_t handle, int *count) {
     struct comm *comm;
     result outcome = check_query("ncclCommCount", handle, "count", count, &comm);
     if (outcome == OK)
-        *count = (int)comm->size;
+        *count = (int)comm_size(comm);
     return (ncclResult_t)outcome;
 }
 
@@ -95,7 +84,7 @@ ncclResult_t pncclCommUserRank(ncclComm_t handle, int *rank) {
     struct comm *comm;
     result outcome = check_query("ncclCommUserRank", handle, "rank", rank, &comm);
     if (outcome == OK)
-        *rank = (int)comm->rank;
+        *rank = (int)comm_rank(comm);
     return (ncclResult_t)outcome;
 }
 
@@ -104,7 +93,7 @@ ncclResult_t pncclCommCuDevice(ncclComm_t handle, int *device) {
     struct comm *comm;
     result outcome = check_query("ncclCommCuDevice", handle, "device", device, &comm);
     if (outcome == OK)
-        *device = comm->device->ordinal;
+        *device = comm_device_ordinal(comm);
     return (ncclResult_t)outcome;
 }
 
@@ -117,11 +106,11 @@ static result query_properties(ncclComm_t handle, ncclCommProperties_t *props) {
     TRY(entry_check_head(function, props, oldest, NCCL_API_MAGIC,
                          "NCCL_COMM_PROPERTIES_INITIALIZER"));
     /* No rank can load from another's memory, so each is a team of its own. */
-    const ncclCommProperties_t all = {.rank = (int)comm->rank,
-                                      .nRanks = (int)comm->size,
-                                      .cudaDev = comm->device->ordinal,
-                                      .nvmlDev = comm->device->ordinal,
-                                      .nLsaTeams = (int)comm->size,
+    const ncclCommProperties_t all = {.rank = (int)comm_rank(comm),
+                                      .nRanks = (int)comm_size(comm),
+                                      .cudaDev = comm_device_ordinal(comm),
+                                      .nvmlDev = comm_device_ordinal(comm),
+                                      .nLsaTeams = (int)comm_size(comm),
                                       .commHash = comm_hash(comm)};
     size_t end = props->version <= NCCL_VERSION(2, 29, 3) ? oldest : MIN(props->size, sizeof all);
     memcpy((uint8_t *)props + first, (const uint8_t *)&all + first, end - first);

@@ -7,7 +7,7 @@ result entry_check_pointer(const char *function, const char *argument, const voi
 result entry_check_handle(const char *function, ncclComm_t handle, struct comm **comm) {
     TRY(entry_check_pointer(function, "comm", handle));
     *comm = (struct comm *)handle;
-    if ((*comm)->magic != COMM_MAGIC)
+    if (!comm_is_live(*comm))
         return FAIL(ERR_ARGUMENT,
                     "%s: comm is not a live communicator of Braid's: it has been destroyed, or "
                     "another library made it",
@@ -20,16 +20,7 @@ result entry_check_handle(const char *function, ncclComm_t handle, struct comm *
 
 result entry_check_comm(const char *function, ncclComm_t handle, struct comm **comm) {
     TRY(entry_check_handle(function, handle, comm));
-    if ((*comm)->pending)
-        return FAIL(ERR_ARGUMENT,
-                    "%s: comm is busy; poll ncclCommGetAsyncError until it gives something other "
-                    "than ncclInProgress",
-                    function);
-    if ((*comm)->ready)
-        return OK;
-    return FAIL(ERR_ARGUMENT, "%s: comm %s", function,
-                (*comm)->async_error ? "could not be made, and must be aborted"
-                                     : "cannot be used until the group that makes it has ended");
+    return comm_check_ready(*comm, function);
 }
 
 result entry_check_head(const char *function, const void *head, size_t least, uint32_t magic,

@@ -30,9 +30,3 @@ result entry_check_type(const char *function, ncclDataType_t datatype);
 /* For NCCL's structs that grow: they begin with a size and a magic number. */
 result entry_check_head(const char *function, const void *head, size_t least, uint32_t magic,
                         const char *initializer);
-
-/* A communicator keeps the latest id that it has made, until it grows or ends. On any thread. */
-result entry_grow_id_keep(const struct comm *comm, const ncclUniqueId *id);
-/* False if it keeps none. */
-bool entry_grow_id_take(const struct comm *comm, ncclUniqueId *id);
-void entry_grow_id_forget(const struct comm *comm);

@@ -50,8 +50,7 @@ static result submit(struct comm_call *call, size_t rows, size_t width, ncclData
                     function);
     if (rows)
         TRY(check_buffers(call));
-    if (call->comm->finalized)
-        return FAIL(ERR_USAGE, "%s: comm has been finalized", function);
+    TRY(comm_check_not_finalized(call->comm, function));
     call->count = rows * width;
     call->arithmetic.type = (uint8_t)datatype;
     call->norm.row_bytes = (uint32_t)(width * exec_type_size((enum exec_type)datatype));

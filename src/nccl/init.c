@@ -34,8 +34,9 @@ static result make_target(const char *function, const char *argument, ncclComm_t
     base_log_refresh();
     TRY(entry_check_pointer(function, argument, (void *)handle));
     *handle = NULL;
-    *target = (struct comm_target){
-        (struct comm **)handle, parent ? parent->config : (struct comm_config){.blocking = true}};
+    *target = (struct comm_target){(struct comm **)handle,
+                                   parent ? *comm_config_of(parent)
+                                          : (struct comm_config){.blocking = true}};
     if (config)
         TRY(read_config(function, config, &target->config));
     if (setting_number(SETTING_COMM_BLOCKING) >= 0)
@@ -145,14 +146,14 @@ static result read_exclusions(const struct comm *parent, const int *list, int co
                               bool *excluded) {
     static const char function[] = "ncclCommShrink";
     TRY(entry_check_pointer(function, "excludeRanksList", list));
-    TRY(check_range(function, "excludeRanksCount", count, 1, (int)parent->size - 1));
+    TRY(check_range(function, "excludeRanksCount", count, 1, (int)comm_size(parent) - 1));
     for (int i = 0; i < count; i++) {
-        TRY(check_range(function, "an excluded rank", list[i], 0, (int)parent->size - 1));
+        TRY(check_range(function, "an excluded rank", list[i], 0, (int)comm_size(parent) - 1));
         excluded[list[i]] = true;
     }
-    if (excluded[parent->rank])
+    if (excluded[comm_rank(parent)])
         return FAIL(ERR_ARGUMENT, "%s: rank %u excludes itself; only the ranks that stay call this",
-                    function, parent->rank);
+                    function, comm_rank(parent));
     return OK;
 }
 
@@ -166,10 +167,7 @@ static result shrink(ncclComm_t handle, const int *list, int count, ncclComm_t *
     TRY(check_range("ncclCommShrink", "shrinkFlags", flags, NCCL_SHRINK_DEFAULT,
                     NCCL_SHRINK_ABORT));
     TRY(read_exclusions(parent, list, count, excluded));
-    /* A parent that has failed holds its streams, which the child is about to need. */
-    if (flags == NCCL_SHRINK_ABORT || comm_error(parent) != OK)
-        comm_stop(parent, "it stopped its communicator in order to shrink it");
-    return comm_shrink(&target, parent, excluded);
+    return comm_shrink(&target, parent, excluded, flags == NCCL_SHRINK_ABORT);
 }
 
 TWIN(ncclCommShrink);
@@ -183,12 +181,7 @@ static result make_grow_id(ncclComm_t handle, ncclUniqueId *uniqueId) {
     struct comm *comm;
     TRY(entry_check_comm("ncclCommGetUniqueId", handle, &comm));
     TRY(entry_check_pointer("ncclCommGetUniqueId", "uniqueId", uniqueId));
-    /* Never NCCL_COMM_ID's, which serves only the ranks that first met there. */
-    TRY(bootstrap_id_create_fresh((struct bootstrap_id *)uniqueId));
-    result outcome = entry_grow_id_keep(comm, uniqueId);
-    if (outcome != OK)
-        bootstrap_id_discard((const struct bootstrap_id *)uniqueId);
-    return outcome;
+    return comm_grow_id_create(comm, (struct bootstrap_id *)uniqueId);
 }
 
 TWIN(ncclCommGetUniqueId);
@@ -205,16 +198,10 @@ static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank
         return init(function, newcomm, size, id, rank, config);
     TRY(entry_check_comm(function, handle, &parent));
     TRY(make_target(function, "newcomm", newcomm, config, parent, &target));
-    TRY(check_range(function, "nRanks", size, (int)parent->size + 1, BOOTSTRAP_RANKS_MAX));
+    TRY(check_range(function, "nRanks", size, (int)comm_size(parent) + 1, BOOTSTRAP_RANKS_MAX));
     if (rank != -1)
         return FAIL(ERR_ARGUMENT, "%s: rank is %d; a member keeps its rank, and passes -1",
                     function, rank);
-    ncclUniqueId made;
-    if (entry_grow_id_take(parent, &made) && !id)
-        id = &made;
-    if (!id && parent->size == 1)
-        return FAIL(ERR_ARGUMENT, "%s: uniqueId is NULL, and no other member can have it",
-                    function);
     return comm_grow(&target, parent, (const struct bootstrap_id *)id, (uint32_t)size);
 }
 

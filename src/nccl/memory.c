@@ -59,11 +59,10 @@ ncclResult_t pncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void **outUse
     return (ncclResult_t)outcome;
 }
 
-/* Captured graphs hold the rings' addresses, so there is nothing to release. */
 static result suspend(const char *function, ncclComm_t handle, bool suspended) {
     struct comm *comm;
     TRY(entry_check_comm(function, handle, &comm));
-    comm->suspended = suspended;
+    comm_set_suspended(comm, suspended);
     return OK;
 }
 
@@ -85,7 +84,7 @@ static result get_stat(ncclComm_t handle, ncclCommMemStat_t stat, uint64_t *valu
         return FAIL(ERR_ARGUMENT, "ncclCommMemStats: stat is %d, and must be from 0 to 3",
                     (int)stat);
     *value = stat == ncclStatGpuMemSuspend     ? 0
-             : stat == ncclStatGpuMemSuspended ? comm->suspended
+             : stat == ncclStatGpuMemSuspended ? comm_is_suspended(comm)
                                                : comm_bytes(comm);
     return OK;
 }

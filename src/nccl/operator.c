@@ -33,11 +33,9 @@ ncclResult_t pncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTy
 static result destroy(ncclRedOp_t op, ncclComm_t handle) {
     struct comm *comm;
     TRY(entry_check_comm("ncclRedOpDestroy", handle, &comm));
-    struct exec_arithmetic *found = comm_scaled_sum_find(comm, (uint32_t)op - ncclNumOps);
-    if (!found)
+    if (!comm_scaled_sum_destroy(comm, (uint32_t)op - ncclNumOps))
         return FAIL(ERR_ARGUMENT, "ncclRedOpDestroy: op %d is none that was made for this comm",
                     (int)op);
-    found->scales = false;
     return OK;
 }
 

@@ -7,7 +7,7 @@ static result get_traffic(ncclComm_t handle, uint64_t *payload, uint64_t *wire) 
     TRY(entry_check_comm(name, handle, &comm));
     TRY(entry_check_pointer(name, "payloadBytes", payload));
     TRY(entry_check_pointer(name, "wireBytes", wire));
-    link_group_traffic(comm->links, payload, wire);
+    comm_traffic(comm, payload, wire);
     return OK;
 }
 

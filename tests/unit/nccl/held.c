@@ -2,7 +2,7 @@
  * asynchronous: the same watch then runs on the same status words. */
 #include <stdlib.h>
 
-#include "comm/comm.h"
+#include "comm/private.h"
 #include "support/call.h"
 
 static ncclComm_t fail_a_call(struct rank *self, const char *policy) {

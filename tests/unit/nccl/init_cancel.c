@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "comm/comm.h"
+#include "comm/private.h"
 #include "exec/backend.h"
 #include "support/call.h"
 

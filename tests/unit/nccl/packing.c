@@ -1,7 +1,7 @@
 /* BRAID_PACK=lossless: the same bits as without it, in fewer bytes. */
 #include <stdlib.h>
 
-#include "comm/comm.h"
+#include "comm/private.h"
 #include "exec/pack.h"
 #include "link/engine.h"
 #include "link/word.h"

@@ -2,7 +2,7 @@
  * program to itself, since it sleeps for ten timeouts. */
 #include <stdlib.h>
 
-#include "comm/comm.h"
+#include "comm/private.h"
 #include "support/call.h"
 
 /* Rank 0 opens its side to rank 1, and then waits for memory before it has got to rank 2. */

@@ -1,0 +1,1 @@
+braid_test(comm_state state.c)
