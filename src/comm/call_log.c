@@ -107,7 +107,8 @@ void comm_call_log_receive(struct comm *comm, uint32_t rank, struct reader *mess
     uint32_t asked = get_u32(message);
     uint32_t answered = get_u32(message);
     peer->count = get_u64(message);
-    peer->round = answered ? answered : peer->round;
+    if (answered)
+        peer->round = answered;
     for (bool agreed = false; message->left;) {
         struct comm_entry own;
         struct comm_entry other = {.number = get_u64(message)};

@@ -1,8 +1,8 @@
-/* Communicators that are made of another: by splitting, shrinking or growing it. The parent's part
- * is mail alone, so it may have failed or been revoked, and no rank is special.
+/* Communicators that are made of another: by splitting, shrinking or growing it. The parent only
+ * carries out-of-band messages, so it may have failed or been revoked. No rank is special.
  *
  * Each rank begins with a tagged message to its partners, and connects once it has theirs. So a
- * rank that is late, or has given the parent up, is named. */
+ * rank that is late, or has destroyed the parent, is named. */
 #include "comm/private.h"
 
 #include <sodium.h>
@@ -65,7 +65,8 @@ static result run_split(struct comm_init_job *job) {
     qsort(choices, size, sizeof *choices, by_key_then_rank);
     for (uint32_t rank = 0; rank < size; rank++) {
         job->partners[rank] = choices[rank].rank;
-        own = choices[rank].rank == parent->rank ? rank : own;
+        if (choices[rank].rank == parent->rank)
+            own = rank;
     }
     job->partner_count = size;
     TRY(comm_make(parent->device, size, own, &job->target.config, &job->comm));
@@ -122,7 +123,8 @@ result comm_shrink(const struct comm_target *target, struct comm *parent, const 
     job->run = run_shrink;
     job->blocking = parent->config.blocking;
     for (uint32_t rank = 0; rank < parent->size; rank++) {
-        own = rank == parent->rank ? size : own;
+        if (rank == parent->rank)
+            own = size;
         if (!excluded[rank])
             job->partners[size++] = rank;
     }
@@ -130,7 +132,7 @@ result comm_shrink(const struct comm_target *target, struct comm *parent, const 
     return comm_init_job_submit(job, parent->device, size, own);
 }
 
-/* An id is a secret and mail is not encrypted, so it travels sealed with the parent's. */
+/* Out-of-band messages are not encrypted, so an id travels sealed with the parent's secret. */
 struct sealed_id {
     uint8_t present;
     uint8_t nonce[crypto_secretbox_NONCEBYTES];

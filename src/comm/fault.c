@@ -75,7 +75,7 @@ void comm_receive_failure(struct comm *comm, uint32_t peer, enum comm_oob_kind k
 }
 
 /* The slot may be left over from an earlier collective, in which this rank only sent. So the
- * call logs are asked where the two ranks first parted. */
+ * call logs are asked where the two ranks first differed. */
 static void record_wrong_slot(struct comm *comm, const struct exec_fault *fault) {
     char text[BASE_MESSAGE_MAX / 2] = "the ranks' calls differ";
     bool searches = !(fault->own.words[1] & EXEC_SIGNATURE_MESSAGE) && comm_call_log_count(comm) &&

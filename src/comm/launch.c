@@ -28,9 +28,10 @@ static result emit(const struct comm_call *call, const struct plan_call *plan) {
             ? plan_emit_rows(algorithm, comm->topology, plan, call->norm.row_bytes, comm->rank,
                              &comm->schedule)
             : plan_emit(algorithm, comm->topology, plan, comm->rank, &comm->schedule));
-    for (uint32_t port = ports_before;
-         port < comm->schedule.port_count && call->on_collective_rings; port++)
-        comm->schedule.ports[port].channel -= LINK_MESSAGE_SMALL - LINK_COLLECTIVE_SMALL;
+    if (call->on_collective_rings) {
+        for (uint32_t port = ports_before; port < comm->schedule.port_count; port++)
+            comm->schedule.ports[port].channel -= LINK_MESSAGE_SMALL - LINK_COLLECTIVE_SMALL;
+    }
     comm->requests[comm->request_count++] =
         (struct exec_request){.call = {.signature = comm_signature_of(call),
                                        .input = call->input,
@@ -94,26 +95,31 @@ static result add_self_send(const struct comm_call *send, const struct comm_call
     return add_request(&copy);
 }
 
+static result fail_unmatched(const struct comm *comm, const char *call, const char *missing) {
+    return FAIL(ERR_USAGE, "rank %u has a %s itself with no matching %s in the same group",
+                comm->rank, call, missing);
+}
+
 /* Binds those of the calls that are for the first one's communicator. */
 static result bind_comm(const struct comm_call *calls, const struct comm_call *end) {
     struct comm *comm = calls->comm;
     const struct comm_call *receive = next_self_receive(comm, calls, end);
-    bool unmatched = false;
     plan_schedule_clear(&comm->schedule);
     comm->request_count = 0;
-    for (const struct comm_call *call = calls; call < end && !unmatched; call++) {
+    for (const struct comm_call *call = calls; call < end; call++) {
+        if (call->comm != comm || is_to_self(call, comm, PLAN_RECEIVE))
+            continue;
         if (!is_to_self(call, comm, PLAN_SEND)) {
-            if (call->comm == comm && !is_to_self(call, comm, PLAN_RECEIVE))
-                TRY(add_request(call));
-        } else if (!(unmatched = receive == end)) {
-            TRY(add_self_send(call, receive));
-            receive = next_self_receive(comm, receive + 1, end);
+            TRY(add_request(call));
+            continue;
         }
+        if (receive == end)
+            return fail_unmatched(comm, "send to", "receive");
+        TRY(add_self_send(call, receive));
+        receive = next_self_receive(comm, receive + 1, end);
     }
-    if (unmatched || receive < end)
-        return FAIL(ERR_USAGE, "rank %u has a %s itself with no matching %s in the same group",
-                    comm->rank, unmatched ? "send to" : "receive from",
-                    unmatched ? "receive" : "send");
+    if (receive < end)
+        return fail_unmatched(comm, "receive from", "send");
     return exec_bind(comm->exec, comm->requests, comm->request_count, &comm->schedule);
 }
 
@@ -190,8 +196,9 @@ static double predict_comm(const struct comm_call *calls, const struct comm_call
 double comm_predict(const struct comm_call *calls, uint32_t count) {
     double longest = 0;
     for (uint32_t i = 0; i < count; i++) {
-        double time =
-            i && calls[i].comm == calls[i - 1].comm ? 0 : predict_comm(&calls[i], calls + count);
+        if (i > 0 && calls[i].comm == calls[i - 1].comm)
+            continue;
+        double time = predict_comm(&calls[i], calls + count);
         longest = MAX(longest, time);
     }
     return longest;

@@ -1,4 +1,4 @@
-/* What a communicator's ranks tell each other beside their slots. */
+/* Out-of-band messages between a communicator's ranks, and the inbox for those with a tag. */
 #include "comm/private.h"
 
 #include <stdlib.h>
@@ -82,7 +82,7 @@ bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer) {
 }
 
 bool comm_peer_is_gone(struct comm *comm, uint32_t peer) {
-    /* One that aborted its init at the last moment has sent no word of retiring. */
+    /* A peer that aborted at the very end of its init has sent no COMM_OOB_DESTROYED. */
     return comm_peer_has_destroyed(comm, peer) || link_group_is_freed_by(comm->links, peer) ||
            link_group_has_lost(comm->links, peer);
 }
@@ -115,8 +115,7 @@ bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *
     return found;
 }
 
-/* Whether the partner will never write. Its reason comes a moment after the word that it retires.
- */
+/* It also waits until the partner has left, as the reason comes after COMM_OOB_DESTROYED. */
 static bool has_left_without_sending(struct comm_init_job *job, uint32_t rank) {
     /* In this order: a rank may have written before it went. */
     return rank != job->parent->rank && comm_peer_is_gone(job->parent, rank) &&
@@ -124,9 +123,7 @@ static bool has_left_without_sending(struct comm_init_job *job, uint32_t rank) {
            !comm_oob_tagged_find(job->parent, job->name, rank, NULL, 0);
 }
 
-/* Of those whose tagged messages are yet to be taken: a rank that is late must not hide one that is
- * lost.
- */
+/* Looks at all partners from `from` on, so that a late rank does not hide a lost one. */
 static result check_partners_remain(struct comm_init_job *job, uint32_t from) {
     char peer[BASE_MESSAGE_MAX / 2];
     for (uint32_t i = 0; i < job->partner_count; i++) {

@@ -67,7 +67,8 @@ static inline bool comm_is_destroyed(const struct comm *comm) {
     return comm->state == COMM_DESTROYED;
 }
 
-/* A communicator that has been asked for. */
+/* The making of one communicator, from the call that asks for it until it is ready or has failed.
+ */
 struct comm_init_job {
     struct comm_init_job *next;
     /* On the caller's thread, in the order of the calls, unless the call is refused. Or NULL. */
@@ -129,13 +130,13 @@ void comm_init_jobs_poll(struct comm *parent);
 /* group.c. Returns false, and leaves `job` to the caller, outside a group. */
 bool comm_group_defer(struct comm_init_job *job);
 
-/* oob.c: what the ranks tell each other beside their slots. This is the first byte. */
+/* oob.c: out-of-band messages, which travel beside the slots. This is a message's first byte. */
 enum comm_oob_kind {
     COMM_OOB_TAGGED,
     COMM_OOB_DESTROYED,
     COMM_OOB_CALL_LOG,
     COMM_OOB_MISMATCH, /* fails every rank */
-    COMM_OOB_BLAME,    /* the sender has failed, for want of the rank that this describes */
+    COMM_OOB_BLAME,    /* the sender has failed, and this describes the rank that it needed */
 };
 struct comm_inbox *comm_inbox_make(uint32_t size);
 void comm_inbox_free(struct comm_inbox *inbox);
@@ -144,8 +145,8 @@ void comm_oob_broadcast(struct comm *comm, const struct writer *message);
 /* Any thread. Whether the peer has destroyed its communicator; and that, or its process is lost. */
 bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer);
 bool comm_peer_is_gone(struct comm *comm, uint32_t peer);
-/* A tagged message waits in the inbox of each of an init job's partners until that takes it, by
- * tag. */
+/* Sends to each of the job's partners. The message waits in the inbox until its tag is asked for.
+ */
 void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *bytes, size_t size);
 /* Whether it has come. With `bytes`, it is taken. */
 bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *bytes, size_t size);
@@ -172,8 +173,7 @@ bool comm_watchdog_tick(void *context);
 
 /* call_log.c */
 void comm_call_log_receive(struct comm *comm, uint32_t rank, struct reader *message);
-/* Any thread. Leaves the peers this rank's last collectives, as it will answer no more questions.
- */
+/* Any thread. Sends the peers this rank's last collectives, since it will answer no more. */
 void comm_call_log_close(struct comm *comm);
 /* For a communicator that is idle. Fails if its calls differ from those that the others have made
  * so far. It waits for no rank's calls, and only briefly for a rank that is silent. */
@@ -196,7 +196,7 @@ struct comm_rank_config {
     bool deterministic, packs;
     uint64_t leaf;
 };
-void comm_rank_config_write(uint8_t note[LINK_NOTE_BYTES]);
+void comm_rank_config_write(uint8_t bytes[LINK_NOTE_BYTES]);
 struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank);
 result comm_check_rank_configs(struct comm *comm);
 result comm_agree_on_packing(struct comm *comm);
@@ -208,7 +208,7 @@ result comm_make_topology(struct comm *comm);
 result comm_selftest(struct comm *comm);
 void comm_selftest_free(struct comm *comm);
 
-/* exit.c. Between these two, the communicator's kernels are looked after when the process exits. */
+/* exit.c. Between these two, an exit waits for the communicator's kernels. */
 void comm_exit_register(struct comm *comm);
 void comm_exit_unregister(struct comm *comm);
 

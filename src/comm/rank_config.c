@@ -6,11 +6,16 @@
 /* Slurm's address is the switches from the top down and then the node, with periods between. The
  * node's name may have periods too, so the pattern tells where it begins. */
 static size_t switches_length(const char *address) {
-    const char *pattern = setting_text(SETTING_SLURM_TOPOLOGY_ADDR_PATTERN), *end = address;
-    for (const char *period; (period = strchr(end, '.')); end = period + 1) {
-        if (pattern && !(pattern = strchr(pattern, '.')))
-            break;
-        pattern = pattern ? pattern + 1 : NULL;
+    const char *pattern = setting_text(SETTING_SLURM_TOPOLOGY_ADDR_PATTERN);
+    const char *end = address;
+    for (const char *period = strchr(end, '.'); period; period = strchr(end, '.')) {
+        if (pattern) {
+            pattern = strchr(pattern, '.');
+            if (!pattern)
+                break;
+            pattern++;
+        }
+        end = period + 1;
     }
     return end > address ? (size_t)(end - 1 - address) : 0;
 }
@@ -19,15 +24,17 @@ static size_t switches_length(const char *address) {
 static uint64_t own_leaf(void) {
     const char *name = setting_text(SETTING_LEAF);
     size_t length = name ? strlen(name) : 0;
-    if (!name && (name = setting_text(SETTING_SLURM_TOPOLOGY_ADDR)))
-        length = switches_length(name);
+    if (!name) {
+        name = setting_text(SETTING_SLURM_TOPOLOGY_ADDR);
+        length = name ? switches_length(name) : 0;
+    }
     uint64_t digest[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
     crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)name, length, NULL, 0);
     return digest[0];
 }
 
-void comm_rank_config_write(uint8_t note[LINK_NOTE_BYTES]) {
-    struct writer writer = writer_on(note, LINK_NOTE_BYTES);
+void comm_rank_config_write(uint8_t bytes[LINK_NOTE_BYTES]) {
+    struct writer writer = writer_on(bytes, LINK_NOTE_BYTES);
     put_u8(&writer, (uint8_t)setting_number(SETTING_DETERMINISTIC));
     put_u8(&writer, setting_is(SETTING_PACK, "lossless"));
     put_u64(&writer, own_leaf());
@@ -35,10 +42,10 @@ void comm_rank_config_write(uint8_t note[LINK_NOTE_BYTES]) {
 
 struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank) {
     struct reader reader = link_group_note(comm->links, rank);
-    struct comm_rank_config note = {.deterministic = get_u8(&reader)};
-    note.packs = get_u8(&reader);
-    note.leaf = get_u64(&reader);
-    return note;
+    struct comm_rank_config config = {.deterministic = get_u8(&reader)};
+    config.packs = get_u8(&reader);
+    config.leaf = get_u64(&reader);
+    return config;
 }
 
 /* Ranks that differ would plan schedules that do not fit together. */

@@ -1,5 +1,5 @@
-/* The eye that is kept on a communicator, about once a millisecond and whatever the application is
- * doing: on calls that do not finish, and on streams that stay held. */
+/* Checks a communicator about once a millisecond, whatever the application is doing, for calls
+ * that do not finish and streams that stay held. */
 #include "comm/watchdog.h"
 
 #include <inttypes.h>
@@ -23,7 +23,7 @@ struct comm_watchdog *comm_watchdog_make(uint32_t size) {
     return watchdog;
 }
 
-/* Any two ranks that differ have, somewhere between them, two neighbours that do. */
+/* Neighbours in rank order are enough: if any two ranks' calls differ, two neighbours' do. */
 static void gossip(struct comm *comm, int64_t now) {
     struct comm_watchdog *watchdog = comm->watchdog;
     if (now < watchdog->gossip_at || comm->size == 1 ||
@@ -53,22 +53,29 @@ static bool is_anyone_late(const struct comm *comm, uint64_t number) {
     return false;
 }
 
-/* A rank that has gone may have finished its part, and whoever waits for it directly will know. But
- * that rank may be late. Where every output needs every input, nobody finishes before all have
- * started: so if one has not, even now, the rank that has gone never finished. */
+/* A rank that has gone may have finished its part. Normally only a rank that waits for it directly
+ * can tell, and that rank may be late. But where every output needs every input, no rank finishes
+ * before all have started. So if one has still not started, the rank that has gone did not finish.
+ */
 static void look_for_loss(struct comm *comm) {
     struct comm_watchdog *watchdog = comm->watchdog;
     uint32_t count = 0;
     uint32_t gone = 0;
-    for (uint32_t rank = 0; rank < comm->size; rank++)
-        if (word_observe(&exec_gone(comm->exec->status)[rank]) &&
-            (!count++ || link_group_has_lost(comm->links, rank)))
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        if (!word_observe(&exec_gone(comm->exec->status)[rank]))
+            continue;
+        /* A rank that is lost is a likelier cause than one that has left. */
+        if (count == 0 || link_group_has_lost(comm->links, rank))
             gone = rank;
+        count++;
+    }
     if (count != watchdog->gone_count)
         comm_call_log_ask_all(comm);
     watchdog->gone_count = count;
-    for (struct comm_entry entry = {.number = comm_call_log_count(comm)};
-         count && step_back(comm, &entry);) {
+    if (count == 0)
+        return;
+    struct comm_entry entry = {.number = comm_call_log_count(comm)};
+    while (step_back(comm, &entry)) {
         if (!comm_signature_needs_all(entry.signature))
             continue;
         if (is_anyone_late(comm, entry.number))
@@ -77,19 +84,32 @@ static void look_for_loss(struct comm *comm) {
     }
 }
 
-/* The executor waits for a neighbour, who may itself be waiting. Gives how many ranks have yet to
- * start the call, and puts the first of them in `peer`. */
-static uint32_t find_late(const struct comm *comm, struct link_signature signature,
-                          uint32_t *peer) {
+/* Finds the latest collective of the running program that has this signature. */
+static bool find_entry(const struct comm *comm, struct link_signature signature,
+                       struct comm_entry *entry) {
+    entry->number = comm_call_log_count(comm);
+    while (step_back(comm, entry)) {
+        if (memcmp(&entry->signature, &signature, sizeof signature) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The executor waits for a neighbour, who may itself be waiting. Returns how many ranks have yet to
+ * start the call, and sets `first_late` if there are any. */
+static uint32_t count_late(const struct comm *comm, struct link_signature signature,
+                           uint32_t *first_late) {
+    struct comm_entry entry;
     uint32_t count = 0;
-    for (struct comm_entry entry = {.number = comm_call_log_count(comm)};
-         step_back(comm, &entry);) {
-        if (memcmp(&entry.signature, &signature, sizeof signature) != 0)
+    if (!find_entry(comm, signature, &entry))
+        return 0;
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        bool has_started = comm->watchdog->peers[rank].count > entry.number;
+        if (rank == comm->rank || has_started)
             continue;
-        for (uint32_t rank = 0; rank < comm->size; rank++)
-            if (rank != comm->rank && comm->watchdog->peers[rank].count <= entry.number && !count++)
-                *peer = rank;
-        break;
+        if (count == 0)
+            *first_late = rank;
+        count++;
     }
     return count;
 }
@@ -98,7 +118,7 @@ static void warn_of_wait(struct comm *comm, const struct exec_wait *wait, int64_
     char call[BASE_TEXT_MAX];
     char who[BASE_MESSAGE_MAX / 2];
     uint32_t peer = (uint32_t)wait->peer_plus_one - 1;
-    uint32_t late = find_late(comm, wait->signature, &peer);
+    uint32_t late = count_late(comm, wait->signature, &peer);
     comm_signature_describe(wait->signature, call, sizeof call);
     link_group_explain(comm->links, peer, who, sizeof who);
     if (late)
@@ -149,7 +169,8 @@ static void check_held_stream(struct comm *comm, int64_t now) {
     if (!comm->device->is_asynchronous || !watchdog->ends_process ||
         !word_observe(&comm->exec->status->fault.kind))
         return;
-    watchdog->held_since = watchdog->held_since ? watchdog->held_since : now;
+    if (!watchdog->held_since)
+        watchdog->held_since = now;
     if (now - watchdog->held_since < watchdog->patience)
         return;
     base_error("ending the process, since a failure has held a stream for %" PRId64
@@ -182,7 +203,8 @@ bool comm_watchdog_tick(void *context) {
         watchdog->started = started;
         watchdog->started_at = now;
         watchdog->ask_at = now + FIRST_QUESTION;
-        watchdog->warn_at = watchdog->gone_count = 0;
+        watchdog->warn_at = 0;
+        watchdog->gone_count = 0;
     }
     gossip(comm, now);
     if (watchdog->audit_wanted)

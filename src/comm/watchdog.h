@@ -1,5 +1,5 @@
-/* What the files that look for failures share. They run in the links' watchdog and mail, so all of
- * this is guarded by the links' lock, whichever thread holds it. */
+/* What the files that look for failures share. They run in the links' callbacks, so the links' lock
+ * guards all of this, and none of them may block. */
 #pragma once
 
 #include "comm/private.h"
@@ -18,7 +18,7 @@ struct comm_peer {
     uint64_t count;           /* of the collectives that it has started */
     uint32_t round;           /* of our latest question that it has answered */
     bool has_entry;           /* which is yet to be compared */
-    bool blames;              /* it has failed for want of another rank */
+    bool blames;              /* it has failed because another rank is missing */
     struct comm_entry latest; /* of its collectives */
 };
 
@@ -40,14 +40,14 @@ struct comm_watchdog {
     char dropped_why[BASE_MESSAGE_MAX / 2]; /* written before `dropped` */
 
     /* What `braid top` is shown. */
-    struct telemetry_comm pulse;
+    struct telemetry_comm shown;
     uint32_t shown_started;
     int64_t sampled_at;
 
-    /* Calls are known to differ, and this is the best account of it so far. */
+    /* Once calls are known to differ: the earliest difference found so far. */
     char mismatch[BASE_MESSAGE_MAX / 2];
-    int64_t mismatch_at;              /* when to stop looking for a better one */
-    char cause[BASE_MESSAGE_MAX / 2]; /* the rank that those which blame one have named */
+    int64_t mismatch_at;              /* when to stop looking for an earlier one */
+    char cause[BASE_MESSAGE_MAX / 2]; /* the missing rank, as the first such peer described it */
     struct comm_peer peers[];
 };
 

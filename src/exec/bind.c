@@ -80,7 +80,8 @@ static result lay_out(struct exec *exec, uint32_t count, const struct plan_sched
         return FAIL_MEMORY();
     exec->program = memcpy(binder->program, &program, sizeof program);
     exec->streams = binder->streams;
-    exec->stream_count = binder->track_count = 0;
+    exec->stream_count = 0;
+    binder->track_count = 0;
     return OK;
 }
 

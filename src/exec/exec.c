@@ -57,8 +57,9 @@ result exec_release(void *bytes) {
 
 static result prepare(struct exec *exec) {
     size_t size = sizeof *exec->status + exec->size * sizeof(uint32_t);
-    if (!(exec->binder = exec_binder_make(exec->size)) ||
-        !(exec->packs = calloc(exec->size, sizeof *exec->packs)))
+    exec->binder = exec_binder_make(exec->size);
+    exec->packs = calloc(exec->size, sizeof *exec->packs);
+    if (!exec->binder || !exec->packs)
         return FAIL_MEMORY();
     TRY(link_pool_take(&exec->device->local_pool, size, &exec->status_block));
     exec->status = memset(exec->status_block->bytes, 0, size);

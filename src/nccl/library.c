@@ -8,7 +8,9 @@ const char *braidGetVersion(void) {
 ncclResult_t braidUsesGpu(int *gpu) {
     bool uses = false;
     result outcome = entry_check_pointer("braidUsesGpu", "gpu", gpu);
-    if (outcome == OK && (outcome = exec_uses_gpu(&uses)) == OK)
+    if (outcome == OK)
+        outcome = exec_uses_gpu(&uses);
+    if (outcome == OK)
         *gpu = uses;
     return (ncclResult_t)outcome;
 }

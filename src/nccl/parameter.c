@@ -37,7 +37,9 @@ TWIN(ncclParamBind);
 ncclResult_t pncclParamBind(ncclParamHandle_t *out, const char *key) {
     enum setting setting;
     result outcome = entry_check_pointer("ncclParamBind", "out", (void *)out);
-    if (outcome == OK && (outcome = find("ncclParamBind", key, &setting)) == OK)
+    if (outcome == OK)
+        outcome = find("ncclParamBind", key, &setting);
+    if (outcome == OK)
         *out = (ncclParamHandle_t)&handles[setting];
     return (ncclResult_t)outcome;
 }

@@ -6,7 +6,8 @@
 static bool allot(struct plan_topology *topology) {
     enum { ARRAYS = 3 + 4 * TREE_KINDS };
     size_t size = topology->size;
-    uint16_t *at = topology->storage = calloc(ARRAYS * size + 1, sizeof *topology->storage);
+    topology->storage = calloc(ARRAYS * size + 1, sizeof *topology->storage);
+    uint16_t *at = topology->storage;
     if (!at)
         return false;
     topology->line = (struct plan_line){.ranks = at, .places = at + size};

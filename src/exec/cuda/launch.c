@@ -63,8 +63,8 @@ static enum gpu_kernel small_kernel_for(const struct exec_program *program, bool
                                            : GPU_KERNELS;
 }
 
-/* A long call waits on the wire, and meanwhile each of its blocks keeps a multiprocessor from the
- * model. So it gets what that wire can use, with about as much again to spare. */
+/* A long call waits on the network, and meanwhile each of its blocks keeps a multiprocessor from
+ * the model. So it gets about twice the blocks that its fastest path can use. */
 static uint32_t blocks_for(const struct gpu_exec *gpu, uint32_t most) {
     enum { SPEED_OF_A_BLOCK = 25000 };
     const struct exec *exec = &gpu->base;
@@ -108,8 +108,9 @@ static result launch_program(struct gpu_exec *gpu) {
 
 static bool shares_a_stream(const struct exec *list, const struct exec *exec) {
     LIST_EACH (other, list) {
-        for (uint32_t i = 0;
-             other != exec && other->device == exec->device && i < other->stream_count; i++)
+        if (other == exec || other->device != exec->device)
+            continue;
+        for (uint32_t i = 0; i < other->stream_count; i++)
             for (uint32_t j = 0; j < exec->stream_count; j++)
                 if (other->streams[i] == exec->streams[j])
                     return true;

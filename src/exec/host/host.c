@@ -140,7 +140,7 @@ static bool sweep(struct host_exec *host) {
     return moved;
 }
 
-/* Until its slots are with a wire, they would wait for the progress thread to take over. */
+/* Until its slots are with a transport, they would wait for the progress thread to take over. */
 static bool is_finished(struct host_exec *host) {
     struct link_group *links = host->base.links;
     return !host->working && (!link_group_needs_driving(links) || link_group_is_sent(links));
@@ -213,7 +213,8 @@ static result host_run(struct exec *list) {
         if (finished)
             break;
         int64_t now = moved ? 0 : base_now();
-        idle_since = moved || !idle_since ? now : idle_since;
+        if (moved || !idle_since)
+            idle_since = now;
         if (list->deadline && now > list->deadline)
             break;
         if (now - idle_since > NAP_AFTER)
@@ -227,7 +228,7 @@ static result host_run(struct exec *list) {
 }
 
 /* One thread plays them all. With a worker for each chunk of a batch, the next batch starts as this
- * one ends, and the wires never run dry between the two. */
+ * one ends, and the network is never idle between the two. */
 static struct exec_device the_host = {.backend = &exec_host_backend, .workers_max = 32};
 
 static void prepare_host(void) {

@@ -2,7 +2,7 @@
 #include "exec/exec.h"
 #include "exec/host/combine.h"
 
-enum { PACK = 16, PACKS = EXEC_NORM_SEGMENT / PACK, ELEMENTS_MAX = EXEC_NORM_SEGMENT / 2 };
+enum { VEC_BYTES = 16, VECS = EXEC_NORM_SEGMENT / VEC_BYTES, ELEMENTS_MAX = EXEC_NORM_SEGMENT / 2 };
 
 struct row {
     const struct host_loops *loops;
@@ -25,10 +25,10 @@ static void narrow(const struct row *row, uint8_t *elements, const float *wide, 
 
 /* Adds one segment into the residual, and the squares of each of its 16-byte vectors to `sums`. */
 static void add_segment(const struct row *row, const uint8_t *sum, uint8_t *residual,
-                        uint32_t bytes, float sums[PACKS]) {
+                        uint32_t bytes, float sums[VECS]) {
     float values[ELEMENTS_MAX];
     float others[ELEMENTS_MAX];
-    float squares[PACKS] = {0};
+    float squares[VECS] = {0};
     uint32_t count = bytes / row->size;
     widen(row, values, sum, bytes);
     widen(row, others, residual, bytes);
@@ -36,13 +36,13 @@ static void add_segment(const struct row *row, const uint8_t *sum, uint8_t *resi
     narrow(row, residual, values, bytes);
     widen(row, values, residual, bytes);
     for (uint32_t i = 0; i < count; i++)
-        squares[i * row->size / PACK] += values[i] * values[i];
-    for (uint32_t i = 0; i < PACKS; i++)
+        squares[i * row->size / VEC_BYTES] += values[i] * values[i];
+    for (uint32_t i = 0; i < VECS; i++)
         sums[i] += squares[i];
 }
 
-static float sum_by_halves(float sums[PACKS]) {
-    for (uint32_t half = PACKS / 2; half; half /= 2)
+static float sum_by_halves(float sums[VECS]) {
+    for (uint32_t half = VECS / 2; half; half /= 2)
         for (uint32_t i = 0; i < half; i++)
             sums[i] += sums[i + half];
     return sums[0];
@@ -66,7 +66,7 @@ void host_normalise(const struct host_instructions *instructions, const struct e
                             (uint32_t)exec_type_size(call->arithmetic.type)};
     for (uint8_t *output = rows; output < rows + bytes; output += norm->row_bytes) {
         uint8_t *residual = norm->residual + (output - call->output);
-        float sums[PACKS] = {0};
+        float sums[VECS] = {0};
         for (uint32_t at = 0; at < norm->row_bytes; at += EXEC_NORM_SEGMENT)
             add_segment(&row, output + at, residual + at,
                         MIN(norm->row_bytes - at, EXEC_NORM_SEGMENT), sums);

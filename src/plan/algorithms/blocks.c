@@ -159,7 +159,8 @@ bool plan_blocks_path(struct plan_cost *cost) {
         return false;
     struct levels levels = levels_of(cost->size, 0);
     uint32_t waves = DIVIDE_UP(piece_count(&levels, cost->operation, cost->variant), levels.wave);
-    cost->keeps_order = cost->stalls = true;
+    cost->keeps_order = true;
+    cost->stalls = true;
     for (uint32_t hop = 0; hop < waves * last_stage(&levels, cost->operation); hop++)
         cost_add_farthest_hop(cost);
     return true;

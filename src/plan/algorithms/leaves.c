@@ -106,7 +106,8 @@ bool plan_leaves_path(struct plan_cost *cost) {
     const struct plan_topology *topology = cost->topology;
     if (topology->leaf_count < 2)
         return false;
-    cost->stalls = cost->waits_for_spine = true;
+    cost->stalls = true;
+    cost->waits_for_spine = true;
     uint32_t longest = 0;
     for (uint32_t leaf = 1; leaf < topology->leaf_count; leaf++)
         longest = leaf_length(topology, leaf) > leaf_length(topology, longest) ? leaf : longest;

@@ -139,7 +139,8 @@ static bool write_destinations(struct checker *checker, const struct task *task,
 static bool run_task(struct checker *checker, const struct task *task) {
     struct check_lane *lane = task->lane;
     uint32_t before = lane->latest[lane->cursor.position];
-    checker->running = lane->latest[lane->cursor.position] = checker->task_count++;
+    checker->running = checker->task_count++;
+    lane->latest[lane->cursor.position] = checker->running;
     struct check_task *record = &checker->tasks[checker->running];
     *record = (struct check_task){.lane = (uint32_t)(lane - checker->lanes),
                                   .step = lane->cursor.step,

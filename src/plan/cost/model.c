@@ -21,7 +21,8 @@ enum { EXACT_RANKS_MAX = 32, ROOT_SAMPLES_MIN = 8 };
 
 result model_prepare(const struct plan_network *network, struct plan_topology *topology) {
     uint32_t samples = MAX(EXACT_RANKS_MAX * EXACT_RANKS_MAX / topology->size, ROOT_SAMPLES_MIN);
-    samples = topology->root_samples = MIN(topology->size, samples);
+    samples = MIN(topology->size, samples);
+    topology->root_samples = samples;
     topology->profiles = calloc((size_t)plan_algorithm_count * samples, sizeof *topology->profiles);
     struct cost_workspace *workspace = cost_workspace_open(network);
     result outcome = topology->profiles && workspace ? OK : FAIL_MEMORY();
