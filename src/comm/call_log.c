@@ -43,7 +43,7 @@ static void send_report(struct comm *comm, uint32_t peer, uint64_t end, uint32_t
         put_u64(&message, entry.digest);
         put_bytes(&message, &entry.signature, sizeof entry.signature);
     }
-    link_group_mail(comm->links, peer, &message);
+    link_group_send_oob(comm->links, peer, &message);
 }
 
 void comm_call_log_report(struct comm *comm, uint32_t peer, uint32_t round) {

@@ -48,7 +48,7 @@ static struct link_request request_for(struct comm_init_job *job) {
                                    .hear = comm_oob_receive,
                                    .watcher = comm,
                                    .cancel = job->parent ? &job->cancelled : &comm->cancel_join};
-    comm_rank_config_write(request.note);
+    comm_rank_config_write(request.rank_config);
     return request;
 }
 

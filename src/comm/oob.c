@@ -74,7 +74,7 @@ void comm_oob_receive(void *context, uint32_t peer, struct reader *message) {
 void comm_oob_broadcast(struct comm *comm, const struct writer *message) {
     for (uint32_t peer = 0; peer < comm->size; peer++)
         if (peer != comm->rank)
-            link_group_mail(comm->links, peer, message);
+            link_group_send_oob(comm->links, peer, message);
 }
 
 bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer) {
@@ -95,7 +95,7 @@ void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *b
     put_bytes(&message, bytes, size);
     for (uint32_t i = 0; i < job->partner_count; i++)
         if (job->partners[i] != job->parent->rank)
-            link_group_mail(job->parent->links, job->partners[i], &message);
+            link_group_send_oob(job->parent->links, job->partners[i], &message);
 }
 
 bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *bytes,

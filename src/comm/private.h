@@ -196,7 +196,7 @@ struct comm_rank_config {
     bool deterministic, packs;
     uint64_t leaf;
 };
-void comm_rank_config_write(uint8_t bytes[LINK_NOTE_BYTES]);
+void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]);
 struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank);
 result comm_check_rank_configs(struct comm *comm);
 result comm_agree_on_packing(struct comm *comm);

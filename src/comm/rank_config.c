@@ -33,15 +33,15 @@ static uint64_t own_leaf(void) {
     return digest[0];
 }
 
-void comm_rank_config_write(uint8_t bytes[LINK_NOTE_BYTES]) {
-    struct writer writer = writer_on(bytes, LINK_NOTE_BYTES);
+void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]) {
+    struct writer writer = writer_on(bytes, LINK_RANK_CONFIG_BYTES);
     put_u8(&writer, (uint8_t)setting_number(SETTING_DETERMINISTIC));
     put_u8(&writer, setting_is(SETTING_PACK, "lossless"));
     put_u64(&writer, own_leaf());
 }
 
 struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank) {
-    struct reader reader = link_group_note(comm->links, rank);
+    struct reader reader = link_group_rank_config(comm->links, rank);
     struct comm_rank_config config = {.deterministic = get_u8(&reader)};
     config.packs = get_u8(&reader);
     config.leaf = get_u64(&reader);

@@ -8,7 +8,7 @@
 
 enum { LARGEST_PAGE = 64 << 10 };
 
-struct link_bay {
+struct link_ring_set {
     struct link_arena *arena;
     uint8_t *base;
     bool used;
@@ -20,7 +20,7 @@ struct link_arena {
     pthread_mutex_t lock;
     int fd;
     enum transport_shm_side side;
-    struct link_bay **bays; /* the two ends' bays alternate */
+    struct link_ring_set **ring_sets; /* the two ends' bays alternate */
     uint32_t count, capacity;
 };
 
@@ -32,14 +32,14 @@ static size_t ring_offset(uint32_t channel) {
     return offset;
 }
 
-static off_t bay_offset(uint32_t number) {
+static off_t ring_set_offset(uint32_t number) {
     return (off_t)(TRANSPORT_SHM_BYTES + number * ring_offset(LINK_CHANNELS));
 }
 
 struct link_arena *link_arena_open(int fd, enum transport_shm_side side) {
     struct link_arena *arena = NULL;
     if (fd >= 0 || ((fd = BASE_OWN(memfd_create("braid", MFD_CLOEXEC))) >= 0 &&
-                    ftruncate(fd, bay_offset(2 * LINK_PAIRS_MAX)) == 0))
+                    ftruncate(fd, ring_set_offset(2 * LINK_PAIRS_MAX)) == 0))
         arena = malloc(sizeof *arena);
     if (!arena) {
         int error = errno;
@@ -59,78 +59,79 @@ int link_arena_fd(const struct link_arena *arena) {
 
 void link_arena_close(struct link_arena *arena) {
     for (uint32_t number = 0; number < arena->count; number++) {
-        struct link_bay *bay = arena->bays[number];
-        if (!bay)
+        struct link_ring_set *ring_set = arena->ring_sets[number];
+        if (!ring_set)
             continue;
         for (uint32_t channel = 0; channel < LINK_CHANNELS; channel++)
-            if (bay->pinned_by[channel])
-                bay->pinned_by[channel]->unpin(bay->pinned_by[channel],
-                                               link_bay_ring(bay, channel));
-        munmap(bay->base, ring_offset(LINK_CHANNELS));
-        free(bay);
+            if (ring_set->pinned_by[channel])
+                ring_set->pinned_by[channel]->unpin(ring_set->pinned_by[channel],
+                                                    link_ring_set_ring(ring_set, channel));
+        munmap(ring_set->base, ring_offset(LINK_CHANNELS));
+        free(ring_set);
     }
     close(arena->fd);
-    free(arena->bays);
+    free(arena->ring_sets);
     free(arena);
 }
 
-static result map_bay(struct link_arena *arena, uint32_t number) {
-    if (!RESERVE(arena->bays, arena->capacity, number + 1))
+static result map_ring_set(struct link_arena *arena, uint32_t number) {
+    if (!RESERVE(arena->ring_sets, arena->capacity, number + 1))
         return FAIL_MEMORY();
     while (arena->count <= number)
-        arena->bays[arena->count++] = NULL;
-    if (arena->bays[number])
+        arena->ring_sets[arena->count++] = NULL;
+    if (arena->ring_sets[number])
         return OK;
-    struct link_bay *bay = calloc(1, sizeof *bay);
-    if (!bay)
+    struct link_ring_set *ring_set = calloc(1, sizeof *ring_set);
+    if (!ring_set)
         return FAIL_MEMORY();
-    bay->arena = arena;
-    bay->base = mmap(NULL, ring_offset(LINK_CHANNELS), PROT_READ | PROT_WRITE, MAP_SHARED,
-                     arena->fd, bay_offset(number));
-    if (bay->base == MAP_FAILED) {
+    ring_set->arena = arena;
+    ring_set->base = mmap(NULL, ring_offset(LINK_CHANNELS), PROT_READ | PROT_WRITE, MAP_SHARED,
+                          arena->fd, ring_set_offset(number));
+    if (ring_set->base == MAP_FAILED) {
         result error =
             FAIL(ERR_SYSTEM, "cannot map shared memory: %m; see `ulimit -v` and vm.max_map_count");
-        free(bay);
+        free(ring_set);
         return error;
     }
-    (void)madvise(bay->base, ring_offset(LINK_CHANNELS), MADV_DONTFORK);
-    arena->bays[number] = bay;
+    (void)madvise(ring_set->base, ring_offset(LINK_CHANNELS), MADV_DONTFORK);
+    arena->ring_sets[number] = ring_set;
     return OK;
 }
 
-result link_arena_bay(struct link_arena *arena, bool own, uint32_t index, struct link_bay **bay) {
+result link_arena_ring_set(struct link_arena *arena, bool own, uint32_t index,
+                           struct link_ring_set **ring_set) {
     uint32_t number =
         2 * index + (arena->side == (own ? TRANSPORT_SHM_SECOND : TRANSPORT_SHM_FIRST));
     pthread_mutex_lock(&arena->lock);
-    result outcome = map_bay(arena, number);
-    *bay = outcome == OK ? arena->bays[number] : NULL;
+    result outcome = map_ring_set(arena, number);
+    *ring_set = outcome == OK ? arena->ring_sets[number] : NULL;
     pthread_mutex_unlock(&arena->lock);
     return outcome;
 }
 
-void link_bay_reset(struct link_bay *bay) {
-    for (uint32_t channel = 0; bay->used && channel < LINK_CHANNELS; channel++)
-        memset(link_bay_ring(bay, channel), 0, LINK_RING_HEAD);
-    bay->used = true;
+void link_ring_set_reset(struct link_ring_set *ring_set) {
+    for (uint32_t channel = 0; ring_set->used && channel < LINK_CHANNELS; channel++)
+        memset(link_ring_set_ring(ring_set, channel), 0, LINK_RING_HEAD);
+    ring_set->used = true;
 }
 
-uint8_t *link_bay_ring(const struct link_bay *bay, uint32_t channel) {
-    return bay->base + ring_offset(channel);
+uint8_t *link_ring_set_ring(const struct link_ring_set *ring_set, uint32_t channel) {
+    return ring_set->base + ring_offset(channel);
 }
 
-result link_bay_pin(struct link_bay *bay, uint32_t channel, struct link_memory *memory,
-                    uint8_t **view) {
-    *view = link_bay_ring(bay, channel);
+result link_ring_set_pin(struct link_ring_set *ring_set, uint32_t channel,
+                         struct link_memory *memory, uint8_t **view) {
+    *view = link_ring_set_ring(ring_set, channel);
     if (!memory->pin)
         return OK;
     result outcome = OK;
-    pthread_mutex_lock(&bay->arena->lock);
-    if (bay->pinned_by[channel] != memory)
+    pthread_mutex_lock(&ring_set->arena->lock);
+    if (ring_set->pinned_by[channel] != memory)
         outcome = memory->pin(memory, *view, ring_offset(channel + 1) - ring_offset(channel),
-                              &bay->views[channel]);
+                              &ring_set->views[channel]);
     if (outcome == OK)
-        bay->pinned_by[channel] = memory;
-    *view = bay->views[channel];
-    pthread_mutex_unlock(&bay->arena->lock);
+        ring_set->pinned_by[channel] = memory;
+    *view = ring_set->views[channel];
+    pthread_mutex_unlock(&ring_set->arena->lock);
     return outcome;
 }

@@ -7,7 +7,7 @@
 #include "link/link.h"
 
 struct link_arena;
-struct link_bay;
+struct link_ring_set;
 
 /* Makes the memfd if `fd` is -1, and otherwise takes it over. NULL, with errno, on failure. */
 struct link_arena *link_arena_open(int fd, enum transport_shm_side side);
@@ -15,10 +15,11 @@ int link_arena_fd(const struct link_arena *arena);
 void link_arena_close(struct link_arena *arena);
 
 /* A bay belongs to the receiving end of a pair, and has that pair's index there. */
-result link_arena_bay(struct link_arena *arena, bool own, uint32_t index, struct link_bay **bay);
+result link_arena_ring_set(struct link_arena *arena, bool own, uint32_t index,
+                           struct link_ring_set **ring_set);
 /* Readies a bay of this end for a new pair. */
-void link_bay_reset(struct link_bay *bay);
-uint8_t *link_bay_ring(const struct link_bay *bay, uint32_t channel);
+void link_ring_set_reset(struct link_ring_set *ring_set);
+uint8_t *link_ring_set_ring(const struct link_ring_set *ring_set, uint32_t channel);
 /* The same ring at the executor's address. */
-result link_bay_pin(struct link_bay *bay, uint32_t channel, struct link_memory *memory,
-                    uint8_t **view);
+result link_ring_set_pin(struct link_ring_set *ring_set, uint32_t channel,
+                         struct link_memory *memory, uint8_t **view);

@@ -7,7 +7,7 @@
 #include "telemetry/telemetry.h"
 
 #define EXIT_PATIENCE (5 * SECOND)
-#define RELAY_FAREWELL (2 * SECOND)
+#define RELAY_LINGER (2 * SECOND)
 
 struct link_engine link_engine = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 
@@ -40,16 +40,16 @@ static struct link_contact *make_contact(struct link_mesh *mesh) {
     return peer ? &peer->contact : NULL;
 }
 
-void link_peer_introduce(struct link_peer *peer, const struct link_card *card) {
+void link_peer_introduce(struct link_peer *peer, const struct link_peer_info *info) {
     if (!peer->introduced)
-        peer->card = *card;
+        peer->info = *info;
     peer->introduced = true;
 }
 
-struct link_peer *link_peer_find(const struct link_card *card) {
-    struct link_peer *peer = (struct link_peer *)link_mesh_meet(&link_engine.mesh, card->node);
+struct link_peer *link_peer_find(const struct link_peer_info *info) {
+    struct link_peer *peer = (struct link_peer *)link_mesh_meet(&link_engine.mesh, info->node);
     if (peer)
-        link_peer_introduce(peer, card);
+        link_peer_introduce(peer, info);
     return peer;
 }
 
@@ -86,8 +86,8 @@ static struct link_peer *unlink_departed_peer(void) {
 void link_collect(void) {
     for (struct link_peer *peer; (peer = unlink_departed_peer());) {
         link_control_forget(peer);
-        link_near_forget(peer);
-        link_stock_forget(peer);
+        link_cuda_ipc_forget(peer);
+        link_relay_pool_forget(peer);
         if (peer->arena)
             link_arena_close(peer->arena);
         free(peer);
@@ -103,7 +103,7 @@ static bool all_delivered(void *unused) {
     return true;
 }
 
-static bool all_said(void *unused) {
+static bool all_control_sent(void *unused) {
     (void)unused;
     LIST_EACH (contact, link_engine.mesh.contacts) {
         if (contact->session.paths && queue_length(&contact->session.commands_out))
@@ -116,20 +116,20 @@ static bool all_said(void *unused) {
 static bool has_done_relaying(void *leaving_since) {
     const struct link_mesh *mesh = &link_engine.mesh;
     return mesh->now - mesh->relied_on_at > 3 * LINK_HEARTBEAT ||
-           mesh->now - MAX(mesh->relayed_slot_at, *(int64_t *)leaving_since) > RELAY_FAREWELL;
+           mesh->now - MAX(mesh->relayed_slot_at, *(int64_t *)leaving_since) > RELAY_LINGER;
 }
 
 /* A rank may exit right after its last call, while what it sent is still in its rings. And the
  * threads must stop before the CUDA driver takes the rings away. */
 static void stop_at_exit(void) {
-    if (link_engine.card.pid != (uint32_t)getpid())
+    if (link_engine.info.pid != (uint32_t)getpid())
         return;
     link_await(all_delivered, NULL, base_now() + EXIT_PATIENCE);
     link_lock();
     LIST_EACH (group, link_engine.groups)
         link_group_leave(group, "its process exited");
     link_unlock();
-    link_await(all_said, NULL, base_now() + 100 * MILLISECOND);
+    link_await(all_control_sent, NULL, base_now() + 100 * MILLISECOND);
     int64_t now = base_now();
     link_await(has_done_relaying, &now, now + link_engine.mesh.timeout);
     link_engine.stopping = true;
@@ -140,25 +140,25 @@ static void stop_at_exit(void) {
     transport_stop();
 }
 
-static result open_doors(struct link_engine *engine) {
-    static const struct link_mesh_owner owner = {make_contact, link_stock_take, link_stock_give,
-                                                 link_control_path_lost};
+static result prepare(struct link_engine *engine) {
+    static const struct link_mesh_owner owner = {make_contact, link_relay_pool_take,
+                                                 link_relay_pool_give, link_control_path_lost};
     TRY(base_log_start());
-    TRY(link_card_make(&engine->card));
+    TRY(link_peer_info_make(&engine->info));
     engine->verbs = transport_verbs_options_from_settings();
     engine->mesh = (struct link_mesh){.owner = &owner,
                                       .timeout = setting_number(SETTING_TIMEOUT) * SECOND,
                                       .now = base_now(),
-                                      .map.own = engine->card.node};
-    memcpy(engine->mesh.host, engine->card.host, sizeof engine->mesh.host);
-    engine->board.handler = &link_answer_handler;
-    memcpy(engine->board.key, engine->card.key, sizeof engine->board.key);
-    TRY(bootstrap_loop_listen(&engine->board, &engine->card.fabric, &engine->card.port));
-    TRY(bootstrap_loop_listen_local(&engine->board, engine->card.node));
+                                      .map.own = engine->info.node};
+    memcpy(engine->mesh.host, engine->info.host, sizeof engine->mesh.host);
+    engine->loop.handler = &link_answer_handler;
+    memcpy(engine->loop.key, engine->info.key, sizeof engine->loop.key);
+    TRY(bootstrap_loop_listen(&engine->loop, &engine->info.fabric, &engine->info.port));
+    TRY(bootstrap_loop_listen_local(&engine->loop, engine->info.node));
     if ((engine->progress_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (engine->control_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
-    return telemetry_start(engine->card.node);
+    return telemetry_start(engine->info.node);
 }
 
 static result start_threads(struct link_engine *engine) {
@@ -175,14 +175,14 @@ static result start_threads(struct link_engine *engine) {
 
 static result start(struct link_engine *engine) {
     engine->progress_bell = engine->control_bell = -1;
-    result outcome = open_doors(engine);
+    result outcome = prepare(engine);
     if (outcome == OK)
         outcome = start_threads(engine);
     if (outcome == OK) {
         (void)atexit(stop_at_exit);
         return OK;
     }
-    bootstrap_loop_close(&engine->board);
+    bootstrap_loop_close(&engine->loop);
     if (engine->progress_bell >= 0)
         close(engine->progress_bell);
     if (engine->control_bell >= 0)

@@ -7,46 +7,47 @@
 #pragma once
 
 #include "link/arena.h"
-#include "link/connect/card.h"
+#include "link/connect/peer_info.h"
 #include "link/protocol/mesh.h"
 
 /* Another process, or this one. */
 struct link_peer {
     struct link_contact contact;
     bool introduced; /* a relayed path can come before the card does */
-    struct link_card card;
-    struct link_arena *arena;   /* if it shares memory with us */
-    struct link_opened *opened; /* its bays, for near.c */
-    uint32_t users;             /* members of groups */
+    struct link_peer_info info;
+    struct link_arena *arena;              /* if it shares memory with us */
+    struct link_ipc_mapping *ipc_mappings; /* its bays, for cuda_ipc.c */
+    uint32_t users;                        /* members of groups */
     struct transport_tcp_peer tcp;
-    int64_t wanted_at;           /* when a group first had it; or 0 */
-    int64_t starved_at;          /* since when its call has found no descriptor here; or 0 */
-    bool trusted;                /* its paths have carried a checked exchange */
-    char trouble[BASE_TEXT_MAX]; /* why the latest call to it failed */
-    struct link_block *stock;    /* transit rings that are ready for it */
-    bool wants_stock;
-    uint32_t rdma_devices; /* that have had a path to it; expose.c's */
+    int64_t wanted_at;             /* when a group first had it; or 0 */
+    int64_t starved_at;            /* since when its call has found no descriptor here; or 0 */
+    bool trusted;                  /* its paths have carried a checked exchange */
+    char trouble[BASE_TEXT_MAX];   /* why the latest call to it failed */
+    struct link_block *relay_pool; /* transit rings that are ready for it */
+    bool wants_relay_rings;
+    uint32_t rdma_devices; /* that have had a path to it; mr.c's */
 
     /* The control thread's. */
     bool in_control; /* it has business with the peer, which must not be freed meanwhile */
     bool dialled, reported;
-    bool led_astray; /* ARP has kept a call from answering, between two devices that are cabled */
-    bool sharing_failed; /* one end could not make or take their shared memory */
-    struct link_survey *survey;
-    struct link_way *ways;
-    int64_t surveyed_at, warned_at, knock_at;
-    int64_t refused_at;  /* when its port last refused a call by a way that had worked */
-    int64_t rebuffed_at; /* since when it has refused probes, and accepted none; or 0 */
+    bool arp_broke_probe; /* ARP has kept a call from answering, between two devices that are cabled
+                           */
+    bool sharing_failed;  /* one end could not make or take their shared memory */
+    struct link_probe *probe;
+    struct link_conn *conns;
+    int64_t probed_at, warned_at, liveness_probe_at;
+    int64_t refused_at;        /* when its port last refused a call by a way that had worked */
+    int64_t probes_refused_at; /* since when it has refused probes, and accepted none; or 0 */
 };
 
 struct link_member {
     struct link_peer *peer; /* NULL for the group's own rank */
     struct link_pair *pair;
     bool direct, untried;
-    struct link_block *own_bay; /* see near.c */
+    struct link_block *own_ipc_set; /* see cuda_ipc.c */
     /* These are indexed by `sends` first. */
-    uint8_t *near[2];
-    struct link_bay *bays[2];
+    uint8_t *ipc_rings[2];
+    struct link_ring_set *ring_sets[2];
     struct link_block *blocks[2][LINK_CHANNELS];
     uint8_t *rings[2][LINK_CHANNELS];
 };
@@ -61,7 +62,7 @@ struct link_group {
 };
 
 struct link_engine {
-    struct link_card card; /* the control thread changes its devices, with the lock */
+    struct link_peer_info info; /* the control thread changes its devices, with the lock */
     struct transport_verbs_options verbs;
 
     pthread_mutex_t lock;
@@ -75,7 +76,7 @@ struct link_engine {
     int progress_bell, control_bell; /* eventfds */
     atomic_bool stopping, napping, woken;
     _Atomic int64_t driven_at;
-    struct bootstrap_loop board; /* the control thread's alone */
+    struct bootstrap_loop loop; /* the control thread's alone */
 };
 
 extern struct link_engine link_engine;
@@ -87,24 +88,24 @@ void link_unlock(void);
 void link_ring_bell(int bell);
 void link_silence_bell(int bell);
 /* These three with the lock held. The first gives NULL if memory has run out. */
-struct link_peer *link_peer_find(const struct link_card *card);
-void link_peer_introduce(struct link_peer *peer, const struct link_card *card);
+struct link_peer *link_peer_find(const struct link_peer_info *info);
+void link_peer_introduce(struct link_peer *peer, const struct link_peer_info *info);
 /* Appends the paths that slots take now. */
 void link_peer_describe_paths(const struct link_peer *peer, char *text, size_t size);
 
-/* stock.c: transit rings, which the control thread makes and the mesh takes */
-struct link_block *link_stock_take(struct link_contact *contact);
-void link_stock_give(struct link_contact *contact, struct link_block *ring);
-void link_stock_transit_rings(struct link_peer *peer);
-void link_stock_forget(struct link_peer *peer);
+/* relay_pool.c: transit rings, which the control thread makes and the mesh takes */
+struct link_block *link_relay_pool_take(struct link_contact *contact);
+void link_relay_pool_give(struct link_contact *contact, struct link_block *ring);
+void link_relay_pool_fill(struct link_peer *peer);
+void link_relay_pool_forget(struct link_peer *peer);
 
-/* expose.c, without the lock */
+/* mr.c, without the lock */
 /* Before the ring is opened. */
-void link_expose_ring(struct link_peer *peer, struct link_block *ring);
+void link_mr_register_ring(struct link_peer *peer, struct link_block *ring);
 /* Before the path is adopted. */
-void link_expose_to_path(struct link_peer *peer, const struct transport_path *queue_pair);
+void link_mr_register_for_path(struct link_peer *peer, const struct transport_path *queue_pair);
 /* Frees the pinned memory that rings out of use still count for. */
-void link_expose_reclaim(void);
+void link_mr_reclaim(void);
 
 /* progress.c */
 /* Turns the sessions once, unless another thread has the lock. */
@@ -120,15 +121,16 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline);
 bool link_group_is_delivered(const struct link_group *group);
 void link_groups_tick(void);
 
-/* near.c, without the lock */
-void link_near_offer(struct link_group *group, struct link_member *member, struct writer *greeting);
-void link_near_take(struct link_group *group, struct link_member *member, struct reader *greeting);
-void link_near_settle(struct link_member *member, bool accepted);
-void link_near_forget(struct link_peer *peer);
+/* cuda_ipc.c, without the lock */
+void link_cuda_ipc_offer(struct link_group *group, struct link_member *member,
+                         struct writer *hello);
+void link_cuda_ipc_take(struct link_group *group, struct link_member *member, struct reader *hello);
+void link_cuda_ipc_settle(struct link_member *member, bool accepted);
+void link_cuda_ipc_forget(struct link_peer *peer);
 
 /* A rank's greeting opens with a byte that says whether the paths are untried, and its offer of a
  * bay. Later come a byte that says whether it has opened the other's, and its view of the group. */
-enum { LINK_OPENING_BYTES = 2 + LINK_TICKET_BYTES, LINK_VIEW_AT = LINK_OPENING_BYTES + 1 };
+enum { LINK_OPENING_BYTES = 2 + LINK_IPC_HANDLE_BYTES, LINK_VIEW_AT = LINK_OPENING_BYTES + 1 };
 
 /* view.c, with the lock held */
 size_t link_view_bytes(uint32_t size);

@@ -21,8 +21,8 @@ void link_group_trust(struct link_group *group) {
 
 void link_group_explain(struct link_group *group, uint32_t peer, char *text, size_t size) {
     const struct link_member *member = &group->members[peer];
-    const struct link_card *card = member->peer ? &member->peer->card : &link_engine.card;
-    base_format(text, size, "rank %u (host %s, pid %u)", peer, card->host, card->pid);
+    const struct link_peer_info *info = member->peer ? &member->peer->info : &link_engine.info;
+    base_format(text, size, "rank %u (host %s, pid %u)", peer, info->host, info->pid);
     if (!member->peer)
         return;
     link_lock();
@@ -33,7 +33,7 @@ void link_group_explain(struct link_group *group, uint32_t peer, char *text, siz
         base_append(text, size, ", which is out of reach: %s", session->lost);
     } else if (session->tier <= LINK_MANAGEMENT) {
         base_append(text, size, " over ");
-        if (member->near[true])
+        if (member->ipc_rings[true])
             base_append(text, size, "P2P/IPC");
         else
             link_peer_describe_paths(member->peer, text, size);
@@ -43,10 +43,10 @@ void link_group_explain(struct link_group *group, uint32_t peer, char *text, siz
     link_unlock();
 }
 
-void link_group_mail(struct link_group *group, uint32_t peer, const struct writer *mail) {
+void link_group_send_oob(struct link_group *group, uint32_t peer, const struct writer *message) {
     const struct link_member *member = &group->members[peer];
     link_lock();
-    link_pair_send_oob(link_session_of(member), member->pair, mail);
+    link_pair_send_oob(link_session_of(member), member->pair, message);
     link_unlock();
     link_ring_bell(link_engine.progress_bell);
 }
@@ -159,8 +159,8 @@ static bool reclaim(struct link_group *group) {
         }
         /* No fence stops a peer's GPU, and one that was only given up for lost may still write. */
         if (!member->pair || member->pair->peer_stage == LINK_CLOSED ||
-            (kill((pid_t)member->peer->card.pid, 0) != 0 && errno == ESRCH))
-            link_pool_give(member->own_bay);
+            (kill((pid_t)member->peer->info.pid, 0) != 0 && errno == ESRCH))
+            link_pool_give(member->own_ipc_set);
         if (member->pair)
             link_pair_free(session, member->pair);
         for (uint32_t channel = 0; channel < LINK_CHANNELS; channel++) {

@@ -17,27 +17,27 @@ enum { EAGER_RANKS_MAX = 16 };
 /* The dialling end knows more about what went wrong, so it gets this long to say so first. */
 #define DIALLER_FIRST (2 * SECOND)
 /* A peer that has no path by now may have called, and found no descriptor free here. */
-#define CALL_DUE (250 * MILLISECOND)
+#define DIAL_DUE (250 * MILLISECOND)
 /* How many times BRAID_TIMEOUT a rank has, from the rendezvous, to open its side. */
 enum { OPENING_TIMEOUTS = 10 };
 
-enum stage { SURVEYED, OPENED, VIEWED };
+enum stage { PROBED, OPENED, VIEWED };
 
-static const char *const lacking[] = {[SURVEYED] = "the paths to it have not all been tried",
+static const char *const lacking[] = {[PROBED] = "the paths to it have not all been tried",
                                       [OPENED] = "it has not opened its side",
                                       [VIEWED] = "it has not said how it reaches the others"};
 
 /* With the lock held. */
 static void add_member(struct link_group *group, uint32_t rank, struct link_peer *peer) {
-    const struct link_card *own = &link_engine.card;
-    const struct link_card *card = &peer->card;
+    const struct link_peer_info *own = &link_engine.info;
+    const struct link_peer_info *info = &peer->info;
     struct link_member *member = &group->members[rank];
     member->peer = peer;
     peer->users++;
     peer->in_control = true;
     peer->wanted_at = peer->wanted_at ? peer->wanted_at : base_now();
-    member->direct = (link_cards_share_memory(own, card) || card->node == own->node) &&
-                     own->writes_directly && card->writes_directly;
+    member->direct = (link_peers_share_memory(own, info) || info->node == own->node) &&
+                     own->writes_directly && info->writes_directly;
     group->needs_driving |= !member->direct;
     group->writes_to_peers |= member->direct;
 }
@@ -48,9 +48,9 @@ static bool is_cancelled(const struct link_group *group) {
 
 /* A peer is called once in a session. If that was in vain, for an init that has since failed or
  * been aborted, only a new session can find it mended. */
-static void give_up_if_called_in_vain(uint64_t node) {
+static void give_up_if_dial_failed(uint64_t node) {
     struct link_peer *peer = (struct link_peer *)link_mesh_find(&link_engine.mesh, node);
-    if (!peer || !peer->surveyed_at || peer->contact.session.ever_heard ||
+    if (!peer || !peer->probed_at || peer->contact.session.ever_heard ||
         peer->contact.session.paths)
         return;
     LIST_EACH (group, link_engine.groups) {
@@ -62,17 +62,17 @@ static void give_up_if_called_in_vain(uint64_t node) {
     link_session_lose(&peer->contact.session, peer->trouble);
 }
 
-static result add_roster(struct link_group *group, struct reader *cards) {
-    struct link_card card;
+static result add_roster(struct link_group *group, struct reader *infos) {
+    struct link_peer_info info;
     for (uint32_t rank = 0; rank < group->request.size; rank++) {
-        struct reader encoded = get_blob(cards);
-        link_card_decode(&encoded, &card);
+        struct reader encoded = get_blob(infos);
+        link_peer_info_decode(&encoded, &info);
         if (encoded.failed)
             return FAIL(ERR_REMOTE, "rank %u described itself in a way that cannot be read", rank);
         if (rank == group->request.rank)
             continue;
-        give_up_if_called_in_vain(card.node);
-        struct link_peer *peer = link_peer_find(&card);
+        give_up_if_dial_failed(info.node);
+        struct link_peer *peer = link_peer_find(&info);
         if (!peer)
             return FAIL_MEMORY();
         add_member(group, rank, peer);
@@ -82,7 +82,7 @@ static result add_roster(struct link_group *group, struct reader *cards) {
 
 static bool has_reached(const struct link_group *group, const struct link_member *member,
                         enum stage stage) {
-    if (stage == SURVEYED)
+    if (stage == PROBED)
         return member->peer->contact.probed;
     return queue_length(&member->pair->hello) >=
            (stage == VIEWED ? LINK_VIEW_AT + link_view_bytes(group->request.size)
@@ -108,12 +108,12 @@ static void give_up_if_unheard(struct link_peer *peer, int64_t since) {
     if (session->ever_heard || session->lost[0])
         return;
     /* Strangers' connections can take the last descriptors for a moment. */
-    bool starved = !session->paths && base_now() - since > CALL_DUE && lacks_descriptors(why);
+    bool starved = !session->paths && base_now() - since > DIAL_DUE && lacks_descriptors(why);
     peer->starved_at = !starved ? 0 : peer->starved_at ? peer->starved_at : base_now();
-    if (starved && base_now() - peer->starved_at > CALL_DUE) {
+    if (starved && base_now() - peer->starved_at > DIAL_DUE) {
         link_session_lose(session, why);
-    } else if (peer->surveyed_at && !session->paths &&
-               base_now() - MAX(peer->surveyed_at, since) > MIN(RELAY_PATIENCE, timeout)) {
+    } else if (peer->probed_at && !session->paths &&
+               base_now() - MAX(peer->probed_at, since) > MIN(RELAY_PATIENCE, timeout)) {
         link_session_lose(session, peer->trouble);
     } else if (base_now() - since > timeout + DIALLER_FIRST) {
         base_format(why, sizeof why,
@@ -186,29 +186,29 @@ static result name_pair(struct link_group *group, struct link_member *member) {
     link_unlock();
     return member->pair ? OK
                         : FAIL(ERR_SYSTEM, "out of memory, or more than %d communicators with %s",
-                               LINK_PAIRS_MAX, member->peer->card.host);
+                               LINK_PAIRS_MAX, member->peer->info.host);
 }
 
 static result open_pair(struct link_group *group, struct link_member *member) {
     struct link_peer *peer = member->peer;
     uint32_t rank = link_rank_of(group, member);
     if (peer->arena) {
-        TRY(link_arena_bay(peer->arena, true, member->pair->index, &member->bays[false]));
-        link_bay_reset(member->bays[false]);
+        TRY(link_arena_ring_set(peer->arena, true, member->pair->index, &member->ring_sets[false]));
+        link_ring_set_reset(member->ring_sets[false]);
     }
 
     uint8_t bytes[LINK_OPENING_BYTES];
-    struct writer greeting = writer_on(bytes, sizeof bytes);
+    struct writer hello = writer_on(bytes, sizeof bytes);
     link_lock();
-    member->untried = !peer->trusted && peer->card.node != link_engine.card.node;
+    member->untried = !peer->trusted && peer->info.node != link_engine.info.node;
     link_unlock();
-    put_u8(&greeting, member->untried);
-    link_near_offer(group, member, &greeting);
+    put_u8(&hello, member->untried);
+    link_cuda_ipc_offer(group, member, &hello);
     link_lock();
     member->pair->gone = &group->request.gone[rank];
     member->pair->hear = group->request.hear;
     member->pair->listener = group->request.watcher;
-    link_pair_open(link_session_of(member), member->pair, &greeting);
+    link_pair_open(link_session_of(member), member->pair, &hello);
     link_unlock();
 
     uint8_t *ring;
@@ -226,11 +226,11 @@ static result take_opening(struct link_group *group, struct link_member *member)
     member->untried |= get_u8(&opening);
     member->pair->spread = member->untried;
     link_unlock();
-    link_near_take(group, member, &opening);
+    link_cuda_ipc_take(group, member, &opening);
     if (!member->peer->arena)
         return OK;
-    return link_arena_bay(member->peer->arena, false, member->pair->peer_index,
-                          &member->bays[true]);
+    return link_arena_ring_set(member->peer->arena, false, member->pair->peer_index,
+                               &member->ring_sets[true]);
 }
 
 static result share_view(struct link_group *group) {
@@ -239,7 +239,7 @@ static result share_view(struct link_group *group) {
     bool made = link_view_make(group);
     struct writer view = {.bytes = queue_front(&group->view), .used = queue_length(&group->view)};
     EACH_MEMBER (member, group) {
-        uint8_t opened = member->near[true] != NULL;
+        uint8_t opened = member->ipc_rings[true] != NULL;
         link_pair_add_hello(link_session_of(member), member->pair,
                             &(struct writer){.bytes = &opened, .used = 1});
         if (made)
@@ -261,7 +261,7 @@ static result check_reach(struct link_group *group, const struct link_member *me
         return OK;
     link_group_explain(group, rank, peer, sizeof peer);
     return FAIL(ERR_SYSTEM, "rank %u cannot connect to %s: %s", group->request.rank, peer,
-                link_engine.card.rdma_only || member->peer->card.rdma_only
+                link_engine.info.rdma_only || member->peer->info.rdma_only
                     ? "NCCL_NET=IB is set, and no RDMA port reaches it"
                     : "only the management network reaches it, and BRAID_MANAGEMENT forbids that");
 }
@@ -271,7 +271,7 @@ static result connect_group(struct link_group *group) {
     link_ring_bell(link_engine.progress_bell);
     EACH_MEMBER (member, group)
         TRY(name_pair(group, member));
-    TRY(await_members(group, SURVEYED));
+    TRY(await_members(group, PROBED));
     link_lock();
     link_mesh_refresh(&link_engine.mesh);
     link_unlock();
@@ -283,7 +283,7 @@ static result connect_group(struct link_group *group) {
     TRY(share_view(group));
     TRY(await_members(group, VIEWED));
     EACH_MEMBER (member, group)
-        link_near_settle(member, queue_front(&member->pair->hello)[LINK_OPENING_BYTES]);
+        link_cuda_ipc_settle(member, queue_front(&member->pair->hello)[LINK_OPENING_BYTES]);
     EACH_MEMBER (member, group)
         TRY(check_reach(group, member));
     link_lock();
@@ -319,13 +319,13 @@ static result finish(result outcome, struct link_group **group) {
 
 result link_group_join(const struct link_request *request, struct link_group **group) {
     uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX];
-    struct writer card = writer_on(bytes, sizeof bytes);
+    struct writer info = writer_on(bytes, sizeof bytes);
     struct bootstrap_roster roster;
     TRY(link_engine_start());
     link_lock();
-    link_card_encode(&link_engine.card, &card);
+    link_peer_info_encode(&link_engine.info, &info);
     link_unlock();
-    TRY(bootstrap_join(request->id, request->size, request->rank, &card, request->cancel, &roster));
+    TRY(bootstrap_join(request->id, request->size, request->rank, &info, request->cancel, &roster));
 
     link_lock();
     result outcome = make_group(request, roster.group, group);
@@ -345,9 +345,9 @@ result link_group_derive(struct link_group *parent, uint64_t name, const uint32_
     link_lock();
     result outcome = make_group(request, digest[0], group);
     for (uint32_t rank = 0; rank < request->size && outcome == OK; rank++) {
-        const struct link_member *elder = &parent->members[parent_ranks[rank]];
+        const struct link_member *in_parent = &parent->members[parent_ranks[rank]];
         if (rank != request->rank)
-            add_member(*group, rank, elder->peer);
+            add_member(*group, rank, in_parent->peer);
     }
     if (outcome == OK)
         (*group)->derived = true;

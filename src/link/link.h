@@ -15,22 +15,22 @@
 /* The ranks of one communicator, as one of them sees them. */
 struct link_group;
 
-enum { LINK_TICKET_BYTES = 80 };
+enum { LINK_IPC_HANDLE_BYTES = 80 };
 
 struct link_memory;
 
 /* Bays in the executor's own memory, each with the rings from one rank to another of the same host.
  * The first two give NULL where that cannot be had, which is no error. */
-struct link_near {
+struct link_cuda_ipc {
     /* A bay with zeroed heads, and a ticket for the peer to open it with. */
-    struct link_block *(*make)(struct link_memory *memory, uint8_t ticket[LINK_TICKET_BYTES]);
-    uint8_t *(*open)(struct link_memory *memory, const uint8_t ticket[LINK_TICKET_BYTES],
+    struct link_block *(*make)(struct link_memory *memory, uint8_t handle[LINK_IPC_HANDLE_BYTES]);
+    uint8_t *(*open)(struct link_memory *memory, const uint8_t handle[LINK_IPC_HANDLE_BYTES],
                      bool same_process);
-    void (*close)(struct link_memory *memory, uint8_t *bay); /* of another process */
+    void (*close)(struct link_memory *memory, uint8_t *ring_set); /* of another process */
 };
 
 /* Where a channel's ring lies in such a bay; with LINK_CHANNELS, the bay's size. */
-static inline size_t link_near_ring_at(uint32_t channel) {
+static inline size_t link_cuda_ipc_ring_at(uint32_t channel) {
     size_t at = 0;
     while (channel)
         at += link_ring_bytes(--channel);
@@ -43,10 +43,10 @@ struct link_memory {
     /* Makes shared memory reachable, and gives the executor's address for it. Both may be NULL. */
     result (*pin)(struct link_memory *memory, uint8_t *bytes, size_t size, uint8_t **view);
     void (*unpin)(struct link_memory *memory, uint8_t *bytes);
-    const struct link_near *near; /* or NULL */
+    const struct link_cuda_ipc *cuda_ipc; /* or NULL */
 };
 
-enum { LINK_NOTE_BYTES = 16 };
+enum { LINK_RANK_CONFIG_BYTES = 16 };
 
 struct link_request {
     const struct bootstrap_id *id;
@@ -58,11 +58,12 @@ struct link_request {
      * locked. It returns whether work is in flight that will not drive the links itself. It may
      * call the functions that are marked "any thread", but for link_drive. */
     bool (*watch)(void *watcher);
-    /* Called likewise, with what a peer has passed to link_group_mail. May be NULL. */
-    void (*hear)(void *watcher, uint32_t peer, struct reader *mail);
+    /* Called likewise, with what a peer has passed to link_group_send_oob. May be NULL. */
+    void (*hear)(void *watcher, uint32_t peer, struct reader *message);
     void *watcher;
-    const atomic_bool *cancel;     /* ends a join that is waiting, when it turns true; or NULL */
-    uint8_t note[LINK_NOTE_BYTES]; /* for the other ranks to read with link_group_note */
+    const atomic_bool *cancel; /* ends a join that is waiting, when it turns true; or NULL */
+    uint8_t rank_config[LINK_RANK_CONFIG_BYTES]; /* for the other ranks to read with
+                                                    link_group_rank_config */
 };
 
 /* Meets the other ranks and connects to them. Blocks until all have done the same. */
@@ -84,7 +85,7 @@ struct link_reach {
 struct link_reach link_group_reach(const struct link_group *group, uint32_t a, uint32_t b);
 /* What one rank's devices can move each way together, in Mbit/s. */
 uint32_t link_group_speed(const struct link_group *group, uint32_t rank);
-struct reader link_group_note(const struct link_group *group, uint32_t rank);
+struct reader link_group_rank_config(const struct link_group *group, uint32_t rank);
 
 /* The executor's address of the ring to or from a peer, made on first use. Never waits for the
  * peer. */
@@ -114,8 +115,8 @@ bool link_group_is_freed_by(struct link_group *group, uint32_t peer);
 
 /* Any thread. Mail arrives once and in order, also after leaving, until either end frees the group.
  */
-enum { LINK_MAIL_MAX = 8 << 10 };
-void link_group_mail(struct link_group *group, uint32_t peer, const struct writer *mail);
+enum { LINK_OOB_MAX = 8 << 10 };
+void link_group_send_oob(struct link_group *group, uint32_t peer, const struct writer *message);
 
 /* Whether the group has rings that only move while some thread drives the links. */
 bool link_group_needs_driving(const struct link_group *group);

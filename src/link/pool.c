@@ -78,7 +78,7 @@ result link_pool_take(struct link_pool *pool, size_t size, struct link_block **b
 void link_pool_give(struct link_block *block) {
     if (!block)
         return;
-    block->exposed_to = 0;
+    block->registered_for = 0;
     pthread_mutex_lock(&lists);
     block->next = block->pool->free;
     block->pool->free = block;

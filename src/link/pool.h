@@ -10,9 +10,9 @@ struct link_block {
     uint8_t *bytes; /* the pool never touches them, so they may be device memory */
     size_t size;
 
-    /* For a ring; see expose.c. */
+    /* For a ring; see mr.c. */
     struct transport_region region;
-    _Atomic uint64_t exposed_to; /* the node of its peer, until it is given back; or 0 */
+    _Atomic uint64_t registered_for; /* the node of its peer, until it is given back; or 0 */
     bool is_staged;
 };
 

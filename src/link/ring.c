@@ -4,8 +4,8 @@
 /* A ring that the peer's executor uses too. The link has no part in its traffic. */
 static result make_direct(struct link_group *group, struct link_member *member, uint32_t channel,
                           bool sends) {
-    return link_bay_pin(member->bays[sends], channel, group->request.memory,
-                        &member->rings[sends][channel]);
+    return link_ring_set_pin(member->ring_sets[sends], channel, group->request.memory,
+                             &member->rings[sends][channel]);
 }
 
 /* A ring in shared memory that the peer's link copies into. */
@@ -14,7 +14,7 @@ static result make_shared_in(struct link_group *group, struct link_member *membe
     TRY(make_direct(group, member, channel, false));
     link_lock();
     link_pair_open_in(link_session_of(member), member->pair, channel,
-                      link_bay_ring(member->bays[false], channel), NULL);
+                      link_ring_set_ring(member->ring_sets[false], channel), NULL);
     link_unlock();
     return OK;
 }
@@ -22,7 +22,7 @@ static result make_shared_in(struct link_group *group, struct link_member *membe
 static result make_pooled(struct link_group *group, struct link_member *member, uint32_t channel,
                           bool sends) {
     struct link_block **taken = &member->blocks[sends][channel];
-    struct link_bay *bay = member->bays[sends];
+    struct link_ring_set *ring_set = member->ring_sets[sends];
     TRY(link_pool_take(&group->request.memory->rings, link_ring_bytes(channel), taken));
 
     struct link_block *block = *taken;
@@ -32,12 +32,12 @@ static result make_pooled(struct link_group *group, struct link_member *member, 
         memset(block->bytes + link_payload_at(channel, place) - LINK_PAYLOAD_ALIGNMENT, 0,
                LINK_PAYLOAD_ALIGNMENT);
     /* Whatever the path is now, it may be RDMA later. */
-    if (!bay)
-        link_expose_ring(member->peer, block);
+    if (!ring_set)
+        link_mr_register_ring(member->peer, block);
     link_lock();
     if (sends)
         link_pair_open_out(member->pair, channel, block->bytes, &block->region,
-                           bay ? (uintptr_t)link_bay_ring(bay, channel) : 0);
+                           ring_set ? (uintptr_t)link_ring_set_ring(ring_set, channel) : 0);
     else
         link_pair_open_in(link_session_of(member), member->pair, channel, block->bytes,
                           &block->region);
@@ -50,11 +50,12 @@ result link_group_ring(struct link_group *group, uint32_t peer, enum link_channe
                        bool sends, uint8_t **ring) {
     struct link_member *member = &group->members[peer];
     if (!member->rings[sends][channel]) {
-        if (member->near[sends])
-            member->rings[sends][channel] = member->near[sends] + link_near_ring_at(channel);
+        if (member->ipc_rings[sends])
+            member->rings[sends][channel] =
+                member->ipc_rings[sends] + link_cuda_ipc_ring_at(channel);
         else if (member->direct)
             TRY(make_direct(group, member, channel, sends));
-        else if (member->bays[false] && !sends)
+        else if (member->ring_sets[false] && !sends)
             TRY(make_shared_in(group, member, channel));
         else
             TRY(make_pooled(group, member, channel, sends));

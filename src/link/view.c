@@ -13,7 +13,7 @@ static size_t entry_at(uint32_t rank) {
 }
 
 size_t link_view_bytes(uint32_t size) {
-    return entry_at(size) + LINK_NOTE_BYTES;
+    return entry_at(size) + LINK_RANK_CONFIG_BYTES;
 }
 
 /* Not by the streams that it has: that also depends on cores and on the process's other peers, and
@@ -68,7 +68,7 @@ bool link_view_make(struct link_group *group) {
     struct writer view = writer_on(queue_extend(&group->view, size), size);
     if (!view.bytes)
         return false;
-    put_u32(&view, fabric_speed(&link_engine.card.fabric));
+    put_u32(&view, fabric_speed(&link_engine.info.fabric));
     for (uint32_t rank = 0; rank < group->request.size; rank++) {
         struct link_reach reach = see(&group->members[rank], group->request.size);
         put_u8(&view, (uint8_t)reach.tier);
@@ -76,7 +76,7 @@ bool link_view_make(struct link_group *group) {
         put_u8(&view, (uint8_t)reach.hops);
         put_u32(&view, reach.speed);
     }
-    put_bytes(&view, group->request.note, LINK_NOTE_BYTES);
+    put_bytes(&view, group->request.rank_config, LINK_RANK_CONFIG_BYTES);
     return true;
 }
 
@@ -115,7 +115,7 @@ uint32_t link_group_speed(const struct link_group *group, uint32_t rank) {
     return get_u32(&view);
 }
 
-struct reader link_group_note(const struct link_group *group, uint32_t rank) {
+struct reader link_group_rank_config(const struct link_group *group, uint32_t rank) {
     struct reader view = view_of(group, rank);
     get_view(&view, entry_at(group->request.size));
     return view;

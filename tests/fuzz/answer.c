@@ -6,9 +6,9 @@
 bool fuzz_answer(struct reader *input) {
     static struct link_peer peer;
     peer = (struct link_peer){.contact.mesh = &link_engine.mesh};
-    struct link_way way = {.peer = &peer, .recipe.has_alternative = true};
-    way.call = &(struct bootstrap_conn){.owner = &way, .fd = -1, .state = BOOTSTRAP_OVER};
-    on_answer(way.call, input);
+    struct link_conn conn = {.peer = &peer, .spec.has_alternative = true};
+    conn.handshake = &(struct bootstrap_conn){.owner = &conn, .fd = -1, .state = BOOTSTRAP_OVER};
+    on_answer(conn.handshake, input);
     return !input->failed;
 }
 

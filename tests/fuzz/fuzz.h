@@ -9,7 +9,7 @@
 #define FUZZ_TARGETS(X)                                                                            \
     X(mesh)                                                                                        \
     X(advert)                                                                                      \
-    X(card)                                                                                        \
+    X(peer_info)                                                                                   \
     X(offer)                                                                                       \
     X(answer)                                                                                      \
     X(view)                                                                                        \
@@ -44,6 +44,6 @@ void fuzz_end_piece(struct writer *seed, size_t begun);
 #define FUZZ_PIECE(seed)                                                                           \
     for (size_t begun_ = fuzz_begin_piece(seed); begun_; fuzz_end_piece(seed, begun_), begun_ = 0)
 
-/* A card like a Spark's, for the process with that node number. */
-struct link_card;
-void fuzz_make_card(uint8_t node, struct link_card *card);
+/* Peer info like a Spark's, for the process with that node number. */
+struct link_peer_info;
+void fuzz_make_peer_info(uint8_t node, struct link_peer_info *info);

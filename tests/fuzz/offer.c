@@ -6,32 +6,32 @@
 
 bool fuzz_offer(struct reader *input) {
     static struct offer offer;
-    const struct link_card *cards[2] = {&offer.caller, &link_engine.card};
-    fuzz_make_card(2, &link_engine.card);
+    const struct link_peer_info *infos[2] = {&offer.dialler, &link_engine.info};
+    fuzz_make_peer_info(2, &link_engine.info);
     if (!read_offer(input, &offer))
         return false;
-    (void)link_recipe_traits(cards, &offer.recipe, 1);
-    (void)link_route_place(cards, offer.recipe.call, 1);
-    if (offer.recipe.tier == LINK_RDMA)
-        FUZZ_CHECK(link_route_address(cards, offer.recipe.route, 1)->prefix);
+    (void)link_conn_spec_traits(infos, &offer.spec, 1);
+    (void)link_nic_pair_place(infos, offer.spec.setup, 1);
+    if (offer.spec.tier == LINK_RDMA)
+        FUZZ_CHECK(link_nic_pair_address(infos, offer.spec.nic_pair, 1)->prefix);
     return true;
 }
 
 void fuzz_offer_seed(uint32_t number, struct writer *seed) {
-    static struct link_card caller, callee;
-    const struct link_card *cards[2] = {&caller, &callee};
-    struct link_routes routes;
+    static struct link_peer_info dialler, listener;
+    const struct link_peer_info *infos[2] = {&dialler, &listener};
+    struct link_nic_pairs nic_pairs;
     struct link_choice choice;
-    fuzz_make_card(1, &caller);
-    fuzz_make_card(2, &callee);
-    link_routes_direct(cards, &routes);
-    link_choose(cards, &routes, &routes, true, &choice);
+    fuzz_make_peer_info(1, &dialler);
+    fuzz_make_peer_info(2, &listener);
+    link_nic_pairs_direct(infos, &nic_pairs);
+    link_choose_conns(infos, &nic_pairs, &nic_pairs, true, &choice);
     if (number >= choice.count)
         return;
-    link_card_encode(&caller, seed);
+    link_peer_info_encode(&dialler, seed);
     put_u32(seed, 1);
     put_u8(seed, true);
     put_bytes(seed, (uint32_t[]){number, 1, 0}, 3 * sizeof(uint32_t));
-    link_recipe_encode(&choice.recipes[number], seed);
+    link_conn_spec_encode(&choice.specs[number], seed);
     put_blob(seed, "endpoint", 8);
 }

@@ -44,6 +44,6 @@ void fuzz_view_seed(uint32_t number, struct writer *seed) {
             put_u8(seed, (uint8_t)MIN(ahead, size - ahead));
             put_u32(seed, 200000);
         }
-        put_bytes(seed, (uint8_t[LINK_NOTE_BYTES]){0}, LINK_NOTE_BYTES);
+        put_bytes(seed, (uint8_t[LINK_RANK_CONFIG_BYTES]){0}, LINK_RANK_CONFIG_BYTES);
     }
 }

@@ -12,7 +12,7 @@ struct ipc_handle {
     CUcontext context;
 };
 
-_Static_assert(sizeof(struct ipc_handle) <= LINK_TICKET_BYTES, "a handle fits");
+_Static_assert(sizeof(struct ipc_handle) <= LINK_IPC_HANDLE_BYTES, "a handle fits");
 
 static struct gpu_device *device_of(const struct link_memory *memory) {
     return memory->rings.owner;
@@ -36,21 +36,21 @@ static bool clear_heads(const struct link_block *ring_set) {
     bool cleared = true;
     for (uint32_t channel = 0; channel < LINK_CHANNELS; channel++)
         cleared &=
-            cuda.cuMemsetD32Async((CUdeviceptr)ring_set->bytes + link_near_ring_at(channel), 0,
+            cuda.cuMemsetD32Async((CUdeviceptr)ring_set->bytes + link_cuda_ipc_ring_at(channel), 0,
                                   LINK_RING_HEAD / sizeof(uint32_t), stream) == CUDA_SUCCESS;
     cleared &= cuda.cuStreamSynchronize(stream) == CUDA_SUCCESS;
     (void)cuda.cuStreamDestroy(stream);
     return cleared;
 }
 
-static struct link_block *make(struct link_memory *memory, uint8_t bytes[LINK_TICKET_BYTES]) {
+static struct link_block *make(struct link_memory *memory, uint8_t bytes[LINK_IPC_HANDLE_BYTES]) {
     struct gpu_device *device = device_of(memory);
     struct gpu_visit visit;
     struct link_block *ring_set = NULL;
     struct ipc_handle ipc_handle = {.context = device->context};
     if (!gpu_enter(device, &visit))
         return NULL;
-    if (link_pool_take(&device->ipc_pool, link_near_ring_at(LINK_CHANNELS), &ring_set) == OK) {
+    if (link_pool_take(&device->ipc_pool, link_cuda_ipc_ring_at(LINK_CHANNELS), &ring_set) == OK) {
         ipc_handle.address = (uintptr_t)ring_set->bytes;
         if (cuda.cuIpcGetMemHandle(&ipc_handle.handle, ipc_handle.address) != CUDA_SUCCESS ||
             !clear_heads(ring_set)) {
@@ -68,8 +68,8 @@ static bool reaches(const struct gpu_device *device, CUcontext other) {
     return error == CUDA_SUCCESS || error == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
 }
 
-static uint8_t *open_ring_set(struct link_memory *memory, const uint8_t bytes[LINK_TICKET_BYTES],
-                              bool same_process) {
+static uint8_t *open_ring_set(struct link_memory *memory,
+                              const uint8_t bytes[LINK_IPC_HANDLE_BYTES], bool same_process) {
     struct gpu_visit visit;
     struct ipc_handle ipc_handle;
     CUdeviceptr address = 0;
@@ -94,9 +94,9 @@ static void close_ring_set(struct link_memory *memory, uint8_t *ring_set) {
 }
 
 void gpu_ipc_init(struct gpu_device *device, bool integrated) {
-    static const struct link_near near = {make, open_ring_set, close_ring_set};
+    static const struct link_cuda_ipc operations = {make, open_ring_set, close_ring_set};
     link_pool_init(&device->ipc_pool, 0, allocate, device);
     /* Where the GPU's memory is the host's, there is nothing to gain. */
     if (!integrated && !setting_number(SETTING_P2P_DISABLE))
-        device->base.memory.near = &near;
+        device->base.memory.cuda_ipc = &operations;
 }

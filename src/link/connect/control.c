@@ -10,11 +10,11 @@
 #define RESCAN_EVERY (200 * MILLISECOND)
 /* A port that refuses a call has no process behind it, unless a firewall speaks for it. So the peer
  * must also have been silent for this long, which lets what it last sent arrive. */
-#define LAST_WORDS (300 * MILLISECOND)
+#define SILENCE_AFTER_REFUSAL (300 * MILLISECOND)
 #define REFUSAL_MEMORY (2 * SECOND)
 /* For a peer that has never been heard: how often to knock, and how long a refusal must stand. */
-#define KNOCK_EVERY (300 * MILLISECOND)
-#define REBUFF_PATIENCE (700 * MILLISECOND)
+#define LIVENESS_PROBE_EVERY (300 * MILLISECOND)
+#define REFUSAL_TIMEOUT (700 * MILLISECOND)
 
 void link_control_rescan(void) {
     static int64_t scanned_at;
@@ -23,24 +23,24 @@ void link_control_rescan(void) {
         return;
     scanned_at = base_now();
     link_lock();
-    fabric_update(&link_engine.card.fabric, &fresh);
+    fabric_update(&link_engine.info.fabric, &fresh);
     link_unlock();
 }
 
 /* With the lock. */
-static void break_ways_without_carrier(struct link_peer *peer) {
-    const struct link_card *cards[2];
-    int own = link_peer_cards(peer, cards);
-    LIST_EACH (way, peer->ways) {
-        const struct fabric_nic *nic = link_route_nic(cards, way->recipe.route, own);
-        struct link_path *path = link_session_find_path(&peer->contact.session, way->path_id);
+static void break_conns_without_carrier(struct link_peer *peer) {
+    const struct link_peer_info *infos[2];
+    int own = link_peer_infos(peer, infos);
+    LIST_EACH (conn, peer->conns) {
+        const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
+        struct link_path *path = link_session_find_path(&peer->contact.session, conn->path_id);
         if (path && nic && nic->down)
             transport_break(path->transport, "no carrier");
     }
 }
 
 static void check_carrier(void) {
-    struct fabric *fabric = &link_engine.card.fabric;
+    struct fabric *fabric = &link_engine.info.fabric;
     bool down[FABRIC_NICS_MAX] = {0};
     for (uint32_t i = 0; i < fabric->count; i++)
         down[i] = !fabric_nic_has_carrier(&fabric->nics[i]);
@@ -48,55 +48,55 @@ static void check_carrier(void) {
     for (uint32_t i = 0; i < fabric->count; i++)
         fabric->nics[i].down = down[i];
     LIST_EACH (contact, link_engine.mesh.contacts)
-        break_ways_without_carrier((struct link_peer *)contact);
+        break_conns_without_carrier((struct link_peer *)contact);
     link_unlock();
     link_ring_bell(link_engine.progress_bell);
 }
 
 void link_control_path_lost(struct link_contact *contact, const struct link_path *path) {
     struct link_peer *peer = (struct link_peer *)contact;
-    LIST_EACH (way, peer->ways) {
-        if (way->path_id != path->id)
+    LIST_EACH (conn, peer->conns) {
+        if (conn->path_id != path->id)
             continue;
-        way->path_id = 0;
-        way->worked |= path->heard;
-        way->was_unheard = !path->heard;
-        if (way->worked && !way->lost_at) {
-            way->lost_at = contact->session.now;
-            way->failures = 0;
-            way->retry_at = 0;
+        conn->path_id = 0;
+        conn->worked |= path->heard;
+        conn->was_unheard = !path->heard;
+        if (conn->worked && !conn->lost_at) {
+            conn->lost_at = contact->session.now;
+            conn->failures = 0;
+            conn->retry_at = 0;
         }
-        if (!way->worked || path->heard)
-            base_format(way->why, sizeof way->why, "%s", path->transport->fault);
+        if (!conn->worked || path->heard)
+            base_format(conn->why, sizeof conn->why, "%s", path->transport->fault);
     }
     peer->in_control = true;
     link_ring_bell(link_engine.control_bell);
 }
 
 /* With the lock. The next init tests the path, as the first would have. */
-static void take_up(struct link_way *way, const struct link_path *path) {
-    base_info("%s to %s works now", path->traits.name, way->peer->card.host);
-    way->given_up = false;
-    way->peer->trusted = false;
+static void take_up(struct link_conn *conn, const struct link_path *path) {
+    base_info("%s to %s works now", path->traits.name, conn->peer->info.host);
+    conn->given_up = false;
+    conn->peer->trusted = false;
 }
 
 /* With the lock. Returns whether the way has settled: it is in use, or never will be. */
-static bool review_way(struct link_way *way) {
+static bool review_conn(struct link_conn *conn) {
     const struct link_path *path =
-        link_session_find_path(&way->peer->contact.session, way->path_id);
-    if (way->was_unheard) {
+        link_session_find_path(&conn->peer->contact.session, conn->path_id);
+    if (conn->was_unheard) {
         char why[BASE_TEXT_MAX];
-        way->was_unheard = false;
-        link_way_fail(way, LINK_PATH_UNHEARD, memcpy(why, way->why, sizeof why));
+        conn->was_unheard = false;
+        link_conn_fail(conn, LINK_PATH_UNHEARD, memcpy(why, conn->why, sizeof why));
     }
     if (path && link_path_is_usable(path) && !path->traits.probation) {
-        if (way->given_up)
-            take_up(way, path);
-        way->worked = true;
-        way->earlier_loss_at = way->lost_at ? way->lost_at : way->earlier_loss_at;
-        way->lost_at = 0;
+        if (conn->given_up)
+            take_up(conn, path);
+        conn->worked = true;
+        conn->earlier_loss_at = conn->lost_at ? conn->lost_at : conn->earlier_loss_at;
+        conn->lost_at = 0;
     }
-    return way->given_up || (way->worked && !way->lost_at);
+    return conn->given_up || (conn->worked && !conn->lost_at);
 }
 
 static bool has_ended(const struct link_peer *peer, int64_t now) {
@@ -104,7 +104,7 @@ static bool has_ended(const struct link_peer *peer, int64_t now) {
     if (peer->arena)
         return !session->paths;
     return peer->refused_at && now - peer->refused_at < REFUSAL_MEMORY &&
-           (!session->paths || session->now - session->heard_at > LAST_WORDS);
+           (!session->paths || session->now - session->heard_at > SILENCE_AFTER_REFUSAL);
 }
 
 static bool is_awaited(const struct link_peer *peer) {
@@ -112,26 +112,27 @@ static bool is_awaited(const struct link_peer *peer) {
 }
 
 /* One that is on the map has been heard by others, who will relay for it or bury it. */
-static void give_up_if_rebuffed(struct link_peer *peer, int64_t now) {
+static void give_up_if_refused(struct link_peer *peer, int64_t now) {
     char why[BASE_TEXT_MAX];
-    if (!is_awaited(peer) || !peer->rebuffed_at || now - peer->rebuffed_at < REBUFF_PATIENCE ||
-        link_map_find(&link_engine.mesh.map, peer->card.node))
+    if (!is_awaited(peer) || !peer->probes_refused_at ||
+        now - peer->probes_refused_at < REFUSAL_TIMEOUT ||
+        link_map_find(&link_engine.mesh.map, peer->info.node))
         return;
     base_format(why, sizeof why, "its process has ended, or a firewall refuses its port %u",
-                peer->card.port);
-    bool is_near = link_cards_share_memory(&link_engine.card, &peer->card);
-    link_session_lose(&peer->contact.session, is_near ? "its process has ended" : why);
+                peer->info.port);
+    bool is_local = link_peers_share_memory(&link_engine.info, &peer->info);
+    link_session_lose(&peer->contact.session, is_local ? "its process has ended" : why);
 }
 
 /* With the lock, once every way has been tried. Processes that share memory keep their rings in it,
  * so no relay can serve them, and none is opened to a contact that is not surveyed. */
-static void judge_ways(struct link_peer *peer, int64_t now) {
+static void finish_probing(struct link_peer *peer, int64_t now) {
     if (peer->sharing_failed && (peer->dialled || is_awaited(peer))) {
         link_session_lose(&peer->contact.session, peer->trouble);
-    } else if (peer->dialled && !peer->surveyed_at) {
-        if (peer->arena || !link_cards_share_memory(&link_engine.card, &peer->card))
+    } else if (peer->dialled && !peer->probed_at) {
+        if (peer->arena || !link_peers_share_memory(&link_engine.info, &peer->info))
             link_contact_set_probed(&peer->contact);
-        peer->surveyed_at = now;
+        peer->probed_at = now;
         link_ring_bell(link_engine.progress_bell);
     }
 }
@@ -143,38 +144,38 @@ static int64_t review(struct link_peer *peer, int64_t now) {
     bool settled = true;
     bool tried = true;
     bool retried = false;
-    LIST_EACH (way, peer->ways) {
-        settled &= review_way(way);
-        tried &= way->worked || way->given_up;
-        retried |= link_way_is_retried(way);
+    LIST_EACH (conn, peer->conns) {
+        settled &= review_conn(conn);
+        tried &= conn->worked || conn->given_up;
+        retried |= link_conn_is_retried(conn);
     }
     if (has_ended(peer, now))
         link_contact_mark_dead(contact);
-    give_up_if_rebuffed(peer, now);
-    if (!peer->survey && tried)
-        judge_ways(peer, now);
+    give_up_if_refused(peer, now);
+    if (!peer->probe && tried)
+        finish_probing(peer, now);
     link_report_health(peer, now);
-    if (peer->survey || !tried)
+    if (peer->probe || !tried)
         return link_backoff(now - peer->wanted_at, WHILE_CONNECTING);
     if (!settled || is_awaited(peer))
         return WHILE_DEGRADED;
     return retried ? WHILE_RETRYING : 0;
 }
 
-static void step_way(struct link_way *way, int64_t now) {
+static void step_conn(struct link_conn *conn, int64_t now) {
     link_lock();
-    bool due = !way->path_id && !way->was_unheard && now >= way->retry_at &&
-               (!way->given_up || link_way_is_retried(way)) &&
-               (way->worked || link_contact_is_dialled_from_here(&way->peer->contact)) &&
-               !way->peer->arena;
+    bool due = !conn->path_id && !conn->was_unheard && now >= conn->retry_at &&
+               (!conn->given_up || link_conn_is_retried(conn)) &&
+               (conn->worked || link_contact_is_dialled_from_here(&conn->peer->contact)) &&
+               !conn->peer->arena;
     link_unlock();
-    if (way->call && now > way->deadline) {
-        link_way_fail(way, LINK_CALL_FAILED, "it did not answer in time");
-        link_way_end_attempt(way);
-    } else if (way->call && link_packet_judge_offer(way, now)) {
-        link_way_end_attempt(way);
-    } else if (!way->call && due) {
-        link_way_dial(way, now);
+    if (conn->handshake && now > conn->deadline) {
+        link_conn_fail(conn, LINK_DIAL_FAILED, "it did not answer in time");
+        link_conn_end_attempt(conn);
+    } else if (conn->handshake && link_mtu_check_offer(conn, now)) {
+        link_conn_end_attempt(conn);
+    } else if (!conn->handshake && due) {
+        link_conn_dial(conn, now);
     }
 }
 
@@ -182,11 +183,11 @@ static void step_way(struct link_way *way, int64_t now) {
 static void join_self(struct link_peer *peer) {
     struct link_arena *arena = link_arena_open(-1, TRANSPORT_SHM_LOOP);
     link_lock();
-    struct link_way *way = arena ? link_way_find(peer, 0) : NULL;
-    if (way) {
-        way->arena = arena;
-        way->recipe = (struct link_recipe){.route.nics = {LINK_NO_NIC, LINK_NO_NIC}};
-        link_way_adopt(way, ++peer->contact.last_id, -1, 0);
+    struct link_conn *conn = arena ? link_conn_find(peer, 0) : NULL;
+    if (conn) {
+        conn->arena = arena;
+        conn->spec = (struct link_conn_spec){.nic_pair.nics = {LINK_NO_NIC, LINK_NO_NIC}};
+        link_conn_adopt(conn, ++peer->contact.last_id, -1, 0);
     } else {
         link_session_lose(&peer->contact.session, "shared memory cannot be made; see `ulimit -n`");
     }
@@ -194,18 +195,18 @@ static void join_self(struct link_peer *peer) {
 }
 
 /* With the lock. In a large job the peers are slower to call, and there are more to knock at. */
-static bool is_time_to_knock(struct link_peer *peer, int64_t now) {
-    bool busy = peer->survey || peer->contact.session.paths || !is_awaited(peer);
-    LIST_EACH (way, peer->ways)
-        busy |= !way->given_up;
-    if (!busy && !peer->knock_at) {
+static bool is_liveness_probe_due(struct link_peer *peer, int64_t now) {
+    bool busy = peer->probe || peer->contact.session.paths || !is_awaited(peer);
+    LIST_EACH (conn, peer->conns)
+        busy |= !conn->given_up;
+    if (!busy && !peer->liveness_probe_at) {
         int64_t peers = 0;
         LIST_EACH (contact, link_engine.mesh.contacts)
             peers++;
-        peer->knock_at = now + KNOCK_EVERY * (1 + peers / 16);
+        peer->liveness_probe_at = now + LIVENESS_PROBE_EVERY * (1 + peers / 16);
     }
-    peer->knock_at = busy ? 0 : peer->knock_at;
-    return !busy && now >= peer->knock_at;
+    peer->liveness_probe_at = busy ? 0 : peer->liveness_probe_at;
+    return !busy && now >= peer->liveness_probe_at;
 }
 
 /* Returns false for a peer that is lost, once it has nothing in progress. */
@@ -215,23 +216,23 @@ static bool step_peer(struct link_peer *peer, int64_t now) {
     bool first = !lost && peer->wanted_at && !peer->dialled &&
                  link_contact_is_dialled_from_here(&peer->contact);
     peer->dialled |= first;
-    bool knock = is_time_to_knock(peer, now);
+    bool probe_liveness = is_liveness_probe_due(peer, now);
     link_unlock();
     if (lost) {
-        link_survey_end(peer);
-        LIST_EACH (way, peer->ways)
-            link_way_end_attempt(way);
-    } else if (first && peer->card.node == link_engine.card.node) {
+        link_probe_end(peer);
+        LIST_EACH (conn, peer->conns)
+            link_conn_end_attempt(conn);
+    } else if (first && peer->info.node == link_engine.info.node) {
         join_self(peer);
-    } else if (first || knock) {
-        link_survey_start(peer, !first);
+    } else if (first || probe_liveness) {
+        link_probe_start(peer, !first);
     }
     if (!lost)
-        link_stock_transit_rings(peer);
-    if (peer->survey)
-        link_survey_step(peer, now);
-    LIST_EACH (way, lost ? NULL : peer->ways)
-        step_way(way, now);
+        link_relay_pool_fill(peer);
+    if (peer->probe)
+        link_probe_step(peer, now);
+    LIST_EACH (conn, lost ? NULL : peer->conns)
+        step_conn(conn, now);
     return !lost;
 }
 
@@ -248,11 +249,11 @@ static int64_t step_peers(void) {
         bool lives = step_peer(peer, now);
         link_lock();
         int64_t again = lives ? review(peer, now) : 0;
-        LIST_EACH (way, peer->ways)
-            again = way->call && !again ? WHILE_DEGRADED : again;
+        LIST_EACH (conn, peer->conns)
+            again = conn->handshake && !again ? WHILE_DEGRADED : again;
         bool undialled =
             peer->wanted_at && !peer->dialled && link_contact_is_dialled_from_here(contact);
-        if (lives && (undialled || peer->wants_stock))
+        if (lives && (undialled || peer->wants_relay_rings))
             again = WHILE_CONNECTING;
         peer->in_control = again > 0;
         soonest = again ? MIN(soonest, now + again) : soonest;
@@ -262,10 +263,10 @@ static int64_t step_peers(void) {
 }
 
 void link_control_forget(struct link_peer *peer) {
-    while (peer->ways) {
-        struct link_way *way = peer->ways;
-        peer->ways = way->next;
-        free(way);
+    while (peer->conns) {
+        struct link_conn *conn = peer->conns;
+        peer->conns = conn->next;
+        free(conn);
     }
 }
 
@@ -298,7 +299,7 @@ void *link_control_run(void *unused) {
         int64_t devices_due = transport_verbs_tend(base_now());
         int64_t peers_due = step_peers();
         if (!link_engine.stopping)
-            bootstrap_loop_serve(&link_engine.board, waker, MIN(devices_due, peers_due));
+            bootstrap_loop_serve(&link_engine.loop, waker, MIN(devices_due, peers_due));
     }
     return unused;
 }

@@ -9,96 +9,96 @@
 #define ROUND_FIRST SECOND
 #define ROUND_LONGEST (60 * SECOND)
 
-enum { CALLS_MAX = 3 }; /* that ARP may break before the way is given up */
+enum { DIALS_MAX = 3 }; /* that ARP may break before the way is given up */
 
-static bool is_dialled_from_here(const struct link_way *way) {
-    return link_contact_is_dialled_from_here(&way->peer->contact);
+static bool is_dialled_from_here(const struct link_conn *conn) {
+    return link_contact_is_dialled_from_here(&conn->peer->contact);
 }
 
 /* RoCE v1 has no congestion notices, so it is only the way round ARP where IPv6 is off. */
-static bool can_turn_to_v1(const struct link_way *way) {
-    const struct link_recipe *recipe = &way->recipe;
-    const struct link_card *cards[2];
-    link_peer_cards(way->peer, cards);
-    return recipe->tier == LINK_RDMA && !recipe->roce_v1 && !way->v1_failed &&
-           fabric_address_is_v4(link_route_address(cards, recipe->route, 0)) &&
-           link_route_nic(cards, recipe->route, 0)->has_roce_v1 &&
-           link_route_nic(cards, recipe->route, 1)->has_roce_v1;
+static bool can_turn_to_v1(const struct link_conn *conn) {
+    const struct link_conn_spec *spec = &conn->spec;
+    const struct link_peer_info *infos[2];
+    link_peer_infos(conn->peer, infos);
+    return spec->tier == LINK_RDMA && !spec->roce_v1 && !conn->v1_failed &&
+           fabric_address_is_v4(link_nic_pair_address(infos, spec->nic_pair, 0)) &&
+           link_nic_pair_nic(infos, spec->nic_pair, 0)->has_roce_v1 &&
+           link_nic_pair_nic(infos, spec->nic_pair, 1)->has_roce_v1;
 }
 
-bool link_way_has_alternative(const struct link_way *way) {
-    return is_dialled_from_here(way) && (way->recipe.has_alternative || can_turn_to_v1(way));
+bool link_conn_has_alternative(const struct link_conn *conn) {
+    return is_dialled_from_here(conn) && (conn->spec.has_alternative || can_turn_to_v1(conn));
 }
 
-bool link_way_try_alternative(struct link_way *way) {
-    struct link_recipe *recipe = &way->recipe;
-    if (!link_way_has_alternative(way))
+bool link_conn_try_alternative(struct link_conn *conn) {
+    struct link_conn_spec *spec = &conn->spec;
+    if (!link_conn_has_alternative(conn))
         return false;
     link_lock();
-    if (!recipe->has_alternative) {
-        recipe->roce_v1 = true;
+    if (!spec->has_alternative) {
+        spec->roce_v1 = true;
     } else {
-        if (memcmp(&recipe->call, &recipe->route, sizeof recipe->call) == 0)
-            recipe->call = recipe->alternative;
-        recipe->route = recipe->alternative;
-        recipe->has_alternative = false;
+        if (memcmp(&spec->setup, &spec->nic_pair, sizeof spec->setup) == 0)
+            spec->setup = spec->alternative;
+        spec->nic_pair = spec->alternative;
+        spec->has_alternative = false;
     }
     link_unlock();
     return true;
 }
 
-bool link_way_is_retried(const struct link_way *way) {
-    return way->given_up && way->recipe.tier == LINK_RDMA && is_dialled_from_here(way) &&
-           way->peer->contact.session.ever_heard;
+bool link_conn_is_retried(const struct link_conn *conn) {
+    return conn->given_up && conn->spec.tier == LINK_RDMA && is_dialled_from_here(conn) &&
+           conn->peer->contact.session.ever_heard;
 }
 
 /* The two calls take turns, so that a path can be mended by whichever works. */
-static bool try_spare_call(struct link_way *way) {
-    struct link_recipe *recipe = &way->recipe;
-    const struct link_card *cards[2];
-    link_peer_cards(way->peer, cards);
-    if (recipe->tier != LINK_RDMA || !is_dialled_from_here(way) ||
-        (!link_route_is_at_arps_mercy(cards, recipe->call) &&
-         !link_route_is_at_arps_mercy(cards, recipe->spare_call)))
+static bool try_spare_setup(struct link_conn *conn) {
+    struct link_conn_spec *spec = &conn->spec;
+    const struct link_peer_info *infos[2];
+    link_peer_infos(conn->peer, infos);
+    if (spec->tier != LINK_RDMA || !is_dialled_from_here(conn) ||
+        (!link_nic_pair_has_arp_flux(infos, spec->setup) &&
+         !link_nic_pair_has_arp_flux(infos, spec->spare_setup)))
         return false;
-    struct link_route failed = recipe->call;
-    recipe->call = recipe->spare_call;
-    recipe->spare_call = failed;
+    struct link_nic_pair failed = spec->setup;
+    spec->setup = spec->spare_setup;
+    spec->spare_setup = failed;
     return true;
 }
 
-static bool has_another_attempt(struct link_way *way, enum link_failure failure) {
+static bool has_another_attempt(struct link_conn *conn, enum link_failure failure) {
     if (failure != LINK_PATH_UNHEARD) {
         /* Connecting a queue pair fails if one request of ARP's is lost. */
-        bool may_be_chance = failure == LINK_SETUP_FAILED && way->recipe.tier == LINK_RDMA &&
-                             is_dialled_from_here(way) && !way->failures;
-        return (way->recipe.has_alternative && link_way_try_alternative(way)) || may_be_chance;
+        bool may_be_chance = failure == LINK_SETUP_FAILED && conn->spec.tier == LINK_RDMA &&
+                             is_dialled_from_here(conn) && !conn->failures;
+        return (conn->spec.has_alternative && link_conn_try_alternative(conn)) || may_be_chance;
     }
-    if (link_way_try_alternative(way))
+    if (link_conn_try_alternative(conn))
         return true;
     /* From here on the two versions take turns. */
-    way->v1_failed = way->recipe.roce_v1;
-    way->recipe.roce_v1 = false;
+    conn->v1_failed = conn->spec.roce_v1;
+    conn->spec.roce_v1 = false;
     return false;
 }
 
-void link_way_fail(struct link_way *way, enum link_failure failure, const char *why) {
-    int64_t delay = MIN(RETRY_FIRST << MIN(way->failures, 10), RETRY_LONGEST);
+void link_conn_fail(struct link_conn *conn, enum link_failure failure, const char *why) {
+    int64_t delay = MIN(RETRY_FIRST << MIN(conn->failures, 10), RETRY_LONGEST);
     link_lock();
     bool has_spare =
-        failure == LINK_CALL_FAILED && try_spare_call(way) && way->failures < CALLS_MAX;
-    if (!way->worked) {
-        base_format(way->why, sizeof way->why, "%s", why);
-        base_format(way->peer->trouble, sizeof way->peer->trouble, "%s", why);
-        way->drops_packets = failure == LINK_PATH_UNHEARD;
-        if (!has_spare && !has_another_attempt(way, failure)) {
-            way->given_up = true;
-            delay = MIN(ROUND_FIRST << MIN(way->rounds, 10), ROUND_LONGEST);
-            way->rounds++;
+        failure == LINK_DIAL_FAILED && try_spare_setup(conn) && conn->failures < DIALS_MAX;
+    if (!conn->worked) {
+        base_format(conn->why, sizeof conn->why, "%s", why);
+        base_format(conn->peer->trouble, sizeof conn->peer->trouble, "%s", why);
+        conn->drops_packets = failure == LINK_PATH_UNHEARD;
+        if (!has_spare && !has_another_attempt(conn, failure)) {
+            conn->given_up = true;
+            delay = MIN(ROUND_FIRST << MIN(conn->rounds, 10), ROUND_LONGEST);
+            conn->rounds++;
         }
     }
-    way->retry_at = base_now() + delay;
-    way->failures++;
-    way->strikes = 0;
+    conn->retry_at = base_now() + delay;
+    conn->failures++;
+    conn->lost_offers = 0;
     link_unlock();
 }

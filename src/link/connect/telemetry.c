@@ -9,20 +9,20 @@ _Static_assert((int)FABRIC_NICS_MAX <= (int)TELEMETRY_DEVICES_MAX, "the page hol
 
 /* A bit for each device with a lost way to the peer. */
 static uint32_t devices_out(const struct link_peer *peer, int64_t now) {
-    const struct link_card *cards[2];
-    int own = link_peer_cards(peer, cards);
+    const struct link_peer_info *infos[2];
+    int own = link_peer_infos(peer, infos);
     uint32_t out = 0;
-    LIST_EACH (way, peer->ways)
-        if (way->lost_at && now - way->lost_at > CONFIRMATION &&
-            way->recipe.route.nics[own] < FABRIC_NICS_MAX)
-            out |= 1U << way->recipe.route.nics[own];
+    LIST_EACH (conn, peer->conns)
+        if (conn->lost_at && now - conn->lost_at > CONFIRMATION &&
+            conn->spec.nic_pair.nics[own] < FABRIC_NICS_MAX)
+            out |= 1U << conn->spec.nic_pair.nics[own];
     return out;
 }
 
 void link_report_telemetry(int64_t now) {
     static struct telemetry_links links;
     static int64_t due;
-    const struct link_card *card = &link_engine.card;
+    const struct link_peer_info *info = &link_engine.info;
     uint32_t out = 0;
     if (now < due)
         return;
@@ -35,16 +35,16 @@ void link_report_telemetry(int64_t now) {
         LIST_EACH (path, contact->session.tier == LINK_MANAGEMENT ? contact->session.paths : NULL)
             links.on_management |= path->chosen && path->flow.put_bytes;
     }
-    links.process = card->node;
-    links.namespace = card->namespace;
-    links.device_count = card->fabric.count;
-    base_format(links.host, sizeof links.host, "%s", card->host);
-    for (uint32_t i = 0; i < card->fabric.count; i++) {
+    links.process = info->node;
+    links.namespace = info->namespace;
+    links.device_count = info->fabric.count;
+    base_format(links.host, sizeof links.host, "%s", info->host);
+    for (uint32_t i = 0; i < info->fabric.count; i++) {
         struct telemetry_device *device = &links.devices[i];
         device->failovers += !device->out && out >> i & 1;
         device->out = out >> i & 1;
-        device->for_data = card->fabric.nics[i].role == FABRIC_DATA;
-        memcpy(device->name, card->fabric.nics[i].name, sizeof device->name);
+        device->for_data = info->fabric.nics[i].role == FABRIC_DATA;
+        memcpy(device->name, info->fabric.nics[i].name, sizeof device->name);
     }
     telemetry_put_links(&links, now);
 }

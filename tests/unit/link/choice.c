@@ -1,5 +1,5 @@
 /* Which paths two processes keep, given their devices and what answered. */
-#include "link/connect/choice.h"
+#include "link/connect/conn_spec.h"
 
 #include <arpa/inet.h>
 
@@ -8,8 +8,8 @@
 enum { V4, V6 };                          /* a device's addresses */
 enum { HALVES = 4, MANAGEMENT = HALVES }; /* devices: port 0's halves, then port 1's, then this */
 
-static struct link_card ends[2];
-static const struct link_card *const cards[2] = {&ends[0], &ends[1]};
+static struct link_peer_info ends[2];
+static const struct link_peer_info *const infos[2] = {&ends[0], &ends[1]};
 static struct link_choice choice;
 
 static void set_address(struct fabric_address *address, int family, int subnet, int host) {
@@ -23,10 +23,10 @@ static void set_address(struct fabric_address *address, int family, int subnet, 
 /* Two Sparks, with a subnet for each pair of devices that have the same place. */
 static void make_sparks(bool rdma) {
     for (int end = 0; end < 2; end++) {
-        ends[end] = (struct link_card){.namespace = (uint64_t)end + 1,
-                                       .tcp_threads = -1,
-                                       .cores = 20,
-                                       .fabric.count = HALVES + 1};
+        ends[end] = (struct link_peer_info){.namespace = (uint64_t)end + 1,
+                                            .tcp_threads = -1,
+                                            .cores = 20,
+                                            .fabric.count = HALVES + 1};
         for (int i = 0; i <= MANAGEMENT; i++) {
             struct fabric_nic *nic = &ends[end].fabric.nics[i];
             *nic = (struct fabric_nic){.speed = i < HALVES ? 200000 : 10000,
@@ -43,26 +43,26 @@ static void make_sparks(bool rdma) {
 
 /* `ports` has a bit for each port that is cabled to the other end's port of the same number. */
 static void choose(unsigned ports, bool streams) {
-    struct link_routes possible;
-    struct link_routes answered = {0};
-    link_routes_direct(cards, &possible);
+    struct link_nic_pairs possible;
+    struct link_nic_pairs answered = {0};
+    link_nic_pairs_direct(infos, &possible);
     /* Backwards, since the order of the answers must not matter. */
     for (uint32_t i = possible.count; i-- > 0;) {
         const uint8_t *nics = possible.items[i].nics;
         if (nics[0] / 2 == nics[1] / 2 && (nics[0] == MANAGEMENT || ports >> nics[0] / 2 & 1))
             answered.items[answered.count++] = possible.items[i];
     }
-    link_choose(cards, &answered, &answered, streams ? 1 : 0, &choice);
+    link_choose_conns(infos, &answered, &answered, streams ? 1 : 0, &choice);
 }
 
 /* For each recipe: its medium, tier, devices and address family. */
 static void assert_chosen(const char *expected) {
     static const char *const tiers[] = {"shm", "rdma", "tcp", "relay", "management", "control"};
     char text[BASE_MESSAGE_MAX] = "";
-    for (const struct link_recipe *r = choice.recipes; r < choice.recipes + choice.count; r++)
+    for (const struct link_conn_spec *r = choice.specs; r < choice.specs + choice.count; r++)
         base_append(text, sizeof text, "%s%s:%d-%d/%c", *text ? " " : "",
-                    r->stream.for_bulk ? "bulk" : tiers[r->tier], r->route.nics[0],
-                    r->route.nics[1], r->route.addresses[0] == V4 ? '4' : '6');
+                    r->stream.for_bulk ? "bulk" : tiers[r->tier], r->nic_pair.nics[0],
+                    r->nic_pair.nics[1], r->nic_pair.addresses[0] == V4 ? '4' : '6');
     assert_string_equal(text, expected);
 }
 
@@ -73,8 +73,8 @@ TEST(each_half_gets_rdma_with_tcp_and_management_standing_by) {
     make_sparks(true);
     choose(1, true);
     assert_chosen("rdma:0-0/4 rdma:1-1/4 " STANDBY);
-    assert_true(choice.recipes[0].has_alternative);
-    assert_int_equal(choice.recipes[0].alternative.addresses[0], V6);
+    assert_true(choice.specs[0].has_alternative);
+    assert_int_equal(choice.specs[0].alternative.addresses[0], V6);
 }
 
 TEST(two_cables_give_four_paths_and_none_gives_the_management_network) {
@@ -83,7 +83,7 @@ TEST(two_cables_give_four_paths_and_none_gives_the_management_network) {
     assert_chosen("tcp:0-0/4 tcp:1-1/4 tcp:2-2/4 tcp:3-3/4 management:4-4/4");
     choose(0, true);
     assert_chosen("management:4-4/4");
-    link_choose(cards, &(struct link_routes){0}, &(struct link_routes){0}, 1, &choice);
+    link_choose_conns(infos, &(struct link_nic_pairs){0}, &(struct link_nic_pairs){0}, 1, &choice);
     assert_chosen("");
 }
 
@@ -100,7 +100,7 @@ TEST(an_address_with_no_gid_is_not_for_rdma) {
     ends[1].fabric.nics[1].addresses[V4].gid_index = FABRIC_NO_GID;
     choose(1, false);
     assert_chosen("rdma:0-0/4 rdma:1-1/6 " STANDBY);
-    assert_false(choice.recipes[1].has_alternative);
+    assert_false(choice.specs[1].has_alternative);
 }
 
 TEST(an_excluded_device_is_left_out_unless_it_is_the_only_way) {
@@ -146,9 +146,9 @@ TEST(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end) {
     choose(1, true);
     assert_chosen(STANDBY " bulk:0-0/4 bulk:1-1/4 bulk:0-0/4 bulk:1-1/4");
     for (uint32_t i = 0, stream = 0; i < choice.count; i++) {
-        bool pooled = choice.recipes[i].tier == LINK_TCP;
-        assert_int_equal(choice.recipes[i].stream.threads, pooled ? 4 : 0);
-        assert_int_equal(choice.recipes[i].stream.number, pooled ? stream++ : 0);
+        bool pooled = choice.specs[i].tier == LINK_TCP;
+        assert_int_equal(choice.specs[i].stream.threads, pooled ? 4 : 0);
+        assert_int_equal(choice.specs[i].stream.number, pooled ? stream++ : 0);
     }
     ends[0].tcp_threads = 0;
     choose(1, true);
@@ -159,19 +159,19 @@ TEST(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end) {
     assert_chosen(STANDBY);
 }
 
-TEST(a_recipe_survives_the_wire_and_one_for_other_devices_is_refused) {
+TEST(a_conn_spec_survives_encoding_and_one_for_other_devices_is_refused) {
     uint8_t bytes[64];
     struct writer writer = writer_on(bytes, sizeof bytes);
     make_sparks(true);
     choose(2, false);
-    link_recipe_encode(&choice.recipes[1], &writer);
+    link_conn_spec_encode(&choice.specs[1], &writer);
     struct reader reader = reader_on(bytes, writer.used);
-    choice = (struct link_choice){1, {link_recipe_decode(cards, &reader)}};
+    choice = (struct link_choice){1, {link_conn_spec_decode(infos, &reader)}};
     assert_false(reader.failed);
     assert_chosen("rdma:3-3/4");
     ends[1].fabric.count = 3;
     reader = reader_on(bytes, writer.used);
-    (void)link_recipe_decode(cards, &reader);
+    (void)link_conn_spec_decode(infos, &reader);
     assert_true(reader.failed);
 }
 
@@ -186,7 +186,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_excluded_address_gives_way_to_another_but_costs_no_half),
         cmocka_unit_test(either_end_can_keep_slots_off_tcp_or_off_management),
         cmocka_unit_test(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end),
-        cmocka_unit_test(a_recipe_survives_the_wire_and_one_for_other_devices_is_refused),
+        cmocka_unit_test(a_conn_spec_survives_encoding_and_one_for_other_devices_is_refused),
     };
     return RUN_TESTS(tests, argc, argv);
 }

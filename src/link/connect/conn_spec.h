@@ -1,40 +1,41 @@
 /* From the routes that answered to the paths that two processes will keep. Pure. */
 #pragma once
 
-#include "link/connect/route.h"
+#include "link/connect/nic_pair.h"
 #include "link/protocol/session.h"
 
 /* How to make one path, now and whenever it has been lost. */
-struct link_recipe {
+struct link_conn_spec {
     enum link_tier tier;
     struct transport_tcp_stream stream;
     uint32_t packet_max; /* in bytes, where the way drops what its ends could send; else 0 */
-    struct link_route route;
-    struct link_route call;       /* the route of the TCP call that sets it up */
-    struct link_route spare_call; /* for RDMA, at the dialling end: if ARP breaks that call */
+    struct link_nic_pair nic_pair;
+    struct link_nic_pair setup;       /* the route of the TCP call that sets it up */
+    struct link_nic_pair spare_setup; /* for RDMA, at the dialling end: if ARP breaks that call */
     /* The same two devices by the other address family, for when that route turns out wrong. */
     bool has_alternative;
-    struct link_route alternative;
+    struct link_nic_pair alternative;
     bool roce_v1; /* the queue pairs name each other by their devices' MACs, and not by the route */
 };
 
-enum { LINK_RECIPES_MAX = 2 * FABRIC_NICS_MAX + 16, LINK_PACKET_MAX = 9216 };
+enum { LINK_CONNS_MAX = 2 * FABRIC_NICS_MAX + 16, LINK_PACKET_MAX = 9216 };
 
 struct link_choice {
     uint32_t count;
-    struct link_recipe recipes[LINK_RECIPES_MAX];
+    struct link_conn_spec specs[LINK_CONNS_MAX];
 };
 
 /* No device is used twice on a tier, and one management route stands by. What the settings shun is
  * used only where nothing else would be left. TCP takes the routes that have `answered`, and RDMA
  * those that are `cabled`. `sharers` is how many of the job's processes share
  * this host's cores, or 0 for no streams for bulk TCP. */
-void link_choose(const struct link_card *const cards[2], const struct link_routes *answered,
-                 const struct link_routes *cabled, uint32_t sharers, struct link_choice *choice);
+void link_choose_conns(const struct link_peer_info *const infos[2],
+                       const struct link_nic_pairs *answered, const struct link_nic_pairs *cabled,
+                       uint32_t sharers, struct link_choice *choice);
 /* What the end `own` knows of a path that follows the recipe. */
-struct link_traits link_recipe_traits(const struct link_card *const cards[2],
-                                      const struct link_recipe *recipe, int own);
-void link_recipe_encode(const struct link_recipe *recipe, struct writer *writer);
+struct link_traits link_conn_spec_traits(const struct link_peer_info *const infos[2],
+                                         const struct link_conn_spec *spec, int own);
+void link_conn_spec_encode(const struct link_conn_spec *spec, struct writer *writer);
 /* Fails the reader if the recipe is not one between these cards. */
-struct link_recipe link_recipe_decode(const struct link_card *const cards[2],
-                                      struct reader *reader);
+struct link_conn_spec link_conn_spec_decode(const struct link_peer_info *const infos[2],
+                                            struct reader *reader);

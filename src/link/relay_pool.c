@@ -4,33 +4,33 @@
 
 #define RETRY_AFTER (10 * SECOND)
 
-struct link_block *link_stock_take(struct link_contact *contact) {
+struct link_block *link_relay_pool_take(struct link_contact *contact) {
     struct link_peer *peer = (struct link_peer *)contact;
-    struct link_block *ring = peer->stock;
+    struct link_block *ring = peer->relay_pool;
     if (ring) {
-        peer->stock = ring->next;
-    } else if (!peer->wants_stock) {
-        peer->wants_stock = peer->in_control = true;
+        peer->relay_pool = ring->next;
+    } else if (!peer->wants_relay_rings) {
+        peer->wants_relay_rings = peer->in_control = true;
         link_ring_bell(link_engine.control_bell);
     }
     return ring;
 }
 
-void link_stock_give(struct link_contact *contact, struct link_block *ring) {
+void link_relay_pool_give(struct link_contact *contact, struct link_block *ring) {
     (void)contact;
     link_pool_give(ring);
 }
 
-void link_stock_forget(struct link_peer *peer) {
-    while (peer->stock)
-        link_pool_give(link_stock_take(&peer->contact));
+void link_relay_pool_forget(struct link_peer *peer) {
+    while (peer->relay_pool)
+        link_pool_give(link_relay_pool_take(&peer->contact));
 }
 
-void link_stock_transit_rings(struct link_peer *peer) {
+void link_relay_pool_fill(struct link_peer *peer) {
     static struct link_pool pool;
     static int64_t retry_at;
     link_lock();
-    bool needed = peer->wants_stock && !peer->stock;
+    bool needed = peer->wants_relay_rings && !peer->relay_pool;
     link_unlock();
     if (!pool.allocate)
         link_pool_init(&pool, 0, link_pool_map, NULL);
@@ -41,11 +41,11 @@ void link_stock_transit_rings(struct link_peer *peer) {
             retry_at = base_now() + RETRY_AFTER;
             return;
         }
-        link_expose_ring(peer, ring);
+        link_mr_register_ring(peer, ring);
         link_lock();
-        ring->next = peer->stock;
-        peer->stock = ring;
-        peer->wants_stock = false;
+        ring->next = peer->relay_pool;
+        peer->relay_pool = ring;
+        peer->wants_relay_rings = false;
         link_unlock();
         link_ring_bell(link_engine.progress_bell);
     }

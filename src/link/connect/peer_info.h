@@ -5,7 +5,7 @@
 #include "bootstrap/bootstrap.h"
 #include "link/protocol/map.h"
 
-struct link_card {
+struct link_peer_info {
     uint64_t node; /* random and not 0; it also names the process's local socket */
     uint8_t key[BOOTSTRAP_KEY_BYTES];
     uint16_t port;
@@ -22,7 +22,7 @@ struct link_card {
 };
 
 /* Everything but the port. Opens the RDMA devices, and leaves out those that cannot be used. */
-result link_card_make(struct link_card *card);
-void link_card_encode(const struct link_card *card, struct writer *writer);
-void link_card_decode(struct reader *reader, struct link_card *card);
-bool link_cards_share_memory(const struct link_card *a, const struct link_card *b);
+result link_peer_info_make(struct link_peer_info *info);
+void link_peer_info_encode(const struct link_peer_info *info, struct writer *writer);
+void link_peer_info_decode(struct reader *reader, struct link_peer_info *info);
+bool link_peers_share_memory(const struct link_peer_info *a, const struct link_peer_info *b);

@@ -11,11 +11,11 @@ static uint32_t ring_count, ring_capacity;
 
 static void reclaim(void) {
     for (uint32_t i = 0; i < ring_count; i++)
-        if (!rings[i]->exposed_to)
+        if (!rings[i]->registered_for)
             transport_region_forget(&rings[i]->region, TRANSPORT_ALL_DEVICES);
 }
 
-void link_expose_reclaim(void) {
+void link_mr_reclaim(void) {
     pthread_mutex_lock(&lock);
     reclaim();
     pthread_mutex_unlock(&lock);
@@ -47,10 +47,10 @@ static bool remember(struct link_block *ring) {
     return true;
 }
 
-void link_expose_ring(struct link_peer *peer, struct link_block *ring) {
+void link_mr_register_ring(struct link_peer *peer, struct link_block *ring) {
     pthread_mutex_lock(&lock);
     if (remember(ring)) {
-        ring->exposed_to = peer->contact.node;
+        ring->registered_for = peer->contact.node;
         transport_region_forget(&ring->region, ~peer->rdma_devices);
         ring->is_staged = !register_ring(ring, peer->rdma_devices);
         /* One device's registration would take memory in which several small rings fit whole. */
@@ -60,12 +60,12 @@ void link_expose_ring(struct link_peer *peer, struct link_block *ring) {
     pthread_mutex_unlock(&lock);
 }
 
-void link_expose_to_path(struct link_peer *peer, const struct transport_path *queue_pair) {
+void link_mr_register_for_path(struct link_peer *peer, const struct transport_path *queue_pair) {
     uint32_t device = transport_verbs_device(queue_pair);
     pthread_mutex_lock(&lock);
     peer->rdma_devices |= device;
     for (uint32_t i = 0; i < ring_count; i++)
-        if (rings[i]->exposed_to == peer->contact.node && !rings[i]->is_staged)
+        if (rings[i]->registered_for == peer->contact.node && !rings[i]->is_staged)
             (void)register_ring(rings[i], device);
     pthread_mutex_unlock(&lock);
 }

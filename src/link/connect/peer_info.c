@@ -1,0 +1,94 @@
+#include "link/connect/peer_info.h"
+
+#include <sodium.h>
+#include <unistd.h>
+
+#include "transport/transport.h"
+
+static bool open_rdma_device(const char *device, char why[BASE_TEXT_MAX]) {
+    enum setting setting = setting_number(SETTING_IB_DISABLE) ? SETTING_IB_DISABLE : SETTING_NET;
+    if (setting == SETTING_NET && !setting_is(SETTING_NET, "Socket"))
+        return transport_verbs_prepare(device, why);
+    base_format(why, BASE_TEXT_MAX, "%s=%s is set; unset it", setting_name(setting),
+                setting_text(setting));
+    return false;
+}
+
+static void open_rdma_devices(struct link_peer_info *info) {
+    for (uint32_t i = 0; i < info->fabric.count; i++) {
+        struct fabric_nic *nic = &info->fabric.nics[i];
+        if (nic->rdma_name[0] && !open_rdma_device(nic->rdma_name, info->rdma_trouble))
+            nic->rdma_name[0] = '\0';
+    }
+}
+
+result link_peer_info_make(struct link_peer_info *info) {
+    TRY(bootstrap_cipher_init());
+    *info =
+        (struct link_peer_info){.namespace = fabric_namespace(),
+                                .pid = (uint32_t)getpid(),
+                                .shares_memory = !setting_number(SETTING_SHM_DISABLE),
+                                .writes_directly = setting_number(SETTING_SHM_DIRECT),
+                                .rdma_only = setting_is(SETTING_NET, "IB"),
+                                .spares_management = setting_is(SETTING_MANAGEMENT, "control") ||
+                                                     setting_is(SETTING_MANAGEMENT, "off"),
+                                .tcp_threads = (int8_t)setting_number(SETTING_TCP_THREADS),
+                                .cores = (uint16_t)base_core_count()};
+    while (!info->node)
+        randombytes_buf(&info->node, sizeof info->node);
+    randombytes_buf(info->key, sizeof info->key);
+    const char *host = setting_text(SETTING_HOSTID);
+    if (host && strlen(host) >= sizeof info->host) {
+        /* Values that differ only at the far end must still differ. */
+        uint32_t digest[crypto_generichash_BYTES_MIN / 4];
+        crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)host, strlen(host),
+                           NULL, 0);
+        base_format(info->host, sizeof info->host, "%.40s~%08x", host, digest[0]);
+    } else if (host) {
+        base_format(info->host, sizeof info->host, "%s", host);
+    } else {
+        (void)gethostname(info->host, sizeof info->host - 1);
+    }
+    TRY(fabric_scan(&info->fabric));
+    open_rdma_devices(info);
+    return OK;
+}
+
+void link_peer_info_encode(const struct link_peer_info *info, struct writer *writer) {
+    put_u64(writer, info->node);
+    put_bytes(writer, info->key, sizeof info->key);
+    put_u16(writer, info->port);
+    put_u64(writer, info->namespace);
+    put_text(writer, info->host);
+    put_u32(writer, info->pid);
+    put_u8(writer, info->shares_memory);
+    put_u8(writer, info->writes_directly);
+    put_u8(writer, info->rdma_only);
+    put_u8(writer, info->spares_management);
+    put_u8(writer, (uint8_t)info->tcp_threads);
+    put_u16(writer, info->cores);
+    put_text(writer, info->rdma_trouble);
+    fabric_encode(&info->fabric, writer);
+}
+
+void link_peer_info_decode(struct reader *reader, struct link_peer_info *info) {
+    info->node = get_u64(reader);
+    get_bytes(reader, info->key, sizeof info->key);
+    info->port = get_u16(reader);
+    info->namespace = get_u64(reader);
+    get_text(reader, info->host, sizeof info->host);
+    info->pid = get_u32(reader);
+    info->shares_memory = get_u8(reader);
+    info->writes_directly = get_u8(reader);
+    info->rdma_only = get_u8(reader);
+    info->spares_management = get_u8(reader);
+    info->tcp_threads = (int8_t)get_u8(reader);
+    info->cores = get_u16(reader);
+    get_text(reader, info->rdma_trouble, sizeof info->rdma_trouble);
+    fabric_decode(reader, &info->fabric);
+}
+
+bool link_peers_share_memory(const struct link_peer_info *a, const struct link_peer_info *b) {
+    return a->shares_memory && b->shares_memory && a->namespace == b->namespace &&
+           strcmp(a->host, b->host) == 0;
+}
