@@ -1,0 +1,44 @@
+#include "util/array.h"
+
+#include <string.h>
+
+struct any_array ARRAY_OF(char);
+
+void *array_add(void *array, size_t item_size) {
+    struct any_array any;
+    memcpy(&any, array, sizeof any);
+    if (any.count == any.capacity) {
+        any.capacity = MAX(2 * any.capacity, 4);
+        char *larger = cli_keep(cli_allocate(any.capacity, item_size));
+        any.items = any.count ? memcpy(larger, any.items, any.count * item_size) : larger;
+    }
+    char *item = any.items + any.count * item_size;
+    any.count++;
+    memcpy(array, &any, sizeof any);
+    return memset(item, 0, item_size);
+}
+
+void *array_find(const void *array, size_t item_size, const char *name) {
+    struct any_array any;
+    memcpy(&any, array, sizeof any);
+    for (uint32_t i = 0; i < any.count; i++) {
+        void *item = any.items + i * item_size;
+        if (strcmp(*(const char **)item, name) == 0)
+            return item;
+    }
+    return NULL;
+}
+
+void *array_put(void *array, size_t item_size, const char *name) {
+    const char **item = array_find(array, item_size, name);
+    if (!item) {
+        item = array_add(array, item_size);
+        *item = name;
+    }
+    return item;
+}
+
+const char *pairs_value(struct pairs pairs, const char *name) {
+    const struct pair *pair = ARRAY_FIND(pairs, name);
+    return pair ? pair->value : "";
+}

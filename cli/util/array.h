@@ -1,0 +1,39 @@
+/* Growing arrays that live until the command ends. All zeros is an empty one. For one thread. */
+#pragma once
+
+#include "util/text.h"
+
+#define ARRAY_OF(type)                                                                             \
+    {                                                                                              \
+        __typeof__(type) *items;                                                                   \
+        uint32_t count, capacity;                                                                  \
+    }
+
+struct texts ARRAY_OF(const char *);
+
+struct pair {
+    const char *name, *value;
+};
+struct pairs ARRAY_OF(struct pair);
+
+#define ARRAY_EACH(item, array)                                                                    \
+    for (__typeof__((array).items)(item) = (array).items;                                          \
+         (item) && (item) < (array).items + (array).count; (item)++)
+/* Appends an item of zeros and returns it. Earlier items may move. */
+#define ARRAY_ADD(array) ((__typeof__((array).items))array_add(&(array), sizeof *(array).items))
+
+/* These two are for items whose first member is their name. */
+
+/* NULL if there is none. */
+#define ARRAY_FIND(array, name)                                                                    \
+    ((__typeof__((array).items))array_find(&(array), sizeof *(array).items, name))
+/* Appends the item if there is none. */
+#define ARRAY_PUT(array, name)                                                                     \
+    ((__typeof__((array).items))array_put(&(array), sizeof *(array).items, name))
+
+void *array_add(void *array, size_t item_size);
+void *array_find(const void *array, size_t item_size, const char *name);
+void *array_put(void *array, size_t item_size, const char *name);
+
+/* The value of that name, or "". */
+const char *pairs_value(struct pairs pairs, const char *name);

@@ -1,0 +1,172 @@
+#include "util/schema.h"
+
+#include <string.h>
+
+const struct schema text_schema = {.kind = SCHEMA_KIND_TEXT, .size = sizeof(char *)};
+const struct schema flag_schema = {.kind = SCHEMA_KIND_FLAG, .size = sizeof(bool)};
+const struct schema number_schema = {.kind = SCHEMA_KIND_NUMBER, .size = sizeof(int64_t)};
+const struct schema texts_schema = {
+    .kind = SCHEMA_KIND_ARRAY, .size = sizeof(struct texts), .item = &text_schema};
+const struct schema pairs_schema = {.kind = SCHEMA_KIND_MAP,
+                                    .size = sizeof(struct pairs),
+                                    .item = &text_schema,
+                                    .entry_size = sizeof(struct pair),
+                                    .item_offset = offsetof(struct pair, value)};
+
+/* Returns NULL, or what the value should have been. */
+static const char *check_type(enum schema_kind kind, const json_t *json) {
+    switch (kind) {
+    case SCHEMA_KIND_TEXT:
+        return json_is_string(json) ? NULL : "a string";
+    case SCHEMA_KIND_FLAG:
+        return json_is_boolean(json) ? NULL : "true or false";
+    case SCHEMA_KIND_NUMBER:
+        return json_is_integer(json) ? NULL : "an integer";
+    case SCHEMA_KIND_ARRAY:
+        return json_is_array(json) ? NULL : "an array";
+    case SCHEMA_KIND_POINTER:
+        return NULL;
+    default:
+        return json_is_object(json) ? NULL : "an object";
+    }
+}
+
+/* NOLINTBEGIN(misc-no-recursion): jansson's parser bounds the depth. */
+
+/* `value` is all zeros. A complaint begins with the path below it, as in ".mtu is missing". */
+static const char *unpack(const struct schema *schema, const json_t *json, void *value);
+
+static const char *unpack_struct(const struct schema *schema, const json_t *json, char *value) {
+    for (const struct schema_field *field = schema->fields; field->key; field++) {
+        const json_t *member = json_object_get(json, field->key);
+        if (field->presence != SCHEMA_REQUIRED && (!member || json_is_null(member)))
+            continue;
+        if (field->only_with && !json_object_get(json, field->only_with))
+            continue;
+        const char *why = unpack(field->schema, member, value + field->offset);
+        if (why)
+            return cli_format(".%s%s", field->key, why);
+    }
+    return NULL;
+}
+
+static const char *unpack_array(const struct schema *schema, const json_t *json, void *array) {
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        void *item = array_add(array, schema->item->size);
+        const char *why = unpack(schema->item, json_array_get(json, i), item);
+        if (why)
+            return cli_format("[%zu]%s", i, why);
+    }
+    return NULL;
+}
+
+static const char *unpack_map(const struct schema *schema, const json_t *json, void *array) {
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)json, key, member) {
+        char *entry = array_put(array, schema->entry_size, cli_format("%s", key));
+        const char *why = unpack(schema->item, member, entry + schema->item_offset);
+        if (why)
+            return cli_format(".%s%s", cli_printable(key), why);
+    }
+    return NULL;
+}
+
+static const char *unpack(const struct schema *schema, const json_t *json, void *value) {
+    if (!json)
+        return " is missing";
+    const char *expected = check_type(schema->kind, json);
+    if (expected)
+        return cli_format(" is not %s", expected);
+    switch (schema->kind) {
+    case SCHEMA_KIND_TEXT:
+        *(const char **)value = cli_format("%s", json_string_value(json));
+        break;
+    case SCHEMA_KIND_FLAG:
+        *(bool *)value = json_is_true(json);
+        break;
+    case SCHEMA_KIND_NUMBER:
+        *(int64_t *)value = json_integer_value(json);
+        break;
+    case SCHEMA_KIND_STRUCT:
+        return unpack_struct(schema, json, value);
+    case SCHEMA_KIND_POINTER:
+        if (json_is_null(json))
+            break;
+        *(void **)value = cli_keep(cli_allocate(1, schema->item->size));
+        return unpack(schema->item, json, *(void **)value);
+    case SCHEMA_KIND_ARRAY:
+        return unpack_array(schema, json, value);
+    case SCHEMA_KIND_MAP:
+        return unpack_map(schema, json, value);
+    }
+    return NULL;
+}
+
+static bool is_zero(const char *bytes, size_t size) {
+    return !bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0;
+}
+
+json_t *schema_pack_into(json_t *object, const struct schema *schema, const void *value) {
+    for (const struct schema_field *field = schema->fields; field->key; field++) {
+        const char *member = (const char *)value + field->offset;
+        if (field->presence == SCHEMA_OPTIONAL && is_zero(member, field->schema->size))
+            continue;
+        if (!field->only_with || json_object_get(object, field->only_with))
+            json_object_set_new(object, field->key, schema_pack(field->schema, member));
+    }
+    return object;
+}
+
+static json_t *pack_items(const struct schema *schema, const void *array) {
+    struct ARRAY_OF(char) any;
+    bool is_map = schema->kind == SCHEMA_KIND_MAP;
+    json_t *json = is_map ? json_object() : json_array();
+    memcpy(&any, array, sizeof any);
+    for (uint32_t i = 0; i < any.count; i++) {
+        const char *entry = any.items + i * (is_map ? schema->entry_size : schema->item->size);
+        json_t *item = schema_pack(schema->item, entry + schema->item_offset);
+        if (is_map)
+            json_object_set_new(json, *(const char *const *)entry, item);
+        else
+            json_array_append_new(json, item);
+    }
+    return json;
+}
+
+json_t *schema_pack(const struct schema *schema, const void *value) {
+    switch (schema->kind) {
+    case SCHEMA_KIND_TEXT:
+        return *(const char *const *)value ? cli_json_text(*(const char *const *)value)
+                                           : json_null();
+    case SCHEMA_KIND_FLAG:
+        return json_boolean(*(const bool *)value);
+    case SCHEMA_KIND_NUMBER:
+        return json_integer(*(const int64_t *)value);
+    case SCHEMA_KIND_STRUCT:
+        return schema_pack_into(json_object(), schema, value);
+    case SCHEMA_KIND_POINTER:
+        return *(void *const *)value ? schema_pack(schema->item, *(void *const *)value)
+                                     : json_null();
+    default:
+        return pack_items(schema, value);
+    }
+}
+/* NOLINTEND(misc-no-recursion) */
+
+const char *schema_unpack(const struct schema *schema, const json_t *json, void *value) {
+    const char *why = unpack(schema, json, memset(value, 0, schema->size));
+    if (!why)
+        return NULL;
+    return *why == '.' ? why + 1 : cli_format("the JSON value%s", why);
+}
+
+void *schema_copy(const struct schema *schema, const void *value) {
+    void *copy = cli_keep(cli_allocate(1, schema->size));
+    (void)unpack(schema, cli_json_keep(schema_pack(schema, value)), copy);
+    return copy;
+}
+
+bool schema_equal(const struct schema *schema, const void *a, const void *b) {
+    return json_equal(cli_json_keep(schema_pack(schema, a)), cli_json_keep(schema_pack(schema, b)));
+}
