@@ -16,7 +16,7 @@ static json_t *raised; /* the indexes of devices that are up only to be probed, 
 
 static struct netlink *kernel(void) {
     static struct netlink *netlink;
-    return netlink || !netlink_load() ? netlink : (netlink = netlink_open());
+    return netlink || netlink_load() ? netlink : (netlink = netlink_open());
 }
 
 static const char *setting_path(const char *device, const char *name) {
@@ -60,7 +60,7 @@ static bool replay(const json_t *device, const json_t *entries, const json_t *on
     int64_t age = time(NULL) - cli_number_at(entries, "time");
     struct netlink_entry entry = {.age = (uint32_t)MIN(MAX(age, 0), INT32_MAX),
                                   .index = (int)cli_number_at(device, "index")};
-    entry.message = node_decode(cli_text_at(one, "message"), &entry.size);
+    entry.message = base64_decode(cli_text_at(one, "message"), &entry.size);
     entry.size = entry.message ? entry.size : 0;
     return netlink_replay(kernel(), entry, add) ||
            (add ? errno == EEXIST : errno == ESRCH || errno == EADDRNOTAVAIL);
@@ -107,11 +107,12 @@ static const char *add_planned(const json_t *device, const json_t *state) {
     const json_t *present = node_routes();
     JSON_EACH (route, json_object_get(state, "routes")) {
         struct subnet to = subnet_parse(cli_text_at(route, "to"));
-        struct netlink_route entry = {.to = to.address,
-                                      .prefix = to.prefix,
-                                      .via = subnet_parse(cli_text_at(route, "via")).address,
-                                      .source = subnet_parse(cli_text_at(route, "source")).address,
-                                      .index = index};
+        struct netlink_new_route entry = {.to = to.address,
+                                          .prefix = to.prefix,
+                                          .via = subnet_parse(cli_text_at(route, "via")).address,
+                                          .source =
+                                              subnet_parse(cli_text_at(route, "source")).address,
+                                          .index = index};
         if (!lists_route(present, route) && !netlink_add_route(kernel(), entry) && errno != EEXIST)
             return route_failure(route);
     }

@@ -193,8 +193,8 @@ static const char *open_path(const json_t *end, const struct fabric *fabric, jso
     if (!transport_region_register(&region, transport_verbs_device(wire), why))
         return cli_format("%s", why);
     struct transport_target target = transport_region_target(&region, region.base);
-    cli_set_text(outcome, "offer", node_encode(bytes, offer.used));
-    cli_set_text(outcome, "target", node_encode(&target, sizeof target));
+    cli_set_text(outcome, "offer", base64_encode(bytes, offer.used));
+    cli_set_text(outcome, "target", base64_encode(&target, sizeof target));
     cli_set_number(outcome, "path", path_count);
     paths[path_count++].wire = wire;
     return NULL;
@@ -231,8 +231,8 @@ const char *node_rdma_join(const json_t *request, json_t *reply) {
     JSON_EACH (end, json_object_get(request, "targets")) {
         size_t sizes[2];
         struct path *path = path_of(end);
-        const char *bytes = node_decode(cli_text_at(end, "offer"), &sizes[0]);
-        const char *target = node_decode(cli_text_at(end, "target"), &sizes[1]);
+        const char *bytes = base64_decode(cli_text_at(end, "offer"), &sizes[0]);
+        const char *target = base64_decode(cli_text_at(end, "target"), &sizes[1]);
         if (!path || !bytes || !target || sizes[1] != sizeof path->target)
             return "the other end's offer is damaged";
         struct reader offer = reader_on(bytes, sizes[0]);

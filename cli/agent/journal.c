@@ -173,7 +173,7 @@ const char *node_journal_put(enum node_scope scope, const char *path, const char
     if (!now)
         return cli_format("cannot read %s: %m", path);
     const char *digest = node_file_digest(
-        bytes ? cli_json_keep(json_pack("{ss}", "bytes", node_encode(bytes, strlen(bytes))))
+        bytes ? cli_json_keep(json_pack("{ss}", "bytes", base64_encode(bytes, strlen(bytes))))
               : json_null());
     if (strcmp(digest, node_file_digest(now)) == 0)
         return NULL;
@@ -260,9 +260,9 @@ static void review_file(json_t *journal, json_t *state, const char *path, json_t
         strcmp(digest, written) != 0 && !(unwritten && strcmp(written, "edited") != 0 &&
                                           strcmp(digest, node_file_digest(unwritten)) == 0);
     if (edited && now && json_object_get(json_object_get(journal, "shared"), path)) {
-        const char *text = node_decode(cli_text_at(now, "bytes"), &size);
+        const char *text = base64_decode(cli_text_at(now, "bytes"), &size);
         text = node_block_replace(text ? text : "", "");
-        cli_set_text(now, "bytes", node_encode(text, strlen(text)));
+        cli_set_text(now, "bytes", base64_encode(text, strlen(text)));
         json_object_set(files, path, now);
     } else if (edited) {
         json_array_append_new(json_object_get(reply, "edited"), cli_json_text(path));

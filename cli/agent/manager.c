@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "util/netlink.h"
+
 #define NETPLAN "netplan"
 #define NETWORK_MANAGER "NetworkManager"
 #define SYSCTL_FILE "/etc/sysctl.d/90-braid.conf"
@@ -211,6 +213,7 @@ const char *node_apply(const json_t *request, json_t *reply) {
     bool running = *manager && node_manager_is_running(manager);
     const char *key;
     json_t *value;
+    NODE_TRY(netlink_load());
     json_object_set(reply, "stopped", json_boolean(*manager && !running));
     if (*manager)
         NODE_TRY(list_edits(manager, devices, states, edits));

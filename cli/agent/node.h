@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ssh/remote.h"
+#include "util/base64.h"
 #include "util/subnet.h"
 
 /* Fills in the reply. Returns NULL, or what went wrong. serve.c has the table. */
@@ -34,8 +35,6 @@ struct remote_task node_run(const char *line, int64_t patience);
 /* Returns NULL, or the line and its complaint. */
 const char *node_must_run(const char *line);
 const char *node_home(void);
-const char *node_encode(const void *bytes, size_t size);
-const char *node_decode(const char *text, size_t *size);
 const char *node_digest(const void *bytes, size_t size);
 
 /* kernel.c */

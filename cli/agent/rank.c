@@ -21,7 +21,7 @@ static char *text_in(const char *name, size_t *size) {
 const char *node_rank_start(const json_t *request, json_t *reply) {
     static struct remote here = {.prompts = -1, .nodes[0] = {.name = "this node", .local = true}};
     size_t size;
-    const char *id = node_decode(cli_text_at(request, "id"), &size);
+    const char *id = base64_decode(cli_text_at(request, "id"), &size);
     (void)reply;
     node_rank_end();
     folder = mkdtemp(cli_format("/tmp/braid-XXXXXX"));
@@ -100,7 +100,7 @@ const char *node_rank_wait(const json_t *request, json_t *reply) {
         size_t size;
         const char *id = cli_flag_at(request, "wants_id") ? text_in("id", &size) : NULL;
         if (id)
-            cli_set_text(reply, "id", node_encode(id, size));
+            cli_set_text(reply, "id", base64_encode(id, size));
         if (id || base_now() > deadline)
             return NULL;
         base_sleep(10 * MILLISECOND);

@@ -17,11 +17,11 @@ json_t *node_file_state(const char *path) {
     if (lstat(path, &status) != 0)
         return errno == ENOENT ? json_null() : NULL;
     if (readlink(path, target, sizeof target - 1) > 0)
-        return cli_json_keep(json_pack("{ss}", "link", node_encode(target, strlen(target))));
+        return cli_json_keep(json_pack("{ss}", "link", base64_encode(target, strlen(target))));
     const char *bytes = cli_file_read(path, NODE_FILE_MAX, &size);
     if (!bytes)
         return NULL;
-    return cli_json_keep(json_pack("{ss si sI sI}", "bytes", node_encode(bytes, size), "mode",
+    return cli_json_keep(json_pack("{ss si sI sI}", "bytes", base64_encode(bytes, size), "mode",
                                    status.st_mode & 07777, "user", (json_int_t)status.st_uid,
                                    "group", (json_int_t)status.st_gid));
 }
@@ -36,7 +36,7 @@ const char *node_file_digest(const json_t *state) {
 static const char *restore_file(const char *path, const json_t *state) {
     size_t size;
     bool is_link = json_object_get(state, "link");
-    const char *bytes = node_decode(cli_text_at(state, is_link ? "link" : "bytes"), &size);
+    const char *bytes = base64_decode(cli_text_at(state, is_link ? "link" : "bytes"), &size);
     if (!bytes)
         return cli_format("the journal's copy of %s is damaged", path);
     if (json_equal(state, node_file_state(path)))

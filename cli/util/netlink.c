@@ -1,9 +1,8 @@
-#include "util/netlink.h"
+/* Changes to devices, addresses, routes and traffic control. */
+#include "util/netlink_socket.h"
 
 #include <arpa/inet.h>
-#include <dlfcn.h>
 #include <errno.h>
-#include <libmnl/libmnl.h>
 #include <net/if.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,87 +14,11 @@
 #include <linux/tc_act/tc_mirred.h>
 #include <linux/veth.h>
 
-#include "cli.h"
-
-/* Distributions ship libmnl only as a shared library, and the other subcommands must run without.
- */
-#define MNL_FUNCTIONS(X)                                                                           \
-    X(socket_open2)                                                                                \
-    X(socket_sendto)                                                                               \
-    X(socket_recvfrom)                                                                             \
-    X(cb_run)                                                                                      \
-    X(nlmsg_put_header)                                                                            \
-    X(nlmsg_put_extra_header)                                                                      \
-    X(nlmsg_get_payload)                                                                           \
-    X(attr_put)                                                                                    \
-    X(attr_put_u32)                                                                                \
-    X(attr_put_strz)                                                                               \
-    X(attr_nest_start)                                                                             \
-    X(attr_nest_end)                                                                               \
-    X(attr_parse)                                                                                  \
-    X(attr_get_type)                                                                               \
-    X(attr_get_payload)                                                                            \
-    X(attr_get_payload_len)
-
-static struct {
-#define MNL_FIELD(name) __typeof__(mnl_##name) *(name);
-    MNL_FUNCTIONS(MNL_FIELD)
-} mnl;
-
-struct netlink {
-    struct mnl_socket *socket;
-    uint32_t sequence;
-    _Alignas(8) uint8_t buffer[16384]; /* a request, and then its answer */
-};
-
-bool netlink_load(void) {
-    void *library = dlopen("libmnl.so.0", RTLD_NOW | RTLD_LOCAL);
-    bool bound = library;
-#define MNL_BIND(name)                                                                             \
-    bound = bound && (mnl.name = (__typeof__(mnl.name))dlsym(library, "mnl_" #name));
-    MNL_FUNCTIONS(MNL_BIND)
-    return bound || CLI_FAIL(false, "%s; install the package libmnl0", dlerror());
-}
-
-struct netlink *netlink_open(void) {
-    struct mnl_socket *socket = mnl.socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-    struct netlink *netlink = socket ? cli_allocate(1, sizeof *netlink) : NULL;
-    if (netlink)
-        netlink->socket = socket;
-    return netlink;
-}
-
-static struct nlmsghdr *begin(struct netlink *netlink, uint16_t type, bool create,
-                              const void *header, size_t size) {
-    memset(netlink->buffer, 0, sizeof netlink->buffer);
-    struct nlmsghdr *message = mnl.nlmsg_put_header(netlink->buffer);
-    message->nlmsg_type = type;
-    message->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | (create ? NLM_F_CREATE | NLM_F_EXCL : 0);
-    message->nlmsg_seq = ++netlink->sequence;
-    memcpy(mnl.nlmsg_put_extra_header(message, size), header, size);
-    return message;
-}
-
-static bool exchange(struct netlink *netlink, const struct nlmsghdr *message, mnl_cb_t on_answer,
-                     void *data) {
-    if (mnl.socket_sendto(netlink->socket, message, message->nlmsg_len) < 0)
-        return false;
-    int outcome = MNL_CB_OK;
-    while (outcome == MNL_CB_OK) {
-        ssize_t size =
-            mnl.socket_recvfrom(netlink->socket, netlink->buffer, sizeof netlink->buffer);
-        if (size < 0)
-            return false;
-        outcome = mnl.cb_run(netlink->buffer, (size_t)size, netlink->sequence, 0, on_answer, data);
-    }
-    return outcome == MNL_CB_STOP;
-}
-
 /* Devices */
 
 static struct nlmsghdr *begin_link(struct netlink *netlink, uint16_t type, bool create,
                                    struct ifinfomsg header) {
-    return begin(netlink, type, create, &header, sizeof header);
+    return netlink_begin(netlink, type, create, &header, sizeof header);
 }
 
 /* Leaves IFLA_LINKINFO open. */
@@ -122,7 +45,7 @@ bool netlink_add(struct netlink *netlink, struct netlink_device device) {
         mnl.attr_nest_end(message, data);
     }
     mnl.attr_nest_end(message, info);
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 bool netlink_add_veth(struct netlink *netlink, struct netlink_device device,
@@ -139,7 +62,7 @@ bool netlink_add_veth(struct netlink *netlink, struct netlink_device device,
     mnl.attr_nest_end(message, other);
     mnl.attr_nest_end(message, data);
     mnl.attr_nest_end(message, info);
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 bool netlink_set(struct netlink *netlink, int index, bool up, int bridge) {
@@ -147,14 +70,14 @@ bool netlink_set(struct netlink *netlink, int index, bool up, int bridge) {
         .ifi_index = index, .ifi_flags = up ? IFF_UP : 0, .ifi_change = IFF_UP};
     struct nlmsghdr *message = begin_link(netlink, RTM_SETLINK, false, header);
     mnl.attr_put_u32(message, IFLA_MASTER, (uint32_t)bridge);
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu) {
     struct nlmsghdr *message =
         begin_link(netlink, RTM_SETLINK, false, (struct ifinfomsg){.ifi_index = index});
     mnl.attr_put_u32(message, IFLA_MTU, mtu);
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 static int on_attribute(const struct nlattr *attribute, void *data) {
@@ -184,9 +107,9 @@ static int on_link(const struct nlmsghdr *message, void *data) {
 
 bool netlink_query(struct netlink *netlink, int index, struct netlink_state *state) {
     *state = (struct netlink_state){0};
-    return exchange(netlink,
-                    begin_link(netlink, RTM_GETLINK, false, (struct ifinfomsg){.ifi_index = index}),
-                    on_link, state);
+    return netlink_exchange(
+        netlink, begin_link(netlink, RTM_GETLINK, false, (struct ifinfomsg){.ifi_index = index}),
+        on_link, state);
 }
 
 /* Addresses and routes */
@@ -197,19 +120,19 @@ bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, u
                                .ifa_prefixlen = prefix,
                                .ifa_scope = link_local ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
                                .ifa_index = (uint32_t)index};
-    struct nlmsghdr *message = begin(netlink, RTM_NEWADDR, true, &header, sizeof header);
+    struct nlmsghdr *message = netlink_begin(netlink, RTM_NEWADDR, true, &header, sizeof header);
     mnl.attr_put_u32(message, IFA_LOCAL, htonl(address));
     if (prefix < 31)
         mnl.attr_put_u32(message, IFA_BROADCAST, htonl(address | UINT32_MAX >> prefix));
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
-bool netlink_add_route(struct netlink *netlink, struct netlink_route route) {
+bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route) {
     struct rtmsg header = {.rtm_family = AF_INET,
                            .rtm_dst_len = route.prefix,
                            .rtm_protocol = RTPROT_STATIC,
                            .rtm_type = RTN_UNICAST};
-    struct nlmsghdr *message = begin(netlink, RTM_NEWROUTE, false, &header, sizeof header);
+    struct nlmsghdr *message = netlink_begin(netlink, RTM_NEWROUTE, false, &header, sizeof header);
     message->nlmsg_flags |= NLM_F_CREATE | NLM_F_APPEND;
     mnl.attr_put_u32(message, RTA_TABLE, RT_TABLE_MAIN);
     mnl.attr_put_u32(message, RTA_DST, htonl(route.to));
@@ -218,13 +141,13 @@ bool netlink_add_route(struct netlink *netlink, struct netlink_route route) {
     mnl.attr_put_u32(message, RTA_GATEWAY, htonl(route.via));
     if (route.source)
         mnl.attr_put_u32(message, RTA_PREFSRC, htonl(route.source));
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gateway,
                                uint32_t metric) {
     return netlink_add_route(
-        netlink, (struct netlink_route){.via = gateway, .metric = metric, .index = index});
+        netlink, (struct netlink_new_route){.via = gateway, .metric = metric, .index = index});
 }
 
 struct replay {
@@ -285,34 +208,38 @@ static int copy_of_route(const struct nlattr *attribute, void *data) {
 bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add) {
     const struct nlmsghdr *listed = entry.message;
     struct replay replay = {.entry = entry};
-    if (entry.size < NLMSG_SPACE(sizeof(struct rtmsg)) || entry.size > sizeof netlink->buffer / 2 ||
-        listed->nlmsg_len != entry.size)
-        return errno = EBADMSG, false;
+    if (entry.size < NLMSG_SPACE(sizeof(struct rtmsg)) || entry.size > NETLINK_BUFFER_SIZE / 2 ||
+        listed->nlmsg_len != entry.size) {
+        errno = EBADMSG;
+        return false;
+    }
     if (listed->nlmsg_type == RTM_NEWADDR) {
         struct ifaddrmsg header = *(struct ifaddrmsg *)mnl.nlmsg_get_payload(listed);
         header.ifa_index = (uint32_t)entry.index;
         replay.message =
-            begin(netlink, add ? RTM_NEWADDR : RTM_DELADDR, add, &header, sizeof header);
+            netlink_begin(netlink, add ? RTM_NEWADDR : RTM_DELADDR, add, &header, sizeof header);
         (void)mnl.attr_parse(listed, sizeof header, copy_of_address, &replay);
     } else {
         struct rtmsg header = *(struct rtmsg *)mnl.nlmsg_get_payload(listed);
         header.rtm_flags &= RTNH_F_ONLINK; /* the others are the kernel's reports */
-        replay.message =
-            begin(netlink, add ? RTM_NEWROUTE : RTM_DELROUTE, false, &header, sizeof header);
+        replay.message = netlink_begin(netlink, add ? RTM_NEWROUTE : RTM_DELROUTE, false, &header,
+                                       sizeof header);
         replay.message->nlmsg_flags |= add ? NLM_F_CREATE | NLM_F_APPEND : 0;
         (void)mnl.attr_parse(listed, sizeof header, find_object, &replay);
         (void)mnl.attr_parse(listed, sizeof header, copy_of_route, &replay);
     }
-    if (add && replay.expired)
-        return errno = ETIME, false;
-    return exchange(netlink, replay.message, NULL, NULL);
+    if (add && replay.expired) {
+        errno = ETIME;
+        return false;
+    }
+    return netlink_exchange(netlink, replay.message, NULL, NULL);
 }
 
 /* Traffic control */
 
 static struct nlmsghdr *begin_control(struct netlink *netlink, uint16_t type, const char *kind,
                                       struct tcmsg header) {
-    struct nlmsghdr *message = begin(netlink, type, true, &header, sizeof header);
+    struct nlmsghdr *message = netlink_begin(netlink, type, true, &header, sizeof header);
     mnl.attr_put_strz(message, TCA_KIND, kind);
     return message;
 }
@@ -333,7 +260,7 @@ bool netlink_limit(struct netlink *netlink, int index, uint64_t rate) {
     mnl.attr_put(message, TCA_TBF_RATE64, sizeof bytes, &bytes);
     mnl.attr_put_u32(message, TCA_TBF_BURST, (uint32_t)burst);
     mnl.attr_nest_end(message, options);
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 static bool redirect(struct netlink *netlink, int index, uint32_t hook, int to) {
@@ -355,13 +282,14 @@ static bool redirect(struct netlink *netlink, int index, uint32_t hook, int to) 
     mnl.attr_nest_end(message, first);
     mnl.attr_nest_end(message, actions);
     mnl.attr_nest_end(message, options);
-    return exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 bool netlink_divert(struct netlink *netlink, int index, int receiving, int sending) {
     struct tcmsg header = {
         .tcm_ifindex = index, .tcm_handle = TC_H_MAKE(TC_H_CLSACT, 0), .tcm_parent = TC_H_CLSACT};
-    return exchange(netlink, begin_control(netlink, RTM_NEWQDISC, "clsact", header), NULL, NULL) &&
+    return netlink_exchange(netlink, begin_control(netlink, RTM_NEWQDISC, "clsact", header), NULL,
+                            NULL) &&
            redirect(netlink, index, TC_H_MIN_INGRESS, receiving) &&
            redirect(netlink, index, TC_H_MIN_EGRESS, sending);
 }

@@ -3,9 +3,7 @@
  * addresses are in host order. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "util/array.h"
 
 struct netlink;
 
@@ -16,7 +14,7 @@ struct netlink_device {
     bool is_switch; /* a bridge that keeps LLDP to itself, as a cable does not */
 };
 
-struct netlink_route {
+struct netlink_new_route {
     uint32_t to, via, source, metric; /* `source` may be 0 */
     uint8_t prefix;
     int index;
@@ -36,9 +34,50 @@ struct netlink_state {
     uint64_t tx_bytes, rx_bytes, tx_packets, rx_packets;
 };
 
-/* Comes first. Says why if it fails. */
-bool netlink_load(void);
+/* The kernel's lists. A text that does not apply is "". */
+
+struct netlink_link {
+    const char *name, *kind, *mac, *master;
+    const char *parent; /* a VLAN's, in the same namespace */
+    int index;
+    uint32_t mtu;
+    bool up, carrier;
+    struct texts addresses, leased; /* IPv4, with the prefix. Those that expire are in both. */
+    struct texts addresses6;        /* with no prefix */
+};
+
+/* Addresses and routes keep the kernel's own `message`, in base64, for netlink_replay. Those from
+ * a server are `leased`. Those `of_note` bear on a plan: IPv4, and IPv6's default routes. */
+
+struct netlink_address {
+    const char *address, *message;
+    bool leased, of_note;
+};
+
+struct netlink_route {
+    const char *to, *via, *source, *device, *message;
+    int64_t metric, table, protocol;
+    bool leased, of_note;
+};
+
+struct netlink_links ARRAY_OF(struct netlink_link);
+struct netlink_addresses ARRAY_OF(struct netlink_address);
+struct netlink_routes ARRAY_OF(struct netlink_route);
+
+/* These list the caller's namespace, and end the command if the kernel refuses. Where netlink_load
+ * fails, the C library lists the links, and the other lists are empty. */
+
+struct netlink_links netlink_list_links(void);
+/* Those of note, from all tables but the local one. */
+struct netlink_routes netlink_list_routes(void);
+/* What would have to be put back on a device. That leaves out what IPv6 makes by itself. */
+struct netlink_addresses netlink_addresses_of(int index);
+struct netlink_routes netlink_routes_of(int index);
+
+/* Opens libmnl, before netlink_open. Returns NULL, or what went wrong. */
+const char *netlink_load(void);
 struct netlink *netlink_open(void);
+void netlink_close(struct netlink *netlink);
 
 /* A bridge or an ifb. */
 bool netlink_add(struct netlink *netlink, struct netlink_device device);
@@ -49,7 +88,7 @@ bool netlink_set(struct netlink *netlink, int index, bool up, int bridge);
 bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu);
 bool netlink_query(struct netlink *netlink, int index, struct netlink_state *state);
 bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, uint8_t prefix);
-bool netlink_add_route(struct netlink *netlink, struct netlink_route route);
+bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route);
 /* Removes it, or adds it for what is left of its lifetime: ETIME if that is nothing. */
 bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add);
 bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gateway,

@@ -196,8 +196,8 @@ void lab_run(struct lab *lab) {
     sigset_t awaited;
     sigset_t usual;
     int life[2];
-    if (!netlink_load())
-        _Exit(CLI_FAULT);
+    const char *why = netlink_load();
+    LAB_MUST(!why, "%s", why);
     gain_rights();
     cli_signals_take(&awaited, &usual);
     LAB_MUST(pipe2(life, O_CLOEXEC) == 0, "cannot make a pipe: %m");

@@ -29,6 +29,7 @@ from lab import (
     main,
     nodes,
     on,
+    plant,
     reach,
     root,
     run,
@@ -559,6 +560,17 @@ def an_ipv6_default_route_is_a_fault_or_marks_the_way_in():
     assert "via fe80::1" in before[0]
     braid("up --yes --mtu 4000")
     same(entries_of(1, A0), before)
+
+
+@lab("ring:3 --decoys=wifi,docker")
+def without_libmnl_map_and_the_doctor_work_and_up_names_the_package():
+    expected = links_of(json.loads(braid("map --json").stdout))
+    export(1, LD_LIBRARY_PATH=plant(1, "/lib/libmnl.so.0", "").parent)
+    same(links_of(json.loads(braid("map --json").stdout)), expected)
+    doctor(flags="--passive")
+    before = states()
+    braid("up --yes --mtu 4000", status=1, says="install the package libmnl0")
+    same(states(), before)
 
 
 main()

@@ -1,0 +1,211 @@
+/* Devices, addresses and routes, as the kernel lists them. */
+#include "util/netlink_socket.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <linux/rtnetlink.h>
+
+#include "util/base64.h"
+#include "util/subnet.h"
+
+struct attributes {
+    const struct nlattr *at[64];
+};
+
+struct listed {
+    const struct nlmsghdr *message;
+    const void *header;
+    struct attributes attributes;
+};
+struct listing ARRAY_OF(struct listed);
+
+static int on_attribute(const struct nlattr *attribute, void *data) {
+    struct attributes *found = data;
+    if (mnl.attr_get_type(attribute) < COUNT_OF(found->at))
+        found->at[mnl.attr_get_type(attribute)] = attribute;
+    return MNL_CB_OK;
+}
+
+static int on_message(const struct nlmsghdr *message, void *data) {
+    void *copy = cli_keep(cli_allocate(message->nlmsg_len, 1));
+    ARRAY_ADD(*(struct listing *)data)->message = memcpy(copy, message, message->nlmsg_len);
+    return MNL_CB_OK;
+}
+
+/* Returns an errno value. EINTR means that the table changed while the kernel was listing it. */
+static int try_dump(uint16_t type, unsigned header_size, struct listing *listing) {
+    static const struct ifinfomsg any_family; /* the longest of the headers */
+    struct netlink *netlink = netlink_open();
+    if (!netlink)
+        return errno;
+    struct nlmsghdr *request = netlink_begin(netlink, type, false, &any_family, header_size);
+    request->nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP;
+    listing->count = 0;
+    int error = netlink_exchange(netlink, request, on_message, listing) ? 0 : errno;
+    netlink_close(netlink);
+    return error;
+}
+
+static struct listing dump(uint16_t type, unsigned header_size) {
+    enum { TRIES = 100 };
+    struct listing listing = {0};
+    int error = EINTR;
+    if (netlink_load())
+        return listing;
+    for (int i = 0; i < TRIES && error == EINTR; i++)
+        error = try_dump(type, header_size, &listing);
+    if (error)
+        exit(CLI_FAIL(CLI_FAULT, "cannot list the network's devices and routes: %s",
+                      strerror(error)));
+    ARRAY_EACH (one, listing) {
+        one->header = mnl.nlmsg_get_payload(one->message);
+        (void)mnl.attr_parse(one->message, header_size, on_attribute, &one->attributes);
+    }
+    return listing;
+}
+
+static uint32_t number_of(const struct nlattr *attribute) {
+    return attribute ? mnl.attr_get_u32(attribute) : 0;
+}
+
+static const char *text_of(const struct nlattr *attribute) {
+    return attribute ? mnl.attr_get_str(attribute) : "";
+}
+
+static const char *address_of(int family, const struct nlattr *attribute) {
+    char text[INET6_ADDRSTRLEN];
+    bool known = attribute && inet_ntop(family, mnl.attr_get_payload(attribute), text, sizeof text);
+    return known ? cli_format("%s", text) : "";
+}
+
+static const char *device_of(const struct nlattr *attribute) {
+    char name[IF_NAMESIZE];
+    return attribute && if_indextoname(number_of(attribute), name) ? cli_format("%s", name) : "";
+}
+
+static struct netlink_link read_link(const struct listed *listed) {
+    const struct ifinfomsg *header = listed->header;
+    const struct nlattr *const *at = listed->attributes.at;
+    struct attributes info = {0};
+    if (at[IFLA_LINKINFO])
+        (void)mnl.attr_parse_nested(at[IFLA_LINKINFO], on_attribute, &info);
+    struct netlink_link link = {.name = text_of(at[IFLA_IFNAME]),
+                                .kind = text_of(info.at[IFLA_INFO_KIND]),
+                                .mac = "",
+                                .master = device_of(at[IFLA_MASTER]),
+                                .parent = "",
+                                .index = header->ifi_index,
+                                .mtu = number_of(at[IFLA_MTU]),
+                                .up = header->ifi_flags & IFF_UP,
+                                .carrier = header->ifi_flags & IFF_RUNNING};
+    if (header->ifi_type == ARPHRD_ETHER && at[IFLA_ADDRESS])
+        link.mac = netlink_mac_text(mnl.attr_get_payload(at[IFLA_ADDRESS]));
+    if (strstr(link.kind, "vlan") && !at[IFLA_LINK_NETNSID])
+        link.parent = device_of(at[IFLA_LINK]);
+    return link;
+}
+
+static struct netlink_address read_address(const struct listed *listed) {
+    const struct ifaddrmsg *header = listed->header;
+    const struct nlattr *const *at = listed->attributes.at;
+    /* On a point-to-point link, IFA_ADDRESS is the peer's. */
+    const char *own = address_of(header->ifa_family, at[at[IFA_LOCAL] ? IFA_LOCAL : IFA_ADDRESS]);
+    return (struct netlink_address){.address = cli_format("%s/%u", own, header->ifa_prefixlen),
+                                    .message =
+                                        base64_encode(listed->message, listed->message->nlmsg_len),
+                                    .leased = !(header->ifa_flags & IFA_F_PERMANENT),
+                                    .of_note = header->ifa_family == AF_INET};
+}
+
+static struct netlink_route read_route(const struct listed *listed) {
+    const struct rtmsg *header = listed->header;
+    const struct nlattr *const *at = listed->attributes.at;
+    int family = header->rtm_family;
+    const char *any = family == AF_INET ? "0.0.0.0" : "::";
+    const char *to = at[RTA_DST] ? address_of(family, at[RTA_DST]) : any;
+    bool is_default = header->rtm_type == RTN_UNICAST &&
+                      !subnet_is_claim((struct subnet){.prefix = header->rtm_dst_len});
+    return (struct netlink_route){
+        .to = cli_format("%s/%u", to, header->rtm_dst_len),
+        .via = address_of(family, at[RTA_GATEWAY]),
+        .source = address_of(family, at[RTA_PREFSRC]),
+        .device = device_of(at[RTA_OIF]),
+        .message = base64_encode(listed->message, listed->message->nlmsg_len),
+        .metric = number_of(at[RTA_PRIORITY]),
+        .table = number_of(at[RTA_TABLE]),
+        .protocol = header->rtm_protocol,
+        .leased = header->rtm_protocol == RTPROT_DHCP || header->rtm_protocol == RTPROT_RA,
+        .of_note = family == AF_INET || (family == AF_INET6 && is_default)};
+}
+
+static void add_address(struct netlink_link *link, const struct listed *listed) {
+    const struct ifaddrmsg *header = listed->header;
+    if (header->ifa_family == AF_INET) {
+        struct netlink_address address = read_address(listed);
+        *ARRAY_ADD(link->addresses) = address.address;
+        if (address.leased)
+            *ARRAY_ADD(link->leased) = address.address;
+    } else if (header->ifa_family == AF_INET6 && !(header->ifa_flags & IFA_F_TENTATIVE)) {
+        *ARRAY_ADD(link->addresses6) = address_of(AF_INET6, listed->attributes.at[IFA_ADDRESS]);
+    }
+}
+
+struct netlink_links netlink_list_links(void) {
+    struct netlink_links links = {0};
+    if (netlink_load())
+        return netlink_list_links_by_libc();
+    struct listing devices = dump(RTM_GETLINK, sizeof(struct ifinfomsg));
+    struct listing addresses = dump(RTM_GETADDR, sizeof(struct ifaddrmsg));
+    ARRAY_EACH (device, devices) {
+        struct netlink_link link = read_link(device);
+        ARRAY_EACH (address, addresses)
+            if ((int)((const struct ifaddrmsg *)address->header)->ifa_index == link.index)
+                add_address(&link, address);
+        *ARRAY_ADD(links) = link;
+    }
+    return links;
+}
+
+struct netlink_routes netlink_list_routes(void) {
+    struct netlink_routes routes = {0};
+    struct listing listing = dump(RTM_GETROUTE, sizeof(struct rtmsg));
+    ARRAY_EACH (listed, listing) {
+        struct netlink_route route = read_route(listed);
+        if (route.of_note && route.table != RT_TABLE_LOCAL)
+            *ARRAY_ADD(routes) = route;
+    }
+    return routes;
+}
+
+struct netlink_addresses netlink_addresses_of(int index) {
+    struct netlink_addresses addresses = {0};
+    struct listing listing = dump(RTM_GETADDR, sizeof(struct ifaddrmsg));
+    ARRAY_EACH (listed, listing) {
+        const struct ifaddrmsg *header = listed->header;
+        bool configured = header->ifa_family == AF_INET6 && header->ifa_flags & IFA_F_PERMANENT &&
+                          header->ifa_scope != RT_SCOPE_LINK;
+        if ((int)header->ifa_index == index && (header->ifa_family == AF_INET || configured))
+            *ARRAY_ADD(addresses) = read_address(listed);
+    }
+    return addresses;
+}
+
+struct netlink_routes netlink_routes_of(int index) {
+    struct netlink_routes routes = {0};
+    struct listing listing = dump(RTM_GETROUTE, sizeof(struct rtmsg));
+    ARRAY_EACH (listed, listing) {
+        const struct rtmsg *header = listed->header;
+        const struct nlattr *device = listed->attributes.at[RTA_OIF];
+        bool configured = header->rtm_family == AF_INET6 && header->rtm_protocol != RTPROT_KERNEL;
+        if (!device || (int)number_of(device) != index || header->rtm_table == RT_TABLE_LOCAL)
+            continue;
+        if (header->rtm_family == AF_INET || configured)
+            *ARRAY_ADD(routes) = read_route(listed);
+    }
+    return routes;
+}

@@ -1,0 +1,50 @@
+/* What the files of the netlink module share: libmnl, and one request with its answer. */
+#pragma once
+
+#include <libmnl/libmnl.h>
+
+#include "util/netlink.h"
+
+/* Distributions ship libmnl only as a shared library, and a container may lack it. */
+#define MNL_FUNCTIONS(X)                                                                           \
+    X(socket_open2)                                                                                \
+    X(socket_close)                                                                                \
+    X(socket_sendto)                                                                               \
+    X(socket_recvfrom)                                                                             \
+    X(cb_run)                                                                                      \
+    X(nlmsg_put_header)                                                                            \
+    X(nlmsg_put_extra_header)                                                                      \
+    X(nlmsg_get_payload)                                                                           \
+    X(attr_put)                                                                                    \
+    X(attr_put_u32)                                                                                \
+    X(attr_put_strz)                                                                               \
+    X(attr_nest_start)                                                                             \
+    X(attr_nest_end)                                                                               \
+    X(attr_parse)                                                                                  \
+    X(attr_parse_nested)                                                                           \
+    X(attr_get_u32)                                                                                \
+    X(attr_get_str)                                                                                \
+    X(attr_get_type)                                                                               \
+    X(attr_get_payload)                                                                            \
+    X(attr_get_payload_len)
+
+extern struct mnl_functions {
+#define MNL_FIELD(name) __typeof__(mnl_##name) *(name);
+    MNL_FUNCTIONS(MNL_FIELD)
+} mnl;
+
+/* netlink_libc.c */
+struct netlink_links netlink_list_links_by_libc(void);
+
+static inline const char *netlink_mac_text(const uint8_t mac[6]) {
+    return cli_format("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
+                      mac[5]);
+}
+
+enum { NETLINK_BUFFER_SIZE = 32768 }; /* the most that the kernel puts in one part of a dump */
+
+/* Starts a request in the socket's buffer, which its answer overwrites. */
+struct nlmsghdr *netlink_begin(struct netlink *netlink, uint16_t type, bool create,
+                               const void *header, size_t size);
+bool netlink_exchange(struct netlink *netlink, const struct nlmsghdr *message, mnl_cb_t on_answer,
+                      void *data);
