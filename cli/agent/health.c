@@ -12,49 +12,30 @@
 #include <unistd.h>
 
 #include "telemetry/telemetry.h"
+#include "util/nvml.h"
 
-/* Each of NVML's calls returns 0 for success. */
-static json_t *describe_gpu(void *nvml, void *gpu) {
-    enum { CLOCK_SM = 1, SENSOR_GPU = 0 };
-    static const struct {
-        const char *key, *function;
-        int argument; /* or -1 */
-    } figures[] = {{"clock", "nvmlDeviceGetClockInfo", CLOCK_SM},
-                   {"max_clock", "nvmlDeviceGetMaxClockInfo", CLOCK_SM},
-                   {"celsius", "nvmlDeviceGetTemperature", SENSOR_GPU},
-                   {"replays", "nvmlDeviceGetPcieReplayCounter", -1},
-                   {"busy", "nvmlDeviceGetUtilizationRates", -1}};
-    json_t *object = json_object();
-    for (size_t i = 0; i < COUNT_OF(figures); i++) {
-        unsigned values[2] = {0}; /* the last call gives two */
-        void *function = dlsym(nvml, figures[i].function);
-        if (function &&
-            (figures[i].argument < 0 ? ((int (*)(void *, unsigned *))function)(gpu, values)
-                                     : ((int (*)(void *, int, unsigned *))function)(
-                                           gpu, figures[i].argument, values)) == 0)
-            cli_set_number(object, figures[i].key, values[0]);
-    }
-    unsigned long long reasons;
-    void *function = dlsym(nvml, "nvmlDeviceGetCurrentClocksEventReasons");
-    function = function ? function : dlsym(nvml, "nvmlDeviceGetCurrentClocksThrottleReasons");
-    if (function && ((int (*)(void *, unsigned long long *))function)(gpu, &reasons) == 0)
-        cli_set_number(object, "throttling", (int64_t)reasons);
-    return object;
+static void set_known(json_t *object, const char *key, int64_t figure) {
+    if (figure != NVML_UNKNOWN)
+        cli_set_number(object, key, figure);
 }
 
 static void describe_gpus(json_t *reply) {
-    enum { DRIVER_NOT_LOADED = 9 };
-    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-    int (*start)(void) = nvml ? (int (*)(void))dlsym(nvml, "nvmlInit_v2") : NULL;
-    int (*find)(unsigned, void **) =
-        nvml ? (int (*)(unsigned, void **))dlsym(nvml, "nvmlDeviceGetHandleByIndex_v2") : NULL;
-    json_t *gpus = json_array();
-    void *gpu;
-    int status = start && find ? start() : DRIVER_NOT_LOADED;
-    for (unsigned i = 0; status == 0 && find(i, &gpu) == 0; i++)
-        json_array_append_new(gpus, describe_gpu(nvml, gpu));
-    json_object_set_new(reply, "gpus", gpus);
-    cli_set_number(reply, "nvml_error", status == DRIVER_NOT_LOADED ? 0 : status);
+    struct nvml_gpu gpus[NVML_GPUS_MAX];
+    int error;
+    uint32_t count = nvml_read(gpus, &error);
+    json_t *list = json_array();
+    for (const struct nvml_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
+        json_t *object = json_object();
+        set_known(object, "clock", gpu->megahertz);
+        set_known(object, "max_clock", gpu->max_megahertz);
+        set_known(object, "celsius", gpu->celsius);
+        set_known(object, "replays", gpu->pcie_replays);
+        set_known(object, "busy", gpu->busy_percent);
+        set_known(object, "throttling", gpu->throttle_reasons);
+        json_array_append_new(list, object);
+    }
+    json_object_set_new(reply, "gpus", list);
+    cli_set_number(reply, "nvml_error", error);
 }
 
 /* By tag: a digest of its layers, and whether it is built for GPUs. */
@@ -84,15 +65,19 @@ static json_t *describe_images(void) {
 static json_t *describe_pins(void) {
     static const char *const names[] = {"NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX",
                                         "GLOO_SOCKET_IFNAME"};
-    const char *files[] = {cli_format("%s/.nccl.conf", node_home()), "/etc/nccl.conf",
-                           "/etc/environment"};
     json_t *pins = json_object();
     for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char where[PATH_MAX] = "the login's environment";
         const char *value = getenv(names[i]);
-        const char *where = "the login's environment";
-        for (size_t f = 0; !value && f < COUNT_OF(files); f++) {
-            const char *found = node_field(where = files[f], cli_format("%s=", names[i]));
-            value = *found ? found : NULL;
+        char *in_file =
+            value ? NULL
+                  : setting_find_in_files(node_path("%s", ""), names[i], where, sizeof where);
+        if (in_file)
+            value = cli_keep(in_file);
+        const char *at_login = node_field("/etc/environment", cli_format("%s=", names[i]));
+        if (!value && *at_login) {
+            value = at_login;
+            base_format(where, sizeof where, "/etc/environment");
         }
         if (value)
             json_object_set_new(pins, names[i],
@@ -168,13 +153,15 @@ const char *node_health(const json_t *request, json_t *reply) {
     return NULL;
 }
 
-/* A job has the agent of `braid run`, or Braid's progress thread, or NCCL with an RDMA device or
- * shared memory. */
+/* A job has a `braid run-rank` (or an older release's `braid run-node`), or Braid's progress
+ * thread, or NCCL with an RDMA device or shared memory. */
 static bool is_job(const char *pid) {
     size_t size = 0;
     const char *words = cli_file_read(cli_format("/proc/%s/cmdline", pid), NODE_FILE_MAX, &size);
-    if (words && strlen(words) < size && cli_ends_with(words, "braid") &&
-        strcmp(words + strlen(words) + 1, "run-node") == 0)
+    const char *command = words && strlen(words) < size && cli_ends_with(words, "braid")
+                              ? words + strlen(words) + 1
+                              : "";
+    if (strcmp(command, "run-rank") == 0 || strcmp(command, "run-node") == 0)
         return true;
     JSON_EACH (task, node_list(cli_format("/proc/%s/task", pid)))
         if (!strcmp(node_read("/proc/%s/task/%s/comm", pid, json_string_value(task)),

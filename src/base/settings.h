@@ -63,5 +63,9 @@ bool setting_is_numeric(enum setting setting);
  * unset. */
 int64_t setting_number(enum setting setting);
 
+/* Reads the files afresh for any name, with /etc under `root`. Returns the value on the heap, and
+ * gives its file's `path`; or NULL. */
+char *setting_find_in_files(const char *root, const char *name, char *path, size_t size);
+
 /* For settings.c. The files are read once, on first use. */
 const char *setting_in_files(enum setting setting);

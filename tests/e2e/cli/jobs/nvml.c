@@ -9,20 +9,15 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)
 
-enum { NOT_SUPPORTED = 3 };
+enum { INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
 
 DEFINE(int nvmlInit_v2(void)) {
     return 0;
 }
 
-DEFINE(int nvmlDeviceGetCount_v2(unsigned *count)) {
-    *count = 1;
-    return 0;
-}
-
 DEFINE(int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device)) {
     *device = NULL;
-    return 0;
+    return index ? INVALID_ARGUMENT : 0;
 }
 
 DEFINE(int nvmlDeviceGetUUID(void *device, char *text, unsigned size)) {
