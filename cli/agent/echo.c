@@ -1,9 +1,8 @@
-/* Small trials between nodes: packets of each size, and connections. The service answers only those
+/* Small trials between nodes: packets of each size. The service answers only those
  * who know this run's token, and ends with the process. */
 #include "agent/node.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/ip_icmp.h>
 #include <poll.h>
 #include <sodium.h>
@@ -11,29 +10,10 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PACKET_MAX = 1 << 16, TARGETS_MAX = 1024, ROUND_TRIPS = 15 };
+enum { PACKET_MAX = 1 << 16, ROUND_TRIPS = 15 };
 
 static char token[NODE_TOKEN + 1];
-static struct pollfd service[2]; /* UDP and TCP */
-
-/* Sends to whoever shows the token, until they hang up. */
-static void *pour(void *argument) {
-    static const uint8_t zeros[1 << 18];
-    static const struct timeval patience = {.tv_sec = 5};
-    char shown[NODE_TOKEN];
-    int fd = *(int *)argument;
-    free(argument);
-    /* A deep queue would still be draining during the next measurement. */
-    (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){sizeof zeros}, sizeof(int));
-    if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
-        recv(fd, shown, sizeof shown, MSG_WAITALL) == sizeof shown &&
-        sodium_memcmp(shown, token, sizeof shown) == 0)
-        while (send(fd, zeros, sizeof zeros, MSG_NOSIGNAL) > 0) {
-        }
-    close(fd);
-    return NULL;
-}
+static int service;
 
 /* The answer leaves from the address, and by the device, that the packet came to. */
 static void echo_packet(void) {
@@ -42,22 +22,15 @@ static void echo_packet(void) {
     struct sockaddr_storage from;
     struct iovec data = {packet, sizeof packet};
     struct msghdr message = {&from, sizeof from, &data, 1, arrival, sizeof arrival, 0};
-    ssize_t size = recvmsg(service[0].fd, &message, 0);
+    ssize_t size = recvmsg(service, &message, 0);
     data.iov_len = (size_t)size;
     if (size >= ICMP_MINLEN + NODE_TOKEN && !sodium_memcmp(packet + ICMP_MINLEN, token, NODE_TOKEN))
-        (void)sendmsg(service[0].fd, &message, 0);
+        (void)sendmsg(service, &message, 0);
 }
 
 static void *serve(void *unused) {
-    while (poll(service, COUNT_OF(service), -1) >= 0 || errno == EINTR) {
-        pthread_t thread;
+    while (poll(&(struct pollfd){service, POLLIN, 0}, 1, -1) >= 0 || errno == EINTR)
         echo_packet();
-        int *fd = cli_allocate(1, sizeof *fd);
-        if ((*fd = accept4(service[1].fd, NULL, NULL, SOCK_CLOEXEC)) < 0)
-            free(fd);
-        else if (base_thread_start("braid-pour", pour, fd, &thread) == OK)
-            pthread_detach(thread);
-    }
     return unused;
 }
 
@@ -86,35 +59,14 @@ static uint16_t open_port(int type, int *fd) {
 const char *node_serve(const json_t *request, json_t *reply) {
     pthread_t thread;
     base_format(token, sizeof token, "%s", cli_text_at(request, "token"));
-    uint16_t udp = open_port(SOCK_DGRAM, &service[0].fd);
-    uint16_t tcp = open_port(SOCK_STREAM, &service[1].fd);
-    service[0].events = service[1].events = POLLIN;
-    if (!udp || !tcp || listen(service[1].fd, TARGETS_MAX) != 0)
+    uint16_t tcp;
+    uint16_t udp = open_port(SOCK_DGRAM, &service);
+    if (!udp)
         return cli_format("cannot listen on a port: %m");
+    NODE_TRY(node_tcp_listen(token, &tcp));
     cli_set_number(reply, "udp", udp);
     cli_set_number(reply, "tcp", tcp);
     return base_thread_start("braid-echo", serve, NULL, &thread) == OK ? NULL : base_last_error();
-}
-
-int node_connect(const json_t *target, const char *port_key, int type, int protocol) {
-    const char *device = cli_text_at(target, "device");
-    const char *to = cli_text_at(target, "to");
-    struct addrinfo *address;
-    if (getaddrinfo(cli_starts_with(to, "fe80:") ? cli_format("%s%%%s", to, device) : to,
-                    cli_format("%jd", (intmax_t)cli_number_at(target, port_key)),
-                    &(struct addrinfo){.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV}, &address) != 0)
-        return errno = EINVAL, -1;
-    int fd = socket(address->ai_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol);
-    bool aimed = fd >= 0 &&
-                 (!*device || !setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device,
-                                          (socklen_t)strlen(device))) &&
-                 (connect(fd, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS);
-    int error = errno;
-    freeaddrinfo(address);
-    if (!aimed && fd >= 0)
-        close(fd);
-    errno = error;
-    return aimed ? fd : -1;
 }
 
 /* Both ICMP and UDP are tried, since a firewall may drop either, and ICMP may need root. */
@@ -163,16 +115,19 @@ static bool take_answers(struct pinger *pinger) {
 
 /* Again in each round, since a route may be a moment in coming. */
 static void open_pinger(const json_t *target, struct pinger *pinger) {
-    bool six = strchr(cli_text_at(target, "to"), ':');
+    const char *to = cli_text_at(target, "to");
+    const char *device = cli_text_at(target, "device");
+    uint16_t port = (uint16_t)cli_number_at(target, "udp");
+    bool six = strchr(to, ':');
     pinger->headers = six ? 40 : 20;
     pinger->full = (uint32_t)MIN(MAX(cli_number_at(target, "mtu"), 128), UINT16_MAX);
     if (pinger->sockets[0] < 0 && !six) {
-        pinger->sockets[0] = node_connect(target, "udp", SOCK_DGRAM, IPPROTO_ICMP);
+        pinger->sockets[0] = node_connect(to, device, port, SOCK_DGRAM, IPPROTO_ICMP);
         if ((pinger->raw = pinger->sockets[0] < 0))
-            pinger->sockets[0] = node_connect(target, "udp", SOCK_RAW, IPPROTO_ICMP);
+            pinger->sockets[0] = node_connect(to, device, port, SOCK_RAW, IPPROTO_ICMP);
     }
     if (pinger->sockets[1] < 0)
-        pinger->sockets[1] = node_connect(target, "udp", SOCK_DGRAM, 0);
+        pinger->sockets[1] = node_connect(to, device, port, SOCK_DGRAM, 0);
     for (int i = 0; i < 2; i++)
         (void)setsockopt(pinger->sockets[i], six ? IPPROTO_IPV6 : IPPROTO_IP,
                          six ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, &(int){IP_PMTUDISC_PROBE},
@@ -229,31 +184,6 @@ const char *node_ping(const json_t *request, json_t *reply) {
                                         pinger->largest ? time_round_trip(pinger) : 0));
         close(pinger->sockets[0]);
         close(pinger->sockets[1]);
-    }
-    json_object_set_new(reply, "results", results);
-    return NULL;
-}
-
-/* {targets: [{device, to, tcp}], milliseconds}; gives for each why it failed, or "". */
-const char *node_dial(const json_t *request, json_t *reply) {
-    const json_t *targets = json_object_get(request, "targets");
-    struct pollfd *calls = cli_keep(cli_allocate(json_array_size(targets), sizeof *calls));
-    json_t *results = json_array();
-    int64_t end = base_now() + cli_number_at(request, "milliseconds") * MILLISECOND;
-    JSON_EACH (target, targets) {
-        calls[target_at] = (struct pollfd){node_connect(target, "tcp", SOCK_STREAM, 0), POLLOUT, 0};
-        json_array_append_new(
-            results, json_pack("{ss}", "failure", calls[target_at].fd < 0 ? strerror(errno) : ""));
-    }
-    JSON_EACH (outcome, results) {
-        int error = ETIMEDOUT;
-        if (calls[outcome_at].fd < 0)
-            continue;
-        if (poll(&calls[outcome_at], 1, (int)MAX((end - base_now()) / MILLISECOND, 0)) > 0)
-            (void)getsockopt(calls[outcome_at].fd, SOL_SOCKET, SO_ERROR, &error,
-                             &(socklen_t){sizeof error});
-        cli_set_text(outcome, "failure", error ? strerror(error) : "");
-        close(calls[outcome_at].fd);
     }
     json_object_set_new(reply, "results", results);
     return NULL;

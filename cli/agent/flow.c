@@ -276,7 +276,11 @@ const char *node_flow(const json_t *request, json_t *reply) {
                                       .sends = cli_flag_at(target, "sends"),
                                       .deadline = base_now() + PATIENCE};
             memcpy(stream->token, cli_format("%-16s", cli_text_at(request, "token")), NODE_TOKEN);
-            stream->fd = stream->path ? -1 : node_connect(target, "tcp", SOCK_STREAM, 0);
+            stream->fd =
+                stream->path
+                    ? -1
+                    : node_connect(cli_text_at(target, "to"), cli_text_at(target, "device"),
+                                   (uint16_t)cli_number_at(target, "tcp"), SOCK_STREAM, 0);
             stream->write_bytes = (uint32_t)MIN(cli_number_at(target, "write_bytes"), PUT_BYTES);
             void *(*rdma)(void *) = stream->sends ? push_rdma : pull_rdma;
             rdma = stream->write_bytes ? time_writes : rdma;

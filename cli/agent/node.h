@@ -2,6 +2,7 @@
  * command at the other end does the judging. One thread, but for those of echo.c and flow.c. */
 #pragma once
 
+#include "agent/tcp_probe.h"
 #include "ssh/remote.h"
 #include "util/base64.h"
 #include "util/subnet.h"
@@ -136,13 +137,8 @@ const char *node_networkd_reload(const json_t *states, bool ours);
 
 node_handler node_keys, node_trust, node_recall, node_remember;
 node_handler node_listen, node_announce, node_heard, node_neighbours;
-node_handler node_serve, node_ping, node_dial, node_arp;
+node_handler node_serve, node_ping, node_arp;
 node_handler node_rdma_open, node_rdma_join, node_flow;
 node_handler node_rank_start, node_rank_wait, node_find_nccl;
 /* Ends the rank, if one runs, and removes its files. */
 void node_rank_end(void);
-
-enum { NODE_TOKEN = 16 };
-/* A socket aimed at {to, device} and the port under `port_key`; -1 with errno. It does not block.
- */
-int node_connect(const json_t *target, const char *port_key, int type, int protocol);
