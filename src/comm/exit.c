@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define LAST_CALLS_TIME SECOND
 /* Longer than the gap between two kernels that are queued. */
@@ -54,10 +53,10 @@ static void *run_exit_timer(void *patience) {
     base_sleep(LAST_CALLS_TIME + *(int64_t *)patience);
     if (may_linger)
         return NULL;
-    base_error("ending the process, since its exit has taken %" PRId64
+    base_fatal("ending the process, since its exit has taken %" PRId64
                " s with a stream held (BRAID_ON_FAILURE=wait prevents this)",
                *(int64_t *)patience / SECOND);
-    _exit(EXIT_FAILURE);
+    return NULL;
 }
 
 /* Before the device is asked anything, since another thread may be stuck in its driver. */

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define GOSSIP_INTERVAL (100 * MILLISECOND)
 #define STALL (200 * MILLISECOND) /* a program that has run this long is looked into */
@@ -173,11 +172,10 @@ static void check_held_stream(struct comm *comm, int64_t now) {
         watchdog->held_since = now;
     if (now - watchdog->held_since < watchdog->patience)
         return;
-    base_error("ending the process, since a failure has held a stream for %" PRId64
+    /* Not exit(): the application's handlers would wait for that stream. */
+    base_fatal("ending the process, since a failure has held a stream for %" PRId64
                " s (BRAID_ON_FAILURE=wait prevents this): %s",
                watchdog->patience / SECOND, comm->why);
-    /* Not exit(): the application's handlers would wait for that stream. */
-    _exit(EXIT_FAILURE);
 }
 
 bool comm_watchdog_tick(void *context) {

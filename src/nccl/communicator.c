@@ -9,7 +9,7 @@ static result finalize(ncclComm_t handle) {
 
 TWIN(ncclCommFinalize);
 ncclResult_t pncclCommFinalize(ncclComm_t comm) {
-    return comm ? (ncclResult_t)finalize(comm) : ncclSuccess;
+    return comm ? entry_flushed(finalize(comm)) : ncclSuccess;
 }
 
 /* A forked child's destructors may end its copy of a handle, which must not harm the parent. */
@@ -25,7 +25,7 @@ ncclResult_t pncclCommDestroy(ncclComm_t handle) {
     result outcome = entry_check_handle("ncclCommDestroy", handle, &comm);
     if (outcome != OK)
         return (ncclResult_t)outcome;
-    return (ncclResult_t)comm_destroy(comm);
+    return entry_flushed(comm_destroy(comm));
 }
 
 TWIN(ncclCommAbort);
@@ -66,7 +66,7 @@ ncclResult_t pncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *asyncError)
     if (outcome == OK)
         outcome = entry_check_pointer("ncclCommGetAsyncError", "asyncError", asyncError);
     if (outcome == OK)
-        *asyncError = (ncclResult_t)comm_async_error(comm);
+        *asyncError = entry_flushed(comm_async_error(comm));
     return (ncclResult_t)outcome;
 }
 

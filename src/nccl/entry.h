@@ -16,9 +16,17 @@ _Static_assert((int)EXEC_TYPES == (int)ncclNumTypes, "types pass through");
 _Static_assert((int)COMM_AVERAGE == (int)ncclAvg, "operators pass through");
 _Static_assert(sizeof(struct bootstrap_id) == sizeof(ncclUniqueId), "ids pass through");
 
+/* For a result that another thread may have logged. The caller may end the process on an error, so
+ * its log line and failure record are written first. */
+static inline ncclResult_t entry_flushed(result outcome) {
+    if (outcome != OK && outcome != COMM_IN_PROGRESS)
+        base_flush();
+    return (ncclResult_t)outcome;
+}
+
 /* How every entry point that a group may hold returns. */
 static inline ncclResult_t entry_result(result outcome) {
-    return (ncclResult_t)comm_group_record(outcome);
+    return entry_flushed(comm_group_record(outcome));
 }
 
 /* In these, `function` is the entry point's name, for the message. */

@@ -61,7 +61,7 @@ ncclResult_t pncclGroupStart(void) {
 
 TWIN(ncclGroupEnd);
 ncclResult_t pncclGroupEnd(void) {
-    return (ncclResult_t)comm_group_end(NULL);
+    return entry_flushed(comm_group_end(NULL));
 }
 
 TWIN(ncclGroupSimulateEnd);

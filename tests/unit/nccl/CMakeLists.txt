@@ -5,6 +5,7 @@ endforeach()
 foreach(name collectives failures groups lifecycle nonblocking recovery split)
     braid_test(nccl_${name} ${name}.c LIBRARIES braid_ranks LABELS gpu threads)
 endforeach()
+braid_test(nccl_failure_record failure_record.c LIBRARIES braid_ranks LABELS threads)
 braid_test(nccl_init_cancel init_cancel.c LIBRARIES braid_ranks LABELS threads)
 # An emulator's threads, descriptors and heap are not the program's.
 braid_test(nccl_leaks leaks.c LIBRARIES braid_ranks LABELS gpu native)
