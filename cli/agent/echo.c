@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cause.h"
+
 enum { PACKET_MAX = 1 << 16, ROUND_TRIPS = 15 };
 
 static char token[NODE_TOKEN + 1];
@@ -66,7 +68,10 @@ const char *node_serve(const json_t *request, json_t *reply) {
     NODE_TRY(node_tcp_listen(token, &tcp));
     cli_set_number(reply, "udp", udp);
     cli_set_number(reply, "tcp", tcp);
-    return base_thread_start("braid-echo", serve, NULL, &thread) == OK ? NULL : base_last_error();
+    struct base_cause cause;
+    if (base_catch(base_thread_start("braid-echo", serve, NULL, &thread), &cause) != OK)
+        return cli_format("%s", cause.text);
+    return NULL;
 }
 
 /* Both ICMP and UDP are tried, since a firewall may drop either, and ICMP may need root. */

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cause.h"
 #include "transport/transport.h"
 
 enum { PUT_BYTES = 1 << 16, PATHS_MAX = 64, STREAMS_MAX = 64, ROUND_TRIPS = 200 };
@@ -209,8 +210,9 @@ const char *node_rdma_open(const json_t *request, json_t *reply) {
         region = (struct transport_region){
             .base = cli_keep(aligned_alloc(PUT_BYTES, 2 * PUT_BYTES)), .size = 2 * PUT_BYTES};
     memset(region.base, 0, region.size);
-    if (fabric_scan(&fabric) != OK)
-        return base_last_error();
+    struct base_cause cause;
+    if (base_catch(fabric_scan(&fabric), &cause) != OK)
+        return cli_format("%s", cause.text);
     JSON_EACH (end, json_object_get(request, "targets")) {
         json_t *outcome = json_object();
         cli_set_text(outcome, "failure", open_path(end, &fabric, outcome));

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cause.h"
 #include "bootstrap/bootstrap.h"
 #include "util/text.h"
 

@@ -9,6 +9,8 @@
 #include <sodium.h>
 #include <unistd.h>
 
+#include "base/cause.h"
+
 /* Up to this many ranks, small rings are granted at init, so that a small send never waits for its
  * receive. Beyond it they would be mostly wasted. */
 enum { EAGER_RANKS_MAX = 16 };
@@ -310,7 +312,9 @@ static result finish(result outcome, struct link_group **group) {
     if (outcome == OK)
         outcome = connect_group(*group);
     if (outcome != OK && *group) {
-        link_group_leave(*group, base_last_error());
+        struct base_cause cause;
+        (void)base_catch(outcome, &cause);
+        link_group_leave(*group, cause.text);
         link_group_free(*group);
         *group = NULL;
     }

@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/cause.h"
+
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -32,9 +34,10 @@ void cp_tasks_start(uint32_t threads) {
     for (struct cp_task *task = pool.tasks; task < pool.tasks + CP_TASKS; task++)
         if (!(task->bytes = aligned_alloc(CP_ALIGNMENT, CP_BLOCK + CP_ALIGNMENT)))
             cp_fail("out of host memory");
+    struct base_cause cause;
     for (pthread_t thread; threads--; pthread_detach(thread))
-        if (base_thread_start("cp-disk", work, NULL, &thread) != OK)
-            cp_fail("%s", base_last_error());
+        if (base_catch(base_thread_start("cp-disk", work, NULL, &thread), &cause) != OK)
+            cp_fail("%s", cause.text);
 }
 
 struct cp_task *cp_task_take(void) {

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cause.h"
 #include "telemetry/telemetry.h"
 
 /* Beyond this, the ranks wait for the launcher to take their output. */
@@ -43,10 +44,11 @@ struct agent {
 static void add_id(json_t *hello) {
     struct bootstrap_id id;
     char text[2 * sizeof id + 1];
-    if (bootstrap_id_create_fresh(&id) == OK)
+    struct base_cause cause;
+    if (base_catch(bootstrap_id_create_fresh(&id), &cause) == OK)
         cli_set_text(hello, "id", sodium_bin2hex(text, sizeof text, id.bytes, sizeof id));
     else
-        cli_set_text(hello, "error", base_last_error());
+        cli_set_text(hello, "error", cause.text);
 }
 
 static json_t *greet(struct agent *agent, const json_t *request) {
@@ -56,8 +58,10 @@ static json_t *greet(struct agent *agent, const json_t *request) {
     if (chdir(cli_text_at(request, "folder")) == 0)
         setenv("PWD", cli_text_at(request, "folder"), 1);
     cli_set_text(hello, "path", getenv("PATH"));
-    if (cli_flag_at(request, "network") && !run_probe_listen(&agent->probe))
-        cli_set_text(hello, "error", base_last_error());
+    struct base_cause cause;
+    if (cli_flag_at(request, "network") &&
+        base_catch(run_probe_listen(&agent->probe), &cause) != OK)
+        cli_set_text(hello, "error", cause.text);
     if (agent->probe.port) {
         json_object_set_new(hello, "devices", run_devices_survey());
         cli_set_text(hello, "token", agent->probe.token);

@@ -104,7 +104,7 @@ struct run_probe {
     uint16_t port;
     char token[RUN_TOKEN_LENGTH + 1];
 };
-bool run_probe_listen(struct run_probe *probe);
+result run_probe_listen(struct run_probe *probe);
 /* Answers the calls that wait. */
 void run_probe_serve(const struct run_probe *probe);
 /* Makes the calls, and gives for each whether the right node answered. */

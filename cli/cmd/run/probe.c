@@ -11,13 +11,14 @@
 /* Enough for one lost SYN or ARP request. */
 #define PATIENCE (2500 * MILLISECOND)
 
-bool run_probe_listen(struct run_probe *probe) {
+result run_probe_listen(struct run_probe *probe) {
     uint8_t random[RUN_TOKEN_LENGTH / 2];
     randombytes_buf(random, sizeof random);
     sodium_bin2hex(probe->token, sizeof probe->token, random, sizeof random);
-    if (bootstrap_loop_listen(&probe->board, NULL, &probe->port) != OK)
+    result outcome = bootstrap_loop_listen(&probe->board, NULL, &probe->port);
+    if (outcome != OK)
         probe->port = 0;
-    return probe->port;
+    return outcome;
 }
 
 void run_probe_serve(const struct run_probe *probe) {
