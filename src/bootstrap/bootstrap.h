@@ -1,4 +1,4 @@
-/* The first rendezvous. The process that makes an id listens until all ranks have called in, and
+/* The first rendezvous. The process that makes an id listens until all ranks have joined, and
  * then gives each of them everyone's peer info. Any thread may call. */
 #pragma once
 

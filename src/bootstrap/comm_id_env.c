@@ -1,4 +1,4 @@
-/* NCCL_COMM_ID: a rendezvous that stands at an address which every rank knows beforehand. */
+/* NCCL_COMM_ID: a rendezvous at an address that every rank knows beforehand. */
 #include "bootstrap/id.h"
 
 #include <errno.h>
@@ -31,7 +31,9 @@ static result look_up(const char *host, struct bootstrap_id_fields *fields) {
     int error = getaddrinfo(host, NULL, &wanted, &found);
     fields->numeric = !error;
     wanted.ai_flags = 0;
-    if (error && (error = getaddrinfo(host, NULL, &wanted, &found)) != 0)
+    if (error)
+        error = getaddrinfo(host, NULL, &wanted, &found);
+    if (error)
         return FAIL(ERR_SYSTEM, "NCCL_COMM_ID=%s: cannot look up the host: %s", fields->comm_id_env,
                     gai_strerror(error));
     for (struct addrinfo *at = found; at && fields->address_count < BOOTSTRAP_ADDRESSES_MAX;
@@ -48,7 +50,7 @@ result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields) {
     TRY(bootstrap_comm_id_env_parse(fields->comm_id_env, host, &fields->port));
     TRY(look_up(host, fields));
     TRY(bootstrap_key_load(key));
-    /* Not of the host, which ranks may spell differently. */
+    /* The host is left out, since ranks may spell it differently. */
     crypto_generichash(fields->secret, sizeof fields->secret, (const uint8_t *)&fields->port,
                        sizeof fields->port, key, sizeof key);
     sodium_memzero(key, sizeof key);

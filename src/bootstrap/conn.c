@@ -1,5 +1,5 @@
 /* One connection: the handshake, then sealed messages, each with its length in front. It reads no
- * byte beyond the message in hand, so its socket can pass to a wire between two messages. */
+ * byte beyond the message in hand, so its socket can pass to a transport between two messages. */
 #include "bootstrap/loop.h"
 
 #include <errno.h>
@@ -68,7 +68,7 @@ static void keep_descriptors(struct bootstrap_conn *conn, struct msghdr *message
     }
 }
 
-/* Whether call->in holds `length` bytes, after reading towards that. */
+/* Whether conn->in holds `length` bytes, after reading towards that. */
 static bool fill(struct bootstrap_conn *conn, size_t length) {
     size_t missing = length - MIN(length, queue_length(&conn->in));
     if (!missing)

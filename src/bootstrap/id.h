@@ -29,7 +29,7 @@ struct bootstrap_id_head {
 
 struct bootstrap_id_fields {
     uint8_t secret[BOOTSTRAP_SECRET_BYTES];
-    uint64_t namespace; /* of the maker; ranks that share it call a local socket */
+    uint64_t namespace; /* of the maker; ranks that share it dial a local socket */
     uint16_t port;
     uint32_t address_count;
     struct fabric_address addresses[BOOTSTRAP_ADDRESSES_MAX];
@@ -42,7 +42,7 @@ struct bootstrap_id_fields {
  * process's mark. It is answered with these. */
 enum bootstrap_reply {
     BOOTSTRAP_ROSTER,  /* the group, then every peer info */
-    BOOTSTRAP_WAITING, /* text: who is missing, or none in a mere sign of life */
+    BOOTSTRAP_WAITING, /* text: who is missing, or none in a heartbeat */
     BOOTSTRAP_REFUSED, /* a result, and text */
 };
 

@@ -1,5 +1,5 @@
-/* The calling side of a rendezvous. It dials all of the id's addresses at once, and keeps the first
- * call that proves the secret. */
+/* The dialling side of a rendezvous. It dials all of the id's addresses at once, and keeps the
+ * first connection that proves the secret. */
 #include "bootstrap/id.h"
 
 #include <errno.h>
@@ -19,7 +19,7 @@ struct join {
     struct bootstrap_place places[DIALS_MAX];
     uint32_t place_count, dialling;
     int64_t began, timeout, deadline, retries_end;
-    int64_t silence; /* of the chosen call, not counting pauses of this process */
+    int64_t silence; /* of the chosen connection, not counting pauses of this process */
     struct bootstrap_claim claim;
     uint32_t reminders;
     bool answered; /* by something that is not this rendezvous */
@@ -234,8 +234,8 @@ static result fail_silent(const struct join *join) {
                 (int)(join->timeout / SECOND));
 }
 
-/* As long as NCCL would go on calling, if either of its settings is given: each wait is longer than
- * the one before by the same step. */
+/* As long as NCCL would go on dialling, if either of its settings is given: each wait is longer
+ * than the one before by the same step. */
 static int64_t time_of_retries(void) {
     int64_t count = setting_number(SETTING_SOCKET_RETRY_CNT);
     if (!setting_text(SETTING_SOCKET_RETRY_CNT) && !setting_text(SETTING_SOCKET_RETRY_SLEEP_MSEC))
@@ -263,8 +263,9 @@ static result run(struct join *join, const struct bootstrap_id *id) {
         if (join->cancel && *join->cancel)
             return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init",
                         join->rank);
-        if (!join->chosen && (errno = bootstrap_root_starvation(id)))
-            return FAIL(ERR_SYSTEM, "rank %u: the rendezvous cannot accept its call: %m",
+        errno = join->chosen ? 0 : bootstrap_root_starvation(id);
+        if (errno)
+            return FAIL(ERR_SYSTEM, "rank %u: the rendezvous cannot accept its connection: %m",
                         join->rank);
         if (join->chosen && join->silence > join->timeout)
             return fail_silent(join);
@@ -283,7 +284,7 @@ result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t ran
         return FAIL(ERR_ARGUMENT, "there is no rank %u of %u: a job has from 1 to %d ranks", rank,
                     size, BOOTSTRAP_RANKS_MAX);
     if (peer_info->failed || peer_info->used > BOOTSTRAP_PEER_INFO_MAX)
-        return FAIL(ERR_INTERNAL, "rank %u's card is longer than %d bytes", rank,
+        return FAIL(ERR_INTERNAL, "rank %u's peer info is longer than %d bytes", rank,
                     BOOTSTRAP_PEER_INFO_MAX);
     TRY(bootstrap_cipher_init());
     struct join *join = calloc(1, sizeof *join);

@@ -63,7 +63,8 @@ static int start_connecting(struct bootstrap_conn *conn, const struct bootstrap_
     socklen_t size = place->local
                          ? local_address(place->local, &address)
                          : fabric_address_to_socket(&place->address, place->port, scope, &address);
-    if ((conn->fd = open_socket(address.ss_family)) < 0)
+    conn->fd = open_socket(address.ss_family);
+    if (conn->fd < 0)
         return errno;
     tune(conn->fd);
     if (place->packet_max)
@@ -164,7 +165,8 @@ static void free_conn(struct bootstrap_conn *conn) {
     free(conn);
 }
 
-/* Ends calls that are overdue, and frees those that are over. Returns whether there were any. */
+/* Ends connections that are overdue, and frees those that are over. Returns whether there were any.
+ */
 static bool sweep(struct bootstrap_loop *loop) {
     struct bootstrap_conn *over = NULL;
     uint32_t silent = 0;
@@ -187,7 +189,7 @@ static bool sweep(struct bootstrap_loop *loop) {
         conn->next = over;
         over = conn;
     }
-    /* A handler may close on any call that it has not yet been told is over. */
+    /* A handler may close any connection whose end it has not yet been told of. */
     LIST_EACH (conn, over) {
         if (!conn->closing && conn->handler->ended)
             conn->handler->ended(conn);
@@ -237,7 +239,7 @@ void bootstrap_loop_serve(struct bootstrap_loop *loop, int wake_fd, int64_t unti
     }
     int64_t wait = MAX(0, MIN(until - base_now(), 60 * SECOND));
     if (poll(loop->polled, count, (int)DIVIDE_UP(wait, MILLISECOND)) > 0) {
-        /* Calls that handlers add go in front of the ones that were polled. */
+        /* Connections that handlers add go in front of the ones that were polled. */
         polled = loop->polled + 1 + listeners;
         LIST_EACH (conn, loop->conns) {
             if (polled++->revents)

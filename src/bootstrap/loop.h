@@ -62,7 +62,7 @@ struct bootstrap_loop {
     struct bootstrap_listener listeners[BOOTSTRAP_LISTENERS_MAX];
     uint32_t listener_count;
     struct bootstrap_conn *conns; /* the newest first */
-    atomic_int starved; /* EMFILE or ENFILE, while calls cannot be accepted for that reason */
+    atomic_int starved; /* EMFILE or ENFILE, while connections cannot be accepted for that reason */
     struct pollfd *polled;
     uint32_t polled_capacity;
 };

@@ -19,14 +19,14 @@ struct root {
     struct root *next;
     struct bootstrap_id id;
     pid_t maker;
-    int bell; /* rung once `discarded` is set */
+    int wake_fd; /* an eventfd, written once `discarded` is set */
     atomic_bool discarded;
 
     struct bootstrap_loop loop;
     bool comm_id_env, warned;
     uint32_t size, arrived, rounds;
     struct guest *guests;
-    int64_t beat_at, remind_at;
+    int64_t heartbeat_at, remind_at;
     int64_t leave_at; /* not 0 once the rendezvous has ended, well or badly */
     _Atomic result failure;
     char reason[BASE_TEXT_MAX];
@@ -83,7 +83,7 @@ static void send_roster(struct root *root) {
     }
     root->arrived = 0;
     root->rounds++;
-    root->beat_at = INT64_MAX;
+    root->heartbeat_at = INT64_MAX;
     if (!root->comm_id_env) {
         bootstrap_loop_stop_listening(&root->loop);
         root->leave_at = base_now() + FAREWELL_FOR;
@@ -92,7 +92,7 @@ static void send_roster(struct root *root) {
     free(message.bytes);
 }
 
-static int64_t beat_interval(void) {
+static int64_t heartbeat_interval(void) {
     return MIN(setting_number(SETTING_TIMEOUT) * SECOND / 4, SECOND);
 }
 
@@ -124,7 +124,7 @@ static result admit(struct root *root, struct bootstrap_conn *conn, struct reade
     root->guests[rank].conn = conn;
     root->guests[rank].mark = mark;
     if (!root->arrived++) {
-        root->beat_at = base_now() + beat_interval();
+        root->heartbeat_at = base_now() + heartbeat_interval();
         root->remind_at = base_now() + setting_number(SETTING_PATIENCE) * SECOND;
     }
     return OK;
@@ -184,7 +184,7 @@ static void on_ended(struct bootstrap_conn *conn) {
 }
 
 /* Shows the ranks that wait that this process is alive, and now and then says who is missing. */
-static void beat(struct root *root) {
+static void send_heartbeat(struct root *root) {
     char missing[BASE_TEXT_MAX] = "";
     uint8_t bytes[2 * BASE_TEXT_MAX];
     struct writer message = writer_on(bytes, sizeof bytes);
@@ -195,7 +195,7 @@ static void beat(struct root *root) {
     put_u8(&message, BOOTSTRAP_WAITING);
     put_text(&message, missing);
     tell_all(root, &message, false);
-    root->beat_at = base_now() + beat_interval();
+    root->heartbeat_at = base_now() + heartbeat_interval();
     if (remind)
         root->remind_at = base_now() + setting_number(SETTING_PATIENCE) * SECOND;
 }
@@ -209,8 +209,8 @@ static void free_root(struct root *root) {
             break;
         }
     }
-    if (root->bell >= 0)
-        close(root->bell);
+    if (root->wake_fd >= 0)
+        close(root->wake_fd);
     base_fork_allow();
     for (uint32_t rank = 0; rank < root->size; rank++)
         queue_free(&root->guests[rank].peer_info);
@@ -227,11 +227,11 @@ static bool is_finished(const struct root *root) {
 static void *serve(void *argument) {
     struct root *root = argument;
     while (!is_finished(root) && !root->discarded) {
-        bootstrap_loop_serve(&root->loop, root->bell,
-                             root->leave_at ? root->leave_at : root->beat_at);
+        bootstrap_loop_serve(&root->loop, root->wake_fd,
+                             root->leave_at ? root->leave_at : root->heartbeat_at);
         notice_starvation(root);
-        if (!root->leave_at && base_now() >= root->beat_at)
-            beat(root);
+        if (!root->leave_at && base_now() >= root->heartbeat_at)
+            send_heartbeat(root);
     }
     if (!root->leave_at) {
         base_format(root->reason, sizeof root->reason, "the process that made the id gave it up");
@@ -284,7 +284,8 @@ static result start(struct root *root, const struct bootstrap_id_fields *comm_id
                     struct bootstrap_id *id) {
     pthread_t thread;
     TRY(comm_id_env ? listen_comm_id_env(root, comm_id_env) : listen_afresh(root));
-    if ((root->bell = eventfd(0, EFD_CLOEXEC)) < 0)
+    root->wake_fd = eventfd(0, EFD_CLOEXEC);
+    if (root->wake_fd < 0)
         return FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
     *id = root->id;
     root->maker = getpid();
@@ -304,7 +305,7 @@ static result open_root(const struct bootstrap_id_fields *comm_id_env, struct bo
     if (!root)
         return FAIL_MEMORY();
     *root = (struct root){
-        .loop = {.handler = &handler, .owner = root}, .bell = -1, .beat_at = INT64_MAX};
+        .loop = {.handler = &handler, .owner = root}, .wake_fd = -1, .heartbeat_at = INT64_MAX};
     result outcome = start(root, comm_id_env, id);
     if (outcome != OK)
         free_root(root);
@@ -341,7 +342,7 @@ void bootstrap_id_discard(const struct bootstrap_id *id) {
         base_fork_hold();
         struct root *root = find(id);
         if (root && !atomic_exchange(&root->discarded, true))
-            (void)eventfd_write(root->bell, 1);
+            (void)eventfd_write(root->wake_fd, 1);
         base_fork_allow();
         if (!root)
             return;

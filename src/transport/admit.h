@@ -24,6 +24,6 @@ static inline bool transport_admit_put(struct transport_path *path,
 
 static inline bool transport_admit_ctrl_msg(struct transport_path *path, uint32_t length) {
     if (!transport_ctrl_msg_fits(length))
-        transport_break(path, "a note of %u bytes is out of limits", length);
+        transport_break(path, "a control message of %u bytes is out of limits", length);
     return !transport_is_broken(path);
 }

@@ -12,8 +12,8 @@
 enum {
     TRANSPORT_CTRL_MSG_MAX = 496,
     TRANSPORT_PUT_MAX = 1 << 20,
-    TRANSPORT_STAGED_MAX =
-        132 << 10, /* a put over verbs from or to memory that is not registered */
+    /* A put over verbs, from or to memory that is not registered. */
+    TRANSPORT_STAGED_MAX = 132 << 10,
     TRANSPORT_TAG_BITS = 24,
     TRANSPORT_DOMAINS_MAX = 16, /* RDMA devices in one process */
 };
@@ -82,8 +82,7 @@ struct transport_path {
     const struct transport_ops *ops;
     int fd;                    /* turns readable when a poll is worth while, or -1 */
     char fault[BASE_TEXT_MAX]; /* empty until the path breaks; then it only needs closing */
-    /* It has enough queued to keep busy. It would take more, but that could go sooner by another.
-     */
+    /* It has enough queued to keep busy. More could go sooner by another path. */
     bool congested;
     /* The NIC itself tells when a put has arrived, and a poll then adds its bytes here. */
     bool confirms;

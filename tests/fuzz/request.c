@@ -9,7 +9,7 @@ bool fuzz_request(struct reader *input) {
     static struct bootstrap_conn calls[CALLS_MAX];
     struct root *root = malloc(sizeof *root);
     FUZZ_CHECK(root && bootstrap_cipher_init() == OK);
-    *root = (struct root){.bell = -1, .comm_id_env = get_u8(input) & 1};
+    *root = (struct root){.wake_fd = -1, .comm_id_env = get_u8(input) & 1};
     struct bootstrap_conn *call = calls;
     for (struct reader piece; call < calls + CALLS_MAX && fuzz_get_piece(input, &piece); call++) {
         *call = (struct bootstrap_conn){

@@ -23,7 +23,7 @@ static const struct check {
      &slots_cross_a_worker,
      300,
      {"sender's ready", "sender's freed", "receiver's ready", "receiver's freed", "in.written"}},
-    {"notes fill the shared queue",
+    {"control messages fill the shared queue",
      &ctrl_msgs_fill_the_shared_queue,
      500,
      {"number", "taken", "closed"}},

@@ -200,7 +200,7 @@ static void hear(void *listener, uint32_t peer, struct reader *oob_msg) {
     uint32_t length = compose_oob_msg(rank->job, peer, rank->oob_msgs_heard, bytes);
     if (rank->oob_msgs_heard++ == rank->job->oob_msgs || oob_msg->left != length ||
         memcmp(oob_msg->bytes, bytes, length) != 0)
-        sim_fail("a mail of communicator %d is wrong", (int)rank->job->group);
+        sim_fail("an out-of-band message of communicator %d is wrong", (int)rank->job->group);
     sim_tallies.oob_msgs++;
 }
 

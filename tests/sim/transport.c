@@ -81,7 +81,7 @@ static bool sim_put(struct transport_path *transport, const struct transport_put
 static bool sim_ctrl_msg(struct transport_path *transport, const uint8_t *ctrl_msg,
                          uint32_t length) {
     if (!length || length > TRANSPORT_CTRL_MSG_MAX)
-        sim_fail("a note has %u bytes", length);
+        sim_fail("a control message has %u bytes", length);
     struct message *message = send_message((struct sim_end *)transport, length);
     if (message)
         memcpy(message->bytes, ctrl_msg, length);

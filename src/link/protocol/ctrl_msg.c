@@ -5,8 +5,7 @@
  *   u8   how many RDMA paths share this end's PCIe link, which sets the other end's window
  *   u8   whether this end has lately heard the other on this path
  *   u8   a count of credits, each: u32 pair and channel, u32 slots received, u32 slots consumed
- *   u64  an offset in this end's command stream, then bytes from there to the end of the control
- * message
+ *   u64  an offset in this end's command stream, then its bytes from there on
  *
  * Every figure is a running total, so a control message that is lost with its path harms nothing.
  */
@@ -156,7 +155,7 @@ void link_ctrl_msg_take(void *owner, const uint8_t *bytes, uint32_t length) {
     if (ctrl_msg.failed || delivered > path->flow.put_bytes ||
         delivered < path->flow.delivered_bytes || !take_acknowledgement(path, acknowledged) ||
         !take_credits(path->session, &ctrl_msg) || !take_commands(path->session, &ctrl_msg)) {
-        transport_break(path->transport, "the peer sent a malformed note");
+        transport_break(path->transport, "the peer sent a malformed control message");
         return;
     }
     link_stripe_count_delivery(path, delivered);

@@ -27,8 +27,7 @@ static bool is_half_made(const struct link_path *path) {
     return path->traits.tier == LINK_RELAY && !path->ever_heard_us;
 }
 
-/* A slot shows incarnation as well as a control message does, so a busy path is spared those that
- * have no news. */
+/* A slot also shows that the sender is alive, so a busy path sends no empty control messages. */
 bool link_health_wants_heartbeat(const struct link_path *path) {
     bool has_news = path->told_audible != link_health_is_audible(path) ||
                     path->told_landed_bytes != path->landed_bytes ||
@@ -73,7 +72,7 @@ void link_health_choose(struct link_session *session) {
     uint32_t candidates = 0;
     session->tier = best_tier(session);
     if (session->tier > LINK_MANAGEMENT) {
-        /* A doubtful path is better than none. */
+        /* No path is in good health, so those on probation are let off it. */
         LIST_EACH (path, session->paths) {
             if (link_path_is_usable(path))
                 path->traits.probation = 0;
@@ -129,7 +128,7 @@ static bool has_a_witness(const struct link_path *path) {
 }
 
 void link_health_judge(struct link_session *session) {
-    /* Slow relays are borne with only while they are needed. */
+    /* A slow relay gets its longer timeouts only while there is no direct path. */
     bool patient = !link_session_is_adjacent(session);
     LIST_EACH (path, session->paths) {
         int64_t silence = (session->now - path->heard_at) >> (patient ? path->traits.doublings : 0);
@@ -142,8 +141,8 @@ void link_health_judge(struct link_session *session) {
                 path->traits.probation = 0;
         } else if (path->traits.tier == LINK_RELAY ||
                    (has_a_witness(path) && !is_resending(path))) {
-            /* A relayed path needs none: its far end cannot say that it has dropped it, and it
-             * costs little to make again. */
+            /* A relayed path needs no witness: its far end cannot say that it has dropped it, and
+             * it costs little to make again. */
             path->timed_out = true;
             transport_break(path->transport, "it fell silent");
         }

@@ -64,7 +64,8 @@ static struct link_advert *insert(struct link_map *map, uint64_t node) {
     if (!make_room(map))
         return NULL;
     uint32_t at = position_of(map, node);
-    memmove(&map->adverts[at + 1], &map->adverts[at], (map->count++ - at) * sizeof *map->adverts);
+    memmove(&map->adverts[at + 1], &map->adverts[at], (map->count - at) * sizeof *map->adverts);
+    map->count++;
     map->adverts[at] = (struct link_advert){.node = node, .hops = NOWHERE};
     return &map->adverts[at];
 }
@@ -77,15 +78,18 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert) {
     size_t size = news.count * sizeof *news.neighbours;
     const uint8_t *neighbours = get_view(advert, size);
     struct link_advert *known = find(map, news.node);
-    if (advert->failed || (known && known->version >= news.version) ||
-        (!known && !(known = insert(map, news.node))) ||
-        !RESERVE(known->neighbours, known->capacity, news.count + 1))
+    if (advert->failed || (known && known->version >= news.version))
         return 0;
-    /* Whatever it says: the search starts from the own advert's neighbours without asking. */
+    if (!known)
+        known = insert(map, news.node);
+    if (!known || !RESERVE(known->neighbours, known->capacity, news.count + 1))
+        return 0;
+    /* A dead node has no neighbours, whatever its advert lists: the search would follow them. */
     news.count = news.version == LINK_PEER_DEAD ? 0 : news.count;
     news.neighbours = known->neighbours;
     news.capacity = known->capacity;
-    qsort(memcpy(news.neighbours, neighbours, size), news.count, sizeof *news.neighbours, by_value);
+    memcpy(news.neighbours, neighbours, size);
+    qsort(news.neighbours, news.count, sizeof *news.neighbours, by_value);
     news.stamp = ++map->stamp;
     *known = news;
     return news.node;

@@ -47,8 +47,8 @@ bool link_advert_lists(const struct link_advert *advert, uint64_t node);
 void link_advert_encode(const struct link_advert *advert, struct writer *writer);
 /* Keeps the advert if it is news, and returns its node; else 0. May fail the reader. */
 uint64_t link_map_take(struct link_map *map, struct reader *advert);
-/* A report of its death lists no neighbours, so it is passed to all: their cables may have failed
- * too. */
+/* The advert of a dead node lists no neighbours. It goes to every contact, since the cables of its
+ * neighbours may have failed too. */
 void link_map_mark_dead(struct link_map *map, uint64_t node);
 void link_map_free(struct link_map *map);
 

@@ -2,9 +2,9 @@
 
 /* A turn that comes later than this shows that the process was not running. */
 #define ABSENCE (2 * LINK_HEARTBEAT)
-/* New neighbours come in crowds, so they are gathered for this long for each contact there is. */
+/* New neighbours come many at a time. An advert waits this long per contact, to list them all. */
 #define ADVERT_DELAY_EACH (500 * MICROSECOND)
-/* A report of its death may overtake what the process last sent. */
+/* The report that a process is dead may arrive before its last messages do. */
 #define LAST_WORDS (2 * LINK_HEARTBEAT)
 /* How long slots wait for a relay that the map promises before they take the management network. */
 #define RELAY_PATIENCE (5 * SECOND)
@@ -48,8 +48,11 @@ struct link_contact *link_mesh_find(const struct link_mesh *mesh, uint64_t node)
 struct link_contact *link_mesh_meet(struct link_mesh *mesh, uint64_t node) {
     static const struct link_events events = {on_path_lost, on_message};
     struct link_contact *contact = link_mesh_find(mesh, node);
-    if (contact || !(contact = mesh->owner->make_contact(mesh)))
+    if (contact)
         return contact;
+    contact = mesh->owner->make_contact(mesh);
+    if (!contact)
+        return NULL;
     link_session_init(&contact->session, &events, mesh->buses, mesh->now);
     contact->mesh = mesh;
     contact->node = node;
@@ -72,7 +75,8 @@ struct link_contact *link_mesh_admit(struct link_mesh *mesh, uint64_t node, uint
         return NULL;
     if (contact && contact->incarnation)
         link_session_lose(&contact->session, "it had given this process up for lost");
-    if ((contact = link_mesh_meet(mesh, node)))
+    contact = link_mesh_meet(mesh, node);
+    if (contact)
         contact->incarnation = incarnation;
     return contact;
 }

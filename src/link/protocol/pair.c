@@ -1,4 +1,4 @@
-/* The incarnation of a pair of ranks, and the commands that go with it. */
+/* A pair of ranks, from its opening to its close, and the commands of each stage. */
 #include "link/protocol/private.h"
 
 struct link_pair *link_pair_find(struct link_session *session, struct link_name name) {

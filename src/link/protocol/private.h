@@ -61,6 +61,6 @@ void link_health_hear(struct link_path *path);
 void link_health_choose(struct link_session *session);
 void link_health_judge(struct link_session *session);
 
-/* control message.c */
+/* ctrl_msg.c */
 void link_ctrl_msg_send(struct link_path *path);
 void link_ctrl_msg_take(void *owner, const uint8_t *bytes, uint32_t length);

@@ -215,8 +215,8 @@ static struct link_contact *accept_relay(struct link_mesh *mesh, const struct en
         back.itinerary.nodes[hop] = there->nodes[there->hops - hop];
     struct link_contact *contact =
         link_mesh_admit(mesh, there->nodes[0], envelope->incarnation, envelope->flags & IS_FRESH);
-    /* A caller that has never heard this end has no silence to go by, and would call for ever. The
-     * last hop may not wait for room, so if there is none, its next call gets the answer. */
+    /* A dialler that has never heard this end cannot time it out, and would dial for ever. The last
+     * hop may not wait for room. If there is none, the next attempt gets the refusal. */
     if (!contact) {
         back.flags = IS_REFUSAL;
         (void)launch(mesh, &back, (struct reader){0}, &(uint64_t){0});

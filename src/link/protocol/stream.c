@@ -152,7 +152,9 @@ void link_stream_collect(struct link_session *session, struct link_pair *pair, b
 bool link_stream_set_recv_ring(struct link_session *session, const struct link_pair *pair,
                                uint32_t channel, uint8_t *ring) {
     struct link_recv_table *page = session->recv_tables[pair->index / LINK_RECV_PAIRS_PER_PAGE];
-    if (!page && !(page = calloc(1, sizeof *page)))
+    if (!page)
+        page = calloc(1, sizeof *page);
+    if (!page)
         return false;
     page->rings[pair->index % LINK_RECV_PAIRS_PER_PAGE][channel] = ring;
     session->recv_tables[pair->index / LINK_RECV_PAIRS_PER_PAGE] = page;

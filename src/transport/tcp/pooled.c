@@ -124,8 +124,10 @@ static bool send_queued(void *context, bool *finished) {
 
 static bool receive_arrivals(void *context, bool *finished) {
     struct pooled_path *path = context;
-    struct message *entry;
-    while (queue_length(&path->overflow) && (entry = next_arrival(path))) {
+    while (queue_length(&path->overflow)) {
+        struct message *entry = next_arrival(path);
+        if (!entry)
+            break;
         memcpy(entry, queue_front(&path->overflow), sizeof *entry);
         queue_drop(&path->overflow, sizeof *entry);
         path->in.written++;
@@ -194,8 +196,10 @@ static bool pooled_poll(struct transport_path *base, const struct transport_sink
     }
     bool any = tcp_pool_do_if_alone(path->job, false);
     bool failed = path->failed;
-    for (const struct message *message;
-         !transport_is_broken(base) && (message = next_full(&path->in)); path->in.read++) {
+    for (; !transport_is_broken(base); path->in.read++) {
+        const struct message *message = next_full(&path->in);
+        if (!message)
+            break;
         any = true;
         if (message->is_ctrl_msg)
             sink->on_ctrl_msg(sink->owner, message->ctrl_msg, message->length);

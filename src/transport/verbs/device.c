@@ -163,12 +163,16 @@ int64_t transport_verbs_tend(int64_t now) {
 }
 
 static bool set_up(struct verbs_domain *domain, const char *name, char why[BASE_TEXT_MAX]) {
-    if (!load_library(why) || !(domain->context = open_by_name(name, why)))
+    if (!load_library(why))
+        return false;
+    domain->context = open_by_name(name, why);
+    if (!domain->context)
         return false;
     int events = domain->context->async_fd;
-    if ((errno = verbs.query_device(domain->context, &domain->limits)) != 0 ||
-        !(domain->protection = verbs.alloc_pd(domain->context)) ||
-        fcntl(events, F_SETFL, O_NONBLOCK) != 0) {
+    errno = verbs.query_device(domain->context, &domain->limits);
+    if (!errno)
+        domain->protection = verbs.alloc_pd(domain->context);
+    if (!domain->protection || fcntl(events, F_SETFL, O_NONBLOCK) != 0) {
         base_format(why, BASE_TEXT_MAX, "cannot set up %s: %m", name);
         return false;
     }

@@ -62,7 +62,7 @@ struct verbs_domain {
     atomic_bool gone;
     atomic_uint falls[UINT8_MAX + 1]; /* how often each port has gone down */
 
-    /* The rest is verbs_device.c's. */
+    /* The rest is device.c's. */
     atomic_uint holders;
     uint32_t most_holders; /* at once, ever */
     ino_t inode;           /* of its folder in sysfs; or 0 */
@@ -72,8 +72,8 @@ struct verbs_domain {
 /* The domain lasts at least until it is released, which any thread may do without blocking. */
 struct verbs_domain *verbs_domain_hold(const char *device, char why[BASE_TEXT_MAX]);
 void verbs_domain_release(struct verbs_domain *domain);
-/* Control messages the device's events where they belong. It does not block, and any holder may
- * call it. */
+/* Records the device's events in the queues and ports that they concern. It does not block, and any
+ * holder may call it. */
 void verbs_domain_take_events(struct verbs_domain *domain);
 /* After a call that pins memory has failed. Appends the memlock limit, and how to lift it. */
 void verbs_advise_on_memlock(char why[BASE_TEXT_MAX]);

@@ -1,4 +1,4 @@
-/* One reliable-connected queue pair. verbs_connect.c builds it; verbs.c moves the data. */
+/* One reliable-connected queue pair. connect.c builds it; verbs.c moves the data. */
 #pragma once
 
 #include "transport/verbs/device.h"
@@ -18,7 +18,7 @@ struct verbs_endpoint {
     uint32_t stage_key;
 };
 
-/* See verbs_stage.c. */
+/* See stage.c. */
 struct verbs_stage {
     uint8_t *out, *in;
     struct ibv_mr *in_registration;

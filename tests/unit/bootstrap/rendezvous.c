@@ -12,7 +12,7 @@ struct rank {
 };
 
 /* Rank 0's peer info is empty, and rank 1's is the largest. */
-static struct writer card_of(uint32_t rank, uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX]) {
+static struct writer peer_info_of(uint32_t rank, uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX]) {
     memset(bytes, (int)rank, BOOTSTRAP_PEER_INFO_MAX);
     return (struct writer){.bytes = bytes, .used = rank ? BOOTSTRAP_PEER_INFO_MAX / rank : 0};
 }
@@ -20,9 +20,9 @@ static struct writer card_of(uint32_t rank, uint8_t bytes[BOOTSTRAP_PEER_INFO_MA
 static void *call_in(void *argument) {
     struct rank *self = argument;
     uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX];
-    struct writer card = card_of(self->rank, bytes);
+    struct writer peer_info = peer_info_of(self->rank, bytes);
     self->outcome =
-        bootstrap_join(self->id, self->size, self->rank, &card, &self->cancel, &self->roster);
+        bootstrap_join(self->id, self->size, self->rank, &peer_info, &self->cancel, &self->roster);
     self->done = true;
     return NULL;
 }
@@ -81,9 +81,9 @@ static uint64_t meet(const struct bootstrap_id *id, uint32_t size) {
         assert_int_equal(roster->group, ranks[0].roster.group);
         for (uint32_t other = 0; other < size; other++) {
             uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX];
-            struct reader card = get_blob(&roster->peer_infos);
-            assert_int_equal(card.left, card_of(other, bytes).used);
-            assert_memory_equal(card.bytes, bytes, card.left);
+            struct reader peer_info = get_blob(&roster->peer_infos);
+            assert_int_equal(peer_info.left, peer_info_of(other, bytes).used);
+            assert_memory_equal(peer_info.bytes, bytes, peer_info.left);
         }
         assert_false(roster->peer_infos.failed || roster->peer_infos.left);
         free(roster->storage);
@@ -252,12 +252,12 @@ static void a_request_that_is_out_of_limits_is_not_sent(void **state) {
     (void)state;
     struct bootstrap_id id = make_id();
     struct bootstrap_roster roster;
-    struct writer card = {.bytes = (uint8_t[BOOTSTRAP_PEER_INFO_MAX + 1]){0},
-                          .used = BOOTSTRAP_PEER_INFO_MAX + 1};
+    struct writer peer_info = {.bytes = (uint8_t[BOOTSTRAP_PEER_INFO_MAX + 1]){0},
+                               .used = BOOTSTRAP_PEER_INFO_MAX + 1};
     expect_refusal(&id, 0, 0, ERR_ARGUMENT, "no rank 0 of 0");
     expect_refusal(&id, 2, 2, ERR_ARGUMENT, "no rank 2 of 2");
     expect_refusal(&id, BOOTSTRAP_RANKS_MAX + 1, 0, ERR_ARGUMENT, "from 1 to 1024 ranks");
-    assert_int_equal(bootstrap_join(&id, 1, 0, &card, NULL, &roster), ERR_INTERNAL);
+    assert_int_equal(bootstrap_join(&id, 1, 0, &peer_info, NULL, &roster), ERR_INTERNAL);
     meet(&id, 1);
 }
 
@@ -268,10 +268,10 @@ struct actor {
     bool answered;
 };
 
-static void say_and_leave(struct bootstrap_conn *call) {
-    struct actor *actor = call->owner;
-    bootstrap_conn_send(call, &actor->script, -1);
-    bootstrap_conn_close(call);
+static void say_and_leave(struct bootstrap_conn *conn) {
+    struct actor *actor = conn->owner;
+    bootstrap_conn_send(conn, &actor->script, -1);
+    bootstrap_conn_close(conn);
     actor->answered = true;
 }
 
@@ -314,9 +314,9 @@ static void a_request_that_is_cut_short_or_oversized_fails_everyone(void **state
     }
 }
 
-static void answer_and_leave(struct bootstrap_conn *call, struct reader *request) {
+static void answer_and_leave(struct bootstrap_conn *conn, struct reader *request) {
     (void)request;
-    say_and_leave(call);
+    say_and_leave(conn);
 }
 
 static result join_and_be_answered(const void *answer, size_t length) {
@@ -339,7 +339,7 @@ static result join_and_be_answered(const void *answer, size_t length) {
 
 static void an_answer_that_is_cut_short_or_unknown_is_an_error(void **state) {
     (void)state;
-    enum { WHOLE = 1 + 8 + 2 * 4 }; /* a roster of two empty cards */
+    enum { WHOLE = 1 + 8 + 2 * 4 }; /* a roster of two empty peer infos */
     uint8_t answer[WHOLE + 1] = {BOOTSTRAP_ROSTER};
     for (size_t length = 0; length <= sizeof answer; length++)
         assert_int_equal(join_and_be_answered(answer, length), length == WHOLE ? OK : ERR_INTERNAL);

@@ -1,5 +1,5 @@
-/* The handshake and the sealed messages after it, with one loop at both ends of a call, or with
- * the test at one end. */
+/* The handshake and the sealed messages after it, with one loop at both ends of a connection, or
+ * with the test at one end. */
 #include <errno.h>
 #include <sys/resource.h>
 
@@ -8,7 +8,7 @@
 /* What a handler has been told. */
 struct heard {
     uint32_t proven, messages, ended;
-    struct bootstrap_conn *call;
+    struct bootstrap_conn *conn;
     struct queue bytes;
     char why[BASE_TEXT_MAX];
 };
@@ -17,22 +17,22 @@ static struct bootstrap_loop loop;
 static uint16_t port;
 static struct heard listener, caller;
 
-static void on_proven(struct bootstrap_conn *call) {
-    struct heard *heard = call->owner;
+static void on_proven(struct bootstrap_conn *conn) {
+    struct heard *heard = conn->owner;
     heard->proven++;
-    heard->call = call;
+    heard->conn = conn;
 }
 
-static void on_message(struct bootstrap_conn *call, struct reader *message) {
-    struct heard *heard = call->owner;
+static void on_message(struct bootstrap_conn *conn, struct reader *message) {
+    struct heard *heard = conn->owner;
     heard->messages++;
     assert_true(queue_push(&heard->bytes, message->bytes, message->left));
 }
 
-static void on_ended(struct bootstrap_conn *call) {
-    struct heard *heard = call->owner;
+static void on_ended(struct bootstrap_conn *conn) {
+    struct heard *heard = conn->owner;
     heard->ended++;
-    memcpy(heard->why, call->why, sizeof heard->why);
+    memcpy(heard->why, conn->why, sizeof heard->why);
 }
 
 static const struct bootstrap_handler handler = {on_proven, on_message, on_ended};
@@ -58,7 +58,7 @@ static void dial(uint16_t to, const uint8_t *key) {
         bootstrap_loop_dial(&loop, &place, key, base_now() + HANG_GUARD, &handler, &caller));
 }
 
-/* The test's own end of a call. */
+/* The test's own end of a connection. */
 struct puppet {
     int fd;
     struct bootstrap_cipher cipher;
@@ -99,7 +99,8 @@ static void seal(struct bootstrap_cipher *cipher, uint8_t frame[FRAME_BYTES]) {
     bootstrap_cipher_seal(cipher, (const uint8_t *)"secret", TEXT_BYTES, frame + 4);
 }
 
-/* The listener must end the puppet's call with these words, having passed on so many messages. */
+/* The listener must end the puppet's connection with these words, having passed on so many
+ * messages. */
 static void expect_end(struct puppet *puppet, uint32_t messages, const char *words) {
     SERVE_UNTIL(&loop, listener.ended);
     assert_says(listener.why, words);
@@ -118,8 +119,8 @@ static void messages_from_empty_to_the_largest_pass_both_ways(void **state) {
     SERVE_UNTIL(&loop, caller.proven && listener.proven);
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
         struct writer message = {.bytes = bytes, .used = lengths[i]};
-        bootstrap_conn_send(caller.call, &message, -1);
-        bootstrap_conn_send(listener.call, &message, -1);
+        bootstrap_conn_send(caller.conn, &message, -1);
+        bootstrap_conn_send(listener.conn, &message, -1);
     }
     SERVE_UNTIL(&loop, caller.messages + listener.messages == 2 * COUNT_OF(lengths));
     for (size_t i = 0; i < 2 * COUNT_OF(lengths); i++) {
@@ -136,8 +137,8 @@ static void a_message_that_is_too_long_is_not_sent(void **state) {
     static uint8_t bytes[BOOTSTRAP_MESSAGE_MAX + 1];
     dial(port, loop.key);
     SERVE_UNTIL(&loop, caller.proven);
-    bootstrap_conn_send(caller.call, &(struct writer){.bytes = bytes, .used = sizeof bytes}, -1);
-    assert_int_equal(caller.call->error, EMSGSIZE);
+    bootstrap_conn_send(caller.conn, &(struct writer){.bytes = bytes, .used = sizeof bytes}, -1);
+    assert_int_equal(caller.conn->error, EMSGSIZE);
     SERVE_UNTIL(&loop, listener.ended);
     assert_int_equal(listener.messages, 0);
 }
@@ -326,10 +327,10 @@ static void a_local_call_carries_a_descriptor(void **state) {
     assert_int_equal(bootstrap_loop_listen_local(&loop, place.local), OK);
     bootstrap_loop_dial(&loop, &place, loop.key, base_now() + HANG_GUARD, &handler, &caller);
     SERVE_UNTIL(&loop, caller.proven);
-    bootstrap_conn_send(caller.call, &(struct writer){.bytes = (uint8_t[]){1}, .used = 1},
+    bootstrap_conn_send(caller.conn, &(struct writer){.bytes = (uint8_t[]){1}, .used = 1},
                         pipe_ends[1]);
     SERVE_UNTIL(&loop, listener.messages);
-    assert_int_equal(write(listener.call->received_fd, "x", 1), 1);
+    assert_int_equal(write(listener.conn->received_fd, "x", 1), 1);
     assert_int_equal(read(pipe_ends[0], &byte, 1), 1);
     assert_int_equal(byte, 'x');
     close(pipe_ends[0]);
@@ -338,9 +339,9 @@ static void a_local_call_carries_a_descriptor(void **state) {
 
 static int detached = -1;
 
-static void detach(struct bootstrap_conn *call, struct reader *message) {
+static void detach(struct bootstrap_conn *conn, struct reader *message) {
     (void)message;
-    detached = bootstrap_conn_detach(call);
+    detached = bootstrap_conn_detach(conn);
 }
 
 static void a_detached_socket_keeps_the_bytes_after_the_last_message(void **state) {
