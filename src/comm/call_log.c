@@ -43,7 +43,7 @@ static void send_report(struct comm *comm, uint32_t peer, uint64_t end, uint32_t
         put_u64(&message, entry.digest);
         put_bytes(&message, &entry.signature, sizeof entry.signature);
     }
-    link_group_send_oob(comm->links, peer, &message);
+    link_group_send_oob_locked(comm->links, peer, &message);
 }
 
 void comm_call_log_report(struct comm *comm, uint32_t peer, uint32_t round) {
@@ -58,9 +58,11 @@ void comm_call_log_ask_all(struct comm *comm) {
 }
 
 void comm_call_log_close(struct comm *comm) {
+    link_lock();
     for (uint32_t peer = 0; peer < comm->size && comm_call_log_count(comm); peer++)
         if (peer != comm->rank)
             comm_call_log_report(comm, peer, 0);
+    link_unlock();
 }
 
 void comm_mismatch_record(struct comm *comm, const char *text, bool final) {
@@ -96,7 +98,7 @@ static void search_first_difference(struct comm *comm, uint32_t peer, const stru
                     MIN(comm->rank, peer), MAX(comm->rank, peer), own->number + 1);
     }
     bool searches = !agreed && own->number && comm_call_log_read(comm, own->number - 1, &earlier) &&
-                    !comm_peer_is_gone(comm, peer);
+                    !comm_peer_is_gone_locked(comm, peer);
     comm_mismatch_record(comm, text, !searches);
     if (searches)
         send_report(comm, peer, own->number + 1, 0, 0);

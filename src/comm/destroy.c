@@ -114,8 +114,10 @@ void comm_release(struct comm *comm, const char *reason) {
     comm->magic = 0;
     comm->cancel_join = true;
     if (has_links(comm, before)) {
-        comm_oob_broadcast(comm,
-                           &(struct writer){.bytes = (uint8_t[]){COMM_OOB_DESTROYED}, .used = 1});
+        uint8_t kind = COMM_OOB_DESTROYED;
+        link_lock();
+        comm_oob_broadcast_locked(comm, &(struct writer){.bytes = &kind, .used = 1});
+        link_unlock();
         comm_call_log_close(comm);
     }
     stop_work(comm, before, reason);

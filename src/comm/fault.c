@@ -8,7 +8,7 @@ static void tell_all(struct comm *comm, enum comm_oob_kind kind, const char *tex
     struct writer message = writer_on(bytes, sizeof bytes);
     put_u8(&message, (uint8_t)kind);
     put_text(&message, text);
-    comm_oob_broadcast(comm, &message);
+    comm_oob_broadcast_locked(comm, &message);
 }
 
 static void fail(struct comm *comm, result error, const char *why) {
@@ -24,7 +24,7 @@ static void fail(struct comm *comm, result error, const char *why) {
     base_error("%s%s", comm->why, held);
     comm_publish_failure(comm);
     comm->error = error;
-    link_group_leave(comm->links, why);
+    link_group_leave_locked(comm->links, why);
     /* An executor that waits, now or later, gives up. */
     for (uint32_t peer = 0; peer < comm->size; peer++)
         word_publish(&exec_gone(comm->exec->status)[peer], 1);
@@ -35,13 +35,15 @@ static void find_cause(struct comm *comm, uint32_t peer, char *cause, size_t siz
     if (comm->watchdog->peers[peer].blames)
         base_format(cause, size, "%s", comm->watchdog->cause);
     else
-        link_group_explain(comm->links, peer, cause, size);
+        link_group_explain_locked(comm->links, peer, cause, size);
     if (comm->watchdog->peers[peer].blames || !comm_peer_has_destroyed(comm, peer))
         return;
     for (uint32_t other = 0; other < comm->size; other++) {
-        if (!comm_peer_has_destroyed(comm, other) && link_group_has_lost(comm->links, other)) {
+        if (!comm_peer_has_destroyed(comm, other) &&
+            link_group_has_lost_locked(comm->links, other)) {
             base_append(cause, size, "; also lost is ");
-            link_group_explain(comm->links, other, cause + strlen(cause), size - strlen(cause));
+            link_group_explain_locked(comm->links, other, cause + strlen(cause),
+                                      size - strlen(cause));
             return;
         }
     }
@@ -79,7 +81,7 @@ void comm_receive_failure(struct comm *comm, uint32_t peer, enum comm_oob_kind k
 static void record_wrong_slot(struct comm *comm, const struct exec_fault *fault) {
     char text[BASE_MESSAGE_MAX / 2] = "the ranks' calls differ";
     bool searches = !(fault->own.words[1] & EXEC_SIGNATURE_MESSAGE) && comm_call_log_count(comm) &&
-                    !comm_peer_is_gone(comm, fault->peer);
+                    !comm_peer_is_gone_locked(comm, fault->peer);
     comm_mismatch_describe(comm, fault->peer, fault->own, fault->other, text, sizeof text);
     comm_mismatch_record(comm, text, !searches);
     if (searches)
@@ -102,7 +104,7 @@ static void explain_fault(struct comm *comm, const struct exec_fault *fault) {
                     comm->rank, call);
         fail(comm, ERR_USAGE, why);
     } else {
-        link_group_explain(comm->links, fault->peer, peer, sizeof peer);
+        link_group_explain_locked(comm->links, fault->peer, peer, sizeof peer);
         base_format(why, sizeof why, "rank %u: in %s, a damaged or misplaced slot came from %s",
                     comm->rank, call, peer);
         fail(comm, ERR_INTERNAL, why);

@@ -12,6 +12,7 @@ static uint64_t cancel_tag(const struct comm_init_job *job) {
     return ~job->name;
 }
 
+/* With the links' lock. */
 static void tell_partners(struct comm_init_job *job) {
     uint8_t bytes[COMM_OOB_TAGGED_MAX];
     struct writer message = writer_on(bytes, sizeof bytes);
@@ -19,33 +20,37 @@ static void tell_partners(struct comm_init_job *job) {
         return;
     job->peers_told = true;
     put_text(&message, job->first_failure);
-    comm_oob_tagged_send(job, cancel_tag(job), bytes, message.used);
+    comm_oob_tagged_send_locked(job, cancel_tag(job), bytes, message.used);
 }
 
 void comm_init_cancel(struct comm_init_job *job, const char *cause) {
     char *text = job->first_failure;
     if (!job->begun)
         return;
+    link_lock();
     /* A partner's failure is passed on unchanged, so that every rank names the same one. */
     if (!text[0]) {
-        link_group_explain(job->parent->links, job->parent->rank, text, sizeof job->first_failure);
+        link_group_explain_locked(job->parent->links, job->parent->rank, text,
+                                  sizeof job->first_failure);
         base_append(text, sizeof job->first_failure, ", where it failed: %s", cause);
     }
     tell_partners(job);
+    link_unlock();
 }
 
-/* The links notice a death by themselves, but a rendezvous cannot. */
+/* With the links' lock. The links notice a death by themselves, but a rendezvous cannot. */
 static bool find_peer_failure(struct comm_init_job *job) {
     struct comm *parent = job->parent;
     uint8_t bytes[COMM_OOB_TAGGED_MAX] = {0};
     struct reader message = reader_on(bytes, sizeof bytes);
     for (uint32_t i = 0; i < job->partner_count && !job->first_failure[0]; i++) {
         uint32_t rank = job->partners[i];
-        bool lost = job->has_id && link_group_has_lost(parent->links, rank);
+        bool lost = job->has_id && link_group_has_lost_locked(parent->links, rank);
         if (comm_oob_tagged_find(parent, cancel_tag(job), rank, bytes, sizeof bytes))
             get_text(&message, job->first_failure, sizeof job->first_failure);
         else if (lost)
-            link_group_explain(parent->links, rank, job->first_failure, sizeof job->first_failure);
+            link_group_explain_locked(parent->links, rank, job->first_failure,
+                                      sizeof job->first_failure);
     }
     return job->first_failure[0];
 }
@@ -79,7 +84,12 @@ result comm_init_job_connect(struct comm_init_job *job, result (*connect)(struct
         at = &(*at)->next_connecting;
     *at = job->next_connecting;
     pthread_mutex_unlock(&lock);
-    if (outcome == OK || !find_peer_failure(job))
+    if (outcome == OK)
+        return OK;
+    link_lock();
+    bool peer_failed = find_peer_failure(job);
+    link_unlock();
+    if (!peer_failed)
         return outcome;
     /* The links have said only that a rank left, or that this one gave up. */
     return FAIL(ERR_REMOTE, "rank %u: %s needs %s", parent->rank, job->function,

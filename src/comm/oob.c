@@ -71,23 +71,25 @@ void comm_oob_receive(void *context, uint32_t peer, struct reader *message) {
     }
 }
 
-void comm_oob_broadcast(struct comm *comm, const struct writer *message) {
+void comm_oob_broadcast_locked(struct comm *comm, const struct writer *message) {
     for (uint32_t peer = 0; peer < comm->size; peer++)
         if (peer != comm->rank)
-            link_group_send_oob(comm->links, peer, message);
+            link_group_send_oob_locked(comm->links, peer, message);
 }
 
 bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer) {
     return comm->inbox->destroyed[peer];
 }
 
-bool comm_peer_is_gone(struct comm *comm, uint32_t peer) {
+bool comm_peer_is_gone_locked(struct comm *comm, uint32_t peer) {
     /* A peer that aborted at the very end of its init has sent no COMM_OOB_DESTROYED. */
-    return comm_peer_has_destroyed(comm, peer) || link_group_is_freed_by(comm->links, peer) ||
-           link_group_has_lost(comm->links, peer);
+    return comm_peer_has_destroyed(comm, peer) ||
+           link_group_is_freed_by_locked(comm->links, peer) ||
+           link_group_has_lost_locked(comm->links, peer);
 }
 
-void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *bytes, size_t size) {
+void comm_oob_tagged_send_locked(struct comm_init_job *job, uint64_t tag, const void *bytes,
+                                 size_t size) {
     uint8_t storage[16 + COMM_OOB_TAGGED_MAX];
     struct writer message = writer_on(storage, sizeof storage);
     put_u8(&message, COMM_OOB_TAGGED);
@@ -95,7 +97,13 @@ void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *b
     put_bytes(&message, bytes, size);
     for (uint32_t i = 0; i < job->partner_count; i++)
         if (job->partners[i] != job->parent->rank)
-            link_group_send_oob(job->parent->links, job->partners[i], &message);
+            link_group_send_oob_locked(job->parent->links, job->partners[i], &message);
+}
+
+void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *bytes, size_t size) {
+    link_lock();
+    comm_oob_tagged_send_locked(job, tag, bytes, size);
+    link_unlock();
 }
 
 bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *bytes,
@@ -117,10 +125,12 @@ bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *
 
 /* It also waits until the partner has left, as the reason comes after COMM_OOB_DESTROYED. */
 static bool has_left_without_sending(struct comm_init_job *job, uint32_t rank) {
+    link_lock();
+    bool left = rank != job->parent->rank && comm_peer_is_gone_locked(job->parent, rank) &&
+                link_group_has_left_locked(job->parent->links, rank);
+    link_unlock();
     /* In this order: a rank may have written before it went. */
-    return rank != job->parent->rank && comm_peer_is_gone(job->parent, rank) &&
-           link_group_has_left(job->parent->links, rank) &&
-           !comm_oob_tagged_find(job->parent, job->name, rank, NULL, 0);
+    return left && !comm_oob_tagged_find(job->parent, job->name, rank, NULL, 0);
 }
 
 /* Looks at all partners from `from` on, so that a late rank does not hide a lost one. */

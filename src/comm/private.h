@@ -141,13 +141,15 @@ enum comm_oob_kind {
 struct comm_inbox *comm_inbox_make(uint32_t size);
 void comm_inbox_free(struct comm_inbox *inbox);
 void comm_oob_receive(void *context, uint32_t peer, struct reader *message);
-void comm_oob_broadcast(struct comm *comm, const struct writer *message);
-/* Any thread. Whether the peer has destroyed its communicator; and that, or its process is lost. */
+void comm_oob_broadcast_locked(struct comm *comm, const struct writer *message);
+/* Whether the peer has destroyed its communicator; and that, or its process is lost. */
 bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer);
-bool comm_peer_is_gone(struct comm *comm, uint32_t peer);
+bool comm_peer_is_gone_locked(struct comm *comm, uint32_t peer);
 /* Sends to each of the job's partners. The message waits in the inbox until its tag is asked for.
  */
 void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *bytes, size_t size);
+void comm_oob_tagged_send_locked(struct comm_init_job *job, uint64_t tag, const void *bytes,
+                                 size_t size);
 /* Whether it has come. With `bytes`, it is taken. */
 bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *bytes, size_t size);
 /* Waits for the one whose tag is the init job's name. Take them in the order of the ranks. */

@@ -64,7 +64,7 @@ static void look_for_loss(struct comm *comm) {
         if (!word_observe(&exec_gone(comm->exec->status)[rank]))
             continue;
         /* A rank that is lost is a likelier cause than one that has left. */
-        if (count == 0 || link_group_has_lost(comm->links, rank))
+        if (count == 0 || link_group_has_lost_locked(comm->links, rank))
             gone = rank;
         count++;
     }
@@ -119,7 +119,7 @@ static void warn_of_wait(struct comm *comm, const struct exec_wait *wait, int64_
     uint32_t peer = (uint32_t)wait->peer_plus_one - 1;
     uint32_t late = count_late(comm, wait->signature, &peer);
     comm_signature_describe(wait->signature, call, sizeof call);
-    link_group_explain(comm->links, peer, who, sizeof who);
+    link_group_explain_locked(comm->links, peer, who, sizeof who);
     if (late)
         base_append(who, sizeof who, "; it has not made that call yet");
     if (late > 1)

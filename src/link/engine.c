@@ -127,7 +127,7 @@ static void stop_at_exit(void) {
     link_await(all_delivered, NULL, base_now() + EXIT_PATIENCE);
     link_lock();
     LIST_EACH (group, link_engine.groups)
-        link_group_leave(group, "its process exited");
+        link_group_leave_locked(group, "its process exited");
     link_unlock();
     link_await(all_control_sent, NULL, base_now() + 100 * MILLISECOND);
     int64_t now = base_now();

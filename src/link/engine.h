@@ -83,8 +83,7 @@ extern struct link_engine link_engine;
 
 /* engine.c */
 result link_engine_start(void);
-void link_lock(void);
-void link_unlock(void);
+
 void link_ring_bell(int bell);
 void link_silence_bell(int bell);
 /* These three with the lock held. The first gives NULL if memory has run out. */

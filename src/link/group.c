@@ -19,13 +19,12 @@ void link_group_trust(struct link_group *group) {
     link_unlock();
 }
 
-void link_group_explain(struct link_group *group, uint32_t peer, char *text, size_t size) {
+void link_group_explain_locked(struct link_group *group, uint32_t peer, char *text, size_t size) {
     const struct link_member *member = &group->members[peer];
     const struct link_peer_info *info = member->peer ? &member->peer->info : &link_engine.info;
     base_format(text, size, "rank %u (host %s, pid %u)", peer, info->host, info->pid);
     if (!member->peer)
         return;
-    link_lock();
     const struct link_session *session = link_session_of(member);
     if (member->pair && member->pair->peer_stage > LINK_OPEN) {
         base_append(text, size, ", which has left: %s", member->pair->farewell);
@@ -40,39 +39,35 @@ void link_group_explain(struct link_group *group, uint32_t peer, char *text, siz
     } else {
         base_append(text, size, ", to which no path leads at present");
     }
+}
+
+void link_group_explain(struct link_group *group, uint32_t peer, char *text, size_t size) {
+    link_lock();
+    link_group_explain_locked(group, peer, text, size);
     link_unlock();
 }
 
-void link_group_send_oob(struct link_group *group, uint32_t peer, const struct writer *message) {
+void link_group_send_oob_locked(struct link_group *group, uint32_t peer,
+                                const struct writer *message) {
     const struct link_member *member = &group->members[peer];
-    link_lock();
     link_pair_send_oob(link_session_of(member), member->pair, message);
-    link_unlock();
     link_ring_bell(link_engine.progress_bell);
 }
 
-bool link_group_has_lost(struct link_group *group, uint32_t peer) {
+bool link_group_has_lost_locked(struct link_group *group, uint32_t peer) {
     const struct link_member *member = &group->members[peer];
-    link_lock();
-    bool lost = member->peer && link_session_of(member)->lost[0];
-    link_unlock();
-    return lost;
+    return member->peer && link_session_of(member)->lost[0];
 }
 
-bool link_group_has_left(struct link_group *group, uint32_t peer) {
+bool link_group_has_left_locked(struct link_group *group, uint32_t peer) {
     const struct link_member *member = &group->members[peer];
-    link_lock();
-    bool left = member->peer && member->pair->peer_stage > LINK_OPEN;
-    link_unlock();
-    return left || link_group_has_lost(group, peer);
+    return link_group_has_lost_locked(group, peer) ||
+           (member->peer && member->pair->peer_stage > LINK_OPEN);
 }
 
-bool link_group_is_freed_by(struct link_group *group, uint32_t peer) {
+bool link_group_is_freed_by_locked(struct link_group *group, uint32_t peer) {
     const struct link_member *member = &group->members[peer];
-    link_lock();
-    bool freed = member->peer && member->pair->peer_stage == LINK_CLOSED;
-    link_unlock();
-    return freed;
+    return member->peer && member->pair->peer_stage == LINK_CLOSED;
 }
 
 bool link_group_needs_driving(const struct link_group *group) {
@@ -124,15 +119,20 @@ result link_group_drain(struct link_group *group) {
                 group->request.rank, peer);
 }
 
+void link_group_leave_locked(struct link_group *group, const char *reason) {
+    EACH_MEMBER (member, group) {
+        struct link_session *session = link_session_of(member);
+        if (!member->pair)
+            continue;
+        link_pair_leave(session, member->pair, reason);
+        /* Now, in case the process is about to end. */
+        link_session_send(session, session->now, false);
+    }
+}
+
 void link_group_leave(struct link_group *group, const char *reason) {
     link_lock();
-    EACH_MEMBER (member, group) {
-        if (member->pair)
-            link_pair_leave(link_session_of(member), member->pair, reason);
-        /* Now, in case the process is about to end. */
-        if (member->pair)
-            link_session_send(link_session_of(member), link_session_of(member)->now, false);
-    }
+    link_group_leave_locked(group, reason);
     link_unlock();
     transport_progress_sends(base_now());
 }

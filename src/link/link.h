@@ -12,6 +12,12 @@
 #include "link/tier.h"
 #include "link/word.h"
 
+/* The links' lock, which is not recursive. The two callbacks of a request run under it, and other
+ * threads take it to share data with them. Its holder must not block, and may call only the
+ * functions that end in `_locked`. Any thread may call those. */
+void link_lock(void);
+void link_unlock(void);
+
 /* The ranks of one communicator, as one of them sees them. */
 struct link_group;
 
@@ -55,10 +61,9 @@ struct link_request {
     /* A word for each rank, which becomes 1 when no more slots will come from that rank. */
     uint32_t *gone;
     /* Called about once a millisecond until the group is freed, on any thread, with the links
-     * locked. It returns whether work is in flight that will not drive the links itself. It may
-     * call the functions that are marked "any thread", but for link_drive. */
+     * locked. It returns whether work is in flight that will not drive the links itself. */
     bool (*watch)(void *watcher);
-    /* Called likewise, with what a peer has passed to link_group_send_oob. May be NULL. */
+    /* Called likewise, with what a peer has passed to link_group_send_oob_locked. May be NULL. */
     void (*hear)(void *watcher, uint32_t peer, struct reader *message);
     void *watcher;
     const atomic_bool *cancel; /* ends a join that is waiting, when it turns true; or NULL */
@@ -105,18 +110,20 @@ void link_group_trust(struct link_group *group);
 
 /* Any thread. Writes "rank 3 (host, pid)", then the paths to it or the reason that it is gone. */
 void link_group_explain(struct link_group *group, uint32_t peer, char *text, size_t size);
+void link_group_explain_locked(struct link_group *group, uint32_t peer, char *text, size_t size);
 
-/* Any thread. Whether the peer's process has ended, or been silent for too long. */
-bool link_group_has_lost(struct link_group *group, uint32_t peer);
+/* Whether the peer's process has ended, or been silent for too long. */
+bool link_group_has_lost_locked(struct link_group *group, uint32_t peer);
 /* Whether it is lost, or has said why it takes no more part. */
-bool link_group_has_left(struct link_group *group, uint32_t peer);
-/* Any thread. Whether the peer has freed its group, and so will send no more mail. */
-bool link_group_is_freed_by(struct link_group *group, uint32_t peer);
+bool link_group_has_left_locked(struct link_group *group, uint32_t peer);
+/* Whether the peer has freed its group, and so will send no more out-of-band messages. */
+bool link_group_is_freed_by_locked(struct link_group *group, uint32_t peer);
 
-/* Any thread. Mail arrives once and in order, also after leaving, until either end frees the group.
- */
+/* An out-of-band message arrives once and in order, also after leaving, until either end frees the
+ * group. */
 enum { LINK_OOB_MAX = 8 << 10 };
-void link_group_send_oob(struct link_group *group, uint32_t peer, const struct writer *message);
+void link_group_send_oob_locked(struct link_group *group, uint32_t peer,
+                                const struct writer *message);
 
 /* Whether the group has rings that only move while some thread drives the links. */
 bool link_group_needs_driving(const struct link_group *group);
@@ -134,6 +141,7 @@ void link_wake(void);
 result link_group_drain(struct link_group *group);
 /* Any thread. Stops all slots and tells the peers why. Needs no peer. */
 void link_group_leave(struct link_group *group, const char *reason);
+void link_group_leave_locked(struct link_group *group, const char *reason);
 /* Gives up a group whose executor has let go of its rings. They are reused when that is safe. */
 void link_group_free(struct link_group *group);
 /* Releases what was shared with processes that have ended. It calls `unpin`, which may block. */
