@@ -1,7 +1,10 @@
 /* Rings in the executors' own memory, for ranks of one host that can reach each other's. Each end
  * offers a bay for what it receives, and the other says whether it could open it. A direction that
  * gets none uses the arena. */
-#include "link/engine.h"
+#include "link/cuda_ipc.h"
+
+#include "link/group.h"
+#include "link/state.h"
 
 /* A bay passes from communicator to communicator under one ticket, and is opened only once. */
 struct link_ipc_mapping {
@@ -15,6 +18,7 @@ static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 void link_cuda_ipc_offer(struct link_group *group, struct link_member *member,
                          struct writer *hello) {
+    BASE_ASSERT(!link_lock_is_held());
     struct link_memory *memory = group->request.memory;
     uint8_t handle[LINK_IPC_HANDLE_BYTES] = {0};
     if (member->direct && memory->cuda_ipc)
@@ -42,13 +46,14 @@ static uint8_t *open_once(struct link_peer *peer, struct link_memory *memory,
 
 void link_cuda_ipc_take(struct link_group *group, struct link_member *member,
                         struct reader *hello) {
+    BASE_ASSERT(!link_lock_is_held());
     struct link_memory *memory = group->request.memory;
     bool offered = get_u8(hello);
     const uint8_t *handle = get_view(hello, LINK_IPC_HANDLE_BYTES);
     if (!offered || !handle || !member->direct || !memory->cuda_ipc)
         return;
     pthread_mutex_lock(&opening);
-    member->ipc_rings[true] = member->peer->info.node == link_engine.info.node
+    member->ipc_rings[true] = member->peer->info.node == link_self()->node
                                   ? memory->cuda_ipc->open(memory, handle, true)
                                   : open_once(member->peer, memory, handle);
     pthread_mutex_unlock(&opening);
@@ -64,6 +69,7 @@ void link_cuda_ipc_settle(struct link_member *member, bool accepted) {
 }
 
 void link_cuda_ipc_forget(struct link_peer *peer) {
+    BASE_ASSERT(!link_lock_is_held());
     while (peer->ipc_mappings) {
         struct link_ipc_mapping *mapping = peer->ipc_mappings;
         peer->ipc_mappings = mapping->next;

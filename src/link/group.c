@@ -1,8 +1,30 @@
-/* A group that has joined: what can be asked of it, and its end. */
-#include "link/engine.h"
+/* The process's groups: what can be asked of one, and its end. */
+#include "link/group.h"
 
 #include <errno.h>
 #include <signal.h>
+
+#include "link/peer.h"
+#include "link/state.h"
+
+static struct link_group *groups; /* under the lock */
+
+struct link_group *link_group_make(const struct link_request *request, uint64_t id) {
+    BASE_ASSERT(link_lock_is_held());
+    struct link_group *group = calloc(1, sizeof *group + request->size * sizeof group->members[0]);
+    if (!group)
+        return NULL;
+    group->request = *request;
+    group->id = id == LINK_TRANSIT_GROUP ? 1 : id;
+    group->next = groups;
+    groups = group;
+    return group;
+}
+
+struct link_group *link_groups(void) {
+    BASE_ASSERT(link_lock_is_held());
+    return groups;
+}
 
 bool link_group_is_untried(const struct link_group *group, uint32_t peer) {
     return group->members[peer].untried;
@@ -20,8 +42,9 @@ void link_group_trust(struct link_group *group) {
 }
 
 void link_group_explain_locked(struct link_group *group, uint32_t peer, char *text, size_t size) {
+    BASE_ASSERT(link_lock_is_held());
     const struct link_member *member = &group->members[peer];
-    const struct link_peer_info *info = member->peer ? &member->peer->info : &link_engine.info;
+    const struct link_peer_info *info = member->peer ? &member->peer->info : link_self();
     base_format(text, size, "rank %u (host %s, pid %u)", peer, info->host, info->pid);
     if (!member->peer)
         return;
@@ -49,23 +72,27 @@ void link_group_explain(struct link_group *group, uint32_t peer, char *text, siz
 
 void link_group_send_oob_locked(struct link_group *group, uint32_t peer,
                                 const struct writer *message) {
+    BASE_ASSERT(link_lock_is_held());
     const struct link_member *member = &group->members[peer];
     link_pair_send_oob(link_session_of(member), member->pair, message);
-    link_ring_bell(link_engine.progress_bell);
+    link_notify(LINK_PROGRESS_THREAD);
 }
 
 bool link_group_has_lost_locked(struct link_group *group, uint32_t peer) {
+    BASE_ASSERT(link_lock_is_held());
     const struct link_member *member = &group->members[peer];
     return member->peer && link_session_of(member)->lost[0];
 }
 
 bool link_group_has_left_locked(struct link_group *group, uint32_t peer) {
+    BASE_ASSERT(link_lock_is_held());
     const struct link_member *member = &group->members[peer];
     return link_group_has_lost_locked(group, peer) ||
            (member->peer && member->pair->peer_stage > LINK_OPEN);
 }
 
 bool link_group_is_freed_by_locked(struct link_group *group, uint32_t peer) {
+    BASE_ASSERT(link_lock_is_held());
     const struct link_member *member = &group->members[peer];
     return member->peer && member->pair->peer_stage == LINK_CLOSED;
 }
@@ -87,39 +114,8 @@ bool link_group_is_sent(struct link_group *group) {
     return sent;
 }
 
-static const struct link_member *first_undelivered(const struct link_group *group) {
-    EACH_MEMBER (member, group) {
-        if (!link_pair_is_delivered(link_session_of(member), member->pair))
-            return member;
-    }
-    return NULL;
-}
-
-bool link_group_is_delivered(const struct link_group *group) {
-    return !first_undelivered(group);
-}
-
-struct waiting {
-    const struct link_group *group;
-    const struct link_member *unready;
-};
-
-static bool is_drained(void *context) {
-    struct waiting *waiting = context;
-    return !(waiting->unready = first_undelivered(waiting->group));
-}
-
-result link_group_drain(struct link_group *group) {
-    struct waiting waiting = {.group = group};
-    if (link_await(is_drained, &waiting, base_now() + link_engine.mesh.timeout))
-        return OK;
-    char peer[BASE_MESSAGE_MAX / 2];
-    link_group_explain(group, link_rank_of(group, waiting.unready), peer, sizeof peer);
-    return FAIL(ERR_REMOTE, "rank %u could not hand its last data to %s within BRAID_TIMEOUT",
-                group->request.rank, peer);
-}
-
 void link_group_leave_locked(struct link_group *group, const char *reason) {
+    BASE_ASSERT(link_lock_is_held());
     EACH_MEMBER (member, group) {
         struct link_session *session = link_session_of(member);
         if (!member->pair)
@@ -145,7 +141,7 @@ void link_group_free(struct link_group *group) {
             link_pair_close(link_session_of(member), member->pair);
     }
     link_unlock();
-    link_ring_bell(link_engine.progress_bell);
+    link_notify(LINK_PROGRESS_THREAD);
 }
 
 /* Returns whether nothing is left of the group's members. */
@@ -173,12 +169,13 @@ static bool reclaim(struct link_group *group) {
     return all;
 }
 
-void link_groups_tick(void) {
-    link_engine.in_flight = false;
-    for (struct link_group **at = &link_engine.groups; *at;) {
+bool link_groups_tick(void) {
+    BASE_ASSERT(link_lock_is_held());
+    bool in_flight = false;
+    for (struct link_group **at = &groups; *at;) {
         struct link_group *group = *at;
         if (!group->freed && group->request.watch(group->request.watcher))
-            link_engine.in_flight |= group->needs_driving;
+            in_flight |= group->needs_driving;
         if (group->freed && reclaim(group)) {
             *at = group->next;
             queue_free(&group->view);
@@ -187,4 +184,5 @@ void link_groups_tick(void) {
             at = &group->next;
         }
     }
+    return in_flight;
 }

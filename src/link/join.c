@@ -3,13 +3,18 @@
  *   SURVEYED  every direct path between two of them is in use
  *   OPENED    each has opened its pairs, having first told the others what it adds to the map
  *   VIEWED    each, now with the whole map, has said how it reaches the others */
-#include "link/engine.h"
-
 #include <fcntl.h>
 #include <sodium.h>
 #include <unistd.h>
 
 #include "base/cause.h"
+#include "link/cuda_ipc.h"
+#include "link/engine.h"
+#include "link/group.h"
+#include "link/peer.h"
+#include "link/progress.h"
+#include "link/state.h"
+#include "link/view.h"
 
 /* Up to this many ranks, small rings are granted at init, so that a small send never waits for its
  * receive. Beyond it they would be mostly wasted. */
@@ -31,13 +36,14 @@ static const char *const lacking[] = {[PROBED] = "the paths to it have not all b
 
 /* With the lock held. */
 static void add_member(struct link_group *group, uint32_t rank, struct link_peer *peer) {
-    const struct link_peer_info *own = &link_engine.info;
+    const struct link_peer_info *own = link_self();
     const struct link_peer_info *info = &peer->info;
     struct link_member *member = &group->members[rank];
     member->peer = peer;
     peer->users++;
     peer->in_control = true;
-    peer->wanted_at = peer->wanted_at ? peer->wanted_at : base_now();
+    if (!peer->wanted_at)
+        peer->wanted_at = base_now();
     member->direct = (link_peers_share_memory(own, info) || info->node == own->node) &&
                      own->writes_directly && info->writes_directly;
     group->needs_driving |= !member->direct;
@@ -51,11 +57,11 @@ static bool is_cancelled(const struct link_group *group) {
 /* A peer is called once in a session. If that was in vain, for an init that has since failed or
  * been aborted, only a new session can find it mended. */
 static void give_up_if_dial_failed(uint64_t node) {
-    struct link_peer *peer = (struct link_peer *)link_mesh_find(&link_engine.mesh, node);
+    struct link_peer *peer = (struct link_peer *)link_mesh_find(link_locked_mesh(), node);
     if (!peer || !peer->probed_at || peer->contact.session.ever_heard ||
         peer->contact.session.paths)
         return;
-    LIST_EACH (group, link_engine.groups) {
+    LIST_EACH (group, link_groups()) {
         EACH_MEMBER (member, group) {
             if (member->peer == peer && !group->freed && !is_cancelled(group))
                 return;
@@ -105,13 +111,16 @@ static bool lacks_descriptors(char why[BASE_TEXT_MAX]) {
 
 static void give_up_if_unheard(struct link_peer *peer, int64_t since) {
     struct link_session *session = &peer->contact.session;
-    int64_t timeout = link_engine.mesh.timeout;
+    int64_t timeout = link_timeout();
     char why[BASE_TEXT_MAX];
     if (session->ever_heard || session->lost[0])
         return;
     /* Strangers' connections can take the last descriptors for a moment. */
     bool starved = !session->paths && base_now() - since > DIAL_DUE && lacks_descriptors(why);
-    peer->starved_at = !starved ? 0 : peer->starved_at ? peer->starved_at : base_now();
+    if (!starved)
+        peer->starved_at = 0;
+    else if (!peer->starved_at)
+        peer->starved_at = base_now();
     if (starved && base_now() - peer->starved_at > DIAL_DUE) {
         link_session_lose(session, why);
     } else if (peer->probed_at && !session->paths &&
@@ -202,7 +211,7 @@ static result open_pair(struct link_group *group, struct link_member *member) {
     uint8_t bytes[LINK_OPENING_BYTES];
     struct writer hello = writer_on(bytes, sizeof bytes);
     link_lock();
-    member->untried = !peer->trusted && peer->info.node != link_engine.info.node;
+    member->untried = !peer->trusted && peer->info.node != link_self()->node;
     link_unlock();
     put_u8(&hello, member->untried);
     link_cuda_ipc_offer(group, member, &hello);
@@ -223,8 +232,8 @@ static result open_pair(struct link_group *group, struct link_member *member) {
 static result take_opening(struct link_group *group, struct link_member *member) {
     uint8_t bytes[LINK_OPENING_BYTES];
     link_lock();
-    struct reader opening =
-        reader_on(memcpy(bytes, queue_front(&member->pair->hello), sizeof bytes), sizeof bytes);
+    memcpy(bytes, queue_front(&member->pair->hello), sizeof bytes);
+    struct reader opening = reader_on(bytes, sizeof bytes);
     member->untried |= get_u8(&opening);
     member->pair->spread = member->untried;
     link_unlock();
@@ -237,7 +246,7 @@ static result take_opening(struct link_group *group, struct link_member *member)
 
 static result share_view(struct link_group *group) {
     link_lock();
-    link_mesh_refresh(&link_engine.mesh);
+    link_mesh_refresh(link_locked_mesh());
     bool made = link_view_make(group);
     struct writer view = {.bytes = queue_front(&group->view), .used = queue_length(&group->view)};
     EACH_MEMBER (member, group) {
@@ -263,19 +272,19 @@ static result check_reach(struct link_group *group, const struct link_member *me
         return OK;
     link_group_explain(group, rank, peer, sizeof peer);
     return FAIL(ERR_SYSTEM, "rank %u cannot connect to %s: %s", group->request.rank, peer,
-                link_engine.info.rdma_only || member->peer->info.rdma_only
+                link_self()->rdma_only || member->peer->info.rdma_only
                     ? "NCCL_NET=IB is set, and no RDMA port reaches it"
                     : "only the management network reaches it, and BRAID_MANAGEMENT forbids that");
 }
 
 static result connect_group(struct link_group *group) {
-    link_ring_bell(link_engine.control_bell);
-    link_ring_bell(link_engine.progress_bell);
+    link_notify(LINK_CONTROL_THREAD);
+    link_notify(LINK_PROGRESS_THREAD);
     EACH_MEMBER (member, group)
         TRY(name_pair(group, member));
     TRY(await_members(group, PROBED));
     link_lock();
-    link_mesh_refresh(&link_engine.mesh);
+    link_mesh_refresh(link_locked_mesh());
     link_unlock();
     EACH_MEMBER (member, group)
         TRY(open_pair(group, member));
@@ -291,20 +300,7 @@ static result connect_group(struct link_group *group) {
     link_lock();
     group->joined = true;
     link_unlock();
-    link_ring_bell(link_engine.progress_bell);
-    return OK;
-}
-
-/* With the lock held. */
-static result make_group(const struct link_request *request, uint64_t id,
-                         struct link_group **made) {
-    struct link_group *group = calloc(1, sizeof *group + request->size * sizeof group->members[0]);
-    if (!(*made = group))
-        return FAIL_MEMORY();
-    group->request = *request;
-    group->id = id == LINK_TRANSIT_GROUP ? 1 : id;
-    group->next = link_engine.groups;
-    link_engine.groups = group;
+    link_notify(LINK_PROGRESS_THREAD);
     return OK;
 }
 
@@ -327,14 +323,13 @@ result link_group_join(const struct link_request *request, struct link_group **g
     struct bootstrap_roster roster;
     TRY(link_engine_start());
     link_lock();
-    link_peer_info_encode(&link_engine.info, &info);
+    link_peer_info_encode(link_self(), &info);
     link_unlock();
     TRY(bootstrap_join(request->id, request->size, request->rank, &info, request->cancel, &roster));
 
     link_lock();
-    result outcome = make_group(request, roster.group, group);
-    if (outcome == OK)
-        outcome = add_roster(*group, &roster.peer_infos);
+    *group = link_group_make(request, roster.group);
+    result outcome = *group ? add_roster(*group, &roster.peer_infos) : FAIL_MEMORY();
     link_unlock();
     free(roster.storage);
     return finish(outcome, group);
@@ -347,7 +342,8 @@ result link_group_derive(struct link_group *parent, uint64_t name, const uint32_
     crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)lineage, sizeof lineage,
                        NULL, 0);
     link_lock();
-    result outcome = make_group(request, digest[0], group);
+    *group = link_group_make(request, digest[0]);
+    result outcome = *group ? OK : FAIL_MEMORY();
     for (uint32_t rank = 0; rank < request->size && outcome == OK; rank++) {
         const struct link_member *in_parent = &parent->members[parent_ranks[rank]];
         if (rank != request->rank)

@@ -1,7 +1,9 @@
 /* Which RDMA devices may reach which rings. Every registration counts in full against the memlock
  * limit, so a ring is registered only with the devices that lead to its peer. One that does not fit
  * stays unregistered, and the wire stages its slots. */
-#include "link/engine.h"
+#include "link/mr.h"
+
+#include "link/state.h"
 
 /* Held across calls that block, so the progress thread never takes it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -16,6 +18,7 @@ static void reclaim(void) {
 }
 
 void link_mr_reclaim(void) {
+    BASE_ASSERT(!link_lock_is_held());
     pthread_mutex_lock(&lock);
     reclaim();
     pthread_mutex_unlock(&lock);
@@ -29,10 +32,13 @@ static bool register_ring(struct link_block *ring, uint32_t devices) {
     reclaim();
     if (transport_region_register(&ring->region, devices, why))
         return true;
+    /* The control thread may be waiting for this file's lock. */
+    base_nonblocking_begin();
     if (!warned)
         base_warn("%s. The job goes on over RDMA, through smaller rings that the CPU copies to and "
                   "from, which is slower",
                   why);
+    base_nonblocking_end();
     warned = true;
     return false;
 }
@@ -48,6 +54,7 @@ static bool remember(struct link_block *ring) {
 }
 
 void link_mr_register_ring(struct link_peer *peer, struct link_block *ring) {
+    BASE_ASSERT(!link_lock_is_held());
     pthread_mutex_lock(&lock);
     if (remember(ring)) {
         ring->registered_for = peer->contact.node;
@@ -61,6 +68,7 @@ void link_mr_register_ring(struct link_peer *peer, struct link_block *ring) {
 }
 
 void link_mr_register_for_path(struct link_peer *peer, const struct transport_path *queue_pair) {
+    BASE_ASSERT(!link_lock_is_held());
     uint32_t device = transport_verbs_device(queue_pair);
     pthread_mutex_lock(&lock);
     peer->rdma_devices |= device;

@@ -1,8 +1,13 @@
 /* Who turns the sessions, and when. */
-#include "link/engine.h"
+#include "link/progress.h"
 
 #include <poll.h>
 #include <sched.h>
+
+#include "link/connect/report.h"
+#include "link/connect/telemetry.h"
+#include "link/group.h"
+#include "link/state.h"
 
 #define TICK MILLISECOND
 /* Nothing can wake a thread from a replayed graph. So it spins for this long after any sign of a
@@ -19,38 +24,41 @@
 
 enum { NAP_FDS_MAX = 64 };
 
+static struct {
+    /* Under the lock. */
+    int64_t ticked_at;
+    bool in_flight; /* what the groups' watches said at the last tick */
+
+    atomic_bool napping, woken;
+    _Atomic int64_t driven_at; /* when an application thread last turned the sessions */
+} progress;
+
+/* With the lock. */
 static bool turn(int64_t now, bool tick) {
-    tick |= now - link_engine.ticked_at >= TICK;
-    bool moved = link_mesh_turn(&link_engine.mesh, now, tick);
+    tick |= now - progress.ticked_at >= TICK;
+    bool moved = link_mesh_turn(link_locked_mesh(), now, tick);
     if (tick) {
-        link_engine.ticked_at = now;
-        link_report_telemetry(now);
-        link_groups_tick();
-        LIST_EACH (contact, link_engine.mesh.contacts)
+        progress.ticked_at = now;
+        link_telemetry_update(now);
+        progress.in_flight = link_groups_tick();
+        LIST_EACH (contact, link_locked_mesh()->contacts)
             link_report_traffic((struct link_peer *)contact);
     }
     return moved;
 }
 
-static bool try_to_lock(void) {
-    if (link_engine.waiting || pthread_mutex_trylock(&link_engine.lock) != 0)
-        return false;
-    base_nonblocking_begin();
-    return true;
-}
-
-void link_stand_in(void) {
-    if (!try_to_lock())
+void link_progress_try(void) {
+    if (!link_try_lock())
         return;
-    link_mesh_turn(&link_engine.mesh, base_now(), false);
+    link_mesh_turn(link_locked_mesh(), base_now(), false);
     link_unlock();
 }
 
 bool link_drive(void) {
     int64_t now = base_now();
-    atomic_store_explicit(&link_engine.driven_at, now, memory_order_relaxed);
+    atomic_store_explicit(&progress.driven_at, now, memory_order_relaxed);
     bool moved = false;
-    if (try_to_lock()) {
+    if (link_try_lock()) {
         moved = turn(now, false);
         link_unlock();
     }
@@ -60,14 +68,10 @@ bool link_drive(void) {
 }
 
 void link_wake(void) {
-    atomic_store_explicit(&link_engine.woken, true, memory_order_relaxed);
-    if (atomic_load_explicit(&link_engine.napping, memory_order_relaxed) &&
-        atomic_exchange(&link_engine.napping, false))
-        link_ring_bell(link_engine.progress_bell);
-}
-
-int64_t link_backoff(int64_t waited, int64_t least) {
-    return MAX(least, MIN(waited / 64, 10 * MILLISECOND));
+    atomic_store_explicit(&progress.woken, true, memory_order_relaxed);
+    if (atomic_load_explicit(&progress.napping, memory_order_relaxed) &&
+        atomic_exchange(&progress.napping, false))
+        link_notify(LINK_PROGRESS_THREAD);
 }
 
 bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
@@ -91,13 +95,13 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
 }
 
 static void nap(int64_t longest) {
-    struct pollfd fds[NAP_FDS_MAX] = {{.fd = link_engine.progress_bell, .events = POLLIN}};
+    struct pollfd fds[NAP_FDS_MAX] = {{.fd = link_eventfd(LINK_PROGRESS_THREAD), .events = POLLIN}};
     nfds_t count = 1;
     link_lock();
-    const struct link_mesh *mesh = &link_engine.mesh;
+    const struct link_mesh *mesh = link_locked_mesh();
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
-    bool joining = link_engine.groups;
-    LIST_EACH (group, link_engine.groups)
+    bool joining = link_groups();
+    LIST_EACH (group, link_groups())
         needed |= group->joined;
     LIST_EACH (contact, mesh->contacts) {
         joining |= !contact->probed && contact->session.paths;
@@ -111,12 +115,12 @@ static void nap(int64_t longest) {
     struct timespec length = {0, needed    ? longest
                                  : joining ? NAP_WHILE_JOINING
                                            : NAP_WITHOUT_GROUPS};
-    link_engine.napping = true;
-    if (!link_engine.woken)
+    progress.napping = true;
+    if (!progress.woken)
         (void)ppoll(fds, count, &length, NULL);
-    link_engine.napping = false;
+    progress.napping = false;
     if (fds[0].revents)
-        link_silence_bell(link_engine.progress_bell);
+        link_eventfd_clear(LINK_PROGRESS_THREAD);
 }
 
 void *link_progress_run(void *unused) {
@@ -127,27 +131,27 @@ void *link_progress_run(void *unused) {
     bool in_flight = false;
     base_prefer_fast_cores();
     base_nonblocking_begin();
-    while (!link_engine.stopping) {
+    while (!link_is_stopping()) {
         int64_t now = base_now();
-        if (now - atomic_load_explicit(&link_engine.driven_at, memory_order_relaxed) < TICK) {
+        if (now - atomic_load_explicit(&progress.driven_at, memory_order_relaxed) < TICK) {
             base_sleep(TICK);
             continue;
         }
-        if (link_engine.waiting) {
+        if (link_lock_is_wanted()) {
             sched_yield();
             continue;
         }
         bool moved = transport_progress_receives(now);
-        if (try_to_lock()) {
+        if (link_try_lock()) {
             moved |= turn(now, napped);
-            in_flight = link_engine.in_flight;
+            in_flight = progress.in_flight;
             /* Somebody else's kernel is waiting. */
-            kernel_at = MAX(kernel_at, link_engine.mesh.relayed_slot_at);
+            kernel_at = MAX(kernel_at, link_locked_mesh()->relayed_slot_at);
             link_unlock();
         }
         moved |= transport_progress_sends(now);
 
-        if (in_flight || (link_engine.woken && atomic_exchange(&link_engine.woken, false)))
+        if (in_flight || (progress.woken && atomic_exchange(&progress.woken, false)))
             kernel_at = now;
         if (moved)
             moved_at = now;

@@ -1,6 +1,9 @@
 /* Memory for transit rings. The progress thread finds the need, and must not block; so the control
  * thread maps and registers it, and leaves it with the peer. */
-#include "link/engine.h"
+#include "link/relay_pool.h"
+
+#include "link/mr.h"
+#include "link/state.h"
 
 #define RETRY_AFTER (10 * SECOND)
 
@@ -11,7 +14,7 @@ struct link_block *link_relay_pool_take(struct link_contact *contact) {
         peer->relay_pool = ring->next;
     } else if (!peer->wants_relay_rings) {
         peer->wants_relay_rings = peer->in_control = true;
-        link_ring_bell(link_engine.control_bell);
+        link_notify(LINK_CONTROL_THREAD);
     }
     return ring;
 }
@@ -47,6 +50,6 @@ void link_relay_pool_fill(struct link_peer *peer) {
         peer->relay_pool = ring;
         peer->wants_relay_rings = false;
         link_unlock();
-        link_ring_bell(link_engine.progress_bell);
+        link_notify(LINK_PROGRESS_THREAD);
     }
 }

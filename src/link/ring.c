@@ -1,5 +1,7 @@
 /* Making a group's rings on first use. */
-#include "link/engine.h"
+#include "link/group.h"
+#include "link/mr.h"
+#include "link/state.h"
 
 /* A ring that the peer's executor uses too. The link has no part in its traffic. */
 static result make_direct(struct link_group *group, struct link_member *member, uint32_t channel,
@@ -48,6 +50,7 @@ static result make_pooled(struct link_group *group, struct link_member *member, 
 
 result link_group_ring(struct link_group *group, uint32_t peer, enum link_channel channel,
                        bool sends, uint8_t **ring) {
+    BASE_ASSERT(!link_lock_is_held());
     struct link_member *member = &group->members[peer];
     if (!member->rings[sends][channel]) {
         if (member->ipc_rings[sends])

@@ -4,7 +4,10 @@
  *   u32  what the rank's devices move together
  *   for each rank: u8 tier, u8 whether it is fast TCP, u8 hops, u32 speed
  *   the note of its request */
-#include "link/engine.h"
+#include "link/view.h"
+
+#include "link/group.h"
+#include "link/state.h"
 
 enum { ENTRY_BYTES = 7 };
 
@@ -64,11 +67,12 @@ static uint32_t fabric_speed(const struct fabric *fabric) {
 }
 
 bool link_view_make(struct link_group *group) {
+    BASE_ASSERT(link_lock_is_held());
     size_t size = link_view_bytes(group->request.size);
     struct writer view = writer_on(queue_extend(&group->view, size), size);
     if (!view.bytes)
         return false;
-    put_u32(&view, fabric_speed(&link_engine.info.fabric));
+    put_u32(&view, fabric_speed(&link_self()->fabric));
     for (uint32_t rank = 0; rank < group->request.size; rank++) {
         struct link_reach reach = see(&group->members[rank], group->request.size);
         put_u8(&view, (uint8_t)reach.tier);

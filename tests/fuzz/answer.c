@@ -4,8 +4,9 @@
 #include "fuzz.h"
 
 bool fuzz_answer(struct reader *input) {
+    static struct link_mesh mesh;
     static struct link_peer peer;
-    peer = (struct link_peer){.contact.mesh = &link_engine.mesh};
+    peer = (struct link_peer){.contact.mesh = &mesh};
     struct link_conn conn = {.peer = &peer, .spec.has_alternative = true};
     conn.handshake = &(struct bootstrap_conn){.owner = &conn, .fd = -1, .state = BOOTSTRAP_OVER};
     on_answer(conn.handshake, input);

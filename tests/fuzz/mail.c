@@ -2,7 +2,7 @@
  * mail. */
 #include "comm/watchdog.h"
 #include "fuzz.h"
-#include "link/engine.h"
+#include "link/group.h"
 
 enum { SIZE = 3, COLLECTIVES = 5 };
 
@@ -31,15 +31,16 @@ bool fuzz_mail(struct reader *input) {
                         .inbox = comm_inbox_make(SIZE),
                         .watchdog = comm_watchdog_make(SIZE)};
     FUZZ_CHECK(group && comm.inbox && comm.watchdog);
-    link_engine.progress_bell = -1;
     for (uint32_t rank = 0; rank < SIZE; rank++)
         group->members[rank] = (struct link_member){.peer = &peer, .pair = &unopened};
     fill_call_log(&status);
 
     bool good = true;
+    link_lock();
     for (struct reader piece; fuzz_get_piece(input, &piece); good &= !piece.failed && !piece.left)
         comm_oob_receive(&comm, get_u8(&piece) & 2, &piece);
     comm_call_log_catch_up(&comm);
+    link_unlock();
     comm_inbox_free(comm.inbox);
     free(comm.watchdog);
     free(group);

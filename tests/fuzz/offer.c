@@ -6,9 +6,10 @@
 
 bool fuzz_offer(struct reader *input) {
     static struct offer offer;
-    const struct link_peer_info *infos[2] = {&offer.dialler, &link_engine.info};
-    fuzz_make_peer_info(2, &link_engine.info);
-    if (!read_offer(input, &offer))
+    static struct link_peer_info self;
+    const struct link_peer_info *infos[2] = {&offer.dialler, &self};
+    fuzz_make_peer_info(2, &self);
+    if (!read_offer(&self, input, &offer))
         return false;
     (void)link_conn_spec_traits(infos, &offer.spec, 1);
     (void)link_nic_pair_place(infos, offer.spec.setup, 1);

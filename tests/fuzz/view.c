@@ -1,7 +1,8 @@
 /* The views that a group's ranks greet each other with, and the topology that is made of them. */
+#include "link/view.h"
 #include "comm/private.h"
 #include "fuzz.h"
-#include "link/engine.h"
+#include "link/group.h"
 
 enum { RANKS_MAX = 12 };
 

@@ -1,35 +1,44 @@
 /* The listening end of a call that offers a path. */
-#include "link/connect/connect.h"
+#include "link/connect/answer.h"
 
 #include <errno.h>
 
+#include "link/connect/arp.h"
+#include "link/connect/conn.h"
+#include "link/connect/mtu.h"
+#include "link/connect/offer.h"
+#include "link/connect/retry.h"
+#include "link/peer.h"
+#include "link/state.h"
+
 struct offer {
     struct link_peer_info dialler;
-    uint32_t life, number, id;
+    uint32_t incarnation, number, id;
     bool fresh;
     int64_t probation;
     struct link_conn_spec spec;
     struct reader endpoint;
 };
 
-static bool read_offer(struct reader *message, struct offer *offer) {
-    const struct link_peer_info *infos[2] = {&offer->dialler, &link_engine.info};
+static bool read_offer(const struct link_peer_info *self, struct reader *message,
+                       struct offer *offer) {
+    const struct link_peer_info *infos[2] = {&offer->dialler, self};
     link_peer_info_decode(message, &offer->dialler);
-    offer->life = get_u32(message);
+    offer->incarnation = get_u32(message);
     offer->fresh = get_u8(message);
     offer->number = get_count(message, LINK_CONNS_MAX - 1);
     offer->id = get_u32(message);
     offer->probation = get_count(message, LINK_PROBATION_MAX_MS) * MILLISECOND;
     offer->spec = link_conn_spec_decode(infos, message);
     offer->endpoint = get_blob(message);
-    return !message->failed && offer->id && offer->dialler.node < link_engine.info.node;
+    return !message->failed && offer->id && offer->dialler.node < self->node;
 }
 
 /* NULL if the session is over at this end. */
 static struct link_conn *admit(const struct offer *offer) {
     link_lock();
     struct link_peer *peer = (struct link_peer *)link_mesh_admit(
-        &link_engine.mesh, offer->dialler.node, offer->life, offer->fresh);
+        link_locked_mesh(), offer->dialler.node, offer->incarnation, offer->fresh);
     struct link_conn *conn = peer ? link_conn_find(peer, offer->number) : NULL;
     if (conn) {
         link_peer_introduce(peer, &offer->dialler);
@@ -49,8 +58,7 @@ static enum link_verdict take_arena(struct link_conn *conn, struct bootstrap_con
     }
     if (conn->arena)
         return LINK_ACCEPTED;
-    base_format(why, BASE_TEXT_MAX, "process %u cannot take shared memory: %m",
-                link_engine.info.pid);
+    base_format(why, BASE_TEXT_MAX, "process %u cannot take shared memory: %m", link_self()->pid);
     base_warn("%s", why);
     conn->peer->sharing_failed = true;
     return LINK_FAILED;
@@ -119,7 +127,7 @@ static void answer_offer(struct bootstrap_conn *handshake, struct offer *offer) 
 
 static void on_offer(struct bootstrap_conn *handshake, struct reader *message) {
     struct offer offer;
-    if (read_offer(message, &offer))
+    if (read_offer(link_self(), message, &offer))
         answer_offer(handshake, &offer);
     bootstrap_conn_close(handshake);
 }

@@ -1,7 +1,10 @@
 /* What ARP does to routes. With Linux's defaults, any device of a host answers for the addresses of
  * the others. TCP mostly gets through all the same, even to an address whose device is on another
  * cable. RoCE does not: a packet that reaches the wrong device is dropped. */
-#include "link/connect/connect.h"
+#include "link/connect/arp.h"
+
+#include "link/connect/conn.h"
+#include "link/peer.h"
 
 /* The peer's device that ARP has named for the route's address; or NULL. Any other MAC is a
  * router's, or a bond's. */

@@ -1,22 +1,35 @@
 /* What both ends do with a way. */
-#include "link/connect/connect.h"
+#include "link/connect/conn.h"
+
+#include "link/mr.h"
+#include "link/peer.h"
+#include "link/state.h"
 
 /* For the first word on a new path. Only a queue pair can be made and yet not work. */
 #define SOCKET_PATIENCE (10 * SECOND)
 #define QUEUE_PAIR_PATIENCE (2 * SECOND)
+#define RESCAN_EVERY (200 * MILLISECOND)
 
-int link_peer_infos(const struct link_peer *peer, const struct link_peer_info *infos[2]) {
-    int own = !link_contact_is_dialled_from_here(&peer->contact);
-    infos[own] = &link_engine.info;
-    infos[!own] = &peer->info;
-    return own;
+void link_rescan_nics(void) {
+    static int64_t scanned_at;
+    struct fabric fresh;
+    if (base_now() - scanned_at < RESCAN_EVERY || fabric_scan(&fresh) != OK)
+        return;
+    scanned_at = base_now();
+    link_lock();
+    fabric_update(link_locked_fabric(), &fresh);
+    link_unlock();
 }
 
 struct link_conn *link_conn_find(struct link_peer *peer, uint32_t number) {
+    BASE_ASSERT(link_lock_is_held());
     struct link_conn **at = &peer->conns;
     while (*at && (*at)->number != number)
         at = &(*at)->next;
-    if (!*at && (*at = malloc(sizeof **at)))
+    if (*at)
+        return *at;
+    *at = malloc(sizeof **at);
+    if (*at)
         **at = (struct link_conn){.peer = peer, .number = number};
     return *at;
 }
@@ -38,7 +51,7 @@ static bool open_queue_pair(struct link_conn *conn, struct writer *endpoint,
                             char why[BASE_TEXT_MAX]) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
-    struct transport_verbs_options options = link_engine.verbs;
+    struct transport_verbs_options options = *link_verbs_options();
     options.packet_max = conn->spec.packet_max;
     const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
     options.roce_v1 = conn->spec.roce_v1;
@@ -54,10 +67,11 @@ static bool open_queue_pair(struct link_conn *conn, struct writer *endpoint,
 }
 
 bool link_conn_open_rdma(struct link_conn *conn, struct writer *endpoint, char why[BASE_TEXT_MAX]) {
+    BASE_ASSERT(!link_lock_is_held());
     /* Since the last scan the GID may have moved, or the whole device have gone and come back. Or
      * the memlock limit may be taken up by rings that are out of use. */
     if (!open_queue_pair(conn, endpoint, why)) {
-        link_control_rescan();
+        link_rescan_nics();
         link_mr_reclaim();
         if (!open_queue_pair(conn, endpoint, why))
             return false;
@@ -86,6 +100,7 @@ static struct transport_path *open_transport(struct link_conn *conn, int socket,
 }
 
 void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t probation) {
+    BASE_ASSERT(link_lock_is_held());
     struct link_session *session = &conn->peer->contact.session;
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
@@ -110,5 +125,5 @@ void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t pr
     /* The dialling end goes on trying a way that it has given up, and waits to see it work. */
     if (own)
         conn->given_up = false;
-    link_ring_bell(link_engine.progress_bell);
+    link_notify(LINK_PROGRESS_THREAD);
 }

@@ -1,13 +1,24 @@
 /* The control thread's loop: what each peer needs next. */
-#include "link/connect/connect.h"
+#include "link/connect/control.h"
 
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "link/connect/answer.h"
+#include "link/connect/conn.h"
+#include "link/connect/dial.h"
+#include "link/connect/mtu.h"
+#include "link/connect/probe.h"
+#include "link/connect/report.h"
+#include "link/connect/retry.h"
+#include "link/peer.h"
+#include "link/relay_pool.h"
+#include "link/state.h"
+
 #define WHILE_CONNECTING MILLISECOND
 #define WHILE_DEGRADED (10 * MILLISECOND)
 #define WHILE_RETRYING (250 * MILLISECOND)
-#define RESCAN_EVERY (200 * MILLISECOND)
+
 /* A port that refuses a call has no process behind it, unless a firewall speaks for it. So the peer
  * must also have been silent for this long, which lets what it last sent arrive. */
 #define SILENCE_AFTER_REFUSAL (300 * MILLISECOND)
@@ -16,15 +27,18 @@
 #define LIVENESS_PROBE_EVERY (300 * MILLISECOND)
 #define REFUSAL_TIMEOUT (700 * MILLISECOND)
 
-void link_control_rescan(void) {
-    static int64_t scanned_at;
-    struct fabric fresh;
-    if (base_now() - scanned_at < RESCAN_EVERY || fabric_scan(&fresh) != OK)
-        return;
-    scanned_at = base_now();
-    link_lock();
-    fabric_update(&link_engine.info.fabric, &fresh);
-    link_unlock();
+/* Listens, dials and carries the handshakes. Once the thread runs, it is that thread's alone. */
+static struct bootstrap_loop loop;
+
+result link_control_listen(struct link_peer_info *self) {
+    loop.handler = &link_answer_handler;
+    memcpy(loop.key, self->key, sizeof loop.key);
+    TRY(bootstrap_loop_listen(&loop, &self->fabric, &self->port));
+    return bootstrap_loop_listen_local(&loop, self->node);
+}
+
+void link_control_close(void) {
+    bootstrap_loop_close(&loop);
 }
 
 /* With the lock. */
@@ -40,20 +54,21 @@ static void break_conns_without_carrier(struct link_peer *peer) {
 }
 
 static void check_carrier(void) {
-    struct fabric *fabric = &link_engine.info.fabric;
+    const struct fabric *fabric = &link_self()->fabric;
     bool down[FABRIC_NICS_MAX] = {0};
     for (uint32_t i = 0; i < fabric->count; i++)
         down[i] = !fabric_nic_has_carrier(&fabric->nics[i]);
     link_lock();
     for (uint32_t i = 0; i < fabric->count; i++)
-        fabric->nics[i].down = down[i];
-    LIST_EACH (contact, link_engine.mesh.contacts)
+        link_locked_fabric()->nics[i].down = down[i];
+    LIST_EACH (contact, link_locked_mesh()->contacts)
         break_conns_without_carrier((struct link_peer *)contact);
     link_unlock();
-    link_ring_bell(link_engine.progress_bell);
+    link_notify(LINK_PROGRESS_THREAD);
 }
 
 void link_control_path_lost(struct link_contact *contact, const struct link_path *path) {
+    BASE_ASSERT(link_lock_is_held());
     struct link_peer *peer = (struct link_peer *)contact;
     LIST_EACH (conn, peer->conns) {
         if (conn->path_id != path->id)
@@ -70,7 +85,7 @@ void link_control_path_lost(struct link_contact *contact, const struct link_path
             base_format(conn->why, sizeof conn->why, "%s", path->transport->fault);
     }
     peer->in_control = true;
-    link_ring_bell(link_engine.control_bell);
+    link_notify(LINK_CONTROL_THREAD);
 }
 
 /* With the lock. The next init tests the path, as the first would have. */
@@ -86,14 +101,16 @@ static bool review_conn(struct link_conn *conn) {
         link_session_find_path(&conn->peer->contact.session, conn->path_id);
     if (conn->was_unheard) {
         char why[BASE_TEXT_MAX];
+        memcpy(why, conn->why, sizeof why);
         conn->was_unheard = false;
-        link_conn_fail(conn, LINK_PATH_UNHEARD, memcpy(why, conn->why, sizeof why));
+        link_conn_fail_locked(conn, LINK_PATH_UNHEARD, why);
     }
     if (path && link_path_is_usable(path) && !path->traits.probation) {
         if (conn->given_up)
             take_up(conn, path);
         conn->worked = true;
-        conn->earlier_loss_at = conn->lost_at ? conn->lost_at : conn->earlier_loss_at;
+        if (conn->lost_at)
+            conn->earlier_loss_at = conn->lost_at;
         conn->lost_at = 0;
     }
     return conn->given_up || (conn->worked && !conn->lost_at);
@@ -116,11 +133,11 @@ static void give_up_if_refused(struct link_peer *peer, int64_t now) {
     char why[BASE_TEXT_MAX];
     if (!is_awaited(peer) || !peer->probes_refused_at ||
         now - peer->probes_refused_at < REFUSAL_TIMEOUT ||
-        link_map_find(&link_engine.mesh.map, peer->info.node))
+        link_map_find(&link_locked_mesh()->map, peer->info.node))
         return;
     base_format(why, sizeof why, "its process has ended, or a firewall refuses its port %u",
                 peer->info.port);
-    bool is_local = link_peers_share_memory(&link_engine.info, &peer->info);
+    bool is_local = link_peers_share_memory(link_self(), &peer->info);
     link_session_lose(&peer->contact.session, is_local ? "its process has ended" : why);
 }
 
@@ -130,10 +147,10 @@ static void finish_probing(struct link_peer *peer, int64_t now) {
     if (peer->sharing_failed && (peer->dialled || is_awaited(peer))) {
         link_session_lose(&peer->contact.session, peer->trouble);
     } else if (peer->dialled && !peer->probed_at) {
-        if (peer->arena || !link_peers_share_memory(&link_engine.info, &peer->info))
+        if (peer->arena || !link_peers_share_memory(link_self(), &peer->info))
             link_contact_set_probed(&peer->contact);
         peer->probed_at = now;
-        link_ring_bell(link_engine.progress_bell);
+        link_notify(LINK_PROGRESS_THREAD);
     }
 }
 
@@ -175,7 +192,7 @@ static void step_conn(struct link_conn *conn, int64_t now) {
     } else if (conn->handshake && link_mtu_check_offer(conn, now)) {
         link_conn_end_attempt(conn);
     } else if (!conn->handshake && due) {
-        link_conn_dial(conn, now);
+        link_conn_dial(conn, &loop, now);
     }
 }
 
@@ -201,11 +218,12 @@ static bool is_liveness_probe_due(struct link_peer *peer, int64_t now) {
         busy |= !conn->given_up;
     if (!busy && !peer->liveness_probe_at) {
         int64_t peers = 0;
-        LIST_EACH (contact, link_engine.mesh.contacts)
+        LIST_EACH (contact, link_locked_mesh()->contacts)
             peers++;
         peer->liveness_probe_at = now + LIVENESS_PROBE_EVERY * (1 + peers / 16);
     }
-    peer->liveness_probe_at = busy ? 0 : peer->liveness_probe_at;
+    if (busy)
+        peer->liveness_probe_at = 0;
     return !busy && now >= peer->liveness_probe_at;
 }
 
@@ -222,25 +240,26 @@ static bool step_peer(struct link_peer *peer, int64_t now) {
         link_probe_end(peer);
         LIST_EACH (conn, peer->conns)
             link_conn_end_attempt(conn);
-    } else if (first && peer->info.node == link_engine.info.node) {
+        return false;
+    }
+    if (first && peer->info.node == link_self()->node) {
         join_self(peer);
     } else if (first || probe_liveness) {
-        link_probe_start(peer, !first);
+        link_probe_start(peer, &loop, !first);
     }
-    if (!lost)
-        link_relay_pool_fill(peer);
+    link_relay_pool_fill(peer);
     if (peer->probe)
         link_probe_step(peer, now);
-    LIST_EACH (conn, lost ? NULL : peer->conns)
+    LIST_EACH (conn, peer->conns)
         step_conn(conn, now);
-    return !lost;
+    return true;
 }
 
 /* A peer that is `in_control` is not freed, so the lock can be let go in the middle of the list. */
 static int64_t step_peers(void) {
     int64_t soonest = INT64_MAX;
     link_lock();
-    LIST_EACH (contact, link_engine.mesh.contacts) {
+    LIST_EACH (contact, link_locked_mesh()->contacts) {
         struct link_peer *peer = (struct link_peer *)contact;
         if (!peer->in_control)
             continue;
@@ -249,14 +268,17 @@ static int64_t step_peers(void) {
         bool lives = step_peer(peer, now);
         link_lock();
         int64_t again = lives ? review(peer, now) : 0;
-        LIST_EACH (conn, peer->conns)
-            again = conn->handshake && !again ? WHILE_DEGRADED : again;
+        LIST_EACH (conn, peer->conns) {
+            if (conn->handshake && !again)
+                again = WHILE_DEGRADED;
+        }
         bool undialled =
             peer->wanted_at && !peer->dialled && link_contact_is_dialled_from_here(contact);
         if (lives && (undialled || peer->wants_relay_rings))
             again = WHILE_CONNECTING;
         peer->in_control = again > 0;
-        soonest = again ? MIN(soonest, now + again) : soonest;
+        if (again)
+            soonest = MIN(soonest, now + again);
     }
     link_unlock();
     return soonest;
@@ -274,7 +296,8 @@ void link_control_forget(struct link_peer *peer) {
 static int open_waker(int watch) {
     struct epoll_event readable = {.events = EPOLLIN};
     int waker = epoll_create1(EPOLL_CLOEXEC);
-    if (waker >= 0 && epoll_ctl(waker, EPOLL_CTL_ADD, link_engine.control_bell, &readable) == 0) {
+    if (waker >= 0 &&
+        epoll_ctl(waker, EPOLL_CTL_ADD, link_eventfd(LINK_CONTROL_THREAD), &readable) == 0) {
         /* Without these, heartbeats find what has failed. */
         (void)epoll_ctl(waker, EPOLL_CTL_ADD, watch, &readable);
         (void)epoll_ctl(waker, EPOLL_CTL_ADD, transport_verbs_watch(), &readable);
@@ -282,7 +305,7 @@ static int open_waker(int watch) {
     }
     if (waker >= 0)
         close(waker);
-    return link_engine.control_bell;
+    return link_eventfd(LINK_CONTROL_THREAD);
 }
 
 void *link_control_run(void *unused) {
@@ -292,14 +315,14 @@ void *link_control_run(void *unused) {
     base_nonblocking_begin();
     /* Whatever has changed since the card was made went unwatched. */
     check_carrier();
-    while (!link_engine.stopping) {
-        link_silence_bell(link_engine.control_bell);
+    while (!link_is_stopping()) {
+        link_eventfd_clear(LINK_CONTROL_THREAD);
         if (fabric_watch_drain(watch))
             check_carrier();
         int64_t devices_due = transport_verbs_tend(base_now());
         int64_t peers_due = step_peers();
-        if (!link_engine.stopping)
-            bootstrap_loop_serve(&link_engine.loop, waker, MIN(devices_due, peers_due));
+        if (!link_is_stopping())
+            bootstrap_loop_serve(&loop, waker, MIN(devices_due, peers_due));
     }
     return unused;
 }

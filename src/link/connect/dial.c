@@ -1,7 +1,15 @@
 /* One attempt at a way: a call, an offer, and its answer. */
-#include "link/connect/connect.h"
+#include "link/connect/dial.h"
 
 #include <errno.h>
+
+#include "link/connect/arp.h"
+#include "link/connect/conn.h"
+#include "link/connect/mtu.h"
+#include "link/connect/offer.h"
+#include "link/connect/retry.h"
+#include "link/peer.h"
+#include "link/state.h"
 
 /* A call to mend a way gets one more SYN. The first call of all gets BRAID_TIMEOUT. */
 #define MENDING_PATIENCE (1500 * MILLISECOND)
@@ -40,7 +48,7 @@ static void send_offer(struct link_conn *conn, const struct writer *endpoint) {
     struct link_contact *contact = &conn->peer->contact;
     uint8_t bytes[LINK_OFFER_MAX];
     struct writer offer = writer_on(bytes, sizeof bytes);
-    link_peer_info_encode(&link_engine.info, &offer);
+    link_peer_info_encode(link_self(), &offer);
     link_lock();
     put_u32(&offer, contact->incarnation);
     put_u8(&offer, !contact->session.ever_heard);
@@ -121,7 +129,8 @@ static void on_ended(struct bootstrap_conn *handshake) {
     fail_attempt(conn, LINK_DIAL_FAILED, handshake->why);
 }
 
-void link_conn_dial(struct link_conn *conn, int64_t now) {
+void link_conn_dial(struct link_conn *conn, struct bootstrap_loop *loop, int64_t now) {
+    BASE_ASSERT(!link_lock_is_held());
     static const struct bootstrap_handler handler = {on_proven, on_answer, on_ended};
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
@@ -132,7 +141,7 @@ void link_conn_dial(struct link_conn *conn, int64_t now) {
     }
     /* A device that has been away may have a new index. */
     if (nic && conn->failures)
-        link_control_rescan();
+        link_rescan_nics();
     struct bootstrap_place place = link_nic_pair_place(infos, conn->spec.setup, own);
     if (conn->sized) {
         link_lock();
@@ -143,12 +152,12 @@ void link_conn_dial(struct link_conn *conn, int64_t now) {
     place.packet_max = link_mtu_limit(conn);
     if (own && !link_nic_pair_is_direct(conn->spec.setup))
         place.address = conn->dialler;
-    int64_t patience = conn->worked ? MENDING_PATIENCE : link_engine.mesh.timeout;
+    int64_t patience = conn->worked ? MENDING_PATIENCE : link_timeout();
     if (link_nic_pair_has_arp_flux(infos, conn->spec.setup))
         patience = MIN(patience, ARP_PATIENCE);
     conn->deadline = now + patience;
-    conn->handshake = bootstrap_loop_dial(&link_engine.loop, &place, conn->peer->info.key,
-                                          conn->deadline, &handler, conn);
+    conn->handshake =
+        bootstrap_loop_dial(loop, &place, conn->peer->info.key, conn->deadline, &handler, conn);
     if (!conn->handshake)
         link_conn_fail(conn, LINK_DIAL_FAILED, "this process is out of memory");
 }

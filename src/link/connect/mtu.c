@@ -4,7 +4,11 @@
  * So an offer and its answer each fill a packet. If the handshake's small packets pass and those do
  * not, twice running, the way is offered again with a smaller size. The evidence is the kernel's,
  * and so a peer that is merely slow to answer gives none. */
-#include "link/connect/connect.h"
+#include "link/connect/mtu.h"
+
+#include "link/connect/conn.h"
+#include "link/peer.h"
+#include "link/state.h"
 
 /* Long enough for TCP to make good a packet that was lost by chance. */
 #define PATIENCE (500 * MILLISECOND)

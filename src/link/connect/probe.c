@@ -1,8 +1,14 @@
 /* The dialling end calls a new peer by every route at once, and goes by what answers. While a peer
  * stays unheard, either end does the same only to knock: to learn if the process is still there. */
-#include "link/connect/connect.h"
+#include "link/connect/probe.h"
 
 #include <errno.h>
+
+#include "link/connect/arp.h"
+#include "link/connect/conn.h"
+#include "link/connect/report.h"
+#include "link/peer.h"
+#include "link/state.h"
 
 /* A route with no cable behind it never answers. It gets this long, beyond a few times what the
  * first answer took. */
@@ -18,6 +24,7 @@ struct attempt {
 
 struct link_probe {
     struct link_peer *peer;
+    struct bootstrap_loop *loop;
     bool liveness_only, tried_indirect;
     int64_t started_at, enough_at;
     uint32_t count;
@@ -70,8 +77,8 @@ static void dial_nic_pairs(struct link_probe *probe, bool direct) {
     for (uint32_t i = 0; i < nic_pairs.count; i++) {
         struct bootstrap_place place = link_nic_pair_place(infos, nic_pairs.items[i], own);
         struct bootstrap_conn *handshake =
-            bootstrap_loop_dial(&link_engine.loop, &place, infos[!own]->key,
-                                probe->started_at + link_engine.mesh.timeout, &handler, probe);
+            bootstrap_loop_dial(probe->loop, &place, infos[!own]->key,
+                                probe->started_at + link_timeout(), &handler, probe);
         if (handshake) {
             handshake->label = probe->count;
             probe->attempts[probe->count++] =
@@ -80,7 +87,7 @@ static void dial_nic_pairs(struct link_probe *probe, bool direct) {
     }
 }
 
-void link_probe_start(struct link_peer *peer, bool liveness_only) {
+void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop, bool liveness_only) {
     struct link_probe *probe = peer->probe = malloc(sizeof *probe);
     if (!probe) {
         link_lock();
@@ -89,6 +96,7 @@ void link_probe_start(struct link_peer *peer, bool liveness_only) {
         return;
     }
     *probe = (struct link_probe){.peer = peer,
+                                 .loop = loop,
                                  .liveness_only = liveness_only,
                                  .started_at = base_now(),
                                  .enough_at = INT64_MAX};
@@ -122,7 +130,7 @@ static void conclude(struct link_peer *peer, const struct link_nic_pairs *answer
     link_lock();
     for (uint32_t i = 0; i < cabled.count; i++)
         peer->arp_broke_probe |= !devices_have_answered(answered, cabled.items[i]);
-    LIST_EACH (contact, link_engine.mesh.contacts) {
+    LIST_EACH (contact, link_locked_mesh()->contacts) {
         const struct link_peer_info *info = &((const struct link_peer *)contact)->info;
         peers++;
         sharers += info->namespace == infos[0]->namespace && info->node != infos[0]->node;

@@ -1,5 +1,10 @@
 /* What users are told about the ways: each fallback once, with its cause and its cure. */
-#include "link/connect/connect.h"
+#include "link/connect/report.h"
+
+#include "link/connect/arp.h"
+#include "link/connect/conn.h"
+#include "link/peer.h"
+#include "link/state.h"
 
 /* The halves of a cable fail a moment apart, and the detour takes another to be found. */
 #define GATHERING (600 * MILLISECOND)
@@ -92,7 +97,7 @@ static bool has_rdma(const struct link_peer_info *info) {
 
 /* False if this end has nothing to say, as where neither has RDMA hardware. */
 static bool explain_tcp(const struct link_peer *peer, char *cause, size_t size) {
-    const struct link_peer_info *own = &link_engine.info;
+    const struct link_peer_info *own = link_self();
     const struct link_peer_info *troubled = own->rdma_trouble[0] ? own : &peer->info;
     if (troubled->rdma_trouble[0])
         base_format(cause, size, "on %s, %s", troubled->host, troubled->rdma_trouble);
@@ -145,6 +150,7 @@ static void report_fallback(const struct link_peer *peer) {
 }
 
 void link_report_traffic(struct link_peer *peer) {
+    BASE_ASSERT(link_lock_is_held());
     const struct link_session *session = &peer->contact.session;
     if (!peer->reported && peer->trusted) {
         peer->reported = true;
@@ -235,6 +241,7 @@ static bool is_cable_sound(const struct link_peer *peer, int64_t now) {
 }
 
 void link_report_health(struct link_peer *peer, int64_t now) {
+    BASE_ASSERT(link_lock_is_held());
     const struct link_session *session = &peer->contact.session;
     char losses[2 * BASE_TEXT_MAX];
     char detour[BASE_TEXT_MAX] = "";
@@ -244,8 +251,7 @@ void link_report_health(struct link_peer *peer, int64_t now) {
         report_misdirection(conn);
     }
     if (!first && peer->warned_at)
-        base_info("the cable between %s and %s is back in use", link_engine.info.host,
-                  peer->info.host);
+        base_info("the cable between %s and %s is back in use", link_self()->host, peer->info.host);
     if (!first)
         peer->warned_at = 0;
     if (!first || session->lost[0] || !link_session_is_in_use(session) ||
@@ -262,7 +268,7 @@ void link_report_health(struct link_peer *peer, int64_t now) {
     link_peer_describe_paths(peer, detour, sizeof detour);
     bool sound = is_cable_sound(peer, now);
     base_warn("%s between %s and %s %s%s: %s (%s). %s%s; it is used again once it is back%s",
-              sound ? "RDMA" : "the cable", link_engine.info.host, peer->info.host,
+              sound ? "RDMA" : "the cable", link_self()->host, peer->info.host,
               peer->warned_at ? "is still out" : "has failed",
               sound ? ", although their cable works" : "", losses, first->why,
               goes_on ? "The job goes on over " : "The job waits for it", goes_on ? detour : "",

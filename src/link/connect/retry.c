@@ -1,7 +1,12 @@
 /* What follows a failed attempt at a way. One that has worked is simply made again. One that never
  * has holds up an init, so it gets a second attempt, at other addresses if it can, and is then
  * given up. */
-#include "link/connect/connect.h"
+#include "link/connect/retry.h"
+
+#include "link/connect/arp.h"
+#include "link/connect/conn.h"
+#include "link/peer.h"
+#include "link/state.h"
 
 #define RETRY_FIRST (10 * MILLISECOND)
 #define RETRY_LONGEST (400 * MILLISECOND)
@@ -30,11 +35,11 @@ bool link_conn_has_alternative(const struct link_conn *conn) {
     return is_dialled_from_here(conn) && (conn->spec.has_alternative || can_turn_to_v1(conn));
 }
 
-bool link_conn_try_alternative(struct link_conn *conn) {
+/* With the lock. */
+static bool try_alternative(struct link_conn *conn) {
     struct link_conn_spec *spec = &conn->spec;
     if (!link_conn_has_alternative(conn))
         return false;
-    link_lock();
     if (!spec->has_alternative) {
         spec->roce_v1 = true;
     } else {
@@ -43,11 +48,18 @@ bool link_conn_try_alternative(struct link_conn *conn) {
         spec->nic_pair = spec->alternative;
         spec->has_alternative = false;
     }
-    link_unlock();
     return true;
 }
 
+bool link_conn_try_alternative(struct link_conn *conn) {
+    link_lock();
+    bool taken = try_alternative(conn);
+    link_unlock();
+    return taken;
+}
+
 bool link_conn_is_retried(const struct link_conn *conn) {
+    BASE_ASSERT(link_lock_is_held());
     return conn->given_up && conn->spec.tier == LINK_RDMA && is_dialled_from_here(conn) &&
            conn->peer->contact.session.ever_heard;
 }
@@ -72,9 +84,9 @@ static bool has_another_attempt(struct link_conn *conn, enum link_failure failur
         /* Connecting a queue pair fails if one request of ARP's is lost. */
         bool may_be_chance = failure == LINK_SETUP_FAILED && conn->spec.tier == LINK_RDMA &&
                              is_dialled_from_here(conn) && !conn->failures;
-        return (conn->spec.has_alternative && link_conn_try_alternative(conn)) || may_be_chance;
+        return (conn->spec.has_alternative && try_alternative(conn)) || may_be_chance;
     }
-    if (link_conn_try_alternative(conn))
+    if (try_alternative(conn))
         return true;
     /* From here on the two versions take turns. */
     conn->v1_failed = conn->spec.roce_v1;
@@ -82,9 +94,9 @@ static bool has_another_attempt(struct link_conn *conn, enum link_failure failur
     return false;
 }
 
-void link_conn_fail(struct link_conn *conn, enum link_failure failure, const char *why) {
+void link_conn_fail_locked(struct link_conn *conn, enum link_failure failure, const char *why) {
+    BASE_ASSERT(link_lock_is_held());
     int64_t delay = MIN(RETRY_FIRST << MIN(conn->failures, 10), RETRY_LONGEST);
-    link_lock();
     bool has_spare =
         failure == LINK_DIAL_FAILED && try_spare_setup(conn) && conn->failures < DIALS_MAX;
     if (!conn->worked) {
@@ -100,5 +112,10 @@ void link_conn_fail(struct link_conn *conn, enum link_failure failure, const cha
     conn->retry_at = base_now() + delay;
     conn->failures++;
     conn->lost_offers = 0;
+}
+
+void link_conn_fail(struct link_conn *conn, enum link_failure failure, const char *why) {
+    link_lock();
+    link_conn_fail_locked(conn, failure, why);
     link_unlock();
 }

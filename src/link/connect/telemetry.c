@@ -1,6 +1,9 @@
 /* What the links show to `braid top`. */
+#include "link/connect/telemetry.h"
+
+#include "link/connect/conn.h"
+#include "link/state.h"
 #include "telemetry/telemetry.h"
-#include "link/connect/connect.h"
 
 /* A peer that is exiting drops its paths a moment before it is known to have gone. */
 #define CONFIRMATION (600 * MILLISECOND)
@@ -19,16 +22,16 @@ static uint32_t devices_out(const struct link_peer *peer, int64_t now) {
     return out;
 }
 
-void link_report_telemetry(int64_t now) {
+void link_telemetry_update(int64_t now) {
     static struct telemetry_links links;
     static int64_t due;
-    const struct link_peer_info *info = &link_engine.info;
+    const struct link_peer_info *info = link_self();
     uint32_t out = 0;
     if (now < due)
         return;
     due = now + TELEMETRY_PERIOD;
     links.on_management = false;
-    LIST_EACH (contact, link_engine.mesh.contacts) {
+    LIST_EACH (contact, link_locked_mesh()->contacts) {
         if (contact->session.lost[0] || !link_session_is_in_use(&contact->session))
             continue;
         out |= devices_out((const struct link_peer *)contact, now);

@@ -3,7 +3,7 @@
 
 #include "comm/private.h"
 #include "exec/pack.h"
-#include "link/engine.h"
+#include "link/group.h"
 #include "link/word.h"
 #include "support/call.h"
 #include "support/number.h"

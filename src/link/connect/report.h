@@ -1,0 +1,11 @@
+/* Warnings about a peer's conns. */
+#pragma once
+
+#include "link/connect/conn.h"
+
+/* On the control thread. */
+void link_report_missing_half(const struct link_peer *peer, struct link_nic_pair nic_pair);
+/* On the control thread, with the lock: conns that are lost, or back. */
+void link_report_health(struct link_peer *peer, int64_t now);
+/* At each tick, with the lock: data that takes a slow path. */
+void link_report_traffic(struct link_peer *peer);

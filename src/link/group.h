@@ -1,0 +1,49 @@
+/* The inside of a group. Private to this layer. */
+#pragma once
+
+#include "link/peer.h"
+
+struct link_member {
+    struct link_peer *peer; /* NULL for the group's own rank */
+    struct link_pair *pair;
+    bool direct, untried;
+    struct link_block *own_ipc_set; /* see cuda_ipc.c */
+    /* These are indexed by `sends` first. */
+    uint8_t *ipc_rings[2];
+    struct link_ring_set *ring_sets[2];
+    struct link_block *blocks[2][LINK_CHANNELS];
+    uint8_t *rings[2][LINK_CHANNELS];
+};
+
+struct link_group {
+    struct link_group *next;
+    struct link_request request;
+    uint64_t id;
+    bool derived, needs_driving, writes_to_peers, joined, freed;
+    struct queue view; /* this rank's greeting */
+    struct link_member members[];
+};
+
+#define EACH_MEMBER(member, group)                                                                 \
+    for (__typeof__(&(group)->members[0]) member = (group)->members;                               \
+         member < (group)->members + (group)->request.size; member++)                              \
+        if (member->peer)
+
+static inline uint32_t link_rank_of(const struct link_group *group,
+                                    const struct link_member *member) {
+    return (uint32_t)(member - group->members);
+}
+
+static inline struct link_session *link_session_of(const struct link_member *member) {
+    return &member->peer->contact.session;
+}
+
+/* The rest need the lock. */
+
+/* Adds a group with no members to the process's list. NULL if memory has run out. */
+struct link_group *link_group_make(const struct link_request *request, uint64_t id);
+/* The head of that list. */
+struct link_group *link_groups(void);
+/* Runs each group's watch, and reclaims the groups that have been freed. Returns whether work is in
+ * flight that needs the progress thread. */
+bool link_groups_tick(void);

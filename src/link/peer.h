@@ -1,0 +1,48 @@
+/* Another process, or this one. Private to this layer. */
+#pragma once
+
+#include "link/arena.h"
+#include "link/connect/peer_info.h"
+#include "link/protocol/mesh.h"
+
+/* The links' lock guards it, but for what only the control thread touches. */
+struct link_peer {
+    struct link_contact contact; /* first, so that the mesh's contact can be cast to its peer */
+    bool introduced;             /* `info` is set; a relayed path can come before it */
+    struct link_peer_info info;
+    struct link_arena *arena;              /* if it shares memory with us */
+    struct link_ipc_mapping *ipc_mappings; /* under cuda_ipc.c's lock */
+    uint32_t users;                        /* members of groups */
+    struct transport_tcp_peer tcp;
+    int64_t wanted_at;             /* when a group first had it; or 0 */
+    int64_t starved_at;            /* since when no descriptor has been free for it; or 0 */
+    bool trusted;                  /* its paths have passed the self-test */
+    char trouble[BASE_TEXT_MAX];   /* why the latest dial to it failed */
+    struct link_block *relay_pool; /* transit rings that are ready for it */
+    bool wants_relay_rings;
+    uint32_t rdma_devices; /* that have had a path to it; under mr.c's lock */
+
+    /* The control thread's. */
+    bool in_control; /* that thread is working on the peer, which must not be freed */
+    bool dialled, reported;
+    bool arp_broke_probe; /* two devices are cabled, and ARP kept their probe from answering */
+    bool sharing_failed;  /* one end could not make or take their shared memory */
+    struct link_probe *probe;
+    struct link_conn *conns;
+    int64_t probed_at, warned_at, liveness_probe_at;
+    int64_t refused_at;        /* when its port last refused a conn that had worked */
+    int64_t probes_refused_at; /* since when it has refused probes, and accepted none; or 0 */
+};
+
+/* Puts the dialling end first. Returns which of the two this process is. */
+int link_peer_infos(const struct link_peer *peer, const struct link_peer_info *infos[2]);
+
+/* The rest need the lock. */
+
+/* For the mesh. NULL if memory has run out. */
+struct link_contact *link_peer_make_contact(struct link_mesh *mesh);
+/* Finds or makes it. NULL if memory has run out. */
+struct link_peer *link_peer_find(const struct link_peer_info *info);
+void link_peer_introduce(struct link_peer *peer, const struct link_peer_info *info);
+/* Appends the paths that slots take now. */
+void link_peer_describe_paths(const struct link_peer *peer, char *text, size_t size);
