@@ -57,9 +57,12 @@ static void *accept_clients(void *unused) {
 const char *node_tcp_listen(const char *token, uint16_t *port) {
     node_tcp_close();
     base_format(server.token, sizeof server.token, "%s", token);
-    server.listening = bootstrap_loop_listen(&server.loop, NULL, port) == OK &&
-                       base_thread_start("probe", accept_clients, NULL, &server.thread) == OK;
-    return server.listening ? NULL : base_last_error();
+    result outcome = bootstrap_loop_listen(&server.loop, NULL, port);
+    if (outcome == OK)
+        outcome = base_thread_start("probe", accept_clients, NULL, &server.thread);
+    struct base_cause cause;
+    server.listening = base_catch(outcome, &cause) == OK;
+    return server.listening ? NULL : cli_format("%s", cause.text);
 }
 
 void node_tcp_close(void) {
