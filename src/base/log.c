@@ -159,12 +159,15 @@ static void open_file(const char *pattern) {
     char path[4096] = "";
     host_name(host, sizeof host);
     for (const char *at = pattern; *at; at++) {
-        if (at[0] == '%' && at[1] == 'h')
-            base_append(path, sizeof path, "%s", host), at++;
-        else if (at[0] == '%' && at[1] == 'p')
-            base_append(path, sizeof path, "%d", (int)getpid()), at++;
-        else
+        if (at[0] == '%' && at[1] == 'h') {
+            base_append(path, sizeof path, "%s", host);
+            at++;
+        } else if (at[0] == '%' && at[1] == 'p') {
+            base_append(path, sizeof path, "%d", (int)getpid());
+            at++;
+        } else {
             base_append(path, sizeof path, "%c", *at);
+        }
     }
     file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
     if (file < 0)

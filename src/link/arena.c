@@ -20,11 +20,11 @@ struct link_arena {
     pthread_mutex_t lock;
     int fd;
     enum transport_shm_side side;
-    struct link_ring_set **ring_sets; /* the two ends' bays alternate */
+    struct link_ring_set **ring_sets; /* the two ends' ring sets alternate */
     uint32_t count, capacity;
 };
 
-/* With LINK_CHANNELS, the size of a bay. */
+/* With LINK_CHANNELS, the size of a ring set. */
 static size_t ring_offset(uint32_t channel) {
     size_t offset = 0;
     for (uint32_t before = 0; before < channel; before++)
@@ -38,8 +38,12 @@ static off_t ring_set_offset(uint32_t number) {
 
 struct link_arena *link_arena_open(int fd, enum transport_shm_side side) {
     struct link_arena *arena = NULL;
-    if (fd >= 0 || ((fd = BASE_OWN(memfd_create("braid", MFD_CLOEXEC))) >= 0 &&
-                    ftruncate(fd, ring_set_offset(2 * LINK_PAIRS_MAX)) == 0))
+    bool ready = fd >= 0;
+    if (!ready) {
+        fd = BASE_OWN(memfd_create("braid", MFD_CLOEXEC));
+        ready = fd >= 0 && ftruncate(fd, ring_set_offset(2 * LINK_PAIRS_MAX)) == 0;
+    }
+    if (ready)
         arena = malloc(sizeof *arena);
     if (!arena) {
         int error = errno;

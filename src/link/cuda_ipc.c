@@ -1,12 +1,13 @@
 /* Rings in the executors' own memory, for ranks of one host that can reach each other's. Each end
- * offers a bay for what it receives, and the other says whether it could open it. A direction that
- * gets none uses the arena. */
+ * offers a ring set for what it receives, and the other says whether it could open it. A direction
+ * that gets none uses the arena. */
 #include "link/cuda_ipc.h"
 
 #include "link/group.h"
 #include "link/state.h"
 
-/* A bay passes from communicator to communicator under one ticket, and is opened only once. */
+/* A ring set passes from communicator to communicator under one IPC handle, and is opened only
+ * once. */
 struct link_ipc_mapping {
     struct link_ipc_mapping *next;
     struct link_memory *memory;

@@ -20,7 +20,7 @@ struct link_group {
     struct link_request request;
     uint64_t id;
     bool derived, needs_driving, writes_to_peers, joined, freed;
-    struct queue view; /* this rank's greeting */
+    struct queue view; /* this rank's part of the hello */
     struct link_member members[];
 };
 

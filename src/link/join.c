@@ -1,6 +1,6 @@
 /* Making a group. Its ranks go through three stages together:
  *
- *   SURVEYED  every direct path between two of them is in use
+ *   PROBED    every direct path between two of them is in use
  *   OPENED    each has opened its pairs, having first told the others what it adds to the map
  *   VIEWED    each, now with the whole map, has said how it reaches the others */
 #include <fcntl.h>
@@ -23,7 +23,7 @@ enum { EAGER_RANKS_MAX = 16 };
 #define RELAY_PATIENCE (8 * SECOND)
 /* The dialling end knows more about what went wrong, so it gets this long to say so first. */
 #define DIALLER_FIRST (2 * SECOND)
-/* A peer that has no path by now may have called, and found no descriptor free here. */
+/* A peer that has no path by now may have dialled, and found no descriptor free here. */
 #define DIAL_DUE (250 * MILLISECOND)
 /* How many times BRAID_TIMEOUT a rank has, from the rendezvous, to open its side. */
 enum { OPENING_TIMEOUTS = 10 };
@@ -54,8 +54,8 @@ static bool is_cancelled(const struct link_group *group) {
     return group->request.cancel && *group->request.cancel;
 }
 
-/* A peer is called once in a session. If that was in vain, for an init that has since failed or
- * been aborted, only a new session can find it mended. */
+/* A peer is dialled once in a session. If that failed, for an init that has since ended, the
+ * session ends too, so that the next init dials again. */
 static void give_up_if_dial_failed(uint64_t node) {
     struct link_peer *peer = (struct link_peer *)link_mesh_find(link_locked_mesh(), node);
     if (!peer || !peer->probed_at || peer->contact.session.ever_heard ||
@@ -97,7 +97,8 @@ static bool has_reached(const struct link_group *group, const struct link_member
                             : LINK_OPENING_BYTES);
 }
 
-/* A path to a process of this host takes two. The end that answers has no other way to fail. */
+/* A path to a process of this host takes two descriptors. The answering end cannot otherwise learn
+ * that it has none. */
 static bool lacks_descriptors(char why[BASE_TEXT_MAX]) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) {
@@ -115,7 +116,7 @@ static void give_up_if_unheard(struct link_peer *peer, int64_t since) {
     char why[BASE_TEXT_MAX];
     if (session->ever_heard || session->lost[0])
         return;
-    /* Strangers' connections can take the last descriptors for a moment. */
+    /* Unauthenticated connections can take the last descriptors for a moment. */
     bool starved = !session->paths && base_now() - since > DIAL_DUE && lacks_descriptors(why);
     if (!starved)
         peer->starved_at = 0;

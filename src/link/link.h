@@ -13,8 +13,8 @@
 #include "link/word.h"
 
 /* The links' lock, which is not recursive. The two callbacks of a request run under it, and other
- * threads take it to share data with them. Its holder must not block, and may call only the
- * functions that end in `_locked`. Any thread may call those. */
+ * threads take it to share data with them. Its holder must not block, and of this file's functions
+ * may call only those that end in `_locked`, on whatever thread. */
 void link_lock(void);
 void link_unlock(void);
 
@@ -25,17 +25,17 @@ enum { LINK_IPC_HANDLE_BYTES = 80 };
 
 struct link_memory;
 
-/* Bays in the executor's own memory, each with the rings from one rank to another of the same host.
- * The first two give NULL where that cannot be had, which is no error. */
+/* Ring sets in the executor's own memory, each with the rings from one rank to another of the same
+ * host. The first two give NULL where that cannot be had, which is no error. */
 struct link_cuda_ipc {
-    /* A bay with zeroed heads, and a ticket for the peer to open it with. */
+    /* A ring set with zeroed heads, and an IPC handle for the peer to open it with. */
     struct link_block *(*make)(struct link_memory *memory, uint8_t handle[LINK_IPC_HANDLE_BYTES]);
     uint8_t *(*open)(struct link_memory *memory, const uint8_t handle[LINK_IPC_HANDLE_BYTES],
                      bool same_process);
     void (*close)(struct link_memory *memory, uint8_t *ring_set); /* of another process */
 };
 
-/* Where a channel's ring lies in such a bay; with LINK_CHANNELS, the bay's size. */
+/* Where a channel's ring lies in such a ring set; with LINK_CHANNELS, the ring set's size. */
 static inline size_t link_cuda_ipc_ring_at(uint32_t channel) {
     size_t at = 0;
     while (channel)
@@ -71,7 +71,7 @@ struct link_request {
                                                     link_group_rank_config */
 };
 
-/* Meets the other ranks and connects to them. Blocks until all have done the same. */
+/* Joins the rendezvous, and connects to the other ranks. Blocks until all have done the same. */
 result link_group_join(const struct link_request *request, struct link_group **group);
 /* The same with no rendezvous, for ranks that all belong to `parent`, which may have been left.
  * `parent_ranks` has an entry for each rank of the new group. They must agree on `name`, which
@@ -82,7 +82,7 @@ result link_group_derive(struct link_group *parent, uint64_t name, const uint32_
 /* How two ranks of a group reach each other, as all its ranks agreed when it was made. */
 struct link_reach {
     enum link_tier tier; /* of its first hop, so never LINK_RELAY; nor worse than LINK_MANAGEMENT */
-    bool is_fast_tcp;    /* the route is faster than one stream, and several serve it */
+    bool is_fast_tcp;    /* the NIC pair is faster than one stream, and several serve it */
     uint32_t hops;       /* 1 for a direct path */
     uint32_t speed;      /* nominal, in Mbit/s */
 };
@@ -100,7 +100,7 @@ result link_group_ring(struct link_group *group, uint32_t peer, enum link_channe
 /* The size of all the rings that the group has made so far. */
 uint64_t link_group_ring_bytes(const struct link_group *group);
 
-/* The payloads of the slots that it has sent by a wire, before packing and after. */
+/* The payloads of the slots that it has sent by a transport, before packing and after. */
 void link_group_traffic(struct link_group *group, uint64_t *plain, uint64_t *sent);
 
 /* Whether paths to the peer have yet to carry a checked exchange. Both ends get the same answer.
@@ -132,7 +132,7 @@ bool link_group_writes_to_peers(const struct link_group *group);
 /* Any thread. Does the progress thread's work once, and has that thread stand back for a while.
  * Returns whether anything moved. */
 bool link_drive(void);
-/* Whether every slot that was published has been handed to a wire. */
+/* Whether every slot that was published has been handed to a transport. */
 bool link_group_is_sent(struct link_group *group);
 /* Any thread. Ends the progress thread's nap, because work is about to be in flight. */
 void link_wake(void);

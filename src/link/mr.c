@@ -1,13 +1,13 @@
 /* Which RDMA devices may reach which rings. Every registration counts in full against the memlock
  * limit, so a ring is registered only with the devices that lead to its peer. One that does not fit
- * stays unregistered, and the wire stages its slots. */
+ * stays unregistered, and the transport stages its slots. */
 #include "link/mr.h"
 
 #include "link/state.h"
 
 /* Held across calls that block, so the progress thread never takes it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* Every ring that has been exposed. Those that are back in their pool have no peer. */
+/* Every ring that has been registered. Those that are back in their pool have no peer. */
 static struct link_block **rings;
 static uint32_t ring_count, ring_capacity;
 

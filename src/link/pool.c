@@ -52,7 +52,8 @@ static result carve(struct link_pool *pool, struct link_block *block) {
 }
 
 static result take_locked(struct link_pool *pool, size_t size, struct link_block **taken) {
-    if ((*taken = reuse(pool, size)))
+    *taken = reuse(pool, size);
+    if (*taken)
         return OK;
     struct link_block *block = malloc(sizeof *block);
     if (!block)

@@ -1,4 +1,4 @@
-/* Who turns the sessions, and when. */
+/* Turning the sessions: the progress thread's loop, and the other threads that do its work. */
 #include "link/progress.h"
 
 #include <poll.h>
@@ -15,7 +15,7 @@
 #define SPIN_AFTER_KERNEL (200 * MILLISECOND)
 #define SPIN_AFTER_TRAFFIC (100 * MICROSECOND)
 #define NAP (440 * MICROSECOND) /* the kernel's timer slack adds 50 */
-/* A job that has gone quiet pays for every waking, and only once for being seen later. */
+/* After 500 ms idle, poll every 2 ms, not 0.5: less CPU, for up to 2 ms on the next call. */
 #define QUIET (500 * MILLISECOND)
 #define NAP_WHEN_QUIET (1940 * MICROSECOND)
 /* No graph can replay yet, and a thread that is joining turns the sessions itself. */
@@ -62,7 +62,7 @@ bool link_drive(void) {
         moved = turn(now, false);
         link_unlock();
     }
-    /* In this order, since the peer is waiting too. */
+    /* Send before receiving, since the peer is waiting too. */
     moved |= transport_progress_sends(now);
     return transport_progress_receives(now) || moved;
 }
@@ -145,7 +145,7 @@ void *link_progress_run(void *unused) {
         if (link_try_lock()) {
             moved |= turn(now, napped);
             in_flight = progress.in_flight;
-            /* Somebody else's kernel is waiting. */
+            /* A slot that is relayed here means that a kernel on another rank is waiting. */
             kernel_at = MAX(kernel_at, link_locked_mesh()->relayed_slot_at);
             link_unlock();
         }

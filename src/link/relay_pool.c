@@ -37,7 +37,7 @@ void link_relay_pool_fill(struct link_peer *peer) {
     link_unlock();
     if (!pool.allocate)
         link_pool_init(&pool, 0, link_pool_map, NULL);
-    /* They go in twos, one each way. */
+    /* A relay needs two, one in each direction. */
     for (int i = 0; i < 2 && needed && base_now() >= retry_at; i++) {
         struct link_block *ring;
         if (link_pool_take(&pool, link_ring_bytes(LINK_TRANSIT), &ring) != OK) {

@@ -3,7 +3,7 @@
  *
  *   u32  what the rank's devices move together
  *   for each rank: u8 tier, u8 whether it is fast TCP, u8 hops, u32 speed
- *   the note of its request */
+ *   the rank config of its request */
 #include "link/view.h"
 
 #include "link/group.h"
@@ -84,7 +84,7 @@ bool link_view_make(struct link_group *group) {
     return true;
 }
 
-/* Greetings that are whole no longer change, so this needs no lock. */
+/* A hello that is whole no longer changes, so this needs no lock. */
 static struct reader view_of(const struct link_group *group, uint32_t rank) {
     const struct link_pair *pair = group->members[rank].pair;
     return reader_on(pair ? queue_front(&pair->hello) + LINK_VIEW_AT : queue_front(&group->view),

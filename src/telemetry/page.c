@@ -73,7 +73,9 @@ void telemetry_put_comm(const struct telemetry_comm *comm) {
     if (!place && page->comm_count == TELEMETRY_COMMS_MAX)
         return;
     page->version++;
-    *(place ? place : &page->comms[page->comm_count++]) = *comm;
+    if (!place)
+        place = &page->comms[page->comm_count++];
+    *place = *comm;
     page->version++;
 }
 

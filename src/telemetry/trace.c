@@ -90,7 +90,8 @@ static bool open_file(const char *folder) {
     file.process = (file.process % 509) << 22 | (uint32_t)getpid();
     (void)mkdir(folder, 0777);
     base_format(text, sizeof text, "%s/%s-%d.json", folder, host, getpid());
-    if ((file.fd = open(text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666)) < 0) {
+    file.fd = open(text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (file.fd < 0) {
         base_warn("BRAID_TRACE: cannot write %s: %m", text);
         return false;
     }

@@ -1,4 +1,4 @@
-/* The answer to an offer. The call has no socket, so an acceptance ends in a broken connection. */
+/* The answer to an offer. There is no socket, so an acceptance ends in a broken connection. */
 #include "link/connect/dial.c" /* NOLINT(bugprone-suspicious-include): for its static decoder */
 
 #include "fuzz.h"

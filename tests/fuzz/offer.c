@@ -1,5 +1,4 @@
-/* An offer of a path, with its recipe, as far as the answering end goes before it opens anything.
- */
+/* An offer of a path, with its spec, as far as the answering end goes before it opens anything. */
 #include "link/connect/answer.c" /* NOLINT(bugprone-suspicious-include): for its static decoder */
 
 #include "fuzz.h"

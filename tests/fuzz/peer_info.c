@@ -1,4 +1,4 @@
-/* A peer's card, with its fabric, and all that the dialling end works out from it. */
+/* A peer's info, with its fabric, and all that the dialling end works out from it. */
 #include "fuzz.h"
 #include "link/connect/conn_spec.h"
 

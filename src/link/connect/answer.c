@@ -1,4 +1,4 @@
-/* The listening end of a call that offers a path. */
+/* The listening end of a handshake, which is offered a path. */
 #include "link/connect/answer.h"
 
 #include <errno.h>

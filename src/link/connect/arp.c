@@ -1,12 +1,12 @@
-/* What ARP does to routes. With Linux's defaults, any device of a host answers for the addresses of
- * the others. TCP mostly gets through all the same, even to an address whose device is on another
- * cable. RoCE does not: a packet that reaches the wrong device is dropped. */
+/* How ARP flux affects NIC pairs. With Linux's defaults, any device of a host answers for the
+ * addresses of the others. TCP mostly gets through all the same, even to an address whose device is
+ * on another cable. RoCE does not: a packet that reaches the wrong device is dropped. */
 #include "link/connect/arp.h"
 
 #include "link/connect/conn.h"
 #include "link/peer.h"
 
-/* The peer's device that ARP has named for the route's address; or NULL. Any other MAC is a
+/* The peer's device that ARP has named for the NIC pair's address; or NULL. Any other MAC is a
  * router's, or a bond's. */
 static const struct fabric_nic *answerer_of(const struct link_peer_info *const infos[2],
                                             struct link_nic_pair nic_pair, int own) {
@@ -66,7 +66,7 @@ bool link_nic_pair_has_arp_flux(const struct link_peer_info *const infos[2],
            fabric_is_ambiguous(&infos[1]->fabric, link_nic_pair_address(infos, nic_pair, 1));
 }
 
-/* Whether a call's silence proves nothing. Only IPv6 would give a second opinion. */
+/* Whether ARP may be why a probe got no answer. Where both have IPv6, that probe decides. */
 static bool may_be_lost_to_arp(const struct link_peer_info *const infos[2],
                                struct link_nic_pair nic_pair) {
     return link_nic_pair_has_arp_flux(infos, nic_pair) &&

@@ -1,4 +1,4 @@
-/* What both ends do with a way. */
+/* What both ends do with a conn. */
 #include "link/connect/conn.h"
 
 #include "link/mr.h"
@@ -122,7 +122,7 @@ void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t pr
     if (rdma)
         path->speaks_after = link_session_grant_again(session);
     conn->path_id = id;
-    /* The dialling end goes on trying a way that it has given up, and waits to see it work. */
+    /* The dialling end goes on trying a conn that it has given up, and waits to see it work. */
     if (own)
         conn->given_up = false;
     link_notify(LINK_PROGRESS_THREAD);

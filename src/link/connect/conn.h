@@ -13,7 +13,7 @@ struct link_conn {
     struct link_peer *peer;
     uint32_t number;
     struct link_conn_spec spec;
-    struct fabric_address dialler; /* at the answering end, whence the call came */
+    struct fabric_address dialler; /* at the answering end, the handshake's source address */
 
     /* With the lock. */
     uint32_t path_id; /* 0 while it has no path */
@@ -29,8 +29,8 @@ struct link_conn {
     uint32_t rounds; /* attempts since it was given up */
     bool v1_failed;  /* so the next attempt keeps to RoCE v2 */
     int64_t retry_at;
-    uint32_t lost_offers; /* offers in a row that were lost on the way; see mtu.c */
-    bool sized;           /* a path has had the recipe's packet size, and the next finds its own */
+    uint32_t lost_offers; /* offers in a row that the network has dropped; see mtu.c */
+    bool sized;           /* a path has had the spec's packet size, and the next finds its own */
 
     /* An attempt in progress. */
     struct bootstrap_conn *handshake;
@@ -42,9 +42,9 @@ struct link_conn {
 
 /* With the lock. Finds or makes it; NULL if memory has run out. */
 struct link_conn *link_conn_find(struct link_peer *peer, uint32_t number);
-/* With the lock. Hands a socket (or -1), or else the way's queue pair, to the peer's session. */
+/* With the lock. Hands a socket (or -1), or else the conn's queue pair, to the peer's session. */
 void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t probation);
-/* Opens this end of the way's queue pair, and describes it. False, with the cause, on failure. */
+/* Opens this end of the conn's queue pair, and describes it. False, with the cause, on failure. */
 bool link_conn_open_rdma(struct link_conn *conn, struct writer *endpoint, char why[BASE_TEXT_MAX]);
 void link_conn_end_attempt(struct link_conn *conn);
 /* Reads this host's devices again, unless that has just been done. */

@@ -13,7 +13,7 @@ struct chooser {
     bool rdma; /* which of the two kinds is being chosen */
 };
 
-/* What a route is like, taking the worse of its two ends. */
+/* What a NIC pair is like, taking the worse of its two ends. */
 struct quality {
     enum fabric_role role;
     bool can_rdma, device_excluded, address_excluded, scoped, ambiguous;
@@ -162,7 +162,7 @@ static uint32_t thread_count(const struct link_peer_info *const infos[2],
     return count;
 }
 
-/* The same number on each route for data. */
+/* The same number on each NIC pair for data. */
 static void add_streams(const struct link_peer_info *const infos[2], uint32_t sharers,
                         struct link_choice *choice) {
     uint32_t nic_pairs = 0;

@@ -1,4 +1,4 @@
-/* From the routes that answered to the paths that two processes will keep. Pure. */
+/* Chooses the conns of two processes from the NIC pairs that answered. Pure. */
 #pragma once
 
 #include "link/connect/nic_pair.h"
@@ -8,14 +8,15 @@
 struct link_conn_spec {
     enum link_tier tier;
     struct transport_tcp_stream stream;
-    uint32_t packet_max; /* in bytes, where the way drops what its ends could send; else 0 */
+    uint32_t packet_max; /* in bytes, where the conn drops what its ends could send; else 0 */
     struct link_nic_pair nic_pair;
-    struct link_nic_pair setup;       /* the route of the TCP call that sets it up */
-    struct link_nic_pair spare_setup; /* for RDMA, at the dialling end: if ARP breaks that call */
-    /* The same two devices by the other address family, for when that route turns out wrong. */
+    struct link_nic_pair setup; /* what the handshake takes */
+    /* For RDMA, at the dialling end: where to try if ARP breaks that handshake. */
+    struct link_nic_pair spare_setup;
+    /* The same two devices by the other address family, for when that NIC pair turns out wrong. */
     bool has_alternative;
     struct link_nic_pair alternative;
-    bool roce_v1; /* the queue pairs name each other by their devices' MACs, and not by the route */
+    bool roce_v1; /* the queue pairs name each other by MAC, and not by IP address */
 };
 
 enum { LINK_CONNS_MAX = 2 * FABRIC_NICS_MAX + 16, LINK_PACKET_MAX = 9216 };
@@ -25,17 +26,17 @@ struct link_choice {
     struct link_conn_spec specs[LINK_CONNS_MAX];
 };
 
-/* No device is used twice on a tier, and one management route stands by. What the settings shun is
- * used only where nothing else would be left. TCP takes the routes that have `answered`, and RDMA
- * those that are `cabled`. `sharers` is how many of the job's processes share
+/* No device is used twice on a tier, and one management NIC pair stands by. What the settings
+ * exclude is used only where nothing else would be left. TCP takes the NIC pairs that have
+ * `answered`, and RDMA those that are `cabled`. `sharers` is how many of the job's processes share
  * this host's cores, or 0 for no streams for bulk TCP. */
 void link_choose_conns(const struct link_peer_info *const infos[2],
                        const struct link_nic_pairs *answered, const struct link_nic_pairs *cabled,
                        uint32_t sharers, struct link_choice *choice);
-/* What the end `own` knows of a path that follows the recipe. */
+/* What the end `own` knows of a path that follows the spec. */
 struct link_traits link_conn_spec_traits(const struct link_peer_info *const infos[2],
                                          const struct link_conn_spec *spec, int own);
 void link_conn_spec_encode(const struct link_conn_spec *spec, struct writer *writer);
-/* Fails the reader if the recipe is not one between these cards. */
+/* Fails the reader if the spec is not one between these two ends. */
 struct link_conn_spec link_conn_spec_decode(const struct link_peer_info *const infos[2],
                                             struct reader *reader);

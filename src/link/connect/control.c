@@ -19,11 +19,12 @@
 #define WHILE_DEGRADED (10 * MILLISECOND)
 #define WHILE_RETRYING (250 * MILLISECOND)
 
-/* A port that refuses a call has no process behind it, unless a firewall speaks for it. So the peer
+/* A refused connection means that the process has ended, unless a firewall refuses it. So the peer
  * must also have been silent for this long, which lets what it last sent arrive. */
 #define SILENCE_AFTER_REFUSAL (300 * MILLISECOND)
 #define REFUSAL_MEMORY (2 * SECOND)
-/* For a peer that has never been heard: how often to knock, and how long a refusal must stand. */
+/* For a peer that has never been heard: how often to probe for liveness, and how long a refusal
+ * must stand. */
 #define LIVENESS_PROBE_EVERY (300 * MILLISECOND)
 #define REFUSAL_TIMEOUT (700 * MILLISECOND)
 
@@ -95,7 +96,7 @@ static void take_up(struct link_conn *conn, const struct link_path *path) {
     conn->peer->trusted = false;
 }
 
-/* With the lock. Returns whether the way has settled: it is in use, or never will be. */
+/* With the lock. Returns whether the conn has settled: it is in use, or never will be. */
 static bool review_conn(struct link_conn *conn) {
     const struct link_path *path =
         link_session_find_path(&conn->peer->contact.session, conn->path_id);
@@ -128,7 +129,7 @@ static bool is_awaited(const struct link_peer *peer) {
     return peer->users && !peer->contact.session.ever_heard && !peer->contact.session.lost[0];
 }
 
-/* One that is on the map has been heard by others, who will relay for it or bury it. */
+/* One that is on the map has been heard by others, who will relay for it or mark it dead. */
 static void give_up_if_refused(struct link_peer *peer, int64_t now) {
     char why[BASE_TEXT_MAX];
     if (!is_awaited(peer) || !peer->probes_refused_at ||
@@ -141,8 +142,8 @@ static void give_up_if_refused(struct link_peer *peer, int64_t now) {
     link_session_lose(&peer->contact.session, is_local ? "its process has ended" : why);
 }
 
-/* With the lock, once every way has been tried. Processes that share memory keep their rings in it,
- * so no relay can serve them, and none is opened to a contact that is not surveyed. */
+/* With the lock, once every conn has been tried. Processes that share memory keep their rings in
+ * it, so no relay can serve them, and none is opened to a contact that is not probed. */
 static void finish_probing(struct link_peer *peer, int64_t now) {
     if (peer->sharing_failed && (peer->dialled || is_awaited(peer))) {
         link_session_lose(&peer->contact.session, peer->trouble);
@@ -196,7 +197,7 @@ static void step_conn(struct link_conn *conn, int64_t now) {
     }
 }
 
-/* Ranks of this same process meet through an arena of its own. */
+/* Ranks of this same process connect through an arena of its own. */
 static void join_self(struct link_peer *peer) {
     struct link_arena *arena = link_arena_open(-1, TRANSPORT_SHM_LOOP);
     link_lock();
@@ -211,7 +212,7 @@ static void join_self(struct link_peer *peer) {
     link_unlock();
 }
 
-/* With the lock. In a large job the peers are slower to call, and there are more to knock at. */
+/* With the lock. In a large job the peers are slower to dial, and there are more to probe. */
 static bool is_liveness_probe_due(struct link_peer *peer, int64_t now) {
     bool busy = peer->probe || peer->contact.session.paths || !is_awaited(peer);
     LIST_EACH (conn, peer->conns)
@@ -292,7 +293,7 @@ void link_control_forget(struct link_peer *peer) {
     }
 }
 
-/* One descriptor for the board to wait on, in place of three. */
+/* One descriptor for the loop to wait on, in place of three. */
 static int open_waker(int watch) {
     struct epoll_event readable = {.events = EPOLLIN};
     int waker = epoll_create1(EPOLL_CLOEXEC);
@@ -313,7 +314,7 @@ void *link_control_run(void *unused) {
     int waker = open_waker(watch);
     /* Paths are mended here, so this thread does not wait for the log either. */
     base_nonblocking_begin();
-    /* Whatever has changed since the card was made went unwatched. */
+    /* The carrier may have changed between the scan of the devices and the start of the watch. */
     check_carrier();
     while (!link_is_stopping()) {
         link_eventfd_clear(LINK_CONTROL_THREAD);

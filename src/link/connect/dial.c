@@ -1,4 +1,4 @@
-/* One attempt at a way: a call, an offer, and its answer. */
+/* One attempt at a conn: a handshake, an offer, and its answer. */
 #include "link/connect/dial.h"
 
 #include <errno.h>
@@ -11,9 +11,9 @@
 #include "link/peer.h"
 #include "link/state.h"
 
-/* A call to mend a way gets one more SYN. The first call of all gets BRAID_TIMEOUT. */
+/* A dial for a conn that has worked has time for one more SYN. A first dial gets BRAID_TIMEOUT. */
 #define MENDING_PATIENCE (1500 * MILLISECOND)
-/* One that ARP has led astray never gets through. */
+/* A dial that ARP sends to the wrong device never gets through, so it ends sooner. */
 #define ARP_PATIENCE (4 * SECOND)
 #define ANSWER_PATIENCE (10 * SECOND)
 /* A path that is back must prove itself, and for longer if it has come and gone before. */
@@ -37,7 +37,10 @@ static bool prepare_transport(struct link_conn *conn, struct writer *endpoint,
                               char why[BASE_TEXT_MAX]) {
     if (conn->spec.tier == LINK_RDMA)
         return link_conn_open_rdma(conn, endpoint, why);
-    if (conn->spec.tier != LINK_SHM || (conn->arena = link_arena_open(-1, TRANSPORT_SHM_FIRST)))
+    if (conn->spec.tier != LINK_SHM)
+        return true;
+    conn->arena = link_arena_open(-1, TRANSPORT_SHM_FIRST);
+    if (conn->arena)
         return true;
     base_format(why, BASE_TEXT_MAX, "cannot make shared memory: %m");
     conn->peer->sharing_failed = true;
@@ -53,7 +56,8 @@ static void send_offer(struct link_conn *conn, const struct writer *endpoint) {
     put_u32(&offer, contact->incarnation);
     put_u8(&offer, !contact->session.ever_heard);
     put_u32(&offer, conn->number);
-    put_u32(&offer, conn->offered_id = ++contact->last_id);
+    conn->offered_id = ++contact->last_id;
+    put_u32(&offer, conn->offered_id);
     put_u32(&offer, (uint32_t)(probation_for(conn) / MILLISECOND));
     link_unlock();
     struct link_conn_spec spec = conn->spec;
@@ -90,9 +94,12 @@ static void take_acceptance(struct link_conn *conn, struct reader *answer) {
             link_conn_fail(conn, LINK_SETUP_FAILED, conn->queue_pair->fault);
             return;
         }
-    } else if ((socket = bootstrap_conn_detach(conn->handshake)) < 0) {
-        link_conn_fail(conn, LINK_DIAL_FAILED, "the connection broke");
-        return;
+    } else {
+        socket = bootstrap_conn_detach(conn->handshake);
+        if (socket < 0) {
+            link_conn_fail(conn, LINK_DIAL_FAILED, "the connection broke");
+            return;
+        }
     }
     bool misdirected = link_conn_is_misdirected(conn);
     link_lock();

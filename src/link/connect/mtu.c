@@ -1,8 +1,8 @@
-/* The size of packet that a way carries. A switch with a smaller MTU than the two ends drops large
- * packets in silence, so a path through it would greet well and stall on its first slot.
+/* The size of packet that a conn carries. A switch with a smaller MTU than the two ends drops large
+ * packets in silence, so a path through it would pass its handshake and stall on its first slot.
  *
  * So an offer and its answer each fill a packet. If the handshake's small packets pass and those do
- * not, twice running, the way is offered again with a smaller size. The evidence is the kernel's,
+ * not, twice running, the conn is offered again with a smaller size. The evidence is the kernel's,
  * and so a peer that is merely slow to answer gives none. */
 #include "link/connect/mtu.h"
 
@@ -19,7 +19,7 @@ enum {
     ROCE_PACKET = 4200, /* holds the largest that RoCE sends */
 };
 
-/* 0 where the call says nothing of the path: it takes other devices, or none. */
+/* 0 where the handshake says nothing of the path: it takes other devices, or none. */
 static uint32_t packet_size(const struct link_conn *conn) {
     const struct link_conn_spec *spec = &conn->spec;
     const struct link_peer_info *infos[2];

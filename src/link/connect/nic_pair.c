@@ -17,7 +17,7 @@ static void add(struct link_nic_pairs *nic_pairs, struct link_nic_pair nic_pair)
         nic_pairs->items[nic_pairs->count++] = nic_pair;
 }
 
-/* Adds at most one route of each address family. */
+/* Adds at most one NIC pair of each address family. */
 static void add_between(const struct link_peer_info *const infos[2], uint8_t own, uint8_t peer,
                         struct link_nic_pairs *nic_pairs) {
     const struct fabric_nic *a = &infos[0]->fabric.nics[own];

@@ -1,12 +1,13 @@
-/* The ways by which two processes might reach each other. Pure. */
+/* The NIC pairs by which two processes might reach each other. Pure. */
 #pragma once
 
 #include "link/connect/peer_info.h"
 
 enum { LINK_NIC_PAIRS_MAX = 128, LINK_NO_NIC = 0xff };
 
-/* A device and one of its addresses at each end, as indexes into the two cards. The dialling end
- * is first. With no device there the kernel routes; with none at all it is the loopback. */
+/* A device and one of its addresses at each end, as indexes into the two ends' fabrics. The
+ * dialling end is first. With no device there the kernel routes; with none at all it is the
+ * loopback. */
 struct link_nic_pair {
     uint8_t nics[2], addresses[2];
 };
@@ -29,11 +30,11 @@ const struct fabric_nic *link_nic_pair_nic(const struct link_peer_info *const in
                                            struct link_nic_pair nic_pair, int end);
 const struct fabric_address *link_nic_pair_address(const struct link_peer_info *const infos[2],
                                                    struct link_nic_pair nic_pair, int end);
-/* Adds the routes that a TCP call cannot prove, and RDMA may take: between InfiniBand ports, and
- * from a port to itself for processes that have it in common. */
+/* Adds the NIC pairs that a TCP probe cannot prove, and RDMA may take: between InfiniBand ports,
+ * and from a port to itself for processes that have it in common. */
 void link_nic_pairs_add_unproved(const struct link_peer_info *const infos[2],
                                  struct link_nic_pairs *nic_pairs);
-/* Where the end `own` calls the other. */
+/* Where the end `own` dials the other. */
 struct bootstrap_place link_nic_pair_place(const struct link_peer_info *const infos[2],
                                            struct link_nic_pair nic_pair, int own);
 /* Such as "NET/IB rocep1s0f0 to rocep1s0f1", as the end `own` sees it. */
@@ -41,6 +42,6 @@ void link_nic_pair_name(const struct link_peer_info *const infos[2], struct link
                         bool rdma, int own, char *name, size_t size);
 
 void link_nic_pair_encode(struct link_nic_pair nic_pair, struct writer *writer);
-/* Fails the reader if the route is not one between these cards. */
+/* Fails the reader if the NIC pair is not one between these two ends. */
 struct link_nic_pair link_nic_pair_decode(const struct link_peer_info *const infos[2],
                                           struct reader *reader);

@@ -1,5 +1,5 @@
 /* All that another process needs to connect to this one. It travels only sealed, since it holds the
- * key: whoever has met a process at a rendezvous may call it from then on. */
+ * key: whoever has shared a rendezvous with a process may connect to it from then on. */
 #pragma once
 
 #include "bootstrap/bootstrap.h"

@@ -1,5 +1,6 @@
-/* The dialling end calls a new peer by every route at once, and goes by what answers. While a peer
- * stays unheard, either end does the same only to knock: to learn if the process is still there. */
+/* The dialling end dials a new peer by every NIC pair at once, and makes conns of those that
+ * answer. While a peer stays unheard, either end does the same only to learn whether the process is
+ * alive. */
 #include "link/connect/probe.h"
 
 #include <errno.h>
@@ -10,7 +11,7 @@
 #include "link/peer.h"
 #include "link/state.h"
 
-/* A route with no cable behind it never answers. It gets this long, beyond a few times what the
+/* A NIC pair with no cable behind it never answers. It gets this long, beyond a few times what the
  * first answer took. */
 #define PROBE_PATIENCE (250 * MILLISECOND)
 /* When nothing at all has answered. It covers one lost SYN. */
@@ -73,7 +74,10 @@ static void dial_nic_pairs(struct link_probe *probe, bool direct) {
     const struct link_peer_info *infos[2];
     struct link_nic_pairs nic_pairs;
     int own = link_peer_infos(probe->peer, infos);
-    (direct ? link_nic_pairs_direct : link_nic_pairs_indirect)(infos, &nic_pairs);
+    if (direct)
+        link_nic_pairs_direct(infos, &nic_pairs);
+    else
+        link_nic_pairs_indirect(infos, &nic_pairs);
     for (uint32_t i = 0; i < nic_pairs.count; i++) {
         struct bootstrap_place place = link_nic_pair_place(infos, nic_pairs.items[i], own);
         struct bootstrap_conn *handshake =
@@ -88,7 +92,8 @@ static void dial_nic_pairs(struct link_probe *probe, bool direct) {
 }
 
 void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop, bool liveness_only) {
-    struct link_probe *probe = peer->probe = malloc(sizeof *probe);
+    struct link_probe *probe = malloc(sizeof *probe);
+    peer->probe = probe;
     if (!probe) {
         link_lock();
         link_session_lose(&peer->contact.session, "this process is out of memory");
@@ -148,7 +153,7 @@ static void conclude(struct link_peer *peer, const struct link_nic_pairs *answer
     link_probe_end(peer);
 }
 
-/* Somebody gave these two devices, and no others of theirs, one subnet. */
+/* Whether these two devices, and no others of their hosts, were given one subnet. */
 static bool is_dedicated_subnet(const struct link_peer_info *const infos[2],
                                 struct link_nic_pair nic_pair) {
     bool meant = link_nic_pair_is_direct(nic_pair);
@@ -161,9 +166,9 @@ static bool is_dedicated_subnet(const struct link_peer_info *const infos[2],
     return meant;
 }
 
-/* A cable brings two halves. So where an odd number have answered, this is the route that is meant
- * to work and is likeliest to be the other; or NULL. With an even number, the routes that stay
- * silent are those of ports that lead elsewhere. */
+/* A cable brings two halves. So where an odd number have answered, this is the NIC pair that is
+ * meant to work and is likeliest to be the other; or NULL. With an even number, the NIC pairs that
+ * stay silent are those of ports that lead elsewhere. */
 static const struct link_nic_pair *missing_half(const struct link_probe *probe,
                                                 const struct link_nic_pairs *answered) {
     const struct link_peer_info *infos[2];
@@ -203,21 +208,21 @@ void link_probe_step(struct link_peer *peer, int64_t now) {
     struct link_probe *probe = peer->probe;
     struct link_nic_pairs answered = {0};
     bool connecting = false;
-    bool greeting = false;
+    bool handshaking = false;
     for (uint32_t p = 0; p < probe->count; p++) {
         const struct bootstrap_conn *handshake = probe->attempts[p].handshake;
         /* One that was refused on the spot is over before on_ended has heard of it. */
         bool accepted = handshake && handshake->state != BOOTSTRAP_CONNECTING &&
                         handshake->state != BOOTSTRAP_OVER;
         connecting |= handshake && !accepted;
-        greeting |= accepted;
+        handshaking |= accepted;
         if (probe->attempts[p].answered && answered.count < LINK_NIC_PAIRS_MAX)
             answered.items[answered.count++] = probe->attempts[p].nic_pair;
     }
-    if (greeting)
+    if (handshaking)
         peer->probes_refused_at = 0;
-    /* Something is there if it has accepted the connection, however slowly it greets. */
-    if (greeting && now - 5 * SECOND < probe->enough_at)
+    /* Something is there if it has accepted the connection, however slow its handshake. */
+    if (handshaking && now - 5 * SECOND < probe->enough_at)
         return;
     int64_t waited = now - probe->started_at;
     if (probe->liveness_only) {

@@ -1,4 +1,4 @@
-/* What users are told about the ways: each fallback once, with its cause and its cure. */
+/* What users are told about the conns: each fallback once, with its cause and its cure. */
 #include "link/connect/report.h"
 
 #include "link/connect/arp.h"
@@ -21,12 +21,12 @@
         warned_ = true;                                                                            \
     } while (0)
 
-/* Each end speaks of its own settings, which the other may not have. */
+/* Each end reports only its own settings, which the other may not have. */
 static void report_override(const struct link_conn *conn) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
     const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
-    /* Paths that only stand by are no business of the settings. */
+    /* The settings do not apply to standby paths. */
     if (!nic || conn->given_up || conn->spec.tier != conn->peer->contact.session.tier)
         return;
     const struct fabric_address *address = link_nic_pair_address(infos, conn->spec.nic_pair, own);
@@ -177,7 +177,7 @@ static bool only_stood_by(const struct link_conn *conn) {
     return false;
 }
 
-/* Names the devices whose ways are lost, and returns the way that went first; or NULL. */
+/* Names the devices whose conns are lost, and returns the conn that was lost first; or NULL. */
 static const struct link_conn *list_losses(const struct link_peer *peer, char *names, size_t size) {
     const struct link_conn *first = NULL;
     const struct link_peer_info *infos[2];
@@ -200,7 +200,8 @@ static const struct link_conn *list_losses(const struct link_peer *peer, char *n
                         : there->infiniband ? there->rdma_name
                                             : there->name);
         listed |= bit;
-        first = !first || conn->lost_at < first->lost_at ? conn : first;
+        if (!first || conn->lost_at < first->lost_at)
+            first = conn;
     }
     return first;
 }
@@ -220,8 +221,10 @@ static bool may_be_arp_flux(const struct link_conn *conn) {
 
 static int64_t latest_loss(const struct link_peer *peer) {
     int64_t latest = 0;
-    LIST_EACH (conn, peer->conns)
-        latest = only_stood_by(conn) ? latest : MAX(latest, conn->lost_at);
+    LIST_EACH (conn, peer->conns) {
+        if (!only_stood_by(conn))
+            latest = MAX(latest, conn->lost_at);
+    }
     return latest;
 }
 

@@ -1,4 +1,4 @@
-/* What follows a failed attempt at a way. One that has worked is simply made again. One that never
+/* What follows a failed attempt at a conn. One that has worked is simply made again. One that never
  * has holds up an init, so it gets a second attempt, at other addresses if it can, and is then
  * given up. */
 #include "link/connect/retry.h"
@@ -14,13 +14,13 @@
 #define ROUND_FIRST SECOND
 #define ROUND_LONGEST (60 * SECOND)
 
-enum { DIALS_MAX = 3 }; /* that ARP may break before the way is given up */
+enum { DIALS_MAX = 3 }; /* that ARP may break before the conn is given up */
 
 static bool is_dialled_from_here(const struct link_conn *conn) {
     return link_contact_is_dialled_from_here(&conn->peer->contact);
 }
 
-/* RoCE v1 has no congestion notices, so it is only the way round ARP where IPv6 is off. */
+/* RoCE v1 has no congestion notices, so it is used only against ARP flux, where IPv6 is off. */
 static bool can_turn_to_v1(const struct link_conn *conn) {
     const struct link_conn_spec *spec = &conn->spec;
     const struct link_peer_info *infos[2];
@@ -64,7 +64,8 @@ bool link_conn_is_retried(const struct link_conn *conn) {
            conn->peer->contact.session.ever_heard;
 }
 
-/* The two calls take turns, so that a path can be mended by whichever works. */
+/* The two NIC pairs for the handshake take turns, so that a path can be mended by whichever
+ * works. */
 static bool try_spare_setup(struct link_conn *conn) {
     struct link_conn_spec *spec = &conn->spec;
     const struct link_peer_info *infos[2];

@@ -10,7 +10,7 @@
 
 _Static_assert((int)FABRIC_NICS_MAX <= (int)TELEMETRY_DEVICES_MAX, "the page holds every device");
 
-/* A bit for each device with a lost way to the peer. */
+/* A bit for each device with a lost conn to the peer. */
 static uint32_t devices_out(const struct link_peer *peer, int64_t now) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(peer, infos);
