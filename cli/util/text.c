@@ -175,6 +175,14 @@ char *cli_file_read(const char *path, size_t limit, size_t *size) {
     return cli_keep(bytes);
 }
 
+bool cli_file_set(const char *path, const char *text) {
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (fd < 0)
+        return false;
+    bool written = write(fd, text, strlen(text)) == (ssize_t)strlen(text);
+    return close(fd) == 0 && written;
+}
+
 bool cli_folder_make(const char *path, mode_t mode) {
     char *copy = cli_format("%s", path);
     for (char *slash = copy; *copy && (slash = strchr(slash + 1, '/'));) {

@@ -42,6 +42,8 @@ bool cli_json_lists(const json_t *array, const char *text);
 char *cli_file_read(const char *path, size_t limit, size_t *size);
 /* Replaces the file whole or not at all, and durably. Makes its folders. */
 bool cli_file_write(const char *path, const void *bytes, size_t size, mode_t mode);
+/* Writes in place, as the files of /proc need. */
+bool cli_file_set(const char *path, const char *text);
 bool cli_folder_make(const char *path, mode_t mode);
 
 /* Asks on the terminal. NULL if there is none, or the user gives no line. */

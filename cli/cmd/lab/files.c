@@ -54,7 +54,7 @@ static void carry_over(int folder, const char *name, const char *into) {
         return;
     if (readlink(from, target, sizeof target - 1) > 0)
         make_link(target, to);
-    else if (S_ISDIR(status.st_mode) ? mkdir(to, 0755) == 0 : lab_write_file(to, ""))
+    else if (S_ISDIR(status.st_mode) ? mkdir(to, 0755) == 0 : cli_file_set(to, ""))
         (void)mount(from, to, NULL, MS_BIND | MS_REC, NULL);
 }
 
@@ -98,7 +98,7 @@ static void replace_in_etc(const char *name, const char *text) {
     const char *own = cli_format(LAB_FOLDER "/%s", name);
     const char *shown = cli_format("/etc/%s", name);
     LAB_MUST(access(shown, F_OK) != 0 ||
-                 (lab_write_file(own, text) && mount(own, shown, NULL, MS_BIND, NULL) == 0),
+                 (cli_file_set(own, text) && mount(own, shown, NULL, MS_BIND, NULL) == 0),
              "cannot give the lab its own %s: %m", shown);
 }
 
@@ -161,7 +161,7 @@ static void dress_half(const struct lab_device *device, uint32_t port, uint32_t 
     closedir(folder);
 
     base_format(path, sizeof path, "%s/phys_port_name", shown);
-    LAB_MUST(lab_write_file(path, port ? "p1\n" : "p0\n"), "cannot write %s: %m", path);
+    LAB_MUST(cli_file_set(path, port ? "p1\n" : "p0\n"), "cannot write %s: %m", path);
     if (device->pci[0]) {
         base_format(target, sizeof target, "/sys/%s", device->pci);
     } else {

@@ -23,14 +23,6 @@ struct watch {
     int64_t time_out_at, end_at, kill_at;
 };
 
-bool lab_write_file(const char *path, const char *text) {
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
-    if (fd < 0)
-        return false;
-    bool written = write(fd, text, strlen(text)) == (ssize_t)strlen(text);
-    return close(fd) == 0 && written;
-}
-
 /* A rank */
 
 static void set_text(const char *name, const char *value) {
@@ -184,9 +176,9 @@ static void gain_rights(void) {
         return;
     base_format(users, sizeof users, "0 %u 1", geteuid());
     base_format(groups, sizeof groups, "0 %u 1", getegid());
-    LAB_MUST(unshare(CLONE_NEWUSER) == 0 && lab_write_file("/proc/self/setgroups", "deny") &&
-                 lab_write_file("/proc/self/uid_map", users) &&
-                 lab_write_file("/proc/self/gid_map", groups) && unshare(CLONE_NEWPID) == 0,
+    LAB_MUST(unshare(CLONE_NEWUSER) == 0 && cli_file_set("/proc/self/setgroups", "deny") &&
+                 cli_file_set("/proc/self/uid_map", users) &&
+                 cli_file_set("/proc/self/gid_map", groups) && unshare(CLONE_NEWPID) == 0,
              "cannot make namespaces as this user: %m; run it with sudo, or allow user namespaces "
              "(the sysctls user.max_user_namespaces and, on Ubuntu, "
              "kernel.apparmor_restrict_unprivileged_userns)");
@@ -217,8 +209,10 @@ void lab_run(struct lab *lab) {
     char text[BASE_TEXT_MAX];
     while (waitpid(keeper, &status, WNOHANG) == 0) {
         int number = sigwaitinfo(&awaited, NULL);
-        if (number > 0 && number != SIGCHLD)
-            kill(keeper, interruption = number);
+        if (number > 0 && number != SIGCHLD) {
+            interruption = number;
+            kill(keeper, number);
+        }
     }
     if (interruption)
         cli_end_by_signal(interruption);

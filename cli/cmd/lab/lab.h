@@ -10,6 +10,7 @@
 
 #include "cli.h"
 #include "util/netlink.h"
+#include "util/text.h"
 
 #define LAB_FOLDER "/run/braid-lab"
 #define LAB_SCRATCH LAB_FOLDER "/scratch"
@@ -129,7 +130,6 @@ const char *lab_address_text(uint32_t address, char text[INET_ADDRSTRLEN]);
 _Noreturn void lab_run(struct lab *lab);
 /* Ends the calling process. For the keeper, that is the end of the lab. */
 #define LAB_MUST(succeeded, ...) ((succeeded) ? (void)0 : _Exit(CLI_FAIL(CLI_FAULT, __VA_ARGS__)))
-bool lab_write_file(const char *path, const char *text);
 
 /* enter.c */
 

@@ -41,7 +41,7 @@ static void configure(const char *family, const char *name, const char *value) {
     for (size_t i = 0; i < COUNT_OF(scopes); i++) {
         char path[BASE_TEXT_MAX];
         base_format(path, sizeof path, "/proc/sys/net/%s/conf/%s/%s", family, scopes[i], name);
-        LAB_MUST(lab_write_file(path, value) || (errno == ENOENT && strcmp(family, "ipv6") == 0),
+        LAB_MUST(cli_file_set(path, value) || (errno == ENOENT && strcmp(family, "ipv6") == 0),
                  "cannot write %s in the lab: %m", path);
     }
 }

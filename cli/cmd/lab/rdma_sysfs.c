@@ -39,7 +39,7 @@ static void put(const char *folder, const char *name, const char *text) {
     char line[BASE_TEXT_MAX];
     base_format(path, sizeof path, "%s/%s", folder, name);
     base_format(line, sizeof line, "%s\n", text);
-    LAB_MUST(lab_write_file(DRAFT, line) && rename(DRAFT, path) == 0, "cannot write %s: %m", path);
+    LAB_MUST(cli_file_set(DRAFT, line) && rename(DRAFT, path) == 0, "cannot write %s: %m", path);
 }
 
 static const char *make_folder(const char *parent, const char *name) {

@@ -84,10 +84,11 @@ static void take_operation(const struct argp_state *state, struct study *study, 
 
 static void take_argument(const struct argp_state *state, struct study *study, const char *text) {
     char why[BASE_TEXT_MAX];
+    if (state->arg_num == 1)
+        study->cabling = text;
     if (state->arg_num == 0)
         take_operation(state, study, text);
-    else if (state->arg_num == 1 &&
-             !lab_cabling_parse(study->cabling = text, STUDY_NODES_MAX, &study->cables, why))
+    else if (state->arg_num == 1 && !lab_cabling_parse(text, STUDY_NODES_MAX, &study->cables, why))
         argp_error(state, "%s", why);
     else if (state->arg_num == 2)
         study->size = cli_option_size(state, "SIZE", text, 0, SIZE_MOST);

@@ -129,7 +129,8 @@ static bool add_schedules(struct study *study, json_t *report) {
     json_t *shown = json_array();
     bool good = true;
     for (uint32_t rank = 0; rank < size; rank++) {
-        if (!(good = emit(study, rank, &calls[rank], &schedules[rank])))
+        good = emit(study, rank, &calls[rank], &schedules[rank]);
+        if (!good)
             break;
         carry_schedule(study, &schedules[rank], rank);
         if (study->shown == rank || study->shown == STUDY_ALL_RANKS)

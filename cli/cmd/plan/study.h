@@ -43,15 +43,15 @@ struct study {
     uint64_t within_nodes;
 };
 
-/* plan_cluster.c */
+/* cluster.c */
 
 /* Finds the routes and makes the topology. Returns the exit status. */
 int study_connect(struct study *study);
 /* Counts bytes from one rank to another on every cable that they cross. */
 void study_carry(struct study *study, uint32_t from, uint32_t to, uint64_t bytes);
 
-/* plan_report.c. NULL once it has said why. */
+/* report.c. NULL once it has said why. */
 json_t *study_report(struct study *study);
 
-/* plan_text.c */
+/* text.c */
 void study_print(const json_t *report);

@@ -116,21 +116,6 @@ int ibv_close_device(struct ibv_context *context) {
     return 0;
 }
 
-void cx_adopt(struct ibv_context *context, struct cx_resource *resource, void *object,
-              void (*destroy)(void *)) {
-    resource->object = object;
-    resource->destroy = destroy;
-    pthread_mutex_lock(&context->mutex);
-    LIST_INSERT_HEAD(&((struct cx_context *)context)->resources, resource, in_context);
-    pthread_mutex_unlock(&context->mutex);
-}
-
-void cx_disown(struct ibv_context *context, struct cx_resource *resource) {
-    pthread_mutex_lock(&context->mutex);
-    LIST_REMOVE(resource, in_context);
-    pthread_mutex_unlock(&context->mutex);
-}
-
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr) {
     const struct cx_device *device = ((struct cx_context *)context)->device;
     *device_attr = (struct ibv_device_attr){

@@ -12,17 +12,6 @@
 #define TIME_SLICE (200 * CX_MICROSECOND)
 #define SHORTEST_SLEEP (5 * CX_MICROSECOND)
 
-/* A mutex is not fair, and a thread that spins would take it back at once. */
-void cx_engine_lock(struct cx_engine *engine) {
-    engine->waiters++;
-    pthread_mutex_lock(&engine->lock);
-    engine->waiters--;
-}
-
-void cx_engine_unlock(struct cx_engine *engine) {
-    pthread_mutex_unlock(&engine->lock);
-}
-
 static int64_t tend(struct cx_engine *engine, int64_t now) {
     int64_t next = now + TEND_EVERY;
     struct cx_context *context;

@@ -151,11 +151,13 @@ bool cx_happens(uint64_t chance);
 void cx_raise_peak(_Atomic int64_t *peak, int64_t value);
 uint32_t cx_power_of_two(uint32_t least);
 
-/* device.c */
+/* context.c */
 
 void cx_adopt(struct ibv_context *context, struct cx_resource *resource, void *object,
               void (*destroy)(void *));
 void cx_disown(struct ibv_context *context, struct cx_resource *resource);
+void cx_engine_lock(struct cx_engine *engine);
+void cx_engine_unlock(struct cx_engine *engine);
 
 /* events.c */
 
@@ -169,8 +171,6 @@ void cx_end_cq_events(struct cx_cq *cq);
 
 /* With its lock. Returns an errno value. */
 int cx_engine_start(struct cx_engine *engine);
-void cx_engine_lock(struct cx_engine *engine);
-void cx_engine_unlock(struct cx_engine *engine);
 
 /* memory.c */
 

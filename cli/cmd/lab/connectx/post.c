@@ -128,8 +128,11 @@ int cx_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request, struct ibv_r
     struct cx_qp *qp = (struct cx_qp *)verbs;
     int error = 0;
     pthread_mutex_lock(&qp->posting);
-    while (request && !(error = post_receive(qp, request)))
-        request = request->next;
+    for (; request; request = request->next) {
+        error = post_receive(qp, request);
+        if (error)
+            break;
+    }
     pthread_mutex_unlock(&qp->posting);
     if (qp->shared->state == IBV_QPS_ERR)
         cx_tell(qp->device->engine->bell);
