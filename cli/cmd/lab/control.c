@@ -67,7 +67,7 @@ static void answer(struct lab *lab, const struct request *request, FILE *reply) 
 }
 
 void lab_control_serve(struct lab *lab, int listener) {
-    /* A caller that has been stopped must not hold up the keeper for long. */
+    /* A caller that has been stopped must not hold up the supervisor for long. */
     static const struct timeval patience = {.tv_sec = 5};
     struct request request;
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
@@ -93,7 +93,7 @@ int lab_control_ask(enum lab_verb verb, struct lab_place place) {
         read(fd, &status, 1) != 1)
         return CLI_FAIL(CLI_FAULT, "the lab did not answer");
 
-    /* All of it first, so that a slow reader of stdout does not hold up the keeper. */
+    /* All of it first, so that a slow reader of stdout does not hold up the supervisor. */
     char *text = NULL;
     size_t size = 0;
     FILE *reply = fdopen(fd, "r");

@@ -68,7 +68,8 @@ int lab_exec(int argc, char **argv) {
         pread(fd, &node, sizeof node, (off_t)(number * sizeof node)) != sizeof node)
         return CLI_FAIL(UNREACHABLE, "this lab has no node called '%s'", name);
 
-    /* The keeper holds each node's network open, and has the mounts that all nodes start from. */
+    /* The supervisor holds each node's network open, and has the mounts that all nodes start from.
+     */
     int network = open(cli_format("/proc/1/fd/%d", node.namespace), O_RDONLY | O_CLOEXEC);
     int mounts = open("/proc/1/ns/mnt", O_RDONLY | O_CLOEXEC);
     if (!getcwd(folder, sizeof folder) || setns(mounts, CLONE_NEWNS) != 0 || chdir(folder) != 0)

@@ -1,7 +1,7 @@
-/* `braid lab`. The command forks a keeper, which is process 1 of new PID, mount and network
+/* `braid lab`. The command forks a supervisor, which is process 1 of new PID, mount and network
  * namespaces. Its network is the hub: it holds the bridges that stand for cables, and the far end
  * of each node's veths. Nothing of the lab has a name outside those namespaces, so the kernel
- * removes all of it when the keeper ends, however that happens. */
+ * removes all of it when the supervisor ends, however that happens. */
 #pragma once
 
 #include <net/if.h>
@@ -14,7 +14,7 @@
 
 #define LAB_FOLDER "/run/braid-lab"
 #define LAB_SCRATCH LAB_FOLDER "/scratch"
-#define LAB_NODES LAB_FOLDER "/nodes" /* the keeper's array of them, for `braid lab exec` */
+#define LAB_NODES LAB_FOLDER "/nodes" /* the supervisor's array of them, for `braid lab exec` */
 
 enum {
     LAB_NODES_MAX = 64,
@@ -125,10 +125,10 @@ static inline bool lab_has_rdma(const struct lab_node *node) {
 }
 const char *lab_address_text(uint32_t address, char text[INET_ADDRSTRLEN]);
 
-/* keeper.c */
+/* supervisor.c */
 
 _Noreturn void lab_run(struct lab *lab);
-/* Ends the calling process. For the keeper, that is the end of the lab. */
+/* Ends the calling process. For the supervisor, that is the end of the lab. */
 #define LAB_MUST(succeeded, ...) ((succeeded) ? (void)0 : _Exit(CLI_FAIL(CLI_FAULT, __VA_ARGS__)))
 
 /* enter.c */
@@ -137,7 +137,7 @@ _Noreturn void lab_run(struct lab *lab);
 void lab_enter(const struct lab_node *node, uint32_t number, int namespace);
 int lab_exec(int argc, char **argv);
 
-/* network.c, in the keeper */
+/* network.c, in the supervisor */
 
 void lab_network_build(struct lab *lab);
 /* Waits until every device shows the carrier that it should, and its addresses can be used. */
@@ -145,9 +145,9 @@ void lab_network_await(const struct lab *lab);
 
 /* files.c */
 
-/* In the keeper: its own /proc, and LAB_FOLDER. */
+/* In the supervisor: its own /proc, and LAB_FOLDER. */
 void lab_files_share(const struct lab *lab);
-/* In the keeper: a /dev that also has /dev/infiniband. */
+/* In the supervisor: a /dev that also has /dev/infiniband. */
 void lab_files_add_verbs_devices(void);
 /* In a rank that has entered its node: the node's view of /sys. */
 void lab_files_show_node(const struct lab_node *node, uint32_t number);
@@ -160,6 +160,6 @@ void lab_control_serve(struct lab *lab, int listener);
 /* Returns the exit status. */
 int lab_control_ask(enum lab_verb verb, struct lab_place place);
 
-/* report.c, in the keeper */
+/* report.c, in the supervisor */
 
 json_t *lab_report(const struct lab *lab);

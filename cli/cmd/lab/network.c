@@ -1,4 +1,4 @@
-/* Builds the hub and the nodes. Between calls the keeper is in the hub's namespace. */
+/* Builds the hub and the nodes. Between calls the supervisor is in the hub's namespace. */
 #include "cmd/lab/lab.h"
 
 #include <errno.h>
@@ -144,7 +144,7 @@ static void add_veth(struct builder *builder, struct lab_node *node, uint32_t sl
     limit(hub, device->far_index, device->rate);
 }
 
-/* The device has carrier while the keeper holds it open, and nobody reads from it. */
+/* The device has carrier while the supervisor holds it open, and nobody reads from it. */
 static void add_tunnel(const struct lab_device *device) {
     struct ifreq request = {.ifr_flags = IFF_TUN | IFF_NO_PI};
     memcpy(request.ifr_name, device->name, IF_NAMESIZE);
@@ -259,8 +259,9 @@ static bool is_ready(const struct lab *lab, const struct lab_node *node,
     if (!device->far_index || !netlink_query(node->netlink, device->index, &near) ||
         !netlink_query(lab->hub, device->far_index, &far))
         return true;
-    bool lit = near.up && far.up;
-    return near.running == lit && far.running == lit && (!lit || has_usable_ipv6(device->name));
+    bool has_carrier = near.up && far.up;
+    return near.running == has_carrier && far.running == has_carrier &&
+           (!has_carrier || has_usable_ipv6(device->name));
 }
 
 void lab_network_await(const struct lab *lab) {

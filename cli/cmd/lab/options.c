@@ -335,28 +335,28 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
 
 /* From inside a lab */
 
-struct errand {
+struct control {
     enum lab_verb verb;
     struct lab_place place;
 };
 
 static error_t on_errand_option(int key, char *text, struct argp_state *state) {
-    struct errand *errand = state->input;
+    struct control *control = state->input;
     switch (key) {
     case SILENT:
-        if (errand->verb != LAB_CUT && errand->verb != LAB_CUT_SILENTLY)
+        if (control->verb != LAB_CUT && control->verb != LAB_CUT_SILENTLY)
             argp_error(state, "--silent goes with cut");
-        errand->verb = LAB_CUT_SILENTLY;
+        control->verb = LAB_CUT_SILENTLY;
         return 0;
     case ARGP_KEY_ARG:
-        if (state->arg_num > (errand->verb != LAB_REPORT))
+        if (state->arg_num > (control->verb != LAB_REPORT))
             argp_error(state, "'%s' is one argument too many", text);
-        if (state->arg_num && !lab_place_parse(text, strlen(text), &errand->place))
+        if (state->arg_num && !lab_place_parse(text, strlen(text), &control->place))
             argp_error(state, "'%s' is not NODE, NODE.PORT, NODE.PORT.HALF or NODE.management",
                        text);
         return 0;
     case ARGP_KEY_END:
-        if (errand->verb != LAB_REPORT && state->arg_num < 2)
+        if (control->verb != LAB_REPORT && state->arg_num < 2)
             argp_error(state, "say where: NODE, NODE.PORT, NODE.PORT.HALF or NODE.management");
         return 0;
     default:
@@ -373,10 +373,10 @@ static int run_errand(enum lab_verb verb, int argc, char **argv) {
         .args_doc = "cut WHERE\nmend WHERE\nreport",
         .doc = "From inside a lab: cut or mend a cable (NODE.PORT), a half (NODE.PORT.HALF), "
                "NODE.management or all of a NODE; or print the devices' counters as JSON."};
-    struct errand errand = {.verb = verb};
-    if (cli_parse_arguments(&parser, argc, argv, 0, &errand) != 0)
+    struct control control = {.verb = verb};
+    if (cli_parse_arguments(&parser, argc, argv, 0, &control) != 0)
         return CLI_USAGE;
-    return lab_control_ask(errand.verb, errand.place);
+    return lab_control_ask(control.verb, control.place);
 }
 
 int cli_lab(int argc, char **argv) {

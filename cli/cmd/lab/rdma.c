@@ -24,7 +24,7 @@ static struct {
     int state_file, events, hub;
     int sources[TIMER + 1]; /* each node's netlink socket, and the timer */
     uint32_t ticks;
-} keeper;
+} supervisor;
 
 static void enter(int namespace) {
     LAB_MUST(setns(namespace, CLONE_NEWNET) == 0, "cannot enter a network namespace: %m");
@@ -33,7 +33,7 @@ static void enter(int namespace) {
 static void tell_everyone(struct cx_lab *shared) {
     for (uint32_t process = 0; process < CX_PROCESSES; process++)
         for (uint32_t link = 0; link < CX_LINKS && shared->processes[process].pid; link++)
-            cx_tell(&shared->processes[process].bells[link]);
+            cx_notify(&shared->processes[process].wakeups[link]);
 }
 
 /* Ports and GIDs */
@@ -131,7 +131,7 @@ static void follow_node(struct lab *lab, uint32_t node) {
     struct netdev netdev;
     enter(lab->nodes[node].namespace);
     LAB_MUST(getifaddrs(&entries) == 0, "cannot list the addresses of node %u: %m", node);
-    enter(keeper.hub);
+    enter(supervisor.hub);
     for (uint32_t slot = 0; slot < CX_HALVES; slot++) {
         read_netdev(entries, &lab->connectx->nodes[node].halves[slot], &netdev);
         follow_gids(lab, node, slot, &netdev);
@@ -174,7 +174,7 @@ static void clear_up_after(struct cx_lab *shared, uint32_t process) {
 
 static bool has_died(const struct cx_lab *shared, uint32_t process) {
     struct flock byte = {.l_type = F_WRLCK, .l_start = process, .l_len = 1};
-    return shared->processes[process].pid && fcntl(keeper.state_file, F_GETLK, &byte) == 0 &&
+    return shared->processes[process].pid && fcntl(supervisor.state_file, F_GETLK, &byte) == 0 &&
            byte.l_type == F_UNLCK;
 }
 
@@ -184,7 +184,7 @@ static void take_census(struct cx_lab *shared) {
     uint32_t working = 0;
     for (uint32_t process = 0; process < CX_PROCESSES; process++)
         for (uint32_t link = 0; link < CX_LINKS && shared->processes[process].pid; link++)
-            working += atomic_exchange(&shared->processes[process].bells[link].worked, false);
+            working += atomic_exchange(&shared->processes[process].wakeups[link].worked, false);
     shared->cores_to_spare = cores >= CORES_TO_SPIN_MIN && 3 * working <= 2 * cores;
 }
 
@@ -192,7 +192,7 @@ static void tick(struct lab *lab) {
     for (uint32_t process = 0; process < CX_PROCESSES; process++)
         if (has_died(lab->connectx, process))
             clear_up_after(lab->connectx, process);
-    if (keeper.ticks++ % TICKS_A_CENSUS == 0)
+    if (supervisor.ticks++ % TICKS_A_CENSUS == 0)
         take_census(lab->connectx);
     for (uint32_t node = 0; node < lab->node_count; node++)
         for (uint32_t slot = 0; slot < CX_HALVES; slot++)
@@ -200,12 +200,12 @@ static void tick(struct lab *lab) {
 }
 
 void lab_rdma_serve(struct lab *lab) {
-    struct epoll_event ready[COUNT_OF(keeper.sources)];
-    int count = epoll_wait(keeper.events, ready, COUNT_OF(ready), 0);
+    struct epoll_event ready[COUNT_OF(supervisor.sources)];
+    int count = epoll_wait(supervisor.events, ready, COUNT_OF(ready), 0);
     for (int i = 0; i < count; i++) {
         uint32_t source = ready[i].data.u32;
         uint64_t unread;
-        while (read(keeper.sources[source], &unread, sizeof unread) > 0) {
+        while (read(supervisor.sources[source], &unread, sizeof unread) > 0) {
         }
         if (source == TIMER) {
             tick(lab);
@@ -220,9 +220,9 @@ void lab_rdma_serve(struct lab *lab) {
 
 static void watch(uint32_t source, int fd) {
     struct epoll_event event = {EPOLLIN, {.u32 = source}};
-    LAB_MUST(epoll_ctl(keeper.events, EPOLL_CTL_ADD, fd, &event) == 0,
+    LAB_MUST(epoll_ctl(supervisor.events, EPOLL_CTL_ADD, fd, &event) == 0,
              "cannot watch the nodes' devices: %m; see `ulimit -n`");
-    keeper.sources[source] = fd;
+    supervisor.sources[source] = fd;
 }
 
 static void watch_node(const struct lab *lab, uint32_t node) {
@@ -232,7 +232,7 @@ static void watch_node(const struct lab *lab, uint32_t node) {
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
     LAB_MUST(fd >= 0 && bind(fd, (struct sockaddr *)&groups, sizeof groups) == 0,
              "cannot watch the devices of node %u: %m", node);
-    enter(keeper.hub);
+    enter(supervisor.hub);
     watch(node, fd);
 }
 
@@ -271,11 +271,12 @@ static void set_up_node(struct lab *lab, uint32_t number) {
 
 static struct cx_lab *make_state(void) {
     LAB_MUST(cli_folder_make(CX_QUEUES, 0755), "cannot make " CX_QUEUES ": %m");
-    keeper.state_file = open(CX_STATE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    LAB_MUST(keeper.state_file >= 0 && ftruncate(keeper.state_file, sizeof(struct cx_lab)) == 0,
+    supervisor.state_file = open(CX_STATE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    LAB_MUST(supervisor.state_file >= 0 &&
+                 ftruncate(supervisor.state_file, sizeof(struct cx_lab)) == 0,
              "cannot make " CX_STATE_FILE ": %m");
     struct cx_lab *shared =
-        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, keeper.state_file, 0);
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, supervisor.state_file, 0);
     LAB_MUST(shared != MAP_FAILED, "cannot map " CX_STATE_FILE ": %m");
     return shared;
 }
@@ -297,14 +298,14 @@ int lab_rdma_start(struct lab *lab) {
     lab_rdma_library_install();
     lab_files_add_verbs_devices();
 
-    keeper.hub = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    keeper.events = epoll_create1(EPOLL_CLOEXEC);
+    supervisor.hub = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    supervisor.events = epoll_create1(EPOLL_CLOEXEC);
     watch(TIMER, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-    LAB_MUST(timerfd_settime(keeper.sources[TIMER], 0, &ticking, NULL) == 0,
+    LAB_MUST(timerfd_settime(supervisor.sources[TIMER], 0, &ticking, NULL) == 0,
              "cannot start a timer: %m");
     for (uint32_t node = 0; node < lab->node_count; node++)
         set_up_node(lab, node);
     lab_rdma_follow(lab);
     tick(lab);
-    return keeper.events;
+    return supervisor.events;
 }

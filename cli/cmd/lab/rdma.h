@@ -1,4 +1,5 @@
-/* The keeper's side of the emulated ConnectX-7s. The nodes' side is the library in connectx/. */
+/* The supervisor's side of the emulated ConnectX-7s. The nodes' side is the library in connectx/.
+ */
 #pragma once
 
 #include "cmd/lab/connectx/shared.h"
@@ -31,5 +32,5 @@ void lab_rdma_sysfs_show_counters(const struct lab *lab, uint32_t node, uint32_t
 
 /* rdma_library.c */
 
-/* In the keeper: makes the stand-in the libibverbs that programs find. */
+/* In the supervisor: makes the stand-in the libibverbs that programs find. */
 void lab_rdma_library_install(void);

@@ -1,5 +1,5 @@
-/* A ConnectX's files in sysfs. The keeper writes them under LAB_RDMA_SYS, and a node sees them in
- * /sys, which is what their links name. */
+/* A ConnectX's files in sysfs. The supervisor writes them under LAB_RDMA_SYS, and a node sees them
+ * in /sys, which is what their links name. */
 #include "cmd/lab/rdma.h"
 
 #include <fcntl.h>

@@ -60,7 +60,7 @@ static void push(struct cx_cq *cq, struct cx_completion completion) {
     if (pushed - cq->polled > (uint64_t)cq->verbs.cqe) {
         cx_raise(cq->verbs.context, (struct ibv_async_event){{.cq = &cq->verbs}, IBV_EVENT_CQ_ERR});
         cq->overrun = true;
-        cx_tell(completion.qp->device->engine->bell);
+        cx_notify(completion.qp->device->engine->wakeup);
         return;
     }
     /* Only the id, the status, the queue pair and the vendor's error mean anything then. */

@@ -35,7 +35,7 @@ struct cx_engine {
     pthread_mutex_t lock; /* held while it works, so that taking it is a fence */
     _Atomic uint32_t waiters;
     bool started;
-    struct cx_bell *bell;
+    struct cx_wakeup *wakeup;
     LIST_HEAD(, cx_context) contexts;
     LIST_HEAD(, cx_qp) queue_pairs;
 };
@@ -213,9 +213,9 @@ int cx_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request, struct ibv_r
 bool cx_reaches(const struct cx_queue_pair *from, const struct cx_queue_pair *to);
 /* The same for a request, whose sequence number must be expected too. */
 bool cx_is_heard(const struct cx_queue_pair *from, const struct cx_queue_pair *to);
-struct cx_bell *cx_bell_of(const struct cx_queue_pair *queue_pair);
+struct cx_wakeup *cx_wakeup_of(const struct cx_queue_pair *queue_pair);
 /* The first `count` requests will get no answer until they are sent again. */
-void cx_fall_silent(struct cx_queue_pair *requester, uint64_t count);
+void cx_await_retry(struct cx_queue_pair *requester, uint64_t count);
 /* Gives the peer's thread a moment for what a NIC would already have sent. Without any lock. */
 void cx_linger(const struct cx_qp *qp);
 /* The rest need the engine's lock. */
@@ -223,7 +223,7 @@ void cx_linger(const struct cx_qp *qp);
 void cx_await_responder(const struct cx_qp *qp);
 void cx_fail(struct cx_qp *qp, enum ibv_wc_status status);
 /* Errors, and the retry timer. Returns when it is next needed. */
-int64_t cx_tend(struct cx_qp *qp, int64_t now);
+int64_t cx_run_timers(struct cx_qp *qp, int64_t now);
 
 /* responder.c */
 

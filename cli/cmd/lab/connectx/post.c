@@ -79,12 +79,12 @@ static void ring_doorbell(struct cx_qp *qp, uint64_t posted, const struct tally 
     shared->posted = posted;
     record(qp, tally);
     if (shared->state != IBV_QPS_RTS) {
-        cx_tell(qp->device->engine->bell);
+        cx_notify(qp->device->engine->wakeup);
     } else if (cx_is_heard(shared, qp->peer)) {
-        cx_wake(cx_bell_of(qp->peer));
+        cx_wake(cx_wakeup_of(qp->peer));
     } else {
         qp->device->half->counters.lost_packets += tally->writes + tally->sends + tally->reads;
-        cx_fall_silent(shared, posted);
+        cx_await_retry(shared, posted);
     }
 }
 
@@ -135,7 +135,7 @@ int cx_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request, struct ibv_r
     }
     pthread_mutex_unlock(&qp->posting);
     if (qp->shared->state == IBV_QPS_ERR)
-        cx_tell(qp->device->engine->bell);
+        cx_notify(qp->device->engine->wakeup);
     if (error)
         *refused = request;
     return error;

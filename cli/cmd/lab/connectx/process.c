@@ -50,7 +50,7 @@ static struct cx_node *find_node(void) {
     return NULL;
 }
 
-/* The lock comes first, or the keeper would take the entry for a dead process's. */
+/* The lock comes first, or the supervisor would take the entry for a dead process's. */
 static bool take_entry(uint32_t number) {
     struct flock byte = {.l_type = F_WRLCK, .l_start = number, .l_len = 1};
     pid_t nobody = 0;
@@ -94,7 +94,7 @@ static struct self *join(void) {
     made->node = node;
     for (uint32_t link = 0; link < CX_LINKS; link++) {
         pthread_mutex_init(&made->engines[link].lock, NULL);
-        made->engines[link].bell = &cx_lab->processes[number].bells[link];
+        made->engines[link].wakeup = &cx_lab->processes[number].wakeups[link];
     }
     for (uint32_t half = 0; half < CX_HALVES; half++)
         describe_device(made, half);

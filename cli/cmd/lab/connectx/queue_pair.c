@@ -171,7 +171,7 @@ void cx_reset(struct cx_qp *qp) {
     cx_withdraw_completions(qp);
     clear_traffic(qp->shared);
     if (qp->peer) {
-        cx_tell(cx_bell_of(qp->peer));
+        cx_notify(cx_wakeup_of(qp->peer));
         munmap(qp->peer_requests, qp->peer_requests_size);
     }
     qp->peer = NULL;

@@ -32,15 +32,15 @@ bool cx_is_heard(const struct cx_queue_pair *from, const struct cx_queue_pair *t
     return cx_reaches(from, to) && from->send_psn == to->receive_psn;
 }
 
-/* For a queue pair that has just gone, this is some other bell, which does no harm. */
-struct cx_bell *cx_bell_of(const struct cx_queue_pair *queue_pair) {
+/* For a queue pair that has just gone, this is some other wakeup, which does no harm. */
+struct cx_wakeup *cx_wakeup_of(const struct cx_queue_pair *queue_pair) {
     uint32_t process = (queue_pair->owner - 1) % CX_PROCESSES;
-    return &cx_lab->processes[process].bells[queue_pair->half % CX_LINKS];
+    return &cx_lab->processes[process].wakeups[queue_pair->half % CX_LINKS];
 }
 
-void cx_fall_silent(struct cx_queue_pair *requester, uint64_t count) {
+void cx_await_retry(struct cx_queue_pair *requester, uint64_t count) {
     requester->silence = count + 1;
-    cx_tell(cx_bell_of(requester));
+    cx_notify(cx_wakeup_of(requester));
 }
 
 static bool wait_a_little(int64_t since) {
@@ -67,11 +67,11 @@ void cx_await_responder(const struct cx_qp *qp) {
 void cx_fail(struct cx_qp *qp, enum ibv_wc_status status) {
     qp->shared->state = IBV_QPS_ERR;
     /* On a queue pair that is its own peer, this thread may be the responder. */
-    if (qp->peer && cx_bell_of(qp->peer) != qp->device->engine->bell)
+    if (qp->peer && cx_wakeup_of(qp->peer) != qp->device->engine->wakeup)
         cx_await_responder(qp);
     cx_flush(qp, status);
     if (qp->peer)
-        cx_tell(cx_bell_of(qp->peer));
+        cx_notify(cx_wakeup_of(qp->peer));
 }
 
 /* Returns false once the retries are used up. */
@@ -83,7 +83,7 @@ static bool retry(struct cx_qp *qp, int64_t now) {
     qp->shared->resent_at = now;
     qp->shared->silence = 0;
     if (qp->peer)
-        cx_wake(cx_bell_of(qp->peer));
+        cx_wake(cx_wakeup_of(qp->peer));
     return true;
 }
 
@@ -119,7 +119,7 @@ static bool has_overrun(const struct ibv_cq *cq) {
     return ((const struct cx_cq *)cq)->overrun;
 }
 
-int64_t cx_tend(struct cx_qp *qp, int64_t now) {
+int64_t cx_run_timers(struct cx_qp *qp, int64_t now) {
     uint32_t state = qp->shared->state;
     cx_complete_sends(qp);
     if (state == IBV_QPS_RESET)

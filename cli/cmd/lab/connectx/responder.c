@@ -47,14 +47,14 @@ static void acknowledge(const struct visit *visit) {
         count_answer(visit);
     } else if (visit->progress->offset == 0) {
         visit->progress->owes_ack = true;
-        cx_fall_silent(visit->peer, visit->progress->received);
+        cx_await_retry(visit->peer, visit->progress->received);
     }
 }
 
 static void fail_request(const struct visit *visit, enum ibv_wc_status status) {
     count_answer(visit);
     visit->peer->verdict = status;
-    cx_tell(cx_bell_of(visit->peer));
+    cx_notify(cx_wakeup_of(visit->peer));
 }
 
 /* The application hears of it through the receive that was in use, or else by an event. */
@@ -84,7 +84,7 @@ static void say_not_ready(const struct visit *visit) {
     visit->near->counters.out_of_buffer++;
     if (!answer_arrives(visit)) {
         progress->nak_sent = true;
-        cx_fall_silent(visit->peer, visit->peer->posted);
+        cx_await_retry(visit->peer, visit->peer->posted);
         return;
     }
     visit->far->counters.rnr++;
@@ -125,7 +125,7 @@ static void lose_packet(const struct visit *visit) {
                    visit->request->length - progress->offset <= visit->peer->route.mtu;
     visit->far->counters.lost_packets++;
     if (is_last || !ask_again(visit))
-        cx_fall_silent(visit->peer, posted);
+        cx_await_retry(visit->peer, posted);
 }
 
 /* How many of the burst's packets arrive before one is lost. */
@@ -235,7 +235,7 @@ static int copy(const struct visit *visit, const struct cx_transfer *transfer, u
 /* A NIC cannot fail so, because it holds on to the pages. */
 static void fail_copy(const struct visit *visit, int error) {
     if (error == ESRCH) {
-        cx_fall_silent(visit->peer, visit->peer->posted);
+        cx_await_retry(visit->peer, visit->peer->posted);
         return;
     }
     errno = error;
@@ -366,7 +366,7 @@ static int64_t take_turn(struct visit *visit) {
     if (!cx_is_heard(peer, visit->own)) {
         progress->booked = false;
         if (!silence)
-            cx_fall_silent(peer, peer->posted);
+            cx_await_retry(peer, peer->posted);
         return CX_NEVER;
     }
     if (silence && !breaks_silence(visit, silence - 1))
@@ -375,7 +375,7 @@ static int64_t take_turn(struct visit *visit) {
         /* The requester has sent again what had arrived. */
         if (cx_happens(visit->near->loss)) {
             visit->far->counters.lost_packets++;
-            cx_fall_silent(peer, progress->received);
+            cx_await_retry(peer, progress->received);
         } else {
             acknowledge(visit);
         }

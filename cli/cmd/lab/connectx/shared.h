@@ -1,5 +1,5 @@
-/* The emulated ConnectX-7s of one lab, as a file that the keeper and every user of the stand-in
- * libibverbs map. The keeper writes the devices' state, and clears up after dead processes.
+/* The emulated ConnectX-7s of one lab, as a file that the supervisor and every user of the stand-in
+ * libibverbs map. The supervisor writes the devices' state, and clears up after dead processes.
  *
  * A request stays in its sender's send queue until a thread of the receiving process, the
  * responder, carries it out. No lock is shared between processes, so a process that is stopped or
@@ -84,16 +84,16 @@ struct cx_node {
 };
 
 /* How others reach one of a process's NIC threads. */
-struct cx_bell {
+struct cx_wakeup {
     CX_OWN_LINE _Atomic uint32_t asleep; /* a futex */
-    _Atomic bool news;                   /* of anything but a new request */
-    _Atomic bool worked;                 /* since the keeper last looked */
+    _Atomic bool notified;               /* of anything but a new request */
+    _Atomic bool worked;                 /* since the supervisor last looked */
 };
 
 /* Process N holds a record lock on byte N of the file, which shows that it is alive. */
 struct cx_process {
     _Atomic pid_t pid; /* 0 if the entry is free */
-    struct cx_bell bells[CX_LINKS];
+    struct cx_wakeup wakeups[CX_LINKS];
 };
 
 struct cx_key {
@@ -167,14 +167,14 @@ struct cx_lab {
     struct cx_key keys[CX_KEYS];
 };
 
-static inline void cx_wake(struct cx_bell *bell) {
-    if (bell->asleep && atomic_exchange(&bell->asleep, 0))
-        syscall(SYS_futex, &bell->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
+static inline void cx_wake(struct cx_wakeup *wakeup) {
+    if (wakeup->asleep && atomic_exchange(&wakeup->asleep, 0))
+        syscall(SYS_futex, &wakeup->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-static inline void cx_tell(struct cx_bell *bell) {
-    bell->news = true;
-    cx_wake(bell);
+static inline void cx_notify(struct cx_wakeup *wakeup) {
+    wakeup->notified = true;
+    cx_wake(wakeup);
 }
 
 /* For a queue pair that will deliver nothing more. */

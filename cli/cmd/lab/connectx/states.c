@@ -136,7 +136,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask) {
     if (error)
         return errno = error;
     qp->state = all.qp_state;
-    cx_tell(own->device->engine->bell);
+    cx_notify(own->device->engine->wakeup);
     return 0;
 }
 

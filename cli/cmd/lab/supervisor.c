@@ -1,4 +1,4 @@
-/* The lab's processes: the command itself, the keeper, and the ranks. */
+/* The lab's processes: the command itself, the supervisor, and the ranks. */
 #include "cmd/lab/rdma.h"
 
 #include <fcntl.h>
@@ -16,7 +16,7 @@
 #define TIME_TO_END (5 * SECOND)
 #define NEVER INT64_MAX
 
-struct watch {
+struct supervision {
     struct lab *lab;
     uint32_t running;
     int status;
@@ -61,7 +61,7 @@ static void set_environment(const struct lab *lab, uint32_t rank) {
     set_text("PATH", path);
 }
 
-static _Noreturn void become_rank(const struct lab *lab, uint32_t rank, const sigset_t *usual) {
+static _Noreturn void exec_rank(const struct lab *lab, uint32_t rank, const sigset_t *usual) {
     const struct lab_node *node = &lab->nodes[lab->ranks[rank].node];
     char name[16];
     base_format(name, sizeof name, "node%u", lab->ranks[rank].node);
@@ -75,7 +75,7 @@ static _Noreturn void become_rank(const struct lab *lab, uint32_t rank, const si
     _Exit(CLI_FAIL(127, "cannot run %s on %s: %m", lab->command[0], name));
 }
 
-/* The keeper */
+/* The supervisor */
 
 /* From process 1 of a PID namespace, -1 means the other processes of that namespace. */
 static void signal_lab(int number) {
@@ -83,52 +83,52 @@ static void signal_lab(int number) {
         kill(-1, number);
 }
 
-static void on_rank_ended(struct watch *watch, uint32_t rank, int status) {
-    struct lab *lab = watch->lab;
+static void on_rank_ended(struct supervision *state, uint32_t rank, int status) {
+    struct lab *lab = state->lab;
     char text[BASE_TEXT_MAX];
     lab->ranks[rank].pid = 0;
     lab->ranks[rank].status = status;
-    watch->running--;
+    state->running--;
     if (status == 0)
         return;
-    if (watch->status == CLI_OK || (lab->keep_going && watch->kill_at == NEVER))
+    if (state->status == CLI_OK || (lab->keep_going && state->kill_at == NEVER))
         cli_say("rank %u on node%u %s", rank, lab->ranks[rank].node, cli_ending_text(status, text));
-    watch->status = CLI_FAULT;
+    state->status = CLI_FAULT;
     if (!lab->keep_going)
-        watch->end_at = MIN(watch->end_at, base_now() + TIME_TO_FOLLOW);
+        state->end_at = MIN(state->end_at, base_now() + TIME_TO_FOLLOW);
 }
 
-static void take_signal(struct watch *watch, int signals) {
+static void take_signal(struct supervision *state, int signals) {
     struct signalfd_siginfo signal;
     if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD) {
-        watch->status = CLI_FAULT;
-        watch->end_at = 0;
+        state->status = CLI_FAULT;
+        state->end_at = 0;
     }
     /* Orphans come to process 1 too. */
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        for (uint32_t rank = 0; rank < watch->lab->rank_count; rank++)
-            if (watch->lab->ranks[rank].pid == pid)
-                on_rank_ended(watch, rank, status);
+        for (uint32_t rank = 0; rank < state->lab->rank_count; rank++)
+            if (state->lab->ranks[rank].pid == pid)
+                on_rank_ended(state, rank, status);
 }
 
-static void keep_time(struct watch *watch) {
+static void enforce_deadlines(struct supervision *state) {
     int64_t now = base_now();
-    if (now > watch->time_out_at && watch->kill_at == NEVER) {
-        watch->status = CLI_FAIL(CLI_FAULT, "the ranks have not ended in %u s (--timeout)",
-                                 watch->lab->timeout);
-        watch->end_at = 0;
+    if (now > state->time_out_at && state->kill_at == NEVER) {
+        state->status = CLI_FAIL(CLI_FAULT, "the ranks have not ended in %u s (--timeout)",
+                                 state->lab->timeout);
+        state->end_at = 0;
     }
-    if (now > watch->end_at && watch->kill_at == NEVER) {
-        watch->kill_at = now + TIME_TO_END;
+    if (now > state->end_at && state->kill_at == NEVER) {
+        state->kill_at = now + TIME_TO_END;
         signal_lab(SIGTERM);
         signal_lab(SIGCONT);
     }
-    if (now > watch->kill_at)
+    if (now > state->kill_at)
         signal_lab(SIGKILL);
 }
 
-static int keep(struct lab *lab, const sigset_t *awaited, const sigset_t *usual) {
+static int supervise(struct lab *lab, const sigset_t *awaited, const sigset_t *usual) {
     /* Before anything else, so that nothing below can reach the machine's own network or mounts. */
     LAB_MUST(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0, "cannot make the lab's namespaces: %m");
     lab_files_share(lab);
@@ -141,29 +141,29 @@ static int keep(struct lab *lab, const sigset_t *awaited, const sigset_t *usual)
                               {.fd = rdma, .events = POLLIN}};
     LAB_MUST(events[0].fd >= 0, "cannot watch for signals: %m");
 
-    struct watch watch = {lab, lab->rank_count, CLI_OK, NEVER, NEVER, NEVER};
+    struct supervision state = {lab, lab->rank_count, CLI_OK, NEVER, NEVER, NEVER};
     if (lab->timeout)
-        watch.time_out_at = base_now() + lab->timeout * SECOND;
+        state.time_out_at = base_now() + lab->timeout * SECOND;
     for (uint32_t rank = 0; rank < lab->rank_count; rank++) {
         lab->ranks[rank].pid = fork();
         LAB_MUST(lab->ranks[rank].pid >= 0, "cannot start rank %u: %m; see `ulimit -u`", rank);
         if (lab->ranks[rank].pid == 0)
-            become_rank(lab, rank, usual);
+            exec_rank(lab, rank, usual);
     }
     signal(SIGPIPE, SIG_IGN);
-    while (watch.running) {
+    while (state.running) {
         int ready = poll(events, COUNT_OF(events), 100);
         if (ready > 0 && events[0].revents)
-            take_signal(&watch, events[0].fd);
+            take_signal(&state, events[0].fd);
         if (ready > 0 && events[1].revents)
             lab_control_serve(lab, events[1].fd);
         if (ready > 0 && events[2].revents)
             lab_rdma_serve(lab);
-        keep_time(&watch);
+        enforce_deadlines(&state);
     }
     if (lab->report && cli_json_print(lab->report, lab_report(lab)) != CLI_OK)
         return CLI_FAULT;
-    return watch.status;
+    return state.status;
 }
 
 /* The command */
@@ -193,25 +193,25 @@ void lab_run(struct lab *lab) {
     gain_rights();
     cli_signals_take(&awaited, &usual);
     LAB_MUST(pipe2(life, O_CLOEXEC) == 0, "cannot make a pipe: %m");
-    pid_t keeper = fork();
-    LAB_MUST(keeper >= 0, "cannot start the lab: %m; see `ulimit -u`");
-    if (keeper == 0) {
+    pid_t supervisor = fork();
+    LAB_MUST(supervisor >= 0, "cannot start the lab: %m; see `ulimit -u`");
+    if (supervisor == 0) {
         /* The pipe tells of a parent that died too early for the signal. */
         close(life[1]);
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 ||
             poll(&(struct pollfd){.fd = life[0]}, 1, 0) != 0)
             _Exit(CLI_FAULT);
-        _Exit(keep(lab, &awaited, &usual));
+        _Exit(supervise(lab, &awaited, &usual));
     }
 
     int status;
     int interruption = 0;
     char text[BASE_TEXT_MAX];
-    while (waitpid(keeper, &status, WNOHANG) == 0) {
+    while (waitpid(supervisor, &status, WNOHANG) == 0) {
         int number = sigwaitinfo(&awaited, NULL);
         if (number > 0 && number != SIGCHLD) {
             interruption = number;
-            kill(keeper, number);
+            kill(supervisor, number);
         }
     }
     if (interruption)
