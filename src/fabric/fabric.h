@@ -37,6 +37,7 @@ struct fabric_nic {
     uint8_t port;            /* on its card, from 1, and so the same for two halves; 0 if unknown */
     uint8_t mac[6];
     enum fabric_role role;
+    bool wireless; /* not sent to peers */
     bool down; /* for whoever watches its carrier; a scan lists none that is */
     /* NCCL's settings leave it out. It is still used if a peer has no other path. */
     bool excluded_tcp, excluded_rdma;
@@ -54,18 +55,13 @@ struct fabric {
     struct fabric_nic nics[FABRIC_NICS_MAX];
 };
 
-/* Lists the devices that are up, loopback aside, the best first. The settings apply. */
+/* Lists the devices that have carrier and an address, loopback aside, the best first. The settings
+ * apply. fabric/device.h lists the others too. */
 result fabric_scan(struct fabric *fabric);
 /* Brings what may change under a device's name up to date. Nothing moves, or is added. */
 void fabric_update(struct fabric *fabric, const struct fabric *fresh);
-/* The step of fabric_scan that tells the management network from the rest. */
-void fabric_assign_roles(struct fabric *fabric);
 /* The step of fabric_scan that marks what the settings exclude, and drops what they forbid. */
 result fabric_apply_settings(struct fabric *fabric);
-/* The step of fabric_scan that finds a device's port and PCIe link in a sysfs tree. */
-void fabric_add_bus(struct fabric_nic *nic, const char *sysfs);
-/* The step of fabric_scan that reads RDMA ports from a sysfs tree, normally /sys. */
-void fabric_add_rdma(struct fabric *fabric, const char *sysfs);
 /* Whether a list in the syntax of NCCL_SOCKET_IFNAME or NCCL_IB_HCA allows a device. */
 bool fabric_list_allows(const char *list, const char *name, unsigned port);
 

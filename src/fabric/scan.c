@@ -1,5 +1,5 @@
 /* Network devices, asked of the kernel and not of sysfs, which may show another namespace's. */
-#include "fabric/fabric.h"
+#include "fabric/sysfs.h"
 
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
@@ -13,10 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum {
-    SIOC_WIRELESS_NAME = 0x8b01, /* SIOCGIWNAME, whose header clashes with net/if.h */
-    DATA_SPEED = 25000,          /* Mbit/s from which a device is surely meant for data */
-};
+enum { SIOC_WIRELESS_NAME = 0x8b01 }; /* SIOCGIWNAME, whose header clashes with net/if.h */
 
 static bool ask(int fd, const char *name, unsigned long request, void *data, struct ifreq *answer) {
     *answer = (struct ifreq){.ifr_data = data};
@@ -24,65 +21,136 @@ static bool ask(int fd, const char *name, unsigned long request, void *data, str
     return ioctl(fd, request, answer) == 0;
 }
 
-static bool has_default_route(const char *name) {
+static struct fabric_device *find(const struct fabric_devices *devices, const char *name) {
+    for (uint32_t i = 0; i < devices->count; i++)
+        if (strcmp(devices->items[i].nic.name, name) == 0)
+            return &devices->items[i];
+    return NULL;
+}
+
+static void mark_default_routes(struct fabric_devices *devices) {
     char line[256];
-    char wanted[FABRIC_NAME_MAX + 16];
-    bool found = false;
-    base_format(wanted, sizeof wanted, "%s\t00000000\t", name);
     FILE *routes = fopen("/proc/thread-self/net/route", "re");
-    while (routes && !found && fgets(line, sizeof line, routes))
-        found = strncmp(line, wanted, strlen(wanted)) == 0;
-    if (routes)
-        (void)fclose(routes);
-    return found;
+    if (!routes)
+        return;
+    while (fgets(line, sizeof line, routes)) {
+        char *rest = line;
+        struct fabric_device *device = find(devices, strsep(&rest, "\t"));
+        if (device && rest && strncmp(rest, "00000000\t", strlen("00000000\t")) == 0)
+            device->has_default_route = true;
+    }
+    (void)fclose(routes);
 }
 
-static bool is_last_resort(int fd, const char *name) {
+/* Wi-Fi drivers may lack the old ioctl, and a container may lack sysfs. udev's prefix remains. */
+static bool is_wireless(int fd, const char *name, const struct fabric_sysfs *sysfs) {
     struct ifreq answer;
-    struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
-    if (ask(fd, name, SIOC_WIRELESS_NAME, NULL, &answer))
-        return true;
-    if (ask(fd, name, SIOCGIFHWADDR, NULL, &answer) &&
-        answer.ifr_hwaddr.sa_family != ARPHRD_ETHER &&
-        answer.ifr_hwaddr.sa_family != ARPHRD_INFINIBAND)
-        return true;
-    return ask(fd, name, SIOCETHTOOL, &driver, &answer) &&
-           (strcmp(driver.driver, "bridge") == 0 || strcmp(driver.driver, "tun") == 0);
+    char path[PATH_MAX];
+    return strncmp(name, "wl", 2) == 0 || ask(fd, name, SIOC_WIRELESS_NAME, NULL, &answer) ||
+           access(sysfs_path(sysfs, path, SYSFS_NET "wireless", name), F_OK) == 0;
 }
 
-static bool is_fast(const struct fabric_nic *nic) {
-    return nic->role != FABRIC_LAST_RESORT && (nic->rdma_name[0] || nic->speed >= DATA_SPEED);
-}
-
-static void describe(int fd, const char *name, struct fabric_nic *nic) {
+/* In Mbit/s, or 0 if unknown. An overlay stands in for the hardware, and so outranks the kernel. */
+static uint32_t speed_of(int fd, const char *name, const struct fabric_sysfs *sysfs) {
     struct ifreq answer;
     struct ethtool_cmd link = {.cmd = ETHTOOL_GSET};
-    *nic = (struct fabric_nic){.index = if_nametoindex(name)};
-    base_format(nic->name, sizeof nic->name, "%s", name);
-    if (ask(fd, name, SIOCGIFMTU, NULL, &answer))
-        nic->mtu = (uint32_t)answer.ifr_mtu;
-    if (ask(fd, name, SIOCGIFHWADDR, NULL, &answer))
-        memcpy(nic->mac, answer.ifr_hwaddr.sa_data, sizeof nic->mac);
-    if (ask(fd, name, SIOCETHTOOL, &link, &answer) && link.speed_hi <= INT16_MAX)
-        nic->speed = (uint32_t)link.speed_hi << 16 | link.speed;
-    fabric_add_bus(nic, "/sys");
-    if (is_last_resort(fd, name))
-        nic->role = FABRIC_LAST_RESORT;
-    else if (!is_fast(nic) && has_default_route(name))
-        nic->role = FABRIC_MANAGEMENT;
+    char line[16];
+    if (sysfs->overlay && SYSFS_READ(sysfs, line, SYSFS_NET "speed", name))
+        return (uint32_t)MAX(strtol(line, NULL, 10), 0);
+    if (!ask(fd, name, SIOCETHTOOL, &link, &answer) || link.speed_hi > INT16_MAX)
+        return 0;
+    return (uint32_t)link.speed_hi << 16 | link.speed;
 }
 
-static bool is_usable(const struct ifaddrs *entry, struct fabric_address *address) {
+static void describe(int fd, struct fabric_device *device, const struct fabric_sysfs *sysfs) {
+    struct fabric_nic *nic = &device->nic;
+    struct ifreq answer;
+    struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
+    bool is_tunnel = false;
+    if (ask(fd, nic->name, SIOCGIFINDEX, NULL, &answer))
+        nic->index = (uint32_t)answer.ifr_ifindex;
+    if (ask(fd, nic->name, SIOCGIFMTU, NULL, &answer))
+        nic->mtu = (uint32_t)answer.ifr_mtu;
+    if (ask(fd, nic->name, SIOCGIFHWADDR, NULL, &answer)) {
+        sa_family_t type = answer.ifr_hwaddr.sa_family;
+        memcpy(nic->mac, answer.ifr_hwaddr.sa_data, sizeof nic->mac);
+        is_tunnel = type != ARPHRD_ETHER && type != ARPHRD_INFINIBAND;
+    }
+    if (ask(fd, nic->name, SIOCETHTOOL, &driver, &answer)) {
+        base_format(device->driver, sizeof device->driver, "%.32s", driver.driver);
+        base_format(device->firmware, sizeof device->firmware, "%.32s", driver.fw_version);
+    }
+    nic->speed = device->up ? speed_of(fd, nic->name, sysfs) : 0;
+    nic->wireless = is_wireless(fd, nic->name, sysfs);
+    fabric_add_bus(device, sysfs);
+    if (nic->wireless || is_tunnel || strcmp(device->driver, "bridge") == 0 ||
+        strcmp(device->driver, "tun") == 0)
+        nic->role = FABRIC_LAST_RESORT;
+}
+
+static void add_address(struct fabric_nic *nic, const struct ifaddrs *entry) {
+    struct fabric_address address;
     struct fabric_address mask;
-    if ((entry->ifa_flags & (IFF_UP | IFF_RUNNING | IFF_LOOPBACK)) != (IFF_UP | IFF_RUNNING) ||
-        !fabric_address_from_socket(entry->ifa_addr, address) ||
+    if (!fabric_address_from_socket(entry->ifa_addr, &address) ||
         !fabric_address_from_socket(entry->ifa_netmask, &mask))
-        return false;
-    bool v4 = fabric_address_is_v4(address);
-    address->prefix = v4 ? 96 : 0;
+        return;
+    bool v4 = fabric_address_is_v4(&address);
+    address.prefix = v4 ? 96 : 0;
     for (size_t i = v4 ? 12 : 0; i < sizeof mask.bytes; i++)
-        address->prefix += (uint8_t)__builtin_popcount(mask.bytes[i]);
+        address.prefix += (uint8_t)__builtin_popcount(mask.bytes[i]);
+    if (nic->address_count < FABRIC_ADDRESSES_MAX)
+        nic->addresses[nic->address_count++] = address;
+    else if (fabric_address_is_scoped(&address))
+        nic->addresses[FABRIC_ADDRESSES_MAX - 1] = address;
+}
+
+/* Returns false if memory runs out. */
+static bool add_entry(struct fabric_devices *devices, const struct ifaddrs *entry) {
+    struct fabric_device fresh = {.nic.down = !(entry->ifa_flags & IFF_RUNNING),
+                                  .up = entry->ifa_flags & IFF_UP};
+    /* An address may have a label, such as eth0:1. */
+    base_format(fresh.nic.name, sizeof fresh.nic.name, "%.*s", (int)strcspn(entry->ifa_name, ":"),
+                entry->ifa_name);
+    struct fabric_device *device = find(devices, fresh.nic.name);
+    if (!device) {
+        if (!RESERVE(devices->items, devices->capacity, devices->count + 1))
+            return false;
+        device = &devices->items[devices->count++];
+        *device = fresh;
+    }
+    add_address(&device->nic, entry);
     return true;
+}
+
+static result list_addresses(struct fabric_devices *devices) {
+    struct ifaddrs *entries;
+    bool has_room = true;
+    if (getifaddrs(&entries) != 0)
+        return FAIL(ERR_SYSTEM, "cannot list the network devices: %m");
+    for (const struct ifaddrs *entry = entries; entry && has_room; entry = entry->ifa_next)
+        if (!(entry->ifa_flags & IFF_LOOPBACK))
+            has_room = add_entry(devices, entry);
+    freeifaddrs(entries);
+    return has_room ? OK : FAIL(ERR_SYSTEM, "cannot list the network devices: out of host memory");
+}
+
+result fabric_list_devices(const struct fabric_sysfs *sysfs, struct fabric_devices *devices) {
+    *devices = (struct fabric_devices){0};
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return FAIL(ERR_SYSTEM, "cannot open a socket: %m; see `ulimit -n`");
+    result outcome = list_addresses(devices);
+    if (outcome != OK) {
+        free(devices->items);
+        *devices = (struct fabric_devices){0};
+    }
+    for (uint32_t i = 0; i < devices->count; i++)
+        describe(fd, &devices->items[i], sysfs);
+    close(fd);
+    mark_default_routes(devices);
+    fabric_find_rdma_ports(devices, sysfs);
+    fabric_assign_roles(devices);
+    return outcome;
 }
 
 static int by_preference(const void *left, const void *right) {
@@ -98,71 +166,25 @@ static int by_preference(const void *left, const void *right) {
 
 /* The default route's device is kept, however many containers' devices seem faster. */
 static int by_need(const void *left, const void *right) {
-    const struct fabric_nic *a = left;
-    const struct fabric_nic *b = right;
-    int order = (b->role == FABRIC_MANAGEMENT) - (a->role == FABRIC_MANAGEMENT);
-    return order ? order : by_preference(a, b);
-}
-
-/* The entry for a device. When the table is full, a better device displaces the worst. */
-static struct fabric_nic *find_or_add(struct fabric *fabric, int fd, const char *label) {
-    char name[FABRIC_NAME_MAX];
-    base_format(name, sizeof name, "%.*s", (int)strcspn(label, ":"), label);
-    for (uint32_t i = 0; i < fabric->count; i++)
-        if (strcmp(fabric->nics[i].name, name) == 0)
-            return &fabric->nics[i];
-
-    struct fabric_nic nic;
-    describe(fd, name, &nic);
-    if (fabric->count == FABRIC_NICS_MAX) {
-        qsort(fabric->nics, fabric->count, sizeof nic, by_need);
-        if (by_need(&nic, &fabric->nics[fabric->count - 1]) > 0)
-            return NULL;
-        fabric->count--;
-    }
-    fabric->nics[fabric->count] = nic;
-    return &fabric->nics[fabric->count++];
-}
-
-static void add_address(struct fabric_nic *nic, const struct fabric_address *address) {
-    if (nic->address_count < FABRIC_ADDRESSES_MAX)
-        nic->addresses[nic->address_count++] = *address;
-    else if (fabric_address_is_scoped(address))
-        nic->addresses[FABRIC_ADDRESSES_MAX - 1] = *address;
-}
-
-void fabric_assign_roles(struct fabric *fabric) {
-    bool any_fast = false;
-    for (uint32_t i = 0; i < fabric->count; i++)
-        any_fast |= is_fast(&fabric->nics[i]);
-    for (uint32_t i = 0; i < fabric->count && any_fast; i++) {
-        struct fabric_nic *nic = &fabric->nics[i];
-        nic->role = is_fast(nic) ? FABRIC_DATA : MAX(nic->role, FABRIC_MANAGEMENT);
-    }
+    const struct fabric_device *a = left;
+    const struct fabric_device *b = right;
+    int order = b->has_default_route - a->has_default_route;
+    return order ? order : by_preference(&a->nic, &b->nic);
 }
 
 result fabric_scan(struct fabric *fabric) {
-    struct ifaddrs *entries;
+    struct fabric_devices devices;
     *fabric = (struct fabric){0};
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return FAIL(ERR_SYSTEM, "cannot open a socket: %m; see `ulimit -n`");
-    if (getifaddrs(&entries) != 0) {
-        result error = FAIL(ERR_SYSTEM, "cannot list the network devices: %m");
-        close(fd);
-        return error;
+    TRY(fabric_list_devices(&fabric_own_sysfs, &devices));
+    if (devices.count)
+        qsort(devices.items, devices.count, sizeof *devices.items, by_need);
+    for (uint32_t i = 0; i < devices.count && fabric->count < FABRIC_NICS_MAX; i++) {
+        const struct fabric_device *device = &devices.items[i];
+        if (device->up && !device->nic.down && device->nic.address_count)
+            fabric->nics[fabric->count++] = device->nic;
     }
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        struct fabric_address address;
-        struct fabric_nic *nic =
-            is_usable(entry, &address) ? find_or_add(fabric, fd, entry->ifa_name) : NULL;
-        if (nic)
-            add_address(nic, &address);
-    }
-    freeifaddrs(entries);
-    close(fd);
-    fabric_add_rdma(fabric, "/sys");
-    fabric_assign_roles(fabric);
+    free(devices.items);
+    fabric_add_rdma(fabric, &fabric_own_sysfs);
     qsort(fabric->nics, fabric->count, sizeof fabric->nics[0], by_preference);
     return fabric_apply_settings(fabric);
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "fabric/fabric.h"
+#include "fabric/device.h"
 #include "support/test.h"
 
 #define V1 "IB/RoCE v1"
@@ -15,6 +15,7 @@
 
 static char root[PATH_MAX];
 static char port[PATH_MAX]; /* the folder of the port that is being written */
+static const struct fabric_sysfs sysfs = {.root = root};
 static int gids;
 static struct fabric fabric;
 
@@ -114,7 +115,7 @@ static void each_half_of_a_spark_gets_its_own_device_and_its_v2_gids(void **stat
     add_port("rocep1s0f1", 1, "1: DOWN", "Ethernet");
     add_both_versions("fe80::3", "enp1s0f1np1");
 
-    fabric_add_rdma(&fabric, root);
+    fabric_add_rdma(&fabric, &sysfs);
     assert_int_equal(fabric.count, 4);
     expect(0, "rocep1s0f0", 3, 1);
     expect(1, "roceP2p1s0f0", 4, 1);
@@ -132,7 +133,7 @@ static void a_gid_is_chosen_by_type_wherever_it_stands(void **state) {
         add_gid("::", NULL, NULL);
     add_gid("::ffff:192.0.2.1", V2, "eth0");
     add_gid("::ffff:192.0.2.1", V1, "eth0");
-    fabric_add_rdma(&fabric, root);
+    fabric_add_rdma(&fabric, &sysfs);
     expect(0, "mlx5_0", 253, FABRIC_NO_GID);
     assert_int_equal(fabric.nics[0].rdma_port, 2);
 }
@@ -145,7 +146,7 @@ static void a_gid_needs_both_the_address_and_the_network_device(void **state) {
     add_both_versions("fe80::9", "eth0");
     add_both_versions("fe80::1", "eth0.100");
     add_both_versions("::ffff:192.0.2.1", "eth1");
-    fabric_add_rdma(&fabric, root);
+    fabric_add_rdma(&fabric, &sysfs);
     expect(0, "", FABRIC_NO_GID, FABRIC_NO_GID);
     expect(1, "mlx5_0", FABRIC_NO_GID, 3);
 }
@@ -157,7 +158,7 @@ static void a_network_device_keeps_to_one_rdma_device(void **state) {
     add_both_versions("::ffff:192.0.2.1", "eth0");
     add_port("rxe0", 1, "4: ACTIVE", "Ethernet");
     add_gid("fe80::1", V2, "eth0");
-    fabric_add_rdma(&fabric, root);
+    fabric_add_rdma(&fabric, &sysfs);
     expect(0, "mlx5_0", 1, FABRIC_NO_GID);
 }
 
@@ -172,7 +173,7 @@ static void active_infiniband_ports_are_added_until_the_table_is_full(void **sta
         add_gid("fe80::2", V1, NULL);
         write_file("rate", -1, "200 Gb/sec (4X HDR)");
     }
-    fabric_add_rdma(&fabric, root);
+    fabric_add_rdma(&fabric, &sysfs);
     const struct fabric_nic *nic = &fabric.nics[0];
     char text[FABRIC_ADDRESS_TEXT_MAX];
     assert_int_equal(fabric.count, FABRIC_NICS_MAX);
@@ -187,14 +188,51 @@ static void active_infiniband_ports_are_added_until_the_table_is_full(void **sta
 static void a_tree_that_is_absent_or_garbled_adds_nothing(void **state) {
     (void)state;
     add_nic("eth0", "::ffff:192.0.2.1", "fe80::1");
-    fabric_add_rdma(&fabric, root);
+    fabric_add_rdma(&fabric, &sysfs);
     add_port("mlx5_0", 1, "4: ACTIVE", "Ethernet");
     add_gid("fe80::1", V2, NULL);
     write_file("gids", 1, "not a GID");
     add_port("mlx5_1", 1, "4: ACTIVE", "InfiniBand");
-    fabric_add_rdma(&fabric, root);
+    fabric_add_rdma(&fabric, &sysfs);
     assert_int_equal(fabric.count, 1);
     expect(0, "", FABRIC_NO_GID, FABRIC_NO_GID);
+}
+
+static void a_device_that_is_down_or_has_no_address_still_has_its_port(void **state) {
+    (void)state;
+    struct fabric_device items[] = {
+        {.nic.name = "down"}, {.nic.name = "soft"}, {.nic.name = "vlan"}, {.nic.name = "plain"}};
+    struct fabric_devices devices = {.items = items, .count = COUNT_OF(items)};
+    add_port("mlx5_0", 1, "1: DOWN", "Ethernet");
+    write_file("../../device/net/down/mtu", -1, "1500");
+    add_port("mlx5_1", 1, "4: ACTIVE", "Ethernet");
+    add_both_versions("fe80::1", "vlan");
+    add_port("rxe0", 1, "4: ACTIVE", "Ethernet");
+    write_file("../../parent", -1, "soft");
+    fabric_find_rdma_ports(&devices, &sysfs);
+    assert_string_equal(items[0].rdma.device, "mlx5_0");
+    assert_string_equal(items[0].rdma.state, "1: DOWN");
+    assert_string_equal(items[1].rdma.device, "rxe0");
+    assert_string_equal(items[2].rdma.device, "mlx5_1");
+    assert_string_equal(items[3].rdma.device, "");
+    assert_false(devices.has_infiniband);
+}
+
+static void a_devices_counters_include_those_of_its_rdma_port(void **state) {
+    (void)state;
+    struct fabric_device device = {.nic.name = "eth0", .rdma = {"mlx5_0", 1}};
+    add_port("mlx5_0", 1, "4: ACTIVE", "Ethernet");
+    write_file("counters/port_xmit_data", -1, "10");
+    write_file("hw_counters/out_of_sequence", -1, "3");
+    base_format(port, sizeof port, "%s/class/net/eth0/statistics", root);
+    write_file("tx_bytes", -1, "2");
+    write_file("rx_errors", -1, "4");
+    struct fabric_counters counters = fabric_read_counters(&device, &sysfs);
+    assert_int_equal(counters.tx_bytes, 42);
+    assert_int_equal(counters.rx_bytes, 0);
+    assert_int_equal(counters.errors, 7);
+    assert_string_equal(fabric_loss_names[1], "out_of_sequence");
+    assert_int_equal(counters.losses[1], 3);
 }
 
 #define TREE_TEST(name) cmocka_unit_test_setup_teardown(name, make_root, remove_root)
@@ -207,6 +245,8 @@ int main(int argc, char **argv) {
         TREE_TEST(a_network_device_keeps_to_one_rdma_device),
         TREE_TEST(active_infiniband_ports_are_added_until_the_table_is_full),
         TREE_TEST(a_tree_that_is_absent_or_garbled_adds_nothing),
+TREE_TEST(a_device_that_is_down_or_has_no_address_still_has_its_port),
+TREE_TEST(a_devices_counters_include_those_of_its_rdma_port),
     };
     return RUN_TESTS(tests, argc, argv);
 }

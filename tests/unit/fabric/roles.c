@@ -6,32 +6,51 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fabric/fabric.h"
+#include "fabric/device.h"
 #include "support/test.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 
+#define ASSIGN_ROLES(array)                                                                        \
+    fabric_assign_roles(&(struct fabric_devices){.items = (array), .count = COUNT_OF(array)})
+
 TEST(beside_a_fast_device_the_slow_ones_are_for_management) {
-    struct fabric fabric = {4,
-                            {{.speed = 10000},
-                             {.speed = 10000, .role = FABRIC_MANAGEMENT, .rdma_name = "roce0"},
-                             {.speed = 25000},
-                             {.speed = 100000, .role = FABRIC_LAST_RESORT}}};
-    fabric_assign_roles(&fabric);
-    assert_int_equal(fabric.nics[0].role, FABRIC_MANAGEMENT);
-    assert_int_equal(fabric.nics[1].role, FABRIC_DATA);
-    assert_int_equal(fabric.nics[2].role, FABRIC_DATA);
-    assert_int_equal(fabric.nics[3].role, FABRIC_LAST_RESORT);
+    struct fabric_device devices[] = {
+        {.nic.speed = 10000},
+        {.nic.speed = 10000, .has_default_route = true, .rdma.device = "roce0"},
+        {.nic.speed = 25000},
+        {.nic = {.speed = 100000, .role = FABRIC_LAST_RESORT}}};
+    ASSIGN_ROLES(devices);
+    assert_int_equal(devices[0].nic.role, FABRIC_MANAGEMENT);
+    assert_int_equal(devices[1].nic.role, FABRIC_DATA);
+    assert_int_equal(devices[2].nic.role, FABRIC_DATA);
+    assert_int_equal(devices[3].nic.role, FABRIC_LAST_RESORT);
 }
 
-TEST(with_no_fast_device_the_default_route_alone_marks_management) {
-    struct fabric fabric = {3,
-                            {{.speed = 1000},
-                             {.speed = 10000, .role = FABRIC_MANAGEMENT},
-                             {.speed = 100000, .role = FABRIC_LAST_RESORT}}};
-    fabric_assign_roles(&fabric);
-    assert_int_equal(fabric.nics[0].role, FABRIC_DATA);
-    assert_int_equal(fabric.nics[1].role, FABRIC_MANAGEMENT);
+TEST(with_no_fast_device_the_default_route_or_the_name_marks_management) {
+    struct fabric_device devices[] = {{.nic.speed = 1000},
+                                      {.nic.speed = 10000, .has_default_route = true},
+                                      {.nic = {.speed = 100000, .role = FABRIC_LAST_RESORT}},
+                                      {.nic = {.name = "enP7s7", .speed = 10000}}};
+    ASSIGN_ROLES(devices);
+    assert_int_equal(devices[0].nic.role, FABRIC_DATA);
+    assert_int_equal(devices[1].nic.role, FABRIC_MANAGEMENT);
+    assert_int_equal(devices[3].nic.role, FABRIC_MANAGEMENT);
+}
+
+TEST(a_named_port_is_the_fabric_even_while_it_is_down) {
+    struct fabric_device devices[] = {{.nic.speed = 10000}, {.nic = {.port = 1, .down = true}}};
+    ASSIGN_ROLES(devices);
+    assert_int_equal(devices[0].nic.role, FABRIC_MANAGEMENT);
+    assert_int_equal(devices[1].nic.role, FABRIC_DATA);
+}
+
+TEST(a_slow_named_port_with_the_default_route_is_no_fabric) {
+    struct fabric_device devices[] = {
+        {.nic.speed = 10000}, {.nic = {.port = 1, .speed = 1000}, .has_default_route = true}};
+    ASSIGN_ROLES(devices);
+    assert_int_equal(devices[0].nic.role, FABRIC_DATA);
+    assert_int_equal(devices[1].nic.role, FABRIC_MANAGEMENT);
 }
 
 /* A device with this PCI address, in a sysfs of its own. `speed` and `width` may be NULL. */
@@ -41,7 +60,7 @@ static struct fabric_nic on_bus(const char *address, const char *speed, const ch
                                     {"class/net/eth0/device/current_link_width", width}};
     char root[] = "/tmp/braid-bus-XXXXXX";
     char target[PATH_MAX];
-    struct fabric_nic nic = {.name = "eth0"};
+    struct fabric_device device = {.nic.name = "eth0"};
     assert_true(mkdtemp(root) && chdir(root) == 0);
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         assert_int_equal(mkdir(folders[i], 0700), 0);
@@ -51,14 +70,14 @@ static struct fabric_nic on_bus(const char *address, const char *speed, const ch
         FILE *file = fopen(files[i][0], "we");
         assert_true(file && fputs(files[i][1], file) >= 0 && fclose(file) == 0);
     }
-    fabric_add_bus(&nic, root);
+    fabric_add_bus(&device, &(struct fabric_sysfs){.root = root});
     for (size_t i = 0; i < COUNT_OF(files) && speed; i++)
         assert_int_equal(unlink(files[i][0]), 0);
     assert_int_equal(unlink("class/net/eth0/device"), 0);
     for (size_t i = COUNT_OF(folders); i-- > 0;)
         assert_int_equal(rmdir(folders[i]), 0);
     assert_true(chdir("/") == 0 && rmdir(root) == 0);
-    return nic;
+    return device.nic;
 }
 
 TEST(the_functions_of_one_pci_device_share_a_link) {
@@ -121,7 +140,9 @@ TEST(each_setting_marks_what_it_leaves_out_and_nothing_else) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(beside_a_fast_device_the_slow_ones_are_for_management),
-        cmocka_unit_test(with_no_fast_device_the_default_route_alone_marks_management),
+        cmocka_unit_test(with_no_fast_device_the_default_route_or_the_name_marks_management),
+cmocka_unit_test(a_named_port_is_the_fabric_even_while_it_is_down),
+cmocka_unit_test(a_slow_named_port_with_the_default_route_is_no_fabric),
         cmocka_unit_test(the_functions_of_one_pci_device_share_a_link),
         cmocka_unit_test(what_sysfs_does_not_say_of_a_link_is_unknown),
         cmocka_unit_test(each_setting_marks_what_it_leaves_out_and_nothing_else),
