@@ -1,5 +1,5 @@
-/* Small trials between nodes: packets of each size. The service answers only those
- * who know this run's token, and ends with the process. */
+/* The ping and ARP probes. The UDP echo service answers only packets that carry this run's token,
+ * and ends with the process. */
 #include "agent/node.h"
 
 #include <errno.h>
@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "cluster/probe.h"
 
 #include "base/cause.h"
 
@@ -57,17 +59,17 @@ static uint16_t open_port(int type, int *fd) {
     return 0;
 }
 
-/* {token}; gives {udp, tcp}. */
 const char *node_serve(const json_t *request, json_t *reply) {
     pthread_t thread;
-    base_format(token, sizeof token, "%s", cli_text_at(request, "token"));
+    const char *given;
+    NODE_TRY(cli_unpack(request, "{ss}", "token", &given));
+    base_format(token, sizeof token, "%s", given);
     uint16_t tcp;
     uint16_t udp = open_port(SOCK_DGRAM, &service);
     if (!udp)
         return cli_format("cannot listen on a port: %m");
     NODE_TRY(node_tcp_listen(token, &tcp));
-    cli_set_number(reply, "udp", udp);
-    cli_set_number(reply, "tcp", tcp);
+    schema_pack_into(reply, &probe_ports_schema, &(struct probe_ports){udp, tcp});
     struct base_cause cause;
     if (base_catch(base_thread_start("braid-echo", serve, NULL, &thread), &cause) != OK)
         return cli_format("%s", cause.text);
@@ -76,6 +78,7 @@ const char *node_serve(const json_t *request, json_t *reply) {
 
 /* Both ICMP and UDP are tried, since a firewall may drop either, and ICMP may need root. */
 struct pinger {
+    const struct probe_target *target;
     int sockets[2];
     bool raw;
     uint32_t headers, full, largest; /* sizes are those of the whole IP packet */
@@ -119,16 +122,17 @@ static bool take_answers(struct pinger *pinger) {
 }
 
 /* Again in each round, since a route may be a moment in coming. */
-static void open_pinger(const json_t *target, struct pinger *pinger) {
-    const char *to = cli_text_at(target, "to");
-    const char *device = cli_text_at(target, "device");
-    uint16_t port = (uint16_t)cli_number_at(target, "udp");
+static void open_pinger(struct pinger *pinger) {
+    const char *to = pinger->target->to;
+    const char *device = pinger->target->device;
+    uint16_t port = (uint16_t)pinger->target->udp;
     bool six = strchr(to, ':');
     pinger->headers = six ? 40 : 20;
-    pinger->full = (uint32_t)MIN(MAX(cli_number_at(target, "mtu"), 128), UINT16_MAX);
+    pinger->full = (uint32_t)MIN(MAX(pinger->target->mtu, 128), UINT16_MAX);
     if (pinger->sockets[0] < 0 && !six) {
         pinger->sockets[0] = node_connect(to, device, port, SOCK_DGRAM, IPPROTO_ICMP);
-        if ((pinger->raw = pinger->sockets[0] < 0))
+        pinger->raw = pinger->sockets[0] < 0;
+        if (pinger->raw)
             pinger->sockets[0] = node_connect(to, device, port, SOCK_RAW, IPPROTO_ICMP);
     }
     if (pinger->sockets[1] < 0)
@@ -154,63 +158,67 @@ static double time_round_trip(struct pinger *pinger) {
     return (double)best / MICROSECOND;
 }
 
-/* {targets: [{device, to, udp, mtu}], milliseconds}; gives each one's largest packet that came back
- * whole, and its round trip. */
+/* Smaller packets show how large a one can pass, where the full size does not. */
+static void send_round(struct pinger *pinger, bool with_smaller) {
+    static const uint32_t sizes[] = {128, 1280, 1500, 2048, 4096, 4200, 8192, 9000};
+    open_pinger(pinger);
+    send_ping(pinger, pinger->full);
+    for (size_t i = 0; with_smaller && i < COUNT_OF(sizes); i++)
+        if (sizes[i] < pinger->full && sizes[i] > pinger->largest)
+            send_ping(pinger, sizes[i]);
+}
+
 const char *node_ping(const json_t *request, json_t *reply) {
-    static const uint32_t ladder[] = {128, 1280, 1500, 2048, 4096, 4200, 8192, 9000};
-    const json_t *targets = json_object_get(request, "targets");
-    struct pinger *pingers = cli_keep(cli_allocate(json_array_size(targets), sizeof *pingers));
-    int64_t end = base_now() + cli_number_at(request, "milliseconds") * MILLISECOND;
+    struct probe_request asked;
+    struct probe_reply answer = {0};
+    struct ARRAY_OF(struct pinger) pingers = {0};
+    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
+    int64_t end = base_now() + asked.milliseconds * MILLISECOND;
     if (!*token) /* Root's agent runs no service. */
-        base_format(token, sizeof token, "%s", cli_text_at(request, "token"));
-    JSON_EACH (target, targets)
-        pingers[target_at] = (struct pinger){.sockets = {-1, -1}};
-    for (int64_t nap = MILLISECOND, left = 1; left && base_now() < end; nap *= 2) {
-        JSON_EACH (target, targets) {
-            struct pinger *pinger = &pingers[target_at];
-            open_pinger(target, pinger);
-            send_ping(pinger, pinger->full);
-            for (size_t i = 0; nap > MILLISECOND && i < COUNT_OF(ladder); i++)
-                if (ladder[i] < pinger->full && ladder[i] > pinger->largest)
-                    send_ping(pinger, ladder[i]);
-        }
-        base_sleep(nap = MIN(nap, 200 * MILLISECOND));
-        left = 0;
-        JSON_EACH (target, targets) {
-            (void)take_answers(&pingers[target_at]);
-            left += pingers[target_at].largest < pingers[target_at].full;
+        base_format(token, sizeof token, "%s", asked.token);
+    ARRAY_EACH (target, asked.targets)
+        *ARRAY_ADD(pingers) = (struct pinger){.target = target, .sockets = {-1, -1}};
+    int64_t nap = MILLISECOND;
+    for (bool waiting = true; waiting && base_now() < end; nap = MIN(2 * nap, 200 * MILLISECOND)) {
+        ARRAY_EACH (pinger, pingers)
+            send_round(pinger, nap > MILLISECOND);
+        base_sleep(nap);
+        waiting = false;
+        ARRAY_EACH (pinger, pingers) {
+            (void)take_answers(pinger);
+            waiting |= pinger->largest < pinger->full;
         }
     }
-    json_t *results = json_array();
-    JSON_EACH (target, targets) {
-        struct pinger *pinger = &pingers[target_at];
-        json_array_append_new(results,
-                              json_pack("{si sf}", "largest", pinger->largest, "round_trip",
-                                        pinger->largest ? time_round_trip(pinger) : 0));
+    ARRAY_EACH (pinger, pingers) {
+        *ARRAY_ADD(answer.results) =
+            (struct probe_result){.largest = pinger->largest,
+                                  .round_trip = pinger->largest ? time_round_trip(pinger) : 0};
         close(pinger->sockets[0]);
         close(pinger->sockets[1]);
     }
-    json_object_set_new(reply, "results", results);
+    schema_pack_into(reply, &probe_reply_schemas[PROBE_PING], &answer);
     return NULL;
 }
 
-/* {targets: [{device, to}]}; gives for each the `mac` that ARP has found for it, or "". */
-const char *node_arp(const json_t *request, json_t *reply) {
-    json_t *results = json_array();
-    JSON_EACH (target, json_object_get(request, "targets")) {
-        char *rest = cli_file_read("/proc/net/arp", NODE_FILE_MAX, NULL);
-        const char *found = "";
-        for (const char *line; (line = strsep(&rest, "\n"));) {
-            char address[16];
-            char mac[18];
-            char device[16];
-            if (sscanf(line, "%15s %*s %*s %17s %*s %15s", address, mac, device) == 3 &&
-                !strcmp(address, cli_text_at(target, "to")) &&
-                !strcmp(device, cli_text_at(target, "device")))
-                found = cli_format("%s", mac);
-        }
-        json_array_append_new(results, json_pack("{ss}", "mac", found));
+static const char *neighbour_mac(const struct probe_target *target) {
+    char *rest = cli_file_read("/proc/net/arp", NODE_FILE_MAX, NULL);
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        char address[16];
+        char mac[18];
+        char device[16];
+        if (sscanf(line, "%15s %*s %*s %17s %*s %15s", address, mac, device) == 3 &&
+            strcmp(address, target->to) == 0 && strcmp(device, target->device) == 0)
+            return cli_format("%s", mac);
     }
-    json_object_set_new(reply, "results", results);
+    return "";
+}
+
+const char *node_arp(const json_t *request, json_t *reply) {
+    struct probe_request asked;
+    struct probe_reply answer = {0};
+    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
+    ARRAY_EACH (target, asked.targets)
+        ARRAY_ADD(answer.results)->mac = neighbour_mac(target);
+    schema_pack_into(reply, &probe_reply_schemas[PROBE_ARP], &answer);
     return NULL;
 }

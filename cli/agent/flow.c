@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/cause.h"
+#include "cluster/probe.h"
 #include "transport/transport.h"
 
 enum { PUT_BYTES = 1 << 16, PATHS_MAX = 64, STREAMS_MAX = 64, ROUND_TRIPS = 200 };
@@ -29,7 +30,6 @@ struct stream {
     size_t flow;
     int fd;
     struct path *path;
-    bool sends;
     char token[NODE_TOKEN];
     char note; /* the latest: 'p'ing, 'g'o, 's'top or 'e'nd */
     int64_t first, start, last, round_trip, deadline;
@@ -174,7 +174,8 @@ static void *push_rdma(void *argument) {
     return NULL;
 }
 
-static const char *open_path(const json_t *end, const struct fabric *fabric, json_t *outcome) {
+static const char *open_path(const struct probe_target *end, const struct fabric *fabric,
+                             struct probe_result *outcome) {
     char why[BASE_TEXT_MAX] = "it has no RoCE v2 GID for its address";
     char text[FABRIC_ADDRESS_TEXT_MAX];
     uint8_t bytes[BASE_TEXT_MAX];
@@ -185,27 +186,26 @@ static const char *open_path(const json_t *end, const struct fabric *fabric, jso
     for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
         for (const struct fabric_address *address = nic->addresses;
              address < nic->addresses + nic->address_count && path_count < PATHS_MAX; address++)
-            if (!wire && !strcmp(nic->name, cli_text_at(end, "device")) &&
-                address->gid_index != FABRIC_NO_GID &&
-                !strcmp(fabric_address_text(address, text), cli_text_at(end, "address")))
+            if (!wire && !strcmp(nic->name, end->device) && address->gid_index != FABRIC_NO_GID &&
+                !strcmp(fabric_address_text(address, text), end->to))
                 wire = transport_verbs_open(nic, address, &options, &offer, why);
     if (!wire)
         return cli_format("%s", why);
     if (!transport_region_register(&region, transport_verbs_device(wire), why))
         return cli_format("%s", why);
     struct transport_target target = transport_region_target(&region, region.base);
-    cli_set_text(outcome, "offer", base64_encode(bytes, offer.used));
-    cli_set_text(outcome, "target", base64_encode(&target, sizeof target));
-    cli_set_number(outcome, "path", path_count);
+    outcome->offer = base64_encode(bytes, offer.used);
+    outcome->buffer = base64_encode(&target, sizeof target);
     paths[path_count++].wire = wire;
-    return NULL;
+    outcome->queue_pair = path_count;
+    return "";
 }
 
-/* {targets: [{device, address}]}; gives each one's {path, offer, target} or {failure}. */
 const char *node_rdma_open(const json_t *request, json_t *reply) {
     static struct fabric fabric;
-    json_t *results = json_array();
-    json_object_set_new(reply, "results", results);
+    struct probe_request asked;
+    struct probe_reply answer = {0};
+    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
     if (!region.base)
         region = (struct transport_region){
             .base = cli_keep(aligned_alloc(PUT_BYTES, 2 * PUT_BYTES)), .size = 2 * PUT_BYTES};
@@ -213,84 +213,86 @@ const char *node_rdma_open(const json_t *request, json_t *reply) {
     struct base_cause cause;
     if (base_catch(fabric_scan(&fabric), &cause) != OK)
         return cli_format("%s", cause.text);
-    JSON_EACH (end, json_object_get(request, "targets")) {
-        json_t *outcome = json_object();
-        cli_set_text(outcome, "failure", open_path(end, &fabric, outcome));
-        json_array_append_new(results, outcome);
+    ARRAY_EACH (end, asked.targets) {
+        struct probe_result *outcome = ARRAY_ADD(answer.results);
+        *outcome = (struct probe_result){.offer = "", .buffer = ""};
+        outcome->failure = open_path(end, &fabric, outcome);
     }
+    schema_pack_into(reply, &probe_reply_schemas[PROBE_RDMA_OPEN], &answer);
     return NULL;
 }
 
-static struct path *path_of(const json_t *target) {
-    uint64_t index = (uint64_t)cli_number_at(target, "path");
-    return json_object_get(target, "path") && index < path_count ? &paths[index] : NULL;
+static struct path *path_of(const struct probe_target *target) {
+    return target->queue_pair > 0 && target->queue_pair <= path_count
+               ? &paths[target->queue_pair - 1]
+               : NULL;
 }
 
-/* {targets: [{path, offer, target}]}, where the last two are the other end's. */
 const char *node_rdma_join(const json_t *request, json_t *reply) {
-    json_t *results = json_array();
-    json_object_set_new(reply, "results", results);
-    JSON_EACH (end, json_object_get(request, "targets")) {
+    struct probe_request asked;
+    struct probe_reply answer = {0};
+    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
+    ARRAY_EACH (end, asked.targets) {
         size_t sizes[2];
         struct path *path = path_of(end);
-        const char *bytes = base64_decode(cli_text_at(end, "offer"), &sizes[0]);
-        const char *target = base64_decode(cli_text_at(end, "target"), &sizes[1]);
+        const char *bytes = base64_decode(end->offer, &sizes[0]);
+        const char *target = base64_decode(end->buffer, &sizes[1]);
         if (!path || !bytes || !target || sizes[1] != sizeof path->target)
             return "the other end's offer is damaged";
         struct reader offer = reader_on(bytes, sizes[0]);
         memcpy(&path->target, target, sizeof path->target);
         transport_verbs_connect(path->wire, &offer);
-        json_array_append_new(results,
-                              json_pack("{so}", "failure", cli_json_text(path->wire->fault)));
+        ARRAY_ADD(answer.results)->failure = path->wire->fault;
     }
+    schema_pack_into(reply, &probe_reply_schemas[PROBE_RDMA_JOIN], &answer);
     return NULL;
 }
 
-static void finish(struct stream *stream, json_t *outcome) {
+static bool start_stream(struct stream *stream, const struct probe_target *target,
+                         const char *token) {
+    void *(*body)(void *) = pull_tcp;
+    stream->path = path_of(target);
+    stream->deadline = base_now() + PATIENCE;
+    stream->write_bytes = (uint32_t)MIN(target->write_bytes, PUT_BYTES);
+    memcpy(stream->token, cli_format("%-16s", token), NODE_TOKEN);
+    if (!stream->path)
+        stream->fd =
+            node_connect(target->to, target->device, (uint16_t)target->tcp, SOCK_STREAM, 0);
+    else if (stream->write_bytes)
+        body = time_writes;
+    else
+        body = target->sends ? push_rdma : pull_rdma;
+    return base_thread_start("braid-flow", body, stream, &stream->thread) == OK;
+}
+
+static void finish_stream(struct stream *stream, struct probe_result *outcome) {
     pthread_join(stream->thread, NULL);
     double seconds = (double)(stream->last - stream->start) / SECOND;
-    double gigabits = stream->bytes ? (double)stream->bytes * 8e-9 / seconds : 0;
-    json_object_set_new(outcome, "gbps",
-                        json_real(json_real_value(json_object_get(outcome, "gbps")) + gigabits));
+    outcome->gbps += stream->bytes ? (double)stream->bytes * 8e-9 / seconds : 0;
     if (stream->path) {
-        cli_set_text(outcome, "failure", stream->path->wire->fault);
-        json_object_set_new(outcome, "round_trip",
-                            json_real((double)stream->round_trip / MICROSECOND));
+        outcome->failure = stream->path->wire->fault;
+        outcome->round_trip = (double)stream->round_trip / MICROSECOND;
     } else {
         close(stream->fd);
     }
 }
 
-/* {token, targets: [{path, sends}, {path, write_bytes} or {device, to, tcp, streams}]}, all at
- * once. */
+/* All targets run at once. */
 const char *node_flow(const json_t *request, json_t *reply) {
     struct stream streams[STREAMS_MAX];
     uint32_t started = 0;
-    json_t *results = json_array();
-    json_object_set_new(reply, "results", results);
-    JSON_EACH (target, json_object_get(request, "targets")) {
-        json_array_append_new(results, json_object());
-        for (int64_t i = 0; i < MAX(cli_number_at(target, "streams"), 1) && started < STREAMS_MAX;
-             i++) {
-            struct stream *stream = &streams[started];
-            *stream = (struct stream){.flow = target_at,
-                                      .path = path_of(target),
-                                      .sends = cli_flag_at(target, "sends"),
-                                      .deadline = base_now() + PATIENCE};
-            memcpy(stream->token, cli_format("%-16s", cli_text_at(request, "token")), NODE_TOKEN);
-            stream->fd =
-                stream->path
-                    ? -1
-                    : node_connect(cli_text_at(target, "to"), cli_text_at(target, "device"),
-                                   (uint16_t)cli_number_at(target, "tcp"), SOCK_STREAM, 0);
-            stream->write_bytes = (uint32_t)MIN(cli_number_at(target, "write_bytes"), PUT_BYTES);
-            void *(*rdma)(void *) = stream->sends ? push_rdma : pull_rdma;
-            rdma = stream->write_bytes ? time_writes : rdma;
-            started += base_thread_start("braid-flow", stream->path ? rdma : pull_tcp, stream,
-                                         &stream->thread) == OK;
+    struct probe_request asked;
+    struct probe_reply answer = {0};
+    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
+    ARRAY_EACH (target, asked.targets) {
+        for (int64_t i = 0; i < MAX(target->streams, 1) && started < STREAMS_MAX; i++) {
+            streams[started] = (struct stream){.flow = answer.results.count};
+            started += start_stream(&streams[started], target, asked.token);
         }
+        ARRAY_ADD(answer.results)->failure = "";
     }
     for (uint32_t i = 0; i < started; i++)
-        finish(&streams[i], json_array_get(results, streams[i].flow));
+        finish_stream(&streams[i], &answer.results.items[streams[i].flow]);
+    schema_pack_into(reply, &probe_reply_schemas[PROBE_FLOW], &answer);
     return NULL;
 }

@@ -11,39 +11,30 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cluster/health.h"
 #include "telemetry/telemetry.h"
 #include "util/nvml.h"
 
-static void set_known(json_t *object, const char *key, int64_t figure) {
-    if (figure != NVML_UNKNOWN)
-        cli_set_number(object, key, figure);
-}
-
-static void describe_gpus(json_t *reply) {
+static void describe_gpus(struct health *health) {
     struct nvml_gpu gpus[NVML_GPUS_MAX];
     int error;
     uint32_t count = nvml_read(gpus, &error);
-    json_t *list = json_array();
-    for (const struct nvml_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
-        json_t *object = json_object();
-        set_known(object, "clock", gpu->megahertz);
-        set_known(object, "max_clock", gpu->max_megahertz);
-        set_known(object, "celsius", gpu->celsius);
-        set_known(object, "replays", gpu->pcie_replays);
-        set_known(object, "busy", gpu->busy_percent);
-        set_known(object, "throttling", gpu->throttle_reasons);
-        json_array_append_new(list, object);
-    }
-    json_object_set_new(reply, "gpus", list);
-    cli_set_number(reply, "nvml_error", error);
+    health->nvml_error = error;
+    /* NVML_UNKNOWN becomes 0. */
+    for (const struct nvml_gpu *gpu = gpus; gpu < gpus + count; gpu++)
+        *ARRAY_ADD(health->gpus) = (struct health_gpu){.clock = MAX(gpu->megahertz, 0),
+                                                       .max_clock = MAX(gpu->max_megahertz, 0),
+                                                       .celsius = MAX(gpu->celsius, 0),
+                                                       .replays = MAX(gpu->pcie_replays, 0),
+                                                       .busy = MAX(gpu->busy_percent, 0),
+                                                       .throttling = MAX(gpu->throttle_reasons, 0)};
 }
 
-/* By tag: a digest of its layers, and whether it is built for GPUs. */
-static json_t *describe_images(void) {
+static void describe_images(struct health *health) {
     struct remote_task task = node_run("command -v docker >/dev/null && "
                                        "docker image ls -q | sort -u | xargs docker image inspect",
                                        5 * SECOND);
-    json_t *images = json_object();
+
     JSON_EACH (image, cli_json_keep(json_loads(task.out, 0, NULL))) {
         char *layers = json_dumps(json_object_get(image, "RootFS"), JSON_SORT_KEYS);
         bool cuda = false;
@@ -53,19 +44,17 @@ static json_t *describe_images(void) {
                                             cli_starts_with(json_string_value(setting), "NCCL_"));
         JSON_EACH (tag, layers ? json_object_get(image, "RepoTags") : NULL)
             if (json_is_string(tag))
-                json_object_set_new(images, json_string_value(tag),
-                                    json_pack("{ss sb}", "layers",
-                                              node_digest(layers, strlen(layers)), "cuda", cuda));
+                *ARRAY_ADD(health->images) = (struct health_image){
+                    json_string_value(tag), node_digest(layers, strlen(layers)), cuda};
         free(layers);
     }
-    return images;
 }
 
 /* The settings that choose devices, wherever NCCL or a login would find them. */
-static json_t *describe_pins(void) {
+static void describe_pins(struct health *health) {
     static const char *const names[] = {"NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX",
                                         "GLOO_SOCKET_IFNAME"};
-    json_t *pins = json_object();
+
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         char where[PATH_MAX] = "the login's environment";
         const char *value = getenv(names[i]);
@@ -80,11 +69,9 @@ static json_t *describe_pins(void) {
             base_format(where, sizeof where, "/etc/environment");
         }
         if (value)
-            json_object_set_new(pins, names[i],
-                                json_pack("{so so}", "value", cli_json_text(cli_printable(value)),
-                                          "where", cli_json_text(where)));
+            *ARRAY_ADD(health->pins) =
+                (struct health_pin){names[i], cli_printable(value), cli_format("%s", where)};
     }
-    return pins;
 }
 
 /* In bytes, or -1 for no limit. */
@@ -112,44 +99,59 @@ static bool loses_shared_memory(const char *user) {
 }
 
 /* What failed jobs left of their last state, for the report. */
-static json_t *describe_failures(void) {
+static void describe_failures(struct health *health) {
     enum { FILES_MAX = 64, TEXT_MAX = 1 << 16 };
     char folder[PATH_MAX];
     glob_t found;
-    json_t *files = json_object();
+
     telemetry_state_path(folder, sizeof folder, TELEMETRY_FAILURES);
     if (!*folder || glob(cli_format("%s/*.txt", folder), 0, NULL, &found) != 0)
-        return files;
-    for (size_t i = 0; i < MIN(found.gl_pathc, FILES_MAX); i++)
-        cli_set_text(files, strrchr(found.gl_pathv[i], '/') + 1,
-                     cli_file_read(found.gl_pathv[i], TEXT_MAX, NULL));
+        return;
+    for (size_t i = 0; i < MIN(found.gl_pathc, FILES_MAX); i++) {
+        const char *text = cli_file_read(found.gl_pathv[i], TEXT_MAX, NULL);
+        if (text)
+            *ARRAY_ADD(health->failures) =
+                (struct pair){cli_printable(basename(found.gl_pathv[i])), text};
+    }
     globfree(&found);
-    return files;
+}
+
+static int64_t meminfo_bytes(const char *key) {
+    return strtoll(node_field("/proc/meminfo", key), NULL, 10) << 10;
+}
+
+static bool can_open_verbs(void) {
+    JSON_EACH (name, node_list("/dev/infiniband"))
+        if (cli_starts_with(json_string_value(name), "uverbs") &&
+            access(node_path("/dev/infiniband/%s", json_string_value(name)), R_OK | W_OK) == 0)
+            return true;
+    return false;
+}
+
+static const char *installed_build(void) {
+    const char *said = node_run("PATH=$PATH:$HOME/.local/bin; braid node build", 10 * SECOND).out;
+    const char *build;
+    return cli_unpack(cli_json_keep(json_loads(said, 0, NULL)), "{ss}", "build", &build) ? ""
+                                                                                         : build;
 }
 
 const char *node_health(const json_t *request, json_t *reply) {
-    static const char *const memory[] = {"MemTotal", "MemAvailable", "CmaTotal", "CmaFree"};
-    bool verbs = false;
-    for (size_t i = 0; i < COUNT_OF(memory); i++)
-        cli_set_number(reply, memory[i],
-                       strtoll(node_field("/proc/meminfo", cli_format("%s:", memory[i])), NULL, 10)
-                           << 10);
-    JSON_EACH (name, node_list("/dev/infiniband"))
-        verbs |= cli_starts_with(json_string_value(name), "uverbs") &&
-                 !access(node_path("/dev/infiniband/%s", json_string_value(name)), R_OK | W_OK);
-    json_object_set(reply, "verbs_files", json_boolean(verbs));
-    json_object_set(reply, "verbs_library",
-                    json_boolean(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL)));
-    json_object_set(reply, "removes_ipc",
-                    json_boolean(loses_shared_memory(cli_text_at(request, "user"))));
-    cli_set_number(reply, "memlock", lockable_memory());
-    json_object_set_new(reply, "pins", describe_pins());
-    json_object_set_new(reply, "images", describe_images());
-    json_t *installed = json_loads(
-        node_run("PATH=$PATH:$HOME/.local/bin; braid node build", 10 * SECOND).out, 0, NULL);
-    cli_set_text(reply, "installed", cli_text_at(cli_json_keep(installed), "build"));
-    json_object_set_new(reply, "failures", describe_failures());
-    describe_gpus(reply);
+    const char *user;
+    NODE_TRY(cli_unpack(request, "{ss}", "user", &user));
+    struct health health = {.memory_total = meminfo_bytes("MemTotal:"),
+                            .memory_available = meminfo_bytes("MemAvailable:"),
+                            .cma_total = meminfo_bytes("CmaTotal:"),
+                            .cma_free = meminfo_bytes("CmaFree:"),
+                            .memlock = lockable_memory(),
+                            .verbs_files = can_open_verbs(),
+                            .verbs_library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL),
+                            .removes_ipc = loses_shared_memory(user),
+                            .installed = installed_build()};
+    describe_pins(&health);
+    describe_images(&health);
+    describe_failures(&health);
+    describe_gpus(&health);
+    schema_pack_into(reply, &health_schema, &health);
     return NULL;
 }
 

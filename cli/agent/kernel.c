@@ -66,3 +66,8 @@ json_t *node_named(const json_t *array, const char *name) {
             return item;
     return NULL;
 }
+
+json_t *node_survey_devices(void) {
+    struct inventory_devices devices = node_inventory_devices();
+    return cli_json_keep(schema_pack(&inventory_devices_schema, &devices));
+}

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cluster/health.h"
+
 #define NAME "libnccl.so.2"
 #define IN_WHEEL "-packages/nvidia/nccl/lib/" NAME
 
@@ -53,9 +55,8 @@ static const char *search(void) {
     return path;
 }
 
-/* Gives {path}, which is null if there is none. */
 const char *node_find_nccl(const json_t *request, json_t *reply) {
     (void)request;
-    cli_set_text(reply, "path", search());
+    schema_pack_into(reply, &nccl_location_schema, &(struct nccl_location){search()});
     return NULL;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/tcp_probe.h"
+#include "cluster/inventory.h"
 #include "ssh/remote.h"
 #include "util/base64.h"
 #include "util/subnet.h"
@@ -50,11 +51,13 @@ json_t *node_entries(const json_t *device);
 /* The member of an array that has this "name", or NULL. */
 json_t *node_named(const json_t *array, const char *name);
 
-/* survey.c, health.c */
+/* inventory.c, health.c */
+
+struct inventory_devices node_inventory_devices(void);
 
 /* node_devices, with `port` and `half` and more for those that are halves of a fabric port. */
 json_t *node_survey_devices(void);
-node_handler node_survey, node_health, node_counters;
+node_handler node_inventory, node_health, node_counters;
 json_t *node_jobs(void);
 
 /* device.c. A device's state is {up, mtu, master, addresses, routes, settings}. One that was found,

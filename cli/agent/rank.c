@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "cluster/probe.h"
+
 enum { LOG_LINES_MAX = 48 };
 /* A rank that is told to end first releases its kernels. */
 #define GRACE (5 * SECOND)
@@ -17,12 +19,19 @@ static char *text_in(const char *name, size_t *size) {
     return cli_file_read(cli_format("%s/%s", folder, name), 16 * NODE_FILE_MAX, size);
 }
 
-/* {arguments, settings, rank, ranks, id}. The first two are text for the shell. */
+/* `arguments` and `settings` are text for the shell. */
 const char *node_rank_start(const json_t *request, json_t *reply) {
     static struct remote here = {.prompts = -1, .nodes[0] = {.name = "this node", .local = true}};
+    const char *arguments;
+    const char *settings;
+    const char *id;
+    int number;
+    int count;
     size_t size;
-    const char *id = base64_decode(cli_text_at(request, "id"), &size);
     (void)reply;
+    NODE_TRY(cli_unpack(request, "{ss ss si si ss}", "arguments", &arguments, "settings", &settings,
+                        "rank", &number, "ranks", &count, "id", &id));
+    id = base64_decode(id, &size);
     node_rank_end();
     folder = mkdtemp(cli_format("/tmp/braid-XXXXXX"));
     if (!folder || !id || (size && !cli_file_write(cli_format("%s/id", folder), id, size, 0600)))
@@ -30,11 +39,9 @@ const char *node_rank_start(const json_t *request, json_t *reply) {
     /* With a state folder of its own, it cannot replace the record of a real job's failure. */
     const char *line = cli_format(
         "unset LOCAL_RANK LOCAL_WORLD_SIZE NCCL_COMM_ID NCCL_DEBUG_FILE; cd %s && "
-        "export RANK=%jd WORLD_SIZE=%jd BRAID_TIMEOUT=15 BRAID_STATE_DIR=%s %s && "
+        "export RANK=%d WORLD_SIZE=%d BRAID_TIMEOUT=15 BRAID_STATE_DIR=%s %s && "
         "exec %s %s >out 2>err",
-        folder, (intmax_t)cli_number_at(request, "rank"), (intmax_t)cli_number_at(request, "ranks"),
-        folder, cli_text_at(request, "settings"), cli_quote(remote_own_command()),
-        cli_text_at(request, "arguments"));
+        folder, number, count, folder, settings, cli_quote(remote_own_command()), arguments);
     return remote_spawn(&here, here.nodes, line, false, &rank) ? NULL : here.nodes[0].fault;
 }
 
@@ -57,21 +64,20 @@ void node_rank_end(void) {
     folder = NULL;
 }
 
-static json_t *read_lines(void) {
-    json_t *lines = json_array();
+static void read_lines(struct rank_ending *ending) {
     char *rest = text_in("out", NULL);
     for (const char *line; (line = strsep(&rest, "\n"));)
-        json_array_append_new(lines, json_loads(line, 0, NULL));
-    return lines;
+        if (cli_json_keep(json_loads(line, 0, NULL)))
+            *ARRAY_ADD(ending->lines) = line;
 }
 
 /* The log goes into reports, so it has only what the command and the libraries say of the job.
  * Anything else in the process may print secrets. */
-static void read_log(json_t *reply) {
+static void read_log(struct rank_ending *ending) {
     static const char *const speakers[] = {"braid bench: ", "braid doctor-rank: "};
     static const char *const marks[] = {
         " braid error: ", " braid warning: ", " braid INFO: ", " NCCL WARN "};
-    json_t *log = json_array();
+
     char *rest = text_in("err", NULL);
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *kept = NULL;
@@ -81,34 +87,39 @@ static void read_log(json_t *reply) {
             if (!cli_starts_with(line, speakers[i]))
                 continue;
             kept = line;
-            if (!json_object_get(reply, "complaint"))
-                cli_set_text(reply, "complaint", cli_printable(line + strlen(speakers[i])));
+            if (!ending->complaint)
+                ending->complaint = cli_printable(line + strlen(speakers[i]));
         }
-        if (kept && json_array_size(log) < LOG_LINES_MAX)
-            json_array_append_new(log, cli_json_text(cli_printable(cli_format("%.1000s", kept))));
+        if (kept && ending->log.count < LOG_LINES_MAX)
+            *ARRAY_ADD(ending->log) = cli_printable(cli_format("%.1000s", kept));
     }
-    json_object_set_new(reply, "log", log);
 }
 
-/* {milliseconds, wants_id, stop}. Gives {id}, or once the rank has ended {status, lines, log,
- * complaint}, or else nothing. */
+/* Returns when the rank has ended or made its job's id, or else after `milliseconds`. */
 const char *node_rank_wait(const json_t *request, json_t *reply) {
-    int64_t deadline = base_now() + cli_number_at(request, "milliseconds") * MILLISECOND;
+    int milliseconds;
+    int wants_id;
+    int stop;
+    NODE_TRY(cli_unpack(request, "{si sb sb}", "milliseconds", &milliseconds, "wants_id", &wants_id,
+                        "stop", &stop));
+    int64_t deadline = base_now() + milliseconds * MILLISECOND;
     if (!rank.pid)
         return "no rank was started";
-    while (!has_ended() && !cli_flag_at(request, "stop")) {
+    while (!has_ended() && !stop) {
         size_t size;
-        const char *id = cli_flag_at(request, "wants_id") ? text_in("id", &size) : NULL;
+        const char *id = wants_id ? text_in("id", &size) : NULL;
         if (id)
-            cli_set_text(reply, "id", base64_encode(id, size));
+            schema_pack_into(reply, &rank_progress_schema,
+                             &(struct rank_progress){.id = base64_encode(id, size)});
         if (id || base_now() > deadline)
             return NULL;
         base_sleep(10 * MILLISECOND);
     }
-    json_object_set(reply, "stopped", json_boolean(!has_ended()));
-    cli_set_number(reply, "status", reap());
-    json_object_set_new(reply, "lines", read_lines());
-    read_log(reply);
+    struct rank_ending ending = {.stopped = !has_ended()};
+    ending.status = reap();
+    read_lines(&ending);
+    read_log(&ending);
     node_rank_end();
+    schema_pack_into(reply, &rank_progress_schema, &(struct rank_progress){.ending = &ending});
     return NULL;
 }

@@ -15,7 +15,7 @@ static const struct {
     const char *name;
     node_handler *handle;
 } handlers[] = {
-    {"survey", node_survey},       {"setup", node_setup},
+    {"inventory", node_inventory}, {"setup", node_setup},
     {"health", node_health},       {"counters", node_counters},
     {"listen", node_listen},       {"announce", node_announce},
     {"heard", node_heard},         {"neighbours", node_neighbours},

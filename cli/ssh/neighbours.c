@@ -4,12 +4,15 @@
 
 #include <string.h>
 
+#include "cluster/inventory.h"
+#include "cluster/probe.h"
+
 #define PATIENCE (60 * SECOND)
 
-static bool is_known(json_t *const *surveys, uint32_t count, const char *address) {
+static bool is_known(const struct inventory *inventories, uint32_t count, const char *address) {
     for (uint32_t i = 0; i < count; i++)
-        JSON_EACH (device, json_object_get(surveys[i], "devices"))
-            if (cli_json_lists(json_object_get(device, "addresses6"), address))
+        ARRAY_EACH (device, inventories[i].devices)
+            if (inventory_has_address(device, address))
                 return true;
     return false;
 }
@@ -22,8 +25,17 @@ static json_t *ask_one(struct remote *remote, uint32_t index, bool as_root, json
     return replies[index];
 }
 
+static bool read_inventory(struct remote *remote, uint32_t index, struct inventory *inventories) {
+    const json_t *reply = ask_one(remote, index, false, json_pack("{ss}", "do", "inventory"));
+    if (!remote_unpack(remote, index, reply, &inventory_schema, &inventories[index]))
+        return false;
+    remote->nodes[index].name = inventories[index].hostname;
+    return true;
+}
+
 /* One at a time, since a node answers at the addresses of both halves. */
-static void visit(struct remote *remote, uint32_t from, const char *host, json_t **surveys) {
+static void visit(struct remote *remote, uint32_t from, const char *host,
+                  struct inventory *inventories) {
     const char *why;
     struct remote_node *node = remote_add(remote, host, &why);
     if (!node || node->slots)
@@ -32,41 +44,37 @@ static void visit(struct remote *remote, uint32_t from, const char *host, json_t
     node->alias = cli_format("%.*s", (int)strcspn(host, "%"), host);
     node->through = from ? &remote->nodes[from] : NULL;
     (void)remote_connect(remote);
-    uint32_t index = (uint32_t)(node - remote->nodes);
-    surveys[index] = ask_one(remote, index, false, json_pack("{ss}", "do", "survey"));
-    if (surveys[index])
-        node->name = cli_text_at(surveys[index], "hostname");
+    (void)read_inventory(remote, (uint32_t)(node - remote->nodes), inventories);
 }
 
-static void walk(struct remote *remote, bool raise, json_t **surveys) {
+static void walk(struct remote *remote, bool raise, struct inventory *inventories) {
     /* --rsh cannot be told to go through another node. */
     for (uint32_t from = 0; from < (remote->rsh ? 1 : remote->count); from++) {
-        const char *address;
-        json_t *device;
+        struct neighbour_report report;
         bool any_half = false;
-        JSON_EACH (one, json_object_get(surveys[from], "devices"))
-            any_half |= json_object_get(one, "port") != NULL;
+        ARRAY_EACH (device, inventories[from].devices)
+            any_half |= device->is_half;
         if (!any_half)
             continue;
         remote_offer_root(remote, "to look along the cables");
         json_t *reply =
             ask_one(remote, from, true, json_pack("{ss sb}", "do", "neighbours", "raise", raise));
-        json_object_foreach (json_object_get(reply, "found"), address, device)
-            if (json_is_string(device) && !is_known(surveys, remote->count, address))
-                visit(remote, from, cli_format("%s%%%s", address, json_string_value(device)),
-                      surveys);
+        (void)remote_unpack(remote, from, reply, &neighbour_report_schema, &report);
+        ARRAY_EACH (found, report.found)
+            if (!is_known(inventories, remote->count, found->name))
+                visit(remote, from, cli_format("%s%%%s", found->name, found->value), inventories);
     }
 }
 
 /* The cables are about to be tried or changed, so the logins move to the management network. */
-static void move_to_management(struct remote *remote, json_t *const *surveys) {
+static void move_to_management(struct remote *remote, const struct inventory *inventories) {
     for (uint32_t i = 0; i < remote->count; i++)
-        if (!remote->nodes[i].fault && !*cli_text_at(surveys[i], "management"))
+        if (!remote->nodes[i].fault && !*inventories[i].management)
             return;
     for (uint32_t i = remote->count; i-- > 0;) {
         struct remote_node *node = &remote->nodes[i];
         if (!node->fault)
-            node->host = cli_text_at(surveys[i], "management");
+            node->host = inventories[i].management;
         if (node->fault || node->local || remote->rsh)
             continue;
         for (struct remote_agent *agent = node->agents; agent < node->agents + 2; agent++)
@@ -81,7 +89,7 @@ static void move_to_management(struct remote *remote, json_t *const *surveys) {
 }
 
 int remote_gather(struct remote *remote, bool raise) {
-    json_t *surveys[REMOTE_NODES_MAX] = {0};
+    static struct inventory inventories[REMOTE_NODES_MAX];
     if (!remote->count && !remote_cluster_recall(remote))
         return CLI_FAULT;
     bool searching = !remote->count;
@@ -89,11 +97,11 @@ int remote_gather(struct remote *remote, bool raise) {
         remote->nodes[remote->count++] = (struct remote_node){
             .host = "localhost", .name = "localhost", .slots = 1, .local = true};
     (void)remote_connect(remote);
-    if (!searching || !(surveys[0] = ask_one(remote, 0, false, json_pack("{ss}", "do", "survey"))))
+    if (!searching || !read_inventory(remote, 0, inventories))
         return CLI_OK;
-    remote->nodes[0].host = remote->nodes[0].name = cli_text_at(surveys[0], "hostname");
-    walk(remote, raise, surveys);
-    move_to_management(remote, surveys);
+    remote->nodes[0].host = inventories[0].hostname;
+    walk(remote, raise, inventories);
+    move_to_management(remote, inventories);
     if (remote->count == 1)
         cli_say("no cluster is remembered, and no neighbour answers on a cable, so this is of %s "
                 "alone; name the nodes with --hosts",

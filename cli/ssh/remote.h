@@ -10,7 +10,7 @@
  * caller decides whether the rest will do. For one thread. Texts live until the command ends. */
 #pragma once
 
-#include "util/text.h"
+#include "util/schema.h"
 
 enum { REMOTE_NODES_MAX = 256, REMOTE_SLOTS_MAX = 1024, REMOTE_HOST_MAX = 255 };
 
@@ -158,6 +158,10 @@ bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t *
 /* The same request for every node with no fault. */
 bool remote_ask_all(struct remote *remote, const char *doing, bool as_root, json_t *request,
                     json_t **replies, int64_t patience);
+/* Unpacks the reply of node `index`. A reply that is an error, or does not fit the schema, faults
+ * the node. On failure, and for a NULL reply, the value is all zeros. */
+bool remote_unpack(struct remote *remote, uint32_t index, const json_t *reply,
+                   const struct schema *schema, void *value);
 /* From now on SIGINT, SIGTERM and SIGHUP only set `interruption`. */
 void remote_defer_signals(struct remote *remote);
 

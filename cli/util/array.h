@@ -17,7 +17,7 @@ struct pair {
 struct pairs ARRAY_OF(struct pair);
 
 #define ARRAY_EACH(item, array)                                                                    \
-    for (__typeof__((array).items)(item) = (array).items;                                          \
+    for (__typeof__ (&*(array).items)(item) = (array).items;                                       \
          (item) && (item) < (array).items + (array).count; (item)++)
 /* Appends an item of zeros and returns it. Earlier items may move. */
 #define ARRAY_ADD(array) ((__typeof__((array).items))array_add(&(array), sizeof *(array).items))

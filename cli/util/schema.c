@@ -5,6 +5,7 @@
 const struct schema text_schema = {.kind = SCHEMA_KIND_TEXT, .size = sizeof(char *)};
 const struct schema flag_schema = {.kind = SCHEMA_KIND_FLAG, .size = sizeof(bool)};
 const struct schema number_schema = {.kind = SCHEMA_KIND_NUMBER, .size = sizeof(int64_t)};
+const struct schema real_schema = {.kind = SCHEMA_KIND_REAL, .size = sizeof(double)};
 const struct schema texts_schema = {
     .kind = SCHEMA_KIND_ARRAY, .size = sizeof(struct texts), .item = &text_schema};
 const struct schema pairs_schema = {.kind = SCHEMA_KIND_MAP,
@@ -22,6 +23,8 @@ static const char *check_type(enum schema_kind kind, const json_t *json) {
         return json_is_boolean(json) ? NULL : "true or false";
     case SCHEMA_KIND_NUMBER:
         return json_is_integer(json) ? NULL : "an integer";
+    case SCHEMA_KIND_REAL:
+        return json_is_number(json) ? NULL : "a number";
     case SCHEMA_KIND_ARRAY:
         return json_is_array(json) ? NULL : "an array";
     case SCHEMA_KIND_POINTER:
@@ -88,6 +91,9 @@ static const char *unpack(const struct schema *schema, const json_t *json, void 
     case SCHEMA_KIND_NUMBER:
         *(int64_t *)value = json_integer_value(json);
         break;
+    case SCHEMA_KIND_REAL:
+        *(double *)value = json_number_value(json);
+        break;
     case SCHEMA_KIND_STRUCT:
         return unpack_struct(schema, json, value);
     case SCHEMA_KIND_POINTER:
@@ -143,6 +149,8 @@ json_t *schema_pack(const struct schema *schema, const void *value) {
         return json_boolean(*(const bool *)value);
     case SCHEMA_KIND_NUMBER:
         return json_integer(*(const int64_t *)value);
+    case SCHEMA_KIND_REAL:
+        return json_real(*(const double *)value);
     case SCHEMA_KIND_STRUCT:
         return schema_pack_into(json_object(), schema, value);
     case SCHEMA_KIND_POINTER:

@@ -10,6 +10,7 @@ enum schema_kind {
     SCHEMA_KIND_TEXT,    /* const char * */
     SCHEMA_KIND_FLAG,    /* bool */
     SCHEMA_KIND_NUMBER,  /* int64_t */
+    SCHEMA_KIND_REAL,    /* double */
     SCHEMA_KIND_STRUCT,  /* a JSON object with `fields` */
     SCHEMA_KIND_POINTER, /* to an `item`; NULL for null */
     SCHEMA_KIND_ARRAY,   /* an ARRAY_OF(item) */
@@ -63,7 +64,7 @@ struct schema {
                             .entry_size = sizeof(struct type),                                     \
                             .item_offset = (offset)})
 
-extern const struct schema text_schema, flag_schema, number_schema;
+extern const struct schema text_schema, flag_schema, number_schema, real_schema;
 extern const struct schema texts_schema, pairs_schema;
 
 /* Returns NULL, or such as "plan.devices.eth0.mtu is missing". It keeps nothing of `json`. */

@@ -48,6 +48,8 @@ struct fabric_devices {
 
 /* Lists all but the loopback device. The caller frees `items`. No setting applies. */
 result fabric_list_devices(const struct fabric_sysfs *sysfs, struct fabric_devices *devices);
+/* NULL if none has that name. */
+struct fabric_device *fabric_find_device(const struct fabric_devices *devices, const char *name);
 
 /* role.c */
 

@@ -21,7 +21,7 @@ static bool ask(int fd, const char *name, unsigned long request, void *data, str
     return ioctl(fd, request, answer) == 0;
 }
 
-static struct fabric_device *find(const struct fabric_devices *devices, const char *name) {
+struct fabric_device *fabric_find_device(const struct fabric_devices *devices, const char *name) {
     for (uint32_t i = 0; i < devices->count; i++)
         if (strcmp(devices->items[i].nic.name, name) == 0)
             return &devices->items[i];
@@ -35,7 +35,7 @@ static void mark_default_routes(struct fabric_devices *devices) {
         return;
     while (fgets(line, sizeof line, routes)) {
         char *rest = line;
-        struct fabric_device *device = find(devices, strsep(&rest, "\t"));
+        struct fabric_device *device = fabric_find_device(devices, strsep(&rest, "\t"));
         if (device && rest && strncmp(rest, "00000000\t", strlen("00000000\t")) == 0)
             device->has_default_route = true;
     }
@@ -111,7 +111,7 @@ static bool add_entry(struct fabric_devices *devices, const struct ifaddrs *entr
     /* An address may have a label, such as eth0:1. */
     base_format(fresh.nic.name, sizeof fresh.nic.name, "%.*s", (int)strcspn(entry->ifa_name, ":"),
                 entry->ifa_name);
-    struct fabric_device *device = find(devices, fresh.nic.name);
+    struct fabric_device *device = fabric_find_device(devices, fresh.nic.name);
     if (!device) {
         if (!RESERVE(devices->items, devices->capacity, devices->count + 1))
             return false;

@@ -4,30 +4,28 @@
 #include <string.h>
 
 static const char *owner_of(const struct map_node *node, const char *device) {
-    const json_t *profile = map_profile(node, device);
+    const struct net_profile *profile = map_profile(node, device);
     if (!profile)
         return "";
-    return cli_number_at(profile, "line")
-               ? cli_format(", from %s:%jd", cli_text_at(profile, "file"),
-                            (intmax_t)cli_number_at(profile, "line"))
-               : cli_format(", from %s", cli_text_at(profile, "file"));
+    return profile->line ? cli_format(", from %s:%jd", profile->file, (intmax_t)profile->line)
+                         : cli_format(", from %s", profile->file);
 }
 
-static const char *ip_for(const json_t *route) {
-    return strchr(cli_text_at(route, "to"), ':') ? "ip -6" : "ip";
+static const char *ip_for(const struct netlink_route *route) {
+    return strchr(route->to, ':') ? "ip -6" : "ip";
 }
 
-static const char *removal_of(const struct map_node *node, const json_t *route) {
+static const char *removal_of(const struct map_node *node, const struct netlink_route *route) {
     enum { MAIN_TABLE = 254 };
-    const char *device = cli_text_at(route, "device");
-    intmax_t table = cli_number_at(route, "table");
-    return doctor_on(node, "sudo %s route del %s%s%s%s", ip_for(route), cli_text_at(route, "to"),
+    const char *device = route->device;
+    intmax_t table = route->table;
+    return doctor_on(node, "sudo %s route del %s%s%s%s", ip_for(route), route->to,
                      *device ? " dev " : "", *device ? cli_quote(device) : "",
                      table == MAIN_TABLE ? "" : cli_format(" table %jd", table));
 }
 
 static void check_routes(struct doctor *doctor, struct map_half *half) {
-    const json_t *route = map_default_route(half);
+    const struct netlink_route *route = map_default_route(half);
     if (route)
         FIND(doctor, "default-route", .half = half,
              .seen = cli_format(
@@ -35,10 +33,11 @@ static void check_routes(struct doctor *doctor, struct map_half *half) {
                  owner_of(half->node, half->name)),
              .mend = cli_format("braid up; or %s", removal_of(half->node, route)),
              .confirm = doctor_on(half->node, "%s route show default", ip_for(route)));
-    if (!half->segment || !(route = map_rival_route(half)))
+    route = map_rival_route(half);
+    if (!half->segment || !route)
         return;
-    const char *device = cli_text_at(route, "device");
-    bool lit = true;
+    const char *device = route->device;
+
     HALVES_OF (other, half->node) {
         if (other->segment && strcmp(other->name, device) == 0) {
             FIND(doctor, "shared-subnet", .key = "", .half = half, .breaks = true,
@@ -49,14 +48,14 @@ static void check_routes(struct doctor *doctor, struct map_half *half) {
             return;
         }
     }
-    JSON_EACH (entry, json_object_get(half->node->survey, "devices"))
-        lit &= strcmp(cli_text_at(entry, "name"), device) != 0 || cli_flag_at(entry, "carrier");
+    const struct inventory_device *rival = ARRAY_FIND(half->node->inventory.devices, device);
+    bool lit = !rival || rival->carrier;
     FIND(doctor, "overlapping-route", .key = cli_format("%s %s", half->node->name, device),
          .half = half, .breaks = true,
-         .seen = cli_format("the route to %s through %s%s%s overlaps its subnet %s",
-                            cli_text_at(route, "to"), *device ? device : "no device",
-                            lit ? "" : " (which has no carrier)", owner_of(half->node, device),
-                            subnet_text(subnet_network(half->address))),
+         .seen =
+             cli_format("the route to %s through %s%s%s overlaps its subnet %s", route->to,
+                        *device ? device : "no device", lit ? "" : " (which has no carrier)",
+                        owner_of(half->node, device), subnet_text(subnet_network(half->address))),
          .mend = cli_format("braid up; or %s", removal_of(half->node, route)),
          .confirm = doctor_on(half->node, "ip route show table all"));
 }
@@ -64,9 +63,9 @@ static void check_routes(struct doctor *doctor, struct map_half *half) {
 static void check_presence(struct doctor *doctor, struct map_half *half) {
     struct map_half *partner = map_next_partner(&doctor->map, half);
     const struct map_half *twin = map_twin(half);
-    const char *master = cli_text_at(half->facts, "master");
+    const char *master = half->device->master;
     const char *look = doctor_on(half->node, "ip address show %s", cli_quote(half->name));
-    bool expected = json_array_size(json_object_get(map_planned(half), "addresses"));
+    bool expected = map_planned(half) && map_planned(half)->addresses.count;
     if (half->address.prefix)
         return;
     if (*master)
@@ -128,7 +127,7 @@ static void check_mtu(struct doctor *doctor, struct map_half *half) {
         largest = other->segment == half->segment && other->mtu > largest->mtu ? other : largest;
     if (largest == half)
         return;
-    bool raised = cli_number_at(map_planned(largest), "mtu") == half->mtu;
+    bool raised = map_planned(largest) && map_planned(largest)->mtu == half->mtu;
     struct map_half *odd = raised ? largest : half;
     const struct map_half *right = raised ? half : largest;
     const struct map_half *partner = map_next_partner(&doctor->map, odd);
@@ -148,7 +147,7 @@ static void check_mtu(struct doctor *doctor, struct map_half *half) {
 static bool shares_arp(const struct map_half *half) {
     const struct map_half *twin = map_twin(half);
     return half->address.prefix && twin && twin->segment == half->segment &&
-           !cli_number_at(half->facts, "arp_ignore");
+           !half->device->arp_ignore;
 }
 
 /* Where ARP may lead to a twin, the library goes round it by IPv6, and so do the trials. */
@@ -177,6 +176,10 @@ void doctor_addresses(struct doctor *doctor) {
     struct map *map = &doctor->map;
     if (!map->segment_count)
         doctor->skipped = "no cable joins two nodes";
+    EACH_NODE (node, map)
+        if (node->inventory.routes_trouble)
+            doctor->summary = cli_format("the routes of %s were not checked: %s", node->name,
+                                         node->inventory.routes_trouble);
     EACH_HALF (half, map)
         check_routes(doctor, half);
     EACH_HALF (half, map)

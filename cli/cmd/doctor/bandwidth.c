@@ -11,8 +11,8 @@ enum { TRIES = 4, FAST_SPEED = 25000, FAST_STREAMS = 8, LOSSES_MAX = 10 };
 
 struct link {
     struct map_half *ends[2];
-    json_t *paths[2]; /* over RDMA, or NULL */
-    json_t *flow;     /* the latest */
+    struct probe *paths[2], *joins[2]; /* over RDMA, or NULL */
+    struct probe *flow;                /* the latest */
     uint32_t round;
     double gbps[2], together, round_trip; /* gbps[i] is towards ends[i] */
     bool suspect[2], failed;
@@ -68,21 +68,19 @@ static const char *stock_test(const struct link *link) {
                                     cli_quote(ends[1]->name), map_address_text(ends[0])));
     return cli_format("%s; %s",
                       doctor_on(ends[0]->node, "ib_write_bw -R --report_gbits -d %s",
-                                cli_quote(cli_text_at(ends[0]->facts, "rdma"))),
+                                cli_quote(ends[0]->device->rdma)),
                       doctor_on(ends[1]->node, "ib_write_bw -R --report_gbits -d %s %s",
-                                cli_quote(cli_text_at(ends[1]->facts, "rdma")),
-                                map_address_text(ends[0])));
+                                cli_quote(ends[1]->device->rdma), map_address_text(ends[0])));
 }
 
 /* `unopened` is the half whose own device refused, or NULL if it is the traffic that fails. */
-static void note_failure(struct doctor *doctor, struct link *link, const json_t *outcome,
-                         struct map_half *unopened) {
-    const char *failure = cli_text_at(outcome, "failure");
+static void report_failure(struct doctor *doctor, struct link *link, const struct probe *probe,
+                           struct map_half *unopened) {
+    const char *failure = probe ? probe->result.failure : "";
     if (!*failure || (link->failed && !unopened))
         return;
     link->failed = true;
-    bool lax = !cli_number_at(link->ends[0]->facts, "arp_ignore") ||
-               !cli_number_at(link->ends[1]->facts, "arp_ignore");
+    bool lax = !link->ends[0]->device->arp_ignore || !link->ends[1]->device->arp_ignore;
     if (link->ends[0]->node->remote->fault || link->ends[1]->node->remote->fault)
         return;
     if (unopened)
@@ -91,7 +89,7 @@ static void note_failure(struct doctor *doctor, struct link *link, const json_t 
              .mend = doctor_on(unopened->node, "sudo apt install ibverbs-providers; if it is "
                                                "there already: sudo reboot"),
              .confirm = doctor_on(unopened->node, "ibv_devinfo -v -d %s",
-                                  cli_quote(cli_text_at(unopened->facts, "rdma"))));
+                                  cli_quote(unopened->device->rdma)));
     else
         FIND(doctor, "rdma-fails", .key = "", .half = link->ends[0], .other = link->ends[1],
              .breaks = true, .seen = cli_format("IP passes, but RDMA does not: %s", failure),
@@ -101,48 +99,50 @@ static void note_failure(struct doctor *doctor, struct link *link, const json_t 
              .confirm = stock_test(link));
 }
 
+static struct probe *add_rdma_probe(struct map_batch *batch, const struct link *link, int end) {
+    struct probe *probe = map_batch_add(batch, link->ends[end]->node);
+    probe->target.queue_pair = link->paths[end]->result.queue_pair;
+    return probe;
+}
+
 static void open_paths(struct links *links) {
     struct doctor *doctor = links->doctor;
     struct map_batch batch = {0};
-    json_t *joins = cli_json_keep(json_array());
-    EACH_LINK (link, links)
-        for (int i = 0; i < 2 && !doctor->no_rdma[link->ends[0]->node->index] &&
-                        !doctor->no_rdma[link->ends[1]->node->index];
-             i++)
-            link->paths[i] =
-                map_batch_add(&batch, link->ends[i]->node,
-                              json_pack("{ss ss}", "device", link->ends[i]->name, "address",
-                                        doctor_address(link->ends[i], link->ends[!i])));
-    map_batch_run(&doctor->map, &batch, "rdma-open", "Opening RDMA", 0);
     EACH_LINK (link, links) {
-        note_failure(doctor, link, link->paths[0], link->ends[0]);
-        note_failure(doctor, link, link->paths[1], link->ends[1]);
+        if (doctor->no_rdma[link->ends[0]->node->index] ||
+            doctor->no_rdma[link->ends[1]->node->index])
+            continue;
+        for (int i = 0; i < 2; i++)
+            link->paths[i] =
+                map_aim(&doctor->map, &batch, link->ends[i]->node, link->ends[i]->name,
+                        link->ends[i]->node, doctor_address(link->ends[i], link->ends[!i]));
+    }
+    map_batch_run(&doctor->map, &batch, PROBE_RDMA_OPEN, "Opening RDMA", 0);
+    EACH_LINK (link, links) {
+        report_failure(doctor, link, link->paths[0], link->ends[0]);
+        report_failure(doctor, link, link->paths[1], link->ends[1]);
         for (int i = 0; i < 2 && link->paths[0] && !link->failed; i++) {
-            json_t *join = map_batch_add(&batch, link->ends[i]->node, json_copy(link->paths[!i]));
-            json_object_set(join, "path", json_object_get(link->paths[i], "path"));
-            cli_set_number(join, "link", link - links->at);
-            json_array_append(joins, join);
+            link->joins[i] = add_rdma_probe(&batch, link, i);
+            link->joins[i]->target.offer = link->paths[!i]->result.offer;
+            link->joins[i]->target.buffer = link->paths[!i]->result.buffer;
         }
     }
-    map_batch_run(&doctor->map, &batch, "rdma-join", "Opening RDMA", 0);
-    JSON_EACH (join, joins)
-        note_failure(doctor, &links->at[cli_number_at(join, "link")], join, NULL);
+    map_batch_run(&doctor->map, &batch, PROBE_RDMA_JOIN, "Opening RDMA", 0);
+    EACH_LINK (link, links)
+        for (int i = 0; i < 2; i++)
+            report_failure(doctor, link, link->joins[i], NULL);
 }
 
 static void add_flow(struct map *map, struct map_batch *batch, struct link *link, int to) {
     const struct map_half *near = link->ends[to];
     const struct map_half *far = link->ends[!to];
-    if (!link->paths[0]) {
-        link->flow =
-            map_aim(map, batch, near->node, near->name, far->node, doctor_address(far, near));
-        cli_set_number(link->flow, "streams", near->speed >= FAST_SPEED ? FAST_STREAMS : 1);
+    if (link->paths[0]) {
+        link->flow = add_rdma_probe(batch, link, to);
+        add_rdma_probe(batch, link, !to)->target.sends = true;
         return;
     }
-    link->flow = map_batch_add(batch, near->node,
-                               json_pack("{sO}", "path", json_object_get(link->paths[to], "path")));
-    map_batch_add(
-        batch, far->node,
-        json_pack("{sO sb}", "path", json_object_get(link->paths[!to], "path"), "sends", true));
+    link->flow = map_aim(map, batch, near->node, near->name, far->node, doctor_address(far, near));
+    link->flow->target.streams = near->speed >= FAST_SPEED ? FAST_STREAMS : 1;
 }
 
 /* The best of the cable's other halves. */
@@ -158,8 +158,8 @@ static double nominal_rate(const struct link *link) {
     double least = 1e9;
     for (int i = 0; i < 2; i++) {
         const struct map_half *half = link->ends[i];
-        double lanes = (double)(cli_number_at(half->facts, "current_link_width") *
-                                cli_number_at(half->facts, "current_link_speed"));
+        double lanes =
+            (double)(half->device->current_link_width * half->device->current_link_speed);
         least = MIN(least,
                     half->speed >= FAST_SPEED ? MIN((double)half->speed / 1000, 0.87 * lanes) : 0);
     }
@@ -183,14 +183,14 @@ static void measure(struct links *links, uint32_t round, uint32_t plane, int to)
             (together || (link->ends[0]->plane == plane && is_wanted(links, link, to))))
             add_flow(&links->doctor->map, &batch, link, to);
     }
-    map_batch_run(&links->doctor->map, &batch, "flow", "Measuring each half", 0);
+    map_batch_run(&links->doctor->map, &batch, PROBE_FLOW, "Measuring each half", 0);
     EACH_LINK (link, links) {
-        double gbps = json_number_value(json_object_get(link->flow, "gbps"));
-        if (link->flow)
-            *(together ? &link->together : &link->gbps[to]) = gbps;
-        if (json_object_get(link->flow, "round_trip"))
-            link->round_trip = json_number_value(json_object_get(link->flow, "round_trip"));
-        note_failure(links->doctor, link, link->flow, NULL);
+        if (!link->flow)
+            continue;
+        *(together ? &link->together : &link->gbps[to]) = link->flow->result.gbps;
+        if (link->paths[0])
+            link->round_trip = link->flow->result.round_trip;
+        report_failure(links->doctor, link, link->flow, NULL);
     }
 }
 
@@ -217,10 +217,10 @@ static void time_tcp_links(struct links *links) {
                                     : map_aim(&links->doctor->map, &batch, link->ends[0]->node,
                                               link->ends[0]->name, link->ends[1]->node,
                                               doctor_address(link->ends[1], link->ends[0]));
-    map_batch_run(&links->doctor->map, &batch, "ping", "Measuring each half", 2500);
+    map_batch_run(&links->doctor->map, &batch, PROBE_PING, "Measuring each half", 2500);
     EACH_LINK (link, links)
         if (link->flow)
-            link->round_trip = json_number_value(json_object_get(link->flow, "round_trip"));
+            link->round_trip = link->flow->result.round_trip;
 }
 
 /* On a switch a half is in two links, and is to blame if both are slow. */
@@ -255,17 +255,22 @@ static void judge(const struct links *links, const struct link *link) {
          .confirm = stock_test(link));
 }
 
-static void judge_counters(struct doctor *doctor, struct map_half *half, json_t **before,
-                           json_t **after) {
-    const char *name = cli_format("/%s", half->name);
-    const char *key;
-    json_t *value;
-    json_object_foreach (json_object_get(after[half->node->index], name), key, value) {
-        intmax_t growth = json_integer_value(value) -
-                          cli_number_at(json_object_get(before[half->node->index], name), key);
-        if (growth > LOSSES_MAX && doctor_is_sound(half))
+static int64_t counter_value(const struct loss_counters *all, const struct loss_counter *wanted) {
+    ARRAY_EACH (counter, all->counters)
+        if (strcmp(counter->device, wanted->device) == 0 &&
+            strcmp(counter->name, wanted->name) == 0)
+            return counter->value;
+    return wanted->value;
+}
+
+static void judge_counters(struct doctor *doctor, struct map_half *half,
+                           const struct loss_counters *before, const struct loss_counters *after) {
+    ARRAY_EACH (counter, after->counters) {
+        intmax_t growth = counter->value - counter_value(before, counter);
+        if (strcmp(counter->device, half->name) == 0 && growth > LOSSES_MAX &&
+            doctor_is_sound(half))
             FIND(doctor, "packet-loss", .key = cli_format("%u", half->segment->index), .half = half,
-                 .seen = cli_format("%s of %s rose by %jd during the measurement", key,
+                 .seen = cli_format("%s of %s rose by %jd during the measurement", counter->name,
                                     doctor_name(half), growth),
                  .mend = half->segment->kind == MAP_SWITCH
                              ? doctor_on(half->node, "sudo ethtool -A %s rx on tx on",
@@ -301,14 +306,16 @@ static void record(struct links *links) {
         struct doctor_path *path = &doctor->paths[doctor->path_count++];
         for (int i = 0; i < 2; i++) {
             path->ends[i] = link->ends[i];
-            path->queue_pairs[i] = json_object_get(link->paths[i], "path");
+            path->queue_pairs[i] = link->paths[i] ? link->paths[i]->result.queue_pair : 0;
         }
-        path->measurement =
-            json_pack("{so so ss sf sf sf sf}", "from", cli_json_text(doctor_name(link->ends[0])),
-                      "to", cli_json_text(doctor_name(link->ends[1])), "wire",
-                      link->paths[0] ? "rdma" : "tcp", "gbps", link->gbps[1], "back_gbps",
-                      link->gbps[0], "both_halves_gbps", cable, "round_trip_us", link->round_trip);
-        json_array_append_new(doctor->measurements, path->measurement);
+        *ARRAY_ADD(doctor->results.measurements) =
+            (struct result_measurement){.from = doctor_name(link->ends[0]),
+                                        .to = doctor_name(link->ends[1]),
+                                        .wire = link->paths[0] ? "rdma" : "tcp",
+                                        .gbps = link->gbps[1],
+                                        .back_gbps = link->gbps[0],
+                                        .both_halves_gbps = cable,
+                                        .round_trip_us = link->round_trip};
     }
     if (most > 0)
         doctor->summary = cli_format(
@@ -316,23 +323,31 @@ static void record(struct links *links) {
             rdma ? "RDMA" : "TCP", least, most, both, round_trip);
 }
 
+static void read_counters(struct map *map, struct loss_counters *counters) {
+    json_t *replies[REMOTE_NODES_MAX];
+    map_ask(map, "Reading counters", false, json_pack("{ss}", "do", "counters"), replies);
+    EACH_NODE (node, map)
+        map_unpack(map, node->index, replies[node->index], &loss_counters_schema,
+                   &counters[node->index]);
+}
+
 void doctor_bandwidth(struct doctor *doctor) {
     struct links links = {.doctor = doctor};
-    json_t *before[REMOTE_NODES_MAX];
-    json_t *after[REMOTE_NODES_MAX];
+    struct loss_counters before[REMOTE_NODES_MAX];
+    struct loss_counters after[REMOTE_NODES_MAX];
     list_links(&links);
     if (!links.count) {
         doctor->skipped = "no half is left to measure";
         return;
     }
-    map_ask(&doctor->map, "Reading counters", false, json_pack("{ss}", "do", "counters"), before);
+    read_counters(&doctor->map, before);
     open_paths(&links);
     time_tcp_links(&links);
     measure_halves(&links);
-    map_ask(&doctor->map, "Reading counters", false, json_pack("{ss}", "do", "counters"), after);
+    read_counters(&doctor->map, after);
     EACH_LINK (link, &links)
         judge(&links, link);
     EACH_HALF (half, &doctor->map)
-        judge_counters(doctor, half, before, after);
+        judge_counters(doctor, half, &before[half->node->index], &after[half->node->index]);
     record(&links);
 }

@@ -57,9 +57,11 @@ void doctor_collective(struct doctor *doctor) {
         return;
     const struct doctor_rank *first = run_on_braid(
         doctor, "all_reduce -b 4K -e 1M -f 16 --iters 2 -w 1", "Running an all-reduce");
+    struct bench_line heading;
     if (!first)
         return;
-    bool on_gpu = strcmp(cli_text_at(doctor_line(first, 0), "device"), "gpu") == 0;
+    doctor_line(doctor, first, 0, &bench_line_schema, &heading);
+    bool on_gpu = heading.device && strcmp(heading.device, "gpu") == 0;
     doctor->summary =
         cli_format("all-reduces of 4 KiB to 1 MiB on %u rank%s, in %s memory, were right",
                    first->ranks, first->ranks == 1 ? "" : "s", on_gpu ? "GPU" : "host");
@@ -74,8 +76,8 @@ static bool all_have_gpus(struct doctor *doctor) {
 
 static uint64_t large_size(const struct doctor *doctor) {
     uint64_t bytes = LARGE_MOST;
-    JSON_EACH (measurement, doctor->measurements) {
-        double rate = json_number_value(json_object_get(measurement, "gbps")) * 1e9 / 8;
+    ARRAY_EACH (measurement, doctor->results.measurements) {
+        double rate = measurement->gbps * 1e9 / 8;
         while (bytes > LARGE_LEAST && (double)bytes > rate * LARGE_SECONDS)
             bytes /= 2;
     }
@@ -94,46 +96,49 @@ static const char *timed_steps(struct doctor *doctor) {
                       large);
 }
 
-static json_t *figure_of(const json_t *row) {
-    const json_t *figure = json_object_get(row, "out_of_place");
-    return json_pack("{sO? sO?}", "time_us", json_object_get(figure, "time_us"), "busbw",
-                     json_object_get(figure, "busbw"));
+enum library { BRAID, NCCL };
+
+static struct result_timing **timing_of(struct result_collective *row, enum library library) {
+    return library == NCCL ? &row->nccl : &row->braid;
 }
 
-/* Each step of the benchmark prints a line of its own, and then a line for each row. */
-static void take_rows(struct doctor *doctor, const struct doctor_rank *first, const char *library) {
-    json_t *rows = json_object_get(doctor->deep, "collectives");
-    size_t count = 0;
+/* Each step of the benchmark prints a heading, and then a line for each row. */
+static void take_rows(struct doctor *doctor, const struct doctor_rank *first,
+                      enum library library) {
+    struct result_deep *deep = doctor->results.deep;
+    struct bench_line line;
+    uint32_t count = 0;
     bool in_graph = false;
-    JSON_EACH (line, json_object_get(first->result, "lines")) {
-        if (!json_object_get(line, "size")) {
-            in_graph = cli_number_at(line, "graph_replays");
+    for (uint32_t i = 0; doctor_line(doctor, first, i, &bench_line_schema, &line); i++) {
+        if (!line.out_of_place) {
+            in_graph = line.graph_replays;
             continue;
         }
-        if (count == json_array_size(rows))
-            json_array_append_new(
-                rows, json_pack("{ss sI sb}", "operation", cli_text_at(line, "operation"), "bytes",
-                                (json_int_t)cli_number_at(line, "size"), "graph", in_graph));
-        json_t *row = json_array_get(rows, count++);
-        if (!cli_number_at(json_object_get(line, "out_of_place"), "wrong"))
-            json_object_set_new(row, library, figure_of(line));
+        if (count == deep->collectives.count)
+            *ARRAY_ADD(deep->collectives) = (struct result_collective){
+                .operation = line.operation, .bytes = line.size, .graph = in_graph};
+        if (!line.out_of_place->wrong)
+            *timing_of(&deep->collectives.items[count], library) = line.out_of_place;
+        count++;
     }
 }
 
-static const char *summarize(const struct doctor *doctor, const char *library) {
-    const json_t *small = NULL;
-    const json_t *large = NULL;
+static const char *summarize(const struct doctor *doctor, enum library library) {
+    struct result_collective *small = NULL;
+    struct result_collective *large = NULL;
     char sizes[2][CLI_SIZE_TEXT_MAX];
-    JSON_EACH (row, json_object_get(doctor->deep, "collectives")) {
+    ARRAY_EACH (row, doctor->results.deep->collectives) {
+        if (!*timing_of(row, library) || strcmp(row->operation, "all_reduce") != 0)
+            continue;
         small = small ? small : row;
-        large = strcmp(cli_text_at(row, "operation"), "all_reduce") == 0 ? row : large;
+        large = row;
     }
+    if (!large)
+        return "no all-reduce was timed";
     return cli_format(
         "an all-reduce of %s takes %.1f us, and one of %s moves %.3g GB/s",
-        cli_size_text((uint64_t)cli_number_at(small, "bytes"), sizes[0]),
-        json_number_value(json_object_get(json_object_get(small, library), "time_us")),
-        cli_size_text((uint64_t)cli_number_at(large, "bytes"), sizes[1]),
-        json_number_value(json_object_get(json_object_get(large, library), "busbw")));
+        cli_size_text((uint64_t)small->bytes, sizes[0]), (*timing_of(small, library))->time_us,
+        cli_size_text((uint64_t)large->bytes, sizes[1]), (*timing_of(large, library))->busbw);
 }
 
 void doctor_timings(struct doctor *doctor) {
@@ -146,8 +151,8 @@ void doctor_timings(struct doctor *doctor) {
         run_on_braid(doctor, timed_steps(doctor), "Timing collectives");
     if (!first)
         return;
-    take_rows(doctor, first, "braid");
-    doctor->summary = summarize(doctor, "braid");
+    take_rows(doctor, first, BRAID);
+    doctor->summary = summarize(doctor, BRAID);
 }
 
 /* NCCL */
@@ -176,19 +181,17 @@ static struct run_shape shape_of(struct map *map, struct map_node **order, uint3
 /* The settings that `braid run --nccl` would give it. */
 static const char *nccl_settings(struct map_node *node, struct run_shape shape) {
     struct run_words settings = {0};
-    const char *management = cli_format("%s/", cli_text_at(node->survey, "management"));
+
     const char *devices = NULL;
     run_words_add(&settings, "NCCL_DEBUG=WARN");
     HALVES_OF (half, node)
-        if (doctor_is_sound(half) && *cli_text_at(half->facts, "rdma"))
-            devices = cli_join(devices, ",", cli_text_at(half->facts, "rdma"));
+        if (doctor_is_sound(half) && half->device->rdma)
+            devices = cli_join(devices, ",", half->device->rdma);
     if (devices)
         run_words_add(&settings, cli_format("NCCL_IB_HCA==%s", devices));
-    JSON_EACH (device, json_object_get(node->survey, "devices"))
-        JSON_EACH (address, json_object_get(device, "addresses"))
-            if (cli_starts_with(json_string_value(address), management))
-                run_words_add(&settings,
-                              cli_format("NCCL_SOCKET_IFNAME==%s", cli_text_at(device, "name")));
+    ARRAY_EACH (device, node->inventory.devices)
+        if (inventory_has_address(device, node->inventory.management))
+            run_words_add(&settings, cli_format("NCCL_SOCKET_IFNAME==%s", device->name));
     run_settings_for_nccl(&settings, shape);
     return cli_quote_all(cli_keep((void *)settings.items));
 }
@@ -199,7 +202,7 @@ static const char *find_nccl(struct doctor *doctor, const char **paths) {
     const char *lacking = NULL;
     if (doctor->nccl && strcmp(doctor->nccl, "none") == 0)
         return "--nccl none was given";
-    if (!json_array_size(json_object_get(doctor->deep, "collectives")))
+    if (!doctor->results.deep->collectives.count)
         return "Braid was not timed";
     if (!doctor->nccl && !all_have_gpus(doctor))
         return "it needs a GPU on every node";
@@ -207,9 +210,12 @@ static const char *find_nccl(struct doctor *doctor, const char **paths) {
         map_ask(&doctor->map, "Looking for NCCL", false, json_pack("{ss}", "do", "find-nccl"),
                 replies);
     EACH_NODE (node, &doctor->map) {
-        paths[node->index] =
-            doctor->nccl ? doctor->nccl : cli_text_at(replies[node->index], "path");
-        if (!*paths[node->index])
+        struct nccl_location found = {doctor->nccl};
+        if (!found.path)
+            map_unpack(&doctor->map, node->index, replies[node->index], &nccl_location_schema,
+                       &found);
+        paths[node->index] = found.path;
+        if (!found.path)
             lacking = cli_join(lacking, ", ", node->name);
     }
     return lacking ? cli_format("it was not found on %s; --nccl LIB names it", lacking) : NULL;
@@ -235,9 +241,12 @@ void doctor_nccl(struct doctor *doctor) {
     doctor_run(doctor, ranks, "Timing NCCL", 0);
 
     const struct doctor_rank *first = &ranks[order[0]->index];
-    const char *name = cli_text_at(json_object_get(doctor_line(first, 0), "library"), "name");
-    take_rows(doctor, first, "nccl");
-    cli_set_text(doctor->deep, "nccl", *name ? name : NULL);
+    struct bench_line heading;
+    doctor_line(doctor, first, 0, &bench_line_schema, &heading);
+    const char *name = heading.library.name;
+    take_rows(doctor, first, NCCL);
+    doctor->results.deep->nccl = cli_keep(cli_allocate(1, sizeof name));
+    *doctor->results.deep->nccl = name;
     EACH_NODE (node, &doctor->map) {
         if (!doctor_complaint(&ranks[node->index]))
             continue;
@@ -252,5 +261,5 @@ void doctor_nccl(struct doctor *doctor) {
     if (count != doctor->map.remote.count - remote_count_faults(&doctor->map.remote))
         doctor->skipped = "a node was lost";
     if (!doctor->skipped)
-        doctor->summary = cli_format("%s: %s", name, summarize(doctor, "nccl"));
+        doctor->summary = cli_format("%s: %s", name ? name : "NCCL", summarize(doctor, NCCL));
 }

@@ -96,6 +96,7 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
 static const char *look(struct request *request) {
     struct map *map = &request->doctor.map;
     json_t *requests[REMOTE_NODES_MAX] = {0};
+    json_t *replies[REMOTE_NODES_MAX];
     remote_offer_root(&map->remote,
                       "to follow the cables, and to read the network's files and the kernel's log");
     map_survey(map);
@@ -106,8 +107,10 @@ static const char *look(struct request *request) {
     EACH_NODE (node, map)
         requests[node->index] =
             json_pack("{ss so}", "do", "health", "user", cli_json_text(node->remote->user));
-    (void)remote_ask(&map->remote, "Looking at the nodes", false, requests, request->doctor.health,
-                     90 * SECOND);
+    (void)remote_ask(&map->remote, "Looking at the nodes", false, requests, replies, 90 * SECOND);
+    EACH_NODE (node, map)
+        map_unpack(map, node->index, replies[node->index], &health_schema,
+                   &request->doctor.health[node->index]);
     if (passive) {
         map_infer(map);
     } else {
@@ -117,7 +120,8 @@ static const char *look(struct request *request) {
     return passive;
 }
 
-static json_t *climb(struct doctor *doctor, const struct rung *rung, const char *passive) {
+static struct result_check climb(struct doctor *doctor, const struct rung *rung,
+                                 const char *passive) {
     doctor->rung = rung->name;
     doctor->summary = NULL;
     doctor->skipped = rung->active ? passive : NULL;
@@ -128,13 +132,12 @@ static json_t *climb(struct doctor *doctor, const struct rung *rung, const char 
     const char *outcome = doctor->skipped ? "skipped" : "ok";
     outcome = doctor_count(doctor, DOCTOR_ADVICE, rung->name) ? "advice" : outcome;
     outcome = doctor_count(doctor, DOCTOR_FAULT, rung->name) ? "fault" : outcome;
-    json_t *entry = json_pack("{ss ss}", "check", rung->name, "outcome", outcome);
-    cli_set_text(entry, "note", doctor->skipped ? doctor->skipped : doctor->summary);
-    return entry;
+    return (struct result_check){rung->name, outcome,
+                                 doctor->skipped ? doctor->skipped : doctor->summary};
 }
 
 /* Returns the number of faults. */
-static uint32_t climb_all(struct request *request, json_t *checks) {
+static uint32_t climb_all(struct request *request) {
     struct doctor *doctor = &request->doctor;
     struct remote *remote = &doctor->map.remote;
     const char *passive = look(request);
@@ -144,14 +147,14 @@ static uint32_t climb_all(struct request *request, json_t *checks) {
         /* So that an interrupt waits for the ranks to end, and leaves the GPUs free. */
         if (rung->deep)
             remote_defer_signals(remote);
-        json_t *entry = climb(doctor, rung, passive);
+        struct result_check entry = climb(doctor, rung, passive);
         if (remote->interruption)
             break;
-        json_array_append_new(checks, entry);
+        *ARRAY_ADD(doctor->results.checks) = entry;
+        const char *remark = entry.note ? entry.note : "";
         if (!request->json)
-            printf("%-8s %-*s%s\n", cli_text_at(entry, "outcome"),
-                   *cli_text_at(entry, "note") ? 12 : 0, rung->name,
-                   cli_printable(cli_text_at(entry, "note")));
+            printf("%-8s %-*s%s\n", entry.outcome, *remark ? 12 : 0, entry.check,
+                   cli_printable(remark));
         (void)fflush(stdout);
     }
     doctor->rung = ladder->name;
@@ -165,21 +168,19 @@ static uint32_t climb_all(struct request *request, json_t *checks) {
 
 static int examine(struct request *request) {
     struct doctor *doctor = &request->doctor;
-    json_t *checks = cli_json_keep(json_array());
-    uint32_t faults = climb_all(request, checks);
+
+    uint32_t faults = climb_all(request);
     if (doctor->map.remote.interruption)
         return CLI_FAULT;
-    json_t *verdict = cli_json_keep(json_pack("{sb sO sO sO so sO*}", "healthy", !faults,
-                                              "findings", doctor->findings, "checks", checks,
-                                              "measurements", doctor->measurements, "map",
-                                              map_describe(&doctor->map), "deep", doctor->deep));
+    doctor->results.healthy = !faults;
     bool reports = request->report || request->deep;
-    const char *report = reports ? doctor_report_write(doctor, verdict, request->report) : NULL;
+    const char *report = reports ? doctor_report_write(doctor, request->report) : NULL;
     int status = faults || (reports && !report) ? CLI_FAULT : CLI_OK;
     if (request->json) {
+        json_t *verdict = doctor_describe(doctor);
         if (report)
             cli_set_text(verdict, "report", report);
-        return status | cli_json_print(stdout, json_incref(verdict));
+        return status | cli_json_print(stdout, verdict);
     }
     if (request->deep)
         doctor_print_tables(doctor, stdout);
@@ -219,12 +220,10 @@ int cli_doctor(int argc, char **argv) {
     struct remote *remote = &request.doctor.map.remote;
     if (cli_parse_arguments(&parser, argc, argv, 0, &request) != 0)
         return CLI_USAGE;
-    request.doctor.findings = cli_json_keep(json_array());
-    request.doctor.measurements = cli_json_keep(json_array());
+
     request.doctor.logs = cli_json_keep(json_array());
     if (request.deep)
-        request.doctor.deep =
-            cli_json_keep(json_pack("{s[] s[] s[]}", "gpus", "soaks", "collectives"));
+        request.doctor.results.deep = cli_keep(cli_allocate(1, sizeof(struct result_deep)));
     /* Now, and not after the minutes of a soak. */
     int status = request.report || request.deep ? doctor_report_check(request.report) : CLI_OK;
     if (status != CLI_OK)

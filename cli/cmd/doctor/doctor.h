@@ -3,6 +3,7 @@
  * so that a cause is reported once. */
 #pragma once
 
+#include "cmd/doctor/results.h"
 #include "cmd/map/map.h"
 
 enum doctor_level { DOCTOR_FAULT, DOCTOR_ADVICE, DOCTOR_NOTE };
@@ -10,27 +11,25 @@ enum doctor_level { DOCTOR_FAULT, DOCTOR_ADVICE, DOCTOR_NOTE };
 /* A half and its partner, whose bandwidth has been measured. */
 struct doctor_path {
     struct map_half *ends[2];
-    json_t *queue_pairs[2]; /* the nodes' numbers for its ends; NULL over TCP */
-    json_t *measurement;    /* its entry in `measurements` */
+    int64_t queue_pairs[2]; /* the nodes' numbers for its ends; 0 over TCP */
 };
 
 struct doctor {
     struct map map;
-    json_t *health[REMOTE_NODES_MAX];
-    json_t *findings, *measurements;
+    struct health health[REMOTE_NODES_MAX];
+    struct results results;
     const char *rung;    /* the check under way */
     const char *summary; /* what it saw, or NULL */
     const char *skipped; /* why it could not look, or NULL */
     bool no_rdma[REMOTE_NODES_MAX], walled[REMOTE_NODES_MAX];
     bool deaf[REMOTE_NODES_MAX]; /* its firewall has been named already, for dropping ping */
-    bool broken; /* a fault has been named that a collective would only meet again */
-    struct doctor_path *paths;
+    bool broken;               /* a fault has been named that a collective would only meet again */
+    struct doctor_path *paths; /* one for each of the measurements */
     uint32_t path_count;
 
     /* For --deep */
     uint32_t soak_seconds;
     const char *nccl; /* as given to --nccl, or NULL */
-    json_t *deep;     /* the figures; docs/internals/doctor.md gives its members */
     json_t *logs;     /* of the ranks that failed or warned */
     bool has_gpu[REMOTE_NODES_MAX];
     bool bad_gpu[REMOTE_NODES_MAX]; /* it has been named, and a soak would only meet it again */
@@ -72,7 +71,10 @@ struct doctor_rank {
     const char *settings;         /* NAME=VALUE words for the shell, or NULL */
     const struct map_node *first; /* the node of its job's rank 0 */
     uint32_t rank, ranks;
-    json_t *result; /* as cli/agent/rank.c gives it; NULL if the rank never ran */
+    uint32_t node;             /* its index. doctor_run sets this and the rest. */
+    bool ended;                /* or its node was lost */
+    bool overdue;              /* it was stopped for taking too long */
+    struct rank_ending ending; /* all zeros unless it ran to an end */
 };
 
 /* What every job's arguments have, after those that choose its program. */
@@ -91,18 +93,21 @@ const char *doctor_complaint(const struct doctor_rank *rank);
 bool doctor_saw_wrong(const struct doctor_rank *rank);
 /* What follows `mark` in the first line of its log that has it; or "". */
 const char *doctor_log_after(const struct doctor_rank *rank, const char *mark);
-/* A line of its output, as JSON; or NULL. */
-json_t *doctor_line(const struct doctor_rank *rank, size_t index);
+/* Unpacks a line of the output of a rank. Without that line, it gives false and all zeros. */
+bool doctor_line(struct doctor *doctor, const struct doctor_rank *rank, uint32_t index,
+                 const struct schema *schema, void *line);
 /* Says what comes next, where no terminal shows the progress. */
 void doctor_announce(const char *doing);
 #define DOCTOR_TELL_US "attach the report of `braid doctor --deep` to a bug report"
 
 /* report.c */
 
+/* What --json prints. */
+json_t *doctor_describe(struct doctor *doctor);
 /* Returns an exit status, and says why. `path` is NULL for a new name in the working folder. */
 int doctor_report_check(const char *path);
 /* Returns the file's name, or NULL with a message. */
-const char *doctor_report_write(struct doctor *doctor, const json_t *verdict, const char *path);
+const char *doctor_report_write(struct doctor *doctor, const char *path);
 
 /* tables.c */
 

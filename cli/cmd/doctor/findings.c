@@ -1,4 +1,4 @@
-/* What the doctor has found, as JSON and for people. */
+/* What the doctor has found, merged by cause. */
 #include "cmd/doctor/doctor.h"
 
 #include <stdarg.h>
@@ -23,44 +23,43 @@ bool doctor_is_sound(const struct map_half *half) {
     return half && half->segment && !half->faulted;
 }
 
-static void add_place(json_t *entry, const struct map_node *node, const struct map_half *half) {
-    json_t *places = json_object_get(entry, "places");
+static void add_place(struct result_finding *entry, const struct map_node *node,
+                      const struct map_half *half) {
     node = half ? half->node : node;
     if (!node)
         return;
-    json_t *place = cli_json_keep(json_pack("{so ss?}", "node", cli_json_text(node->name),
-                                            "interface", half ? half->name : NULL));
-    JSON_EACH (known, places)
-        if (json_equal(known, place))
+    struct result_place place = {node->name, half ? half->name : NULL};
+    /* Each node and half has one copy of its name. */
+    ARRAY_EACH (known, entry->places)
+        if (known->node == place.node && known->interface == place.interface)
             return;
-    if (!json_array_size(places))
-        json_object_update(entry, place);
-    json_array_append(places, place);
+    *ARRAY_ADD(entry->places) = place;
+    entry->node = entry->places.items[0].node;
+    entry->interface = entry->places.items[0].interface;
 }
 
-static json_t *find_or_add(struct doctor *doctor, const struct finding *finding) {
-    JSON_EACH (entry, finding->key ? doctor->findings : NULL)
-        if (!strcmp(cli_text_at(entry, "code"), finding->code) &&
-            !strcmp(cli_text_at(entry, "level"), levels[finding->level]) &&
-            !strcmp(cli_text_at(entry, "cause"), finding->key))
+static struct result_finding *find_or_add(struct doctor *doctor, const struct finding *finding) {
+    ARRAY_EACH (entry, doctor->results.findings)
+        if (finding->key && strcmp(entry->cause, finding->key) == 0 &&
+            strcmp(entry->code, finding->code) == 0 && entry->level == levels[finding->level])
             return entry;
-    json_t *entry = json_pack("{ss ss ss sn sn s[]}", "level", levels[finding->level], "code",
-                              finding->code, "check", doctor->rung, "node", "interface", "places");
-    cli_set_text(entry, "cause", finding->key ? finding->key : finding->code);
-    cli_set_text(entry, "seen", NULL);
-    cli_set_text(entry, "mend", finding->mend);
-    cli_set_text(entry, "confirm", finding->confirm);
-    cli_set_text(entry, "at_switch", finding->at_switch);
-    json_array_append_new(doctor->findings, entry);
+    struct result_finding *entry = ARRAY_ADD(doctor->results.findings);
+    *entry = (struct result_finding){.level = levels[finding->level],
+                                     .code = finding->code,
+                                     .check = doctor->rung,
+                                     .cause = finding->key ? finding->key : finding->code,
+                                     .seen = "",
+                                     .mend = finding->mend,
+                                     .confirm = finding->confirm,
+                                     .at_switch = finding->at_switch};
     return entry;
 }
 
 void doctor_find(struct doctor *doctor, struct finding finding) {
     enum { SEEN_MAX = 600 };
-    json_t *entry = find_or_add(doctor, &finding);
-    const char *seen = cli_text_at(entry, "seen");
-    if (!strstr(seen, finding.seen) && strlen(seen) < SEEN_MAX)
-        cli_set_text(entry, "seen", cli_join(seen, "; ", finding.seen));
+    struct result_finding *entry = find_or_add(doctor, &finding);
+    if (!strstr(entry->seen, finding.seen) && strlen(entry->seen) < SEEN_MAX)
+        entry->seen = cli_join(entry->seen, "; ", finding.seen);
     add_place(entry, finding.node, finding.half);
     add_place(entry, NULL, finding.other);
     doctor->broken |= finding.breaks;
@@ -72,36 +71,36 @@ void doctor_find(struct doctor *doctor, struct finding finding) {
 
 uint32_t doctor_count(const struct doctor *doctor, enum doctor_level level, const char *rung) {
     uint32_t count = 0;
-    JSON_EACH (entry, doctor->findings)
-        count += !strcmp(cli_text_at(entry, "level"), levels[level]) &&
-                 (!rung || !strcmp(cli_text_at(entry, "check"), rung));
+    ARRAY_EACH (entry, doctor->results.findings)
+        count += entry->level == levels[level] && (!rung || strcmp(entry->check, rung) == 0);
     return count;
 }
 
-static void print_finding(const json_t *entry, FILE *file) {
-    static const char *const parts[][2] = {
-        {"seen", "seen"}, {"mend", "mend"}, {"at_switch", "switch"}, {"confirm", "confirm"}};
+static void print_part(const char *label, const char *text, FILE *file) {
+    if (text && *text)
+        fprintf(file, "  %-8s %s\n", label, cli_printable(text));
+}
+
+static void print_finding(const struct result_finding *entry, FILE *file) {
     const char *places = "";
     const char *last = "";
-    JSON_EACH (place, json_object_get(entry, "places")) {
-        const char *node = cli_text_at(place, "node");
-        places = strcmp(node, last) == 0 ? places : cli_join(places, ", ", node);
-        places = *cli_text_at(place, "interface")
-                     ? cli_join(places, " ", cli_text_at(place, "interface"))
-                     : places;
-        last = node;
+    ARRAY_EACH (place, entry->places) {
+        if (strcmp(place->node, last) != 0)
+            places = cli_join(places, ", ", place->node);
+        if (place->interface)
+            places = cli_join(places, " ", place->interface);
+        last = place->node;
     }
-    fprintf(file, "\n%s [%s] %s\n", cli_text_at(entry, "level"), cli_text_at(entry, "code"),
-            cli_printable(places));
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (*cli_text_at(entry, parts[i][0]))
-            fprintf(file, "  %-8s %s\n", parts[i][1],
-                    cli_printable(cli_text_at(entry, parts[i][0])));
+    fprintf(file, "\n%s [%s] %s\n", entry->level, entry->code, cli_printable(places));
+    print_part("seen", entry->seen, file);
+    print_part("mend", entry->mend, file);
+    print_part("switch", entry->at_switch, file);
+    print_part("confirm", entry->confirm, file);
 }
 
 void doctor_print_findings(const struct doctor *doctor, FILE *file) {
     for (size_t level = 0; level < COUNT_OF(levels); level++)
-        JSON_EACH (entry, doctor->findings)
-            if (strcmp(cli_text_at(entry, "level"), levels[level]) == 0)
+        ARRAY_EACH (entry, doctor->results.findings)
+            if (entry->level == levels[level])
                 print_finding(entry, file);
 }

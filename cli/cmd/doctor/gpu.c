@@ -10,37 +10,38 @@ enum { REPLAYS_MAX = 100, BUSY_PERCENT = 50 };
 
 #define POWER_CYCLE "sudo poweroff, and unplug its power supply for a minute"
 
-static void check_gpu(struct doctor *doctor, const struct map_node *node, const json_t *gpu) {
-    int64_t reasons = cli_number_at(gpu, "throttling");
-    intmax_t clock = cli_number_at(gpu, "clock");
-    intmax_t full = cli_number_at(gpu, "max_clock");
+static void check_gpu(struct doctor *doctor, const struct map_node *node,
+                      const struct health_gpu *gpu) {
+    int64_t reasons = gpu->throttling;
+    intmax_t clock = gpu->clock;
+    intmax_t full = gpu->max_clock;
     const char *look = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,TEMPERATURE");
     if (reasons & (SLOWDOWN | THERMAL | POWER_BRAKE))
         FIND(doctor, "gpu-throttled", .node = node,
              .seen = cli_format("the GPU is held at %jd of %jd MHz by its %s, at %jd C, and every "
                                 "other node waits for it",
                                 clock, full, reasons & THERMAL ? "heat" : "power supply or heat",
-                                (intmax_t)cli_number_at(gpu, "celsius")),
+                                (intmax_t)gpu->celsius),
              .mend = reasons & THERMAL ? "clear the node's vents, and do not stack it on another"
                                        : doctor_on(node, POWER_CYCLE),
              .confirm = look);
-    else if (cli_number_at(gpu, "busy") >= BUSY_PERCENT && clock && clock < full / 3)
+    else if (gpu->busy >= BUSY_PERCENT && clock && clock < full / 3)
         FIND(doctor, "gpu-low-power", .node = node,
              .seen = cli_format(
                  "the GPU is busy, yet runs at %jd of %jd MHz, and every other node waits for it",
                  clock, full),
              .mend = doctor_on(node, POWER_CYCLE), .confirm = look);
-    if (cli_number_at(gpu, "replays") > REPLAYS_MAX)
+    if (gpu->replays > REPLAYS_MAX)
         FIND(doctor, "gpu-replays", .node = node,
-             .seen = cli_format("the GPU's PCIe link has replayed %jd packets",
-                                (intmax_t)cli_number_at(gpu, "replays")),
+             .seen =
+                 cli_format("the GPU's PCIe link has replayed %jd packets", (intmax_t)gpu->replays),
              .mend = doctor_on(node, POWER_CYCLE),
              .confirm = doctor_on(node, "nvidia-smi -q | grep -i replay"));
 }
 
 static void check_xids(struct doctor *doctor, const struct map_node *node) {
-    JSON_EACH (xid, json_object_get(node->setup, "xids")) {
-        intmax_t number = json_integer_value(xid);
+    ARRAY_EACH (xid, *node->config.xids) {
+        intmax_t number = *xid;
         /* These follow from a program's own bug, or from its being killed. */
         bool program = number == 13 || number == 31 || number == 43 || number == 45;
         FIND(doctor, "gpu-xid", program ? DOCTOR_ADVICE : DOCTOR_FAULT, node->name, node,
@@ -55,18 +56,19 @@ void doctor_gpus(struct doctor *doctor) {
     size_t count = 0;
     bool logs = true;
     EACH_NODE (node, &doctor->map) {
-        const json_t *health = doctor->health[node->index];
-        count += json_array_size(json_object_get(health, "gpus"));
-        logs &= json_object_get(node->setup, "xids") != NULL;
-        if (cli_number_at(health, "nvml_error"))
+        const struct health *health = &doctor->health[node->index];
+        count += health->gpus.count;
+        logs &= node->config.xids != NULL;
+        if (health->nvml_error)
             FIND(doctor, "gpu-driver", .node = node, .breaks = true,
                  .seen = cli_format(
                      "NVML fails to start, with error %jd, as after an update with no reboot",
-                     (intmax_t)cli_number_at(health, "nvml_error")),
+                     (intmax_t)health->nvml_error),
                  .mend = doctor_on(node, "sudo reboot"), .confirm = doctor_on(node, "nvidia-smi"));
-        JSON_EACH (gpu, json_object_get(health, "gpus"))
+        ARRAY_EACH (gpu, health->gpus)
             check_gpu(doctor, node, gpu);
-        check_xids(doctor, node);
+        if (node->config.xids)
+            check_xids(doctor, node);
     }
     doctor->skipped = count ? NULL : "there is no GPU";
     doctor->summary =
@@ -76,38 +78,39 @@ void doctor_gpus(struct doctor *doctor) {
 /* A GPU under this share of the best of its model is far slower. */
 #define SLOW_SHARE 0.75
 
-static const struct speed {
-    const char *key, *what, *unit;
-} speeds[] = {{"product_tflops", "the matrix product", "TFLOP/s"},
-              {"copy_gb_per_second", "the copy", "GB/s"}};
+enum speed { PRODUCT, COPY, SPEEDS };
 
 struct trials {
     struct doctor *doctor;
-    json_t *gpus[REMOTE_NODES_MAX]; /* each one's best figures; NULL where there are none */
+    struct result_gpu
+        gpus[REMOTE_NODES_MAX]; /* each one's best figures; no model if there are none */
 };
 
-static double speed_of(const json_t *gpu, const struct speed *speed) {
-    return json_number_value(json_object_get(gpu, speed->key));
+static double speed_of(const struct result_gpu *gpu, enum speed speed) {
+    if (speed == COPY)
+        return gpu->copy_gb_per_second;
+    return gpu->product_tflops ? *gpu->product_tflops : 0;
 }
 
 static void take_trial(struct trials *trials, const struct map_node *node,
                        const struct doctor_rank *rank) {
     struct doctor *doctor = trials->doctor;
-    json_t *gpu = doctor_line(rank, 0);
-    json_t *before = trials->gpus[node->index];
+    struct result_gpu *best = &trials->gpus[node->index];
+    struct result_gpu gpu;
     if (doctor_complaint(rank)) {
         doctor->bad_gpu[node->index] = true;
         FIND(doctor, "gpu-fails", .node = node, .breaks = true, .seen = doctor_complaint(rank),
              .mend = doctor_on(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
              .confirm = doctor_on(node, "nvidia-smi; sudo dmesg | grep Xid"));
     }
-    if (!gpu || !json_object_get(gpu, "model"))
+    if (!doctor_line(doctor, rank, 0, &result_gpu_schema, &gpu) || !gpu.model)
         return;
-    for (const struct speed *speed = speeds; speed < speeds + COUNT_OF(speeds); speed++)
-        if (speed_of(before, speed) > speed_of(gpu, speed))
-            json_object_set(gpu, speed->key, json_object_get(before, speed->key));
+    if (speed_of(best, PRODUCT) > speed_of(&gpu, PRODUCT))
+        gpu.product_tflops = best->product_tflops;
+    gpu.copy_gb_per_second = MAX(gpu.copy_gb_per_second, best->copy_gb_per_second);
+    gpu.node = node->name;
     doctor->has_gpu[node->index] = true;
-    trials->gpus[node->index] = gpu;
+    *best = gpu;
 }
 
 /* On one node, or on all for NULL. */
@@ -130,21 +133,23 @@ static void try_gpus(struct trials *trials, const struct map_node *only) {
 
 /* What shows that the node's GPU is far slower than the best of its model; or NULL. */
 static const char *slowness(const struct trials *trials, const struct map_node *node) {
-    const json_t *gpu = trials->gpus[node->index];
+    static const char *const names[] = {"the matrix product", "the copy"};
+    static const char *const units[] = {"TFLOP/s", "GB/s"};
+    const struct result_gpu *gpu = &trials->gpus[node->index];
     const char *seen = NULL;
-    for (const struct speed *speed = speeds; gpu && speed < speeds + COUNT_OF(speeds); speed++) {
+    for (enum speed speed = 0; gpu->model && speed < SPEEDS; speed++) {
         const struct map_node *best = node;
         EACH_NODE (other, &trials->doctor->map) {
-            const json_t *rival = trials->gpus[other->index];
-            if (!strcmp(cli_text_at(rival, "model"), cli_text_at(gpu, "model")) &&
-                speed_of(rival, speed) > speed_of(trials->gpus[best->index], speed))
+            const struct result_gpu *rival = &trials->gpus[other->index];
+            if (rival->model && strcmp(rival->model, gpu->model) == 0 &&
+                speed_of(rival, speed) > speed_of(&trials->gpus[best->index], speed))
                 best = other;
         }
-        double most = speed_of(trials->gpus[best->index], speed);
+        double most = speed_of(&trials->gpus[best->index], speed);
         if (speed_of(gpu, speed) < SLOW_SHARE * most)
             seen = cli_join(seen, "; ",
-                            cli_format("%s runs at %.3g %s, and on %s at %.3g", speed->what,
-                                       speed_of(gpu, speed), speed->unit, best->name, most));
+                            cli_format("%s runs at %.3g %s, and on %s at %.3g", names[speed],
+                                       speed_of(gpu, speed), units[speed], best->name, most));
     }
     return seen;
 }
@@ -166,31 +171,30 @@ static void retry_suspects(struct trials *trials) {
 
 void doctor_gpu_speed(struct doctor *doctor) {
     struct trials trials = {.doctor = doctor};
-    json_t *list = json_object_get(doctor->deep, "gpus");
+    struct result_deep *deep = doctor->results.deep;
     size_t watchdogs = 0;
     try_gpus(&trials, NULL);
     retry_suspects(&trials);
     EACH_NODE (node, &doctor->map) {
-        json_t *gpu = trials.gpus[node->index];
-        if (!gpu)
+        const struct result_gpu *gpu = &trials.gpus[node->index];
+        if (!gpu->model)
             continue;
-        cli_set_text(gpu, "node", node->name);
-        json_array_append(list, gpu);
-        watchdogs += cli_flag_at(gpu, "watchdog");
+        *ARRAY_ADD(deep->gpus) = *gpu;
+        watchdogs += gpu->watchdog;
         if (slowness(&trials, node))
             FIND(doctor, "gpu-slow", .node = node,
                  .seen = cli_format("%s. Every other node waits for it", slowness(&trials, node)),
                  .mend = doctor_on(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
                  .confirm = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,PIDS"));
-        if (cli_flag_at(gpu, "watchdog"))
+        if (gpu->watchdog)
             FIND(doctor, "gpu-watchdog", DOCTOR_ADVICE, "", node,
                  .seen = "the GPU has a kernel execution timeout, as when it drives a display. The "
                          "driver may then end a kernel that waits some seconds for a late rank",
                  .mend = "on each, to stop the desktop: sudo systemctl isolate multi-user.target",
                  .confirm = "on each: nvidia-smi --query-gpu=display_active --format=csv");
     }
-    if (json_array_size(list))
-        doctor->summary = cli_format("%zu timed; %s a watchdog", json_array_size(list),
+    if (deep->gpus.count)
+        doctor->summary = cli_format("%u timed; %s a watchdog", deep->gpus.count,
                                      watchdogs ? cli_format("%zu with", watchdogs) : "none has");
     else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->rung))
         doctor->skipped = "no GPU is in use, so the soak is in host memory";

@@ -152,17 +152,20 @@ static double time_copy(struct bench_rank *self, int64_t duration) {
 
 int doctor_gpu_rank(struct bench_rank *self, int64_t duration) {
     struct device *device = &self->device;
-    json_t *line = json_object();
+    struct result_gpu line = {0};
+    double tflops;
     device_open(0, device);
     if (device->is_gpu) {
         device_make_stage(device, STAGE_BYTES);
-        cli_set_text(line, "model", device->identity.name);
-        json_object_set(line, "watchdog", json_boolean(device->has_watchdog));
-        json_object_set_new(line, "product_tflops",
-                            fatbin ? json_real(time_product(self, duration / 3 * 2)) : json_null());
-        json_object_set_new(line, "copy_gb_per_second", json_real(time_copy(self, duration / 3)));
+        line.model = cli_format("%s", device->identity.name);
+        line.watchdog = device->has_watchdog;
+        if (fatbin) {
+            tflops = time_product(self, duration / 3 * 2);
+            line.product_tflops = &tflops;
+        }
+        line.copy_gb_per_second = time_copy(self, duration / 3);
         device_close(device);
     }
-    doctor_rank_print(stdout, line);
+    doctor_rank_print(stdout, &result_gpu_schema, &line);
     return CLI_OK;
 }

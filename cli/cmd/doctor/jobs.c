@@ -14,6 +14,7 @@ struct progress {
     bool started;
     const char *id;   /* on a job's first node, once its rank has made one */
     int64_t deadline; /* on a job's first node, for all its ranks */
+    bool has_failed;  /* on a job's first node: the deadline is only for the aftermath */
 };
 
 void doctor_announce(const char *doing) {
@@ -35,17 +36,14 @@ void doctor_enlist_all(struct doctor *doctor, struct doctor_rank *ranks, struct 
 }
 
 const char *doctor_complaint(const struct doctor_rank *rank) {
-    const json_t *reply = rank->result;
-    intmax_t status = cli_number_at(reply, "status");
-    if (json_object_get(reply, "error"))
-        return cli_text_at(reply, "error");
-    if (json_object_get(reply, "complaint") && status)
-        return cli_text_at(reply, "complaint");
-    if (cli_flag_at(reply, "overdue"))
+    const struct rank_ending *ending = &rank->ending;
+    if (ending->complaint && ending->status)
+        return ending->complaint;
+    if (rank->overdue)
         return cli_format("rank %u did not end in time, and was stopped", rank->rank);
-    if (!status || cli_flag_at(reply, "stopped"))
+    if (!ending->status || ending->stopped)
         return NULL;
-    return cli_format("rank %u ended with status %jd", rank->rank, status);
+    return cli_format("rank %u ended with status %jd", rank->rank, (intmax_t)ending->status);
 }
 
 bool doctor_saw_wrong(const struct doctor_rank *rank) {
@@ -57,23 +55,26 @@ bool doctor_saw_wrong(const struct doctor_rank *rank) {
 }
 
 const char *doctor_log_after(const struct doctor_rank *rank, const char *mark) {
-    JSON_EACH (line, json_object_get(rank->result, "log")) {
-        const char *at = json_is_string(line) ? strstr(json_string_value(line), mark) : NULL;
+    ARRAY_EACH (line, rank->ending.log) {
+        const char *at = strstr(*line, mark);
         if (at)
             return at + strlen(mark);
     }
     return "";
 }
 
-json_t *doctor_line(const struct doctor_rank *rank, size_t index) {
-    return json_array_get(json_object_get(rank->result, "lines"), index);
+bool doctor_line(struct doctor *doctor, const struct doctor_rank *rank, uint32_t index,
+                 const struct schema *schema, void *line) {
+    const struct texts *lines = &rank->ending.lines;
+    json_t *json = index < lines->count ? json_loads(lines->items[index], 0, NULL) : NULL;
+    return map_unpack(&doctor->map, rank->node, cli_json_keep(json), schema, line);
 }
 
 /* What to ask of a rank's node now; NULL if it is done, or still waits for its job's id. */
 static json_t *next_request(const struct doctor_rank *rank, const struct progress *own,
                             const struct progress *job) {
     bool is_over = base_now() > job->deadline;
-    if (!rank->arguments || rank->result)
+    if (!rank->arguments || rank->ended)
         return NULL;
     if (own->started)
         return json_pack("{ss si sb sb}", "do", "rank-wait", "milliseconds", 1000, "wants_id",
@@ -87,24 +88,33 @@ static json_t *next_request(const struct doctor_rank *rank, const struct progres
 }
 
 /* `reply` is NULL if the node was lost. */
-static void take_reply(struct doctor_rank *rank, struct progress *own, struct progress *job,
-                       json_t *reply) {
-    own->started = true;
-    if (json_object_get(reply, "id"))
-        job->id = cli_text_at(reply, "id");
-    if (reply && !json_object_get(reply, "error") && !json_object_get(reply, "status"))
-        return;
-    rank->result = reply ? reply : cli_json_keep(json_object());
-    if (!reply || doctor_complaint(rank))
+static void take_reply(struct doctor *doctor, struct doctor_rank *rank, struct progress *job,
+                       const json_t *reply) {
+    const char *error = json_string_value(json_object_get(reply, "error"));
+    struct rank_progress seen = {0};
+    bool is_lost =
+        !error && !map_unpack(&doctor->map, rank->node, reply, &rank_progress_schema, &seen);
+    if (seen.id)
+        job->id = seen.id;
+    if (seen.ending)
+        rank->ending = *seen.ending;
+    if (error)
+        rank->ending = (struct rank_ending){.status = CLI_FAULT, .complaint = error};
+    rank->ended = is_lost || error || seen.ending;
+    rank->overdue = rank->ending.stopped && !job->has_failed;
+    if (!rank->overdue && (is_lost || doctor_complaint(rank))) {
+        job->has_failed = true;
         job->deadline = MIN(job->deadline, base_now() + AFTERMATH);
+    }
 }
 
 static void keep_log(struct doctor *doctor, const struct map_node *node,
                      const struct doctor_rank *rank) {
     if (doctor_complaint(rank) || *doctor_log_after(rank, "braid warning: "))
-        json_array_append_new(doctor->logs, json_pack("{ss so sO?}", "check", doctor->rung, "node",
-                                                      cli_json_text(node->name), "log",
-                                                      json_object_get(rank->result, "log")));
+        json_array_append_new(doctor->logs,
+                              json_pack("{ss so so}", "check", doctor->rung, "node",
+                                        cli_json_text(node->name), "log",
+                                        schema_pack(&texts_schema, &rank->ending.log)));
 }
 
 void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *doing,
@@ -113,8 +123,10 @@ void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *do
     struct remote *remote = &doctor->map.remote;
     int64_t start = base_now();
     int64_t deadline = start + (int64_t)(seconds * SECOND) + PATIENCE;
-    for (uint32_t i = 0; i < remote->count; i++)
+    for (uint32_t i = 0; i < remote->count; i++) {
         progress[i] = (struct progress){.deadline = deadline};
+        ranks[i].node = i;
+    }
     for (bool any = true; any;) {
         json_t *requests[REMOTE_NODES_MAX] = {0};
         json_t *replies[REMOTE_NODES_MAX];
@@ -133,9 +145,8 @@ void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *do
         for (uint32_t i = 0; i < remote->count; i++) {
             if (!jobs[i])
                 continue;
-            if (cli_flag_at(replies[i], "stopped") && jobs[i]->deadline == deadline)
-                json_object_set(replies[i], "overdue", json_true());
-            take_reply(&ranks[i], &progress[i], jobs[i], replies[i]);
+            progress[i].started = true;
+            take_reply(doctor, &ranks[i], jobs[i], replies[i]);
         }
     }
     EACH_NODE (node, &doctor->map)

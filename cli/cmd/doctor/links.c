@@ -18,14 +18,12 @@ void doctor_logins(struct doctor *doctor) {
 }
 
 static void check_ports_exist(struct doctor *doctor, struct map_node *node) {
-    const char *product = cli_text_at(node->survey, "product");
-    bool expected =
-        strstr(product, "Spark") || strstr(product, "GX10") || json_object_get(node->setup, "plan");
+    const char *product = node->inventory.product;
+    bool expected = strstr(product, "Spark") || strstr(product, "GX10") || node->config.plan;
     if (node->half_count || map_find_double(&doctor->map, node))
         return;
     expected |= map_next_half(&doctor->map, NULL) != NULL;
-    if (cli_flag_at(node->survey, "container") &&
-        (expected || json_array_size(json_object_get(node->survey, "rdma_devices"))))
+    if (node->inventory.container && (expected || node->inventory.rdma_devices.count))
         FIND(doctor, "container", .key = node->name, .node = node, .breaks = true,
              .seen = "this container does not see the fabric's ports",
              .mend = "docker run --network host --device /dev/infiniband --ulimit memlock=-1 ...",
@@ -38,8 +36,9 @@ static void check_ports_exist(struct doctor *doctor, struct map_node *node) {
 }
 
 static struct subnet intended_address(const struct map_half *half) {
-    const json_t *planned = json_array_get(json_object_get(map_planned(half), "addresses"), 0);
-    return json_is_string(planned) ? subnet_parse(json_string_value(planned)) : half->address;
+    const struct device_state *planned = map_planned(half);
+    return planned && planned->addresses.count ? subnet_parse(planned->addresses.items[0])
+                                               : half->address;
 }
 
 /* A half of another node that, by the addresses, should be at the other end. One that is out of
@@ -117,7 +116,7 @@ static void check_speed(struct doctor *doctor, struct map_half *half) {
         fastest = other->segment == half->segment ? MAX(fastest, other->speed) : fastest;
     bool mixed = half->speed && half->speed < fastest;
     if (mixed || (half->speed && half->speed < CONNECTX_SPEED &&
-                  strcmp(cli_text_at(half->facts, "driver"), "mlx5_core") == 0))
+                  strcmp(half->device->driver, "mlx5_core") == 0))
         FIND(doctor, "link-speed", mixed ? DOCTOR_FAULT : DOCTOR_ADVICE, map_port_text(half),
              .half = half, .breaks = mixed,
              .seen = cli_format("its link runs at %g Gb/s, %s %g", (double)half->speed / 1000,
@@ -161,42 +160,38 @@ void doctor_links(struct doctor *doctor) {
 }
 
 static void check_slot(struct doctor *doctor, struct map_half *half) {
-    const json_t *facts = half->facts;
-    const char *pci = cli_text_at(facts, "pci");
+    const struct inventory_device *device = half->device;
+    const char *pci = device->pci;
     /* Both ports' functions are on one link. */
     const char *key = cli_format("%s %.*s", half->node->name, (int)strcspn(pci, "."), pci);
     const char *look = doctor_on(half->node, "sudo lspci -vv -s %s", cli_quote(pci));
-    intmax_t width = cli_number_at(facts, "current_link_width");
-    intmax_t speed = cli_number_at(facts, "current_link_speed");
-    intmax_t limit =
-        cli_number_at(facts, "celsius_limit") ? cli_number_at(facts, "celsius_limit") : HOT_CELSIUS;
+    intmax_t width = device->current_link_width;
+    intmax_t speed = device->current_link_speed;
+    intmax_t limit = device->celsius_limit ? device->celsius_limit : HOT_CELSIUS;
     /* A ConnectX-7 could do x16, and a GB10 gives each half four lanes. */
-    intmax_t full = MIN(cli_number_at(facts, "max_link_width"), 4);
-    if ((width && width < full) || (speed && speed < cli_number_at(facts, "max_link_speed"))) {
+    intmax_t full = MIN(device->max_link_width, 4);
+    if ((width && width < full) || (speed && speed < device->max_link_speed)) {
         FIND(doctor, "pcie-link", .key = key, .half = half,
-             .seen =
-                 cli_format("its PCIe link trained at x%jd and %jd GT/s, not x%jd and %jd", width,
-                            speed, full, (intmax_t)cli_number_at(facts, "max_link_speed")),
+             .seen = cli_format("its PCIe link trained at x%jd and %jd GT/s, not x%jd and %jd",
+                                width, speed, full, (intmax_t)device->max_link_speed),
              .mend =
                  doctor_on(half->node,
                            "sudo poweroff, unplug it for a minute, and start it with the cable in"),
              .confirm = cli_format("%s | grep LnkSta", look));
         half->faulted = true;
     }
-    if (cli_number_at(facts, "pcie_errors") ||
-        cli_number_at(facts, "pcie_corrected") > CORRECTED_ERRORS_MAX)
-        FIND(doctor, "pcie-errors",
-             cli_number_at(facts, "pcie_errors") ? DOCTOR_FAULT : DOCTOR_ADVICE, key, .half = half,
+    if (device->pcie_errors || device->pcie_corrected > CORRECTED_ERRORS_MAX)
+        FIND(doctor, "pcie-errors", device->pcie_errors ? DOCTOR_FAULT : DOCTOR_ADVICE, key,
+             .half = half,
              .seen = cli_format(
                  "its PCIe link has had %jd errors that were corrected, and %jd that were not",
-                 (intmax_t)cli_number_at(facts, "pcie_corrected"),
-                 (intmax_t)cli_number_at(facts, "pcie_errors")),
+                 (intmax_t)device->pcie_corrected, (intmax_t)device->pcie_errors),
              .mend = doctor_on(half->node, "sudo fwupdmgr refresh && sudo fwupdmgr upgrade"),
              .confirm = cli_format("%s | grep -E 'UESta|CESta'", look));
-    if (cli_number_at(facts, "celsius") >= limit - 5)
+    if (device->celsius >= limit - 5)
         FIND(doctor, "nic-hot", .key = half->node->name, .half = half,
              .seen = cli_format("the NIC is at %jd C, and its limit is %jd",
-                                (intmax_t)cli_number_at(facts, "celsius"), limit),
+                                (intmax_t)device->celsius, limit),
              .mend = "clear the node's vents, and do not stack it on another",
              .confirm = doctor_on(half->node, "sensors 'mlx5-*'"));
 }

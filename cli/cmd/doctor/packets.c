@@ -5,35 +5,35 @@
 
 enum { PATIENCE_MS = 2500 };
 
-struct trials {
-    json_t *of[REMOTE_NODES_MAX][MAP_HALVES_MAX];
+struct probes {
+    struct probe *of[REMOTE_NODES_MAX][MAP_HALVES_MAX];
 };
 
-static json_t **trial_of(struct trials *trials, const struct map_half *half) {
-    return &trials->of[half->node->index][half - half->node->halves];
+static struct probe **probe_of(struct probes *probes, const struct map_half *half) {
+    return &probes->of[half->node->index][half - half->node->halves];
 }
 
 /* One from each sound half to its next partner. */
-static struct trials *aim_all(struct map *map, struct map_batch *batch) {
-    struct trials *trials = cli_keep(cli_allocate(1, sizeof *trials));
+static struct probes *aim_all(struct map *map, struct map_batch *batch) {
+    struct probes *probes = cli_keep(cli_allocate(1, sizeof *probes));
     EACH_HALF (half, map) {
         const struct map_half *partner = map_next_partner(map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(partner))
             continue;
-        json_t *target = map_aim(map, batch, half->node, half->name, partner->node,
-                                 doctor_address(partner, half));
-        cli_set_number(*trial_of(trials, half) = target, "mtu", MIN(half->mtu, partner->mtu));
+        struct probe *probe = map_aim(map, batch, half->node, half->name, partner->node,
+                                      doctor_address(partner, half));
+        probe->target.mtu = MIN(half->mtu, partner->mtu);
+        *probe_of(probes, half) = probe;
     }
-    return trials;
+    return probes;
 }
 
-static bool fell_short(const json_t *trial) {
-    return json_object_get(trial, "largest") &&
-           cli_number_at(trial, "largest") < cli_number_at(trial, "mtu");
+static bool fell_short(const struct probe *probe) {
+    return probe && !*probe->result.failure && probe->result.largest < probe->target.mtu;
 }
 
 static const char *opening(struct map *map, const struct map_node *node) {
-    const char *kind = cli_text_at(node->setup, "firewall");
+    const char *kind = node->config.firewall;
     const char *commands = "";
     HALVES_OF (half, &map->nodes[node->index]) {
         const char *format =
@@ -50,14 +50,14 @@ static const char *opening(struct map *map, const struct map_node *node) {
         commands, *commands ? "; and " : "");
 }
 
-static const char *ping_of(const struct map_half *half, const json_t *trial, intmax_t size) {
-    intmax_t headers = strchr(cli_text_at(trial, "to"), ':') ? 48 : 28;
+static const char *ping_of(const struct map_half *half, const struct probe *probe, intmax_t size) {
+    intmax_t headers = strchr(probe->target.to, ':') ? 48 : 28;
     return doctor_on(half->node, "ping -c 3 -M do -s %jd -I %s %s", size - headers,
-                     cli_quote(half->name), cli_text_at(trial, "to"));
+                     cli_quote(half->name), probe->target.to);
 }
 
-static bool got_nothing(const json_t *trial) {
-    return fell_short(trial) && !cli_number_at(trial, "largest");
+static bool got_nothing(const struct probe *probe) {
+    return fell_short(probe) && !probe->result.largest;
 }
 
 /* Whether `from` has learnt the MAC of another half for the address of `to`. That half then gets
@@ -67,10 +67,12 @@ static bool check_arp(struct doctor *doctor, const struct map_half *from, struct
     const char *address = doctor_address(to, from);
     if (!address || strchr(address, ':'))
         return false;
-    json_t *entry = map_aim(&doctor->map, &batch, from->node, from->name, to->node, address);
-    map_batch_run(&doctor->map, &batch, "arp", "Reading ARP's table", 0);
+    struct probe *entry = map_aim(&doctor->map, &batch, from->node, from->name, to->node, address);
+    map_batch_run(&doctor->map, &batch, PROBE_ARP, "Reading ARP's table", 0);
+    if (*entry->result.failure)
+        return false;
     HALVES_OF (other, to->node) {
-        if (other == to || strcmp(cli_text_at(other->facts, "mac"), cli_text_at(entry, "mac")) != 0)
+        if (other == to || strcmp(other->device->mac, entry->result.mac) != 0)
             continue;
         FIND(doctor, "arp-crossed", .key = "", .half = to, .breaks = true,
              .seen = cli_format("%s has answered ARP for %s, and gets its traffic",
@@ -84,35 +86,35 @@ static bool check_arp(struct doctor *doctor, const struct map_half *from, struct
 }
 
 /* Trials that ARP has sent astray, either way, say nothing of firewalls or of the MTU. */
-static void discard_strays(struct doctor *doctor, struct trials *trials) {
+static void discard_strays(struct doctor *doctor, struct probes *probes) {
     EACH_HALF (half, &doctor->map) {
-        struct map_half *called = map_next_partner(&doctor->map, half);
-        if (!got_nothing(*trial_of(trials, half)) || !called)
+        struct map_half *target = map_next_partner(&doctor->map, half);
+        if (!got_nothing(*probe_of(probes, half)) || !target)
             continue;
-        bool there = check_arp(doctor, half, called);
-        bool back = check_arp(doctor, called, half);
+        bool there = check_arp(doctor, half, target);
+        bool back = check_arp(doctor, target, half);
         if (there || back)
-            *trial_of(trials, half) = NULL;
+            *probe_of(probes, half) = NULL;
     }
 }
 
-/* A firewall that keeps state lets its own node's trials through, so the one that is called is to
- * blame. Where it cannot call either, its caller is too, unless that one is heard by another. */
-static void check_silence(struct doctor *doctor, struct trials *trials, struct map_half *half) {
+/* A firewall that keeps state lets its own node's probes through, so the target is to blame. If the
+ * target's own probes fail too, so is the sender, unless a third node gets answers from it. */
+static void check_silence(struct doctor *doctor, struct probes *probes, struct map_half *half) {
     struct map *map = &doctor->map;
-    struct map_half *called = map_next_partner(map, half);
-    const json_t *trial = *trial_of(trials, half);
-    if (!got_nothing(trial) || !called)
+    struct map_half *target = map_next_partner(map, half);
+    const struct probe *probe = *probe_of(probes, half);
+    if (!got_nothing(probe) || !target)
         return;
-    bool mutual = map_next_partner(map, called) == half && got_nothing(*trial_of(trials, called));
+    bool mutual = map_next_partner(map, target) == half && got_nothing(*probe_of(probes, target));
     EACH_HALF (before, map)
-        if (!mutual && map_next_partner(map, before) == half && before != called &&
-            got_nothing(*trial_of(trials, before)) && !got_nothing(*trial_of(trials, called)))
+        if (!mutual && map_next_partner(map, before) == half && before != target &&
+            got_nothing(*probe_of(probes, before)) && !got_nothing(*probe_of(probes, target)))
             return;
-    struct map_half *blamed = mutual ? MIN(half, called) : called;
-    struct map_half *other = mutual ? MAX(half, called) : NULL;
+    struct map_half *blamed = mutual ? MIN(half, target) : target;
+    struct map_half *other = mutual ? MAX(half, target) : NULL;
     const char *mend = opening(map, blamed->node);
-    doctor->deaf[called->node->index] = true;
+    doctor->deaf[target->node->index] = true;
     /* Frames have been seen to pass here, unless the cables were only inferred. */
     FIND(doctor, "no-ping", .key = mutual ? "" : blamed->node->name, .half = blamed, .other = other,
          .breaks = true,
@@ -123,19 +125,19 @@ static void check_silence(struct doctor *doctor, struct trials *trials, struct m
                  : "neither ping nor UDP is answered: a firewall drops everything, or the "
                    "cables are not as the addresses have them, which `braid map` shows with root",
          .mend = other ? cli_format("%s. Or the same %s", mend, opening(map, other->node)) : mend,
-         .confirm = ping_of(half, trial, 128));
+         .confirm = ping_of(half, probe, 128));
 }
 
 static void report_short(struct doctor *doctor, struct map_half *half, struct map_half *partner,
-                         const json_t *trial, bool name_both) {
-    intmax_t largest = cli_number_at(trial, "largest");
+                         const struct probe *probe, bool name_both) {
+    intmax_t largest = probe->result.largest;
     if (largest)
         FIND(doctor, "path-mtu", .key = cli_format("%u", half->segment->index), .half = half,
              .other = name_both ? partner : NULL, .breaks = true,
              .seen = cli_format("packets of %jd bytes pass, and those of %jd do not", largest,
-                                (intmax_t)cli_number_at(trial, "mtu")),
+                                (intmax_t)probe->target.mtu),
              .mend = cli_format("if the path cannot be changed: braid up --mtu %jd", largest),
-             .confirm = ping_of(half, trial, cli_number_at(trial, "mtu")),
+             .confirm = ping_of(half, probe, probe->target.mtu),
              .at_switch = half->segment->kind == MAP_CABLE
                               ? NULL
                               : "raise the MTU of these nodes' ports to 9216");
@@ -144,90 +146,91 @@ static void report_short(struct doctor *doctor, struct map_half *half, struct ma
 void doctor_packets(struct doctor *doctor) {
     struct map *map = &doctor->map;
     struct map_batch batch = {0};
-    struct trials *trials = aim_all(map, &batch);
+    struct probes *probes = aim_all(map, &batch);
     uint32_t count = 0;
-    map_batch_run(map, &batch, "ping", "Sending full-size packets", PATIENCE_MS);
-    discard_strays(doctor, trials);
+    map_batch_run(map, &batch, PROBE_PING, "Sending full-size packets", PATIENCE_MS);
+    discard_strays(doctor, probes);
     EACH_HALF (half, map) {
-        const json_t *trial = *trial_of(trials, half);
-        count += trial && !fell_short(trial);
-        check_silence(doctor, trials, half);
-        /* On a switch, one bad port fails the trial to it and the trial from it. */
+        const struct probe *probe = *probe_of(probes, half);
+        count += probe && !fell_short(probe);
+        check_silence(doctor, probes, half);
+        /* On a switch, one bad port fails the probe to it and the probe from it. */
         EACH_HALF (before, map)
-            if (fell_short(trial) && map_next_partner(map, before) == half &&
-                fell_short(*trial_of(trials, before)))
-                report_short(doctor, half, map_next_partner(map, half), trial, false);
+            if (fell_short(probe) && map_next_partner(map, before) == half &&
+                fell_short(*probe_of(probes, before)))
+                report_short(doctor, half, map_next_partner(map, half), probe, false);
     }
     EACH_HALF (half, map)
-        if (fell_short(*trial_of(trials, half)) && !half->faulted &&
+        if (fell_short(*probe_of(probes, half)) && !half->faulted &&
             doctor_is_sound(map_next_partner(map, half)))
-            report_short(doctor, half, map_next_partner(map, half), *trial_of(trials, half), true);
+            report_short(doctor, half, map_next_partner(map, half), *probe_of(probes, half), true);
     doctor->summary = cli_format("%u halves carry their full MTU", count);
     doctor->skipped = count ? NULL : "no half is left to try";
 }
 
-static void aim_at(struct map *map, struct map_batch *batch, json_t *calls,
+struct connection {
+    const struct map_node *from, *to;
+    const struct probe *probe;
+};
+struct connections ARRAY_OF(struct connection);
+
+static void aim_at(struct map *map, struct map_batch *batch, struct connections *all,
                    const struct map_node *from, const struct map_node *to, const char *address) {
-    if (!address || !*address)
-        return;
-    json_t *call = map_aim(map, batch, from, "", to, address);
-    cli_set_number(call, "from", from->index);
-    cli_set_number(call, "node", to->index);
-    json_array_append(calls, call);
+    if (address && *address)
+        *ARRAY_ADD(*all) =
+            (struct connection){from, to, map_aim(map, batch, from, "", to, address)};
 }
 
-static void judge_call(struct doctor *doctor, const json_t *call, struct map_half *half) {
-    const struct map_node *from = &doctor->map.nodes[cli_number_at(call, "from")];
-    const struct map_node *to = &doctor->map.nodes[cli_number_at(call, "node")];
-    if (!*cli_text_at(call, "failure") || from->remote->fault || to->remote->fault)
+static void judge_connection(struct doctor *doctor, const struct connection *connection,
+                             struct map_half *half) {
+    const struct map_node *from = connection->from;
+    const struct map_node *to = connection->to;
+    const struct probe *probe = connection->probe;
+    if (!*probe->result.failure || from->remote->fault || to->remote->fault)
         return;
     doctor->walled[to->index] = doctor->broken = true;
     if (doctor->deaf[from->index] || doctor->deaf[to->index])
         return;
     FIND(doctor, "firewall", .key = to->name, .node = to, .half = half,
          .seen = cli_format("%s cannot connect to %s at %s (%s)", from->name,
-                            from == to ? "itself" : "it", cli_text_at(call, "to"),
-                            cli_text_at(call, "failure")),
+                            from == to ? "itself" : "it", probe->target.to, probe->result.failure),
          .mend = opening(&doctor->map, to),
-         .confirm =
-             cli_format("%s; %s", doctor_on(to, "nc -l %jd", (intmax_t)cli_number_at(call, "tcp")),
-                        doctor_on(from, "nc -zv %s %jd", cli_text_at(call, "to"),
-                                  (intmax_t)cli_number_at(call, "tcp"))));
+         .confirm = cli_format(
+             "%s; %s", doctor_on(to, "nc -l %jd", (intmax_t)probe->target.tcp),
+             doctor_on(from, "nc -zv %s %jd", probe->target.to, (intmax_t)probe->target.tcp)));
 }
 
 /* Launchers meet on the management network, and ranks of one node on its own addresses. */
 void doctor_firewall(struct doctor *doctor) {
     struct map *map = &doctor->map;
     struct map_batch batch = {0};
-    struct trials *trials = aim_all(map, &batch);
-    json_t *calls = cli_json_keep(json_array());
+    struct probes *probes = aim_all(map, &batch);
+    struct connections untied = {0}; /* to any device */
     EACH_NODE (node, map) {
         const struct map_node *next =
             map_next_node(map, node) ? map_next_node(map, node) : map_next_node(map, NULL);
-        aim_at(map, &batch, calls, node, node, "127.0.0.1");
-        aim_at(map, &batch, calls, node, node, cli_text_at(node->survey, "management"));
-        if (next != node && *cli_text_at(node->survey, "management"))
-            aim_at(map, &batch, calls, node, next, cli_text_at(next->survey, "management"));
+        aim_at(map, &batch, &untied, node, node, "127.0.0.1");
+        aim_at(map, &batch, &untied, node, node, node->inventory.management);
+        if (next != node && *node->inventory.management)
+            aim_at(map, &batch, &untied, node, next, next->inventory.management);
         HALVES_OF (half, node) {
             const struct map_half *partner = map_next_partner(map, half);
             if (doctor_is_sound(half) && half->address.prefix)
-                aim_at(map, &batch, calls, node, node, map_address_text(half));
-            /* IPv4 has rules of its own. A call that is tied to no device survives ARP. */
-            if (strchr(cli_text_at(*trial_of(trials, half), "to"), ':') &&
+                aim_at(map, &batch, &untied, node, node, map_address_text(half));
+            /* IPv4 has rules of its own. A connection that is tied to no device survives ARP. */
+            if (*probe_of(probes, half) && strchr((*probe_of(probes, half))->target.to, ':') &&
                 subnet_joins(half->address, partner->address))
-                aim_at(map, &batch, calls, node, partner->node, map_address_text(partner));
+                aim_at(map, &batch, &untied, node, partner->node, map_address_text(partner));
         }
     }
-    map_batch_run(map, &batch, "dial", "Connecting", PATIENCE_MS);
+    map_batch_run(map, &batch, PROBE_DIAL, "Connecting", PATIENCE_MS);
     EACH_HALF (half, map) {
-        json_t *call = *trial_of(trials, half);
+        const struct probe *probe = *probe_of(probes, half);
         struct map_half *partner = map_next_partner(map, half);
-        if (!call || !partner)
-            continue;
-        cli_set_number(call, "from", half->node->index);
-        cli_set_number(call, "node", partner->node->index);
-        judge_call(doctor, call, partner);
+        if (probe && partner)
+            judge_connection(doctor, &(struct connection){half->node, partner->node, probe},
+                             partner);
     }
-    JSON_EACH (call, calls)
-        judge_call(doctor, call, NULL);
+    ARRAY_EACH (connection, untied)
+        judge_connection(doctor, connection, NULL);
 }

@@ -4,12 +4,6 @@
 
 static int64_t duration;
 
-void doctor_rank_print(FILE *file, json_t *line) {
-    if (json_dumpf(line, file, JSON_COMPACT) != 0 || fputc('\n', file) == EOF || fflush(file) != 0)
-        bench_fail(CLI_FAULT, "cannot write its result: %m");
-    json_decref(line);
-}
-
 static int run_gpu(struct bench_rank *self) {
     return doctor_gpu_rank(self, duration);
 }

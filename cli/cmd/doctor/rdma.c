@@ -19,21 +19,20 @@ static bool has_gid(const struct map_half *half, int64_t index) {
         inet_pton(AF_INET6, half->address.prefix ? cli_format("::ffff:%s", address) : address,
                   &wanted) != 1)
         return false;
-    JSON_EACH (gid, json_object_get(half->facts, "gids"))
-        if ((index < 0 || cli_number_at(gid, "index") == index) && cli_flag_at(gid, "v2") &&
-            inet_pton(AF_INET6, cli_text_at(gid, "gid"), &found) == 1 &&
-            IN6_ARE_ADDR_EQUAL(&found, &wanted))
+    ARRAY_EACH (gid, half->device->gids)
+        if ((index < 0 || gid->index == index) && gid->v2 &&
+            inet_pton(AF_INET6, gid->gid, &found) == 1 && IN6_ARE_ADDR_EQUAL(&found, &wanted))
             return true;
     return false;
 }
 
 static void check_half(struct doctor *doctor, struct map_half *half) {
-    const json_t *pin = json_object_get(json_object_get(doctor->health[half->node->index], "pins"),
-                                        "NCCL_IB_GID_INDEX");
-    const char *rdma = cli_text_at(half->facts, "rdma");
-    const char *state = cli_text_at(half->facts, "rdma_state");
+    const struct health_pin *pin =
+        ARRAY_FIND(doctor->health[half->node->index].pins, "NCCL_IB_GID_INDEX");
+    const char *rdma = half->device->rdma;
+    const char *state = half->device->rdma_state;
     const char *quoted = cli_quote(half->name);
-    if (!*rdma)
+    if (!rdma)
         FIND(doctor, "no-rdma-device", .key = half->node->name, .half = half,
              .seen = "it has no RDMA device, so TCP is used, which is much slower",
              .mend = doctor_on(half->node, "sudo modprobe mlx5_ib"),
@@ -46,22 +45,21 @@ static void check_half(struct doctor *doctor, struct map_half *half) {
              .mend = doctor_on(half->node, "sudo ip link set %s down && sudo ip link set %s up",
                                quoted, quoted),
              .confirm = doctor_on(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
-    else if (pin && (!*cli_text_at(pin, "value") ||
-                     !has_gid(half, strtoll(cli_text_at(pin, "value"), NULL, 10))))
+    else if (pin && (!*pin->value || !has_gid(half, strtoll(pin->value, NULL, 10))))
         FIND(doctor, "stale-gid-index", DOCTOR_ADVICE, half->node->name, .half = half,
              .seen = cli_format("NCCL_IB_GID_INDEX is '%s' in %s, which is not the RoCE v2 GID of "
                                 "the half's address. "
                                 "Braid goes on without it, and NCCL fails",
-                                cli_text_at(pin, "value"), cli_text_at(pin, "where")),
+                                pin->value, pin->where),
              .mend = doctor_on(half->node, "unset NCCL_IB_GID_INDEX"),
              .confirm = doctor_on(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
-    doctor->no_rdma[half->node->index] |= !*rdma || !strstr(state, "ACTIVE") || !has_gid(half, -1);
+    doctor->no_rdma[half->node->index] |= !rdma || !strstr(state, "ACTIVE") || !has_gid(half, -1);
 }
 
 /* In a container these have one cause: how it was started. */
 static void lacks(struct doctor *doctor, struct map_node *node, struct finding finding) {
     finding.node = node;
-    if (cli_flag_at(node->survey, "container")) {
+    if (node->inventory.container) {
         finding.code = "container";
         finding.key = node->name;
         finding.mend = DOCKER_FLAGS ", with an image that has libibverbs1 and ibverbs-providers";
@@ -70,19 +68,18 @@ static void lacks(struct doctor *doctor, struct map_node *node, struct finding f
 }
 
 static void check_node(struct doctor *doctor, struct map_node *node) {
-    const json_t *health = doctor->health[node->index];
+    const struct health *health = &doctor->health[node->index];
     char size[CLI_SIZE_TEXT_MAX];
-    int64_t memlock = cli_number_at(health, "memlock");
+    int64_t memlock = health->memlock;
     bool has_room = memlock < 0 || memlock >= MEMLOCK_FOR_PATHS;
-    doctor->no_rdma[node->index] |=
-        !has_room || !cli_flag_at(health, "verbs_files") || !cli_flag_at(health, "verbs_library");
-    if (!cli_flag_at(health, "verbs_files"))
+    doctor->no_rdma[node->index] |= !has_room || !health->verbs_files || !health->verbs_library;
+    if (!health->verbs_files)
         lacks(doctor, node,
               (struct finding){"no-verbs", .key = node->name,
                                .seen = "/dev/infiniband cannot be opened, so TCP is used",
                                .mend = doctor_on(node, "sudo modprobe ib_uverbs"),
                                .confirm = doctor_on(node, "ibv_devinfo")});
-    if (!cli_flag_at(health, "verbs_library"))
+    if (!health->verbs_library)
         lacks(doctor, node,
               (struct finding){
                   "no-verbs", .key = node->name,
@@ -100,12 +97,12 @@ static void check_node(struct doctor *doctor, struct map_node *node) {
                   .mend = doctor_on(node, "echo '* - memlock unlimited' | sudo tee "
                                           "/etc/security/limits.d/memlock.conf, and log in again"),
                   .confirm = doctor_on(node, "ulimit -l")});
-    if (cli_number_at(health, "CmaFree") > cli_number_at(health, "CmaTotal")) {
+    if (health->cma_free > health->cma_total) {
         doctor->no_rdma[node->index] = true;
         FIND(doctor, "cma", .node = node, .breaks = true,
              .seen = cli_format("CmaFree is above CmaTotal under kernel %s, with which ibv_reg_mr "
                                 "fails with ENOMEM",
-                                cli_text_at(node->survey, "kernel")),
+                                node->inventory.kernel),
              .mend = doctor_on(node, "add kho=off to GRUB_CMDLINE_LINUX in /etc/default/grub, "
                                      "then: sudo update-grub && sudo reboot"),
              .confirm = doctor_on(node, "grep Cma /proc/meminfo"));
@@ -115,12 +112,11 @@ static void check_node(struct doctor *doctor, struct map_node *node) {
 void doctor_rdma(struct doctor *doctor) {
     bool any = false;
     EACH_HALF (half, &doctor->map)
-        any |= *cli_text_at(half->facts, "rdma") ||
-               strcmp(cli_text_at(half->facts, "driver"), "mlx5_core") == 0;
+        any |= half->device->rdma || strcmp(half->device->driver, "mlx5_core") == 0;
     EACH_NODE (node, &doctor->map) {
-        bool own = json_array_size(json_object_get(node->survey, "rdma_devices"));
+        bool own = node->inventory.rdma_devices.count;
         doctor->no_rdma[node->index] = !own;
-        if (own && doctor->health[node->index])
+        if (own)
             check_node(doctor, node);
     }
     EACH_HALF (half, &doctor->map)

@@ -13,9 +13,9 @@
 
 enum { REPORT_MAX = 64 << 20, NAMES_MAX = 100 };
 
-static const char *const from_survey[] = {"hostname",   "product",   "os",         "kernel",
-                                          "gpu_driver", "container", "management", "rdma_devices",
-                                          "devices",    "routes",    NULL};
+static const char *const from_inventory[] = {
+    "hostname",   "product",      "os",      "kernel", "gpu_driver", "container",
+    "management", "rdma_devices", "devices", "routes", NULL};
 static const char *const from_setup[] = {"manager", "firewall", "root", "xids",
                                          "pending", "edited",   "plan", NULL};
 static const char *const from_health[] = {
@@ -23,28 +23,30 @@ static const char *const from_health[] = {
     "verbs_files", "verbs_library", "removes_ipc", "pins",    "installed",
     "gpus",        "nvml_error",    "failures",    NULL};
 
-static json_t *pick(const json_t *reply, const char *const *keys) {
+static json_t *pick(const struct schema *schema, const void *value, const char *const *keys) {
+    const json_t *all = cli_json_keep(schema_pack(schema, value));
     json_t *picked = json_object();
     for (; *keys; keys++)
-        json_object_set(picked, *keys, json_object_get(reply, *keys));
+        json_object_set(picked, *keys, json_object_get(all, *keys));
     return picked;
 }
 
-static json_t *describe_nodes(struct doctor *doctor) {
-    json_t *nodes = json_array();
-    EACH_NODE (node, &doctor->map) {
-        json_t *setup = pick(node->setup, from_setup);
-        json_t *profiles = json_array();
-        /* Other networks' profiles may be named for a Wi-Fi. */
-        HALVES_OF (half, node)
-            json_array_append_new(profiles, json_deep_copy(map_profile(node, half->name)));
-        json_object_set_new(setup, "profiles", profiles);
-        json_array_append_new(nodes,
-                              json_pack("{so so so so}", "name", cli_json_text(node->name),
-                                        "survey", pick(node->survey, from_survey), "setup", setup,
-                                        "health", pick(doctor->health[node->index], from_health)));
-    }
-    return nodes;
+static json_t *describe_node(const struct doctor *doctor, struct map_node *node) {
+    json_t *inventory = pick(&inventory_schema, &node->inventory, from_inventory);
+    json_t *setup = pick(&setup_schema, &node->config, from_setup);
+    json_t *profiles = json_array();
+    /* In the report, `port` alone marks a half. */
+    JSON_EACH (device, json_object_get(inventory, "devices"))
+        json_object_del(device, "is_half");
+    /* Other networks' profiles may be named for a Wi-Fi. */
+    HALVES_OF (half, node)
+        if (map_profile(node, half->name))
+            json_array_append_new(profiles,
+                                  schema_pack(&net_profile_schema, map_profile(node, half->name)));
+    json_object_set_new(setup, "profiles", profiles);
+    return json_pack("{so so so so}", "name", cli_json_text(node->name), "survey", inventory,
+                     "setup", setup, "health",
+                     pick(&health_schema, &doctor->health[node->index], from_health));
 }
 
 /* A login that fails may print its command line, or a URL with a password. So only a phrase from
@@ -61,16 +63,27 @@ static const char *safe_fault(const char *fault) {
     return "the login failed or was lost; its words are left out, since they may hold a password";
 }
 
-static json_t *describe(struct doctor *doctor, const json_t *verdict) {
+json_t *doctor_describe(struct doctor *doctor) {
+    json_t *verdict = schema_pack(&results_schema, &doctor->results);
+    json_object_set_new(verdict, "map", map_describe(&doctor->map));
+    return verdict;
+}
+
+static json_t *describe_report(struct doctor *doctor) {
+    const struct remote_node *remotes = doctor->map.remote.nodes;
+    const struct result_finding *findings = doctor->results.findings.items;
     json_t *report = json_pack("{ss}", "braid", remote_own_build());
-    json_object_update_new(report, json_deep_copy(verdict));
+    json_t *nodes = json_array();
+    json_object_update_new(report, doctor_describe(doctor));
     JSON_EACH (finding, json_object_get(report, "findings"))
-        if (strcmp(cli_text_at(finding, "code"), "unreachable") == 0)
-            cli_set_text(finding, "seen", safe_fault(cli_text_at(finding, "seen")));
+        if (strcmp(findings[finding_at].code, "unreachable") == 0)
+            cli_set_text(finding, "seen", safe_fault(findings[finding_at].seen));
     JSON_EACH (node, json_object_get(json_object_get(report, "map"), "nodes"))
-        if (*cli_text_at(node, "fault"))
-            cli_set_text(node, "fault", safe_fault(cli_text_at(node, "fault")));
-    json_object_set_new(report, "nodes", describe_nodes(doctor));
+        if (remotes[node_at].fault)
+            cli_set_text(node, "fault", safe_fault(remotes[node_at].fault));
+    EACH_NODE (node, &doctor->map)
+        json_array_append_new(nodes, describe_node(doctor, node));
+    json_object_set_new(report, "nodes", nodes);
     json_object_set(report, "logs", doctor->logs);
     return report;
 }
@@ -114,13 +127,13 @@ static FILE *open_new(const char **path) {
     }
 }
 
-const char *doctor_report_write(struct doctor *doctor, const json_t *verdict, const char *path) {
+const char *doctor_report_write(struct doctor *doctor, const char *path) {
     /* A file may have come there during the soak. The report then gets a name of its own. */
     bool is_free = path && doctor_report_check(path) == CLI_OK;
     FILE *file = is_free ? fopen(path, "we") : open_new(&path);
     if (!file)
         return CLI_FAIL(NULL, "cannot write %s: %m", path);
-    int status = cli_json_print(file, describe(doctor, verdict));
+    int status = cli_json_print(file, describe_report(doctor));
     if (fclose(file) != 0 && status == CLI_OK)
         return CLI_FAIL(NULL, "cannot write %s: %m", path);
     return status == CLI_OK ? path : NULL;

@@ -58,29 +58,36 @@ static const char *name_of(const struct doctor_path *path) {
 /* Raw writes */
 
 static void time_writes(struct doctor *doctor, struct schedule schedule, uint32_t turn,
-                        uint32_t bytes, const char *key) {
+                        uint32_t bytes) {
     struct map_batch batch = {0};
-    json_t *flows[REMOTE_NODES_MAX] = {0};
+    struct probe *flows[REMOTE_NODES_MAX] = {0};
     EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
         if (!path->queue_pairs[0])
             continue;
-        flows[path->ends[0]->node->index] =
-            map_batch_add(&batch, path->ends[0]->node,
-                          json_pack("{sO si}", "path", path->queue_pairs[0], "write_bytes", bytes));
-        map_batch_add(&batch, path->ends[1]->node,
-                      json_pack("{sO sb}", "path", path->queue_pairs[1], "sends", true));
+        struct probe *timer = map_batch_add(&batch, path->ends[0]->node);
+        timer->target.queue_pair = path->queue_pairs[0];
+        timer->target.write_bytes = bytes;
+        flows[path->ends[0]->node->index] = timer;
+        struct probe *echo = map_batch_add(&batch, path->ends[1]->node);
+        echo->target.queue_pair = path->queue_pairs[1];
+        echo->target.sends = true;
     }
-    map_batch_run(&doctor->map, &batch, "flow", "Timing writes", 0);
+    map_batch_run(&doctor->map, &batch, PROBE_FLOW, "Timing writes", 0);
     EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
-        const json_t *flow = flows[path->ends[0]->node->index];
-        double one_way = json_number_value(json_object_get(flow, "round_trip")) / 2;
-        if (*cli_text_at(flow, "failure"))
+        const struct probe *flow = flows[path->ends[0]->node->index];
+        struct result_measurement *measurement =
+            &doctor->results.measurements.items[path - doctor->paths];
+        if (!flow)
+            continue;
+        if (*flow->result.failure)
             FIND(doctor, "path-fails", .key = name_of(path), .half = path->ends[0],
                  .other = path->ends[1], .breaks = true,
-                 .seen = cli_format("a write failed: %s", cli_text_at(flow, "failure")),
+                 .seen = cli_format("a write failed: %s", flow->result.failure),
                  .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
-        else if (flow)
-            json_object_set_new(path->measurement, key, json_real(one_way));
+        else if (bytes == 8)
+            measurement->write_8_us = flow->result.round_trip / 2;
+        else
+            measurement->write_8192_us = flow->result.round_trip / 2;
     }
 }
 
@@ -89,11 +96,11 @@ void doctor_writes(struct doctor *doctor) {
     double least = 1e9;
     double most = 0;
     for (uint32_t turn = 1; turn <= schedule.count; turn++) {
-        time_writes(doctor, schedule, turn, 8, "write_8_us");
-        time_writes(doctor, schedule, turn, 8192, "write_8192_us");
+        time_writes(doctor, schedule, turn, 8);
+        time_writes(doctor, schedule, turn, 8192);
     }
-    EACH_PATH (path, doctor) {
-        double time = json_number_value(json_object_get(path->measurement, "write_8_us"));
+    ARRAY_EACH (measurement, doctor->results.measurements) {
+        double time = measurement->write_8_us;
         least = time > 0 ? MIN(least, time) : least;
         most = MAX(most, time);
     }
@@ -120,6 +127,12 @@ static bool takes_part(const struct soak *soak, const struct map_node *node) {
 #define EACH_MEMBER(one, soak)                                                                     \
     EACH_NODE (one, &(soak)->doctor->map)                                                          \
         if (takes_part(soak, one))
+
+static struct soak_line line_of(const struct soak *soak, const struct map_node *node) {
+    struct soak_line line;
+    doctor_line(soak->doctor, &soak->ranks[node->index], 0, &soak_line_schema, &line);
+    return line;
+}
 
 static const char *arguments_for(double seconds, uint32_t ranks) {
     return cli_format("doctor-rank soak %.0f all_reduce -e %ju " DOCTOR_JOB_FLAGS, seconds * 1000,
@@ -157,7 +170,7 @@ static void blame_data(const struct soak *soak, const struct map_node *node, con
 /* Where the wrong data that a node got came from. */
 static const char *source_of(const struct soak *soak, const struct map_node *node) {
     const struct doctor_rank *rank = &soak->ranks[node->index];
-    const json_t *from = json_object_get(doctor_line(rank, 0), "from");
+    const int64_t *from = line_of(soak, node).from;
     if (soak->path && from)
         return cli_format("from %s to %s", doctor_name(soak->path->ends[!rank->rank]),
                           doctor_name(soak->path->ends[rank->rank]));
@@ -166,7 +179,7 @@ static const char *source_of(const struct soak *soak, const struct map_node *nod
     EACH_MEMBER (sender, soak) {
         uint32_t number = soak->ranks[sender->index].rank;
         const char *way = way_to(rank, number);
-        if (from && json_integer_value(from) == number)
+        if (from && *from == number)
             return cli_format("from %s to %s%s", sender->name, node->name,
                               *way ? cli_format(", which reaches it over %s", way) : "");
     }
@@ -178,10 +191,10 @@ static const char *source_of(const struct soak *soak, const struct map_node *nod
 static bool judge_data(const struct soak *soak) {
     bool found = false;
     EACH_MEMBER (node, soak) {
-        const char *wrong = cli_text_at(doctor_line(&soak->ranks[node->index], 0), "wrong");
-        if (*wrong)
+        const char *wrong = line_of(soak, node).wrong;
+        if (wrong)
             blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), wrong));
-        found |= *wrong != '\0';
+        found |= wrong != NULL;
     }
     return found;
 }
@@ -214,10 +227,10 @@ static bool judge_endings(const struct soak *soak) {
 static bool judge_failovers(const struct soak *soak) {
     bool found = false;
     EACH_MEMBER (node, soak) {
-        const json_t *line = doctor_line(&soak->ranks[node->index], 0);
-        JSON_EACH (name, json_object_get(line, "failed_devices")) {
+        struct soak_line line = line_of(soak, node);
+        ARRAY_EACH (name, line.failed_devices) {
             HALVES_OF (half, node) {
-                if (strcmp(half->name, json_string_value(name)) != 0)
+                if (strcmp(half->name, *name) != 0)
                     continue;
                 FIND(soak->doctor, "path-fails", .key = "", .half = half, .breaks = true,
                      .seen =
@@ -231,8 +244,7 @@ static bool judge_failovers(const struct soak *soak) {
 }
 
 static const char *device_of(const struct doctor_path *path, uint32_t end) {
-    return path->queue_pairs[0] ? cli_text_at(path->ends[end]->facts, "rdma")
-                                : path->ends[end]->name;
+    return path->queue_pairs[0] ? path->ends[end]->device->rdma : path->ends[end]->name;
 }
 
 /* The library overrides settings that would leave it no way, so they do not show what was soaked.
@@ -252,20 +264,21 @@ static bool judge_way(const struct soak *soak) {
 }
 
 /* Adds the soak to the figures, and returns its entry. */
-static json_t *judge(const struct soak *soak) {
-    json_t *entry = json_pack("{s[]}", "in_host_memory");
+static struct result_soak *judge(const struct soak *soak) {
+    struct result_soak *entry = ARRAY_ADD(soak->doctor->results.deep->soaks);
     bool finished = true;
     EACH_MEMBER (node, soak) {
         const struct doctor_rank *rank = &soak->ranks[node->index];
-        json_t *line = doctor_line(rank, 0);
+        struct soak_line line = line_of(soak, node);
         const char *warning = doctor_log_after(rank, "braid warning: ");
-        finished &= json_object_get(line, "bytes") != NULL;
-        if (!strcmp(cli_text_at(line, "memory"), "host"))
-            json_array_append_new(json_object_get(entry, "in_host_memory"),
-                                  cli_json_text(node->name));
-        json_object_set(entry, "bytes", json_object_get(line, "bytes"));
-        json_object_set(entry, "small_laps", json_object_get(line, "small_laps"));
-        json_object_set(entry, "bulk_laps", json_object_get(line, "bulk_laps"));
+        finished &= line.memory != NULL;
+        if (line.memory) {
+            if (strcmp(line.memory, "host") == 0)
+                *ARRAY_ADD(entry->in_host_memory) = node->name;
+            entry->bytes = line.bytes;
+            entry->small_laps = line.small_laps;
+            entry->bulk_laps = line.bulk_laps;
+        }
         if (*warning && !soak->path && !doctor_complaint(rank))
             FIND(soak->doctor, "library-warning", DOCTOR_ADVICE, "", node, .seen = warning,
                  .mend = "do as it says", .confirm = "braid bench all_reduce --hosts ...");
@@ -273,10 +286,9 @@ static json_t *judge(const struct soak *soak) {
     bool faulty = judge_data(soak) || judge_other_data(soak) || judge_endings(soak) ||
                   judge_failovers(soak) || (finished && soak->path && judge_way(soak));
     /* One that did not finish, with no fault of its own, lost a node. */
-    json_object_set(entry, "sound", json_boolean(finished && !faulty));
-    cli_set_text(entry, "from", soak->path ? doctor_name(soak->path->ends[0]) : NULL);
-    cli_set_text(entry, "to", soak->path ? doctor_name(soak->path->ends[1]) : NULL);
-    json_array_append_new(json_object_get(soak->doctor->deep, "soaks"), entry);
+    entry->sound = finished && !faulty;
+    entry->from = soak->path ? doctor_name(soak->path->ends[0]) : NULL;
+    entry->to = soak->path ? doctor_name(soak->path->ends[1]) : NULL;
     return entry;
 }
 
@@ -327,7 +339,7 @@ void doctor_soak_paths(struct doctor *doctor) {
         EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
             if (path->ends[0]->node->remote->fault || path->ends[1]->node->remote->fault)
                 continue;
-            sound += cli_flag_at(judge(&(struct soak){doctor, ranks, path}), "sound");
+            sound += judge(&(struct soak){doctor, ranks, path})->sound;
             count++;
         }
     }
@@ -364,19 +376,18 @@ void doctor_soak_cluster(struct doctor *doctor) {
         ranks[node->index].settings = SAYS_WAYS;
     doctor_announce("Soaking the whole cluster");
     doctor_run(doctor, ranks, "Soaking the whole cluster", seconds);
-    json_t *entry = judge(&(struct soak){doctor, ranks, NULL});
+    struct result_soak *entry = judge(&(struct soak){doctor, ranks, NULL});
     uint32_t relayed = count_distant_pairs(map);
-    json_t *ways = json_array();
+    entry->ways = cli_keep(cli_allocate(1, sizeof *entry->ways));
     EACH_NODE (node, map) {
         EACH_NODE (peer, map) {
             const char *way = way_to(&ranks[node->index], ranks[peer->index].rank);
             if (*way)
-                json_array_append_new(
-                    ways, cli_json_text(cli_format("%s to %s: %s", node->name, peer->name, way)));
+                *ARRAY_ADD(*entry->ways) = cli_format("%s to %s: %s", node->name, peer->name, way);
         }
     }
-    json_object_set_new(entry, "ways", ways);
-    if (cli_flag_at(entry, "sound"))
+
+    if (entry->sound)
         doctor->summary = cli_format(
             "each of %u nodes sent right data to every other%s, %s", count,
             relayed ? cli_format(", %u pair%s by relay", relayed, relayed == 1 ? "" : "s") : "",

@@ -139,8 +139,9 @@ static void tell_wrong(struct soak *soak, const struct leg *leg, const struct ce
     base_format(text, sizeof text, "in %s of %zu bytes%s, %s",
                 leg->reduces ? "an all-reduce" : "a message", cell->size,
                 leg->graph.instance ? " in a graph" : "", what);
-    doctor_rank_print(soak->file, json_pack("{ss so*}", "wrong", text, "from",
-                                            leg->reduces ? NULL : json_integer(cell->peer)));
+    int64_t sender = cell->peer;
+    doctor_rank_print(soak->file, &soak_line_schema,
+                      &(struct soak_line){.wrong = text, .from = leg->reduces ? NULL : &sender});
     soak->saw_wrong = true;
 }
 
@@ -231,26 +232,28 @@ static bool any_rank_says(struct bench_rank *self, bool own) {
 }
 
 /* The library goes round a path that breaks, so right data does not show that none did. */
-static json_t *list_failed_devices(void) {
-    json_t *names = json_array();
+static struct texts list_failed_devices(void) {
+    struct texts names = {0};
     uint32_t hidden;
     base_sleep(8 * TELEMETRY_PERIOD); /* The page shows a loss only once it has lasted six. */
     JSON_EACH (process, cli_json_keep(top_pages_sample(NULL, &hidden)))
         JSON_EACH (device, json_object_get(process, "devices"))
             if (cli_number_at(process, "pid") == getpid() && cli_flag_at(device, "for_data") &&
                 cli_number_at(device, "failovers"))
-                json_array_append(names, json_object_get(device, "device"));
+                *ARRAY_ADD(names) = cli_text_at(device, "device");
     return names;
 }
 
-static json_t *describe(const struct soak *soak) {
-    const struct device *device = &soak->self->device;
-    return json_pack("{ss sb sI sI sI so}", "memory", device->is_gpu ? "gpu" : "host", "graphs",
-                     device->is_gpu, "bytes",
-                     (json_int_t)soak->words * (json_int_t)sizeof(uint64_t), "small_laps",
-                     (json_int_t)(soak->slots[0] / link_slots(bursts[0].channel)), "bulk_laps",
-                     (json_int_t)(soak->slots[1] / link_slots(bursts[1].channel)), "failed_devices",
-                     list_failed_devices());
+static void print_totals(const struct soak *soak) {
+    bool on_gpu = soak->self->device.is_gpu;
+    struct soak_line line = {.memory = on_gpu ? "gpu" : "host",
+                             .graphs = on_gpu,
+                             .bytes = (int64_t)(soak->words * sizeof(uint64_t)),
+                             .small_laps =
+                                 (int64_t)(soak->slots[0] / link_slots(bursts[0].channel)),
+                             .bulk_laps = (int64_t)(soak->slots[1] / link_slots(bursts[1].channel)),
+                             .failed_devices = list_failed_devices()};
+    doctor_rank_print(soak->file, &soak_line_schema, &line);
 }
 
 int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
@@ -273,7 +276,7 @@ int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
         is_over = any_rank_says(self, soak.saw_wrong || has_enough);
     }
     if (!soak.saw_wrong)
-        doctor_rank_print(soak.file, describe(&soak));
+        print_totals(&soak);
 
     for (size_t i = 0; i < COUNT_OF(legs); i++)
         if (legs[i].graph.instance)

@@ -32,22 +32,13 @@ static void compare(struct doctor *doctor, const char **values, const char *what
     }
 }
 
-static void compare_surveys(struct doctor *doctor, const char *key, const char *what,
-                            struct finding finding) {
-    const char *values[REMOTE_NODES_MAX];
-    EACH_NODE (node, &doctor->map)
-        values[node->index] = cli_text_at(node->survey, key);
-    compare(doctor, values, what, finding);
-}
-
 /* Only an image that is built for GPUs is likely to be a job's. */
 static void compare_image(struct doctor *doctor, const char *tag, bool cuda) {
     const char *values[REMOTE_NODES_MAX];
-    EACH_NODE (node, &doctor->map)
-        values[node->index] = cli_format(
-            "%.12s", cli_text_at(json_object_get(
-                                     json_object_get(doctor->health[node->index], "images"), tag),
-                                 "layers"));
+    EACH_NODE (node, &doctor->map) {
+        const struct health_image *image = ARRAY_FIND(doctor->health[node->index].images, tag);
+        values[node->index] = image ? cli_format("%.12s", image->layers) : "";
+    }
     compare(doctor, values, cli_format("the digest of the layers of %s", tag),
             (struct finding){
                 "image-differs", cuda ? DOCTOR_FAULT : DOCTOR_ADVICE,
@@ -58,72 +49,77 @@ static void compare_image(struct doctor *doctor, const char *tag, bool cuda) {
 
 void doctor_versions(struct doctor *doctor) {
     const char *values[REMOTE_NODES_MAX];
-    json_t *images = cli_json_keep(json_object());
-    const char *tag;
-    json_t *image;
+    const char *drivers[REMOTE_NODES_MAX];
+    const char *systems[REMOTE_NODES_MAX];
+    const char *kernels[REMOTE_NODES_MAX];
+    const char *firmware[REMOTE_NODES_MAX];
+    struct health_images images = {0};
     /* Builds for two architectures can share only their version. */
     bool mixed = false;
     EACH_NODE (node, &doctor->map)
         mixed |=
             strcmp(node->remote->machine, map_next_node(&doctor->map, NULL)->remote->machine) != 0;
     EACH_NODE (node, &doctor->map) {
-        const char *build = cli_text_at(doctor->health[node->index], "installed");
+        const char *build = doctor->health[node->index].installed;
         values[node->index] = cli_format("%.*s", (int)strcspn(build, mixed ? "-" : ""), build);
-        json_object_update_missing(images, json_object_get(doctor->health[node->index], "images"));
+        drivers[node->index] = node->inventory.gpu_driver;
+        systems[node->index] = node->inventory.os;
+        kernels[node->index] = node->inventory.kernel;
+        firmware[node->index] = node->half_count ? node->halves[0].device->firmware : "";
+        ARRAY_EACH (image, doctor->health[node->index].images)
+            if (!ARRAY_FIND(images, image->tag))
+                *ARRAY_ADD(images) = *image;
     }
     compare(doctor, values, "the installed Braid",
             (struct finding){"library-differs", .mend = "install the same package on every node",
                              .confirm = "on each: braid node build"});
-    compare_surveys(doctor, "gpu_driver", "the GPU driver",
-                    (struct finding){"driver-differs", .mend = "on each: " UPDATE,
-                                     .confirm = "on each: cat /proc/driver/nvidia/version"});
-    compare_surveys(doctor, "os", "the system",
-                    (struct finding){"system-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
-                                     .confirm = "on each: cat /etc/os-release"});
-    compare_surveys(doctor, "kernel", "the kernel",
-                    (struct finding){"system-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
-                                     .confirm = "on each: uname -r"});
-    EACH_NODE (node, &doctor->map)
-        values[node->index] =
-            node->half_count ? cli_text_at(node->halves[0].facts, "firmware") : "";
-    compare(doctor, values, "the NIC's firmware",
+    compare(doctor, drivers, "the GPU driver",
+            (struct finding){"driver-differs", .mend = "on each: " UPDATE,
+                             .confirm = "on each: cat /proc/driver/nvidia/version"});
+    compare(doctor, systems, "the system",
+            (struct finding){"system-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
+                             .confirm = "on each: cat /etc/os-release"});
+    compare(doctor, kernels, "the kernel",
+            (struct finding){"system-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
+                             .confirm = "on each: uname -r"});
+    compare(doctor, firmware, "the NIC's firmware",
             (struct finding){"firmware-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
                              .confirm = "on each: ibv_devinfo | grep fw_ver"});
-    json_object_foreach (images, tag, image)
-        compare_image(doctor, tag, cli_flag_at(image, "cuda"));
+    ARRAY_EACH (image, images)
+        compare_image(doctor, image->tag, image->cuda);
 }
 
 /* Returns whether it was at fault. */
 static bool check_pin(struct doctor *doctor, struct map_node *node, const char *name) {
-    const json_t *pin = json_object_get(json_object_get(doctor->health[node->index], "pins"), name);
-    const char *list = cli_text_at(pin, "value");
+    const struct health_pin *pin = ARRAY_FIND(doctor->health[node->index].pins, name);
+    const char *list = pin ? pin->value : "";
     const char *wifi = NULL;
     bool rdma = strcmp(name, "NCCL_IB_HCA") == 0;
     bool wired = false;
-    if (!*list || (rdma && !json_array_size(json_object_get(node->survey, "rdma_devices"))))
+    if (!*list || (rdma && !node->inventory.rdma_devices.count))
         return false;
-    JSON_EACH (device, json_object_get(node->survey, "devices")) {
-        const char *own = cli_text_at(device, rdma ? "rdma" : "name");
-        if (!*own || !cli_flag_at(device, "carrier") || !fabric_list_allows(list, own, 1))
+    ARRAY_EACH (device, node->inventory.devices) {
+        const char *own = rdma ? device->rdma : device->name;
+        if (!own || !device->carrier || !fabric_list_allows(list, own, 1))
             continue;
-        wifi = cli_flag_at(device, "wireless") ? own : wifi;
-        wired |= !cli_flag_at(device, "wireless");
+        wifi = device->wireless ? own : wifi;
+        wired |= !device->wireless;
     }
     if (!wired)
         FIND(doctor, "interface-setting", .key = name, .node = node,
-             .seen = cli_format(
-                 "%s is '%s' in %s, which names %s", name, list, cli_text_at(pin, "where"),
-                 wifi ? cli_format("only Wi-Fi, %s", wifi) : "no device with a link"),
+             .seen =
+                 cli_format("%s is '%s' in %s, which names %s", name, list, pin->where,
+                            wifi ? cli_format("only Wi-Fi, %s", wifi) : "no device with a link"),
              .mend = doctor_on(node, "unset %s; Braid needs no such setting", name),
              .confirm = doctor_on(node, "ip -brief link"));
     return !wired;
 }
 
 static void check_memory(struct doctor *doctor, struct map_node *node) {
-    const json_t *health = doctor->health[node->index];
+    const struct health *health = &doctor->health[node->index];
     char size[CLI_SIZE_TEXT_MAX];
-    int64_t available = cli_number_at(health, "MemAvailable");
-    if (available && available < cli_number_at(health, "MemTotal") / 25)
+    int64_t available = health->memory_available;
+    if (available && available < health->memory_total / 25)
         FIND(doctor, "low-memory", DOCTOR_ADVICE, .node = node,
              .seen = cli_format("only %s is available. A GB10's GPU shares it, and the node "
                                 "freezes when it runs out",
@@ -131,7 +127,7 @@ static void check_memory(struct doctor *doctor, struct map_node *node) {
              .mend = doctor_on(
                  node, "stop what holds it; see: ps aux --sort=-rss | head; du -sh /dev/shm"),
              .confirm = doctor_on(node, "free -h"));
-    if (cli_flag_at(health, "removes_ipc"))
+    if (health->removes_ipc)
         FIND(doctor, "remove-ipc", DOCTOR_ADVICE, "", node,
              .seen = "logind removes the user's shared memory at the last logout, which kills "
                      "ranks that outlive it",
@@ -147,10 +143,8 @@ void doctor_settings(struct doctor *doctor) {
         const char *values[REMOTE_NODES_MAX];
         bool faulty = false;
         EACH_NODE (node, &doctor->map) {
-            const char *value = cli_text_at(
-                json_object_get(json_object_get(doctor->health[node->index], "pins"), names[i]),
-                "value");
-            values[node->index] = *value ? value : "unset";
+            const struct health_pin *pin = ARRAY_FIND(doctor->health[node->index].pins, names[i]);
+            values[node->index] = pin && *pin->value ? pin->value : "unset";
             faulty |= check_pin(doctor, node, names[i]);
         }
         if (!faulty)

@@ -19,7 +19,7 @@ static void unite(struct map_half *a, struct map_half *b) {
 }
 
 /* From "3 enp1s0f0np0". */
-static struct map_half *half_called(struct map *map, const char *text) {
+static struct map_half *half_named(struct map *map, const char *text) {
     char *name;
     unsigned long index = strtoul(text, &name, 10);
     if (index >= map->remote.count || *name != ' ' || map->remote.nodes[index].fault)
@@ -116,29 +116,34 @@ void map_infer(struct map *map) {
 
 static bool is_one_of_ours(struct map *map, const char *mac) {
     EACH_HALF (half, map)
-        if (strcmp(cli_text_at(half->facts, "mac"), mac) == 0)
+        if (strcmp(half->device->mac, mac) == 0)
             return true;
     return false;
 }
 
 /* LLDP crosses a cable and stops at a switch, which may also send its own. */
-static void tell_kind(struct map *map, struct map_half *half, json_t *heard) {
+static void classify_segment(struct map *map, struct map_half *half,
+                             const struct beacon_half *heard) {
     struct map_segment *segment = half->segment;
-    const char *key;
-    json_t *value;
-    json_object_foreach (json_object_get(heard, "strangers"), key, value) {
-        if (!cli_flag_at(value, "switch") || is_one_of_ours(map, key))
+    ARRAY_EACH (sender, heard->switches) {
+        if (is_one_of_ours(map, sender->mac))
             continue;
         segment->kind = MAP_SWITCH;
-        segment->name = half->switch_name = cli_text_at(value, "name");
-        half->switch_port = cli_text_at(value, "port");
+        segment->name = half->switch_name = sender->name;
+        half->switch_port = sender->port;
     }
-    json_object_foreach (json_object_get(heard, "names"), key, value) {
-        const struct map_half *other = half_called(map, key);
-        if (other && other->node != half->node && json_is_true(value) &&
-            segment->kind == MAP_UNTOLD)
+    ARRAY_EACH (peer, heard->peers) {
+        const struct map_half *other = half_named(map, peer->name);
+        if (other && other->node != half->node && peer->by_lldp && segment->kind == MAP_UNTOLD)
             segment->kind = MAP_CABLE;
     }
+}
+
+static const struct beacon_half *heard_by(const struct beacon_report *reports,
+                                          const struct map_half *half) {
+    static const struct beacon_half nothing;
+    const struct beacon_half *heard = ARRAY_FIND(reports[half->node->index].halves, half->name);
+    return heard ? heard : &nothing;
 }
 
 static void announce(struct map *map, uint32_t milliseconds) {
@@ -153,38 +158,34 @@ static void announce(struct map *map, uint32_t milliseconds) {
 
 void map_probe(struct map *map, bool raise, uint32_t seconds) {
     json_t *replies[REMOTE_NODES_MAX];
+    struct beacon_report reports[REMOTE_NODES_MAX];
     bool any_down = false;
-    const char *key;
-    json_t *value;
     EACH_HALF (half, map)
         any_down |= !half->was_up;
     map_ask(map, raise && any_down ? "Waiting for the ports to come up" : "Listening", true,
             json_pack("{ss ss si sb}", "do", "listen", "token", map->token, "port",
                       20000 + randombytes_uniform(10000), "raise", raise && any_down),
             replies);
-    map->probed = true;
-    EACH_NODE (node, map)
-        map->probed &= !json_is_false(json_object_get(replies[node->index], "raw"));
     announce(map, MAX(1000 * seconds, 300));
     map_ask(map, "Following the cables", true, json_pack("{ss}", "do", "heard"), replies);
+    map->probed = true;
+    EACH_NODE (node, map)
+        if (map_unpack(map, node->index, replies[node->index], &beacon_report_schema,
+                       &reports[node->index]))
+            map->probed &= reports[node->index].raw;
     if (raise && any_down)
         map_refresh(map);
 
-    EACH_HALF (half, map) {
-        json_t *heard =
-            json_object_get(json_object_get(replies[half->node->index], "halves"), half->name);
-        json_object_foreach (json_object_get(heard, "names"), key, value)
-            if (half_called(map, key))
-                unite(half, half_called(map, key));
-    }
+    EACH_HALF (half, map)
+        ARRAY_EACH (peer, heard_by(reports, half)->peers)
+            if (half_named(map, peer->name))
+                unite(half, half_named(map, peer->name));
     if (!map->probed)
         unite_by_address(map);
     settle(map);
     EACH_HALF (half, map)
         if (half->segment)
-            tell_kind(
-                map, half,
-                json_object_get(json_object_get(replies[half->node->index], "halves"), half->name));
+            classify_segment(map, half, heard_by(reports, half));
     for (uint32_t i = 0; i < map->segment_count && map->probed; i++)
         if (map->segments[i].kind == MAP_UNTOLD)
             map->segments[i].kind = MAP_SWITCH;

@@ -44,7 +44,7 @@ static const char *far_end(struct map *map, const struct map_half *half) {
     if (!half->segment && half->carrier)
         return "hears no other node";
     if (!half->segment)
-        return half->was_up || cli_flag_at(half->facts, "up") ? "no cable" : "down";
+        return half->was_up || half->device->up ? "no cable" : "down";
     if (half->segment->kind == MAP_SWITCH)
         return cli_format("to %s%s%s", *half->segment->name ? half->segment->name : "a switch",
                           *half->switch_port ? " " : "", half->switch_port);
@@ -70,8 +70,8 @@ static const char *half_text(struct map *map, const struct map_half *half, bool 
 static uint32_t add_node(struct map *map, struct map_node *node, struct map_node *above,
                          struct map_node *below, struct row *rows) {
     uint32_t count = 0;
-    rows[count++] = (struct row){
-        cli_format("%s  %s", node->name, cli_text_at(node->survey, "management")), NULL, "┏"};
+    rows[count++] =
+        (struct row){cli_format("%s  %s", node->name, node->inventory.management), NULL, "┏"};
     for (int rank = 0; rank < 3; rank++) {
         HALVES_OF (half, node) {
             struct map_half *twin = map_twin(half);
@@ -159,8 +159,7 @@ static json_t *describe_half(const struct map_half *half) {
                      "carrier", half->carrier, "mtu", (json_int_t)half->mtu, "speed",
                      (json_int_t)half->speed, "address",
                      half->address.prefix ? subnet_text(half->address) : NULL, "rdma",
-                     json_string_value(json_object_get(half->facts, "rdma")), "mac",
-                     cli_text_at(half->facts, "mac"));
+                     half->device->rdma, "mac", half->device->mac);
 }
 
 static json_t *describe_segment(struct map *map, const struct map_segment *segment) {
@@ -187,9 +186,9 @@ json_t *map_describe(struct map *map) {
         json_t *halves = json_array();
         HALVES_OF (half, node)
             json_array_append_new(halves, describe_half(half));
-        json_t *entry = json_pack("{so sO? sO? so}", "name", cli_json_text(node->name), "hostname",
-                                  json_object_get(node->survey, "hostname"), "management",
-                                  json_object_get(node->survey, "management"), "halves", halves);
+        json_t *entry = json_pack("{so ss? ss? so}", "name", cli_json_text(node->name), "hostname",
+                                  node->inventory.hostname, "management",
+                                  node->inventory.management, "halves", halves);
         cli_set_text(entry, "fault", node->remote->fault);
         json_array_append_new(nodes, entry);
     }

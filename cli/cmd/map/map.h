@@ -2,6 +2,9 @@
  * draws it, `up` plans from it, and `doctor` judges it. */
 #pragma once
 
+#include "cluster/health.h"
+#include "cluster/inventory.h"
+#include "cluster/probe.h"
 #include "ssh/remote.h"
 #include "util/subnet.h"
 
@@ -16,7 +19,8 @@ struct map_segment {
 
 struct map_half {
     struct map_node *node;
-    const json_t *facts; /* its entry in the node's survey */
+    const struct inventory_device *device;
+    const json_t *facts; /* the same as JSON, for cmd/up */
     const char *name;
     const char *switch_name, *switch_port; /* as its own LLDP has told this half; or "" */
     int64_t port, half, mtu, speed;
@@ -32,7 +36,11 @@ struct map_node {
     struct remote_node *remote;
     const char *name;
     uint32_t index;
-    json_t *survey, *setup; /* the node's replies; NULL if it is unreachable */
+    bool known; /* it has given the next two */
+    struct inventory inventory;
+    struct setup config;
+    json_t *survey, *setup;   /* the same as JSON, for cmd/up */
+    struct probe_ports ports; /* after map_serve */
     uint32_t half_count;
     struct map_half halves[MAP_HALVES_MAX]; /* by port, then half */
 };
@@ -44,7 +52,6 @@ struct map {
     struct map_node nodes[REMOTE_NODES_MAX];
     uint32_t segment_count;
     struct map_segment segments[REMOTE_NODES_MAX * MAP_HALVES_MAX / 2];
-    int64_t udp[REMOTE_NODES_MAX], tcp[REMOTE_NODES_MAX]; /* after map_serve */
 };
 
 /* These leave out unreachable nodes. */
@@ -55,7 +62,7 @@ struct map {
 #define HALVES_OF(half, node)                                                                      \
     for (struct map_half *half = (node)->halves; half < (node)->halves + (node)->half_count; half++)
 
-/* survey.c */
+/* nodes.c */
 
 struct map_node *map_next_node(struct map *map, struct map_node *node);
 struct map_half *map_next_half(struct map *map, struct map_half *half);
@@ -65,6 +72,9 @@ void map_survey(struct map *map);
 void map_refresh(struct map *map);
 /* Sends a request to all. A node that cannot answer gets a fault. */
 void map_ask(struct map *map, const char *doing, bool as_root, json_t *request, json_t **replies);
+/* remote_unpack, for a node of the map. */
+bool map_unpack(struct map *map, uint32_t index, const json_t *reply, const struct schema *schema,
+                void *value);
 /* Such as "python (pid 7) on spark1", or NULL. */
 const char *map_find_job(struct map *map);
 /* The node that is listed earlier and is the same machine, or NULL. */
@@ -86,12 +96,12 @@ struct map_half *map_next_partner(struct map *map, const struct map_half *half);
 /* The other half of its port, or NULL. */
 struct map_half *map_twin(const struct map_half *half);
 /* A route by another device that overlaps the half's subnet, and a default route by the half. */
-const json_t *map_rival_route(const struct map_half *half);
-const json_t *map_default_route(const struct map_half *half);
+const struct netlink_route *map_rival_route(const struct map_half *half);
+const struct netlink_route *map_default_route(const struct map_half *half);
 /* The state in which `braid up` left it, or NULL. */
-const json_t *map_planned(const struct map_half *half);
+const struct device_state *map_planned(const struct map_half *half);
 /* The last profile for a device, or NULL. */
-const json_t *map_profile(const struct map_node *node, const char *device);
+const struct net_profile *map_profile(const struct map_node *node, const char *device);
 /* Why the half will not be as it is after a reboot, or NULL if it will. */
 const char *map_boot_trouble(const struct map_half *half);
 /* Its IPv4 address, else its IPv6 link-local one, else NULL. */
@@ -112,19 +122,21 @@ void map_find_ways(struct map *map, struct map_node *from, struct map_way *ways)
 /* "a ring of 4", "3 nodes on a switch". */
 const char *map_shape(struct map *map);
 
-/* trial.c: work for many nodes, done all at once */
+/* probes.c: the probes of many nodes, sent all at once */
 
 struct map_batch {
-    json_t *targets[REMOTE_NODES_MAX];
+    struct ARRAY_OF(struct probe *) probes[REMOTE_NODES_MAX];
 };
+/* Has every node answer probes. Returns whether all do. */
 bool map_serve(struct map *map);
-/* A target for `from`, aimed at the service of `to` at an address, and by a device unless "". */
-json_t *map_aim(struct map *map, struct map_batch *batch, const struct map_node *from,
-                const char *device, const struct map_node *to, const char *address);
-json_t *map_batch_add(struct map_batch *batch, const struct map_node *node, json_t *target);
-/* Each target gains the members of its result, and the batch is empty again. */
-void map_batch_run(struct map *map, struct map_batch *batch, const char *what, const char *doing,
-                   int64_t milliseconds);
+/* A probe for `from`, aimed at the service of `to` at an address, and by a device unless "". */
+struct probe *map_aim(struct map *map, struct map_batch *batch, const struct map_node *from,
+                      const char *device, const struct map_node *to, const char *address);
+/* A probe with an empty target. It lives until the command ends. */
+struct probe *map_batch_add(struct map_batch *batch, const struct map_node *node);
+/* Each probe gets its result, and the batch is empty again. */
+void map_batch_run(struct map *map, struct map_batch *batch, enum probe_kind kind,
+                   const char *doing, int64_t milliseconds);
 
 /* draw.c, picture.c */
 

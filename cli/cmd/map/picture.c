@@ -63,7 +63,7 @@ static void paint_node(const struct canvas *canvas, struct map_node *node) {
     struct point at = {centre.x - WIDTH / 2.0 + 12, centre.y - canvas->height / 2 + 22};
     paint_box(canvas->file, centre, WIDTH, canvas->height);
     paint_text(canvas->file, at, " font-weight=\"bold\"",
-               cli_format("%s  %s", node->name, cli_text_at(node->survey, "management")));
+               cli_format("%s  %s", node->name, node->inventory.management));
     HALVES_OF (half, node) {
         at.y += LINE;
         paint_text(canvas->file, at, half->segment ? "" : " fill=\"#8c959f\"",

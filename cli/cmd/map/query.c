@@ -36,48 +36,46 @@ struct map_half *map_twin(const struct map_half *half) {
     return NULL;
 }
 
-const json_t *map_rival_route(const struct map_half *half) {
-    JSON_EACH (route, json_object_get(half->node->survey, "routes"))
-        if (strcmp(cli_text_at(route, "device"), half->name) != 0 &&
-            subnet_overlaps(subnet_parse(cli_text_at(route, "to")), half->address))
+const struct netlink_route *map_rival_route(const struct map_half *half) {
+    ARRAY_EACH (route, half->node->inventory.routes)
+        if (strcmp(route->device, half->name) != 0 &&
+            subnet_overlaps(subnet_parse(route->to), half->address))
             return route;
     return NULL;
 }
 
-const json_t *map_default_route(const struct map_half *half) {
-    JSON_EACH (route, json_object_get(half->node->survey, "routes"))
-        if (strcmp(cli_text_at(route, "device"), half->name) == 0 &&
-            !subnet_is_claim(subnet_parse(cli_text_at(route, "to"))))
+const struct netlink_route *map_default_route(const struct map_half *half) {
+    ARRAY_EACH (route, half->node->inventory.routes)
+        if (strcmp(route->device, half->name) == 0 && !subnet_is_claim(subnet_parse(route->to)))
             return route;
     return NULL;
 }
 
-const json_t *map_planned(const struct map_half *half) {
-    return json_object_get(json_object_get(json_object_get(half->node->setup, "plan"), "devices"),
-                           half->name);
+const struct device_state *map_planned(const struct map_half *half) {
+    const struct net_plan *plan = half->node->config.plan;
+    return plan ? ARRAY_FIND(plan->devices, half->name) : NULL;
 }
 
-const json_t *map_profile(const struct map_node *node, const char *device) {
-    const json_t *found = NULL;
-    JSON_EACH (profile, json_object_get(node->setup, "profiles"))
-        if (cli_json_lists(json_object_get(profile, "devices"), device))
+const struct net_profile *map_profile(const struct map_node *node, const char *device) {
+    const struct net_profile *found = NULL;
+    ARRAY_EACH (profile, node->config.profiles)
+        if (ARRAY_FIND(profile->devices, device))
             found = profile;
     return found;
 }
 
 const char *map_boot_trouble(const struct map_half *half) {
     const char *address = subnet_text(half->address);
-    bool dynamic = cli_json_lists(json_object_get(half->facts, "leased"), address) ||
-                   cli_starts_with(address, "169.254.");
+    bool dynamic =
+        ARRAY_FIND(half->device->leased, address) || cli_starts_with(address, "169.254.");
     const char *why = "no netplan file or NetworkManager profile holds its address";
-    JSON_EACH (profile, json_object_get(half->node->setup, "profiles")) {
-        int64_t mtu = cli_number_at(profile, "mtu") ? cli_number_at(profile, "mtu") : 1500;
-        const char *file = cli_text_at(profile, "file");
-        if (!cli_json_lists(json_object_get(profile, "devices"), half->name) ||
-            !(cli_json_lists(json_object_get(profile, "addresses"), address) ||
-              (dynamic && cli_flag_at(profile, "dynamic"))))
+    ARRAY_EACH (profile, half->node->config.profiles) {
+        int64_t mtu = profile->mtu ? profile->mtu : 1500;
+        const char *file = profile->file;
+        if (!ARRAY_FIND(profile->devices, half->name) ||
+            !(ARRAY_FIND(profile->addresses, address) || (dynamic && profile->dynamic)))
             continue;
-        if (cli_flag_at(profile, "manual"))
+        if (profile->manual)
             why = cli_format("%s has autoconnect=false", file);
         else if (mtu != half->mtu)
             why = cli_format("%s gives the MTU %jd, not %jd", file, (intmax_t)mtu,
@@ -93,9 +91,9 @@ const char *map_address_text(const struct map_half *half) {
 }
 
 const char *map_link_local_text(const struct map_half *half) {
-    JSON_EACH (address, json_object_get(half->facts, "addresses6"))
-        if (json_is_string(address) && cli_starts_with(json_string_value(address), "fe80:"))
-            return json_string_value(address);
+    ARRAY_EACH (address, half->device->addresses6)
+        if (cli_starts_with(*address, "fe80:"))
+            return *address;
     return NULL;
 }
 
@@ -104,7 +102,7 @@ const char *map_port_text(const struct map_half *half) {
 }
 
 bool map_is_hardware(const struct map_half *half) {
-    return cli_number_at(half->facts, "max_link_width") > 0;
+    return half->device->max_link_width > 0;
 }
 
 void map_find_ways(struct map *map, struct map_node *from, struct map_way *ways) {

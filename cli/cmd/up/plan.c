@@ -136,8 +136,8 @@ static int64_t choose_mtu(const struct planner *planner, const struct map_half *
         if (other->segment != half->segment)
             continue;
         agreed &= other->mtu == half->mtu;
-        if (json_array_size(json_object_get(map_planned(other), "addresses")))
-            earlier = MAX(earlier, cli_number_at(map_planned(other), "mtu"));
+        if (map_planned(other) && map_planned(other)->addresses.count)
+            earlier = MAX(earlier, map_planned(other)->mtu);
     }
     if (planner->up->mtu || earlier)
         return planner->up->mtu ? planner->up->mtu : earlier;
@@ -147,11 +147,13 @@ static int64_t choose_mtu(const struct planner *planner, const struct map_half *
 /* A half with no cable is cleared, lest it hold a route. One that leads to an unlisted node is left
  * alone, or as `braid up` made it. */
 static json_t *plan_half(struct planner *planner, const struct map_half *half) {
-    const json_t *earlier = map_planned(half);
+    const json_t *earlier = json_object_get(
+        json_object_get(json_object_get(half->node->setup, "plan"), "devices"), half->name);
     if (!half->segment && half->carrier)
         return json_deep_copy(earlier);
     if (!half->segment && !earlier && !half->address.prefix &&
-        !json_array_size(json_object_get(map_profile(half->node, half->name), "addresses")))
+        !(map_profile(half->node, half->name) &&
+          map_profile(half->node, half->name)->addresses.count))
         return NULL;
     if (!half->segment)
         return json_pack("{sb sI s[] s[]}", "up", half->was_up, "mtu", (json_int_t)half->mtu,
@@ -229,7 +231,8 @@ static bool has_route(const struct map_node *node, const json_t *wanted) {
 
 static bool is_settled(const struct up *up, const struct map_half *half) {
     const json_t *state = state_of(up, half);
-    const json_t *earlier = map_planned(half);
+    const json_t *earlier = json_object_get(
+        json_object_get(json_object_get(half->node->setup, "plan"), "devices"), half->name);
     if (earlier &&
         !(json_equal(json_object_get(earlier, "addresses"), json_object_get(state, "addresses")) &&
           json_equal(json_object_get(earlier, "routes"), json_object_get(state, "routes"))))

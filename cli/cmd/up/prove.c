@@ -13,18 +13,25 @@ static bool holds_plan(struct up *up, const struct map_half *half) {
                     (intmax_t)cli_number_at(state, "mtu"));
 }
 
-static json_t *aim_halves(struct map *map, struct map_batch *batch, const struct map_half *half) {
+struct proof {
+    const struct probe *probe;
+    const char *what, *cure;
+};
+struct proofs ARRAY_OF(struct proof);
+
+static void aim_halves(struct map *map, struct map_batch *batch, const struct map_half *half,
+                       struct proofs *proofs) {
     const struct map_half *partner = map_next_partner(map, half);
     if (!partner)
-        return NULL;
-    json_t *target = map_aim(map, batch, half->node, half->name, partner->node,
-                             subnet_address_text(partner->address));
-    cli_set_number(target, "mtu", half->mtu);
-    cli_set_text(target, "what",
-                 cli_format("%s %s to %s %s", half->node->name, half->name, partner->node->name,
-                            partner->name));
-    cli_set_text(target, "cure", "see whether a firewall drops ping, and run `braid doctor`");
-    return target;
+        return;
+    struct probe *probe = map_aim(map, batch, half->node, half->name, partner->node,
+                                  subnet_address_text(partner->address));
+    probe->target.mtu = half->mtu;
+    *ARRAY_ADD(*proofs) =
+        (struct proof){probe,
+                       cli_format("%s %s to %s %s", half->node->name, half->name,
+                                  partner->node->name, partner->name),
+                       "see whether a firewall drops ping, and run `braid doctor`"};
 }
 
 /* The few subnets that hold all the fabric's addresses, one for each /16, with commas between. */
@@ -49,7 +56,7 @@ static const char *fabric_blocks(struct up *up) {
     return list;
 }
 
-static void aim_routes(struct up *up, struct map_batch *batch, json_t *targets) {
+static void aim_routes(struct up *up, struct map_batch *batch, struct proofs *proofs) {
     const char *blocks = fabric_blocks(up);
     const char *cure =
         cli_format("a node between does not forward. Docker and ufw forbid that: on each node "
@@ -62,12 +69,10 @@ static void aim_routes(struct up *up, struct map_batch *batch, json_t *targets) 
                 addresses[1] = subnet_address_text(half->address);
         EACH_NODE (from, &up->map) {
             for (size_t i = 0; i < COUNT_OF(addresses) && from != to && *addresses[0]; i++) {
-                json_t *target = map_aim(&up->map, batch, from, "", to, addresses[i]);
-                cli_set_number(target, "mtu", 1280);
-                cli_set_text(target, "what",
-                             cli_format("%s to %s at %s", from->name, to->name, addresses[i]));
-                cli_set_text(target, "cure", cure);
-                json_array_append(targets, target);
+                struct probe *probe = map_aim(&up->map, batch, from, "", to, addresses[i]);
+                probe->target.mtu = 1280;
+                *ARRAY_ADD(*proofs) = (struct proof){
+                    probe, cli_format("%s to %s at %s", from->name, to->name, addresses[i]), cure};
             }
         }
     }
@@ -76,7 +81,7 @@ static void aim_routes(struct up *up, struct map_batch *batch, json_t *targets) 
 bool up_prove(struct up *up) {
     struct map *map = &up->map;
     struct map_batch batch = {0};
-    json_t *targets = cli_json_keep(json_array());
+    struct proofs proofs = {0};
     int64_t milliseconds = 4000;
     bool well = true;
     map_refresh(map);
@@ -85,26 +90,24 @@ bool up_prove(struct up *up) {
     if (!well || !map_serve(map))
         return false;
     EACH_HALF (half, map) {
-        json_array_append(targets, aim_halves(map, &batch, half));
+        aim_halves(map, &batch, half, &proofs);
         /* A new MTU or profile takes a real link down for a while. */
         if (map_is_hardware(half) || *cli_text_at(half->node->setup, "manager"))
             milliseconds = 30000;
     }
-    aim_routes(up, &batch, targets);
-    map_batch_run(map, &batch, "ping", "Proving every half", milliseconds);
+    aim_routes(up, &batch, &proofs);
+    map_batch_run(map, &batch, PROBE_PING, "Proving every half", milliseconds);
     if (remote_count_faults(&map->remote) || map->remote.interruption)
         return false;
-    JSON_EACH (target, targets) {
-        intmax_t largest = cli_number_at(target, "largest");
+    ARRAY_EACH (proof, proofs) {
+        intmax_t largest = proof->probe->result.largest;
         if (!largest)
-            return CLI_FAIL(false, "nothing passes from %s; %s", cli_text_at(target, "what"),
-                            cli_text_at(target, "cure"));
-        if (largest < cli_number_at(target, "mtu"))
+            return CLI_FAIL(false, "nothing passes from %s; %s", proof->what, proof->cure);
+        if (largest < proof->probe->target.mtu)
             return CLI_FAIL(false,
                             "packets of %jd bytes pass from %s, and those of %jd do not; raise the "
                             "switch's MTU to 9216, or give --mtu %jd",
-                            largest, cli_text_at(target, "what"),
-                            (intmax_t)cli_number_at(target, "mtu"), largest);
+                            largest, proof->what, (intmax_t)proof->probe->target.mtu, largest);
     }
     return true;
 }

@@ -100,6 +100,35 @@ def with_no_fabric_at_all_the_rest_runs_over_tcp():
     ), done.stdout
 
 
+@lab(PAIR)
+def the_doctor_and_a_job_agree_on_which_devices_are_for_data():
+    """The management port is as fast as the halves, and here the default route is on a half. So
+    only the halves' port names tell the two kinds apart."""
+    for node in nodes():
+        on(node, "ip link set enP7s7 down; ip link set enP7s7 name lan0 up")
+        on(node, f"ip route replace default dev {A1}")
+    report = json.loads(braid("doctor --passive --json", status=1).stdout)
+    judged = {half["name"] for half in report["map"]["nodes"][0]["halves"] if half["carrier"]}
+    job = "-e NCCL_DEBUG=INFO -- braid bench all_reduce -b 4K -e 4K --iters 1 -w 0"
+    done = run(["braid", "run", *reach(), *job.split()])
+    (paths,) = re.findall(r"reaches rank 1 .* over (.*)", done.stdout + done.stderr)
+    same((judged, set(re.findall(r"(\w+) to \w+", paths))), ({A0, A1}, {A0, A1}))
+
+
+@lab(PAIR)
+def a_reply_with_a_missing_or_mistyped_field_names_the_node_and_the_field():
+    plain = RSH.rename(RSH.with_name("plain"))
+    for edit, complaint in (
+        ('s/"mtu":[0-9]*,//', "devices[0].mtu is missing"),
+        ('s/"memlock":[-0-9]*/"memlock":"none"/', "memlock is not an integer"),
+    ):
+        RSH.write_text(
+            f'#!/bin/sh\n[ "$1" = node0 ] && exec {plain} "$@"\n{plain} "$@" | sed -u \'{edit}\'\n'
+        )
+        RSH.chmod(0o755)
+        passive("unreachable node1", says=complaint)
+
+
 @lab(RING)
 def an_unreachable_node_is_named_and_the_others_are_examined():
     report = doctor("unreachable node9", hosts="node0,node1,node9")
