@@ -1,5 +1,5 @@
 /* A cluster in one thread: the product's mesh on every node, and models of all that surrounds it.
- * Everything that happens follows from the seed. docs/protocol.md says what is checked. */
+ * Everything that happens follows from the seed. docs/development.md says what is checked. */
 #pragma once
 
 #include "link/protocol/mesh.h"

@@ -2,7 +2,7 @@
  * the world only as transport paths, so that a simulator can drive it. It takes no locks.
  *
  * A session carries slot streams for any number of pairs of ranks, and one reliable command stream,
- * over any number of paths. docs/protocol.md gives the protocol and why it is safe. */
+ * over any number of paths. docs/internals/protocol.md gives the protocol and why it is safe. */
 #pragma once
 
 #include "base/queue.h"
