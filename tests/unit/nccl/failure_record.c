@@ -74,9 +74,11 @@ static void hold_a_stream(int rank, void *folder) {
     start(&self, folder);
     job_expect_exit(rank == 0);
     NCCL(fail_on_rank_0(&self, true, &child));
-    if (rank == 1)
+    if (rank == 1) {
         NCCL(ncclCommAbort(self.comm));
-    while (rank == 0)
+        return;
+    }
+    for (;;)
         base_sleep(SECOND);
 }
 
