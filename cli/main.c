@@ -23,11 +23,9 @@ static const struct command {
     {"env", cli_env, "Print the settings that put Braid in NCCL's place"},
     {"logs", cli_logs, "Print the output of a detached job"},
     {"run", cli_run, "Start a program on every node"},
-    {"run-node", cli_run_node, NULL},
     {"run-rank", cli_run_rank, NULL},
     {"stop", cli_stop, "End a detached job"},
     {"top", cli_top, "Watch the running jobs, the halves and the GPUs"},
-    {"top-node", cli_top_node, NULL},
     {"lab", cli_lab, "Run a command on an emulated cluster"},
     {"node", cli_node, NULL}, /* for other commands, so not in the help */
     {"plan", cli_plan, "Show the schedule and predicted time for a topology and size"},

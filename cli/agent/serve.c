@@ -1,20 +1,23 @@
-/* `braid node`: the far end of the commands that reach nodes. It reads one JSON request a line,
- * {"do": NAME, ...}, and answers each in a line, until its input ends. */
+/* `braid node`: the one agent, at the far end of every command that reaches nodes. It answers the
+ * requests of the table, one at a time, and runs a job's ranks, until its input ends. ssh/channel.h
+ * has the framing. */
 #include "agent/node.h"
 
-#include <poll.h>
 #include <sodium.h>
-#include <stdlib.h>
-#include <string.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "agent/job.h"
+#include "agent/sample.h"
+
 /* A change on trial is undone after this long with no word from the command that made it. */
-enum { SILENCE_SECONDS = 300, REQUEST_MAX = 16 << 20 };
+#define TRIAL_TIMEOUT (300 * SECOND)
 
 static const struct {
     const char *name;
     node_handler *handle;
 } handlers[] = {
+    {"job-open", job_open},        {"sample", sample_node},
     {"inventory", node_inventory}, {"setup", node_setup},
     {"health", node_health},       {"counters", node_counters},
     {"listen", node_listen},       {"announce", node_announce},
@@ -31,56 +34,89 @@ static const struct {
     {"find-nccl", node_find_nccl},
 };
 
-static volatile sig_atomic_t stopped;
-
-static void on_signal(int number) {
-    stopped = number;
-}
-
-static void answer(const json_t *request) {
+/* Most handlers keep parts of their request, so it lives until the agent ends. */
+static void answer(struct channel *channel, const struct channel_frame *frame) {
+    json_t *request = json_loadb(frame->bytes, frame->size, 0, NULL);
     json_t *reply = json_object();
+    const char *name = json_string_value(json_object_get(request, "do"));
     const char *why = "this braid knows no such request; use the same version everywhere";
-    for (size_t i = 0; i < COUNT_OF(handlers); i++)
-        if (strcmp(handlers[i].name, cli_text_at(request, "do")) == 0)
-            why = handlers[i].handle(request, reply);
+    node_handler *handle = NULL;
+    for (size_t i = 0; name && i < COUNT_OF(handlers); i++)
+        if (strcmp(handlers[i].name, name) == 0)
+            handle = handlers[i].handle;
+    if (handle)
+        why = handle(request, reply);
     if (why)
         cli_set_text(reply, "error", why);
-    putchar('\x1e');
-    (void)json_dumpf(reply, stdout, JSON_COMPACT);
-    putchar('\n');
-    (void)fflush(stdout);
+    channel_send_json(channel, CHANNEL_REPLY, reply);
     json_decref(reply);
+    if (handle == sample_node) /* which `braid top` repeats for days */
+        json_decref(request);
+    else
+        cli_json_keep(request);
 }
 
-/* NULL at the end of the input, on a signal, or after too long a silence. */
-static const char *read_line(struct remote_bytes *line) {
-    int64_t deadline = base_now() + SILENCE_SECONDS * SECOND;
-    for (line->size = 0; !line->size || line->bytes[line->size - 1] != '\n';) {
-        if (stopped || (node_journal_is_open() && base_now() > deadline) ||
-            line->size > REQUEST_MAX || !RESERVE(line->bytes, line->capacity, line->size + 4097))
-            return NULL;
-        if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 1000) <= 0)
-            continue;
-        ssize_t size = read(STDIN_FILENO, line->bytes + line->size, 4096);
-        if (size <= 0)
-            return NULL;
-        line->bytes[line->size += (uint32_t)size] = '\0';
+/* Returns whether to go on. */
+static bool take_frames(struct channel *channel) {
+    for (struct channel_frame frame; channel_next(channel, &frame);) {
+        bool for_job = frame.kind == CHANNEL_START || frame.kind == CHANNEL_TERMINATE;
+        if (for_job && !job_obey(&frame))
+            return false;
+        if (frame.kind == CHANNEL_REQUEST)
+            answer(channel, &frame);
     }
-    return line->bytes;
+    if (channel->garbled)
+        cli_say("the connection garbles what it carries; --rsh must not use a terminal");
+    return true;
+}
+
+/* Returns whether to go on. SIGCHLD only wakes the loop. */
+static bool take_signals(int signals) {
+    for (struct signalfd_siginfo got; read(signals, &got, sizeof got) > 0;)
+        if (got.ssi_signo != SIGCHLD)
+            return CLI_FAIL(false, "it got SIG%s", sigabbrev_np((int)got.ssi_signo));
+    return true;
+}
+
+static bool may_wait_longer(int64_t silence) {
+    if (job_timeout() && silence >= job_timeout())
+        return CLI_FAIL(false, "the launcher was silent for %jd s (BRAID_TIMEOUT)",
+                        (intmax_t)(job_timeout() / SECOND));
+    return !node_journal_is_open() || silence < TRIAL_TIMEOUT;
+}
+
+static void run_loop(struct channel *channel, int signals) {
+    enum { OWN_EVENTS = CHANNEL_EVENTS + 1 };
+    static struct pollfd events[OWN_EVENTS + JOB_EVENTS_MAX];
+    int64_t heard_at = base_now();
+    while (channel->in >= 0 && channel->out >= 0 && may_wait_longer(base_now() - heard_at)) {
+        channel_events(channel, events);
+        events[CHANNEL_EVENTS] = (struct pollfd){signals, POLLIN, 0};
+        nfds_t count = job_events(channel, events + OWN_EVENTS);
+        poll(events, OWN_EVENTS + count, job_timeout() ? JOB_HEARTBEAT / MILLISECOND : 1000);
+        if (!take_signals(signals))
+            return;
+        job_advance(channel, events + OWN_EVENTS, count);
+        if (!channel_transfer(channel))
+            continue;
+        if (!take_frames(channel))
+            return;
+        heard_at = base_now();
+    }
 }
 
 static int serve(void) {
-    struct remote_bytes line = {0};
+    struct channel channel;
+    sigset_t awaited;
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGHUP, on_signal);
-    signal(SIGINT, on_signal);
-    signal(SIGTERM, on_signal);
-    for (const char *text; (text = read_line(&line));) {
-        /* What comes before the request is a password that sudo did not want after all. */
-        const char *start = strstr(text, "{\"do\"");
-        answer(cli_json_keep(json_loads(start ? start : text, 0, NULL)));
-    }
-    free(line.bytes);
+    cli_signals_take(&awaited, NULL);
+    int signals = signalfd(-1, &awaited, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals < 0)
+        return CLI_FAIL(CLI_FAULT, "cannot wait for signals: %m");
+    channel_open(&channel, STDIN_FILENO, STDOUT_FILENO);
+    run_loop(&channel, signals);
+    channel_close(&channel);
+    job_close(&channel);
     node_rank_end();
     const char *why = node_journal_is_open() ? node_undo(NULL, NULL) : NULL;
     node_devices_lower();
@@ -94,9 +130,7 @@ int cli_node(int argc, char **argv) {
         return serve();
     if (argc != 2 || strcmp(argv[1], "build") != 0)
         return CLI_FAIL(CLI_USAGE, "other braid commands run this one, on each node");
-    json_t *build = cli_json_keep(json_object());
-    cli_set_text(build, "build", remote_own_build());
-    cli_set_text(build, "command", remote_own_command());
-    cli_set_text(build, "library", remote_own_library());
+    struct remote_build own = {remote_own_build(), remote_own_command(), remote_own_library()};
+    json_t *build = cli_json_keep(schema_pack(&remote_build_schema, &own));
     return json_dumpf(build, stdout, JSON_COMPACT) == 0 && puts("") >= 0 ? CLI_OK : CLI_FAULT;
 }

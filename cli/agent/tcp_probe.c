@@ -9,7 +9,21 @@
 
 #include "base/cause.h"
 #include "bootstrap/bootstrap.h"
-#include "util/text.h"
+
+static const struct schema target_schema =
+    SCHEMA_STRUCT(tcp_target, SCHEMA_FIELD(tcp_target, to, &text_schema),
+                  SCHEMA_FIELD(tcp_target, tcp, &number_schema),
+                  SCHEMA_FIELD(tcp_target, device, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(tcp_target, source, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(tcp_target, token, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(tcp_target, fabric, &flag_schema, SCHEMA_OPTIONAL));
+const struct schema tcp_dial_schema =
+    SCHEMA_STRUCT(tcp_dial, SCHEMA_FIELD(tcp_dial, targets, SCHEMA_ARRAY(&target_schema)),
+                  SCHEMA_FIELD(tcp_dial, milliseconds, &number_schema));
+static const struct schema result_schema =
+    SCHEMA_STRUCT(tcp_result, SCHEMA_FIELD(tcp_result, failure, &text_schema));
+const struct schema tcp_dialled_schema =
+    SCHEMA_STRUCT(tcp_dialled, SCHEMA_FIELD(tcp_dialled, results, SCHEMA_ARRAY(&result_schema)));
 
 static struct {
     struct bootstrap_loop loop;
@@ -77,7 +91,7 @@ void node_tcp_close(void) {
 
 static bool resolve(const char *host, const char *device, uint16_t port, struct addrinfo **found) {
     static const struct addrinfo numeric = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-    if (cli_starts_with(host, "fe80:"))
+    if (device && cli_starts_with(host, "fe80:"))
         host = cli_format("%s%%%s", host, device);
     bool resolved = getaddrinfo(host, cli_format("%u", port), &numeric, found) == 0;
     errno = EINVAL;
@@ -86,9 +100,10 @@ static bool resolve(const char *host, const char *device, uint16_t port, struct 
 
 static bool bind_source(int fd, const char *from, const char *device) {
     struct addrinfo *source;
-    if (*device && setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)))
+    if (device && *device &&
+        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)))
         return false;
-    if (!*from)
+    if (!from)
         return true;
     if (!resolve(from, device, 0, &source))
         return false;
@@ -115,12 +130,11 @@ static int connect_from(const char *from, const char *to, const char *device, ui
 }
 
 int node_connect(const char *to, const char *device, uint16_t port, int type, int protocol) {
-    return connect_from("", to, device, port, type, protocol);
+    return connect_from(NULL, to, device, port, type, protocol);
 }
 
 struct probe {
-    const char *to, *device, *source, *token;
-    int port, needs_fabric;
+    const struct tcp_target *target;
     int error; /* ETIMEDOUT until it has ended */
 };
 
@@ -129,7 +143,7 @@ struct probe {
 static bool is_routed_by_fabric(const struct probe *probe, const struct fabric *fabric) {
     struct sockaddr_storage own;
     struct fabric_address source;
-    int fd = node_connect(probe->to, "", (uint16_t)probe->port, SOCK_DGRAM, 0);
+    int fd = node_connect(probe->target->to, "", (uint16_t)probe->target->tcp, SOCK_DGRAM, 0);
     if (fd < 0)
         return false;
     bool routed = getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) == 0 &&
@@ -144,14 +158,14 @@ static bool is_routed_by_fabric(const struct probe *probe, const struct fabric *
 
 /* Returns the socket, or -1 if the probe has failed already. */
 static int start_probe(struct probe *probe, struct fabric *fabric) {
-    if (probe->needs_fabric && !fabric->count)
+    if (probe->target->fabric && !fabric->count)
         (void)fabric_scan(fabric);
-    if (probe->needs_fabric && !is_routed_by_fabric(probe, fabric)) {
+    if (probe->target->fabric && !is_routed_by_fabric(probe, fabric)) {
         probe->error = ENETUNREACH;
         return -1;
     }
-    int fd = connect_from(probe->source, probe->to, probe->device, (uint16_t)probe->port,
-                          SOCK_STREAM, 0);
+    int fd = connect_from(probe->target->source, probe->target->to, probe->target->device,
+                          (uint16_t)probe->target->tcp, SOCK_STREAM, 0);
     probe->error = fd < 0 ? errno : ETIMEDOUT;
     return fd;
 }
@@ -160,13 +174,13 @@ static void advance_probe(struct probe *probe, struct pollfd *event) {
     char byte;
     int error = 0;
     (void)getsockopt(event->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
-    if (!error && *probe->token && event->events == POLLOUT) {
-        (void)send(event->fd, probe->token, strlen(probe->token), MSG_NOSIGNAL);
+    if (!error && probe->target->token && event->events == POLLOUT) {
+        (void)send(event->fd, probe->target->token, strlen(probe->target->token), MSG_NOSIGNAL);
         event->events = POLLIN;
         return;
     }
     /* Another program may greet its clients, but not with a zero. */
-    if (!error && *probe->token && (read(event->fd, &byte, 1) != 1 || byte != 0))
+    if (!error && probe->target->token && (read(event->fd, &byte, 1) != 1 || byte != 0))
         error = EKEYREJECTED;
     probe->error = error;
     close(event->fd);
@@ -197,28 +211,18 @@ static void run_probes(struct probe *probes, size_t count, int64_t deadline) {
 }
 
 const char *node_dial(const json_t *request, json_t *reply) {
-    json_t *targets;
-    int milliseconds;
-    const char *why =
-        cli_unpack(request, "{so si}", "targets", &targets, "milliseconds", &milliseconds);
+    struct tcp_dial dial;
+    struct tcp_dialled dialled = {0};
+    const char *why = schema_unpack(&tcp_dial_schema, request, &dial);
     if (why)
         return why;
-    size_t count = json_array_size(targets);
+    uint32_t count = dial.targets.count;
     struct probe *probes = cli_keep(cli_allocate(count, sizeof *probes));
-    JSON_EACH (target, targets) {
-        struct probe *probe = &probes[target_at];
-        *probe = (struct probe){.device = "", .source = "", .token = ""};
-        why = cli_unpack(target, "{ss si s?s s?s s?s s?b}", "to", &probe->to, "tcp", &probe->port,
-                         "device", &probe->device, "source", &probe->source, "token", &probe->token,
-                         "fabric", &probe->needs_fabric);
-        if (why)
-            return why;
-    }
-    run_probes(probes, count, base_now() + milliseconds * MILLISECOND);
-    json_t *results = json_array();
-    for (const struct probe *probe = probes; probe < probes + count; probe++)
-        json_array_append_new(
-            results, json_pack("{ss}", "failure", probe->error ? strerror(probe->error) : ""));
-    json_object_set_new(reply, "results", results);
+    for (uint32_t i = 0; i < count; i++)
+        probes[i].target = &dial.targets.items[i];
+    run_probes(probes, count, base_now() + dial.milliseconds * MILLISECOND);
+    for (uint32_t i = 0; i < count; i++)
+        ARRAY_ADD(dialled.results)->failure = probes[i].error ? strerror(probes[i].error) : "";
+    schema_pack_into(reply, &tcp_dialled_schema, &dialled);
     return NULL;
 }

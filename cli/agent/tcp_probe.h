@@ -3,8 +3,7 @@
  * from another with the same address, and the doctor can measure bandwidth. */
 #pragma once
 
-#include <jansson.h>
-#include <stdint.h>
+#include "util/schema.h"
 
 enum { NODE_TOKEN = 16 };
 
@@ -15,15 +14,28 @@ const char *node_tcp_listen(const char *token, uint16_t *port);
 void node_tcp_close(void);
 
 /* A socket that does not block, aimed at a numeric address. It is tied to `device` unless that is
- * empty. Returns -1, with errno, on failure. */
+ * NULL or empty. Returns -1, with errno, on failure. */
 int node_connect(const char *to, const char *device, uint16_t port, int type, int protocol);
 
-/* The request "dial": {targets: [{to, tcp}], milliseconds}. A target may also have
- *
- *     device   to send by
- *     source   the address to send from
- *     token    which the far end must accept
- *     fabric   true if routing must choose a fabric device
- *
- * The reply is {results: [{failure}]}, in which "" means success. */
+struct tcp_target {
+    const char *to;
+    int64_t tcp; /* the port */
+    /* Each may be NULL: the device and the address to send from, and a token that the far end must
+     * accept. */
+    const char *device, *source, *token;
+    bool fabric; /* routing must choose a fabric device */
+};
+
+/* The request "dial", and its reply. */
+struct tcp_dial {
+    struct ARRAY_OF(struct tcp_target) targets;
+    int64_t milliseconds;
+};
+struct tcp_result {
+    const char *failure; /* or "" */
+};
+struct tcp_dialled {
+    struct ARRAY_OF(struct tcp_result) results;
+};
+extern const struct schema tcp_dial_schema, tcp_dialled_schema;
 const char *node_dial(const json_t *request, json_t *reply);

@@ -14,34 +14,6 @@ struct entry {
     uint64_t slots, port; /* 0 if not given */
 };
 
-const char *remote_without_user(const char *host) {
-    return strrchr(host, '@') ? strrchr(host, '@') + 1 : host;
-}
-
-struct remote_node *remote_add(struct remote *remote, const char *host, const char **why) {
-    const char *name = remote_without_user(host);
-    *why = NULL;
-    if (!*name || *host == '@')
-        *why = cli_format("'%s' lacks a host or a user", host);
-    else if (*host == '-' || *name == '-')
-        *why = cli_format("'%s' begins with '-', and would be taken for an option", host);
-    else if (strlen(host) > REMOTE_HOST_MAX || strcmp(host, cli_printable(host)) != 0)
-        *why = cli_format("a host's name has at most %d bytes, and no control characters",
-                          REMOTE_HOST_MAX);
-    REMOTE_EACH (node, remote) {
-        if (strcmp(node->host, host) == 0)
-            return node;
-        if (strcmp(node->name, name) == 0)
-            *why = cli_format("'%s' was listed before as '%s'; choose one user", host, node->host);
-    }
-    if (!*why && remote->count == REMOTE_NODES_MAX)
-        *why = cli_format("there are more than %d hosts", REMOTE_NODES_MAX);
-    if (*why)
-        return NULL;
-    remote->nodes[remote->count] = (struct remote_node){.host = host, .name = name};
-    return &remote->nodes[remote->count++];
-}
-
 static const char *take_slots(const char *text, struct entry *entry) {
     uint64_t slots;
     if (!cli_parse_number(text, &slots) || !slots || slots > REMOTE_SLOTS_MAX)

@@ -1,7 +1,6 @@
 /* The first contact with each node: who we are there, where this build is, and sudo. */
 #include "ssh/private.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -12,26 +11,6 @@
 #define STAGE_PATIENCE (300 * SECOND)
 #define STAGE "\"${XDG_CACHE_HOME:-$HOME/.cache}/braid/builds\""
 enum { FILE_MAX = 1 << 30, SUDO_TRIES = 3 };
-
-void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...) {
-    char why[BASE_MESSAGE_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(why, sizeof why, format, arguments);
-    va_end(arguments);
-    if (node->fault)
-        return;
-    node->fault = cli_format("%s", why);
-    if (!remote->hushed)
-        cli_say("%s: %s", node->name, why);
-}
-
-uint32_t remote_count_faults(const struct remote *remote) {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < remote->count; i++)
-        count += remote->nodes[i].fault != NULL;
-    return count;
-}
 
 static void prepare(struct remote *remote) {
     struct rlimit files;
@@ -54,13 +33,15 @@ static void take_build(struct remote_node *node, const char *out) {
     struct utsname own;
     bool foreign = uname(&own) == 0 && strcmp(own.machine, node->machine) != 0;
     for (const char *at = out; !node->command && (at = strstr(at, "\n{")); at++) {
-        json_t *found = cli_json_keep(json_loads(at, JSON_DISABLE_EOF_CHECK, NULL));
-        const char *build = cli_text_at(found, "build");
-        if (foreign ? !cli_starts_with(build, BRAID_VERSION "-")
-                    : strcmp(build, remote_own_build()) != 0)
+        struct remote_build found;
+        json_t *json = cli_json_keep(json_loads(at, JSON_DISABLE_EOF_CHECK, NULL));
+        if (schema_unpack(&remote_build_schema, json, &found))
+            continue; /* a login script printed it */
+        if (foreign ? !cli_starts_with(found.build, BRAID_VERSION "-")
+                    : strcmp(found.build, remote_own_build()) != 0)
             continue;
-        node->command = cli_text_at(found, "command");
-        node->library = json_string_value(json_object_get(found, "library"));
+        node->command = found.command;
+        node->library = found.library;
     }
 }
 
@@ -228,17 +209,15 @@ void remote_close(struct remote *remote) {
     if (!remote->folder)
         return;
     /* All are told first, so that they finish together. */
-    for (int pass = 0; pass < 2; pass++) {
-        REMOTE_EACH (node, remote) {
-            for (struct remote_agent *agent = node->agents; agent < node->agents + 2; agent++) {
-                if (agent->process.pid && pass == 0)
-                    close(agent->process.in);
-                agent->process.in = -1;
-                if (agent->process.pid && pass == 1)
-                    (void)remote_reap(&agent->process, 90 * SECOND);
-            }
-        }
-    }
+    int64_t deadline = base_now() + remote_agent_grace(remote);
+    REMOTE_EACH (node, remote)
+        for (size_t i = 0; i < COUNT_OF(node->agents); i++)
+            if (node->agents[i].pid)
+                channel_close_output(&node->agents[i].channel);
+    REMOTE_EACH (node, remote)
+        for (size_t i = 0; i < COUNT_OF(node->agents); i++)
+            if (node->agents[i].pid)
+                (void)remote_reap(&node->agents[i], MAX(deadline - base_now(), 0));
     for (uint32_t i = remote->count; i-- > 0;)
         remote_hang_up(remote, &remote->nodes[i]);
     if (remote->prompts >= 0)

@@ -77,9 +77,9 @@ static void move_to_management(struct remote *remote, const struct inventory *in
             node->host = inventories[i].management;
         if (node->fault || node->local || remote->rsh)
             continue;
-        for (struct remote_agent *agent = node->agents; agent < node->agents + 2; agent++)
-            if (agent->process.pid)
-                (void)remote_reap(&agent->process, PATIENCE);
+        for (struct remote_process *agent = node->agents; agent < node->agents + 2; agent++)
+            if (agent->pid)
+                (void)remote_reap(agent, PATIENCE);
         remote_hang_up(remote, node);
         node->through = NULL;
         node->logged_in = false;

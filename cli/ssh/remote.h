@@ -3,31 +3,27 @@
  *     static struct remote remote;   the input of the child parser remote_argp
  *     remote_choose(&remote)         which nodes
  *     remote_connect(&remote)        log in, and find or stage this build on each
- *     remote_spawn, remote_run_all or remote_ask
+ *     remote_run_all, remote_ask, or remote_agent and remote_poll
  *     remote_close(&remote)
  *
  * A node that fails is named once on stderr, gets a `fault`, and is left out from then on; the
  * caller decides whether the rest will do. For one thread. Texts live until the command ends. */
 #pragma once
 
+#include "ssh/channel.h"
 #include "util/schema.h"
 
 enum { REMOTE_NODES_MAX = 256, REMOTE_SLOTS_MAX = 1024, REMOTE_HOST_MAX = 255 };
 
-/* The local end of a command on a node. The caller closes the three, and waits for the process. */
+/* The local end of a command on a node. */
 struct remote_process {
-    pid_t pid;
-    int in, out, err;
-};
-
-struct remote_bytes {
-    char *bytes; /* ends in a zero */
-    uint32_t size, capacity;
-};
-
-struct remote_agent {
-    struct remote_process process;
-    struct remote_bytes out, err;
+    pid_t pid;              /* 0 if there is none */
+    struct channel channel; /* its stdout and stdin */
+    int error_fd;
+    struct queue errors; /* the end of its stderr */
+    /* From remote_poll. */
+    bool heard; /* that call read from its stdout */
+    int status; /* -1 until it has ended, and all its output has been read */
 };
 
 struct remote_node {
@@ -47,7 +43,7 @@ struct remote_node {
     const char *sudo_password; /* NULL where sudo asks for none */
     bool may_sudo, logged_in;
     uint32_t passwords_tried;
-    struct remote_agent agents[2]; /* the user's, and root's */
+    struct remote_process agents[2]; /* the user's, and root's */
 };
 
 struct remote {
@@ -58,6 +54,8 @@ struct remote {
     /* Set by a signal, after remote_defer_signals. Waits end early while it is set. */
     int interruption;
     bool hushed; /* the caller will name the nodes that fail */
+    /* For an agent to end once its input has. With 0 it has time to undo a change. */
+    int64_t agent_grace;
 
     const char *folder, *password;
     int prompts;
@@ -67,6 +65,14 @@ struct remote {
 #define REMOTE_EACH(node, remote)                                                                  \
     for (struct remote_node *node = (remote)->nodes; node < (remote)->nodes + (remote)->count;     \
          node++)
+
+/* nodes.c */
+
+/* Puts this machine first among the nodes. False, with a message, if there are too many. */
+bool remote_add_local(struct remote *remote, uint32_t slots);
+void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+uint32_t remote_count_faults(const struct remote *remote);
 
 /* hosts.c */
 
@@ -109,9 +115,6 @@ bool remote_gain_root(struct remote *remote, bool ask);
 /* The same where root only helps: an empty answer goes on without it, and nobody is faulted. */
 void remote_offer_root(struct remote *remote, const char *purpose);
 void remote_close(struct remote *remote);
-void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...)
-    PRINTF_LIKE(3, 4);
-uint32_t remote_count_faults(const struct remote *remote);
 
 /* build.c */
 
@@ -120,26 +123,37 @@ const char *remote_own_command(void);
 const char *remote_own_library(void);
 /* Such as "0.1.0-3f9a1c22b07d5e41": the version, and a digest of both files. */
 const char *remote_own_build(void);
+/* Those three, as `braid node build` prints them. */
+struct remote_build {
+    const char *build, *command, *library;
+};
+extern const struct schema remote_build_schema;
 
 /* spawn.c */
 
 /* Starts a line for `sh` on a node; quote its words with cli_quote. The local process has a session
- * of its own, so the terminal's signals miss it. Closing `in` is what the far end sees when this
- * command dies. A login script may print before the line does. */
+ * of its own, so the terminal's signals miss it. The end of its input is what the far end sees when
+ * this command dies. A login script may print before the line does. */
 bool remote_spawn(struct remote *remote, struct remote_node *node, const char *line, bool as_root,
                   struct remote_process *process);
 
 /* Closes a process's pipes, and ends it by force once `patience` is spent. Returns its status. */
 int remote_reap(struct remote_process *process, int64_t patience);
+/* Closes its pipes and sends it SIGTERM, but does not wait. */
+void remote_abandon(struct remote_process *process);
 
 /* wait.c */
+
+/* Waits until one of the processes (which may be NULL) or `fd` (or -1) is ready, and moves bytes to
+ * and from each. Returns whether `fd` is readable. Every other wait is built on it. */
+bool remote_poll(struct remote_process *const *processes, uint32_t count, int fd, int milliseconds);
 
 struct remote_task {
     const char *line; /* or NULL to leave the node out */
     bool as_root;
-    const void *input;
+    const void *input; /* it advances as it is sent */
     size_t input_size;
-    /* The outcome. Each text is cut at 16 MiB. */
+    /* The outcome. `out` is cut at 16 MiB, and `err` is the last 64 KiB. */
     int status; /* an exit status, or -1 after a timeout or an interruption */
     const char *out, *err;
 };
@@ -149,8 +163,20 @@ void remote_run_all(struct remote *remote, const char *doing, struct remote_task
 /* The last thing that a failed task said, or how it ended. */
 const char *remote_task_complaint(const struct remote_task *task);
 
-/* Sends requests[i], unless NULL, to the `braid node` of node i, which starts on first use and ends
- * with this command; cli/agent/serve.c lists the requests. `as_root` holds where `may_sudo` does.
+/* A node's agent, `braid node`, which starts on first use and ends with this command. `as_root`
+ * holds where `may_sudo` does. NULL if the node has a fault. */
+struct remote_process *remote_agent(struct remote *remote, struct remote_node *node, bool as_root);
+/* Whether nothing more will come from it; and why. */
+bool remote_is_lost(const struct remote_process *agent);
+const char *remote_complaint(const struct remote_process *agent);
+/* A new reference, or NULL if no reply has come. */
+json_t *remote_take_reply(struct remote_process *agent);
+/* Returns NULL, or the reply's "error", or which of its fields is wrong. */
+const char *remote_unpack_reply(const struct schema *schema, const json_t *reply, void *value);
+
+/* How the fault of a node begins if remote_ask lost it. */
+#define REMOTE_LOST "lost: "
+/* Sends requests[i], unless NULL, to the agent of node i; cli/agent/serve.c lists the requests.
  * Takes the references. replies[i] is NULL for a node that was left out or lost, and has "error" if
  * the request failed. A lost node gets a fault. Returns whether all that were asked succeeded. */
 bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t **requests,

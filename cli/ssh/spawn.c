@@ -122,28 +122,44 @@ bool remote_spawn(struct remote *remote, struct remote_node *node, const char *l
     close(in[0]);
     close(out[1]);
     close(err[1]);
-    *process = (struct remote_process){pid, in[1], out[0], err[0]};
+    *process = (struct remote_process){.pid = pid, .error_fd = err[0], .status = -1};
+    fcntl(err[0], F_SETFL, O_NONBLOCK);
+    channel_open(&process->channel, out[0], in[1]);
     if (sudo && node->sudo_password)
-        dprintf(process->in, "%s\n", node->sudo_password);
+        dprintf(in[1], "%s\n", node->sudo_password);
     return true;
 }
 
-int remote_reap(struct remote_process *process, int64_t patience) {
+static int await_exit(pid_t pid, int64_t patience) {
     int status = 0;
     int64_t deadline = base_now() + patience;
-    if (process->in >= 0)
-        close(process->in);
-    while (waitpid(process->pid, &status, WNOHANG) == 0) {
+    while (waitpid(pid, &status, WNOHANG) == 0) {
         if (base_now() > deadline)
-            kill(-process->pid, base_now() > deadline + SECOND ? SIGKILL : SIGTERM);
+            kill(-pid, base_now() > deadline + SECOND ? SIGKILL : SIGTERM);
         base_sleep(MILLISECOND);
     }
-    if (process->out >= 0)
-        close(process->out);
-    if (process->err >= 0)
-        close(process->err);
-    *process = (struct remote_process){0, -1, -1, -1};
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+static void release(struct remote_process *process) {
+    channel_close(&process->channel);
+    if (process->error_fd >= 0)
+        close(process->error_fd);
+    queue_free(&process->errors);
+    process->pid = 0;
+}
+
+int remote_reap(struct remote_process *process, int64_t patience) {
+    channel_close_output(&process->channel);
+    int status = await_exit(process->pid, patience);
+    release(process);
+    return status;
+}
+
+void remote_abandon(struct remote_process *process) {
+    if (process->status < 0)
+        kill(-process->pid, SIGTERM);
+    release(process);
 }
 
 void remote_hang_up(const struct remote *remote, const struct remote_node *node) {
@@ -156,6 +172,6 @@ void remote_hang_up(const struct remote *remote, const struct remote_node *node)
         become(words, nothing, nothing, nothing);
     }
     if (pid > 0)
-        (void)remote_reap(&(struct remote_process){pid, -1, -1, -1}, 2 * SECOND);
+        (void)await_exit(pid, 2 * SECOND);
     unlink(path);
 }

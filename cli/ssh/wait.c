@@ -1,24 +1,14 @@
-/* Feeds and drains many nodes' processes at once. */
+/* Waits on many nodes' processes at once: shell commands and agents alike. */
 #include "ssh/private.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OUTPUT_MAX = 16 << 20, BLOCK = 1 << 16 };
-/* It sets a reply apart from what a login script prints. */
-#define REPLY_MARK "\x1e"
-
-struct exchange {
-    struct remote_agent *agent; /* NULL once it is over */
-    const char *input;
-    size_t left;
-    bool for_reply; /* it is over at the end of a reply, and not only when the process ends */
-    bool ended;
+enum {
+    OUTPUT_MAX = 16 << 20,
+    ERRORS_KEPT = 1 << 16,
+    INPUT_PIECE = 1 << 18,
+    EVENTS_EACH = CHANNEL_EVENTS + 1
 };
 
 static int *interruption;
@@ -35,132 +25,48 @@ void remote_defer_signals(struct remote *remote) {
             signal(endings[i], SIG_IGN);
 }
 
-static void drain(int *fd, struct remote_bytes *into) {
-    char block[BLOCK];
-    ssize_t size = -1;
-    while (*fd >= 0 && (size = read(*fd, block, sizeof block)) > 0) {
-        if (into->size >= OUTPUT_MAX ||
-            !RESERVE(into->bytes, into->capacity, into->size + (size_t)size + 1))
-            return;
-        memcpy(into->bytes + into->size, block, (size_t)size);
-        into->bytes[into->size += (uint32_t)size] = '\0';
-    }
-    if (size == 0) {
-        close(*fd);
-        *fd = -1;
-    }
-}
-
-static const char *take_text(struct remote_bytes *from) {
-    const char *text = from->bytes ? cli_keep(from->bytes) : "";
-    *from = (struct remote_bytes){0};
-    return text;
-}
-
-static const char *find_reply(const char *text) {
-    const char *mark = text ? strstr(text, REPLY_MARK "{") : NULL;
-    return mark && strchr(mark, '\n') ? mark + 1 : NULL;
+static bool read_errors(struct remote_process *process) {
+    bool more = channel_read_into(&process->error_fd, &process->errors);
+    if (queue_length(&process->errors) > ERRORS_KEPT)
+        queue_drop(&process->errors, queue_length(&process->errors) - ERRORS_KEPT);
+    return more;
 }
 
 /* The process's end counts, and not that of its pipes, which a shared connection may hold open. */
-static void advance(struct exchange *exchange) {
-    struct remote_agent *agent = exchange->agent;
-    struct remote_process *process = &agent->process;
-    siginfo_t ending = {0};
-    ssize_t sent = exchange->left ? write(process->in, exchange->input, exchange->left) : 0;
-    if (sent > 0) {
-        exchange->input += sent;
-        exchange->left -= (size_t)sent;
-    } else if (errno != EAGAIN) {
-        exchange->left = 0;
-    }
-    if (!exchange->left && !exchange->for_reply && process->in >= 0) {
-        close(process->in);
-        process->in = -1;
-    }
-    exchange->ended =
-        waitid(P_PID, (id_t)process->pid, &ending, WEXITED | WNOHANG | WNOWAIT) || ending.si_pid;
-    drain(&process->out, &agent->out);
-    drain(&process->err, &agent->err);
-    if (exchange->ended || (exchange->for_reply && find_reply(agent->out.bytes)))
-        exchange->agent = NULL;
+static void transfer(struct remote_process *process) {
+    siginfo_t child = {0};
+    bool exited =
+        waitid(P_PID, (id_t)process->pid, &child, WEXITED | WNOHANG | WNOWAIT) != 0 || child.si_pid;
+    process->heard = channel_transfer(&process->channel);
+    bool more_errors = read_errors(process);
+    if (exited && !process->heard && !more_errors)
+        process->status = child.si_code == CLD_EXITED ? child.si_status : 128 + child.si_status;
 }
 
-static void show_progress(const struct remote *remote, const char *doing,
-                          const struct exchange *exchanges) {
-    char waiting[40] = "";
-    uint32_t count = 0;
-    if (!doing || !isatty(STDERR_FILENO))
-        return;
-    for (uint32_t i = 0; exchanges && i < remote->count; i++)
-        if (exchanges[i].agent)
-            base_append(waiting, sizeof waiting, "%s%s", count++ ? ", " : "",
-                        remote->nodes[i].name);
-    if (count)
-        fprintf(stderr, "\r\033[K%s (%u left: %s)", doing, count, waiting);
-    else
-        fputs("\r\033[K", stderr);
-}
-
-static void pump(struct remote *remote, const char *doing, struct exchange *exchanges,
-                 int64_t patience) {
-    struct pollfd events[1 + 3 * REMOTE_NODES_MAX];
-    int64_t deadline = base_now() + patience;
-    for (uint32_t shown = 0; base_now() < deadline && !remote->interruption;) {
-        nfds_t count = 1;
-        int nap = 100;
-        events[0] = (struct pollfd){.fd = remote->prompts, .events = POLLIN};
-        for (struct exchange *one = exchanges; one < exchanges + remote->count; one++) {
-            if (one->agent)
-                advance(one);
-            if (!one->agent)
-                continue;
-            const struct remote_process *process = &one->agent->process;
-            events[count++] = (struct pollfd){one->left ? process->in : -1, POLLOUT, 0};
-            events[count++] = (struct pollfd){process->out, POLLIN, 0};
-            events[count++] = (struct pollfd){process->err, POLLIN, 0};
-            nap = process->out < 0 ? 1 : nap;
-        }
-        if (count == 1)
-            break;
-        if (count != shown)
-            show_progress(remote, doing, exchanges);
-        shown = (uint32_t)count;
-        if (poll(events, count, nap) > 0 && events[0].revents) {
-            show_progress(remote, doing, NULL);
-            remote_prompt_answer(remote);
-            deadline = base_now() + patience;
-            shown = 0;
-        }
-    }
-    show_progress(remote, doing, NULL);
-}
-
-static bool start(struct remote *remote, struct remote_node *node, const char *line, bool as_root,
-                  struct remote_process *process) {
-    return remote_spawn(remote, node, line, as_root, process) &&
-           fcntl(process->in, F_SETFL, O_NONBLOCK) == 0 &&
-           fcntl(process->out, F_SETFL, O_NONBLOCK) == 0 &&
-           fcntl(process->err, F_SETFL, O_NONBLOCK) == 0;
-}
-
-void remote_run_all(struct remote *remote, const char *doing, struct remote_task *tasks,
-                    int64_t patience) {
-    struct exchange exchanges[REMOTE_NODES_MAX] = {0};
-    struct remote_agent runs[REMOTE_NODES_MAX] = {0};
-    uint32_t count = remote->count;
-    for (uint32_t i = 0; i < count; i++)
-        if (tasks[i].line && !remote->nodes[i].fault &&
-            start(remote, &remote->nodes[i], tasks[i].line, tasks[i].as_root, &runs[i].process))
-            exchanges[i] =
-                (struct exchange){&runs[i], tasks[i].input, tasks[i].input_size, false, false};
-    pump(remote, doing, exchanges, patience);
+bool remote_poll(struct remote_process *const *processes, uint32_t count, int fd,
+                 int milliseconds) {
+    struct pollfd events[1 + EVENTS_EACH * REMOTE_NODES_MAX];
+    nfds_t used = 1;
+    events[0] = (struct pollfd){fd, POLLIN, 0};
     for (uint32_t i = 0; i < count; i++) {
-        int status = runs[i].process.pid ? remote_reap(&runs[i].process, 0) : -1;
-        tasks[i].status = exchanges[i].ended ? status : -1;
-        tasks[i].out = take_text(&runs[i].out);
-        tasks[i].err = take_text(&runs[i].err);
+        if (!processes[i])
+            continue;
+        channel_events(&processes[i]->channel, &events[used]);
+        events[used + CHANNEL_EVENTS] = (struct pollfd){processes[i]->error_fd, POLLIN, 0};
+        used += EVENTS_EACH;
+        if (processes[i]->channel.in < 0) /* it is about to exit */
+            milliseconds = MIN(milliseconds, 1);
     }
+    poll(events, used, milliseconds);
+    for (uint32_t i = 0; i < count; i++)
+        if (processes[i])
+            transfer(processes[i]);
+    return events[0].revents;
+}
+
+static const char *text_of(const struct queue *queue) {
+    const char *front = queue->bytes ? (const char *)queue_front(queue) : "";
+    return cli_format("%.*s", (int)queue_length(queue), front);
 }
 
 const char *remote_task_complaint(const struct remote_task *task) {
@@ -174,46 +80,163 @@ const char *remote_task_complaint(const struct remote_task *task) {
                 : cli_format("the command there ended with status %d", task->status);
 }
 
-static json_t *take_reply(struct remote *remote, struct remote_node *node,
-                          struct remote_agent *agent, bool ended) {
-    const char *text = find_reply(take_text(&agent->out));
-    json_t *reply = text ? json_loads(text, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
-    if (reply)
-        return cli_json_keep(reply);
-    /* An agent whose input ends puts back what it has not been told to keep. */
-    int status = remote_reap(&agent->process, remote->interruption ? 90 * SECOND : 0);
-    struct remote_task task = {.status = ended ? status : -1, .err = take_text(&agent->err)};
-    if (!remote->interruption)
-        remote_fail(remote, node, "lost: %s", remote_task_complaint(&task));
+bool remote_is_lost(const struct remote_process *agent) {
+    return agent->status >= 0 || agent->channel.garbled;
+}
+
+const char *remote_complaint(const struct remote_process *agent) {
+    if (agent->channel.garbled)
+        return "the connection garbles what it carries; --rsh must not use a terminal";
+    return remote_task_complaint(
+        &(struct remote_task){.status = agent->status, .err = text_of(&agent->errors)});
+}
+
+/* Both kinds of wait: each node's process stays in `pending` until `is_done` says so. */
+struct batch {
+    struct remote_process *pending[REMOTE_NODES_MAX];
+    bool (*is_done)(struct remote_process *process, uint32_t index, void *context);
+    void *context;
+};
+
+/* With no batch it clears the line. */
+static void show_progress(const struct remote *remote, const char *doing,
+                          const struct batch *batch) {
+    char names[40] = "";
+    uint32_t count = 0;
+    if (!doing || !isatty(STDERR_FILENO))
+        return;
+    for (uint32_t i = 0; batch && i < remote->count; i++)
+        if (batch->pending[i])
+            base_append(names, sizeof names, "%s%s", count++ ? ", " : "", remote->nodes[i].name);
+    if (count)
+        fprintf(stderr, "\r\033[K%s (%u left: %s)", doing, count, names);
+    else
+        fputs("\r\033[K", stderr);
+}
+
+static void await_batch(struct remote *remote, const char *doing, struct batch *batch,
+                        int64_t patience) {
+    int64_t deadline = base_now() + patience;
+    for (uint32_t shown = 0;;) {
+        uint32_t left = 0;
+        for (uint32_t i = 0; i < remote->count; i++) {
+            if (batch->pending[i] && batch->is_done(batch->pending[i], i, batch->context))
+                batch->pending[i] = NULL;
+            left += batch->pending[i] != NULL;
+        }
+        if (!left || base_now() >= deadline || remote->interruption)
+            break;
+        if (left != shown)
+            show_progress(remote, doing, batch);
+        shown = left;
+        if (remote_poll(batch->pending, remote->count, remote->prompts, 100)) {
+            show_progress(remote, doing, NULL);
+            remote_prompt_answer(remote);
+            deadline = base_now() + patience;
+            shown = 0;
+        }
+    }
+    show_progress(remote, doing, NULL);
+}
+
+/* The input goes in pieces, since all nodes may share one large copy. */
+static bool feed_task(struct remote_process *process, uint32_t index, void *context) {
+    struct remote_task *task = (struct remote_task *)context + index;
+    struct channel *channel = &process->channel;
+    while (task->input_size && !channel_backlog(channel)) {
+        size_t size = MIN(task->input_size, INPUT_PIECE);
+        channel_send_raw(channel, task->input, size);
+        task->input = (const char *)task->input + size;
+        task->input_size -= size;
+    }
+    if (!channel_backlog(channel))
+        channel_close_output(channel);
+    channel->received.end = MIN(channel->received.end, OUTPUT_MAX);
+    return process->status >= 0;
+}
+
+void remote_run_all(struct remote *remote, const char *doing, struct remote_task *tasks,
+                    int64_t patience) {
+    struct remote_process processes[REMOTE_NODES_MAX] = {0};
+    struct batch batch = {.is_done = feed_task, .context = tasks};
+    for (uint32_t i = 0; i < remote->count; i++)
+        if (tasks[i].line && !remote->nodes[i].fault &&
+            remote_spawn(remote, &remote->nodes[i], tasks[i].line, tasks[i].as_root, &processes[i]))
+            batch.pending[i] = &processes[i];
+    await_batch(remote, doing, &batch, patience);
+    for (uint32_t i = 0; i < remote->count; i++) {
+        tasks[i].status = processes[i].pid ? processes[i].status : -1;
+        tasks[i].out = text_of(&processes[i].channel.received);
+        tasks[i].err = text_of(&processes[i].errors);
+        if (processes[i].pid)
+            (void)remote_reap(&processes[i], 0);
+    }
+}
+
+struct remote_process *remote_agent(struct remote *remote, struct remote_node *node, bool as_root) {
+    bool by_sudo = as_root && node->may_sudo && !node->is_root;
+    struct remote_process *agent = &node->agents[by_sudo];
+    if (node->fault)
+        return NULL;
+    if (agent->pid)
+        return agent;
+    const char *line = cli_format("exec %s node", cli_quote(node->command));
+    return remote_spawn(remote, node, line, by_sudo, agent) ? agent : NULL;
+}
+
+json_t *remote_take_reply(struct remote_process *agent) {
+    for (struct channel_frame frame; channel_next(&agent->channel, &frame);) {
+        if (frame.kind != CHANNEL_REPLY)
+            continue;
+        json_t *reply = json_loadb(frame.bytes, frame.size, 0, NULL);
+        agent->channel.garbled = !reply;
+        return reply;
+    }
     return NULL;
+}
+
+const char *remote_unpack_reply(const struct schema *schema, const json_t *reply, void *value) {
+    const char *error = json_string_value(json_object_get(reply, "error"));
+    if (error)
+        return error;
+    const char *why = schema_unpack(schema, reply, value);
+    return why ? cli_format("in its reply, %s", why) : NULL;
+}
+
+static bool has_replied(struct remote_process *agent, uint32_t index, void *context) {
+    json_t **replies = context;
+    replies[index] = cli_json_keep(remote_take_reply(agent));
+    return replies[index] || remote_is_lost(agent);
 }
 
 bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t **requests,
                 json_t **replies, int64_t patience) {
-    struct exchange exchanges[REMOTE_NODES_MAX] = {0};
-    struct remote_agent *agents[REMOTE_NODES_MAX] = {0};
-    uint32_t count = remote->count;
+    struct batch batch = {.is_done = has_replied, .context = (void *)replies};
+    struct remote_process *agents[REMOTE_NODES_MAX] = {0};
     bool well = true;
-    for (uint32_t i = 0; i < count; i++) {
-        struct remote_node *node = &remote->nodes[i];
-        struct remote_agent *agent = &node->agents[as_root && node->may_sudo && !node->is_root];
-        if (requests[i] && !node->fault && !remote->interruption &&
-            (agent->process.pid ||
-             start(remote, node, cli_format("exec %s node", cli_quote(node->command)),
-                   agent != node->agents, &agent->process))) {
-            char *text = json_dumps(requests[i], JSON_COMPACT);
-            const char *line = cli_format("%s\n", (char *)cli_keep(text));
-            exchanges[i] = (struct exchange){agents[i] = agent, line, strlen(line), true, false};
-        }
-    }
-    pump(remote, doing, exchanges, patience);
-    for (uint32_t i = 0; i < count; i++) {
+    for (uint32_t i = 0; i < remote->count; i++) {
         json_t *request = requests[i];
         requests[i] = NULL;
-        replies[i] =
-            agents[i] ? take_reply(remote, &remote->nodes[i], agents[i], exchanges[i].ended) : NULL;
-        well &= !request || (replies[i] && !json_object_get(replies[i], "error"));
+        replies[i] = NULL;
+        if (request && !remote->interruption)
+            agents[i] = batch.pending[i] = remote_agent(remote, &remote->nodes[i], as_root);
+        if (agents[i])
+            channel_send_json(&agents[i]->channel, CHANNEL_REQUEST, request);
+        else if (request)
+            well = false;
         json_decref(request);
+    }
+    await_batch(remote, doing, &batch, patience);
+    for (uint32_t i = 0; i < remote->count; i++) {
+        if (!agents[i])
+            continue;
+        well &= replies[i] && !json_object_get(replies[i], "error");
+        if (replies[i])
+            continue;
+        if (!remote->interruption)
+            remote_fail(remote, &remote->nodes[i], REMOTE_LOST "%s", remote_complaint(agents[i]));
+        /* An agent whose input ends puts back what it has not been told to keep. */
+        (void)remote_reap(agents[i], remote->interruption ? remote_agent_grace(remote) : 0);
     }
     return well;
 }

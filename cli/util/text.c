@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -10,16 +11,34 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "telemetry/telemetry.h"
+
+static void **kept;
+static uint32_t kept_count, kept_capacity;
+
 void *cli_keep(void *memory) {
-    static void **kept;
-    static uint32_t count, capacity;
-    if (!memory || !RESERVE(kept, capacity, count + 1))
+    if (!memory || !RESERVE(kept, kept_capacity, kept_count + 1))
         exit(CLI_FAIL(CLI_FAULT, "out of host memory"));
-    return kept[count++] = memory;
+    kept[kept_count++] = memory;
+    return memory;
+}
+
+uint32_t cli_keep_mark(void) {
+    return kept_count;
+}
+
+void cli_keep_release(uint32_t mark) {
+    while (kept_count > mark)
+        free(kept[--kept_count]);
 }
 
 json_t *cli_json_keep(json_t *value) {
-    return value ? cli_keep(value) : NULL;
+    static json_t *values;
+    if (!values)
+        values = json_array();
+    if (value && json_array_append_new(values, value) != 0)
+        exit(CLI_FAIL(CLI_FAULT, "out of host memory"));
+    return value;
 }
 
 char *cli_format(const char *format, ...) {
@@ -191,6 +210,13 @@ bool cli_folder_make(const char *path, mode_t mode) {
         *slash = '/';
     }
     return mkdir(path, mode) == 0 || errno == EEXIST;
+}
+
+const char *cli_state_folder(const char *name) {
+    char path[PATH_MAX];
+    telemetry_state_path(path, sizeof path, name);
+    errno = ENOENT;
+    return path[0] && cli_folder_make(path, 0700) ? cli_format("%s", path) : NULL;
 }
 
 bool cli_file_write(const char *path, const void *bytes, size_t size, mode_t mode) {

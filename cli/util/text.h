@@ -1,5 +1,5 @@
 /* Texts and JSON values that live until the command ends, so that nobody need free them; and whole
- * files. For one thread, and not for loops that run as long as a job. */
+ * files. For one thread. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,6 +8,10 @@
 
 /* Takes heap memory, and returns it. */
 void *cli_keep(void *memory);
+/* For loops that run as long as a job: frees the texts, arrays and other memory, though not the
+ * JSON values, that were kept after the mark. */
+uint32_t cli_keep_mark(void);
+void cli_keep_release(uint32_t mark);
 json_t *cli_json_keep(json_t *value);
 char *cli_format(const char *format, ...) PRINTF_LIKE(1, 2);
 /* `list`, then `between` unless the list is NULL or empty, then `item`. */
@@ -45,6 +49,8 @@ bool cli_file_write(const char *path, const void *bytes, size_t size, mode_t mod
 /* Writes in place, as the files of /proc need. */
 bool cli_file_set(const char *path, const char *text);
 bool cli_folder_make(const char *path, mode_t mode);
+/* A folder for the user's own state, which is made if missing; or NULL. */
+const char *cli_state_folder(const char *name);
 
 /* Asks on the terminal. NULL if there is none, or the user gives no line. */
 char *cli_ask(const char *question, bool secret);

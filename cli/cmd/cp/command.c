@@ -195,7 +195,7 @@ int cli_cp(int argc, char **argv) {
         return status;
     REMOTE_EACH (node, &command.remote)
         node->slots = 1;
-    status = run_add_local_node(&command.remote, 1) ? run_connect_and_launch(&job) : CLI_FAULT;
+    status = remote_add_local(&command.remote, 1) ? run_connect_and_launch(&job) : CLI_FAULT;
     clear_line(&command);
     if (status != CLI_OK)
         return CLI_FAULT;

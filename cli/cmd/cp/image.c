@@ -7,6 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "util/docker.h"
+
 enum { SUMMED = CP_BLOCK + sizeof(uint64_t), PIPE_BYTES = 1 << 20 };
 
 static FILE *docker;
@@ -89,17 +91,15 @@ static uint64_t receive_image(bool wanted) {
 
 /* Sums the layers and the time of making. Returns the image's size, or 0 if it is not here. */
 static uint64_t describe(const char *image, uint8_t sum[CP_SUM]) {
-    const char *complaint;
-    const json_t *found = run_docker_inspect(image, &complaint);
-    if (!found && cp_rank == 0)
-        cp_fail("docker cannot show the image %s: %s", image, complaint);
-    const char *text = cli_keep(json_dumps(
-        cli_json_keep(json_pack("[O?O?]",
-                                json_object_get(json_object_get(found, "RootFS"), "Layers"),
-                                json_object_get(found, "Created"))),
-        JSON_COMPACT));
+    struct docker_image found = {0};
+    const char *why = docker_inspect(image, &found);
+    if (why && cp_rank == 0)
+        cp_fail("docker cannot show the image %s: %s", image, why);
+    const char *text = found.created ? found.created : "";
+    ARRAY_EACH (layer, found.layers)
+        text = cli_join(text, " ", *layer);
     cp_sum(text, strlen(text), sum);
-    return found ? (uint64_t)MAX(cli_number_at(found, "Size"), 1) : 0;
+    return why ? 0 : (uint64_t)MAX(found.size, 1);
 }
 
 void cp_image(const char *image) {

@@ -6,8 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cmd/top/top.h"
+#include "agent/sample.h"
 #include "link/slot.h"
+#include "telemetry/telemetry.h"
 
 enum { POISON = 0xa5, CELL_ALIGNMENT = 256, ROUNDS_LEAST = 2, SIZES = 6 };
 
@@ -234,13 +235,13 @@ static bool any_rank_says(struct bench_rank *self, bool own) {
 /* The library goes round a path that breaks, so right data does not show that none did. */
 static struct texts list_failed_devices(void) {
     struct texts names = {0};
-    uint32_t hidden;
+    struct sample sample = {0};
     base_sleep(8 * TELEMETRY_PERIOD); /* The page shows a loss only once it has lasted six. */
-    JSON_EACH (process, cli_json_keep(top_pages_sample(NULL, &hidden)))
-        JSON_EACH (device, json_object_get(process, "devices"))
-            if (cli_number_at(process, "pid") == getpid() && cli_flag_at(device, "for_data") &&
-                cli_number_at(device, "failovers"))
-                *ARRAY_ADD(names) = cli_text_at(device, "device");
+    sample_processes(&sample);
+    ARRAY_EACH (process, sample.processes)
+        ARRAY_EACH (use, process->devices)
+            if (process->pid == getpid() && use->for_data && use->failovers)
+                *ARRAY_ADD(names) = use->device;
     return names;
 }
 

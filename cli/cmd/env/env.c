@@ -41,14 +41,14 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
 
 /* One node cannot prove that a network joins every pair, and only its fabric is likely not to. */
 static bool add_network(struct run_words *settings, const char *wanted) {
-    const json_t *chosen = NULL;
+    const struct job_address *chosen = NULL;
     if (wanted && strcmp(wanted, "none") == 0)
         return true;
-    JSON_EACH (device, cli_json_keep(run_devices_survey())) {
-        int64_t kind = cli_number_at(device, "kind");
-        if (!chosen && (wanted ? strcmp(wanted, cli_text_at(device, "device")) == 0
-                               : kind == RUN_WIRED || kind == RUN_WIFI))
-            chosen = device;
+    struct job_addresses addresses = job_list_addresses();
+    ARRAY_EACH (address, addresses) {
+        bool is_management = address->network == JOB_WIRED || address->network == JOB_WIFI;
+        if (!chosen && (wanted ? strcmp(wanted, address->device) == 0 : is_management))
+            chosen = address;
     }
     if (!chosen && wanted)
         return CLI_FAIL(false, "this machine has no device %s with an address", wanted);
@@ -56,8 +56,7 @@ static bool add_network(struct run_words *settings, const char *wanted) {
         return CLI_FAIL(true, "warning: this machine has no management network, so none is named "
                               "for Gloo and Ray; give --network");
     run_warn_of_network("this machine", chosen);
-    run_settings_for_network(settings, cli_text_at(chosen, "device"),
-                             cli_text_at(chosen, "address"));
+    run_settings_for_network(settings, chosen->device, chosen->address);
     return true;
 }
 

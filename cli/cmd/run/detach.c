@@ -15,13 +15,6 @@
 
 enum { NAME_LENGTH_MAX = 63, ALL = 256, LIST, JSON };
 
-const char *run_state_folder(const char *name) {
-    char path[PATH_MAX];
-    telemetry_state_path(path, sizeof path, name);
-    errno = ENOENT;
-    return path[0] && cli_folder_make(path, 0700) ? cli_format("%s", path) : NULL;
-}
-
 bool run_name_is_valid(const char *name) {
     size_t length =
         strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-");
@@ -51,7 +44,7 @@ static pid_t launcher_of(const char *job) {
 /* A name that the user did not choose gets a number if it is taken. The lock stays open. */
 static bool claim_name(struct run_job *job, bool named) {
     const char *stem = job->name;
-    if (!run_state_folder("jobs"))
+    if (!cli_state_folder("jobs"))
         return CLI_FAIL(false, "cannot make a folder for the log: %m; see BRAID_STATE_DIR");
     for (uint32_t number = 2;; job->name = cli_format("%.50s-%u", stem, number++)) {
         mkdir(file_of(job->name, ""), 0700);
@@ -67,23 +60,23 @@ static bool claim_name(struct run_job *job, bool named) {
     }
 }
 
-struct parting {
+struct detachment {
     const struct run_job *job;
     int log, parent;
 };
 
 /* Until now, the terminal has had whatever went wrong. */
-static void part(void *listener) {
-    const struct parting *parting = listener;
-    const char *name = parting->job->name;
+static void detach(void *listener) {
+    const struct detachment *detachment = listener;
+    const char *name = detachment->job->name;
     dprintf(STDOUT_FILENO, "%s\n", name);
     cli_say("started; `braid logs -f %s` shows its output, and `braid stop %s` ends it", name,
             name);
     setsid();
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    dup2(parting->log, STDOUT_FILENO);
-    dup2(parting->log, STDERR_FILENO);
-    (void)!write(parting->parent, "", 1);
+    dup2(detachment->log, STDOUT_FILENO);
+    dup2(detachment->log, STDERR_FILENO);
+    (void)!write(detachment->parent, "", 1);
 }
 
 static int run_in_background(struct run_job *job, bool named, int parent) {
@@ -92,12 +85,12 @@ static int run_in_background(struct run_job *job, bool named, int parent) {
     const char *path = file_of(job->name, "log");
     unlink(file_of(job->name, "status"));
     (void)rename(path, file_of(job->name, "log.old"));
-    struct parting parting = {job, open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600),
-                              parent};
-    if (parting.log < 0)
+    struct detachment detachment = {
+        job, open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600), parent};
+    if (detachment.log < 0)
         return CLI_FAIL(CLI_FAULT, "cannot write %s: %m", path);
-    job->started = part;
-    job->listener = &parting;
+    job->started = detach;
+    job->listener = &detachment;
     remote_defer_signals(job->remote);
     int status = remote_connect(job->remote) ? run_launch(job) : CLI_FAULT;
     job->listener = NULL;
@@ -108,79 +101,100 @@ static int run_in_background(struct run_job *job, bool named, int parent) {
 }
 
 int run_detached(struct run_job *job, bool named) {
-    int news[2];
+    int started[2];
     int status;
     char byte;
     signal(SIGCHLD, SIG_DFL);
-    pid_t pid = pipe2(news, O_CLOEXEC) == 0 ? fork() : -1;
+    pid_t pid = pipe2(started, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid < 0)
         return CLI_FAIL(CLI_FAULT, "cannot start a process: %m");
     if (pid == 0) {
         /* `braid stop` must work even if this was started with it ignored. */
         signal(SIGTERM, SIG_DFL);
-        return run_in_background(job, named, news[1]);
+        return run_in_background(job, named, started[1]);
     }
-    close(news[1]);
-    if (read(news[0], &byte, 1) == 1)
+    close(started[1]);
+    if (read(started[0], &byte, 1) == 1)
         return CLI_OK;
     return waitpid(pid, &status, 0) == pid && WIFEXITED(status) ? WEXITSTATUS(status) : CLI_FAULT;
 }
 
-/* [{"name", "running", "stopped", "exit", "started"}], by name. */
-static json_t *list_jobs(void) {
+struct detached_job {
+    const char *name;
+    bool running, stopped;
+    const int64_t *exit; /* NULL if it has no exit status */
+    int64_t started_ms;
+};
+struct detached_jobs ARRAY_OF(struct detached_job);
+
+static const struct schema job_schema =
+    SCHEMA_STRUCT(detached_job, SCHEMA_FIELD(detached_job, name, &text_schema),
+                  SCHEMA_FIELD(detached_job, running, &flag_schema),
+                  SCHEMA_FIELD(detached_job, stopped, &flag_schema),
+                  SCHEMA_FIELD(detached_job, exit, SCHEMA_POINTER(&number_schema)),
+                  SCHEMA_FIELD(detached_job, started_ms, &number_schema));
+
+/* By name. */
+static struct detached_jobs list_jobs(void) {
     struct dirent **entries = NULL;
-    json_t *jobs = cli_json_keep(json_array());
+    struct detached_jobs jobs = {0};
     int count = scandir(file_of(".", ""), &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
         const char *name = ((struct dirent *)cli_keep(entries[i]))->d_name;
+        uint64_t *status = cli_keep(cli_allocate(1, sizeof *status));
         struct statx log;
         char line[16] = "";
-        uint64_t status;
         if (!run_name_is_valid(name) ||
             statx(AT_FDCWD, file_of(name, "log"), 0, STATX_BTIME | STATX_MTIME, &log) != 0)
             continue;
         struct statx_timestamp at = log.stx_mask & STATX_BTIME ? log.stx_btime : log.stx_mtime;
         bool running = launcher_of(name);
         base_read_line(line, sizeof line, "%s", file_of(name, "status"));
-        json_array_append_new(
-            jobs, json_pack("{ss sb sb so sI}", "name", name, "running", running, "stopped",
-                            strcmp(line, "stopped") == 0, "exit",
-                            cli_parse_number(line, &status) ? json_integer((json_int_t)status)
-                                                            : json_null(),
-                            "started_ms", (json_int_t)at.tv_sec * 1000 + at.tv_nsec / 1000000));
+        *ARRAY_ADD(jobs) =
+            (struct detached_job){.name = name,
+                                  .running = running,
+                                  .stopped = strcmp(line, "stopped") == 0,
+                                  .exit = cli_parse_number(line, status) ? (int64_t *)status : NULL,
+                                  .started_ms = at.tv_sec * 1000 + at.tv_nsec / 1000000};
     }
     free((void *)entries);
     return jobs;
 }
 
+static const char *state_of(const struct detached_job *job) {
+    if (job->running)
+        return "running";
+    if (job->stopped)
+        return "stopped";
+    return job->exit ? cli_format("exited with status %jd", (intmax_t)*job->exit)
+                     : "its launcher was killed";
+}
+
 static int print_jobs(bool as_json) {
+    struct detached_jobs jobs = list_jobs();
     if (as_json)
-        return cli_json_print(stdout, json_pack("{sO}", "jobs", list_jobs()));
-    JSON_EACH (job, list_jobs())
-        printf("%-24s %s\n", cli_text_at(job, "name"),
-               cli_flag_at(job, "running")   ? "running"
-               : cli_flag_at(job, "stopped") ? "stopped"
-               : json_is_null(json_object_get(job, "exit"))
-                   ? "its launcher was killed"
-                   : cli_format("exited with status %jd", (intmax_t)cli_number_at(job, "exit")));
+        return cli_json_print(
+            stdout, json_pack("{so}", "jobs", schema_pack(SCHEMA_ARRAY(&job_schema), &jobs)));
+    ARRAY_EACH (job, jobs)
+        printf("%-24s %s\n", job->name, state_of(job));
     return CLI_OK;
 }
 
-struct wish {
+struct options {
     const char *name;
     bool follow, all, list, json;
 };
 
 static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct wish *wish = state->input;
-    if (key == ARGP_KEY_ARG && (wish->name || !run_name_is_valid(text)))
-        argp_error(state, wish->name ? "name one job, not also '%s'" : "'%s' is no job's name",
+    struct options *options = state->input;
+    if (key == ARGP_KEY_ARG && (options->name || !run_name_is_valid(text)))
+        argp_error(state, options->name ? "name one job, not also '%s'" : "'%s' is no job's name",
                    text);
-    wish->name = key == ARGP_KEY_ARG ? text : wish->name;
-    wish->follow |= key == 'f';
-    wish->all |= key == ALL;
-    wish->list |= key == LIST || key == JSON;
-    wish->json |= key == JSON;
+    options->name = key == ARGP_KEY_ARG ? text : options->name;
+    options->follow |= key == 'f';
+    options->all |= key == ALL;
+    options->list |= key == LIST || key == JSON;
+    options->json |= key == JSON;
     return key == ARGP_KEY_ARG || key == 'f' || (key >= ALL && key <= JSON) ? 0 : ARGP_ERR_UNKNOWN;
 }
 
@@ -211,18 +225,21 @@ int cli_logs(int argc, char **argv) {
         .args_doc = "[JOB]",
         .doc = "Print the output of a job that `braid run --detach` started on this machine; with "
                "no name, of the latest.\vExample:\n  braid logs -f vllm"};
-    struct wish wish = {0};
-    if (cli_parse_arguments(&parser, argc, argv, 0, &wish) != 0)
+    struct options options = {0};
+    if (cli_parse_arguments(&parser, argc, argv, 0, &options) != 0)
         return CLI_USAGE;
-    if (wish.list)
-        return print_jobs(wish.json);
-    const json_t *latest = NULL;
-    JSON_EACH (job, wish.name ? NULL : list_jobs())
-        if (cli_number_at(job, "started_ms") >= cli_number_at(latest, "started_ms"))
-            latest = job;
-    if (!wish.name && !latest)
+    if (options.list)
+        return print_jobs(options.json);
+    if (options.name)
+        return print_log(options.name, options.follow);
+    struct detached_jobs jobs = list_jobs();
+    const struct detached_job *latest = jobs.items;
+    if (!latest)
         return CLI_FAIL(CLI_FAULT, "no job has been started here with `braid run --detach`");
-    return print_log(wish.name ? wish.name : cli_text_at(latest, "name"), wish.follow);
+    ARRAY_EACH (job, jobs)
+        if (job->started_ms >= latest->started_ms)
+            latest = job;
+    return print_log(latest->name, options.follow);
 }
 
 static int stop(const char *name) {
@@ -235,7 +252,7 @@ static int stop(const char *name) {
     if (kill(pid, SIGTERM) != 0)
         return CLI_FAIL(CLI_FAULT, "cannot signal %s's launcher, process %d: %m", name, pid);
     kill(pid, SIGCONT);
-    for (int64_t deadline = base_now() + 12 * RUN_GRACE; holder_of(lock) == pid;) {
+    for (int64_t deadline = base_now() + 12 * JOB_GRACE; holder_of(lock) == pid;) {
         if (base_now() > deadline)
             return CLI_FAIL(CLI_FAULT, "%s's launcher, process %d, has not ended", name, pid);
         base_sleep(10 * MILLISECOND);
@@ -252,17 +269,19 @@ int cli_stop(int argc, char **argv) {
         .args_doc = "[JOB]",
         .doc = "End a job that `braid run --detach` started on this machine, on all its nodes. The "
                "name may be left out if only one is running.\vExample:\n  braid stop vllm"};
-    struct wish wish = {0};
+    struct options options = {0};
     struct run_words running = {0};
     int status = CLI_OK;
-    if (cli_parse_arguments(&parser, argc, argv, 0, &wish) != 0)
+    if (cli_parse_arguments(&parser, argc, argv, 0, &options) != 0)
         return CLI_USAGE;
-    if (wish.name)
-        return wish.all ? CLI_FAIL(CLI_USAGE, "give a name or --all, not both") : stop(wish.name);
-    JSON_EACH (job, list_jobs())
-        if (cli_flag_at(job, "running"))
-            run_words_add(&running, cli_text_at(job, "name"));
-    if (running.count > 1 && !wish.all)
+    if (options.name)
+        return options.all ? CLI_FAIL(CLI_USAGE, "give a name or --all, not both")
+                           : stop(options.name);
+    struct detached_jobs jobs = list_jobs();
+    ARRAY_EACH (job, jobs)
+        if (job->running)
+            run_words_add(&running, job->name);
+    if (running.count > 1 && !options.all)
         return CLI_FAIL(CLI_USAGE, "several jobs are running (%s); name one, or give --all",
                         cli_quote_all(running.items));
     for (uint32_t i = 0; i < running.count; i++)

@@ -4,50 +4,29 @@
 
 struct cabling {
     uint32_t count;
+    struct run_probes probes;
     bool joined[REMOTE_NODES_MAX][REMOTE_NODES_MAX];
-    uint32_t reach[REMOTE_NODES_MAX][FABRIC_NICS_MAX]; /* how many calls a device got through */
 };
 
-static bool may_be_cabled(const json_t *a, const json_t *b) {
-    return cli_number_at(a, "kind") == RUN_FABRIC && cli_number_at(b, "kind") == RUN_FABRIC &&
-           run_devices_share_subnet(a, b);
-}
-
-static json_t *list_calls(const struct run_launcher *launcher, const struct run_node *node) {
-    json_t *calls = json_array();
-    JSON_EACH (from, json_object_get(node->hello, "devices")) {
-        RUN_EACH(other, launcher) {
-            JSON_EACH (to, other == node ? NULL : json_object_get(other->hello, "devices")) {
-                if (!may_be_cabled(from, to) || from_at >= FABRIC_NICS_MAX)
-                    continue;
-                json_t *call = run_probe_call(from, other, to);
-                cli_set_number(call, "device", (int64_t)from_at);
-                cli_set_number(call, "node", other - launcher->nodes);
-                json_array_append_new(calls, call);
-            }
-        }
-    }
-    return cli_json_keep(calls);
+static void add_probes(struct run_probes *probes, const struct run_node *from,
+                       const struct run_node *to) {
+    ARRAY_EACH (source, from->facts.addresses)
+        ARRAY_EACH (target, to->facts.addresses)
+            if (source->network == JOB_FABRIC && target->network == JOB_FABRIC &&
+                run_share_subnet(source, target))
+                *ARRAY_ADD(*probes) = (struct run_probe){from, to, source, target, false};
 }
 
 static bool find_cables(struct run_launcher *launcher, struct cabling *cabling) {
-    json_t *requests[REMOTE_NODES_MAX];
-    json_t *calls[REMOTE_NODES_MAX] = {0};
-    for (uint32_t i = 0; i < cabling->count; i++) {
-        calls[i] = list_calls(launcher, &launcher->nodes[i]);
-        requests[i] = json_pack("{ss sO}", "do", "probe", "calls", calls[i]);
-    }
-    if (!run_ask(launcher, requests))
+    RUN_EACH (from, launcher)
+        RUN_EACH (to, launcher)
+            if (to != from)
+                add_probes(&cabling->probes, from, to);
+    if (!run_probe_all(launcher, cabling->probes))
         return false;
-    for (uint32_t i = 0; i < cabling->count; i++) {
-        const json_t *reached = json_object_get(launcher->nodes[i].answer, "reached");
-        JSON_EACH (call, calls[i]) {
-            if (!json_is_true(json_array_get(reached, call_at)))
-                continue;
-            cabling->joined[i][cli_number_at(call, "node")] = true;
-            cabling->reach[i][cli_number_at(call, "device")]++;
-        }
-    }
+    ARRAY_EACH (probe, cabling->probes)
+        cabling->joined[probe->from - launcher->nodes][probe->to - launcher->nodes] |=
+            probe->reached;
     return true;
 }
 
@@ -78,15 +57,18 @@ static bool find_ring(const struct cabling *cabling, uint32_t *order) {
 }
 
 /* Names the cabled RDMA devices. Returns whether some device leads to only part of the cluster. */
-static bool name_devices(struct run_node *node, const uint32_t *reach, uint32_t peers) {
+static bool name_devices(struct run_node *node, const struct cabling *cabling) {
     const char *list = NULL;
     bool partial = false;
-    JSON_EACH (device, json_object_get(node->hello, "devices")) {
-        if (device_at >= FABRIC_NICS_MAX || !reach[device_at])
+    ARRAY_EACH (source, node->facts.addresses) {
+        uint32_t reached = 0;
+        ARRAY_EACH (probe, cabling->probes)
+            reached += probe->source == source && probe->reached;
+        if (!reached)
             continue;
-        partial |= reach[device_at] < peers;
-        if (*cli_text_at(device, "rdma"))
-            list = cli_join(list, ",", cli_text_at(device, "rdma"));
+        partial |= reached < cabling->count - 1;
+        if (*source->rdma)
+            list = cli_join(list, ",", source->rdma);
     }
     if (list)
         run_words_add(&node->nccl_settings, cli_format("NCCL_IB_HCA==%s", list));
@@ -120,12 +102,11 @@ bool run_nccl_arrange(struct run_launcher *launcher, uint32_t *order) {
         cli_say("warning: these nodes' cables form neither a ring nor a full mesh, so NCCL gets "
                 "NCCL_IB_DISABLE=1, and will use TCP");
     for (uint32_t i = 0; i < cabling.count && (complete || ring); i++)
-        switchless |= name_devices(&launcher->nodes[i], cabling.reach[i], cabling.count - 1);
-    RUN_EACH(node, launcher) {
+        switchless |= name_devices(&launcher->nodes[i], &cabling);
+    RUN_EACH (node, launcher) {
         struct run_words *settings = &node->nccl_settings;
-        if (node->device)
-            run_words_add(settings, cli_format("NCCL_SOCKET_IFNAME==%s",
-                                               cli_text_at(node->device, "device")));
+        if (node->address)
+            run_words_add(settings, cli_format("NCCL_SOCKET_IFNAME==%s", node->address->device));
         run_settings_for_nccl(settings, (struct run_shape){complete, ring, switchless});
     }
     return true;

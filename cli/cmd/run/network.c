@@ -2,164 +2,149 @@
 #include "cmd/run/private.h"
 
 #include <arpa/inet.h>
-#include <unistd.h>
 
-static enum run_kind kind_of(const struct fabric_nic *nic) {
-    if (cli_starts_with(nic->name, "wl") ||
-        access(cli_format("/sys/class/net/%s/wireless", nic->name), F_OK) == 0)
-        return RUN_WIFI;
-    return nic->role == FABRIC_DATA         ? RUN_FABRIC
-           : nic->role == FABRIC_MANAGEMENT ? RUN_WIRED
-                                            : RUN_OTHER;
-}
+#include "agent/tcp_probe.h"
 
-/* IPv6 serves only a device with no IPv4. The kernel lists IPv4 first. */
-static void add_addresses(json_t *devices, const struct fabric_nic *nic, enum run_kind kind) {
-    bool secondary = false;
-    for (const struct fabric_address *address = nic->addresses;
-         address < nic->addresses + nic->address_count; address++) {
-        char text[FABRIC_ADDRESS_TEXT_MAX];
-        if (fabric_address_is_scoped(address) || (secondary && !fabric_address_is_v4(address)))
-            continue;
-        json_array_append_new(devices,
-                              json_pack("{so ss si si so sb}", "device", cli_json_text(nic->name),
-                                        "address", fabric_address_text(address, text), "prefix",
-                                        address->prefix, "kind", kind, "rdma",
-                                        cli_json_text(nic->rdma_name), "secondary", secondary));
-        secondary = true;
-    }
-}
+/* Enough for one lost SYN or ARP request. */
+enum { PROBE_MILLISECONDS = 2500 };
 
-json_t *run_devices_survey(void) {
-    static struct fabric fabric;
-    json_t *devices = json_array();
-    if (fabric_scan(&fabric) != OK)
-        return devices;
-    for (enum run_kind kind = 0; kind < RUN_KINDS; kind++)
-        for (const struct fabric_nic *nic = fabric.nics; nic < fabric.nics + fabric.count; nic++)
-            if (!nic->infiniband && kind_of(nic) == kind)
-                add_addresses(devices, nic, kind);
-    return devices;
-}
-
-static struct fabric_address parse_address(const json_t *device) {
+static struct fabric_address parse_address(const struct job_address *text) {
     struct fabric_address address = fabric_loopback;
-    if (inet_pton(AF_INET, cli_text_at(device, "address"), address.bytes + 12) != 1)
-        inet_pton(AF_INET6, cli_text_at(device, "address"), address.bytes);
-    address.prefix = (uint8_t)MIN(cli_number_at(device, "prefix"), 128);
+    if (inet_pton(AF_INET, text->address, address.bytes + 12) != 1)
+        inet_pton(AF_INET6, text->address, address.bytes);
+    address.prefix = (uint8_t)MIN(text->prefix, 128);
     return address;
 }
 
-bool run_devices_share_subnet(const json_t *a, const json_t *b) {
+bool run_share_subnet(const struct job_address *a, const struct job_address *b) {
     struct fabric_address own = parse_address(a);
     struct fabric_address other = parse_address(b);
     return fabric_address_on_link(&own, &other);
 }
 
-static bool agree_in(const json_t *a, const json_t *b, const char *key) {
-    return json_equal(json_object_get(a, key), json_object_get(b, key));
+static json_t *make_dial(const struct run_node *node, struct run_probes probes) {
+    struct tcp_dial dial = {.milliseconds = PROBE_MILLISECONDS};
+    ARRAY_EACH (probe, probes) {
+        if (probe->from != node)
+            continue;
+        *ARRAY_ADD(dial.targets) =
+            (struct tcp_target){.to = probe->target->address,
+                                .tcp = probe->to->facts.probe_port,
+                                .token = probe->to->facts.token,
+                                .source = probe->source->address,
+                                .fabric = probe->source->network == JOB_FABRIC};
+    }
+    return schema_pack_into(json_pack("{ss}", "do", "dial"), &tcp_dial_schema, &dial);
 }
 
-/* The device of a node that is likeliest to be on one network with `model`; or NULL. */
-static const json_t *counterpart(const json_t *model, const struct run_node *node) {
-    const json_t *best = NULL;
+bool run_probe_all(struct run_launcher *launcher, struct run_probes probes) {
+    json_t *requests[REMOTE_NODES_MAX];
+    json_t *replies[REMOTE_NODES_MAX];
+    for (uint32_t i = 0; i < launcher->count; i++)
+        requests[i] = make_dial(&launcher->nodes[i], probes);
+    if (!run_ask(launcher, requests, replies))
+        return false;
+    RUN_EACH (node, launcher) {
+        struct tcp_dialled dialled;
+        uint32_t next = 0;
+        const char *why =
+            remote_unpack_reply(&tcp_dialled_schema, replies[node - launcher->nodes], &dialled);
+        if (why) {
+            run_fail_job(launcher, CLI_FAULT, cli_format("%s: %s", node->remote->name, why));
+            return false;
+        }
+        ARRAY_EACH (probe, probes)
+            if (probe->from == node && next < dialled.results.count)
+                probe->reached = !*dialled.results.items[next++].failure;
+    }
+    return true;
+}
+
+/* The address of a node that is likeliest to be on one network with `model`; or NULL. */
+static const struct job_address *counterpart(const struct job_address *model,
+                                             const struct run_node *node) {
+    const struct job_address *best = NULL;
     int best_score = 2; /* the length of a prefix alone says nothing */
-    JSON_EACH (device, json_object_get(node->hello, "devices")) {
-        int score = 8 * run_devices_share_subnet(model, device) +
-                    4 * agree_in(model, device, "kind") + 2 * agree_in(model, device, "prefix") +
-                    agree_in(model, device, "device");
+    ARRAY_EACH (other, node->facts.addresses) {
+        int score = 8 * run_share_subnet(model, other) + 4 * (model->network == other->network) +
+                    2 * (model->prefix == other->prefix) +
+                    (strcmp(model->device, other->device) == 0);
         if (score > best_score) {
-            best = device;
+            best = other;
             best_score = score;
         }
     }
     return best;
 }
 
-json_t *run_probe_call(const json_t *from, const struct run_node *node, const json_t *to) {
-    return json_pack(
-        "{ss ss sI ss sb}", "from", cli_text_at(from, "address"), "to", cli_text_at(to, "address"),
-        "port", (json_int_t)cli_number_at(node->hello, "port"), "token",
-        cli_text_at(node->hello, "token"), "fabric", cli_number_at(from, "kind") == RUN_FABRIC);
-}
-
-/* Has every node call every other on the counterparts of `model`. Returns NULL, and leaves each its
- * `device`, if all got through; otherwise what failed. */
-static const char *try_network(struct run_launcher *launcher, const json_t *model) {
-    json_t *requests[REMOTE_NODES_MAX];
-    RUN_EACH(node, launcher)
-    if (!(node->device = node == launcher->nodes ? model : counterpart(model, node)))
-        return cli_format("%s has no device like it", node->remote->name);
-    RUN_EACH(node, launcher) {
-        json_t *calls = json_array();
-        RUN_EACH(other, launcher)
-        if (other != node)
-            json_array_append_new(calls, run_probe_call(node->device, other, other->device));
-        requests[node - launcher->nodes] = json_pack("{ss so}", "do", "probe", "calls", calls);
+/* Has every node probe every other on the counterparts of `model`. Returns NULL, and leaves each
+ * its `address`, if all got through; otherwise what failed. */
+static const char *try_network(struct run_launcher *launcher, const struct job_address *model) {
+    struct run_probes probes = {0};
+    RUN_EACH (node, launcher) {
+        node->address = node == launcher->nodes ? model : counterpart(model, node);
+        if (!node->address)
+            return cli_format("%s has no device like it", node->remote->name);
     }
-    if (!run_ask(launcher, requests))
+    RUN_EACH (from, launcher)
+        RUN_EACH (to, launcher)
+            if (to != from)
+                *ARRAY_ADD(probes) =
+                    (struct run_probe){from, to, from->address, to->address, false};
+    if (!run_probe_all(launcher, probes))
         return "a node was lost";
-    RUN_EACH(node, launcher) {
-        const json_t *reached = json_object_get(node->answer, "reached");
-        RUN_EACH(other, launcher)
-        if (other != node && !json_is_true(json_array_get(
-                                 reached, (size_t)(other - launcher->nodes) - (other > node))))
-            return cli_format("%s does not reach %s at %s", node->remote->name, other->remote->name,
-                              cli_text_at(other->device, "address"));
-    }
+    ARRAY_EACH (probe, probes)
+        if (!probe->reached)
+            return cli_format("%s does not reach %s at %s", probe->from->remote->name,
+                              probe->to->remote->name, probe->target->address);
     return NULL;
 }
 
-bool run_warn_of_network(const char *host, const json_t *device) {
-    const char *name = cli_text_at(device, "device");
-    if (cli_number_at(device, "kind") == RUN_WIFI)
-        return CLI_FAIL(true,
-                        "warning: Gloo, Ray and other plain TCP will use Wi-Fi (%s on %s), which "
-                        "is slow and drops out; join the nodes' Ethernet ports",
-                        name, host);
-    return cli_flag_at(device, "secondary") &&
-           CLI_FAIL(true,
-                    "warning: %s joins every pair, but is not the first address of %s on %s, which "
-                    "Gloo, UCX and Open MPI may take; if they cannot connect, join the nodes' "
-                    "Ethernet ports",
-                    cli_text_at(device, "address"), name, host);
+bool run_warn_of_network(const char *host, const struct job_address *address) {
+    if (address->network == JOB_WIFI)
+        cli_say("warning: Gloo, Ray and other plain TCP will use Wi-Fi (%s on %s), which "
+                "is slow and drops out; join the nodes' Ethernet ports",
+                address->device, host);
+    else if (address->secondary)
+        cli_say("warning: %s joins every pair, but is not the first address of %s on %s, which "
+                "Gloo, UCX and Open MPI may take; if they cannot connect, join the nodes' "
+                "Ethernet ports",
+                address->address, address->device, host);
+    return address->network == JOB_WIFI || address->secondary;
 }
 
 static void warn(const struct run_launcher *launcher) {
-    RUN_EACH(node, launcher)
-    if (run_warn_of_network(node->remote->name, node->device))
-        return;
-}
-
-/* Wired management comes first, since TCP there outlives a pulled fabric cable. NCCL may have to
- * send its data on this network, so it gets the fabric if that will do. */
-static int64_t kind_in_turn(const struct run_job *job, int64_t turn) {
-    return job->on_nccl && turn <= RUN_FABRIC ? RUN_FABRIC - turn : turn;
+    RUN_EACH (node, launcher)
+        if (run_warn_of_network(node->remote->name, node->address))
+            return;
 }
 
 bool run_network_choose(struct run_launcher *launcher) {
+    /* Wired management comes first, since TCP there outlives a pulled fabric cable. NCCL may have
+     * to send its data on this network, so it gets the fabric if that will do. */
+    static const enum job_network usual[] = {JOB_WIRED, JOB_FABRIC, JOB_WIFI, JOB_OTHER};
+    static const enum job_network for_nccl[] = {JOB_FABRIC, JOB_WIRED, JOB_WIFI, JOB_OTHER};
+    static const struct job_address loopback = {.device = "lo", .address = "127.0.0.1"};
     const struct run_job *job = launcher->job;
+    const enum job_network *order = job->on_nccl ? for_nccl : usual;
     const char *tried = NULL;
     if (launcher->count == 1 && !job->network) {
-        launcher->nodes->device =
-            cli_json_keep(json_pack("{ssss}", "device", "lo", "address", "127.0.0.1"));
+        launcher->nodes->address = &loopback;
         return true;
     }
-    for (int64_t turn = 0; turn < RUN_KINDS; turn++) {
-        JSON_EACH (model, json_object_get(launcher->nodes->hello, "devices")) {
-            const char *name = cli_text_at(model, "device");
+    for (int turn = 0; turn < JOB_NETWORKS; turn++) {
+        ARRAY_EACH (model, launcher->nodes->facts.addresses) {
             /* Gloo works on Wi-Fi, and not on a device's second address. */
-            int64_t kind =
-                cli_flag_at(model, "secondary") ? RUN_OTHER : cli_number_at(model, "kind");
-            if (kind != kind_in_turn(job, turn) ||
-                (job->network && strcmp(job->network, name) != 0))
+            int64_t network = model->secondary ? JOB_OTHER : model->network;
+            if (network != order[turn] ||
+                (job->network && strcmp(job->network, model->device) != 0))
                 continue;
             const char *why = try_network(launcher, model);
             if (!why)
                 warn(launcher);
             if (!why || launcher->status != RUN_GO_ON)
                 return !why;
-            tried = cli_join(tried, "; ", cli_format("on %s, %s", name, why));
+            tried = cli_join(tried, "; ", cli_format("on %s, %s", model->device, why));
         }
     }
     if (!tried)

@@ -183,7 +183,7 @@ int cli_run(int argc, char **argv) {
         return CLI_USAGE;
     bool named = job->name;
     job->name = named ? job->name : name_of(job->program.items[0]);
-    int status = options.local_ranks ? !run_add_local_node(&remote, options.local_ranks)
+    int status = options.local_ranks ? !remote_add_local(&remote, options.local_ranks)
                                      : remote_choose(&remote);
     if (status != CLI_OK)
         return status;

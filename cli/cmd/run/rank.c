@@ -4,8 +4,12 @@
 #include <sodium.h>
 
 static uint16_t master_port(const struct run_job *job, const struct run_place *place) {
-    return job->master_port ? job->master_port
-                            : (uint16_t)cli_number_at(place->master->hello, "free_port");
+    return job->master_port ? job->master_port : (uint16_t)place->master->facts.free_port;
+}
+
+/* With `--network none` there is none. */
+static const char *address_of(const struct run_node *node) {
+    return node->address ? node->address->address : "";
 }
 
 static const char *fill(const struct run_launcher *launcher, const struct run_place *place,
@@ -15,9 +19,9 @@ static const char *fill(const struct run_launcher *launcher, const struct run_pl
         {"{ranks}", cli_format("%u", launcher->ranks)},
         {"{node}", cli_format("%u", place->node_rank)},
         {"{nodes}", cli_format("%u", launcher->count)},
-        {"{master}", cli_text_at(place->master->device, "address")},
+        {"{master}", address_of(place->master)},
         {"{port}", cli_format("%u", master_port(launcher->job, place))},
-        {"{address}", cli_text_at(place->node->device, "address")}};
+        {"{address}", address_of(place->node)}};
     const char *done = "";
     for (const char *at = word; launcher->job->fill && (at = strchr(at, '{')); at++) {
         for (size_t i = 0; i < COUNT_OF(fields); i++) {
@@ -38,7 +42,7 @@ static void add_filled(const struct run_launcher *launcher, const struct run_pla
 
 static void add_place(const struct run_launcher *launcher, const struct run_place *place,
                       struct run_words *settings) {
-    const json_t *device = place->node->device;
+    const struct job_address *address = place->node->address;
     RUN_WORDS_ADD(settings, cli_format("RANK=%u", place->rank),
                   cli_format("WORLD_SIZE=%u", launcher->ranks),
                   cli_format("LOCAL_RANK=%u", place->local_rank),
@@ -48,13 +52,11 @@ static void add_place(const struct run_launcher *launcher, const struct run_plac
     const char *leaf = remote_cluster_leaf(launcher->remembered, place->node->remote->host);
     if (*leaf)
         run_words_add(settings, cli_format("BRAID_LEAF=%s", leaf));
-    if (!device)
+    if (!address)
         return;
-    RUN_WORDS_ADD(settings,
-                  cli_format("MASTER_ADDR=%s", cli_text_at(place->master->device, "address")),
+    RUN_WORDS_ADD(settings, cli_format("MASTER_ADDR=%s", address_of(place->master)),
                   cli_format("MASTER_PORT=%u", master_port(launcher->job, place)));
-    run_settings_for_network(settings, cli_text_at(device, "device"),
-                             cli_text_at(device, "address"));
+    run_settings_for_network(settings, address->device, address->address);
 }
 
 /* The library to preload, or "" for none. */
@@ -67,7 +69,7 @@ static const char *library_of(const struct run_job *job, const struct run_node *
 static void add_library(const struct run_job *job, const struct run_node *node,
                         struct run_words *settings) {
     const char *library = library_of(job, node);
-    /* Python would hold its lines back, and the keeper knows NCCL by its threads' names. */
+    /* Python would hold its lines back, and the supervisor knows NCCL by its threads' names. */
     RUN_WORDS_ADD(settings, "PYTHONUNBUFFERED=1", "NCCL_SET_THREAD_NAME=1");
     if (*library)
         run_settings_for_library(settings, library);
@@ -76,8 +78,7 @@ static void add_library(const struct run_job *job, const struct run_node *node,
                       cli_format("BRAID_RUN_LIBRARY=%s", *library ? library : "libnccl.so.2"));
     /* A login by ssh lacks what the user has activated, such as a virtual environment. */
     if (!job->image && !node->remote->local && getenv("PATH"))
-        run_words_add(settings,
-                      cli_format("PATH=%s:%s", getenv("PATH"), cli_text_at(node->hello, "path")));
+        run_words_add(settings, cli_format("PATH=%s:%s", getenv("PATH"), node->facts.path));
 }
 
 void run_rank_describe(const struct run_launcher *launcher, const struct run_place *place,
@@ -90,9 +91,8 @@ void run_rank_describe(const struct run_launcher *launcher, const struct run_pla
     run_words_add_all(settings, node->nccl_settings.items);
     run_settings_inherit(settings);
     add_place(launcher, place, settings);
-    if (*cli_text_at(place->master->hello, "id"))
-        run_words_add(settings,
-                      cli_format("BRAID_RUN_ID=%s", cli_text_at(place->master->hello, "id")));
+    if (place->master->facts.id)
+        run_words_add(settings, cli_format("BRAID_RUN_ID=%s", place->master->facts.id));
     if (!job->own)
         add_library(job, node, settings);
     add_filled(launcher, place, job->settings.items, settings);

@@ -3,11 +3,11 @@
  * Three kinds of process take part, and each ends what it started when its input ends:
  *
  *     the launcher   one, where the user is                            launch.c
- *     an agent       one on each node, at the far end of ssh           agent.c
- *     a keeper       one for each rank, inside its container if any    keeper.c */
+ *     an agent       one on each node, at the far end of ssh           agent/job.c
+ *     a supervisor   one for each rank, inside its container if any    supervisor.c */
 #pragma once
 
-#include "base/queue.h"
+#include "agent/job.h"
 #include "bootstrap/bootstrap.h"
 #include "ssh/remote.h"
 
@@ -55,12 +55,6 @@ int run_connect_and_launch(struct run_job *job);
 /* An id for one rendezvous, in a rank whose program is "braid". False anywhere else. */
 bool run_id_take(struct bootstrap_id *id);
 
-/* Puts this machine first among the nodes. False, with a message, if there are too many. */
-bool run_add_local_node(struct remote *remote, uint32_t slots);
-
-/* Reads once from a descriptor that does not block, and closes it at its end. */
-bool run_read_into(int *fd, struct queue *queue);
-
 /* settings.c: what a rank's environment gets, as NAME=VALUE */
 
 void run_settings_for_library(struct run_words *settings, const char *library);
@@ -75,20 +69,5 @@ void run_settings_for_nccl(struct run_words *settings, struct run_shape shape);
 /* Those of this process's BRAID_ and NCCL_ variables that mean the same on every node. */
 void run_settings_inherit(struct run_words *settings);
 
-/* network.c */
-
-/* This machine's devices, once for each address that programs can use, in order of preference:
- * [{"device", "address", "prefix", "kind", "rdma", "secondary"}]. The kinds are below. */
-json_t *run_devices_survey(void);
-enum run_kind { RUN_WIRED, RUN_FABRIC, RUN_WIFI, RUN_OTHER, RUN_KINDS };
-/* Returns whether there was cause. */
-bool run_warn_of_network(const char *host, const json_t *device);
-
-/* docker.c. What `docker image inspect` says of an image here; or NULL, and why. */
-json_t *run_docker_inspect(const char *image, const char **complaint);
-
-/* detach.c */
-
-/* A folder for the user's own state, which is made if missing. NULL, with errno, if it cannot be.
- */
-const char *run_state_folder(const char *name);
+/* network.c. Returns whether there was cause. */
+bool run_warn_of_network(const char *host, const struct job_address *address);

@@ -2,99 +2,128 @@
  * exporter spells them, so that queries can join the two. */
 #include "cmd/top/top.h"
 
-enum subject { NODES, HALVES, GPUS, RANKS };
+#include <math.h>
 
-struct metric {
-    enum subject subject;
-    const char *name, *key, *help;
-    double scale;
+enum { METRICS_MAX = 5 };
+
+/* A group of metrics that share their labels. */
+struct group {
+    struct {
+        const char *name, *help;
+    } metrics[METRICS_MAX];
 };
 
-static const struct metric metrics[] = {
-    {NODES, "node_up", NULL, "Whether the node answers.", 1},
-    {HALVES, "half_up", NULL, "Whether the half has carrier and no lost path.", 1},
-    {HALVES, "half_transmit_bytes_total", "tx_bytes", "Bytes sent, by RDMA and TCP.", 1},
-    {HALVES, "half_receive_bytes_total", "rx_bytes", "Bytes received, by RDMA and TCP.", 1},
-    {HALVES, "half_errors_total", "errors", "Damaged, lost and reordered packets.", 1},
-    {HALVES, "half_failovers_total", "failovers", "Times that running ranks have lost the half.",
-     1},
-    {GPUS, "gpu_temperature_celsius", "celsius", "The GPU's temperature.", 1},
-    {GPUS, "gpu_power_watts", "watts", "The GPU's power draw.", 1},
-    {GPUS, "gpu_clock_hertz", "megahertz", "The clock of the GPU's multiprocessors.", 1e6},
-    {GPUS, "gpu_throttled", NULL, "Whether heat or power holds the GPU's clock down.", 1},
-    {RANKS, "rank_up", NULL, "Whether the rank has neither failed nor frozen.", 1},
-    {RANKS, "rank_calls_total", "calls", "Calls started. A group counts once.", 1},
-    {RANKS, "rank_busy_seconds_total", "busy_seconds", "Time spent in calls.", 1},
-    {RANKS, "rank_waiting_seconds", NULL, "How long a call that waits has run, or 0.", 1},
-    {RANKS, "rank_straggler", NULL, "Whether the other ranks mostly wait for this one.", 1},
+/* One node, half, GPU or rank: its values in the order of the group's metrics, or NAN for none. */
+struct row {
+    const char *labels;
+    double values[METRICS_MAX];
 };
+struct rows ARRAY_OF(struct row);
 
-static void print_label(FILE *file, const char *start, const char *value) {
-    fprintf(file, "%s=\"", start);
-    for (; *value; value++) {
+static const char *label(const char *name, const char *value) {
+    char *escaped = cli_keep(cli_allocate(2 * strlen(value) + 1, 1));
+    for (char *at = escaped; *value; value++) {
         if (strchr("\\\"\n", *value))
-            fputc('\\', file);
-        fputc(*value == '\n' ? 'n' : *value, file);
+            *at++ = '\\';
+        *at++ = (char)(*value == '\n' ? 'n' : *value);
     }
-    fputc('"', file);
+    return cli_format("%s=\"%s\"", name, escaped);
 }
 
-/* For the metrics with no key. */
-static double derive(const struct metric *metric, const json_t *owner, const json_t *part) {
-    const char *state = cli_text_at(part, "state");
-    if (metric->subject == NODES)
-        return !*cli_text_at(part, "error");
-    if (metric->subject == HALVES)
-        return cli_flag_at(part, "carrier") && !cli_flag_at(part, "out");
-    if (metric->subject == GPUS)
-        return json_array_size(json_object_get(part, "throttled")) > 0;
-    if (strcmp(metric->name, "rank_up") == 0)
-        return strcmp(state, "failed") != 0 && strcmp(state, "frozen") != 0;
-    if (strcmp(metric->name, "rank_straggler") == 0)
-        return json_equal(json_object_get(owner, "straggler"), json_object_get(part, "rank"));
-    return strcmp(state, "waiting") == 0 ? top_real_at(part, "seconds") : 0;
-}
-
-static void print_sample(FILE *file, const struct metric *metric, const json_t *owner,
-                         const json_t *part) {
-    if (metric->key && !json_is_number(json_object_get(part, metric->key)))
-        return;
-    fprintf(file, "braid_%s", metric->name);
-    print_label(file, "{Hostname",
-                metric->subject == RANKS ? cli_text_at(part, "node") : cli_text_at(owner, "name"));
-    if (metric->subject == HALVES) {
-        print_label(file, ",device", cli_text_at(part, "device"));
-    } else if (metric->subject == GPUS) {
-        fprintf(file, ",gpu=\"%jd\"", (intmax_t)cli_number_at(part, "gpu"));
-        print_label(file, ",UUID", cli_text_at(part, "uuid"));
-    } else if (metric->subject == RANKS) {
-        /* Not "job", which Prometheus keeps for itself. */
-        print_label(file, ",braid_job", cli_text_at(owner, "job"));
-        fprintf(file, ",communicator=\"%.8s\",rank=\"%jd\"", cli_text_at(owner, "id"),
-                (intmax_t)cli_number_at(part, "rank"));
+static void print_group(FILE *file, const struct group *group, struct rows rows) {
+    for (size_t i = 0; i < METRICS_MAX && group->metrics[i].name; i++) {
+        const char *name = group->metrics[i].name;
+        fprintf(file, "# HELP braid_%s %s\n# TYPE braid_%s %s\n", name, group->metrics[i].help,
+                name, cli_ends_with(name, "_total") ? "counter" : "gauge");
+        ARRAY_EACH (row, rows)
+            if (!isnan(row->values[i]))
+                fprintf(file, "braid_%s{%s} %.15g\n", name, row->labels, row->values[i]);
     }
-    fprintf(file, "} %.15g\n",
-            metric->key ? top_real_at(part, metric->key) * metric->scale
-                        : derive(metric, owner, part));
 }
 
-void top_metrics_print(FILE *file, const json_t *view) {
-    static const char *const lists[] = {[HALVES] = "halves", [GPUS] = "gpus", [RANKS] = "ranks"};
+static void print_nodes(FILE *file, const struct top_view *view) {
+    static const struct group group = {{{"node_up", "Whether the node answers."}}};
+    struct rows rows = {0};
+    ARRAY_EACH (node, view->nodes)
+        *ARRAY_ADD(rows) = (struct row){label("Hostname", node->name), {!node->error}};
+    print_group(file, &group, rows);
+}
+
+static void print_halves(FILE *file, const struct top_view *view) {
+    static const struct group group = {{
+        {"half_up", "Whether the half has carrier and no lost path."},
+        {"half_transmit_bytes_total", "Bytes sent, by RDMA and TCP."},
+        {"half_receive_bytes_total", "Bytes received, by RDMA and TCP."},
+        {"half_errors_total", "Damaged, lost and reordered packets."},
+        {"half_failovers_total", "Times that running ranks have lost the half."},
+    }};
+    struct rows rows = {0};
+    ARRAY_EACH (node, view->nodes) {
+        ARRAY_EACH (half, node->halves) {
+            const struct sample_device *sample = &half->sample;
+            *ARRAY_ADD(rows) = (struct row){
+                cli_format("%s,%s", label("Hostname", node->name), label("device", sample->device)),
+                {sample->carrier && !half->out, (double)sample->tx_bytes, (double)sample->rx_bytes,
+                 (double)sample->errors, (double)half->failovers}};
+        }
+    }
+    print_group(file, &group, rows);
+}
+
+static void print_gpus(FILE *file, const struct top_view *view) {
+    static const struct group group = {{
+        {"gpu_temperature_celsius", "The GPU's temperature."},
+        {"gpu_power_watts", "The GPU's power draw."},
+        {"gpu_clock_hertz", "The clock of the GPU's multiprocessors."},
+        {"gpu_throttled", "Whether heat or power holds the GPU's clock down."},
+    }};
+    struct rows rows = {0};
+    ARRAY_EACH (node, view->nodes)
+        ARRAY_EACH (gpu, node->gpus)
+            *ARRAY_ADD(rows) =
+                (struct row){cli_format("%s,gpu=\"%jd\",%s", label("Hostname", node->name),
+                                        (intmax_t)gpu->gpu, label("UUID", gpu->uuid)),
+                             {gpu->celsius ? (double)*gpu->celsius : (double)NAN,
+                              gpu->watts ? *gpu->watts : (double)NAN,
+                              gpu->megahertz ? (double)*gpu->megahertz * 1e6 : (double)NAN,
+                              gpu->throttled.count > 0}};
+    print_group(file, &group, rows);
+}
+
+static void print_ranks(FILE *file, const struct top_view *view) {
+    static const struct group group = {{
+        {"rank_up", "Whether the rank has neither failed nor frozen."},
+        {"rank_calls_total", "Calls started. A group counts once."},
+        {"rank_busy_seconds_total", "Time spent in calls."},
+        {"rank_waiting_seconds", "How long a call that waits has run, or 0."},
+        {"rank_straggler", "Whether the other ranks mostly wait for this one."},
+    }};
+    struct rows rows = {0};
+    ARRAY_EACH (comm, view->communicators) {
+        ARRAY_EACH (rank, comm->ranks) {
+            const struct sample_rank *sample = &rank->sample;
+            /* Not "job", which Prometheus keeps for itself. */
+            *ARRAY_ADD(rows) = (struct row){
+                cli_format("%s,%s,communicator=\"%.8s\",rank=\"%jd\"",
+                           label("Hostname", rank->node), label("braid_job", comm->job), comm->id,
+                           (intmax_t)sample->rank),
+                {rank->state != TOP_FAILED && rank->state != TOP_FROZEN, (double)sample->calls,
+                 sample->busy_seconds, rank->state == TOP_WAITING ? sample->seconds : 0,
+                 top_is_straggler(comm, rank)}};
+        }
+    }
+    print_group(file, &group, rows);
+}
+
+void top_metrics_print(FILE *file, const struct top_view *view) {
+    uint32_t mark = cli_keep_mark();
     fprintf(file,
             "# HELP braid_degraded Whether braid top sees a problem.\n"
             "# TYPE braid_degraded gauge\nbraid_degraded %d\n",
-            cli_flag_at(view, "degraded"));
-    for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
-        fprintf(file, "# HELP braid_%s %s\n# TYPE braid_%s %s\n", metric->name, metric->help,
-                metric->name, cli_ends_with(metric->name, "_total") ? "counter" : "gauge");
-        JSON_EACH (owner,
-                   json_object_get(view, metric->subject == RANKS ? "communicators" : "nodes")) {
-            if (metric->subject == NODES)
-                print_sample(file, metric, owner, owner);
-            JSON_EACH (part, metric->subject == NODES
-                                 ? NULL
-                                 : json_object_get(owner, lists[metric->subject]))
-                print_sample(file, metric, owner, part);
-        }
-    }
+            view->degraded);
+    print_nodes(file, view);
+    print_halves(file, view);
+    print_gpus(file, view);
+    print_ranks(file, view);
+    cli_keep_release(mark);
 }

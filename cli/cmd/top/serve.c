@@ -1,8 +1,9 @@
-/* --listen: as much HTTP as a scrape needs. A caller gets two seconds. */
+/* --listen: as much HTTP as a scrape needs. A client gets two seconds. */
 #include "cmd/top/top.h"
 
 #include <netdb.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -43,7 +44,7 @@ static void send_all(int fd, const char *bytes, size_t size, int64_t deadline) {
             return;
 }
 
-void top_serve(int listener, const json_t *view) {
+void top_serve(int listener, const struct top_view *view) {
     char text[8192] = "";
     char *body = NULL;
     size_t size = 0;

@@ -21,118 +21,111 @@ static void paint(const struct pen *pen, const char *colour, int width, const ch
 static void print_heading(const struct pen *pen, const char *before, const char *after) {
     char text[BASE_TEXT_MAX];
     base_format(text, sizeof text, "%s%-*s  %s", before, pen->name_width, "NODE", after);
+    fputc('\n', pen->file);
     paint(pen, FAINT, 0, text);
     fputc('\n', pen->file);
 }
 
-static void print_rank(const struct pen *pen, const json_t *comm, const json_t *rank) {
-    char note[BASE_TEXT_MAX] = "";
-    const char *state = cli_text_at(rank, "state");
-    fprintf(pen->file, "%4jd  %-*s  %7jd  ", (intmax_t)cli_number_at(rank, "rank"), pen->name_width,
-            cli_text_at(rank, "node"), (intmax_t)cli_number_at(rank, "pid"));
-    paint(pen,
-          strcmp(state, "active") == 0    ? GREEN
-          : strcmp(state, "idle") == 0    ? ""
-          : strcmp(state, "waiting") == 0 ? YELLOW
-                                          : RED,
-          7, state);
-    fprintf(pen->file, " %10jd %8.0f %7.0f%%  %s", (intmax_t)cli_number_at(rank, "calls"),
-            top_real_at(rank, "calls_per_second"), 100 * top_real_at(rank, "busy"),
-            cli_text_at(rank, "call"));
-    if (strcmp(state, "waiting") == 0)
-        base_format(note, sizeof note, "  waits %.0f s", top_real_at(rank, "seconds"));
-    JSON_EACH (other, json_object_get(rank, "waits_for"))
-        base_append(note, sizeof note, "%s%jd", other_at ? "," : " for rank ",
-                    (intmax_t)json_integer_value(other));
-    if (json_equal(json_object_get(comm, "straggler"), json_object_get(rank, "rank")))
-        base_append(note, sizeof note, "  straggler");
-    paint(pen, note[0] ? YELLOW : "", 0, note);
+static void print_rank(const struct pen *pen, const struct top_comm *comm,
+                       const struct top_rank *rank) {
+    static const char *const colours[] = {[TOP_IDLE] = "",
+                                          [TOP_ACTIVE] = GREEN,
+                                          [TOP_WAITING] = YELLOW,
+                                          [TOP_FROZEN] = RED,
+                                          [TOP_FAILED] = RED};
+    const struct sample_rank *sample = &rank->sample;
+    char remark[BASE_TEXT_MAX] = "";
+    fprintf(pen->file, "%4jd  %-*s  %7jd  ", (intmax_t)sample->rank, pen->name_width, rank->node,
+            (intmax_t)rank->pid);
+    paint(pen, colours[rank->state], 7, rank->state_name);
+    fprintf(pen->file, " %10jd %8.0f %7.0f%%  %s", (intmax_t)sample->calls,
+            top_or_zero(rank->calls_per_second), 100 * top_or_zero(rank->busy), sample->call);
+    if (rank->state == TOP_WAITING)
+        base_format(remark, sizeof remark, "  waits %.0f s", sample->seconds);
+    for (uint32_t i = 0; i < sample->waits_for.count; i++)
+        base_append(remark, sizeof remark, "%s%jd", i ? "," : " for rank ",
+                    (intmax_t)sample->waits_for.items[i]);
+    if (top_is_straggler(comm, rank))
+        base_append(remark, sizeof remark, "  straggler");
+    paint(pen, remark[0] ? YELLOW : "", 0, remark);
     fputc('\n', pen->file);
 }
 
-static void print_comm(const struct pen *pen, const json_t *comm) {
-    const json_t *ranks = json_object_get(comm, "ranks");
+static void print_comm(const struct pen *pen, const struct top_comm *comm) {
     fputc('\n', pen->file);
-    paint(pen, BOLD, 0, cli_text_at(comm, "job"));
-    fprintf(pen->file, ", communicator %.8s%s%s, %jd ranks", cli_text_at(comm, "id"),
-            *cli_text_at(comm, "name") ? " " : "", cli_text_at(comm, "name"),
-            (intmax_t)cli_number_at(comm, "size"));
-    if ((int64_t)json_array_size(ranks) < cli_number_at(comm, "size"))
-        fprintf(pen->file, " (%zu in sight)", json_array_size(ranks));
-    fputc('\n', pen->file);
+    paint(pen, BOLD, 0, comm->job);
+    fprintf(pen->file, ", communicator %.8s%s%s, %jd ranks", comm->id, *comm->name ? " " : "",
+            comm->name, (intmax_t)comm->size);
+    if (comm->ranks.count < comm->size)
+        fprintf(pen->file, " (%u in sight)", comm->ranks.count);
     print_heading(pen, "RANK  ", "    PID  STATE        CALLS  CALLS/S IN CALLS  CALL");
-    JSON_EACH (rank, ranks)
+    ARRAY_EACH (rank, comm->ranks)
         print_rank(pen, comm, rank);
 }
 
-static void print_half(const struct pen *pen, const char *node, const json_t *half) {
-    bool out = cli_flag_at(half, "out");
-    fprintf(pen->file, "%-*s  %-15s %-4s  ", pen->name_width, node, cli_text_at(half, "device"),
-            cli_text_at(half, "port"));
-    paint(pen, out ? RED : GREEN, 5, out ? "out" : cli_flag_at(half, "carrier") ? "up" : "down");
-    fprintf(pen->file, " %9.2f %9.2f %7jd %10jd\n", top_real_at(half, "tx_rate") * 8e-9,
-            top_real_at(half, "rx_rate") * 8e-9, (intmax_t)cli_number_at(half, "errors"),
-            (intmax_t)cli_number_at(half, "failovers"));
+static void print_half(const struct pen *pen, const char *node, const struct top_half *half) {
+    const struct sample_device *sample = &half->sample;
+    fprintf(pen->file, "%-*s  %-15s %-4s  ", pen->name_width, node, sample->device, sample->port);
+    if (half->out)
+        paint(pen, RED, 5, "out");
+    else
+        paint(pen, GREEN, 5, sample->carrier ? "up" : "down");
+    fprintf(pen->file, " %9.2f %9.2f %7jd %10jd\n", half->tx_rate * 8e-9, half->rx_rate * 8e-9,
+            (intmax_t)sample->errors, (intmax_t)half->failovers);
 }
 
-static void print_gpu(const struct pen *pen, const char *node, const json_t *gpu) {
-    static const char *const keys[] = {"celsius", "watts", "megahertz"};
-    char reasons[BASE_TEXT_MAX] = "";
-    fprintf(pen->file, "%-*s  %3jd", pen->name_width, node, (intmax_t)cli_number_at(gpu, "gpu"));
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (json_is_number(json_object_get(gpu, keys[i])))
-            fprintf(pen->file, " %7.0f", top_real_at(gpu, keys[i]));
-        else
-            fprintf(pen->file, " %7s", "-");
-    }
-    JSON_EACH (reason, json_object_get(gpu, "throttled"))
-        base_append(reasons, sizeof reasons, "%s%s", reason_at ? ", " : "",
-                    json_string_value(reason));
-    fputs("  ", pen->file);
-    paint(pen, reasons[0] ? YELLOW : "", 0, reasons[0] ? reasons : "no");
+static void print_gpu(const struct pen *pen, const char *node, const struct sample_gpu *gpu) {
+    const char *reasons = NULL;
+    fprintf(pen->file, "%-*s  %3jd %7s %7s %7s  ", pen->name_width, node, (intmax_t)gpu->gpu,
+            gpu->celsius ? cli_format("%jd", (intmax_t)*gpu->celsius) : "-",
+            gpu->watts ? cli_format("%.0f", *gpu->watts) : "-",
+            gpu->megahertz ? cli_format("%jd", (intmax_t)*gpu->megahertz) : "-");
+    ARRAY_EACH (reason, gpu->throttled)
+        reasons = cli_join(reasons, ", ", *reason);
+    paint(pen, reasons ? YELLOW : "", 0, reasons ? reasons : "no");
     fputc('\n', pen->file);
 }
 
-static void
-print_parts(const struct pen *pen, const json_t *view, const char *key, const char *heading,
-            void (*print)(const struct pen *pen, const char *node, const json_t *part)) {
-    bool first = true;
-    JSON_EACH (node, json_object_get(view, "nodes")) {
-        JSON_EACH (part, json_object_get(node, key)) {
-            if (first) {
-                fputc('\n', pen->file);
-                print_heading(pen, "", heading);
-            }
-            first = false;
-            print(pen, part_at ? "" : cli_text_at(node, "name"), part);
-        }
+static void print_hardware(const struct pen *pen, const struct top_view *view) {
+    uint32_t halves = 0;
+    uint32_t gpus = 0;
+    ARRAY_EACH (node, view->nodes) {
+        halves += node->halves.count;
+        gpus += node->gpus.count;
     }
+    if (halves)
+        print_heading(pen, "",
+                      "HALF            PORT  STATE  OUT Gb/s   IN Gb/s  ERRORS  FAILOVERS");
+    ARRAY_EACH (node, view->nodes)
+        ARRAY_EACH (half, node->halves)
+            print_half(pen, half == node->halves.items ? node->name : "", half);
+    if (gpus)
+        print_heading(pen, "", "GPU CELSIUS   WATTS     MHz  THROTTLED");
+    ARRAY_EACH (node, view->nodes)
+        ARRAY_EACH (gpu, node->gpus)
+            print_gpu(pen, gpu == node->gpus.items ? node->name : "", gpu);
 }
 
-void top_table_print(FILE *file, const json_t *view, bool coloured) {
+void top_table_print(FILE *file, const struct top_view *view, bool coloured) {
     struct pen pen = {file, coloured, 5};
-    const json_t *nodes = json_object_get(view, "nodes");
-    const json_t *comms = json_object_get(view, "communicators");
-    bool degraded = cli_flag_at(view, "degraded");
-    fprintf(file, "%zu node%s, %zu communicator%s: ", json_array_size(nodes),
-            json_array_size(nodes) == 1 ? "" : "s", json_array_size(comms),
-            json_array_size(comms) == 1 ? "" : "s");
-    paint(&pen, degraded ? RED : GREEN, 0, degraded ? "degraded" : "healthy");
+    uint32_t nodes = view->nodes.count;
+    uint32_t comms = view->communicators.count;
+    fprintf(file, "%u node%s, %u communicator%s: ", nodes, nodes == 1 ? "" : "s", comms,
+            comms == 1 ? "" : "s");
+    paint(&pen, view->degraded ? RED : GREEN, 0, view->degraded ? "degraded" : "healthy");
     fputc('\n', file);
-    JSON_EACH (problem, json_object_get(view, "problems")) {
+    ARRAY_EACH (problem, view->problems) {
         paint(&pen, RED, 2, "!");
-        fprintf(file, "%s\n", json_string_value(problem));
+        fprintf(file, "%s\n", *problem);
     }
-    JSON_EACH (node, nodes) {
-        pen.name_width = MAX(pen.name_width, (int)strlen(cli_text_at(node, "name")));
-        if (cli_number_at(node, "hidden_processes"))
+    ARRAY_EACH (node, view->nodes) {
+        pen.name_width = MAX(pen.name_width, (int)strlen(node->name));
+        if (node->hidden_processes)
             fprintf(file,
                     "  %s has %jd processes on Braid that are another user's; --sudo shows them\n",
-                    cli_text_at(node, "name"), (intmax_t)cli_number_at(node, "hidden_processes"));
+                    node->name, (intmax_t)node->hidden_processes);
     }
-    JSON_EACH (comm, comms)
+    ARRAY_EACH (comm, view->communicators)
         print_comm(&pen, comm);
-    print_parts(&pen, view, "halves",
-                "HALF            PORT  STATE  OUT Gb/s   IN Gb/s  ERRORS  FAILOVERS", print_half);
-    print_parts(&pen, view, "gpus", "GPU CELSIUS   WATTS     MHz  THROTTLED", print_gpu);
+    print_hardware(&pen, view);
 }

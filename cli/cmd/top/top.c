@@ -1,18 +1,16 @@
 /* The command line of `braid top`, and its loop. */
 #include "cmd/top/top.h"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cmd/run/run.h"
+#include "ssh/remote.h"
 
-/* Beyond its interval. */
+/* For a node to answer. */
 #define PATIENCE (10 * SECOND)
 
-enum { ONCE = 256, JSON, PROMETHEUS, LISTEN, STUCK, LOCAL, SUDO, REPORT_MAX = 64 << 20 };
+enum { ONCE = 256, JSON, PROMETHEUS, LISTEN, STUCK, LOCAL, SUDO };
 
 static const struct argp_option flags[] = {
     {.doc = "What to show:"},
@@ -27,11 +25,14 @@ static const struct argp_option flags[] = {
     {0},
 };
 
+/* One node's samples. */
 struct feed {
-    struct remote_process process;
-    struct queue lines;
-    int64_t heard_at;
-    bool fresh; /* it has reported or failed since the view was last shown */
+    struct remote_process *agent; /* or NULL */
+    json_t *latest, *previous;
+    const char *error; /* why there are not two */
+    bool asked;
+    int64_t due; /* the reply if `asked`, and otherwise the next request */
+    bool fresh;  /* it has reported or failed since the view was last shown */
 };
 
 struct top {
@@ -41,7 +42,9 @@ struct top {
     uint32_t interval, stuck;
     int listener;
     struct feed feeds[REMOTE_NODES_MAX];
-    json_t *reports;
+    struct top_view view;
+    bool has_view;
+    uint32_t mark; /* what was kept after it is the view's */
 };
 
 static error_t on_option(int key, char *text, struct argp_state *state) {
@@ -71,85 +74,100 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
     return 0;
 }
 
-static void set_report(struct top *top, uint32_t index, json_t *report) {
-    cli_set_text(report, "name", top->remote.nodes[index].name);
-    json_array_set_new(top->reports, index, report);
-    top->feeds[index].heard_at = base_now();
-    top->feeds[index].fresh = true;
+static void drop_samples(struct feed *feed) {
+    json_decref(feed->latest);
+    json_decref(feed->previous);
+    feed->latest = feed->previous = NULL;
 }
 
-static void stop_feed(struct feed *feed) {
-    if (!feed->process.pid)
-        return;
-    close(feed->process.in);
-    close(feed->process.err);
-    if (feed->process.out >= 0)
-        close(feed->process.out);
-    kill(-feed->process.pid, SIGKILL);
-    waitpid(feed->process.pid, NULL, WNOHANG);
-    queue_free(&feed->lines);
-    feed->process = (struct remote_process){.out = -1};
+/* A node that is lost is tried again, since it may only be restarting. */
+static void lose_feed(const struct top *top, struct feed *feed, const char *why) {
+    if (feed->agent)
+        remote_abandon(feed->agent);
+    drop_samples(feed);
+    *feed = (struct feed){
+        .error = why, .fresh = true, .due = base_now() + PATIENCE + top->interval * SECOND};
 }
 
-static void start_feed(struct top *top, uint32_t index) {
-    struct remote_node *node = &top->remote.nodes[index];
-    struct feed *feed = &top->feeds[index];
-    feed->process.out = -1;
-    feed->heard_at = base_now();
-    if (!node->fault && remote_spawn(&top->remote, node,
-                                     cli_format("exec %s top-node %u", cli_quote(node->command),
-                                                1000 * top->interval),
-                                     top->sudo, &feed->process))
-        fcntl(feed->process.out, F_SETFL, O_NONBLOCK);
-    else
-        set_report(top, index, json_pack("{so}", "error", cli_json_text(node->fault)));
-}
-
-/* A node that is lost is called again, since it may only be restarting. */
-static void tend_feed(struct top *top, uint32_t index) {
-    struct feed *feed = &top->feeds[index];
-    bool overdue = base_now() - feed->heard_at > PATIENCE + top->interval * SECOND;
-    if (!feed->process.pid) {
-        if (overdue && !top->remote.nodes[index].fault)
-            start_feed(top, index);
+static void ask_for_sample(struct top *top, struct remote_node *node, struct feed *feed) {
+    static const char request[] = "{\"do\":\"sample\"}";
+    const char *fault = node->fault;
+    feed->agent = remote_agent(&top->remote, node, top->sudo);
+    if (node->fault != fault) /* its text must outlive the view */
+        top->mark = cli_keep_mark();
+    if (!feed->agent) {
+        lose_feed(top, feed, node->fault);
         return;
     }
-    overdue &= !run_read_into(&feed->process.out, &feed->lines);
-    for (const uint8_t *end;
-         queue_length(&feed->lines) &&
-         (end = memchr(queue_front(&feed->lines), '\n', queue_length(&feed->lines)));) {
-        size_t size = (size_t)(end - queue_front(&feed->lines));
-        json_t *report = json_loadb((char *)queue_front(&feed->lines), size, 0, NULL);
-        if (json_object_get(report, "halves"))
-            set_report(top, index, json_incref(report));
-        json_decref(report);
-        queue_drop(&feed->lines, size + 1);
-    }
-    if (feed->process.out < 0 || overdue || queue_length(&feed->lines) > REPORT_MAX) {
-        stop_feed(feed);
-        set_report(top, index, json_pack("{ss}", "error", "it does not answer"));
+    channel_send(&feed->agent->channel, CHANNEL_REQUEST, 0, request, strlen(request));
+    feed->asked = true;
+    feed->due = base_now() + PATIENCE;
+}
+
+static void advance_feed(struct top *top, struct remote_node *node, struct feed *feed) {
+    json_t *reply = feed->agent ? remote_take_reply(feed->agent) : NULL;
+    bool is_due = base_now() >= feed->due;
+    if (reply) {
+        json_decref(feed->previous);
+        feed->previous = feed->latest;
+        feed->latest = reply;
+        feed->fresh |= feed->previous != NULL; /* rates need two samples */
+        feed->asked = false;
+        feed->due = base_now() + top->interval * SECOND;
+    } else if (feed->agent && (remote_is_lost(feed->agent) || (feed->asked && is_due))) {
+        lose_feed(top, feed, "it does not answer");
+    } else if (is_due) {
+        ask_for_sample(top, node, feed);
     }
 }
 
 /* Returns whether every node has been heard from, or given up. */
-static bool gather(struct top *top, const json_t *view) {
-    struct pollfd events[REMOTE_NODES_MAX + 1] = {{view ? top->listener : -1, POLLIN, 0}};
+static bool gather(struct top *top) {
+    struct remote_process *agents[REMOTE_NODES_MAX];
+    int64_t until = base_now() + 200 * MILLISECOND;
     bool all = true;
-    for (uint32_t i = 0; i < top->remote.count; i++)
-        events[i + 1] = (struct pollfd){top->feeds[i].process.out, POLLIN, 0};
-    if (poll(events, top->remote.count + 1, 200) > 0 && events[0].revents)
-        top_serve(top->listener, view);
-    while (waitpid(-1, NULL, WNOHANG) > 0) {
+    for (uint32_t i = 0; i < top->remote.count; i++) {
+        agents[i] = top->feeds[i].agent;
+        until = MIN(until, top->feeds[i].due);
+    }
+    int milliseconds = (int)MAX((until - base_now()) / MILLISECOND + 1, 0);
+    if (remote_poll(agents, top->remote.count, top->has_view ? top->listener : -1, milliseconds))
+        top_serve(top->listener, &top->view);
+    while (waitpid(-1, NULL, WNOHANG) > 0) { /* abandoned agents */
     }
     for (uint32_t i = 0; i < top->remote.count; i++) {
-        tend_feed(top, i);
+        advance_feed(top, &top->remote.nodes[i], &top->feeds[i]);
         all &= top->feeds[i].fresh;
     }
     return all;
 }
 
+static struct top_report unpack_report(const char *name, const struct feed *feed) {
+    struct top_report report = {.name = name};
+    const char *why = feed->error;
+    if (feed->previous) {
+        why = remote_unpack_reply(&sample_schema, feed->latest, &report.now);
+        if (!why)
+            why = remote_unpack_reply(&sample_schema, feed->previous, &report.before);
+    }
+    return why ? (struct top_report){.name = name, .error = why} : report;
+}
+
+/* The loop runs for days, so each view frees the memory of the one before. */
+static void renew_view(struct top *top) {
+    struct top_reports reports = {0};
+    cli_keep_release(top->mark);
+    for (uint32_t i = 0; i < top->remote.count; i++) {
+        struct remote_node *node = &top->remote.nodes[i];
+        *ARRAY_ADD(reports) = unpack_report(node->name, &top->feeds[i]);
+        top->feeds[i].fresh = false;
+    }
+    top->view = top_view_make(reports, top->stuck);
+    top->has_view = true;
+}
+
 /* Over the last picture, in one write and with no wrapping, so that nothing flickers or scrolls. */
-static void draw(const json_t *view, bool coloured) {
+static void draw(const struct top_view *view, bool coloured) {
     struct winsize screen = {0};
     char *text = NULL;
     size_t size;
@@ -166,11 +184,12 @@ static void draw(const json_t *view, bool coloured) {
     free(text);
 }
 
-static int show(const struct top *top, json_t *view) {
+static int show(const struct top *top) {
+    const struct top_view *view = &top->view;
     bool terminal = isatty(STDOUT_FILENO);
     bool coloured = terminal && !(getenv("NO_COLOR") && *getenv("NO_COLOR"));
     if (top->json)
-        return cli_json_print(stdout, json_incref(view));
+        return cli_json_print(stdout, top_json_make(view));
     if (top->prometheus)
         top_metrics_print(stdout, view);
     else if (terminal && !top->once)
@@ -183,25 +202,20 @@ static int show(const struct top *top, json_t *view) {
 }
 
 static int watch(struct top *top) {
-    json_t *view = NULL;
     int status = CLI_OK;
     bool single = !top->listen && (top->once || top->json || top->prometheus);
+    top->mark = cli_keep_mark();
     for (int64_t due = INT64_MAX; !top->remote.interruption && status == CLI_OK;) {
-        if (!gather(top, view) && base_now() < due)
+        if (!gather(top) && base_now() < due)
             continue;
-        json_decref(view);
-        view = top_view_make(top->reports, top->stuck);
-        status = top->listen ? CLI_OK : show(top, view);
+        renew_view(top);
+        if (!top->listen)
+            status = show(top);
         /* An exporter that has degradation to report has done its job. */
-        if (single && cli_flag_at(view, "degraded") && (top->once || top->json))
-            status = CLI_FAULT;
         if (single)
-            break;
+            return top->view.degraded && (top->once || top->json) ? CLI_FAULT : status;
         due = base_now() + top->interval * SECOND * 5 / 4;
-        for (uint32_t i = 0; i < top->remote.count; i++)
-            top->feeds[i].fresh = false;
     }
-    json_decref(view);
     return status;
 }
 
@@ -222,7 +236,7 @@ int cli_top(int argc, char **argv) {
     if (cli_parse_arguments(&parser, argc, argv, 0, &top) != 0)
         return CLI_USAGE;
     if ((!top.local && !remote->count && !remote_cluster_recall(remote)) ||
-        (!remote->count && !run_add_local_node(remote, 1)) ||
+        (!remote->count && !remote_add_local(remote, 1)) ||
         (top.listen && (top.listener = top_listen(top.listen)) < 0))
         return CLI_FAULT;
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
@@ -231,14 +245,9 @@ int cli_top(int argc, char **argv) {
     remote_connect(remote);
     if (top.sudo)
         remote_gain_root(remote, true);
-    top.reports = cli_json_keep(json_array());
-    for (uint32_t i = 0; i < remote->count; i++) {
-        json_array_append_new(top.reports, json_object());
-        start_feed(&top, i);
-    }
     int status = watch(&top);
     for (uint32_t i = 0; i < remote->count; i++)
-        stop_feed(&top.feeds[i]);
+        lose_feed(&top, &top.feeds[i], NULL);
     remote_close(remote);
     if (remote->interruption)
         cli_end_by_signal(remote->interruption);

@@ -1,40 +1,71 @@
-/* `braid top`. On each node, `braid top-node` samples the ranks' pages, the halves and the GPUs,
- * and prints a line of JSON at each interval. The command joins those into a view (docs/top.md
- * gives its members), and prints that. These loops run for days, so they keep no texts. */
+/* `braid top`. The command asks each node's agent for a sample at each interval, joins the samples
+ * into a view, and prints that. The view's members are those of --json, which docs/top.md lists. */
 #pragma once
 
-#include "ssh/remote.h"
-#include "telemetry/telemetry.h"
+#include "agent/sample.h"
 
-/* Each takes what it gave last time, or NULL, for the rates. */
+/* A node's last two samples, or why there are none. */
+struct top_report {
+    const char *name, *error;
+    struct sample now, before;
+};
+struct top_reports ARRAY_OF(struct top_report);
 
-/* pages.c. `hidden` counts the processes that use Braid and cannot be read. */
-json_t *top_pages_sample(const json_t *before, uint32_t *hidden);
-/* halves.c */
-json_t *top_halves_sample(const json_t *before, double seconds);
-/* gpus.c */
-json_t *top_gpus_sample(void);
+enum top_state { TOP_IDLE, TOP_ACTIVE, TOP_WAITING, TOP_FROZEN, TOP_FAILED };
 
-/* view.c. `reports` has each node's latest line, with its "name", or with an "error". */
-json_t *top_view_make(const json_t *reports, double patience);
+struct top_rank {
+    struct sample_rank sample; /* with `waits_for` changed to the ranks that are the cause */
+    const char *node;
+    int64_t pid;
+    enum top_state state;
+    const char *state_name;
+    /* NULL until the rank has been in two samples. `busy` is the share of time spent in calls. */
+    const double *calls_per_second, *busy;
+};
 
-/* table.c and metrics.c */
-void top_table_print(FILE *file, const json_t *view, bool coloured);
-void top_metrics_print(FILE *file, const json_t *view);
+struct top_comm {
+    const char *id, *name, *job;
+    int64_t size;
+    struct ARRAY_OF(struct top_rank) ranks; /* in order */
+    const int64_t *straggler;               /* a rank, or NULL */
+};
+
+struct top_half {
+    struct sample_device sample;
+    double tx_rate, rx_rate; /* bytes a second */
+    int64_t new_errors, failovers;
+    bool out;
+};
+
+struct top_node {
+    const char *name;
+    const char *error; /* or NULL */
+    struct ARRAY_OF(struct top_half) halves;
+    struct sample_gpus gpus;
+    int64_t hidden_processes;
+};
+
+struct top_view {
+    bool degraded;
+    struct texts problems;
+    struct ARRAY_OF(struct top_comm) communicators;
+    struct ARRAY_OF(struct top_node) nodes;
+};
+
+/* view.c. A collective that has run for `stuck_seconds` is a problem. */
+struct top_view top_view_make(struct top_reports reports, double stuck_seconds);
+bool top_is_straggler(const struct top_comm *comm, const struct top_rank *rank);
+
+/* json.c, table.c and metrics.c */
+json_t *top_json_make(const struct top_view *view);
+void top_table_print(FILE *file, const struct top_view *view, bool coloured);
+void top_metrics_print(FILE *file, const struct top_view *view);
 
 /* serve.c */
 int top_listen(const char *place);
-/* Answers one call that waits. */
-void top_serve(int listener, const json_t *view);
+/* Answers one client that waits. */
+void top_serve(int listener, const struct top_view *view);
 
-static inline double top_real_at(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
-/* The first item whose `key` equals that of `like`; or NULL. */
-static inline json_t *top_find(const json_t *array, const json_t *like, const char *key) {
-    JSON_EACH (item, array)
-        if (json_equal(json_object_get(item, key), json_object_get(like, key)))
-            return item;
-    return NULL;
+static inline double top_or_zero(const double *figure) {
+    return figure ? *figure : 0;
 }

@@ -42,7 +42,7 @@ class RunCase(Case):
         return job
 
     def assert_nothing_left(self):
-        self.assertEqual(processes("7001") + processes("run-node") + processes("run-rank"), [])
+        self.assertEqual(processes("7001") + processes("node") + processes("run-rank"), [])
 
 
 class Ranks(RunCase):
@@ -168,19 +168,19 @@ class Endings(RunCase):
         for number, timeout in ((signal.SIGKILL, 1000), (signal.SIGSTOP, 3)):
             job = self.linger(BRAID_TIMEOUT=timeout)
             job.send_signal(number)
-            wait_until(lambda: not processes("7001") + processes("run-node"))
+            wait_until(lambda: not processes("7001") + processes("node"))
         job.send_signal(signal.SIGCONT)
         self.finish(job, 1, "lost node")
 
     def test_a_node_that_dies_or_falls_silent_ends_all(self):
         for number, timeout in ((signal.SIGKILL, 1000), (signal.SIGSTOP, 3)):
             job = self.linger(BRAID_TIMEOUT=timeout)
-            agent = processes("run-node")[0]
+            agent = processes("node")[0]
             os.kill(agent, number)
             self.finish(job, 1, "lost node")
             if number == signal.SIGSTOP:
                 os.kill(agent, signal.SIGCONT)
-            wait_until(lambda: not processes("7001") + processes("run-node"))
+            wait_until(lambda: not processes("7001") + processes("node"))
 
     def test_a_reader_that_goes_away_ends_all(self):
         job = self.start("run", *on("node1"), "yes", "7001")

@@ -15,18 +15,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "util/descendants.h"
+
 /* Programs mostly load their libraries at the start. */
-#define FIRST_LOOK (20 * MILLISECOND)
-#define SELDOM (2 * SECOND)
+#define FIRST_AUDIT (20 * MILLISECOND)
+#define LONGEST_PAUSE (2 * SECOND)
 
 struct audit {
     char library[PATH_MAX]; /* Braid's, as /proc names it */
-    char stranger[PATH_MAX];
+    char other_nccl[PATH_MAX];
     bool in_use, braid_in_use;
 };
 
-/* Whether the process has Braid's library. Notes any other NCCL in `stranger`. */
-static bool read_maps(pid_t pid, const char *library, char stranger[PATH_MAX]) {
+/* Whether the process has Braid's library. Notes any other NCCL in `other_nccl`. */
+static bool read_maps(pid_t pid, const char *library, char other_nccl[PATH_MAX]) {
     char line[PATH_MAX + 128];
     bool has_braid = false;
     base_format(line, sizeof line, "/proc/%d/maps", pid);
@@ -41,7 +43,7 @@ static bool read_maps(pid_t pid, const char *library, char stranger[PATH_MAX]) {
             (cli_starts_with(path, library) && path[strlen(library)] == ' '))
             has_braid = true;
         else
-            base_format(stranger, PATH_MAX, "%s", path);
+            base_format(other_nccl, PATH_MAX, "%s", path);
     }
     if (maps)
         (void)fclose(maps);
@@ -64,20 +66,20 @@ static void read_threads(pid_t pid, bool *of_nccl, bool *of_braid) {
 
 /* Some frameworks open their own copy by its path and yet call the preloaded one, so a second file
  * proves nothing. NCCL's threads do, even where it is linked statically. */
-static void look_at(pid_t pid, void *context) {
+static void audit_process(pid_t pid, void *context) {
     struct audit *audit = context;
-    char stranger[PATH_MAX] = "";
+    char other_nccl[PATH_MAX] = "";
     bool of_nccl = false;
-    bool has_braid = read_maps(pid, audit->library, stranger);
+    bool has_braid = read_maps(pid, audit->library, other_nccl);
     /* A process that ends meanwhile gives only the start of its maps, and then none. */
-    if (stranger[0] && !has_braid) {
-        stranger[0] = '\0';
-        has_braid = read_maps(pid, audit->library, stranger);
+    if (other_nccl[0] && !has_braid) {
+        other_nccl[0] = '\0';
+        has_braid = read_maps(pid, audit->library, other_nccl);
     }
     read_threads(pid, &of_nccl, &audit->braid_in_use);
-    if (stranger[0] && !audit->in_use)
-        memcpy(audit->stranger, stranger, sizeof stranger);
-    audit->in_use |= of_nccl || (stranger[0] && !has_braid);
+    if (other_nccl[0] && !audit->in_use)
+        memcpy(audit->other_nccl, other_nccl, sizeof other_nccl);
+    audit->in_use |= of_nccl || (other_nccl[0] && !has_braid);
 }
 
 static int refuse(const struct audit *audit) {
@@ -85,7 +87,7 @@ static int refuse(const struct audit *audit) {
         CLI_FAULT,
         "this rank is on another NCCL, %s; something clears LD_PRELOAD, opens that file "
         "by its path or links it statically. --any-nccl allows it",
-        audit->stranger[0] ? cli_printable(audit->stranger) : "linked into the program");
+        audit->other_nccl[0] ? cli_printable(audit->other_nccl) : "linked into the program");
 }
 
 static void put_first(const char *name, const char *item) {
@@ -114,7 +116,7 @@ static void remove_links(const char *folder) {
     rmdir(folder);
 }
 
-static _Noreturn void become(char **program, const char *library, const sigset_t *usual) {
+static _Noreturn void exec_program(char **program, const char *library, const sigset_t *usual) {
     const char *slash = strrchr(library, '/');
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -132,12 +134,12 @@ static _Noreturn void become(char **program, const char *library, const sigset_t
 }
 
 /* Returns a wait status, or -1 when told to stop. `audit` may be NULL. */
-static int keep(pid_t child, int signals, struct audit *audit) {
+static int supervise(pid_t child, int signals, struct audit *audit) {
     int64_t begun = base_now();
-    for (int64_t look_at_time = begun + FIRST_LOOK;;) {
+    for (int64_t audit_at = begun + FIRST_AUDIT;;) {
         struct pollfd events[] = {{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}};
         struct signalfd_siginfo got = {.ssi_signo = SIGCHLD};
-        int64_t nap = MAX(look_at_time - base_now(), 0) / MILLISECOND + 1;
+        int64_t nap = MAX(audit_at - base_now(), 0) / MILLISECOND + 1;
         poll(events, COUNT_OF(events), audit ? (int)nap : -1);
         if (events[1].revents && read(signals, &got, sizeof got) < 0)
             continue;
@@ -147,13 +149,13 @@ static int keep(pid_t child, int signals, struct audit *audit) {
                 return status;
         if (events[0].revents || got.ssi_signo != SIGCHLD)
             return -1;
-        if (!audit || base_now() < look_at_time)
+        if (!audit || base_now() < audit_at)
             continue;
-        run_family_walk(look_at, audit);
+        descendants_walk(audit_process, audit);
         if (audit->in_use)
             return W_EXITCODE(refuse(audit), 0);
-        int64_t pause = MAX((base_now() - begun) / 16, FIRST_LOOK);
-        look_at_time = base_now() + MIN(pause, SELDOM);
+        int64_t pause = MAX((base_now() - begun) / 16, FIRST_AUDIT);
+        audit_at = base_now() + MIN(pause, LONGEST_PAUSE);
     }
 }
 
@@ -176,14 +178,14 @@ int cli_run_rank(int argc, char **argv) {
     int signals = signalfd(-1, &awaited, SFD_CLOEXEC);
     pid_t child = signals < 0 ? -1 : fork();
     if (child == 0)
-        become(argv + 3, library, &usual);
-    int status = child > 0 ? keep(child, signals, audited ? &audit : NULL)
+        exec_program(argv + 3, library, &usual);
+    int status = child > 0 ? supervise(child, signals, audited ? &audit : NULL)
                            : W_EXITCODE(CLI_FAIL(CLI_FAULT, "cannot start a process: %m"), 0);
     /* A failure is passed on at once, so that it comes before those that it causes. */
-    run_family_end(status > 0 ? 0 : RUN_GRACE);
+    descendants_end(status > 0 ? 0 : JOB_GRACE);
     if (folder)
         remove_links(folder);
-    if (status == 0 && audit.stranger[0] && !audit.braid_in_use)
+    if (status == 0 && audit.other_nccl[0] && !audit.braid_in_use)
         return refuse(&audit);
     if (status >= 0 && WIFEXITED(status))
         return WEXITSTATUS(status);

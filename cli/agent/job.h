@@ -1,0 +1,75 @@
+/* The agent's part in a job of `braid run`, `cp` or `bench`. The launcher sends the request
+ * "job-open", perhaps "dial", and then a CHANNEL_START for each rank. The agent passes on the
+ * ranks' output and exit statuses, and ends the ranks when the launcher says so, hangs up or falls
+ * silent.
+ */
+#pragma once
+
+#include "ssh/channel.h"
+#include "util/schema.h"
+
+#define JOB_HEARTBEAT (SECOND / 4)
+/* From SIGTERM to SIGKILL. */
+#define JOB_GRACE (5 * SECOND)
+
+struct job_request {
+    const char *folder;      /* to start in, if the node has it */
+    const char *image;       /* Docker's, or NULL */
+    int64_t timeout_seconds; /* of the launcher's silence */
+    bool wants_network, wants_id;
+};
+
+/* In order of preference for plain TCP. */
+enum job_network { JOB_WIRED, JOB_FABRIC, JOB_WIFI, JOB_OTHER, JOB_NETWORKS };
+
+/* An address that programs can use. */
+struct job_address {
+    const char *device, *address;
+    const char *rdma; /* the device's RDMA name, or "" */
+    int64_t prefix;   /* as in fabric_address */
+    int64_t network;  /* enum job_network */
+    bool secondary;   /* it is not the device's first */
+};
+struct job_addresses ARRAY_OF(struct job_address);
+
+struct job_docker {
+    struct texts layers;
+    /* Each may be NULL: the image's LD_PRELOAD, and the folders for telemetry and failures. */
+    const char *preload, *pages, *failures;
+    bool has_rdma, has_gpu;
+};
+
+/* The reply to "job-open". */
+struct job_facts {
+    const char *path; /* the login's PATH, or "" */
+    const char *id;   /* for one rendezvous, with `wants_id` */
+    /* With `wants_network`: the TCP probe's port and token, and a port for MASTER_PORT. */
+    struct job_addresses addresses;
+    const char *token;
+    int64_t probe_port, free_port;
+    struct job_docker docker; /* with `image` */
+};
+
+/* job_facts.c */
+
+extern const struct schema job_request_schema, job_facts_schema;
+/* This machine's, in order of preference. */
+struct job_addresses job_list_addresses(void);
+/* Starts the TCP probe's listener if need be. Returns NULL, or what went wrong. */
+const char *job_gather_facts(const struct job_request *request, struct job_facts *facts);
+
+/* job.c, for the agent's loop */
+
+const char *job_open(const json_t *request, json_t *reply);
+/* How long the launcher may be silent, or 0 if no job is open. */
+int64_t job_timeout(void);
+/* Obeys CHANNEL_START or CHANNEL_TERMINATE. Returns false, having said why, if it cannot. */
+bool job_obey(const struct channel_frame *frame);
+
+enum { JOB_RANKS_MAX = 1024, JOB_EVENTS_MAX = 2 * JOB_RANKS_MAX };
+/* Fills in what to poll for, and returns the count. */
+nfds_t job_events(struct channel *channel, struct pollfd events[JOB_EVENTS_MAX]);
+/* Sends output, exit statuses and heartbeats. */
+void job_advance(struct channel *channel, const struct pollfd *events, nfds_t count);
+/* Ends the ranks and all that they started, and removes the job's folder. */
+void job_close(struct channel *channel);

@@ -1,0 +1,150 @@
+/* What the launcher must know of a node before it starts ranks there. */
+#include "agent/job.h"
+
+#include <sodium.h>
+#include <unistd.h>
+
+#include "agent/tcp_probe.h"
+#include "base/cause.h"
+#include "bootstrap/bootstrap.h"
+#include "telemetry/telemetry.h"
+#include "util/docker.h"
+
+const struct schema job_request_schema =
+    SCHEMA_STRUCT(job_request, SCHEMA_FIELD(job_request, folder, &text_schema),
+                  SCHEMA_FIELD(job_request, image, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(job_request, timeout_seconds, &number_schema),
+                  SCHEMA_FIELD(job_request, wants_network, &flag_schema),
+                  SCHEMA_FIELD(job_request, wants_id, &flag_schema));
+
+static const struct schema address_schema = SCHEMA_STRUCT(
+    job_address, SCHEMA_FIELD(job_address, device, &text_schema),
+    SCHEMA_FIELD(job_address, address, &text_schema), SCHEMA_FIELD(job_address, rdma, &text_schema),
+    SCHEMA_FIELD(job_address, prefix, &number_schema),
+    SCHEMA_FIELD(job_address, network, &number_schema),
+    SCHEMA_FIELD(job_address, secondary, &flag_schema));
+
+static const struct schema docker_schema =
+    SCHEMA_STRUCT(job_docker, SCHEMA_FIELD(job_docker, layers, &texts_schema),
+                  SCHEMA_FIELD(job_docker, preload, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(job_docker, pages, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(job_docker, failures, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(job_docker, has_rdma, &flag_schema),
+                  SCHEMA_FIELD(job_docker, has_gpu, &flag_schema));
+
+const struct schema job_facts_schema =
+    SCHEMA_STRUCT(job_facts, SCHEMA_FIELD(job_facts, path, &text_schema),
+                  SCHEMA_FIELD(job_facts, id, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(job_facts, addresses, SCHEMA_ARRAY(&address_schema)),
+                  SCHEMA_FIELD(job_facts, token, &text_schema, SCHEMA_OPTIONAL),
+                  SCHEMA_FIELD(job_facts, probe_port, &number_schema),
+                  SCHEMA_FIELD(job_facts, free_port, &number_schema),
+                  SCHEMA_FIELD(job_facts, docker, &docker_schema));
+
+static enum job_network network_of(const struct fabric_nic *nic) {
+    if (cli_starts_with(nic->name, "wl") ||
+        access(cli_format("/sys/class/net/%s/wireless", nic->name), F_OK) == 0)
+        return JOB_WIFI;
+    if (nic->role == FABRIC_DATA)
+        return JOB_FABRIC;
+    return nic->role == FABRIC_MANAGEMENT ? JOB_WIRED : JOB_OTHER;
+}
+
+/* IPv6 serves only a device with no IPv4. The kernel lists IPv4 first. */
+static void add_addresses(struct job_addresses *addresses, const struct fabric_nic *nic) {
+    bool secondary = false;
+    for (uint32_t i = 0; i < nic->address_count; i++) {
+        const struct fabric_address *address = &nic->addresses[i];
+        char text[FABRIC_ADDRESS_TEXT_MAX];
+        if (fabric_address_is_scoped(address) || (secondary && !fabric_address_is_v4(address)))
+            continue;
+        *ARRAY_ADD(*addresses) =
+            (struct job_address){.device = nic->name,
+                                 .address = cli_format("%s", fabric_address_text(address, text)),
+                                 .rdma = nic->rdma_name,
+                                 .prefix = address->prefix,
+                                 .network = network_of(nic),
+                                 .secondary = secondary};
+        secondary = true;
+    }
+}
+
+struct job_addresses job_list_addresses(void) {
+    struct fabric *fabric = cli_keep(cli_allocate(1, sizeof *fabric));
+    struct job_addresses addresses = {0};
+    if (fabric_scan(fabric) != OK)
+        return addresses;
+    for (enum job_network network = 0; network < JOB_NETWORKS; network++)
+        for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
+            if (!nic->infiniband && network_of(nic) == network)
+                add_addresses(&addresses, nic);
+    return addresses;
+}
+
+/* Unless BRAID_PORTS says otherwise, below the kernel's ephemeral ports, and at random, so that
+ * jobs that start together seldom clash. */
+static uint16_t find_free_port(void) {
+    enum { FIRST = 29500, COUNT = 2000, TRIES = 100 };
+    struct bootstrap_loop *loop = cli_allocate(1, sizeof *loop);
+    uint16_t port = 0;
+    for (int i = 0; i < TRIES && !port && !setting_text(SETTING_PORTS); i++) {
+        port = (uint16_t)(FIRST + 2 * randombytes_uniform(COUNT / 2));
+        if (!bootstrap_loop_listen_at(loop, NULL, port))
+            port = 0;
+    }
+    if (!port && bootstrap_loop_listen(loop, NULL, &port) != OK)
+        port = FIRST;
+    bootstrap_loop_close(loop);
+    free(loop);
+    return port;
+}
+
+static const char *to_hex(const void *bytes, size_t size) {
+    return sodium_bin2hex(cli_keep(cli_allocate(2 * size + 1, 1)), 2 * size + 1, bytes, size);
+}
+
+static const char *gather_network(struct job_facts *facts) {
+    uint8_t random[NODE_TOKEN / 2];
+    uint16_t port;
+    randombytes_buf(random, sizeof random);
+    facts->token = to_hex(random, sizeof random);
+    const char *why = node_tcp_listen(facts->token, &port);
+    if (why)
+        return why;
+    facts->probe_port = port;
+    facts->free_port = find_free_port();
+    facts->addresses = job_list_addresses();
+    return NULL;
+}
+
+static const char *gather_docker(const char *name, struct job_docker *docker) {
+    struct docker_image image;
+    const char *why = docker_inspect(name, &image);
+    if (why)
+        return cli_format("docker cannot show the image %s: %s; `braid cp --image` sends one", name,
+                          why);
+    docker->layers = image.layers;
+    ARRAY_EACH (setting, image.environment)
+        if (cli_starts_with(*setting, "LD_PRELOAD="))
+            docker->preload = strchr(*setting, '=') + 1;
+    docker->pages = mkdtemp(cli_format(TELEMETRY_JOB_FOLDERS "XXXXXX"));
+    docker->failures = cli_state_folder(TELEMETRY_FAILURES);
+    docker->has_rdma = access("/dev/infiniband", F_OK) == 0;
+    docker->has_gpu = access("/dev/nvidiactl", F_OK) == 0;
+    return NULL;
+}
+
+const char *job_gather_facts(const struct job_request *request, struct job_facts *facts) {
+    *facts = (struct job_facts){.path = getenv("PATH") ? getenv("PATH") : ""};
+    const char *why = request->wants_network ? gather_network(facts) : NULL;
+    if (why)
+        return why;
+    if (request->wants_id) {
+        struct bootstrap_id id;
+        struct base_cause cause;
+        if (base_catch(bootstrap_id_create_fresh(&id), &cause) != OK)
+            return cli_format("%s", cause.text);
+        facts->id = to_hex(id.bytes, sizeof id);
+    }
+    return request->image ? gather_docker(request->image, &facts->docker) : NULL;
+}

@@ -1,0 +1,162 @@
+/* Finds and reads the pages that ranks publish. /proc shows a container's processes too. A page is
+ * another process's word, so nothing in it is trusted. */
+#include "agent/sample.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "telemetry/telemetry.h"
+
+static const char *text_of(const char *field, size_t size) {
+    char *text = cli_format("%.*s", (int)size, field);
+    for (char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ' || (unsigned char)*at >= 0x7f)
+            *at = '?';
+    return text;
+}
+#define TEXT_OF(field) text_of(field, sizeof(field))
+
+static const char *id_of(uint64_t id) {
+    return cli_format("%016" PRIx64, id);
+}
+
+static double seconds_between(int64_t earlier, int64_t later) {
+    return MAX(((double)later - (double)earlier) / SECOND, 0);
+}
+
+/* A process that was stopped in the middle of a change is taken as it is. */
+static bool read_page(int fd, struct telemetry_page *page) {
+    enum { TRIES = 4 };
+    struct stat status;
+    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    for (int i = 0; i < TRIES; i++) {
+        uint32_t after;
+        if (pread(fd, page, sizeof *page, 0) != sizeof *page || page->magic != TELEMETRY_MAGIC ||
+            pread(fd, &after, sizeof after, offsetof(struct telemetry_page, version)) !=
+                sizeof after)
+            return false;
+        if (after == page->version && after % 2 == 0)
+            break;
+    }
+    return true;
+}
+
+static struct sample_rank describe_rank(const struct telemetry_comm *comm, int64_t now) {
+    struct sample_rank rank = {.id = id_of(comm->id),
+                               .name = TEXT_OF(comm->name),
+                               .call = TEXT_OF(comm->call),
+                               .error = TEXT_OF(comm->error),
+                               .rank = comm->rank,
+                               .size = comm->size,
+                               .calls = (int64_t)(comm->calls & INT64_MAX),
+                               .collectives = (int64_t)(comm->collectives & INT64_MAX),
+                               .at = seconds_between(0, comm->at),
+                               .busy_seconds = seconds_between(0, comm->busy),
+                               .seconds = comm->since ? seconds_between(comm->since, now) : 0,
+                               .running = comm->running,
+                               .is_message = comm->is_message};
+    for (uint32_t i = 0; i < MIN(comm->wait_count, TELEMETRY_WAITS_MAX); i++)
+        *ARRAY_ADD(rank.waits_for) = comm->waits[i];
+    return rank;
+}
+
+/* A container's page has its own idea of its process, so `pid` is preferred unless it is 0. */
+static void add_process(struct sample *sample, int fd, pid_t pid) {
+    static struct telemetry_page page;
+    if (!read_page(fd, &page) || ARRAY_FIND(sample->processes, id_of(page.links.process)))
+        return;
+    int64_t now = base_now();
+    struct sample_process *process = ARRAY_ADD(sample->processes);
+    *process = (struct sample_process){.id = id_of(page.links.process),
+                                       .namespace = id_of(page.links.namespace),
+                                       .host = TEXT_OF(page.links.host),
+                                       .job = TEXT_OF(page.job),
+                                       .pid = pid ? (uint32_t)pid : page.pid,
+                                       .silent_seconds = seconds_between(page.at, now),
+                                       .on_management = page.links.on_management};
+    for (uint32_t i = 0; i < MIN(page.links.device_count, TELEMETRY_DEVICES_MAX); i++) {
+        const struct telemetry_device *device = &page.links.devices[i];
+        *ARRAY_ADD(process->devices) = (struct sample_use){.device = TEXT_OF(device->name),
+                                                           .failovers = device->failovers,
+                                                           .out = device->out,
+                                                           .for_data = device->for_data};
+    }
+    for (uint32_t i = 0; i < MIN(page.comm_count, TELEMETRY_COMMS_MAX); i++)
+        if (seconds_between(page.comms[i].at, page.at) * SECOND <= TELEMETRY_EXPIRY)
+            *ARRAY_ADD(process->ranks) = describe_rank(&page.comms[i], now);
+}
+
+/* Anyone may read the names of a process's threads. */
+static bool uses_braid(const char *pid) {
+    char text[BASE_TEXT_MAX];
+    bool found = false;
+    base_format(text, sizeof text, "/proc/%s/task", pid);
+    DIR *folder = opendir(text);
+    for (const struct dirent *entry; folder && !found && (entry = readdir(folder));)
+        found = base_read_line(text, sizeof text, "/proc/%s/task/%s/comm", pid, entry->d_name) &&
+                strcmp(text, "braid-progress") == 0;
+    if (folder)
+        closedir(folder);
+    return found;
+}
+
+/* Returns whether the process may be looked into. */
+static bool search_process(struct sample *sample, pid_t pid) {
+    char path[PATH_MAX];
+    base_format(path, sizeof path, "/proc/%d/fd", pid);
+    DIR *folder = opendir(path);
+    if (!folder)
+        return errno != EACCES;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        ssize_t length = readlinkat(dirfd(folder), entry->d_name, path, sizeof path - 1);
+        path[MAX(length, 0)] = '\0';
+        if (!cli_starts_with(path, "/memfd:" TELEMETRY_NAME) &&
+            !strstr(path, "/" TELEMETRY_NAME "-"))
+            continue;
+        int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        if (fd >= 0) {
+            add_process(sample, fd, pid);
+            close(fd);
+        }
+    }
+    closedir(folder);
+    return true;
+}
+
+/* A rank holds its file's lock for as long as it lives. */
+static void search_folders(struct sample *sample) {
+    glob_t found;
+    if (glob(TELEMETRY_JOB_FOLDERS "*/" TELEMETRY_NAME "-*", 0, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        int fd = open(found.gl_pathv[i], O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+        if (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0)
+            add_process(sample, fd, 0);
+        if (fd >= 0)
+            close(fd);
+    }
+    globfree(&found);
+}
+
+void sample_processes(struct sample *sample) {
+    size_t closed = 0;
+    DIR *folder = opendir("/proc");
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        uint64_t pid;
+        if (cli_parse_number(entry->d_name, &pid) && uses_braid(entry->d_name))
+            closed += !search_process(sample, (pid_t)pid);
+    }
+    if (folder)
+        closedir(folder);
+    size_t open_to_us = sample->processes.count;
+    search_folders(sample);
+    sample->hidden = (int64_t)(closed - MIN(closed, sample->processes.count - open_to_us));
+}

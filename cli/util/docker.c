@@ -1,0 +1,45 @@
+#include "util/docker.h"
+
+#include <stdlib.h>
+
+#include "util/schema.h"
+
+/* An image that was made from scratch lacks most of these. */
+#define FIELD(name, member, of)                                                                    \
+    {                                                                                              \
+        .key = (name), .offset = offsetof(struct docker_image, member), .schema = (of),            \
+        .presence = SCHEMA_OPTIONAL                                                                \
+    }
+
+static const struct schema root_schema =
+    SCHEMA_STRUCT(docker_image, FIELD("Layers", layers, &texts_schema));
+static const struct schema config_schema =
+    SCHEMA_STRUCT(docker_image, FIELD("Env", environment, &texts_schema));
+static const struct schema image_schema =
+    SCHEMA_STRUCT(docker_image, {.key = "RootFS", .schema = &root_schema},
+                  {.key = "Config", .schema = &config_schema, .presence = SCHEMA_OPTIONAL},
+                  FIELD("Created", created, &text_schema), FIELD("Size", size, &number_schema));
+
+/* Docker prints "[]" before or after its complaint. */
+static const char *last_line(char *text) {
+    while (cli_ends_with(text, "\n") || cli_ends_with(text, "\n[]"))
+        *strrchr(text, '\n') = '\0';
+    return cli_printable(strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text);
+}
+
+const char *docker_inspect(const char *name, struct docker_image *image) {
+    char *output = NULL;
+    size_t capacity = 0;
+    /* The name is quoted, and the options were checked not to let it pass for a flag. */
+    FILE *docker = popen( // NOLINT(cert-env33-c)
+        cli_format("docker image inspect %s 2>&1 </dev/null", cli_quote(name)), "re");
+    if (!docker)
+        return cli_format("%m");
+    char *text = cli_format("%s", getdelim(&output, &capacity, '\0', docker) > 0 ? output : "");
+    free(output);
+    const char *list = strchr(text, '[');
+    if (pclose(docker) != 0 || !list)
+        return last_line(text);
+    json_t *images = cli_json_keep(json_loads(list, JSON_DISABLE_EOF_CHECK, NULL));
+    return schema_unpack(&image_schema, json_array_get(images, 0), image);
+}
