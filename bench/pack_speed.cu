@@ -14,7 +14,7 @@ constexpr int ROUNDS = 3;
 
 // The clerk's and the scouts' warps take their room, and have nothing to do here.
 DEVICE bool is_helper() {
-    return threadIdx.x < KERNEL_WARP || is_scout();
+    return threadIdx.x < KERNEL_WARP || is_prefetch_warp();
 }
 
 } // namespace
@@ -24,15 +24,15 @@ KERNEL(96) pack_all(uint32_t type, const uint8_t *plain, uint8_t *packed, uint32
     __shared__ uint8_t *to;
     if (is_helper())
         return;
-    const uint32_t mover = threadIdx.x - KERNEL_WARP;
+    const uint32_t copy_thread = threadIdx.x - KERNEL_WARP;
     for (size_t slot = blockIdx.x; slot < SLOTS; slot += gridDim.x) {
-        if (mover == 0)
+        if (copy_thread == 0)
             to = packed + slot * SLOT;
-        bootstrap_movers(true);
-        uint32_t length = pack_slots(type, packer, plain + slot * SLOT, SLOT, &to, 1, mover);
-        if (mover == 0)
+        copy_sync_and(true);
+        uint32_t length = pack_slots(type, packer, plain + slot * SLOT, SLOT, &to, 1, copy_thread);
+        if (copy_thread == 0)
             lengths[slot] = length;
-        bootstrap_movers(true);
+        copy_sync_and(true);
     }
 }
 

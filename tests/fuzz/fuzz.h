@@ -20,7 +20,7 @@
     X(sealed)                                                                                      \
     X(request)                                                                                     \
     X(reply)                                                                                       \
-    X(mail)                                                                                        \
+    X(oob)                                                                                         \
     X(pack)
 
 /* fuzz_NAME returns whether the input was taken as good, as every seed must be. fuzz_NAME_seed

@@ -261,7 +261,7 @@ DEVICE void finish_launch(const kernel_launch &launch, uint32_t number, uint32_t
 }
 
 // __syncthreads_and on a named barrier, which threads reach from different code.
-template <int BARRIER> DEVICE bool bootstrap_at(uint32_t threads, bool go_on) {
+template <int BARRIER> DEVICE bool barrier_and(uint32_t threads, bool go_on) {
     uint32_t all;
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %3, %2, p; "
                  "selp.u32 %0, 1, 0, p; }"
@@ -273,11 +273,11 @@ template <int BARRIER> DEVICE bool bootstrap_at(uint32_t threads, bool go_on) {
 
 // For the sync warp and the copy threads. The prefetch warp takes no part.
 DEVICE bool block_sync_and(bool go_on) {
-    return bootstrap_at<1>(blockDim.x - KERNEL_WARP, go_on);
+    return barrier_and<1>(blockDim.x - KERNEL_WARP, go_on);
 }
 
-DEVICE bool bootstrap_movers(bool go_on) {
-    return bootstrap_at<2>(blockDim.x - KERNEL_HELPERS, go_on);
+DEVICE bool copy_sync_and(bool go_on) {
+    return barrier_and<2>(blockDim.x - KERNEL_HELPERS, go_on);
 }
 
 // A block's first warp is its sync warp, and its last the prefetch warp. The rest are copy threads.

@@ -59,7 +59,7 @@ DEVICE bool combine_through_scratch(const Work &work, Extras &extras, uint32_t c
         }
     }
     combine(work, copy_thread);
-    bootstrap_movers(true);
+    copy_sync_and(true);
     if (destinations) {
         const uint8_t *plain = work.data[__ffs(destinations) - 1];
         uint32_t length = pack_slots(work.type, extras.packer, plain, work.bytes, extras.slots,
@@ -80,7 +80,7 @@ DEVICE bool combine_with_extras(const Work &work, Extras &extras, uint32_t copy_
     const bool sound = direct || combine_through_scratch(work, extras, copy_thread);
     if (sound && rows.output) {
         if (!direct)
-            bootstrap_movers(true); // the packer's memory becomes the squares'
+            copy_sync_and(true); // the packer's memory becomes the squares'
         rows.with_type([&](auto norm) {
             rows.add(norm, direct ? work.data : &extras.rows.output, direct ? work.sources : 1,
                      direct ? work.destinations : 0, extras.squares, copy_thread);

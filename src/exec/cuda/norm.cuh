@@ -41,7 +41,7 @@ template <class Element> struct Norm {
             if (lane == 0)
                 squares[first] = exec_norm_factor(&norm, sum, vecs * Wide::COUNT);
         }
-        bootstrap_movers(true);
+        copy_sync_and(true);
     }
 
     DEVICE static uint4 scale(const uint4 &residual, const uint4 &weight, float factor) {

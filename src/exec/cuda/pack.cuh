@@ -47,16 +47,16 @@ template <uint32_t TYPE> struct Packing {
                                                                     0};
         if (copy_thread == 0)
             packer.covered = 0;
-        bootstrap_movers(true);
+        copy_sync_and(true);
         for (uint32_t i = copy_thread; i < PACK_SAMPLES; i += KERNEL_COPY_THREADS)
             atomicAdd(&packer.counts[pack_sample(pack_format_of(TYPE), plain, bytes, i)], 1);
-        bootstrap_movers(true);
+        copy_sync_and(true);
         if (copy_thread < PACK_EXPONENTS && (packer.codes[copy_thread] = pack_code_for(
                                                  packer.counts, copy_thread)) != PACK_ESCAPE) {
             packer.head.common[packer.codes[copy_thread]] = copy_thread;
             atomicAdd(&packer.covered, packer.counts[copy_thread]);
         }
-        bootstrap_movers(true);
+        copy_sync_and(true);
         return packer.covered >= PACK_SAMPLES_COVERED;
     }
 
@@ -96,13 +96,13 @@ template <uint32_t TYPE> struct Packing {
         uint32_t groups = pack_layout_of(format, bytes, 0).groups;
         for (uint32_t group = copy_thread / KERNEL_WARP; group < groups; group += WARPS)
             pack_group(packer, plain, group, copy_thread % KERNEL_WARP, slots, slot_mask);
-        bootstrap_movers(true);
+        copy_sync_and(true);
         uint32_t escapes = packer.head.escapes;
         if (!pack_is_worth_it(format, bytes, escapes))
             return 0;
         if (copy_thread < VEC_BYTES)
             packer.escapes[escapes + copy_thread] = 0;
-        bootstrap_movers(true);
+        copy_sync_and(true);
         pack_layout layout = pack_layout_of(format, bytes, escapes);
         for (uint32_t left = slot_mask; left; left &= left - 1) {
             uint8_t *slot = slots[__ffs(left) - 1];
@@ -140,7 +140,7 @@ template <uint32_t TYPE> struct Packing {
                               uint32_t bytes, uint32_t copy_thread) {
         const pack_format format = pack_format_of(TYPE);
         copy_vecs<false>(&packer.head, slot, sizeof packer.head, copy_thread);
-        bootstrap_movers(true);
+        copy_sync_and(true);
         bool sound = pack_head_fits(format, &packer.head, bytes, length);
         if (sound) {
             pack_layout layout = pack_layout_of(format, bytes, packer.head.escapes);
@@ -148,11 +148,11 @@ template <uint32_t TYPE> struct Packing {
                              copy_thread);
             copy_vecs<false>(plain + layout.rest_from, slot + layout.rest_at,
                              bytes - layout.rest_from, copy_thread);
-            bootstrap_movers(true);
+            copy_sync_and(true);
             for (uint32_t group = copy_thread / KERNEL_WARP; group < layout.groups; group += WARPS)
                 sound &= unpack_group(packer, slot, plain, group, copy_thread % KERNEL_WARP);
         }
-        return bootstrap_movers(sound);
+        return copy_sync_and(sound);
     }
 };
 

@@ -1,5 +1,4 @@
-/* Mail between a communicator's ranks: tagged messages, call logs and failures. Each piece is one
- * mail. */
+/* Out-of-band messages between ranks: tagged ones, call logs and failures. Each piece is one. */
 #include "comm/watchdog.h"
 #include "fuzz.h"
 #include "link/group.h"
@@ -19,7 +18,7 @@ static void fill_call_log(struct exec_status *status) {
             .signature = signature_of(number)};
 }
 
-bool fuzz_mail(struct reader *input) {
+bool fuzz_oob(struct reader *input) {
     static struct exec_status status;
     static struct link_peer peer;
     static struct link_pair unopened; /* so that answers go nowhere */
@@ -60,7 +59,7 @@ static void put_report(struct writer *seed) {
     }
 }
 
-void fuzz_mail_seed(uint32_t number, struct writer *seed) {
+void fuzz_oob_seed(uint32_t number, struct writer *seed) {
     if (number > COMM_OOB_BLAME)
         return;
     FUZZ_PIECE (seed) {
