@@ -309,6 +309,7 @@ static ncclResult_t set(char *words) {
 static FILE *stderr_pipe;
 static size_t stderr_filler; /* bytes */
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): every order has this type */
 static ncclResult_t block_stderr(char *words) {
     int ends[2];
     (void)words;
@@ -323,6 +324,7 @@ static ncclResult_t block_stderr(char *words) {
     return ncclSuccess;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): every order has this type */
 static ncclResult_t drain_stderr(char *words) {
     (void)words;
     CHECK(stderr_pipe && fread(text, 1, stderr_filler, stderr_pipe) == stderr_filler);
