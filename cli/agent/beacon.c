@@ -78,8 +78,7 @@ static bool raise_halves(void) {
     struct texts raised = {0};
     int64_t patience = SECOND;
     ARRAY_EACH (device, devices) {
-        if (!device->is_half || device->up ||
-            !node_device_raise(node_named(node_devices(), device->name)))
+        if (!device->is_half || device->up || !node_device_raise(device))
             continue;
         *ARRAY_ADD(raised) = device->name;
         patience = device->max_link_width ? 15 * SECOND : patience;

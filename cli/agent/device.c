@@ -1,227 +1,220 @@
 /* Changes to the running kernel's devices. */
-#include "agent/node.h"
+#include "agent/change.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <net/if.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include <linux/rtnetlink.h>
 
-#include "util/netlink.h"
+struct raised_device {
+    const char *name;
+    int index; /* 0 once a plan has taken the device over */
+};
 
-static json_t *raised; /* the indexes of devices that are up only to be probed, by name */
+/* The devices that are up only to be probed. */
+static struct ARRAY_OF(struct raised_device) raised;
 
 static struct netlink *kernel(void) {
     static struct netlink *netlink;
-    return netlink || netlink_load() ? netlink : (netlink = netlink_open());
+    if (!netlink && !netlink_load())
+        netlink = netlink_open();
+    return netlink;
 }
 
 static const char *setting_path(const char *device, const char *name) {
     return cli_format("/proc/sys/net/ipv4/conf/%s/%s", device, name);
 }
 
-json_t *node_device_state(const char *name) {
+static struct saved_entries entries_of(int index) {
+    return (struct saved_entries){.index = index,
+                                  .time = time(NULL),
+                                  .addresses = netlink_addresses_of(index),
+                                  .routes = netlink_routes_of(index)};
+}
+
+struct device_state node_device_save(const char *name) {
     static const char *const settings[] = {"arp_ignore", "arp_announce", "forwarding", "rp_filter"};
-    const json_t *device = node_named(node_devices(), name);
-    json_t *state = cli_json_keep(json_pack(
-        "{sb sI ss sO? sO? s[] s{} sO}", "up",
-        cli_flag_at(device, "up") && !json_object_get(raised, name), "mtu",
-        (json_int_t)cli_number_at(device, "mtu"), "master", cli_text_at(device, "master"),
-        "addresses", json_object_get(device, "addresses"), "leased",
-        json_object_get(device, "leased"), "routes", "settings", "entries", node_entries(device)));
-    JSON_EACH (route, node_routes())
-        if (strcmp(cli_text_at(route, "device"), name) == 0 &&
-            cli_number_at(route, "protocol") != RTPROT_KERNEL)
-            json_array_append(json_object_get(state, "routes"), route);
+    static const struct netlink_link absent = {.master = ""};
+    struct netlink_links links = netlink_list_links();
+    const struct netlink_link *link = ARRAY_FIND(links, name);
+    const struct raised_device *probed = ARRAY_FIND(raised, name);
+    if (!link)
+        link = &absent;
+    struct device_state state = {.name = name,
+                                 .up = link->up && !(probed && probed->index),
+                                 .mtu = link->mtu,
+                                 .master = link->master,
+                                 .addresses = link->addresses,
+                                 .leased = link->leased,
+                                 .entries = cli_keep(cli_allocate(1, sizeof *state.entries))};
+    *state.entries = entries_of(link->index);
+    ARRAY_EACH (route, state.entries->routes)
+        if (route->of_note && route->protocol != RTPROT_KERNEL)
+            *ARRAY_ADD(state.routes) = *route;
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         char value[16];
         if (base_read_line(value, sizeof value, "%s", setting_path(name, settings[i])))
-            cli_set_text(json_object_get(state, "settings"), settings[i], value);
+            ARRAY_PUT(state.settings, settings[i])->value = cli_format("%s", value);
     }
     return state;
 }
 
-static bool lists_route(const json_t *routes, const json_t *route) {
-    JSON_EACH (other, routes)
-        if (!strcmp(cli_text_at(other, "to"), cli_text_at(route, "to")) &&
-            !strcmp(cli_text_at(other, "via"), cli_text_at(route, "via")) &&
-            !strcmp(cli_text_at(other, "device"), cli_text_at(route, "device")) &&
-            cli_number_at(other, "protocol") == cli_number_at(route, "protocol") &&
-            cli_number_at(other, "table") == cli_number_at(route, "table"))
+static bool has_route(struct netlink_routes routes, const struct netlink_route *route) {
+    ARRAY_EACH (other, routes)
+        if (strcmp(other->to, route->to) == 0 && strcmp(other->via, route->via) == 0 &&
+            strcmp(other->device, route->device) == 0 && other->protocol == route->protocol &&
+            other->table == route->table)
             return true;
     return false;
 }
 
-/* False, with errno, unless it is now as was asked. */
-static bool replay(const json_t *device, const json_t *entries, const json_t *one, bool add) {
-    int64_t age = time(NULL) - cli_number_at(entries, "time");
+/* Adds or removes an entry that was listed at `then`. False, with errno, unless it is now as asked.
+ */
+static bool replay(const struct netlink_link *link, int64_t then, const char *message, bool add) {
+    int64_t age = time(NULL) - then;
     struct netlink_entry entry = {.age = (uint32_t)MIN(MAX(age, 0), INT32_MAX),
-                                  .index = (int)cli_number_at(device, "index")};
-    entry.message = base64_decode(cli_text_at(one, "message"), &entry.size);
-    entry.size = entry.message ? entry.size : 0;
-    return netlink_replay(kernel(), entry, add) ||
-           (add ? errno == EEXIST : errno == ESRCH || errno == EADDRNOTAVAIL);
+                                  .index = link->index};
+    entry.message = base64_decode(message, &entry.size);
+    if (!entry.message)
+        entry.size = 0;
+    if (netlink_replay(kernel(), entry, add))
+        return true;
+    return add ? errno == EEXIST : errno == ESRCH || errno == EADDRNOTAVAIL;
 }
 
-/* On the way back a lease stays, since its server may have given it anew. */
-static bool may_remove(const json_t *entry, const json_t *state) {
-    return cli_flag_at(entry, "of_note") && cli_number_at(entry, "protocol") != RTPROT_KERNEL &&
-           !(cli_flag_at(entry, "leased") && json_object_get(state, "entries"));
-}
-
-static const char *remove_extras(const json_t *device, const json_t *state) {
-    const char *name = cli_text_at(device, "name");
-    const json_t *now = node_entries(device);
-    JSON_EACH (route, json_object_get(now, "routes"))
-        if (may_remove(route, state) && !lists_route(json_object_get(state, "routes"), route) &&
-            !replay(device, now, route, false))
-            return cli_format("cannot remove the route to %s through %s: %m",
-                              cli_text_at(route, "to"), name);
-    JSON_EACH (address, json_object_get(now, "addresses"))
-        if (may_remove(address, state) &&
-            !cli_json_lists(json_object_get(state, "addresses"), cli_text_at(address, "address")) &&
-            !replay(device, now, address, false))
-            return cli_format("cannot take %s from %s: %m", cli_text_at(address, "address"), name);
+static const char *remove_extras(const struct netlink_link *link,
+                                 const struct device_state *state) {
+    struct saved_entries now = entries_of(link->index);
+    /* On the way back a lease stays, since its server may have given it anew. */
+    bool leases_stay = state->entries;
+    ARRAY_EACH (route, now.routes) {
+        if (!route->of_note || route->protocol == RTPROT_KERNEL || (route->leased && leases_stay) ||
+            has_route(state->routes, route))
+            continue;
+        if (!replay(link, now.time, route->message, false))
+            return cli_format("cannot remove the route to %s through %s: %m", route->to,
+                              link->name);
+    }
+    ARRAY_EACH (entry, now.addresses) {
+        if (!entry->of_note || (entry->leased && leases_stay) ||
+            ARRAY_FIND(state->addresses, entry->address))
+            continue;
+        if (!replay(link, now.time, entry->message, false))
+            return cli_format("cannot take %s from %s: %m", entry->address, link->name);
+    }
     return NULL;
 }
 
-static const char *address_failure(const json_t *device, const char *address) {
-    return cli_format("cannot give %s the address %s: %m", cli_text_at(device, "name"), address);
+static const char *address_failure(const struct netlink_link *link, const char *address) {
+    return cli_format("cannot give %s the address %s: %m", link->name, address);
 }
 
-static const char *route_failure(const json_t *route) {
-    return cli_format("cannot add the route to %s through %s: %m", cli_text_at(route, "to"),
-                      cli_text_at(route, "device"));
+static const char *route_failure(const struct netlink_route *route) {
+    return cli_format("cannot add the route to %s through %s: %m", route->to, route->device);
 }
 
-static const char *add_planned(const json_t *device, const json_t *state) {
-    int index = (int)cli_number_at(device, "index");
-    JSON_EACH (address, json_object_get(state, "addresses")) {
-        struct subnet own = subnet_parse(json_string_value(address));
-        if (!netlink_add_address(kernel(), index, own.address, own.prefix) && errno != EEXIST)
-            return address_failure(device, json_string_value(address));
+static const char *add_planned(const struct netlink_link *link, const struct device_state *state) {
+    ARRAY_EACH (address, state->addresses) {
+        struct subnet own = subnet_parse(*address);
+        if (!netlink_add_address(kernel(), link->index, own.address, own.prefix) && errno != EEXIST)
+            return address_failure(link, *address);
     }
-    const json_t *present = node_routes();
-    JSON_EACH (route, json_object_get(state, "routes")) {
-        struct subnet to = subnet_parse(cli_text_at(route, "to"));
+    struct netlink_routes present = netlink_list_routes();
+    ARRAY_EACH (route, state->routes) {
+        struct subnet to = subnet_parse(route->to);
         struct netlink_new_route entry = {.to = to.address,
                                           .prefix = to.prefix,
-                                          .via = subnet_parse(cli_text_at(route, "via")).address,
-                                          .source =
-                                              subnet_parse(cli_text_at(route, "source")).address,
-                                          .index = index};
-        if (!lists_route(present, route) && !netlink_add_route(kernel(), entry) && errno != EEXIST)
+                                          .via = subnet_parse(route->via).address,
+                                          .source = subnet_parse(route->source).address,
+                                          .index = link->index};
+        if (!has_route(present, route) && !netlink_add_route(kernel(), entry) && errno != EEXIST)
             return route_failure(route);
     }
     return NULL;
 }
 
-/* What was leased lapses with its lease, and so may any route that leaned on it. */
-static const char *add_found_routes(const json_t *device, const json_t *entries, bool lapsed) {
-    const json_t *present = json_object_get(node_entries(device), "routes");
-    /* A gateway may be reached by one of the other routes. */
-    for (int gateways = 0; gateways < 2; gateways++) {
-        JSON_EACH (route, json_object_get(entries, "routes")) {
-            int64_t protocol = cli_number_at(route, "protocol");
-            if (!*cli_text_at(route, "via") != !gateways || lists_route(present, route) ||
-                (lapsed && (protocol == RTPROT_DHCP || protocol == RTPROT_KERNEL)))
-                continue;
-            if (!replay(device, entries, route, true) && errno != ETIME && !lapsed &&
-                !cli_flag_at(route, "leased"))
-                return route_failure(route);
-        }
+/* Adds the routes with a gateway, or those without. Once a lease has `lapsed`, so has what came
+ * with it, and so may any route that depended on it. */
+static const char *add_saved_routes(const struct netlink_link *link,
+                                    const struct saved_entries *saved, bool with_gateway,
+                                    bool lapsed) {
+    struct netlink_routes present = netlink_routes_of(link->index);
+    ARRAY_EACH (route, saved->routes) {
+        bool has_gateway = *route->via;
+        bool came_with_lease = route->protocol == RTPROT_DHCP || route->protocol == RTPROT_KERNEL;
+        if (has_gateway != with_gateway || has_route(present, route) || (lapsed && came_with_lease))
+            continue;
+        if (!replay(link, saved->time, route->message, true) && errno != ETIME && !lapsed &&
+            !route->leased)
+            return route_failure(route);
     }
     return NULL;
 }
 
-static const char *add_found(const json_t *device, const json_t *state) {
-    const json_t *entries = json_object_get(state, "entries");
-    const json_t *leases = json_object_get(device, "leased");
+static const char *add_saved(const struct netlink_link *link, const struct device_state *state) {
     bool lapsed = false;
-    JSON_EACH (entry, json_object_get(entries, "addresses")) {
-        const char *address = cli_text_at(entry, "address");
-        if (cli_flag_at(entry, "leased") && json_array_size(leases)) {
-            lapsed |= !cli_json_lists(leases, address);
-        } else if (!replay(device, entries, entry, true)) {
+    ARRAY_EACH (entry, state->entries->addresses) {
+        if (entry->leased && link->leased.count) {
+            lapsed |= !ARRAY_FIND(link->leased, entry->address);
+        } else if (!replay(link, state->entries->time, entry->message, true)) {
             if (errno != ETIME)
-                return address_failure(device, address);
+                return address_failure(link, entry->address);
             lapsed = true;
         }
     }
-    return cli_flag_at(state, "up") ? add_found_routes(device, entries, lapsed) : NULL;
+    if (!state->up)
+        return NULL;
+    /* A gateway may be reached by one of the other routes. */
+    NODE_TRY(add_saved_routes(link, state->entries, false, lapsed));
+    return add_saved_routes(link, state->entries, true, lapsed);
 }
 
-static const char *write_settings(const char *name, json_t *settings) {
-    const char *key;
-    json_t *value;
-    json_object_foreach (settings, key, value) {
-        char now[16];
-        const char *path = setting_path(name, key);
-        const char *wanted = cli_text_at(settings, key);
-        if (base_read_line(now, sizeof now, "%s", path) && strcmp(now, wanted) == 0)
-            continue;
-        int fd = open(path, O_WRONLY | O_CLOEXEC);
-        const char *why = fd < 0 || write(fd, wanted, strlen(wanted)) < 0
-                              ? cli_format("cannot write %s: %m", path)
-                              : NULL;
-        if (fd >= 0)
-            close(fd);
-        NODE_TRY(why);
-    }
-    return NULL;
+static const char *write_setting(const char *path, const char *wanted) {
+    char now[16];
+    if (base_read_line(now, sizeof now, "%s", path) && strcmp(now, wanted) == 0)
+        return NULL;
+    return cli_file_set(path, wanted) ? NULL : cli_format("cannot write %s: %m", path);
 }
 
-const char *node_device_set(const char *name, const json_t *state, bool adding) {
-    const json_t *device = node_named(node_devices(), name);
-    int index = (int)cli_number_at(device, "index");
-    uint32_t mtu = (uint32_t)cli_number_at(state, "mtu");
+const char *node_device_set(const struct device_state *state, bool adding) {
+    struct netlink_links links = netlink_list_links();
+    const struct netlink_link *link = ARRAY_FIND(links, state->name);
+    uint32_t mtu = (uint32_t)state->mtu;
     /* With no cable in it, a ConnectX leaves the bus. */
-    if (!device)
+    if (!link)
         return NULL;
     if (!kernel())
         return "cannot change the network; install the package libmnl0";
-    json_object_del(raised, name);
-    NODE_TRY(remove_extras(device, state));
-    if (mtu && mtu != cli_number_at(device, "mtu") && !netlink_set_mtu(kernel(), index, mtu))
-        return cli_format("cannot give %s the MTU %u: %m", name, mtu);
+    ARRAY_PUT(raised, link->name)->index = 0;
+    NODE_TRY(remove_extras(link, state));
+    if (mtu && mtu != link->mtu && !netlink_set_mtu(kernel(), link->index, mtu))
+        return cli_format("cannot give %s the MTU %u: %m", link->name, mtu);
     /* A bond takes only a device that is down, and leaves one down. */
-    int master = (int)if_nametoindex(cli_text_at(state, "master"));
-    bool moves = strcmp(cli_text_at(state, "master"), cli_text_at(device, "master")) != 0;
-    if ((moves && !netlink_set(kernel(), index, false, master)) ||
-        !netlink_set(kernel(), index, cli_flag_at(state, "up"), master))
-        return cli_format("cannot bring %s up or down: %m", name);
-    NODE_TRY(write_settings(name, json_object_get(state, "settings")));
+    const char *master_name = state->master ? state->master : "";
+    int master = (int)if_nametoindex(master_name);
+    bool moves = strcmp(master_name, link->master) != 0;
+    if ((moves && !netlink_set(kernel(), link->index, false, master)) ||
+        !netlink_set(kernel(), link->index, state->up, master))
+        return cli_format("cannot bring %s up or down: %m", link->name);
+    ARRAY_EACH (setting, state->settings)
+        NODE_TRY(write_setting(setting_path(link->name, setting->name), setting->value));
     if (!adding)
         return NULL;
-    return json_object_get(state, "entries") ? add_found(device, state)
-                                             : add_planned(device, state);
+    return state->entries ? add_saved(link, state) : add_planned(link, state);
 }
 
-bool node_device_holds(const json_t *device, const json_t *state) {
-    JSON_EACH (address, json_object_get(state, "addresses"))
-        if (cli_json_lists(json_object_get(state, "leased"), json_string_value(address))
-                ? !json_array_size(json_object_get(device, "leased"))
-                : !cli_json_lists(json_object_get(device, "addresses"), json_string_value(address)))
-            return false;
-    return true;
-}
-
-bool node_device_raise(const json_t *device) {
-    if (*cli_text_at(device, "master") || !kernel() ||
-        !netlink_set(kernel(), (int)cli_number_at(device, "index"), true, 0))
+bool node_device_raise(const struct inventory_device *device) {
+    if (*device->master || !kernel() || !netlink_set(kernel(), (int)device->index, true, 0))
         return false;
-    raised = raised ? raised : cli_json_keep(json_object());
-    cli_set_number(raised, cli_text_at(device, "name"), cli_number_at(device, "index"));
+    ARRAY_PUT(raised, device->name)->index = (int)device->index;
     return true;
 }
 
 void node_devices_lower(void) {
-    const char *name;
-    json_t *index;
-    json_object_foreach (raised, name, index)
-        (void)netlink_set(kernel(), (int)json_integer_value(index), false, 0);
-    json_object_clear(raised);
+    ARRAY_EACH (device, raised)
+        if (device->index)
+            (void)netlink_set(kernel(), device->index, false, 0);
+    raised.count = 0;
 }

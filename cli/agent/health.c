@@ -87,9 +87,10 @@ static int64_t lockable_memory(void) {
 /* Whether logind removes this user's shared memory at the last logout, which is its default. */
 static bool loses_shared_memory(const char *user) {
     const char *value = node_field("/etc/systemd/logind.conf", "RemoveIPC=");
-    JSON_EACH (name, node_list("/etc/systemd/logind.conf.d")) {
-        const char *later = node_field(
-            cli_format("/etc/systemd/logind.conf.d/%s", json_string_value(name)), "RemoveIPC=");
+    struct texts names = node_list("/etc/systemd/logind.conf.d");
+    ARRAY_EACH (name, names) {
+        const char *later =
+            node_field(cli_format("/etc/systemd/logind.conf.d/%s", *name), "RemoveIPC=");
         value = *later ? later : value;
     }
     return node_has(cli_format("/run/systemd/users/%u", getuid())) &&
@@ -121,9 +122,10 @@ static int64_t meminfo_bytes(const char *key) {
 }
 
 static bool can_open_verbs(void) {
-    JSON_EACH (name, node_list("/dev/infiniband"))
-        if (cli_starts_with(json_string_value(name), "uverbs") &&
-            access(node_path("/dev/infiniband/%s", json_string_value(name)), R_OK | W_OK) == 0)
+    struct texts names = node_list("/dev/infiniband");
+    ARRAY_EACH (name, names)
+        if (cli_starts_with(*name, "uverbs") &&
+            access(node_path("/dev/infiniband/%s", *name), R_OK | W_OK) == 0)
             return true;
     return false;
 }
@@ -165,21 +167,22 @@ static bool is_job(const char *pid) {
                               : "";
     if (strcmp(command, "run-rank") == 0 || strcmp(command, "run-node") == 0)
         return true;
-    JSON_EACH (task, node_list(cli_format("/proc/%s/task", pid)))
-        if (!strcmp(node_read("/proc/%s/task/%s/comm", pid, json_string_value(task)),
-                    "braid-progress"))
+    struct texts tasks = node_list(cli_format("/proc/%s/task", pid));
+    ARRAY_EACH (task, tasks)
+        if (!strcmp(node_read("/proc/%s/task/%s/comm", pid, *task), "braid-progress"))
             return true;
     const char *maps = cli_file_read(cli_format("/proc/%s/maps", pid), 16 << 20, NULL);
     return maps && strstr(maps, "/libnccl") &&
            (strstr(maps, "/dev/infiniband/uverbs") || strstr(maps, "/dev/shm/nccl-"));
 }
 
-json_t *node_jobs(void) {
-    json_t *jobs = cli_json_keep(json_array());
+struct texts node_jobs(void) {
+    struct texts jobs = {0};
     struct stat own = {0};
     (void)stat("/proc/self/ns/net", &own);
-    JSON_EACH (entry, node_list("/proc/self/..")) {
-        const char *pid = json_string_value(entry);
+    struct texts entries = node_list("/proc/self/..");
+    ARRAY_EACH (entry, entries) {
+        const char *pid = *entry;
         struct stat network;
         uint64_t number;
         /* One with a network of its own does not use these ports. */
@@ -187,8 +190,7 @@ json_t *node_jobs(void) {
             (stat(cli_format("/proc/%s/ns/net", pid), &network) != 0 ||
              network.st_ino == own.st_ino) &&
             is_job(pid))
-            json_array_append_new(jobs, cli_json_text(cli_format(
-                                            "%s (pid %s)", node_read("/proc/%s/comm", pid), pid)));
+            *ARRAY_ADD(jobs) = cli_format("%s (pid %s)", node_read("/proc/%s/comm", pid), pid);
     }
     return jobs;
 }

@@ -51,13 +51,13 @@ const char *node_field(const char *path, const char *key) {
     return "";
 }
 
-json_t *node_list(const char *folder) {
-    json_t *names = cli_json_keep(json_array());
+struct texts node_list(const char *folder) {
+    struct texts names = {0};
     struct dirent **entries = NULL;
     int count = scandir(under_root(folder), &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
         if (entries[i]->d_name[0] != '.')
-            json_array_append_new(names, cli_json_text(entries[i]->d_name));
+            *ARRAY_ADD(names) = cli_format("%s", entries[i]->d_name);
         free(entries[i]);
     }
     free(entries);

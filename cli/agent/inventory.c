@@ -154,8 +154,9 @@ static void describe_slot(struct inventory_device *half) {
         number_in(node_field(cli_format("%s/aer_dev_nonfatal", folder), "TOTAL_ERR_NONFATAL"));
     half->pcie_corrected =
         number_in(node_field(cli_format("%s/aer_dev_correctable", folder), "TOTAL_ERR_COR"));
-    JSON_EACH (sensor, node_list(cli_format("%s/hwmon", folder))) {
-        const char *path = cli_format("%s/hwmon/%s/temp1", folder, json_string_value(sensor));
+    struct texts sensors = node_list(cli_format("%s/hwmon", folder));
+    ARRAY_EACH (sensor, sensors) {
+        const char *path = cli_format("%s/hwmon/%s/temp1", folder, *sensor);
         half->celsius = number_in(node_read("%s_input", path)) / 1000;
         half->celsius_limit = number_in(node_read("%s_crit", path)) / 1000;
     }

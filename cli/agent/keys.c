@@ -1,11 +1,13 @@
 /* The user's own files: the cluster key, ssh between the nodes, and the remembered cluster. */
-#include "agent/node.h"
+#include "agent/change.h"
 
 #include <errno.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "cluster/file.h"
 
 #define IDENTITY "/.ssh/braid_ed25519"
 
@@ -36,42 +38,51 @@ static const char *make_identity(const char *path) {
     const char *secret = strchr(task.out, '\n');
     if (task.status != 0 || !secret)
         return cli_format("cannot make an ssh key: %s", remote_task_complaint(&task));
-    NODE_TRY(node_journal_put(NODE_USER, path, secret + 1, 0600, false));
-    return node_journal_put(NODE_USER, cli_format("%s.pub", path),
-                            cli_format("%.*s\n", (int)(secret - task.out), task.out), 0644, false);
+    NODE_TRY(node_journal_write_file(NODE_USER, path, secret + 1, 0600, false));
+    return node_journal_write_file(NODE_USER, cli_format("%s.pub", path),
+                                   cli_format("%.*s\n", (int)(secret - task.out), task.out), 0644,
+                                   false);
 }
 
-/* {ssh, dry}: the keys that are here. With `ssh` it makes the user's, if there is none. */
-const char *node_keys(const json_t *request, json_t *reply) {
+static struct texts list_host_keys(void) {
+    struct texts keys = {0};
+    struct texts names = node_list("/etc/ssh");
+    ARRAY_EACH (name, names) {
+        if (!cli_starts_with(*name, "ssh_host_") || !cli_ends_with(*name, "_key.pub"))
+            continue;
+        const char *key = public_key_in(node_path("/etc/ssh/%s", *name));
+        if (key)
+            *ARRAY_ADD(keys) = cli_printable(key);
+    }
+    return keys;
+}
+
+const char *node_keys(const json_t *json, json_t *answer) {
     const char *identity = node_path("%s" IDENTITY, node_home());
     const char *public = cli_format("%s.pub", identity);
-    json_t *hosts = json_array();
-    json_object_set_new(reply, "host_keys", hosts);
-    cli_set_text(reply, "cluster_key", text_of(cluster_key_path()));
-    if (!cli_flag_at(request, "ssh"))
-        return NULL;
-    if (!cli_flag_at(request, "dry") && (access(identity, F_OK) != 0 || !public_key_in(public)))
-        NODE_TRY(make_identity(identity));
-    cli_set_text(reply, "public", access(identity, F_OK) == 0 ? public_key_in(public) : NULL);
-    JSON_EACH (entry, node_list("/etc/ssh")) {
-        const char *name = json_string_value(entry);
-        const char *key = cli_starts_with(name, "ssh_host_") && cli_ends_with(name, "_key.pub")
-                              ? public_key_in(node_path("/etc/ssh/%s", name))
-                              : NULL;
-        if (key)
-            json_array_append_new(hosts, cli_json_text(cli_printable(key)));
+    struct keys_request request;
+    struct keys_reply reply = {.cluster_key = text_of(cluster_key_path()), .public_key = ""};
+    NODE_TRY(schema_unpack(&keys_request_schema, json, &request));
+    if (request.ssh) {
+        if (!request.dry && (access(identity, F_OK) != 0 || !public_key_in(public)))
+            NODE_TRY(make_identity(identity));
+        if (access(identity, F_OK) == 0 && public_key_in(public))
+            reply.public_key = public_key_in(public);
+        reply.host_keys = list_host_keys();
     }
+    schema_pack_into(answer, &keys_reply_schema, &reply);
     return NULL;
 }
 
-static const char *put(const json_t *request, json_t *reply, const char *path, const char *text,
-                       bool block) {
-    text = block ? node_block_replace(text_of(path), text) : text;
+/* With `block`, the text is only our part of the file. */
+static const char *update_file(const char *path, const char *text, bool block, bool dry,
+                               struct pairs *files) {
+    if (block)
+        text = node_block_replace(text_of(path), text);
     if (strcmp(text, text_of(path)) == 0)
         return NULL;
-    cli_set_text(json_object_get(reply, "files"), path, access(path, F_OK) ? "write" : "edit");
-    return cli_flag_at(request, "dry") ? NULL
-                                       : node_journal_put(NODE_USER, path, text, 0600, block);
+    ARRAY_PUT(*files, path)->value = access(path, F_OK) == 0 ? "edit" : "write";
+    return dry ? NULL : node_journal_write_file(NODE_USER, path, text, 0600, block);
 }
 
 static bool resolves(const char *name) {
@@ -82,67 +93,69 @@ static bool resolves(const char *name) {
     return true;
 }
 
-static const char *host_section(const json_t *peer) {
+static const char *host_section(const struct ssh_peer *peer) {
     static const char *const usual[] = {"id_ed25519", "id_ecdsa", "id_rsa"};
-    const char *name = cli_text_at(peer, "name");
-    const char *names = "";
-    JSON_EACH (one, json_object_get(peer, "names"))
-        names = cli_format("%s %s", names, json_string_value(one));
-    const char *text = cli_format("Host%s\n    IdentityFile ~" IDENTITY "\n", names);
+    const char *text =
+        cli_format("Host %s\n    IdentityFile ~" IDENTITY "\n", texts_join(peer->names, " "));
     /* To name one key would otherwise switch these off. */
     for (size_t i = 0; i < COUNT_OF(usual); i++)
         if (node_has(cli_format("%s/.ssh/%s", node_home(), usual[i])))
             text = cli_format("%s    IdentityFile ~/.ssh/%s\n", text, usual[i]);
-    if (cli_number_at(peer, "port") != 22)
-        text = cli_format("%s    Port %jd\n", text, (intmax_t)cli_number_at(peer, "port"));
+    if (peer->port != 22)
+        text = cli_format("%s    Port %jd\n", text, (intmax_t)peer->port);
     /* The name may be one that only the laptop knows. */
-    if (*name && *cli_text_at(peer, "address") && !resolves(name))
-        text = cli_format("%sHost %s\n    HostName %s\n", text, name, cli_text_at(peer, "address"));
+    if (*peer->name && *peer->address && !resolves(peer->name))
+        text = cli_format("%sHost %s\n    HostName %s\n", text, peer->name, peer->address);
     return text;
 }
 
-static const char *known_host_lines(const json_t *peer) {
+static const char *known_host_lines(const struct ssh_peer *peer) {
     const char *names = "";
     const char *lines = "";
-    intmax_t port = cli_number_at(peer, "port");
-    JSON_EACH (one, json_object_get(peer, "names"))
+    ARRAY_EACH (name, peer->names)
         names = cli_join(names, ",",
-                         port == 22 ? json_string_value(one)
-                                    : cli_format("[%s]:%jd", json_string_value(one), port));
-    JSON_EACH (key, json_object_get(peer, "host_keys"))
-        lines = cli_format("%s%s %s\n", lines, names, json_string_value(key));
+                         peer->port == 22 ? *name
+                                          : cli_format("[%s]:%jd", *name, (intmax_t)peer->port));
+    ARRAY_EACH (key, peer->host_keys)
+        lines = cli_format("%s%s %s\n", lines, names, *key);
     return lines;
 }
 
-/* {cluster_key, peers: [{name, address, port, names, public, host_keys}], dry} */
-const char *node_trust(const json_t *request, json_t *reply) {
+const char *node_trust(const json_t *json, json_t *answer) {
+    enum { AUTHORIZED_KEYS, KNOWN_HOSTS, CONFIG };
     static const char *const files[] = {"authorized_keys", "known_hosts", "config"};
     const char *blocks[COUNT_OF(files)] = {"", "", ""};
-    json_object_set_new(reply, "files", json_object());
-    NODE_TRY(put(request, reply, cluster_key_path(), cli_text_at(request, "cluster_key"), false));
-    JSON_EACH (peer, json_object_get(request, "peers")) {
-        const char *line = cli_format("%s braid\n", cli_printable(cli_text_at(peer, "public")));
-        if (!strstr(blocks[0], line))
-            blocks[0] = cli_join(blocks[0], "", line);
-        if (!json_array_size(json_object_get(peer, "names")))
+    struct trust_request request;
+    struct trust_reply reply = {0};
+    NODE_TRY(schema_unpack(&trust_request_schema, json, &request));
+    NODE_TRY(
+        update_file(cluster_key_path(), request.cluster_key, false, request.dry, &reply.files));
+    ARRAY_EACH (peer, request.peers) {
+        const char *line = cli_format("%s braid\n", cli_printable(peer->public_key));
+        if (!strstr(blocks[AUTHORIZED_KEYS], line))
+            blocks[AUTHORIZED_KEYS] = cli_join(blocks[AUTHORIZED_KEYS], "", line);
+        if (!peer->names.count)
             continue;
-        blocks[1] = cli_join(blocks[1], "", known_host_lines(peer));
-        blocks[2] = cli_join(blocks[2], "", host_section(peer));
+        blocks[KNOWN_HOSTS] = cli_join(blocks[KNOWN_HOSTS], "", known_host_lines(peer));
+        blocks[CONFIG] = cli_join(blocks[CONFIG], "", host_section(peer));
     }
-    for (size_t i = 0; i < COUNT_OF(files) && *blocks[0]; i++)
-        NODE_TRY(
-            put(request, reply, node_path("%s/.ssh/%s", node_home(), files[i]), blocks[i], true));
+    for (size_t i = 0; i < COUNT_OF(files) && request.peers.count; i++) {
+        const char *path = node_path("%s/.ssh/%s", node_home(), files[i]);
+        NODE_TRY(update_file(path, blocks[i], true, request.dry, &reply.files));
+    }
+    schema_pack_into(answer, &trust_reply_schema, &reply);
     return NULL;
 }
 
-const char *node_recall(const json_t *request, json_t *reply) {
+const char *node_recall(const json_t *request, json_t *answer) {
     (void)request;
-    json_object_set(reply, "cluster", remote_cluster_load());
+    schema_pack_into(answer, &cluster_text_schema, &(struct cluster_text){cluster_file_text()});
     return NULL;
 }
 
-/* {cluster}, or nothing to forget it. */
-const char *node_remember(const json_t *request, json_t *reply) {
-    (void)reply;
-    return remote_cluster_store(json_object_get(request, "cluster"));
+const char *node_remember(const json_t *json, json_t *answer) {
+    struct cluster_text request;
+    (void)answer;
+    NODE_TRY(schema_unpack(&cluster_text_schema, json, &request));
+    return cluster_file_store(request.text);
 }

@@ -1,5 +1,5 @@
 /* Reads and edits netplan's files, in any of YAML's styles. */
-#include "agent/node.h"
+#include "agent/change.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +47,7 @@ static json_t *convert_mapping(struct reading *reading, const yaml_node_t *node,
         const char *key = scalar_at(&reading->document, pair->key);
         size_t line = yaml_document_get_node(&reading->document, pair->key)->start_mark.line + 1;
         json_t *value = cli_json_keep(convert(reading, pair->value, depth + 1));
-        cli_set_number(value, NODE_YAML_LINE, (int64_t)line);
+        json_object_set_new(value, NODE_YAML_LINE, json_integer((json_int_t)line));
         if (strcmp(key, "<<") == 0) {
             json_object_update_missing(inherited, value);
             JSON_EACH (item, value)
@@ -97,25 +97,25 @@ static yaml_node_t *mapping_at(yaml_document_t *document, int index) {
 }
 
 /* Returns how many members are left. */
-static ptrdiff_t drop(yaml_document_t *document, yaml_node_t *mapping, const json_t *keys) {
+static ptrdiff_t drop(yaml_document_t *document, yaml_node_t *mapping, struct texts keys) {
     yaml_node_pair_t *to = mapping->data.mapping.pairs.start;
     for (const yaml_node_pair_t *pair = to; pair < mapping->data.mapping.pairs.top; pair++)
-        if (!cli_json_lists(keys, scalar_at(document, pair->key)))
+        if (!ARRAY_FIND(keys, scalar_at(document, pair->key)))
             *to++ = *pair;
     mapping->data.mapping.pairs.top = to;
     return to - mapping->data.mapping.pairs.start;
 }
 
 /* Returns whether anything but the version is left. */
-static bool prune(yaml_document_t *document, yaml_node_t *network, const json_t *ids) {
-    json_t *emptied = cli_json_keep(json_array());
+static bool prune(yaml_document_t *document, yaml_node_t *network, struct texts ids) {
+    struct texts emptied = {0};
     bool anything = false;
     for (const yaml_node_pair_t *pair = network->data.mapping.pairs.start;
          pair < network->data.mapping.pairs.top; pair++) {
         const char *key = scalar_at(document, pair->key);
         yaml_node_t *section = mapping_at(document, pair->value);
         if (section && !drop(document, section, ids))
-            json_array_append_new(emptied, cli_json_text(key));
+            *ARRAY_ADD(emptied) = key;
         else
             anything |= strcmp(key, "version") != 0;
     }
@@ -129,7 +129,7 @@ static int append(void *data, unsigned char *bytes, size_t size) {
     return 1;
 }
 
-const char *node_yaml_without(const char *path, const json_t *ids, const char **text) {
+const char *node_yaml_without(const char *path, struct texts ids, const char **text) {
     yaml_document_t document;
     yaml_emitter_t emitter;
     bool anything = false;

@@ -50,7 +50,7 @@ struct remote {
     const char *rsh; /* NULL for OpenSSH with shared connections */
     uint32_t count;
     struct remote_node nodes[REMOTE_NODES_MAX];
-    json_t *remembered; /* the cluster file, if the nodes came from it */
+    bool remembered; /* the nodes came from the cluster file */
     /* Set by a signal, after remote_defer_signals. Waits end early while it is set. */
     int interruption;
     bool hushed; /* the caller will name the nodes that fail */
@@ -90,18 +90,8 @@ int remote_gather(struct remote *remote, bool raise);
 
 /* cluster.c: the file in which `braid up` remembers a cluster */
 
-const char *remote_cluster_path(void);
 /* False, with a message, if it is there and unusable. Adds no node if it is not there. */
 bool remote_cluster_recall(struct remote *remote);
-/* What the file should hold. Callers may add members, and change each of "nodes". */
-json_t *remote_cluster_describe(const struct remote *remote);
-
-/* What the file holds, or NULL. */
-json_t *remote_cluster_load(void);
-/* The name of a host's leaf switch in such a record, or "". */
-const char *remote_cluster_leaf(const json_t *cluster, const char *host);
-/* Writes the file, or removes it for NULL or null. Returns NULL, or what went wrong. */
-const char *remote_cluster_store(const json_t *cluster);
 
 /* login.c */
 

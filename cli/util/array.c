@@ -38,6 +38,13 @@ void *array_put(void *array, size_t item_size, const char *name) {
     return item;
 }
 
+const char *texts_join(struct texts texts, const char *between) {
+    const char *list = "";
+    ARRAY_EACH (text, texts)
+        list = cli_join(list, between, *text);
+    return list;
+}
+
 const char *pairs_value(struct pairs pairs, const char *name) {
     const struct pair *pair = ARRAY_FIND(pairs, name);
     return pair ? pair->value : "";

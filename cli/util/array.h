@@ -35,5 +35,7 @@ void *array_add(void *array, size_t item_size);
 void *array_find(const void *array, size_t item_size, const char *name);
 void *array_put(void *array, size_t item_size, const char *name);
 
+/* "" if there are none. */
+const char *texts_join(struct texts texts, const char *between);
 /* The value of that name, or "". */
 const char *pairs_value(struct pairs pairs, const char *name);

@@ -20,7 +20,6 @@ struct map_segment {
 struct map_half {
     struct map_node *node;
     const struct inventory_device *device;
-    const json_t *facts; /* the same as JSON, for cmd/up */
     const char *name;
     const char *switch_name, *switch_port; /* as its own LLDP has told this half; or "" */
     int64_t port, half, mtu, speed;
@@ -39,7 +38,6 @@ struct map_node {
     bool known; /* it has given the next two */
     struct inventory inventory;
     struct setup config;
-    json_t *survey, *setup;   /* the same as JSON, for cmd/up */
     struct probe_ports ports; /* after map_serve */
     uint32_t half_count;
     struct map_half halves[MAP_HALVES_MAX]; /* by port, then half */

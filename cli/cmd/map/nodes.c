@@ -40,8 +40,6 @@ bool map_unpack(struct map *map, uint32_t index, const json_t *reply, const stru
 
 static void read_half(struct map_half *half, const struct inventory_device *device) {
     half->device = device;
-    half->facts = json_array_get(json_object_get(half->node->survey, "devices"),
-                                 (size_t)(device - half->node->inventory.devices.items));
     half->mtu = device->mtu;
     half->speed = device->speed;
     half->carrier = device->carrier;
@@ -92,11 +90,8 @@ void map_survey(struct map *map) {
     map_ask(map, "Reading their set-up", true, json_pack("{ss}", "do", "setup"), setups);
     for (uint32_t i = 0; i < map->remote.count; i++) {
         struct map_node *node = &map->nodes[i];
-        *node = (struct map_node){.remote = &map->remote.nodes[i],
-                                  .name = map->remote.nodes[i].name,
-                                  .index = i,
-                                  .survey = inventories[i],
-                                  .setup = setups[i]};
+        *node = (struct map_node){
+            .remote = &map->remote.nodes[i], .name = map->remote.nodes[i].name, .index = i};
         node->known = map_unpack(map, i, inventories[i], &inventory_schema, &node->inventory) &&
                       map_unpack(map, i, setups[i], &setup_schema, &node->config);
         if (node->known && !map_find_double(map, node))
@@ -112,7 +107,6 @@ void map_refresh(struct map *map) {
         if (!map_unpack(map, node->index, inventories[node->index], &inventory_schema, &fresh))
             continue;
         node->inventory = fresh;
-        node->survey = inventories[node->index];
         HALVES_OF (half, node) {
             const struct inventory_device *device = ARRAY_FIND(fresh.devices, half->name);
             if (device && device->driver)

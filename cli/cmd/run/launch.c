@@ -250,7 +250,7 @@ int run_launch(struct run_job *job) {
     static struct run_launcher launcher;
     pthread_t thread;
     launcher.job = job;
-    launcher.remembered = remote_cluster_load();
+    (void)cluster_file_load(&launcher.remembered);
     launcher.status = RUN_GO_ON;
     launcher.nodes = cli_keep(cli_allocate(job->remote->count, sizeof *launcher.nodes));
     REMOTE_EACH (node, job->remote)

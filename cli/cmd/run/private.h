@@ -1,6 +1,7 @@
 /* What the files of `braid run` share. */
 #pragma once
 
+#include "cluster/file.h"
 #include "cmd/run/run.h"
 
 enum { RUN_RANKS_MAX = BOOTSTRAP_RANKS_MAX };
@@ -25,8 +26,8 @@ struct run_launcher {
     struct run_job *job;
     struct run_node *nodes;
     uint32_t count, ranks;
-    const json_t *remembered; /* the cluster file, whichever nodes were named; or NULL */
-    int status;               /* RUN_GO_ON until something fails */
+    struct cluster remembered; /* the cluster file, whichever nodes were named */
+    int status;                /* RUN_GO_ON until something fails */
     int64_t terminate_at, give_up_at;
     atomic_bool over;
 };

@@ -49,8 +49,8 @@ static void add_place(const struct run_launcher *launcher, const struct run_plac
                   cli_format("LOCAL_WORLD_SIZE=%u", place->node->remote->slots),
                   cli_format("NODE_RANK=%u", place->node_rank),
                   cli_format("BRAID_JOB=%s", launcher->job->name));
-    const char *leaf = remote_cluster_leaf(launcher->remembered, place->node->remote->host);
-    if (*leaf)
+    const char *leaf = cluster_leaf_of(&launcher->remembered, place->node->remote->host);
+    if (leaf)
         run_words_add(settings, cli_format("BRAID_LEAF=%s", leaf));
     if (!address)
         return;

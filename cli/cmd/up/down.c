@@ -1,33 +1,20 @@
 /* `braid down`: every node's journals are read, and found clear, before any is acted on. */
 #include "cmd/up/up.h"
 
-static json_t *restoring(const struct up *up, bool user, bool dry) {
-    return up_going_back(up, "restore", user, dry);
-}
-
 /* Only root can read the network's journal, but anyone can see that there is none. */
 static bool gain_root_if_needed(struct up *up) {
     json_t *replies[REMOTE_NODES_MAX];
     struct remote *remote = &up->map.remote;
-    return remote_ask_all(remote, "Reading the journals", false, restoring(up, false, true),
-                          replies, UP_PATIENCE) ||
+    return remote_ask_all(remote, "Reading the journals", false,
+                          up_rollback_request(up, "restore", false, true), replies, UP_TIMEOUT) ||
            remote_gain_root(remote, true) || up->skip_missing;
 }
 
-static bool forget(struct up *up) {
-    json_t *replies[REMOTE_NODES_MAX];
-    const char *why = remote_cluster_store(NULL);
-    return up_ask_all(up, "Forgetting the cluster", false, json_pack("{ss}", "do", "remember"),
-                      replies) &&
-           (!why || CLI_FAIL(false, "%s", why));
-}
-
 static int restore(struct up *up, FILE *out) {
-    json_t *replies[REMOTE_NODES_MAX];
     uint32_t missing = remote_count_faults(&up->map.remote);
     /* The keys go last, since a second try may need them. */
-    if (!up_ask_all(up, "Restoring the network", true, restoring(up, false, false), replies) ||
-        !up_ask_all(up, "Removing the keys", false, restoring(up, true, false), replies))
+    if (!up_roll_back(up, "restore", false, "Restoring the network") ||
+        !up_roll_back(up, "restore", true, "Removing the keys"))
         return CLI_FAIL(CLI_FAULT, "not every node is restored; run `braid down` again");
     if (missing)
         fputs(
@@ -35,7 +22,7 @@ static int restore(struct up *up, FILE *out) {
             out);
     else
         fputs("Every node is as `braid up` found it.\n", out);
-    return missing || forget(up) ? CLI_OK : CLI_FAULT;
+    return missing || up_forget(up) ? CLI_OK : CLI_FAULT;
 }
 
 static int run(struct up *up) {
@@ -55,9 +42,9 @@ static int run(struct up *up) {
         return CLI_FAIL(CLI_FAULT, "nothing was changed");
     if (!any) {
         fputs("`braid up` has changed nothing here, so there is nothing to restore.\n", out);
-        return up->dry || !remote->remembered || remote_count_faults(remote) || forget(up)
-                   ? CLI_OK
-                   : CLI_FAULT;
+        if (up->dry || !remote->remembered || remote_count_faults(remote))
+            return CLI_OK;
+        return up_forget(up) ? CLI_OK : CLI_FAULT;
     }
     bool shown = up_show(up, out);
     if (up->dry) {

@@ -1,5 +1,5 @@
-/* The cluster key, ssh between every pair of nodes, and the remembered cluster. Nodes are asked one
- * after another, since they may share a home folder. */
+/* The cluster key, and ssh between every pair of nodes. Nodes are asked one after another, since
+ * they may share a home folder. */
 #include "cmd/up/up.h"
 
 #include <fnmatch.h>
@@ -9,11 +9,11 @@
 #define KEY_START "braid-key-1 "
 enum { KEY_BYTES = 32, PAIRS_TRIED_UP_TO = 8 };
 
-static json_t *ask_one(struct up *up, const struct map_node *node, json_t *request) {
+static bool ask_one(struct up *up, const struct map_node *node, json_t *request,
+                    const struct schema *schema, void *replies) {
     json_t *requests[REMOTE_NODES_MAX] = {0};
-    json_t *replies[REMOTE_NODES_MAX];
     requests[node->index] = request;
-    return up_ask(up, "Sharing keys", false, requests, replies) ? replies[node->index] : NULL;
+    return up_ask(up, "Sharing keys", false, requests, schema, replies);
 }
 
 static bool is_key(const char *text) {
@@ -34,55 +34,57 @@ static bool is_plain(const char *name) {
     return *name && fnmatch("*[!A-Za-z0-9._:-]*", name, 0) != 0 && *name != '-';
 }
 
-static void add_name(json_t *names, const char *name) {
-    if (is_plain(name) && !cli_json_lists(names, name) && strcmp(name, "localhost") != 0)
-        json_array_append_new(names, json_string(name));
+static void add_name(struct texts *names, const char *name) {
+    if (name && is_plain(name) && strcmp(name, "localhost") != 0)
+        (void)ARRAY_PUT(*names, name);
 }
 
-static json_t *describe_peer(struct up *up, struct map_node *node, const json_t *keys) {
-    const json_t *plan = up->plans[node->index];
-    const char *management = cli_text_at(node->survey, "management");
-    int64_t port = cli_number_at(node->survey, "ssh_port");
-    json_t *names = json_array();
-    add_name(names, node->name);
-    add_name(names, cli_text_at(node->survey, "hostname"));
-    add_name(names, management);
-    add_name(names, cli_text_at(plan, "address"));
-    HALVES_OF (half, node)
-        JSON_EACH (address,
-                   json_object_get(json_object_get(json_object_get(plan, "devices"), half->name),
-                                   "addresses"))
-            add_name(names, subnet_address_text(subnet_parse(json_string_value(address))));
-    return json_pack("{ss ss sI so ss sO}", "name", is_plain(node->name) ? node->name : "",
-                     "address", management, "port", (json_int_t)(port ? port : 22), "names", names,
-                     "public", cli_text_at(keys, "public"), "host_keys",
-                     json_object_get(keys, "host_keys"));
+static struct ssh_peer describe_peer(struct up *up, struct map_node *node,
+                                     const struct keys_reply *keys) {
+    const struct inventory *inventory = &node->inventory;
+    struct ssh_peer peer = {.name = is_plain(node->name) ? node->name : "",
+                            .address = inventory->management,
+                            .port = inventory->ssh_port ? inventory->ssh_port : 22,
+                            .public_key = keys->public_key,
+                            .host_keys = keys->host_keys};
+    add_name(&peer.names, node->name);
+    add_name(&peer.names, inventory->hostname);
+    add_name(&peer.names, inventory->management);
+    add_name(&peer.names, up->changes[node->index].plan.address);
+    HALVES_OF (half, node) {
+        const struct device_state *state = up_state_of(up, half);
+        if (state)
+            ARRAY_EACH (address, state->addresses)
+                add_name(&peer.names, subnet_address_text(subnet_parse(*address)));
+    }
+    return peer;
 }
 
 bool up_share_keys(struct up *up, bool dry) {
-    bool ssh = !up->map.remote.rsh;
-    json_t *peers = cli_json_keep(json_array());
-    const char *key = NULL;
+    struct keys_request ask = {.ssh = !up->map.remote.rsh, .dry = dry};
+    struct trust_request trust = {.dry = dry};
     EACH_NODE (node, &up->map) {
-        const json_t *keys =
-            ask_one(up, node, json_pack("{ss sb sb}", "do", "keys", "ssh", ssh, "dry", dry));
-        if (!keys)
+        struct keys_reply replies[REMOTE_NODES_MAX];
+        const struct keys_reply *keys = &replies[node->index];
+        if (!ask_one(up, node, up_request("keys", &keys_request_schema, &ask), &keys_reply_schema,
+                     replies))
             return false;
-        if (!key && is_key(cli_text_at(keys, "cluster_key")))
-            key = cli_text_at(keys, "cluster_key");
-        if (ssh && !*cli_text_at(keys, "public"))
-            cli_set_text(up->files[node->index], "~/.ssh/braid_ed25519", "write");
-        if (ssh)
-            json_array_append_new(peers, describe_peer(up, node, keys));
+        if (!trust.cluster_key && is_key(keys->cluster_key))
+            trust.cluster_key = keys->cluster_key;
+        if (ask.ssh && !*keys->public_key)
+            ARRAY_PUT(up->changes[node->index].files, "~/.ssh/braid_ed25519")->value = "write";
+        if (ask.ssh)
+            *ARRAY_ADD(trust.peers) = describe_peer(up, node, keys);
     }
-    key = key ? key : make_key();
+    if (!trust.cluster_key)
+        trust.cluster_key = make_key();
     EACH_NODE (node, &up->map) {
-        const json_t *reply = ask_one(up, node,
-                                      json_pack("{ss ss sO sb}", "do", "trust", "cluster_key", key,
-                                                "peers", peers, "dry", dry));
-        if (!reply)
+        struct trust_reply replies[REMOTE_NODES_MAX];
+        if (!ask_one(up, node, up_request("trust", &trust_request_schema, &trust),
+                     &trust_reply_schema, replies))
             return false;
-        json_object_update(up->files[node->index], json_object_get(reply, "files"));
+        ARRAY_EACH (file, replies[node->index].files)
+            *ARRAY_PUT(up->changes[node->index].files, file->name) = *file;
     }
     return true;
 }
@@ -106,48 +108,4 @@ void up_try_logins(struct up *up) {
         if (tasks[node->index].status != 0)
             cli_say("%s cannot yet log in to every other node: %s", node->name,
                     remote_task_complaint(&tasks[node->index]));
-}
-
-/* A run that does not wait for the switches may hear some by chance, so it keeps what was known. */
-static const char *leaf_of(const struct up *up, const json_t *before, struct map_node *node) {
-    if (!up->listen_seconds)
-        return remote_cluster_leaf(before, node->remote->host);
-    HALVES_OF (half, node)
-        if (*half->switch_name)
-            return half->switch_name;
-    return "";
-}
-
-/* Every file is read before any is written, since some may be one and the same. */
-bool up_remember(struct up *up) {
-    json_t *replies[REMOTE_NODES_MAX];
-    json_t *before = remote_cluster_load();
-    json_t *cluster = remote_cluster_describe(&up->map.remote);
-    JSON_EACH (node, json_object_get(cluster, "nodes")) {
-        const char *leaf = leaf_of(up, before, &up->map.nodes[node_at]);
-        json_object_set(node, "address", json_object_get(up->plans[node_at], "address"));
-        if (*leaf)
-            cli_set_text(node, "leaf", leaf);
-    }
-    if (!up_ask_all(up, "Remembering the cluster", false, json_pack("{ss}", "do", "recall"),
-                    up->recalled))
-        return false;
-    up->recalled_here = cli_json_keep(json_pack("{sO?}", "cluster", before));
-    const char *why = remote_cluster_store(cluster);
-    return why ? CLI_FAIL(false, "%s", why)
-               : up_ask_all(up, "Remembering the cluster", false,
-                            json_pack("{ss sO}", "do", "remember", "cluster", cluster), replies);
-}
-
-bool up_remember_as_before(struct up *up) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
-    json_t *replies[REMOTE_NODES_MAX];
-    if (!up->recalled_here)
-        return true;
-    EACH_NODE (node, &up->map)
-        requests[node->index] = json_pack("{ss sO?}", "do", "remember", "cluster",
-                                          json_object_get(up->recalled[node->index], "cluster"));
-    const char *why = remote_cluster_store(json_object_get(up->recalled_here, "cluster"));
-    return up_ask(up, "Putting everything back", false, requests, replies) &&
-           (!why || CLI_FAIL(false, "%s", why));
 }

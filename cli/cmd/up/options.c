@@ -1,4 +1,4 @@
-/* What `up` and `down` share: their flags, the question, and asking the nodes. */
+/* What `up` and `down` share: their flags, and the checks before any change. */
 #include "cmd/up/up.h"
 
 #include <string.h>
@@ -38,9 +38,12 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
                     {JSON, &up->json},
                     {NO_PERSIST, &up->no_persist},
                     {SKIP_MISSING, &up->skip_missing}};
-    for (size_t i = 0; i < COUNT_OF(switches); i++)
-        if (switches[i].key == key)
-            return *switches[i].flag = true, 0;
+    for (size_t i = 0; i < COUNT_OF(switches); i++) {
+        if (switches[i].key == key) {
+            *switches[i].flag = true;
+            return 0;
+        }
+    }
     if (key == ARGP_KEY_INIT)
         state->child_inputs[0] = &up->map.remote;
     else if (key == ROUTES || key == NO_ROUTES)
@@ -90,22 +93,4 @@ bool up_check_idle(struct up *up) {
     const char *job = map_find_job(&up->map);
     return !job || up->force || up->dry ||
            CLI_FAIL(false, "a job is running, %s; stop it, or give --force", job);
-}
-
-static bool name_failures(struct up *up, json_t **replies, bool well) {
-    for (uint32_t i = 0; i < up->map.remote.count; i++)
-        if (json_object_get(replies[i], "error"))
-            cli_say("%s: %s", up->map.remote.nodes[i].name, cli_text_at(replies[i], "error"));
-    return well && !up->map.remote.interruption;
-}
-
-bool up_ask(struct up *up, const char *doing, bool as_root, json_t **requests, json_t **replies) {
-    return name_failures(
-        up, replies, remote_ask(&up->map.remote, doing, as_root, requests, replies, UP_PATIENCE));
-}
-
-bool up_ask_all(struct up *up, const char *doing, bool as_root, json_t *request, json_t **replies) {
-    return name_failures(
-        up, replies,
-        remote_ask_all(&up->map.remote, doing, as_root, request, replies, UP_PATIENCE));
 }

@@ -2,7 +2,6 @@
  * gets a fresh /24 for each plane, in which the node at place N of the list is host N + 1. */
 #include "cmd/up/up.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include <linux/rtnetlink.h>
@@ -15,20 +14,24 @@ struct planner {
     bool routes;
     bool *kept; /* for each segment */
     struct subnet targets[REMOTE_NODES_MAX][MAP_HALVES_MAX];
-    struct subnet *used;
-    uint32_t used_count, used_capacity;
+    struct ARRAY_OF(struct subnet) used;
 };
 
 static struct subnet *target_of(struct planner *planner, const struct map_half *half) {
     return &planner->targets[half->node->index][half - half->node->halves];
 }
 
-static json_t *state_of(const struct up *up, const struct map_half *half) {
-    return json_object_get(json_object_get(up->plans[half->node->index], "devices"), half->name);
+static struct up_change *change_of(const struct planner *planner, const struct map_node *node) {
+    return &planner->up->changes[node->index];
+}
+
+/* From the last `braid up --routes`, or NULL. */
+static const char *last_address_of(const struct map_node *node) {
+    return node->config.plan ? node->config.plan->address : NULL;
 }
 
 static bool fits(struct map *map, const struct map_half *half) {
-    if (!half->address.prefix || map_rival_route(half) || *cli_text_at(half->facts, "master"))
+    if (!half->address.prefix || map_rival_route(half) || *half->device->master)
         return false;
     EACH_HALF (other, map) {
         const struct map_half *partner = map_partner(half, other->node);
@@ -47,11 +50,11 @@ static bool fits(struct map *map, const struct map_half *half) {
 /* With routes, every node must be able to give the half's subnet to its segment alone. */
 static bool is_routable(struct map *map, const struct map_half *half) {
     EACH_NODE (node, map) {
-        JSON_EACH (route, json_object_get(node->survey, "routes")) {
-            bool rival = subnet_overlaps(subnet_parse(cli_text_at(route, "to")), half->address);
+        ARRAY_EACH (route, node->inventory.routes) {
+            bool rival = subnet_overlaps(subnet_parse(route->to), half->address);
             HALVES_OF (other, node)
-                if (other->segment && strcmp(other->name, cli_text_at(route, "device")) == 0)
-                    rival &= other->segment != half->segment && !*cli_text_at(route, "via");
+                if (other->segment && strcmp(other->name, route->device) == 0)
+                    rival &= other->segment != half->segment && !*route->via;
             if (rival)
                 return false;
         }
@@ -59,15 +62,9 @@ static bool is_routable(struct map *map, const struct map_half *half) {
     return true;
 }
 
-static void use(struct planner *planner, struct subnet subnet) {
-    if (!RESERVE(planner->used, planner->used_capacity, planner->used_count + 1))
-        cli_keep(NULL);
-    planner->used[planner->used_count++] = subnet;
-}
-
-static void use_all(struct planner *planner, const json_t *texts) {
-    JSON_EACH (text, texts)
-        use(planner, subnet_parse(json_is_string(text) ? json_string_value(text) : ""));
+static void use_all(struct planner *planner, struct texts subnets) {
+    ARRAY_EACH (text, subnets)
+        *ARRAY_ADD(planner->used) = subnet_parse(*text);
 }
 
 /* Whether what a device has now is about to go. */
@@ -79,22 +76,28 @@ static bool is_replaced(const struct planner *planner, struct map_node *node, co
 }
 
 static void find_used(struct planner *planner, struct map_node *node) {
-    JSON_EACH (device, json_object_get(node->survey, "devices"))
-        if (!is_replaced(planner, node, cli_text_at(device, "name")))
-            use_all(planner, json_object_get(device, "addresses"));
-    JSON_EACH (route, json_object_get(node->survey, "routes"))
-        if (!is_replaced(planner, node, cli_text_at(route, "device")))
-            use(planner, subnet_parse(cli_text_at(route, "to")));
+    ARRAY_EACH (device, node->inventory.devices)
+        if (!is_replaced(planner, node, device->name))
+            use_all(planner, device->addresses);
+    ARRAY_EACH (route, node->inventory.routes)
+        if (!is_replaced(planner, node, route->device))
+            *ARRAY_ADD(planner->used) = subnet_parse(route->to);
     /* What is not up now may be so tomorrow. */
-    JSON_EACH (profile, json_object_get(node->setup, "profiles")) {
-        const char *device =
-            json_string_value(json_array_get(json_object_get(profile, "devices"), 0));
-        if (device && is_replaced(planner, node, device))
+    ARRAY_EACH (profile, node->config.profiles) {
+        if (profile->devices.count && is_replaced(planner, node, profile->devices.items[0]))
             continue;
-        use_all(planner, json_object_get(profile, "addresses"));
-        use_all(planner, json_object_get(profile, "routes"));
+        use_all(planner, profile->addresses);
+        use_all(planner, profile->routes);
     }
-    use(planner, subnet_parse(cli_text_at(json_object_get(node->setup, "plan"), "address")));
+    if (last_address_of(node))
+        *ARRAY_ADD(planner->used) = subnet_parse(last_address_of(node));
+}
+
+static bool is_used(const struct planner *planner, struct subnet subnet) {
+    ARRAY_EACH (used, planner->used)
+        if (subnet_overlaps(subnet, *used))
+            return true;
+    return false;
 }
 
 /* All zeros if there is none left. */
@@ -105,11 +108,10 @@ static struct subnet take_subnet(struct planner *planner) {
         struct subnet pool = subnet_parse(pools[i]);
         for (struct subnet next = {pool.address, 24}; subnet_overlaps(next, pool);
              next.address += 256) {
-            uint32_t at = 0;
-            while (at < planner->used_count && !subnet_overlaps(next, planner->used[at]))
-                at++;
-            if (at == planner->used_count)
-                return use(planner, next), next;
+            if (is_used(planner, next))
+                continue;
+            *ARRAY_ADD(planner->used) = next;
+            return next;
         }
     }
     return (struct subnet){0};
@@ -121,7 +123,9 @@ static bool choose_addresses(struct planner *planner, const struct map_segment *
         struct subnet *plane = &planes[half->plane];
         if (half->segment != segment || planner->kept[segment->index])
             continue;
-        if (!plane->prefix && !(*plane = take_subnet(planner)).prefix)
+        if (!plane->prefix)
+            *plane = take_subnet(planner);
+        if (!plane->prefix)
             return false;
         *target_of(planner, half) = (struct subnet){plane->address + half->node->index + 1, 24};
     }
@@ -136,60 +140,70 @@ static int64_t choose_mtu(const struct planner *planner, const struct map_half *
         if (other->segment != half->segment)
             continue;
         agreed &= other->mtu == half->mtu;
-        if (map_planned(other) && map_planned(other)->addresses.count)
-            earlier = MAX(earlier, map_planned(other)->mtu);
+        const struct device_state *last = map_planned(other);
+        if (last && last->addresses.count)
+            earlier = MAX(earlier, last->mtu);
     }
-    if (planner->up->mtu || earlier)
-        return planner->up->mtu ? planner->up->mtu : earlier;
+    if (planner->up->mtu)
+        return planner->up->mtu;
+    if (earlier)
+        return earlier;
     return agreed ? half->mtu : USUAL_MTU;
 }
 
 /* A half with no cable is cleared, lest it hold a route. One that leads to an unlisted node is left
  * alone, or as `braid up` made it. */
-static json_t *plan_half(struct planner *planner, const struct map_half *half) {
-    const json_t *earlier = json_object_get(
-        json_object_get(json_object_get(half->node->setup, "plan"), "devices"), half->name);
-    if (!half->segment && half->carrier)
-        return json_deep_copy(earlier);
-    if (!half->segment && !earlier && !half->address.prefix &&
-        !(map_profile(half->node, half->name) &&
-          map_profile(half->node, half->name)->addresses.count))
-        return NULL;
-    if (!half->segment)
-        return json_pack("{sb sI s[] s[]}", "up", half->was_up, "mtu", (json_int_t)half->mtu,
-                         "addresses", "routes");
-    /* With Linux's defaults, a half would answer ARP for its twin. */
-    return json_pack("{sb sI s[s] s[] s{ss ss}}", "up", true, "mtu",
-                     (json_int_t)choose_mtu(planner, half), "addresses",
-                     subnet_text(*target_of(planner, half)), "routes", "settings", "arp_ignore",
-                     "1", "arp_announce", "2");
+static void plan_half(struct planner *planner, const struct map_half *half) {
+    struct device_states *states = &change_of(planner, half->node)->plan.devices;
+    const struct device_state *last = map_planned(half);
+    const struct net_profile *profile = map_profile(half->node, half->name);
+    if (half->segment) {
+        struct device_state *state = ARRAY_PUT(*states, half->name);
+        state->up = true;
+        state->mtu = choose_mtu(planner, half);
+        *ARRAY_ADD(state->addresses) = subnet_text(*target_of(planner, half));
+        /* With Linux's defaults, a half would answer ARP for its twin. */
+        ARRAY_PUT(state->settings, "arp_ignore")->value = "1";
+        ARRAY_PUT(state->settings, "arp_announce")->value = "2";
+    } else if (half->carrier) {
+        if (last)
+            *ARRAY_ADD(*states) = *last;
+    } else if (last || half->address.prefix || (profile && profile->addresses.count)) {
+        *ARRAY_ADD(*states) =
+            (struct device_state){.name = half->name, .up = half->was_up, .mtu = half->mtu};
+    }
 }
 
 /* The nodes keep their addresses where they all have one, and no two the same. */
 static bool choose_node_addresses(struct planner *planner) {
-    json_t *seen = cli_json_keep(json_object());
+    struct texts seen = {0};
     bool keep = true;
     EACH_NODE (node, planner->map) {
-        const char *address = cli_text_at(json_object_get(node->setup, "plan"), "address");
-        keep &= *address && !json_object_get(seen, address);
-        json_object_set(seen, address, json_true());
+        const char *address = last_address_of(node);
+        change_of(planner, node)->plan.address = address;
+        if (address && !ARRAY_FIND(seen, address))
+            *ARRAY_ADD(seen) = address;
+        else
+            keep = false;
     }
-    struct subnet block = keep ? (struct subnet){0, 32} : take_subnet(planner);
+    if (keep)
+        return true;
+    struct subnet block = take_subnet(planner);
     EACH_NODE (node, planner->map)
-        cli_set_text(
-            planner->up->plans[node->index], "address",
-            keep ? cli_text_at(json_object_get(node->setup, "plan"), "address")
-                 : subnet_address_text((struct subnet){block.address + node->index + 1, 32}));
+        change_of(planner, node)->plan.address =
+            subnet_address_text((struct subnet){block.address + node->index + 1, 32});
     return block.prefix;
 }
 
 static void add_route(struct planner *planner, const struct map_way *way, const char *to) {
-    const char *own = cli_text_at(planner->up->plans[way->first->node->index], "address");
-    json_array_append_new(json_object_get(state_of(planner->up, way->first), "routes"),
-                          json_pack("{ss ss ss ss si si}", "to", cli_format("%s/32", to), "via",
-                                    subnet_address_text(*target_of(planner, way->next)), "source",
-                                    own, "device", way->first->name, "table", RT_TABLE_MAIN,
-                                    "protocol", RTPROT_STATIC));
+    struct device_state *state = up_state_of(planner->up, way->first);
+    *ARRAY_ADD(state->routes) =
+        (struct netlink_route){.to = cli_format("%s/32", to),
+                               .via = subnet_address_text(*target_of(planner, way->next)),
+                               .source = change_of(planner, way->first->node)->plan.address,
+                               .device = way->first->name,
+                               .table = RT_TABLE_MAIN,
+                               .protocol = RTPROT_STATIC};
 }
 
 /* A node's own address is on each half that its routes leave by, which needs no dummy device. The
@@ -197,65 +211,65 @@ static void add_route(struct planner *planner, const struct map_way *way, const 
  * Gloo, UCX and Open MPI are given a device and take its first. */
 static void plan_routes(struct planner *planner, struct map_node *node) {
     struct map_way ways[REMOTE_NODES_MAX];
-    json_t **plans = planner->up->plans;
-    const char *own = cli_text_at(plans[node->index], "address");
+    const char *own = change_of(planner, node)->plan.address;
     map_find_ways(planner->map, node, ways);
     EACH_NODE (other, planner->map) {
         const struct map_way *way = &ways[other->index];
         if (way->distance <= 0)
             continue;
-        json_t *state = state_of(planner->up, way->first);
-        if (json_array_size(json_object_get(state, "addresses")) == 1)
-            json_array_append_new(json_object_get(state, "addresses"),
-                                  json_string(cli_format("%s/32", own)));
-        add_route(planner, way, cli_text_at(plans[other->index], "address"));
+        (void)ARRAY_PUT(up_state_of(planner->up, way->first)->addresses, cli_format("%s/32", own));
+        add_route(planner, way, change_of(planner, other)->plan.address);
         HALVES_OF (far, other)
             if (far->segment && !map_partner(far, node))
                 add_route(planner, way, subnet_address_text(*target_of(planner, far)));
     }
     HALVES_OF (half, node) {
-        json_t *settings =
-            half->segment ? json_object_get(state_of(planner->up, half), "settings") : NULL;
-        cli_set_text(settings, "forwarding", "1");
-        cli_set_text(settings, "rp_filter", "2");
+        if (!half->segment)
+            continue;
+        struct device_state *state = up_state_of(planner->up, half);
+        ARRAY_PUT(state->settings, "forwarding")->value = "1";
+        ARRAY_PUT(state->settings, "rp_filter")->value = "2";
     }
 }
 
-static bool has_route(const struct map_node *node, const json_t *wanted) {
-    JSON_EACH (route, json_object_get(node->survey, "routes"))
-        if (json_equal(json_object_get(route, "to"), json_object_get(wanted, "to")) &&
-            json_equal(json_object_get(route, "via"), json_object_get(wanted, "via")))
+static bool has_route(const struct map_node *node, const struct netlink_route *wanted) {
+    ARRAY_EACH (route, node->inventory.routes)
+        if (strcmp(route->to, wanted->to) == 0 && strcmp(route->via, wanted->via) == 0)
             return true;
     return false;
 }
 
+static bool same_addresses_and_routes(const struct device_state *a, const struct device_state *b) {
+    return schema_equal(&planned_device_schema,
+                        &(struct device_state){.addresses = a->addresses, .routes = a->routes},
+                        &(struct device_state){.addresses = b->addresses, .routes = b->routes});
+}
+
+/* Whether the half is already as the plan wants it. */
 static bool is_settled(const struct up *up, const struct map_half *half) {
-    const json_t *state = state_of(up, half);
-    const json_t *earlier = json_object_get(
-        json_object_get(json_object_get(half->node->setup, "plan"), "devices"), half->name);
-    if (earlier &&
-        !(json_equal(json_object_get(earlier, "addresses"), json_object_get(state, "addresses")) &&
-          json_equal(json_object_get(earlier, "routes"), json_object_get(state, "routes"))))
+    const struct device_state *state = up_state_of(up, half);
+    const struct device_state *last = map_planned(half);
+    if (last && !same_addresses_and_routes(last, state))
         return false;
     if (!half->segment)
         return true;
-    JSON_EACH (address, json_object_get(state, "addresses"))
-        if (!cli_json_lists(json_object_get(half->facts, "addresses"), json_string_value(address)))
+    ARRAY_EACH (address, state->addresses)
+        if (!ARRAY_FIND(half->device->addresses, *address))
             return false;
-    JSON_EACH (route, json_object_get(state, "routes"))
-        if (!has_route(half->node, route) || !cli_number_at(half->facts, "forwarding"))
+    ARRAY_EACH (route, state->routes)
+        if (!has_route(half->node, route) || !half->device->forwarding)
             return false;
-    bool persists = !up->no_persist && *cli_text_at(half->node->setup, "manager");
-    return half->was_up && half->mtu == cli_number_at(state, "mtu") && !map_default_route(half) &&
+    bool persists = !up->no_persist && *half->node->config.manager;
+    return half->was_up && half->mtu == state->mtu && !map_default_route(half) &&
            !(persists && map_boot_trouble(half));
 }
 
 static bool plan_all(struct planner *planner) {
     struct up *up = planner->up;
-    planner->used_count = 0;
+    planner->used.count = 0;
     EACH_NODE (node, planner->map) {
         find_used(planner, node);
-        up->plans[node->index] = cli_json_keep(json_pack("{s{}}", "devices"));
+        up->changes[node->index].plan = (struct net_plan){0};
         HALVES_OF (half, node)
             *target_of(planner, half) = half->address;
     }
@@ -263,15 +277,14 @@ static bool plan_all(struct planner *planner) {
         if (!choose_addresses(planner, &planner->map->segments[i]))
             return false;
     EACH_HALF (half, planner->map)
-        json_object_set_new(json_object_get(up->plans[half->node->index], "devices"), half->name,
-                            plan_half(planner, half));
+        plan_half(planner, half);
     if (planner->routes && !choose_node_addresses(planner))
         return false;
     EACH_NODE (node, planner->map) {
         if (planner->routes)
             plan_routes(planner, node);
         HALVES_OF (half, node)
-            up->changes[node->index] |= !is_settled(up, half);
+            up->changes[node->index].network |= !is_settled(up, half);
     }
     return true;
 }
@@ -281,8 +294,7 @@ static bool drop_leases(struct planner *planner) {
     bool any = false;
     EACH_HALF (half, planner->map) {
         if (half->segment && planner->kept[half->segment->index] &&
-            planner->up->changes[half->node->index] &&
-            json_array_size(json_object_get(half->facts, "leased"))) {
+            change_of(planner, half->node)->network && half->device->leased.count) {
             planner->kept[half->segment->index] = false;
             any = true;
         }
@@ -292,11 +304,13 @@ static bool drop_leases(struct planner *planner) {
 
 static const char *check_sessions(struct up *up) {
     EACH_HALF (half, &up->map) {
-        const char *session = cli_text_at(half->facts, "reached_at");
-        const json_t *state = state_of(up, half);
-        bool lost = *session && state && up->changes[half->node->index];
-        JSON_EACH (address, json_object_get(state, "addresses"))
-            lost &= !cli_starts_with(json_string_value(address), cli_format("%s/", session));
+        const char *session = half->device->reached_at;
+        const struct device_state *state = up_state_of(up, half);
+        if (!session || !state || !up->changes[half->node->index].network)
+            continue;
+        bool lost = true;
+        ARRAY_EACH (address, state->addresses)
+            lost &= !cli_starts_with(*address, cli_format("%s/", session));
         if (lost)
             return cli_format("%s is reached at %s, on %s, which would lose that address; name the "
                               "nodes by their management addresses",
@@ -315,18 +329,17 @@ const char *up_plan(struct up *up) {
     memset(planner->kept, true, up->map.segment_count);
     planner->routes = up->routes == UP_ROUTES_ON;
     EACH_NODE (node, &up->map)
-        planner->routes |= up->routes == UP_ROUTES_AS_BEFORE &&
-                           *cli_text_at(json_object_get(node->setup, "plan"), "address");
+        planner->routes |= up->routes == UP_ROUTES_AS_BEFORE && last_address_of(node);
     EACH_HALF (half, &up->map)
         if (half->segment &&
             (!fits(&up->map, half) || (planner->routes && !is_routable(&up->map, half))))
             planner->kept[half->segment->index] = false;
-    memset(up->changes, false, sizeof up->changes);
-    bool planned;
-    while ((planned = plan_all(planner)) && drop_leases(planner)) {
-    }
-    free(planner->used);
-    return planned ? check_sessions(up)
-                   : "the nodes' routes leave no /24 free in 10.207.0.0/16, 172.30.0.0/16, "
-                     "192.168.128.0/17 or 198.18.0.0/16";
+    EACH_NODE (node, &up->map)
+        up->changes[node->index] = (struct up_change){.device_schema = &planned_device_schema};
+    do {
+        if (!plan_all(planner))
+            return "the nodes' routes leave no /24 free in 10.207.0.0/16, 172.30.0.0/16, "
+                   "192.168.128.0/17 or 198.18.0.0/16";
+    } while (drop_leases(planner));
+    return check_sessions(up);
 }

@@ -3,11 +3,10 @@
 
 #include <string.h>
 
-static const char *list_of(const json_t *texts) {
-    const char *list = "";
-    JSON_EACH (text, texts)
-        list = cli_join(list, " ", json_is_string(text) ? json_string_value(text) : "?");
-    return *list ? list : "no address";
+#include <linux/rtnetlink.h>
+
+static const char *list_of(struct texts addresses) {
+    return addresses.count ? texts_join(addresses, " ") : "no address";
 }
 
 static const char *changed(const char *what, const char *from, const char *to) {
@@ -15,41 +14,35 @@ static const char *changed(const char *what, const char *from, const char *to) {
                                  : cli_format("%s%s -> %s", what, from, to);
 }
 
-static void show_routes(FILE *file, const struct map_half *half, const json_t *state) {
-    json_t *by_gateway = cli_json_keep(json_object());
-    const char *gone = "";
-    const char *via;
-    json_t *list;
-    JSON_EACH (route, json_object_get(half->node->survey, "routes")) {
-        enum { KERNELS = 2 };
-        bool stays = cli_number_at(route, "protocol") == KERNELS ||
-                     strcmp(cli_text_at(route, "device"), half->name) != 0;
-        JSON_EACH (wanted, json_object_get(state, "routes"))
-            stays |= json_equal(json_object_get(wanted, "to"), json_object_get(route, "to"));
-        if (!stays)
-            gone = cli_join(gone, " ", cli_text_at(route, "to"));
+static void show_routes(FILE *file, const struct map_half *half, const struct device_state *state) {
+    struct pairs by_gateway = {0};
+    struct texts gone = {0};
+    /* A route's first member is its destination. */
+    ARRAY_EACH (route, half->node->inventory.routes)
+        if (route->protocol != RTPROT_KERNEL && strcmp(route->device, half->name) == 0 &&
+            !ARRAY_FIND(state->routes, route->to))
+            *ARRAY_ADD(gone) = route->to;
+    if (gone.count)
+        fprintf(file, "      remove the route%s to %s\n", gone.count > 1 ? "s" : "",
+                texts_join(gone, " "));
+    ARRAY_EACH (route, state->routes) {
+        struct pair *gateway = ARRAY_PUT(by_gateway, route->via);
+        gateway->value = cli_join(gateway->value, " ", route->to);
     }
-    if (*gone)
-        fprintf(file, "      remove the route%s to %s\n", strchr(gone, ' ') ? "s" : "", gone);
-    JSON_EACH (route, json_object_get(state, "routes")) {
-        via = cli_text_at(route, "via");
-        cli_set_text(by_gateway, via,
-                     cli_join(cli_text_at(by_gateway, via), " ", cli_text_at(route, "to")));
-    }
-    json_object_foreach (by_gateway, via, list)
-        fprintf(file, "      route%s%s to %s\n", *via ? " via " : "", via, json_string_value(list));
+    ARRAY_EACH (gateway, by_gateway)
+        fprintf(file, "      route%s%s to %s\n", *gateway->name ? " via " : "", gateway->name,
+                gateway->value);
 }
 
-static void show_half(FILE *file, const struct map_half *half, const json_t *state) {
-    const char *master = cli_text_at(half->facts, "master");
+static void show_half(FILE *file, const struct map_half *half, const struct device_state *state) {
+    const char *master = half->device->master;
     fprintf(file, "  %-14s %s, %s", cli_printable(half->name),
-            changed("", list_of(json_object_get(half->facts, "addresses")),
-                    list_of(json_object_get(state, "addresses"))),
+            changed("", list_of(half->device->addresses), list_of(state->addresses)),
             changed("MTU ", cli_format("%jd", (intmax_t)half->mtu),
-                    cli_format("%jd", (intmax_t)cli_number_at(state, "mtu"))));
-    if (half->was_up != cli_flag_at(state, "up"))
+                    cli_format("%jd", (intmax_t)state->mtu)));
+    if (half->was_up != state->up)
         fputs(half->was_up ? ", take it down" : ", bring it up", file);
-    if (*master && strcmp(master, cli_text_at(state, "master")) != 0)
+    if (*master && (!state->master || strcmp(master, state->master) != 0))
         fprintf(file, ", out of %s", cli_printable(master));
     fputc('\n', file);
     show_routes(file, half, state);
@@ -58,18 +51,16 @@ static void show_half(FILE *file, const struct map_half *half, const json_t *sta
 bool up_show(struct up *up, FILE *file) {
     bool any = false;
     EACH_NODE (node, &up->map) {
-        const json_t *states = json_object_get(up->plans[node->index], "devices");
-        const char *path;
-        json_t *action;
-        if (!up->changes[node->index] && !json_object_size(up->files[node->index]))
+        const struct up_change *change = &up->changes[node->index];
+        if (!change->network && !change->files.count)
             continue;
         fprintf(file, "%s%s:\n", any ? "" : "\n", node->name);
         any = true;
         HALVES_OF (half, node)
-            if (up->changes[node->index] && json_object_get(states, half->name))
-                show_half(file, half, json_object_get(states, half->name));
-        json_object_foreach (up->files[node->index], path, action)
-            fprintf(file, "  %-7s %s\n", json_string_value(action), cli_printable(path));
+            if (change->network && up_state_of(up, half))
+                show_half(file, half, up_state_of(up, half));
+        ARRAY_EACH (action, change->files)
+            fprintf(file, "  %-7s %s\n", action->value, cli_printable(action->name));
     }
     if (any)
         fputc('\n', file);
@@ -80,13 +71,17 @@ json_t *up_describe(struct up *up, bool applied) {
     json_t *nodes = json_array();
     bool any = false;
     EACH_NODE (node, &up->map) {
-        const json_t *plan = up->plans[node->index];
-        any |= up->changes[node->index] || json_object_size(up->files[node->index]);
-        json_array_append_new(
-            nodes, json_pack("{so sb sO? sO? sO?}", "name", cli_json_text(node->name),
-                             "network_changes", up->changes[node->index], "devices",
-                             json_object_get(plan, "devices"), "address",
-                             json_object_get(plan, "address"), "files", up->files[node->index]));
+        const struct up_change *change = &up->changes[node->index];
+        json_t *devices = NULL;
+        if (change->device_schema)
+            devices = schema_pack(SCHEMA_MAP(device_state, 0, change->device_schema),
+                                  &change->plan.devices);
+        any |= change->network || change->files.count;
+        json_array_append_new(nodes,
+                              json_pack("{so sb so? ss? so}", "name", cli_json_text(node->name),
+                                        "network_changes", change->network, "devices", devices,
+                                        "address", change->plan.address, "files",
+                                        schema_pack(&pairs_schema, &change->files)));
     }
     return json_pack("{sb sb so}", "changes", any, "applied", any && applied, "nodes", nodes);
 }

@@ -1,10 +1,11 @@
-/* `braid up`: look, plan, show, ask, apply, prove, and only then keep. */
+/* `braid up`: look, plan, show, ask, apply, prove, and only then commit. */
 #include "cmd/up/up.h"
 
 #include <string.h>
 
 static const char *firmware_of(const struct map_node *node) {
-    return node->half_count ? cli_text_at(node->halves[0].facts, "firmware") : "";
+    const char *firmware = node->halves[0].device->firmware;
+    return firmware ? firmware : "";
 }
 
 static void compare(const struct map_node *first, const struct map_node *node, const char *what,
@@ -15,16 +16,14 @@ static void compare(const struct map_node *first, const struct map_node *node, c
 }
 
 static bool is_ready(struct up *up, struct map_node *node) {
-    static const char *const versions[][2] = {
-        {"os", "system"}, {"kernel", "kernel"}, {"gpu_driver", "GPU driver"}};
     const struct map_node *first = up->map.nodes;
     const struct map_node *twice = map_find_double(&up->map, node);
-    const char *trouble =
-        cli_join(cli_text_at(node->setup, "journal_trouble"), "",
-                 up->no_persist ? "" : cli_text_at(node->setup, "profile_trouble"));
+    const char *trouble = node->config.journal_trouble;
+    if (!trouble && !up->no_persist)
+        trouble = node->config.profile_trouble;
     if (twice)
         return CLI_FAIL(false, "%s and %s are the same machine", twice->name, node->name);
-    if (*trouble)
+    if (trouble)
         return CLI_FAIL(false, "%s: %s", node->name, trouble);
     if (strcmp(first->remote->user, node->remote->user) != 0 && !up->force)
         return CLI_FAIL(
@@ -32,9 +31,9 @@ static bool is_ready(struct up *up, struct map_node *node) {
             "the user is %s on %s, and %s on %s. Launchers expect one name: add it with "
             "`sudo adduser %s`, or give --force",
             first->remote->user, first->name, node->remote->user, node->name, first->remote->user);
-    for (size_t i = 0; i < COUNT_OF(versions); i++)
-        compare(first, node, versions[i][1], cli_text_at(first->survey, versions[i][0]),
-                cli_text_at(node->survey, versions[i][0]));
+    compare(first, node, "system", first->inventory.os, node->inventory.os);
+    compare(first, node, "kernel", first->inventory.kernel, node->inventory.kernel);
+    compare(first, node, "GPU driver", first->inventory.gpu_driver, node->inventory.gpu_driver);
     if (first->half_count && node->half_count)
         compare(first, node, "NIC's firmware", firmware_of(first), firmware_of(node));
     return true;
@@ -79,17 +78,19 @@ static bool look(struct up *up, FILE *out) {
 
 static bool apply(struct up *up, bool dry) {
     json_t *requests[REMOTE_NODES_MAX] = {0};
-    json_t *replies[REMOTE_NODES_MAX];
-    EACH_NODE (node, &up->map)
-        if (up->changes[node->index])
-            requests[node->index] =
-                json_pack("{ss sO sb sb}", "do", "apply", "plan", up->plans[node->index], "persist",
-                          !up->no_persist, "dry", dry);
-    bool well = up_ask(up, dry ? "Planning" : "Applying", true, requests, replies);
+    struct apply_reply replies[REMOTE_NODES_MAX];
+    EACH_NODE (node, &up->map) {
+        const struct up_change *change = &up->changes[node->index];
+        struct apply_request request = {
+            .plan = change->plan, .persist = !up->no_persist, .dry = dry};
+        if (change->network)
+            requests[node->index] = up_request("apply", &apply_request_schema, &request);
+    }
+    bool well =
+        up_ask(up, dry ? "Planning" : "Applying", true, requests, &apply_reply_schema, replies);
     for (uint32_t i = 0; dry && i < up->map.remote.count; i++) {
-        up->files[i] = cli_json_keep(json_object());
-        json_object_update(up->files[i], json_object_get(replies[i], "files"));
-        if (cli_flag_at(replies[i], "stopped"))
+        up->changes[i].files = replies[i].files;
+        if (replies[i].stopped)
             cli_say("%s: systemd-networkd is not running, and to start it might disturb the other "
                     "devices. So the addresses are set directly, and netplan's file serves from "
                     "the next boot",
@@ -99,12 +100,11 @@ static bool apply(struct up *up, bool dry) {
 }
 
 static bool tell(struct up *up, bool root, const char *what, const char *doing) {
-    json_t *replies[REMOTE_NODES_MAX];
-    return up_ask_all(up, doing, root, json_pack("{ss}", "do", what), replies);
+    return up_ask_all(up, doing, root, up_request(what, NULL, NULL), NULL, NULL);
 }
 
-/* `kept` once the nodes have been told to keep the change, which they can still be told to undo. */
-static int give_up(struct up *up, bool kept) {
+/* `committed` once the nodes have been told to commit the change, which they can still undo. */
+static int undo(struct up *up, bool committed) {
     struct remote *remote = &up->map.remote;
     int signal_number = remote->interruption;
     remote->interruption = 0;
@@ -113,7 +113,7 @@ static int give_up(struct up *up, bool kept) {
     undone &= up_remember_as_before(up);
     if (!undone)
         cli_say("not every node could be put back; run `braid down`");
-    else if (remote_count_faults(remote) && kept)
+    else if (remote_count_faults(remote) && committed)
         cli_say("the other nodes are as they were, but one that was lost this late may have kept "
                 "the change; when it is back, run `braid up` again, or `braid down`");
     else if (remote_count_faults(remote))
@@ -124,18 +124,18 @@ static int give_up(struct up *up, bool kept) {
     return CLI_FAULT;
 }
 
-/* A signal would end the agents, and with them the means to undo what some had kept. The network
- * goes last, so that a node which is lost before then puts it back by itself. */
-static int keep(struct up *up) {
+/* A signal would end the agents, and with them the means to undo what some had committed. The
+ * network goes last, so that a node which is lost before then puts it back by itself. */
+static int commit(struct up *up) {
     sigset_t all;
     sigset_t usual;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &usual);
     int status = CLI_OK;
     if (up->map.remote.interruption || !up_remember(up))
-        status = give_up(up, false);
+        status = undo(up, false);
     else if (!tell(up, false, "commit", "Keeping it") || !tell(up, true, "commit", "Keeping it"))
-        status = give_up(up, true);
+        status = undo(up, true);
     sigprocmask(SIG_SETMASK, &usual, NULL);
     if (status == CLI_OK)
         up->map.remote.interruption = 0; /* too late */
@@ -147,9 +147,9 @@ static void conclude(struct up *up, bool changed, FILE *out) {
     bool lasting = true;
     bool small = false;
     EACH_NODE (node, &up->map) {
-        network |= up->changes[node->index];
-        lasting &=
-            !up->changes[node->index] || (!up->no_persist && *cli_text_at(node->setup, "manager"));
+        bool changes = up->changes[node->index].network;
+        network |= changes;
+        lasting &= !changes || (!up->no_persist && *node->config.manager);
         HALVES_OF (half, node)
             small |= half->segment && half->mtu < 9000 && !up->mtu && !map_planned(half);
     }
@@ -164,9 +164,9 @@ static void conclude(struct up *up, bool changed, FILE *out) {
     if (small)
         fputs("Its MTU is small; `braid up --mtu 9000` would raise it.\n", out);
     EACH_NODE (node, &up->map)
-        if (*cli_text_at(up->plans[node->index], "address"))
+        if (up->changes[node->index].plan.address)
             fprintf(out, "  %s is %s to all nodes\n", node->name,
-                    cli_text_at(up->plans[node->index], "address"));
+                    up->changes[node->index].plan.address);
 }
 
 static int run(struct up *up) {
@@ -198,8 +198,8 @@ static int run(struct up *up) {
     (void)fflush(out);
     remote_defer_signals(&up->map.remote);
     if (!up_share_keys(up, false) || !apply(up, false) || !up_prove(up))
-        return give_up(up, false);
-    if (keep(up) != CLI_OK)
+        return undo(up, false);
+    if (commit(up) != CLI_OK)
         return CLI_FAULT;
     if (changes)
         up_try_logins(up);

@@ -1,9 +1,18 @@
 /* `braid up` and `braid down`. */
 #pragma once
 
+#include "agent/messages.h"
 #include "cmd/map/map.h"
 
-#define UP_PATIENCE (240 * SECOND)
+#define UP_TIMEOUT (240 * SECOND)
+
+/* What is to change on a node. */
+struct up_change {
+    struct net_plan plan;
+    const struct schema *device_schema; /* planned or saved; NULL if there is no plan */
+    bool network;                       /* the plan differs from what the node has */
+    struct pairs files;
+};
 
 struct up {
     struct map map;
@@ -12,15 +21,17 @@ struct up {
     uint32_t mtu; /* 0 unless it was asked for */
     uint32_t listen_seconds;
     bool recovered;
+    struct up_change changes[REMOTE_NODES_MAX];
 
-    /* For each node: {devices: {NAME: state}, address}, and whether that differs from today. */
-    json_t *plans[REMOTE_NODES_MAX];
-    bool changes[REMOTE_NODES_MAX];
-    /* The files that would change, each with "write", "edit", "remove" or "restore". */
-    json_t *files[REMOTE_NODES_MAX];
-    /* The {cluster} that each node, and this machine, remembered before. */
-    json_t *recalled[REMOTE_NODES_MAX], *recalled_here;
+    /* The cluster files of the nodes and of this machine, once they are about to be replaced. */
+    bool recalled;
+    struct cluster_text old_clusters[REMOTE_NODES_MAX], old_cluster_here;
 };
+
+/* NULL if the plan leaves the half alone. */
+static inline struct device_state *up_state_of(const struct up *up, const struct map_half *half) {
+    return ARRAY_FIND(up->changes[half->node->index].plan.devices, half->name);
+}
 
 /* options.c */
 
@@ -29,19 +40,17 @@ bool up_parse(struct up *up, bool down, int argc, char **argv);
 int up_confirm(const struct up *up);
 /* False, with a message, while a job runs. */
 bool up_check_idle(struct up *up);
-/* Like remote_ask, but names each request that failed. */
-bool up_ask(struct up *up, const char *doing, bool as_root, json_t **requests, json_t **replies);
-bool up_ask_all(struct up *up, const char *doing, bool as_root, json_t *request, json_t **replies);
 
-/* back.c. `what` is "restore", to before the first `up`, or "recover", to before the one on trial.
- */
+/* ask.c */
 
-json_t *up_going_back(const struct up *up, const char *what, bool user, bool dry);
-/* Sets the plans and files to what that would do. False, with a message, if it may not be done. */
-bool up_review(struct up *up, const char *what, bool *any);
-/* Shows what an earlier run left on trial, if `any`, asks, and undoes it. Returns an exit status.
- */
-int up_recover(struct up *up, FILE *out, bool *any);
+/* A new reference. With a NULL schema the request has only its name. */
+json_t *up_request(const char *name, const struct schema *schema, const void *value);
+/* Like remote_ask, but names each failure. Unless `schema` is NULL, `replies` is an array of its
+ * structs, one for each node, which is all zeros where the node gave no reply. */
+bool up_ask(struct up *up, const char *doing, bool as_root, json_t **requests,
+            const struct schema *schema, void *replies);
+bool up_ask_all(struct up *up, const char *doing, bool as_root, json_t *request,
+                const struct schema *schema, void *replies);
 
 /* plan.c, which does no I/O. Returns NULL, or why there is no plan. */
 const char *up_plan(struct up *up);
@@ -52,13 +61,28 @@ const char *up_plan(struct up *up);
 bool up_show(struct up *up, FILE *file);
 json_t *up_describe(struct up *up, bool applied);
 
+/* rollback.c. `what` is "restore" or "recover". */
+
+json_t *up_rollback_request(const struct up *up, const char *what, bool user, bool dry);
+/* Sets the changes to what that would do. False, with a message, if it may not be done. */
+bool up_review(struct up *up, const char *what, bool *any);
+/* Does it, by the user's journals or by root's. */
+bool up_roll_back(struct up *up, const char *what, bool user, const char *doing);
+/* Shows what an earlier run left uncommitted, if `any`, asks, and undoes it. Returns an exit
+ * status. */
+int up_recover(struct up *up, FILE *out, bool *any);
+
 /* keys.c */
 
-/* With `dry`, only adds to `files`. */
+/* With `dry`, only adds to the changes' files. */
 bool up_share_keys(struct up *up, bool dry);
 void up_try_logins(struct up *up);
+
+/* remember.c: the cluster file, here and on every node */
+
 bool up_remember(struct up *up);
 bool up_remember_as_before(struct up *up);
+bool up_forget(struct up *up);
 
 /* prove.c */
 

@@ -128,6 +128,15 @@ def a_file_that_cannot_be_understood_stops_up_with_its_line():
 
 
 @lab("pair --addresses none")
+def a_file_that_the_journal_cannot_name_is_left_alone():
+    install_netplan()
+    plant(1, "/etc/netplan/40-caf\udce9.yaml", STYLES[0])
+    before = states()
+    braid("up --yes", status=1, says="which is not UTF-8", errors="replace")
+    same(states(), before)
+
+
+@lab("pair --addresses none")
 def a_manager_that_fails_on_one_node_puts_all_back():
     install_netplan()
     plant(0, OLD, STYLES[0])

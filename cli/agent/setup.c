@@ -1,0 +1,67 @@
+/* The request "setup": what only root may see. It holds no file's text, and so no secret. */
+#include "agent/change.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cluster/health.h"
+
+/* The kernel's reports of GPU faults since boot; NULL if its log is not ours to read. */
+static struct xid_list *find_xids(void) {
+    char record[8192];
+    int fd = open(node_path("/dev/kmsg"), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    struct xid_list *xids = cli_keep(cli_allocate(1, sizeof *xids));
+    for (;;) {
+        ssize_t size = read(fd, record, sizeof record - 1);
+        if (size < 0 && errno == EPIPE) /* the kernel overwrote some records */
+            continue;
+        if (size <= 0)
+            break;
+        record[size] = '\0';
+        for (const char *at = record; (at = strstr(at, "NVRM: Xid (")) && (at = strstr(at, "): "));)
+            *ARRAY_ADD(*xids) = strtol(at + 3, NULL, 10);
+    }
+    close(fd);
+    return xids;
+}
+
+static const char *find_firewall(void) {
+    if (strcmp(node_field("/etc/ufw/ufw.conf", "ENABLED="), "yes") == 0)
+        return "ufw";
+    return node_has("/run/firewalld") ? "firewalld" : "";
+}
+
+static void describe_journal(struct setup *setup) {
+    struct journal *journal;
+    setup->journal_trouble = node_journal_read(NODE_SYSTEM, &journal);
+    if (!journal)
+        return;
+    setup->plan = journal->plan;
+    setup->pending = journal->pending;
+    ARRAY_EACH (file, journal->written)
+        if (strcmp(node_path_digest(file->name), file->value) != 0)
+            *ARRAY_ADD(setup->edited) = file->name;
+}
+
+const char *node_setup(const json_t *request, json_t *reply) {
+    struct inventory_devices devices = node_inventory_devices();
+    const char *manager = node_manager_find(devices);
+    struct setup setup = {.root = geteuid() == 0,
+                          .manager = manager ? manager : "",
+                          .firewall = find_firewall(),
+                          .jobs = node_jobs(),
+                          .xids = find_xids()};
+    (void)request;
+    if (manager)
+        setup.profile_trouble = node_netplan_profiles(devices, &setup.profiles);
+    if (!setup.profile_trouble && strcmp(setup.manager, NETWORK_MANAGER) == 0)
+        setup.profile_trouble = node_keyfile_profiles(devices, &setup.profiles);
+    describe_journal(&setup);
+    schema_pack_into(reply, &setup_schema, &setup);
+    return NULL;
+}

@@ -1,0 +1,37 @@
+/* Putting a node's files and devices back as they were. */
+#include "agent/change.h"
+
+#include <unistd.h>
+
+const struct schema snapshot_schema = SCHEMA_STRUCT(
+    snapshot,
+    SCHEMA_FIELD(snapshot, files,
+                 SCHEMA_MAP(saved_file, offsetof(struct saved_file, state),
+                            SCHEMA_POINTER(&file_state_schema))),
+    SCHEMA_FIELD(snapshot, folders, &texts_schema),
+    SCHEMA_FIELD(snapshot, devices, SCHEMA_MAP(device_state, 0, &saved_device_schema)),
+    SCHEMA_FIELD(snapshot, manager, &text_schema, SCHEMA_OPTIONAL));
+
+static void keep_first(const char **first, const char *why) {
+    if (!*first)
+        *first = why;
+}
+
+const char *node_snapshot_restore(const struct snapshot *snapshot) {
+    const char *first = NULL;
+    ARRAY_EACH (file, snapshot->files)
+        keep_first(&first, node_file_restore(file->path, file->state));
+    for (uint32_t i = snapshot->folders.count; i > 0; i--)
+        (void)rmdir(snapshot->folders.items[i - 1]);
+    if (snapshot->manager) {
+        bool running = node_manager_is_running(snapshot->manager);
+        const char *why = node_manager_reload(snapshot->manager, running, snapshot->devices, false);
+        keep_first(&first, why);
+        /* A manager leaves alone a device that someone else has given an address. */
+        if (running && !why)
+            (void)node_manager_await(snapshot->devices, 10 * SECOND);
+    }
+    ARRAY_EACH (device, snapshot->devices)
+        keep_first(&first, node_device_set(device, true));
+    return first;
+}
