@@ -1,6 +1,9 @@
 /* Suggestions for mistyped names. */
 #include "cli.h"
 
+#include <ctype.h>
+#include <getopt.h>
+#include <limits.h>
 #include <string.h>
 
 enum { LENGTH_MAX = 40, OPTIONS_MAX = 128 };
@@ -38,82 +41,59 @@ const char *cli_suggest(const char *typed, const char *const *names, size_t coun
     return best;
 }
 
+/* argp's options, in getopt's form. */
 struct known {
-    const struct argp_option *options[OPTIONS_MAX];
-    const char *names[OPTIONS_MAX];
+    struct option longs[OPTIONS_MAX + 1];
+    char shorts[4 * OPTIONS_MAX];
+    const char *names[OPTIONS_MAX]; /* NULL for a hidden one */
     size_t count;
 };
 
 static void gather(const struct argp_option *option, struct known *known) {
     for (; option && (option->name || option->key || option->doc || option->group); option++) {
-        if (option->flags & OPTION_DOC || known->count == OPTIONS_MAX)
+        int has_arg = option->arg ? required_argument : no_argument;
+        if (option->arg && option->flags & OPTION_ARG_OPTIONAL)
+            has_arg = optional_argument;
+        if (option->key > 0 && option->key <= CHAR_MAX && isalnum(option->key))
+            base_append(known->shorts, sizeof known->shorts, "%c%.*s", option->key, has_arg, "::");
+        if (!option->name || option->flags & OPTION_DOC || known->count == OPTIONS_MAX)
             continue;
-        known->options[known->count] = option;
-        known->names[known->count++] = option->flags & OPTION_HIDDEN ? NULL : option->name;
+        known->names[known->count] = option->flags & OPTION_HIDDEN ? NULL : option->name;
+        known->longs[known->count++] = (struct option){option->name, has_arg, NULL, 0};
     }
 }
 
-/* getopt takes any start of a name. */
-static const struct argp_option *find_long(const struct known *known, const char *typed) {
-    const struct argp_option *found = NULL;
-    size_t length = strcspn(typed, "=");
-    for (size_t i = 0; i < known->count; i++) {
-        const char *name = known->options[i]->name;
-        if (name && strncmp(name, typed, length) == 0 && (!found || !name[length]))
-            found = known->options[i];
-    }
-    return found;
-}
-
-static const struct argp_option *find_short(const struct known *known, char letter) {
-    for (size_t i = 0; i < known->count; i++)
-        if (known->options[i]->key == letter)
-            return known->options[i];
+/* argp ends the command at an unknown option without telling its caller which, so getopt looks
+ * first. Returns the argument that it rejects, or NULL. */
+static const char *find_rejected(const struct known *known, int argc, char **argv) {
+    optind = 0;
+    for (int at = 1, key; (key = getopt_long(argc, argv, known->shorts, known->longs, NULL)) != -1;
+         at = optind)
+        if (key == '?')
+            return argv[at];
     return NULL;
-}
-
-static bool needs_value(const struct argp_option *option) {
-    return option->arg && !(option->flags & OPTION_ARG_OPTIONAL);
-}
-
-/* Returns how many arguments a word that begins with '-' takes up, or 0 if it is unknown. */
-static int span_of(const struct known *known, const char *word) {
-    const struct argp_option *option;
-    if (word[1] == '-')
-        return (option = find_long(known, word + 2))
-                   ? 1 + (needs_value(option) && !strchr(word, '='))
-                   : 0;
-    while (*++word) {
-        if (!(option = find_short(known, *word)))
-            return 0;
-        if (option->arg)
-            return 1 + (needs_value(option) && !word[1]);
-    }
-    return 1;
 }
 
 error_t cli_parse_arguments(const struct argp *parser, int argc, char **argv, unsigned flags,
                             void *input) {
     static const struct argp_option built_in[] = {
-        {.name = "help", .key = '?'}, {.name = "usage"}, {.name = "version", .key = 'V'}, {0}};
-    struct known known = {0};
+        {.name = "help"}, {.name = "usage"}, {.name = "version", .key = 'V'}, {0}};
+    /* '+' stops at the first operand, '-' reorders nothing, and ':' keeps getopt silent. */
+    struct known known = {.shorts = {flags & ARGP_IN_ORDER ? '+' : '-', ':'}};
     gather(built_in, &known);
     gather(parser->options, &known);
     for (const struct argp_child *child = parser->children; child && child->argp; child++)
         gather(child->argp->options, &known);
-    for (int at = 1, span = 1; span && at < argc && strcmp(argv[at], "--") != 0; at += span) {
-        const char *word = argv[at];
-        if (*word != '-' && flags & ARGP_IN_ORDER)
-            break;
-        span = *word == '-' ? span_of(&known, word) : 1;
-        const char *meant = span                      ? NULL
-                            : strcmp(word, "-h") == 0 ? "help"
-                            : !word[2]
-                                ? NULL
-                                : cli_suggest(word + strspn(word, "-"), known.names, known.count);
-        if (meant)
-            return CLI_FAIL(EINVAL, "no option is called '%.*s'; did you mean --%s?",
-                            (int)strcspn(word, "="), word, meant);
-    }
+    const char *word = find_rejected(&known, argc, argv);
+    const char *meant = NULL;
+    int length = word ? (int)strcspn(word, "=") : 0;
+    if (length > 2)
+        meant = cli_suggest(word + strspn(word, "-"), known.names, known.count);
+    else if (word && strcmp(word, "-h") == 0)
+        meant = "help";
+    /* Of a name that is only ambiguous, or has a value that it does not take, argp says more. */
+    if (meant && (word[1] != '-' || strncmp(meant, word + 2, (size_t)length - 2) != 0))
+        return CLI_FAIL(EINVAL, "no option is called '%.*s'; did you mean --%s?", length, word,
+                        meant);
     return argp_parse(parser, argc, argv, flags, NULL, input);
 }

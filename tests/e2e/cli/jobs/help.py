@@ -38,6 +38,9 @@ class Help(Case):
             ("cp a b --hostss=a", "no option is called '--hostss'; did you mean --hosts?"),
             ("top -once", "did you mean --once?"),
             ("bench all_reduce --then reduce --itres 3", "did you mean --iters?"),
+            ("top -h", "did you mean --help?"),
+            ("top --host a", "is ambiguous"),
+            ("top --once=1", "doesn't allow an argument"),
             ("top --zebra", "unrecognized option"),
             ("top --" + "x" * 999, "unrecognized option"),
         ):
