@@ -21,7 +21,7 @@ struct command {
 
     bool failed, line_open;
     int64_t sending_since, sent_at, shown_at;
-    json_t *outcomes[REMOTE_NODES_MAX];
+    const struct cp_outcome *outcomes[REMOTE_NODES_MAX];
 };
 
 static error_t on_option(int key, char *text, struct argp_state *state) {
@@ -52,13 +52,13 @@ static void clear_line(struct command *command) {
 }
 
 /* In place on a terminal, and otherwise as a line now and then. */
-static void show_progress(struct command *command, const json_t *news) {
+static void show_progress(struct command *command, const struct cp_progress *progress) {
     char sizes[2][CLI_SIZE_TEXT_MAX];
     char text[BASE_TEXT_MAX];
-    bool sending = json_object_get(news, "done");
+    bool sending = !progress->comparing;
     bool terminal = isatty(STDERR_FILENO);
-    uint64_t done = (uint64_t)cli_number_at(news, sending ? "done" : "compared");
-    uint64_t total = (uint64_t)cli_number_at(news, "total");
+    uint64_t done = (uint64_t)progress->done;
+    uint64_t total = (uint64_t)progress->total;
     int64_t now = base_now();
     if (sending && !command->sending_since)
         command->sending_since = now;
@@ -83,63 +83,70 @@ static int hear(void *listener, uint32_t rank, bool is_error, const char *line, 
     if (command->failed || command->remote.interruption || rank >= command->remote.count)
         return RUN_GO_ON;
     const char *name = command->remote.nodes[rank].name;
-    json_t *news = is_error ? NULL : json_loadb(line, size, 0, NULL);
-    if (json_object_get(news, "total")) {
-        show_progress(command, news);
-    } else if (json_object_get(news, "files")) {
-        command->outcomes[rank] = cli_json_keep(json_incref(news));
+    json_t *json = is_error ? NULL : json_loadb(line, size, 0, NULL);
+    struct cp_message message = {0};
+    const char *why =
+        json_is_object(json) ? schema_unpack(&cp_message_schema, json, &message) : NULL;
+    json_decref(json);
+    if (why || message.error) {
+        clear_line(command);
+        command->failed = true;
+        return CLI_FAIL(CLI_FAULT, "%s: %s", name, cli_printable(why ? why : message.error));
+    }
+    if (message.progress) {
+        show_progress(command, message.progress);
+    } else if (message.outcome) {
+        command->outcomes[rank] = message.outcome;
         command->sent_at = base_now();
     } else {
         clear_line(command);
-        command->failed = json_object_get(news, "error");
-        if (command->failed)
-            cli_say("%s: %s", name, cli_printable(cli_text_at(news, "error")));
-        else
-            fprintf(stderr, "[%s] %.*s\n", name, (int)size, line);
+        fprintf(stderr, "[%s] %.*s\n", name, (int)size, line);
     }
-    json_decref(news);
-    return command->failed ? CLI_FAULT : RUN_GO_ON;
+    return RUN_GO_ON;
 }
 
-static json_t *make_report(const struct command *command) {
-    const json_t *source = command->outcomes[0];
+static double sending_seconds(const struct command *command) {
+    int64_t time = command->outcomes[0]->moved ? command->sent_at - command->sending_since : 0;
+    return (double)time / SECOND;
+}
+
+static int print_json(const struct command *command) {
+    const struct cp_outcome *source = command->outcomes[0];
     json_t *nodes = json_array();
-    json_int_t sent = cli_number_at(source, "moved");
-    double seconds = sent ? (double)(command->sent_at - command->sending_since) / SECOND : 0;
     for (uint32_t rank = 1; rank < command->remote.count; rank++) {
-        const json_t *outcome = command->outcomes[rank];
-        json_array_append_new(
-            nodes,
-            json_pack("{so sI sI sO?}", "name", cli_json_text(command->remote.nodes[rank].name),
-                      "written_bytes", (json_int_t)cli_number_at(outcome, "moved"), "skipped_files",
-                      (json_int_t)cli_number_at(outcome, "skipped_files"), "untouched_because",
-                      json_object_get(outcome, "idle")));
+        const struct cp_outcome *outcome = command->outcomes[rank];
+        json_array_append_new(nodes, json_pack("{so sI sI ss?}", "name",
+                                               cli_json_text(command->remote.nodes[rank].name),
+                                               "written_bytes", (json_int_t)outcome->moved,
+                                               "skipped_files", (json_int_t)outcome->skipped_files,
+                                               "untouched_because", outcome->idle));
     }
-    return json_pack("{sI sI sI sf so}", "files", (json_int_t)cli_number_at(source, "files"),
-                     "bytes", (json_int_t)cli_number_at(source, "bytes"), "sent_bytes", sent,
-                     "seconds", seconds, "nodes", nodes);
+    json_t *report = json_pack("{sI sI sI sf so}", "files", (json_int_t)source->files, "bytes",
+                               (json_int_t)source->bytes, "sent_bytes", (json_int_t)source->moved,
+                               "seconds", sending_seconds(command), "nodes", nodes);
+    return cli_json_print(stdout, report);
 }
 
-static int print_report(const json_t *report, bool image) {
+static int print_text(const struct command *command) {
+    const struct cp_outcome *source = command->outcomes[0];
     char sizes[2][CLI_SIZE_TEXT_MAX];
-    int64_t sent = cli_number_at(report, "sent_bytes");
-    double seconds = json_number_value(json_object_get(report, "seconds"));
-    JSON_EACH (node, json_object_get(report, "nodes")) {
-        const char *idle = cli_text_at(node, "untouched_because");
-        int64_t skipped = cli_number_at(node, "skipped_files");
-        printf("%s: ", cli_text_at(node, "name"));
-        if (*idle || skipped == cli_number_at(report, "files"))
-            printf("%s\n", *idle ? idle : "up to date");
+    double seconds = sending_seconds(command);
+    for (uint32_t rank = 1; rank < command->remote.count; rank++) {
+        const struct cp_outcome *outcome = command->outcomes[rank];
+        int64_t skipped = outcome->skipped_files;
+        printf("%s: ", command->remote.nodes[rank].name);
+        if (outcome->idle || skipped == source->files)
+            puts(outcome->idle ? outcome->idle : "up to date");
         else
-            printf("%s %s%s\n", image ? "loaded" : "wrote",
-                   cli_size_text((uint64_t)cli_number_at(node, "written_bytes"), sizes[0]),
+            printf("%s %s%s\n", command->image ? "loaded" : "wrote",
+                   cli_size_text((uint64_t)outcome->moved, sizes[0]),
                    skipped ? cli_format(", and had %jd of the files", (intmax_t)skipped) : "");
     }
-    if (sent)
+    if (source->moved)
         printf("Sent %s of %s in %.1f s, at %.0f MB/s; the checksums match\n",
-               cli_size_text((uint64_t)sent, sizes[0]),
-               cli_size_text((uint64_t)cli_number_at(report, "bytes"), sizes[1]), seconds,
-               (double)sent / MAX(seconds, 1e-3) / 1e6);
+               cli_size_text((uint64_t)source->moved, sizes[0]),
+               cli_size_text((uint64_t)source->bytes, sizes[1]), seconds,
+               (double)source->moved / MAX(seconds, 1e-3) / 1e6);
     return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
 }
 
@@ -199,6 +206,9 @@ int cli_cp(int argc, char **argv) {
     clear_line(&command);
     if (status != CLI_OK)
         return CLI_FAULT;
-    return command.json ? cli_json_print(stdout, make_report(&command))
-                        : print_report(cli_json_keep(make_report(&command)), command.image);
+    for (uint32_t rank = 0; rank < command.remote.count; rank++)
+        if (!command.outcomes[rank])
+            return CLI_FAIL(CLI_FAULT, "%s ended without a report",
+                            command.remote.nodes[rank].name);
+    return command.json ? print_json(&command) : print_text(&command);
 }

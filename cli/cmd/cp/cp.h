@@ -20,13 +20,37 @@ enum {
 /* In DEST: the files that are still arriving. */
 #define CP_PARTIAL ".braid-partial"
 
-/* rank.c */
+/* messages.c */
+
+struct cp_progress {
+    bool comparing; /* and not yet sending */
+    int64_t done, total;
+};
+
+struct cp_outcome {
+    int64_t files, bytes, skipped_files;
+    int64_t moved;    /* bytes sent or written */
+    const char *idle; /* why the rank had nothing to write, or NULL */
+};
+
+/* One of the three is set. */
+struct cp_message {
+    const struct cp_progress *progress;
+    const struct cp_outcome *outcome;
+    const char *error;
+};
+extern const struct schema cp_message_schema;
 
 extern uint32_t cp_rank;
 _Noreturn void cp_fail(const char *format, ...) PRINTF_LIKE(1, 2);
-/* Takes the reference. Any thread. */
-void cp_tell(json_t *news);
+/* Any thread. */
+void cp_tell(struct cp_message message);
 void cp_tell_progress(uint64_t done, uint64_t total);
+
+/* collectives.c */
+
+void cp_join(const struct bootstrap_id *id, uint32_t size);
+void cp_leave(void);
 /* From rank 0. */
 void cp_broadcast(void *bytes, size_t size);
 /* Leaves every rank the least, or the greatest, of each number. */

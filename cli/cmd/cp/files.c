@@ -90,9 +90,10 @@ static uint64_t compare(struct copy *copy, struct cp_file *file, uint64_t claim,
         for (uint32_t i = 0; cp_rank && i < count && memcmp(own[i], true_sums[i], CP_SUM) == 0; i++)
             equal += block_size(file->entry, equal);
         copy->done += end - first;
+        struct cp_progress progress = {
+            .comparing = true, .done = (int64_t)copy->done, .total = (int64_t)copy->total};
         if (cp_rank == 0)
-            cp_tell(json_pack("{sI sI}", "compared", (json_int_t)copy->done, "total",
-                              (json_int_t)copy->total));
+            cp_tell((struct cp_message){.progress = &progress});
     }
     return equal;
 }
@@ -235,16 +236,13 @@ static void receive_file(struct copy *copy, const struct cp_entry *entry, uint64
 }
 
 static void sum_up(const struct copy *copy, const char *idle) {
-    json_int_t files = 0;
-    json_int_t bytes = 0;
-    json_int_t skipped = 0;
+    struct cp_outcome outcome = {.moved = (int64_t)copy->done, .idle = idle};
     for (uint32_t i = 0; i < copy->list.count; i++) {
-        files += S_ISREG(copy->list.entries[i].mode);
-        bytes += (json_int_t)copy->list.entries[i].size;
-        skipped += copy->list.entries[i].whole;
+        outcome.files += S_ISREG(copy->list.entries[i].mode);
+        outcome.bytes += (int64_t)copy->list.entries[i].size;
+        outcome.skipped_files += copy->list.entries[i].whole;
     }
-    cp_tell(json_pack("{sI sI sI sI ss?}", "files", files, "bytes", bytes, "skipped_files", skipped,
-                      "moved", (json_int_t)copy->done, "idle", idle));
+    cp_tell((struct cp_message){.outcome = &outcome});
 }
 
 void cp_files(const char *path, bool compare_all) {

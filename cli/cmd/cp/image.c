@@ -122,6 +122,9 @@ void cp_image(const char *image) {
         end_docker(false);
     if (wanted && (!describe(image, own) || memcmp(own, source, sizeof own) != 0))
         cp_fail("after `docker load`, the layers of %s still differ from the source's", image);
-    cp_tell(json_pack("{si sI si sI}", "files", 1, "bytes", (json_int_t)(moved ? moved : size),
-                      "skipped_files", cp_rank && !wanted, "moved", (json_int_t)moved));
+    struct cp_outcome outcome = {.files = 1,
+                                 .bytes = (int64_t)(moved ? moved : size),
+                                 .skipped_files = cp_rank && !wanted,
+                                 .moved = (int64_t)moved};
+    cp_tell((struct cp_message){.outcome = &outcome});
 }

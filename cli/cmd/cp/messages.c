@@ -1,0 +1,53 @@
+/* What a rank tells the command, in lines of JSON. */
+#include "cmd/cp/cp.h"
+
+#include <stdarg.h>
+
+static const struct schema progress_schema =
+    SCHEMA_STRUCT(cp_progress, SCHEMA_FIELD(cp_progress, comparing, &flag_schema),
+                  SCHEMA_FIELD(cp_progress, done, &number_schema),
+                  SCHEMA_FIELD(cp_progress, total, &number_schema));
+static const struct schema outcome_schema =
+    SCHEMA_STRUCT(cp_outcome, SCHEMA_FIELD(cp_outcome, files, &number_schema),
+                  SCHEMA_FIELD(cp_outcome, bytes, &number_schema),
+                  SCHEMA_FIELD(cp_outcome, skipped_files, &number_schema),
+                  SCHEMA_FIELD(cp_outcome, moved, &number_schema),
+                  SCHEMA_FIELD(cp_outcome, idle, &text_schema, SCHEMA_OPTIONAL));
+const struct schema cp_message_schema = SCHEMA_STRUCT(
+    cp_message,
+    SCHEMA_FIELD(cp_message, progress, SCHEMA_POINTER(&progress_schema), SCHEMA_OPTIONAL),
+    SCHEMA_FIELD(cp_message, outcome, SCHEMA_POINTER(&outcome_schema), SCHEMA_OPTIONAL),
+    SCHEMA_FIELD(cp_message, error, &text_schema, SCHEMA_OPTIONAL));
+
+uint32_t cp_rank;
+
+void cp_tell(struct cp_message message) {
+    json_t *json = schema_pack(&cp_message_schema, &message);
+    flockfile(stdout);
+    json_dumpf(json, stdout, JSON_COMPACT);
+    putchar('\n');
+    (void)fflush(stdout);
+    funlockfile(stdout);
+    json_decref(json);
+}
+
+void cp_tell_progress(uint64_t done, uint64_t total) {
+    static int64_t due;
+    if (cp_rank != 0 || (base_now() < due && done != total))
+        return;
+    due = base_now() + 100 * MILLISECOND;
+    struct cp_progress progress = {.done = (int64_t)done, .total = (int64_t)total};
+    cp_tell((struct cp_message){.progress = &progress});
+}
+
+/* It waits to be ended, since the other ranks would otherwise report its going as their error. */
+void cp_fail(const char *format, ...) {
+    char why[4 * BASE_MESSAGE_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    base_format_list(why, sizeof why, format, arguments);
+    va_end(arguments);
+    cp_tell((struct cp_message){.error = why});
+    base_sleep(10 * SECOND);
+    _Exit(CLI_FAULT);
+}
