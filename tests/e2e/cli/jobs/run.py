@@ -269,5 +269,41 @@ class Env(Case):
         self.braid("env", "--network", "absent", status=1, says="no device absent")
 
 
+class Agent(RunCase):
+    def ask(self, request, before=b"", end=b"\n"):
+        """Returns the agent's reply, or None, and what it said."""
+        payload = json.dumps(request).encode()
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen([BRAID, "node"], **pipes) as agent:
+            agent.stdin.write(before + b"\x1ebraidQ%08x%08x" % (0, len(payload)) + payload + end)
+            agent.stdin.flush()
+            line = agent.stdout.readline()
+            said = agent.communicate()[1].decode()
+        return json.loads(line[line.index(b"{") :]) if line else None, said
+
+    def test_what_precedes_a_frame_is_skipped(self):
+        reply, _ = self.ask({"do": "sample"}, before=b"a password {that sudo did not read}\n")
+        self.assertIn("lo", [device["device"] for device in reply["devices"]])
+
+    def test_a_frame_that_a_terminal_has_changed_is_refused(self):
+        reply, said = self.ask({"do": "sample"}, end=b"\r\n")
+        self.assertIsNone(reply)
+        self.assertIn("must not use a terminal", said)
+
+    def test_a_bad_request_is_answered_with_the_field(self):
+        dial = {"do": "dial", "milliseconds": 1}
+        for request, says in (
+            ({"do": "job-open"}, "folder is missing"),
+            (dial | {"targets": [{"to": "127.0.0.1", "tcp": "1"}]}, "targets[0].tcp is not"),
+            ({"do": "dance"}, "no such request"),
+        ):
+            self.assertIn(says, self.ask(request)[0]["error"])
+
+    def test_the_probes_port_is_closed_before_the_ranks_start(self):
+        bind = "import socket; socket.create_server(('127.0.0.1', 29411))"
+        hosts = on("node0", "node1")
+        self.braid("run", *hosts, "--", *PYTHON, "-c", bind, BRAID_PORTS="29411-29411")
+
+
 if __name__ == "__main__":
     main_in_lab("ring:4", "--mixed-names", "--decoys=wifi,docker")
