@@ -57,7 +57,7 @@ struct bench_options {
 };
 
 /* In memory that the command shares with the ranks that it forks. */
-struct bench_board {
+struct bench_shared {
     atomic_bool ids_ready, id_file_made;
     ncclUniqueId ids[BENCH_LIBRARIES_MAX];
     atomic_int failure;   /* the exit status of the first rank that said why it failed */
@@ -70,12 +70,12 @@ struct bench_rank {
     const struct bench_options *options; /* of the present section */
     const struct operation *operation;
     const char *doing; /* the name of that operation, or of a step */
-    struct bench_board *board;
+    struct bench_shared *shared;
     uint32_t rank;
     struct device device;
     struct library libraries[BENCH_LIBRARIES_MAX];
-    uint8_t *send, *receive; /* each as large as any section needs */
-    uint8_t *mailbox;        /* for bench_exchange */
+    uint8_t *send, *receive;  /* each as large as any section needs */
+    uint8_t *exchange_buffer; /* for bench_exchange */
     uint64_t exchanges, fills, pauses;
     bool saw_wrong;
     bool hosts_separated; /* by the option, or because a library needs it */
@@ -86,7 +86,7 @@ struct bench_figure {
     double host_microseconds; /* to issue it */
     double quiet_cpu;         /* cores that the process used in the latter half of a pause */
     uint64_t wrong;           /* elements, on all ranks */
-    /* What a rank hands to wires for one call, before packing and after. */
+    /* What a rank hands to transports for one call, before packing and after. */
     double payload_bytes, wire_bytes;
     bool has_traffic;
 };
@@ -109,6 +109,13 @@ int bench_command(int argc, char **argv, bench_program *program);
 /* launch.c */
 
 int bench_launch(const struct bench_options *options);
+
+/* failure.c */
+
+/* For a rank to end once it has been told to. */
+enum { BENCH_GRACE_SECONDS = 3 };
+/* Names the rank that this process is. */
+void bench_fail_as(struct bench_rank *rank);
 /* Ends the calling rank. Only the first to fail says why, since the rest follow from it. */
 _Noreturn void bench_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
 /* From now on, a signal to end takes effect at bench_notice_signals. */
@@ -128,7 +135,7 @@ int bench_launch_on_hosts(struct remote *remote, const struct bench_options *sec
 /* ids.c: rank 0 makes an id with each library, and every rank gets them. */
 
 void bench_ids_share(struct bench_rank *self, ncclUniqueId ids[BENCH_LIBRARIES_MAX]);
-void bench_ids_withdraw(const struct bench_options *options, struct bench_board *board);
+void bench_ids_remove_file(const struct bench_options *options, struct bench_shared *shared);
 
 /* rank.c */
 
@@ -137,13 +144,19 @@ bench_program bench_rank_run;
  */
 FILE *bench_rank_join(struct bench_rank *self);
 void bench_rank_leave(struct bench_rank *self);
-/* Releases the kernels that still wait for other ranks. */
-void bench_rank_abort(struct bench_rank *self);
+
+/* exchange.c */
+
 /* Notes whose calls come next, for the report of a stall. */
 void bench_turn_to(struct bench_rank *self, const struct library *library);
 /* Waits for the calls that were issued. */
 void bench_wait(struct bench_rank *self, const struct library *library);
 enum { BENCH_RECORD_MAX = 112 };
+/* Records travel through a library that is on trial, so each is sealed. */
+struct bench_sealed {
+    _Alignas(16) uint64_t seal;
+    uint8_t record[BENCH_RECORD_MAX];
+};
 /* Gives every rank each rank's record. With no record, it is a barrier. */
 void bench_exchange(struct bench_rank *self, const struct library *library, const void *own,
                     size_t size, void *all);
@@ -195,6 +208,9 @@ void bench_report_begin(struct bench_report *report, const struct bench_member *
 /* Before the rows of each operation. */
 void bench_report_operation(const struct bench_report *report);
 void bench_report_row(struct bench_report *report, const struct bench_row *row);
+
+/* model_report.c */
+void bench_report_model(const struct bench_report *report);
 
 /* For the rows of steps, which step_report.c writes. */
 

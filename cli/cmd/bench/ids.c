@@ -1,4 +1,4 @@
-/* How the ids get from rank 0 to the others: through the board, a file or a rendezvous. */
+/* How the ids get from rank 0 to the others: through shared memory, a file or a rendezvous. */
 #include "cmd/bench/bench.h"
 
 #include <errno.h>
@@ -50,19 +50,19 @@ static void write_file(struct bench_rank *self) {
     struct id_file file = {0};
     char draft[PATH_MAX];
     memcpy(file.magic, magic, sizeof magic);
-    memcpy(file.ids, self->board->ids, sizeof file.ids);
+    memcpy(file.ids, self->shared->ids, sizeof file.ids);
     describe_agenda(self->options, file.agenda);
     base_format(draft, sizeof draft, "%s.XXXXXX", path);
     int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         bench_fail(CLI_FAULT, "cannot write %s: %m", path);
     bool written = write(fd, &file, sizeof file) == sizeof file;
-    self->board->id_file_made = close(fd) == 0 && written && link(draft, path) == 0;
+    self->shared->id_file_made = close(fd) == 0 && written && link(draft, path) == 0;
     int error = errno;
     unlink(draft);
-    if (!self->board->id_file_made && error == EEXIST)
+    if (!self->shared->id_file_made && error == EEXIST)
         bench_fail(CLI_FAULT, "%s exists already; remove it, unless another run is using it", path);
-    if (!self->board->id_file_made)
+    if (!self->shared->id_file_made)
         bench_fail(CLI_FAULT, "cannot write %s: %s", path, strerror(error));
 }
 
@@ -87,63 +87,63 @@ static void read_file(struct bench_rank *self) {
     if (strncmp(agenda, file.agenda, sizeof agenda) != 0)
         bench_fail(CLI_USAGE,
                    "the rank 0 that wrote %s was given other flags or another WORLD_SIZE", path);
-    memcpy(self->board->ids, file.ids, sizeof file.ids);
+    memcpy(self->shared->ids, file.ids, sizeof file.ids);
 }
 
-/* The library's own rendezvous, with the file's contents for a card. */
-static void meet(struct bench_rank *self) {
+/* The library's own rendezvous, with the file's contents as the peer info. */
+static void rendezvous(struct bench_rank *self) {
     const struct bench_options *options = self->options;
-    const char *standing = setting_name(SETTING_COMM_ID);
+    const char *variable = setting_name(SETTING_COMM_ID);
     struct id_file own = {0};
     struct id_file other;
     struct bootstrap_id id;
     struct bootstrap_roster roster;
-    memcpy(own.ids, self->board->ids, sizeof own.ids);
+    memcpy(own.ids, self->shared->ids, sizeof own.ids);
     describe_agenda(options, own.agenda);
-    const struct writer card = {.bytes = (uint8_t *)&own, .used = sizeof own};
+    const struct writer info = {.bytes = (uint8_t *)&own, .used = sizeof own};
     if (options->place)
-        setenv(standing, options->place, 1);
+        setenv(variable, options->place, 1);
     if ((options->place ? bootstrap_id_create(&id) != OK : !run_id_take(&id)) ||
-        bootstrap_join(&id, options->ranks, self->rank, &card, NULL, &roster) != OK)
+        bootstrap_join(&id, options->ranks, self->rank, &info, NULL, &roster) != OK)
         bench_fail(CLI_FAULT, "cannot meet the other ranks");
     if (options->place)
-        unsetenv(standing);
+        unsetenv(variable);
     for (uint32_t rank = 0; rank < options->ranks; rank++) {
         struct reader bytes = get_blob(&roster.peer_infos);
         get_bytes(&bytes, &other, sizeof other);
         if (bytes.failed || strncmp(own.agenda, other.agenda, sizeof own.agenda) != 0) {
-            base_sleep(self->rank ? 0 : SECOND); /* for its thread to hand the cards out */
+            base_sleep(self->rank ? 0 : SECOND); /* for its thread to hand the peer infos out */
             bench_fail(CLI_USAGE, "rank %u was given other flags", rank);
         }
         if (rank == 0)
-            memcpy(self->board->ids, other.ids, sizeof other.ids);
+            memcpy(self->shared->ids, other.ids, sizeof other.ids);
     }
     free(roster.storage);
 }
 
 void bench_ids_share(struct bench_rank *self, ncclUniqueId ids[BENCH_LIBRARIES_MAX]) {
-    struct bench_board *board = self->board;
+    struct bench_shared *shared = self->shared;
     if (self->rank == 0) {
         for (uint32_t i = 0; i < self->options->library_count; i++) {
             library_settings_apply(&self->libraries[i]);
-            LIBRARY_CALL(&self->libraries[i], ncclGetUniqueId, &board->ids[i]);
+            LIBRARY_CALL(&self->libraries[i], ncclGetUniqueId, &shared->ids[i]);
             library_settings_undo(&self->libraries[i]);
         }
         if (self->options->id_file)
             write_file(self);
-        board->ids_ready = true;
+        shared->ids_ready = true;
     } else if (self->options->id_file) {
         read_file(self);
     } else if (!self->options->meets) {
-        while (!board->ids_ready)
+        while (!shared->ids_ready)
             base_sleep(MILLISECOND);
     }
     if (self->options->meets)
-        meet(self);
-    memcpy(ids, board->ids, sizeof board->ids);
+        rendezvous(self);
+    memcpy(ids, shared->ids, sizeof shared->ids);
 }
 
-void bench_ids_withdraw(const struct bench_options *options, struct bench_board *board) {
-    if (atomic_exchange(&board->id_file_made, false))
+void bench_ids_remove_file(const struct bench_options *options, struct bench_shared *shared) {
+    if (atomic_exchange(&shared->id_file_made, false))
         unlink(options->id_file);
 }

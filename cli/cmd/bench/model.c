@@ -9,15 +9,6 @@
 const char *const model_mode_names[MODEL_MODES] = {"tensor_parallel", "pipeline_parallel",
                                                    "expert_parallel"};
 
-const struct model_field_form model_fields[MODEL_FIELDS] = {
-    [MODEL_LAYERS] = {"layers", "layers", 1024},
-    [MODEL_HIDDEN] = {"hidden", "hidden", 1 << 20},
-    [MODEL_VOCAB] = {"vocab", "vocab", 1 << 24},
-    [MODEL_EXPERTS] = {"experts", "experts", 1 << 16},
-    [MODEL_TOP_K] = {"top-k", "top_k", 1024},
-    [MODEL_EXPERT_LAYERS] = {"expert-layers", "expert_layers", 1024},
-};
-
 enum { FIELD = 512, MODEL = FIELD + MODEL_FIELDS, ALREADY_READ, DECODE, PREFILL, EAGER };
 
 static const struct argp_option flags[] = {

@@ -8,6 +8,15 @@
 
 #include "util/text.h"
 
+const struct model_field_form model_fields[MODEL_FIELDS] = {
+    [MODEL_LAYERS] = {"layers", "layers", 1024},
+    [MODEL_HIDDEN] = {"hidden", "hidden", 1 << 20},
+    [MODEL_VOCAB] = {"vocab", "vocab", 1 << 24},
+    [MODEL_EXPERTS] = {"experts", "experts", 1 << 16},
+    [MODEL_TOP_K] = {"top-k", "top_k", 1024},
+    [MODEL_EXPERT_LAYERS] = {"expert-layers", "expert_layers", 1024},
+};
+
 enum { FILE_MAX = 64 << 20, DEPTH_MAX = 4, NAMES_MAX = 9 };
 
 /* Where a multimodal model keeps its language model, and where a model keeps its experts. */
@@ -141,9 +150,9 @@ static bool has_experts(const struct config *config, uint32_t layer) {
     const json_t *frequency = find(config, "moe_layer_freq");
     const json_t *chosen = find(config, "moe_layers");
     const char *kind = json_string_value(json_array_get(find(config, "mlp_layer_types"), layer));
-    const char *letters = json_string_value(find(config, "hybrid_override_pattern"));
-    if (letters)
-        return layer < strlen(letters) && letters[layer] == 'E';
+    const char *received = json_string_value(find(config, "hybrid_override_pattern"));
+    if (received)
+        return layer < strlen(received) && received[layer] == 'E';
     if (lists_expert_blocks(config))
         return is_expert_block(json_array_get(find(config, "layers_block_type"), layer));
     if (kind)

@@ -1,4 +1,4 @@
-/* The command line. Flags that nccl-tests has keep their letters and long names, but for -n. */
+/* The command line. Flags that nccl-tests has keep their received and long names, but for -n. */
 #include "cmd/bench/bench.h"
 
 #include <stdlib.h>

@@ -15,18 +15,18 @@ static void sleep_until(struct bench_rank *self, int64_t end) {
     for (int64_t left; (left = end - base_now()) > 0;) {
         base_sleep(MIN(left, 250 * MILLISECOND));
         bench_notice_signals();
-        self->board->progress++;
+        self->shared->progress++;
     }
 }
 
 /* Sleepers wake tens of microseconds apart, which would be counted as the call's. Ranks that share
- * the board wait for each other there; the others can only spin until the time that all chose. */
+ * the shared wait for each other there; the others can only spin until the time that all chose. */
 static void leave_together(struct bench_rank *self, int64_t end) {
     uint64_t everyone = ++self->pauses * self->options->own_ranks;
     while (base_now() < end)
         sched_yield();
-    self->board->awake++;
-    while (self->board->awake < everyone) {
+    self->shared->awake++;
+    while (self->shared->awake < everyone) {
         sched_yield();
         bench_notice_signals();
     }

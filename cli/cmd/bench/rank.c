@@ -2,7 +2,6 @@
 #include "cmd/bench/step.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,68 +9,7 @@
 /* What a rank's libraries are assumed to need for themselves. */
 #define LIBRARY_ALLOWANCE ((uint64_t)64 << 20)
 
-/* Records travel through a library that is on trial, so each is sealed. */
-struct letter {
-    _Alignas(16) uint64_t seal;
-    uint8_t record[BENCH_RECORD_MAX];
-};
-_Static_assert(sizeof(struct bench_member) <= BENCH_RECORD_MAX, "a member fits in a letter");
-
-void bench_turn_to(struct bench_rank *self, const struct library *library) {
-    self->board->library = (unsigned)(library - self->libraries);
-}
-
-void bench_wait(struct bench_rank *self, const struct library *library) {
-    int64_t look_at = base_now() + 10 * MILLISECOND;
-    while (!device_is_idle(&self->device)) {
-        sched_yield();
-        if (base_now() < look_at)
-            continue;
-        ncclResult_t state;
-        LIBRARY_CALL(library, ncclCommGetAsyncError, library->comm, &state);
-        library_check(library, self->doing, state);
-        bench_notice_signals();
-        look_at += 10 * MILLISECOND;
-    }
-    bench_notice_signals();
-    self->board->progress++;
-}
-
-static uint64_t seal_of(const struct bench_rank *self, uint32_t rank, const uint8_t *record,
-                        size_t size) {
-    uint64_t seal = pattern_mix(self->exchanges * BENCH_RANKS_MAX + rank);
-    for (size_t i = 0; i < size; i++)
-        seal = pattern_mix(seal + record[i]);
-    return seal;
-}
-
-void bench_exchange(struct bench_rank *self, const struct library *library, const void *own,
-                    size_t size, void *all) {
-    uint32_t ranks = self->options->ranks;
-    struct letter letter = {0};
-    uint8_t *outgoing = self->mailbox + ranks * sizeof letter;
-    bench_turn_to(self, library);
-    self->exchanges++;
-    if (size)
-        memcpy(letter.record, own, size);
-    letter.seal = seal_of(self, self->rank, letter.record, size);
-    memcpy(device_edit(&self->device, outgoing), &letter, sizeof letter);
-    device_commit(&self->device, outgoing, sizeof letter);
-    LIBRARY_CALL(library, ncclAllGather, outgoing, self->mailbox, sizeof letter, ncclUint8,
-                 library->comm, self->device.stream);
-    bench_wait(self, library);
-    if (!size)
-        return;
-
-    const uint8_t *letters = device_read(&self->device, self->mailbox, ranks * sizeof letter);
-    for (uint32_t rank = 0; rank < ranks; rank++) {
-        memcpy(&letter, letters + rank * sizeof letter, sizeof letter);
-        if (letter.seal != seal_of(self, rank, letter.record, size))
-            bench_fail(CLI_FAULT, "wrong result from %s in the all-gather of the ranks' figures",
-                       library->path);
-        memcpy((uint8_t *)all + rank * size, letter.record, size);
-    }
-}
+_Static_assert(sizeof(struct bench_member) <= BENCH_RECORD_MAX, "a member fits in a record");
 
 static uint64_t most_of_any_section(const struct bench_options *options,
                                     uint64_t (*figure)(const struct bench_options *section)) {
@@ -100,7 +38,7 @@ static uint64_t table_size(const struct bench_options *section) {
 
 static uint64_t stage_size(const struct bench_options *options) {
     return most_of_any_section(options, largest_size) +
-           (options->ranks + 1) * sizeof(struct letter);
+           (options->ranks + 1) * sizeof(struct bench_sealed);
 }
 
 static uint64_t available_memory(void) {
@@ -146,8 +84,8 @@ static bool nccl_shares_a_gpu(const struct bench_rank *self) {
 }
 
 /* NCCL refuses two ranks of one host on one GPU. All libraries are then given separate hosts, so
- * that they are compared on the same wire. It must also size CUDA's stacks at init: a launch that
- * grows them while another rank's kernel waits can stop the whole GPU. */
+ * that they are compared on the same transport. It must also size CUDA's stacks at init: a launch
+ * that grows them while another rank's kernel waits can stop the whole GPU. */
 static void set_environment(struct bench_rank *self) {
     bool crowded = nccl_shares_a_gpu(self);
     self->hosts_separated = self->options->separate_hosts || crowded;
@@ -199,11 +137,12 @@ static void join(struct bench_rank *self) {
     ncclUniqueId ids[BENCH_LIBRARIES_MAX];
     bench_ids_share(self, ids);
     device_make_stage(&self->device, stage_size(options));
-    self->mailbox = device_allocate(&self->device, (options->ranks + 1) * sizeof(struct letter));
+    self->exchange_buffer =
+        device_allocate(&self->device, (options->ranks + 1) * sizeof(struct bench_sealed));
     for (uint32_t i = 0; i < options->library_count; i++)
         join_through(self, &self->libraries[i], ids[i]);
     if (self->rank == 0)
-        bench_ids_withdraw(options, self->board);
+        bench_ids_remove_file(options, self->shared);
 
     self->send = device_allocate(&self->device, most_of_any_section(options, buffer_size));
     self->receive = device_allocate(&self->device, most_of_any_section(options, buffer_size));
@@ -347,12 +286,6 @@ void bench_rank_leave(struct bench_rank *self) {
     }
     device_free(&self->device, self->send);
     device_free(&self->device, self->receive);
-    device_free(&self->device, self->mailbox);
+    device_free(&self->device, self->exchange_buffer);
     device_close(&self->device);
-}
-
-void bench_rank_abort(struct bench_rank *self) {
-    for (uint32_t i = 0; i < self->options->library_count && self->device.is_gpu; i++)
-        if (self->libraries[i].comm)
-            (void)self->libraries[i].ncclCommAbort(self->libraries[i].comm);
 }

@@ -146,7 +146,7 @@ static void print_run(const struct bench_report *report, const struct bench_memb
         fprintf(file, ", the median of %u rounds", options->rounds);
     fputc('\n', file);
     if (options->model.mode_count)
-        step_report_model(report);
+        bench_report_model(report);
     fprintf(file, "# Data: %s\n", data_name(options));
     for (uint32_t i = 0; i < options->library_count; i++)
         print_library(file, i ? "Against" : "Library", &libraries[i]);
@@ -332,7 +332,7 @@ void bench_report_begin(struct bench_report *report, const struct bench_member *
         report->json = json_of_run(report->self, members);
         add_notes(report, members);
         if (report->self->options->model.mode_count)
-            step_report_model(report);
+            bench_report_model(report);
         if (report->self->options->json_lines) {
             json_object_del(report->json, "rows");
             print_json_line(report->file, report->json);

@@ -53,7 +53,6 @@ void step_run_all(struct bench_rank *self, struct bench_report *report);
 
 /* step_report.c, on rank 0 alone */
 
-void step_report_model(const struct bench_report *report);
 void step_report_heading(const struct bench_report *report);
 /* `row` has the figures, as out of place, and the iterations. */
 void step_report_row(struct bench_report *report, const struct step *step, bool in_graph,

@@ -55,7 +55,7 @@ static double time_work(struct bench_rank *self, struct work *work, int64_t dura
         best = MIN(best, each);
         if (spent < BATCH_TIME && count < BATCH_MAX)
             count *= 2;
-        self->board->progress++;
+        self->shared->progress++;
     }
     return best;
 }
