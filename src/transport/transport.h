@@ -109,11 +109,11 @@ void transport_start(void (*turn)(void));
 /* Ends those threads, as the process exits. */
 void transport_stop(void);
 
-/* One core copies only so much through the kernel, so a fast route takes several TCP streams. */
+/* One core copies only so much through the kernel, so a fast link takes several TCP streams. */
 struct transport_tcp_stream {
     uint8_t threads; /* that share the streams to its peer; 0 for a lone stream */
     uint8_t number;  /* among those streams */
-    bool for_bulk;   /* it is not the first on its route, and small slots leave it alone */
+    bool for_bulk;   /* it is not the first on its link, and small slots leave it alone */
 };
 
 /* Zero it once, and pass the same for all the streams to one peer. */
@@ -123,7 +123,7 @@ struct transport_tcp_peer {
 
 /* Whether a process with that many peers gains by several streams to each. */
 bool transport_tcp_suits_streams(uint32_t peers);
-/* `speed` is a route's, in Mbit/s. */
+/* `speed` is a link's, in Mbit/s. */
 bool transport_tcp_outruns_a_stream(uint32_t speed);
 /* For one of `processes` that share `cores`. It is 0 where one stream is enough. */
 uint32_t transport_tcp_usual_threads(uint32_t cores, uint32_t processes, uint32_t speed);

@@ -13,11 +13,11 @@ bool fuzz_advert(struct reader *input) {
         FUZZ_CHECK(i == 0 || map.adverts[i - 1].node < map.adverts[i].node);
         FUZZ_CHECK(map.adverts[i].version != LINK_PEER_DEAD || !map.adverts[i].count);
         for (uint32_t which = 0; which < LINK_ROUTES_EACH; which++) {
-            struct link_itinerary way;
-            if (!link_map_route(&map, map.adverts[i].node, which, &way))
+            struct link_route route;
+            if (!link_map_find_route(&map, map.adverts[i].node, which, &route))
                 continue;
-            FUZZ_CHECK(way.nodes[0] == OWN && way.nodes[way.hops] == map.adverts[i].node);
-            FUZZ_CHECK(link_map_allows(&map, &way));
+            FUZZ_CHECK(route.nodes[0] == OWN && route.nodes[route.hops] == map.adverts[i].node);
+            FUZZ_CHECK(link_map_allows(&map, &route));
             routed = true;
         }
     }

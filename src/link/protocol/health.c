@@ -79,12 +79,12 @@ void link_health_choose(struct link_session *session) {
         }
         session->tier = best_tier(session);
     }
-    session->chosen = session->routes = 0;
+    session->chosen = session->nic_pairs = 0;
     LIST_EACH (path, session->paths) {
         path->chosen = link_path_is_usable(path) && !path->traits.probation &&
                        path->traits.tier == session->tier;
         session->chosen += path->chosen;
-        session->routes += path->chosen && !path->traits.for_bulk;
+        session->nic_pairs += path->chosen && !path->traits.for_bulk;
         candidates += path->traits.tier == session->tier && !path->traits.for_bulk;
         if (path->chosen && (!leader || leader->traits.for_bulk > path->traits.for_bulk))
             leader = path;

@@ -120,9 +120,9 @@ bool link_map_joins(const struct link_map *map, uint64_t a, uint64_t b) {
     return vouches_for(find(map, a), b) && vouches_for(find(map, b), a);
 }
 
-bool link_map_allows(const struct link_map *map, const struct link_itinerary *itinerary) {
-    for (uint32_t hop = 0; hop < itinerary->hops; hop++)
-        if (!link_map_joins(map, itinerary->nodes[hop], itinerary->nodes[hop + 1]))
+bool link_map_allows(const struct link_map *map, const struct link_route *route) {
+    for (uint32_t hop = 0; hop < route->hops; hop++)
+        if (!link_map_joins(map, route->nodes[hop], route->nodes[hop + 1]))
             return false;
     return true;
 }
@@ -156,17 +156,17 @@ static void search(struct link_map *map) {
 
 _Static_assert(LINK_ROUTES_EACH == 2, "the search keeps a first and a last");
 
-bool link_map_route(struct link_map *map, uint64_t to, uint32_t which,
-                    struct link_itinerary *itinerary) {
+bool link_map_find_route(struct link_map *map, uint64_t to, uint32_t which,
+                         struct link_route *route) {
     if (map->searched_stamp != map->stamp)
         search(map);
     const struct link_advert *at = find(map, to);
     if (!at || !at->hops || at->hops > LINK_HOPS_MAX)
         return false;
     bool differs = which == 0;
-    *itinerary = (struct link_itinerary){.hops = at->hops, .nodes[0] = map->own};
+    *route = (struct link_route){.hops = at->hops, .nodes[0] = map->own};
     for (; at->hops; at = &map->adverts[at->before[which]]) {
-        itinerary->nodes[at->hops] = at->node;
+        route->nodes[at->hops] = at->node;
         differs |= at->before[0] != at->before[1];
     }
     return differs;

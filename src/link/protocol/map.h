@@ -36,7 +36,7 @@ struct link_map {
 };
 
 /* The nodes from one end to the other. */
-struct link_itinerary {
+struct link_route {
     uint32_t hops;
     uint64_t nodes[LINK_HOPS_MAX + 1];
 };
@@ -53,8 +53,8 @@ void link_map_mark_dead(struct link_map *map, uint64_t node);
 void link_map_free(struct link_map *map);
 
 bool link_map_joins(const struct link_map *map, uint64_t a, uint64_t b);
-bool link_map_allows(const struct link_map *map, const struct link_itinerary *itinerary);
-/* One of the shortest itineraries from `own`. False if there is none, or `which` would only repeat
+bool link_map_allows(const struct link_map *map, const struct link_route *route);
+/* One of the shortest routes from `own`. False if there is none, or `which` would only repeat
  * an earlier one. */
-bool link_map_route(struct link_map *map, uint64_t to, uint32_t which,
-                    struct link_itinerary *itinerary);
+bool link_map_find_route(struct link_map *map, uint64_t to, uint32_t which,
+                         struct link_route *route);

@@ -181,9 +181,9 @@ static void tell_map(struct link_contact *contact) {
 
 static void weigh_management(struct link_contact *contact) {
     struct link_mesh *mesh = contact->mesh;
-    struct link_itinerary itinerary;
+    struct link_route route;
     bool carried = contact->session.tier < LINK_MANAGEMENT;
-    bool promised = !carried && link_map_route(&mesh->map, contact->node, 0, &itinerary);
+    bool promised = !carried && link_map_find_route(&mesh->map, contact->node, 0, &route);
     if (!promised)
         contact->carried_at = mesh->now;
     contact->session.spares_management =

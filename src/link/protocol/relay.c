@@ -6,7 +6,7 @@
  *   u32  the path's id
  *   u32  the frame's number on the path; the dialling end's first one makes the path
  *   u32  a put's tag
- *   u32  hops, then a u64 for each node of the itinerary */
+ *   u32  hops, then a u64 for each node of the route */
 #include "link/protocol/relay.h"
 
 #include "link/protocol/private.h"
@@ -29,7 +29,7 @@ enum {
 struct envelope {
     uint8_t flags, which;
     uint32_t incarnation, id, number, tag;
-    struct link_itinerary itinerary;
+    struct link_route route;
 };
 
 _Static_assert(sizeof(uint32_t) + sizeof(struct envelope) + LINK_PAYLOAD_ALIGNMENT +
@@ -47,28 +47,28 @@ struct link_relay {
 };
 
 static void put_envelope(struct writer *frame, const struct envelope *envelope) {
-    const struct link_itinerary *itinerary = &envelope->itinerary;
+    const struct link_route *route = &envelope->route;
     put_u8(frame, envelope->flags);
     put_u8(frame, envelope->which);
     put_u32(frame, envelope->incarnation);
     put_u32(frame, envelope->id);
     put_u32(frame, envelope->number);
     put_u32(frame, envelope->tag);
-    put_u32(frame, itinerary->hops);
-    put_bytes(frame, itinerary->nodes, (itinerary->hops + 1) * sizeof itinerary->nodes[0]);
+    put_u32(frame, route->hops);
+    put_bytes(frame, route->nodes, (route->hops + 1) * sizeof route->nodes[0]);
 }
 
 static bool get_envelope(struct reader *frame, struct envelope *envelope) {
-    struct link_itinerary *itinerary = &envelope->itinerary;
+    struct link_route *route = &envelope->route;
     envelope->flags = get_u8(frame);
     envelope->which = get_u8(frame);
     envelope->incarnation = get_u32(frame);
     envelope->id = get_u32(frame);
     envelope->number = get_u32(frame);
     envelope->tag = get_u32(frame);
-    itinerary->hops = get_count(frame, LINK_HOPS_MAX);
-    get_bytes(frame, itinerary->nodes, (itinerary->hops + 1) * sizeof itinerary->nodes[0]);
-    return !frame->failed && envelope->which < LINK_ROUTES_EACH && itinerary->hops > 1;
+    route->hops = get_count(frame, LINK_HOPS_MAX);
+    get_bytes(frame, route->nodes, (route->hops + 1) * sizeof route->nodes[0]);
+    return !frame->failed && envelope->which < LINK_ROUTES_EACH && route->hops > 1;
 }
 
 static struct link_contact *find_neighbour(const struct link_mesh *mesh, uint64_t node) {
@@ -78,7 +78,7 @@ static struct link_contact *find_neighbour(const struct link_mesh *mesh, uint64_
 
 static bool launch(const struct link_mesh *mesh, const struct envelope *envelope,
                    struct reader body, uint64_t *ticket) {
-    struct link_contact *first = find_neighbour(mesh, envelope->itinerary.nodes[1]);
+    struct link_contact *first = find_neighbour(mesh, envelope->route.nodes[1]);
     uint8_t bytes[sizeof *envelope];
     struct writer head = writer_on(bytes, sizeof bytes);
     put_envelope(&head, envelope);
@@ -132,15 +132,14 @@ static void relay_close(struct transport_path *transport) {
     free(relay);
 }
 
-static struct link_traits traits_of(const struct link_mesh *mesh,
-                                    const struct link_itinerary *itinerary) {
-    const struct link_contact *first = link_mesh_find(mesh, itinerary->nodes[1]);
+static struct link_traits traits_of(const struct link_mesh *mesh, const struct link_route *route) {
+    const struct link_contact *first = link_mesh_find(mesh, route->nodes[1]);
     struct link_traits traits = {.tier = LINK_RELAY,
                                  .speed = first ? link_session_speed(&first->session) : 0,
                                  .patience = FIRST_WORD_PATIENCE,
                                  .name = "a relay through"};
-    for (uint32_t hop = 1; hop < itinerary->hops; hop++) {
-        const struct link_advert *advert = link_map_find(&mesh->map, itinerary->nodes[hop]);
+    for (uint32_t hop = 1; hop < route->hops; hop++) {
+        const struct link_advert *advert = link_map_find(&mesh->map, route->nodes[hop]);
         base_append(traits.name, sizeof traits.name, "%s %s", hop > 1 ? "," : "",
                     advert ? advert->host : "another node");
     }
@@ -155,7 +154,7 @@ static void open_relay(struct link_contact *contact, const struct envelope *firs
         return;
     *relay =
         (struct link_relay){.base = {.ops = &ops, .fd = -1}, .contact = contact, .next = *first};
-    struct link_traits traits = traits_of(contact->mesh, &first->itinerary);
+    struct link_traits traits = traits_of(contact->mesh, &first->route);
     if (contact->mesh->now - contact->relay_stalled_at > STALL_MEMORY)
         contact->relay_stalls = 0;
     traits.doublings = MIN(contact->relay_stalls, DOUBLINGS_MAX);
@@ -169,15 +168,17 @@ static void open_relay(struct link_contact *contact, const struct envelope *firs
     contact->last_relay_ids[first->which] = first->id;
 }
 
-/* The sibling may have been made from an earlier map, in which its way was numbered otherwise. */
-static bool find_way(struct link_contact *contact, uint32_t which, struct link_itinerary *way) {
+/* The sibling may have been made from an earlier map, in which its route was numbered otherwise. */
+static bool find_route(struct link_contact *contact, uint32_t which, struct link_route *route) {
     const struct link_relay *sibling = contact->relays[!which];
     struct link_map *map = &contact->mesh->map;
-    if (!link_map_route(map, contact->node, which, way))
+    if (!link_map_find_route(map, contact->node, which, route))
         return false;
-    bool taken = sibling && sibling->next.itinerary.hops == way->hops &&
-                 !memcmp(sibling->next.itinerary.nodes, way->nodes, way->hops * sizeof *way->nodes);
-    return !taken || contact->relays[which] || link_map_route(map, contact->node, !which, way);
+    bool taken =
+        sibling && sibling->next.route.hops == route->hops &&
+        !memcmp(sibling->next.route.nodes, route->nodes, route->hops * sizeof *route->nodes);
+    return !taken || contact->relays[which] ||
+           link_map_find_route(map, contact->node, !which, route);
 }
 
 static void tend_as_maker(struct link_contact *contact, uint32_t which) {
@@ -186,9 +187,9 @@ static void tend_as_maker(struct link_contact *contact, uint32_t which) {
     struct envelope first = {.which = (uint8_t)which, .incarnation = contact->incarnation};
     bool direct = contact->adjacent && mesh->now - contact->joined_at < MAP_LAG;
     bool wanted = contact->probed && !direct && contact->session.tier != LINK_SHM &&
-                  find_way(contact, which, &first.itinerary) && first.itinerary.hops > 1;
+                  find_route(contact, which, &first.route) && first.route.hops > 1;
     if (relay && (direct ? contact->joined_at == mesh->now
-                         : !wanted || first.itinerary.hops < relay->next.itinerary.hops)) {
+                         : !wanted || first.route.hops < relay->next.route.hops)) {
         transport_break(&relay->base, "there is a better way");
     } else if (!relay && wanted) {
         first.id = ++contact->last_id;
@@ -202,17 +203,17 @@ void link_relay_tend(struct link_contact *contact) {
         return;
     for (uint32_t which = 0; which < LINK_ROUTES_EACH; which++) {
         struct link_relay *relay = contact->relays[which];
-        if (relay && !link_map_allows(&contact->mesh->map, &relay->next.itinerary))
+        if (relay && !link_map_allows(&contact->mesh->map, &relay->next.route))
             transport_break(&relay->base, "a cable on the way has failed");
         tend_as_maker(contact, which);
     }
 }
 
 static struct link_contact *accept_relay(struct link_mesh *mesh, const struct envelope *envelope) {
-    const struct link_itinerary *there = &envelope->itinerary;
+    const struct link_route *there = &envelope->route;
     struct envelope back = *envelope;
     for (uint32_t hop = 0; hop <= there->hops; hop++)
-        back.itinerary.nodes[hop] = there->nodes[there->hops - hop];
+        back.route.nodes[hop] = there->nodes[there->hops - hop];
     struct link_contact *contact =
         link_mesh_admit(mesh, there->nodes[0], envelope->incarnation, envelope->flags & IS_FRESH);
     /* A dialler that has never heard this end cannot time it out, and would dial for ever. The last
@@ -230,7 +231,7 @@ static struct link_contact *accept_relay(struct link_mesh *mesh, const struct en
 }
 
 static void take_refusal(const struct link_mesh *mesh, const struct envelope *envelope) {
-    struct link_contact *contact = link_mesh_find(mesh, envelope->itinerary.nodes[0]);
+    struct link_contact *contact = link_mesh_find(mesh, envelope->route.nodes[0]);
     if (contact && link_contact_is_dialled_from_here(contact) &&
         contact->incarnation == envelope->incarnation)
         link_session_lose(&contact->session, "it had given this process up for lost");
@@ -238,7 +239,7 @@ static void take_refusal(const struct link_mesh *mesh, const struct envelope *en
 
 static void deliver(struct link_mesh *mesh, const struct envelope *envelope,
                     const struct reader *frame) {
-    uint64_t origin = envelope->itinerary.nodes[0];
+    uint64_t origin = envelope->route.nodes[0];
     struct link_contact *contact = link_mesh_find(mesh, origin);
     struct link_relay *relay = contact ? contact->relays[envelope->which] : NULL;
     bool known =
@@ -267,7 +268,7 @@ static void deliver(struct link_mesh *mesh, const struct envelope *envelope,
 static bool pass_on(struct link_contact *from, const struct envelope *envelope, uint32_t level,
                     const struct reader *frame) {
     struct link_mesh *mesh = from->mesh;
-    struct link_contact *next = find_neighbour(mesh, envelope->itinerary.nodes[level + 1]);
+    struct link_contact *next = find_neighbour(mesh, envelope->route.nodes[level + 1]);
     if (!next)
         return true;
     struct link_frame copy = {.body = *frame, .is_ctrl_msg = !(envelope->flags & IS_PUT)};
@@ -285,10 +286,10 @@ static bool serve_frame(struct link_contact *from, uint32_t level, const struct 
     struct reader body = *frame;
     struct envelope envelope;
     uint32_t made = level + 1;
-    if (!get_envelope(&body, &envelope) || made > envelope.itinerary.hops ||
-        envelope.itinerary.nodes[made] != mesh->map.own)
+    if (!get_envelope(&body, &envelope) || made > envelope.route.hops ||
+        envelope.route.nodes[made] != mesh->map.own)
         return true;
-    if (made < envelope.itinerary.hops)
+    if (made < envelope.route.hops)
         return pass_on(from, &envelope, made, frame);
     if (envelope.flags & IS_REFUSAL)
         take_refusal(mesh, &envelope);

@@ -1,7 +1,7 @@
 /* Relayed paths, and the transit rings under them. Private to this folder.
  *
  * A relayed path is a transport like any other, whose puts and control messages travel as frames,
- * each with its whole itinerary. A frame that has made k hops goes on in the rings of level k, so a
+ * each with its whole route. A frame that has made k hops goes on in the rings of level k, so a
  * ring only ever waits for one of a higher level, and the last hop waits for nothing: relaying
  * cannot deadlock. */
 #pragma once

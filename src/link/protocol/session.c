@@ -63,7 +63,7 @@ static void close_paths(struct link_session *session) {
         session->paths = path->next;
         close_path(path);
     }
-    session->chosen = session->routes = 0;
+    session->chosen = session->nic_pairs = 0;
     session->tier = LINK_NO_TIER;
 }
 

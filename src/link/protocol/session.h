@@ -23,10 +23,10 @@ struct link_traits {
     enum link_tier tier;
     uint32_t speed;
     uint32_t bus, bus_speed; /* paths with the same bus, unless it is 0, share a PCIe link */
-    uint32_t half;     /* equal, unless it is 0, for paths by the same device at the dialling end */
-    bool for_bulk;     /* a further stream along some path's route, which small slots leave alone */
-    int64_t patience;  /* for the first word from the other end */
-    int64_t probation; /* how long it must be heard steadily before it carries slots */
+    uint32_t half;    /* equal, unless it is 0, for paths by the same device at the dialling end */
+    bool for_bulk;    /* a further stream between some path's NICs, which small slots leave alone */
+    int64_t patience; /* for the first word from the other end */
+    int64_t probation;  /* how long it must be heard steadily before it carries slots */
     uint32_t doublings; /* of its patience, and of the silence that it is allowed */
     char name[96];
 };
@@ -163,7 +163,7 @@ struct link_session {
     struct link_path *paths;
     enum link_tier tier;
     uint32_t chosen;          /* paths */
-    uint32_t routes;          /* those of them that are not further streams along another's */
+    uint32_t nic_pairs;       /* those of them that are not further streams along another's */
     bool spares_management;   /* slots wait rather than take the management network */
     char lost[BASE_TEXT_MAX]; /* why the peer is out of reach for good; empty until then */
 
@@ -178,7 +178,8 @@ struct link_session {
     uint32_t command_path;
     uint64_t turns;
     /* Large slots are acknowledged one by one, and timed. It begins as soon as there is a second
-     * route, chosen or not, and never ends, so no rate is taken from what only a heartbeat told. */
+     * NIC pair, chosen or not, and never ends, so no rate is taken from what only a heartbeat told.
+     */
     bool compares_paths;
     bool credits_due, moved, backed_up;
 };

@@ -1,6 +1,6 @@
 /* Which path a slot takes. A large one waits until some path has room, so each path draws slots at
  * the rate at which it sends them. Among those with room it takes the one that will have delivered
- * it soonest, going by the backlog and the measured rate. Streams along one route differ only in
+ * it soonest, going by the backlog and the measured rate. Streams on one NIC pair differ only in
  * their load, so there it takes the one with the least.
  *
  * A path over TCP has room until its socket is full. A NIC would take any amount and send it at
@@ -192,7 +192,7 @@ static struct link_path *choose_passed_over(const struct link_session *session, 
 
 static struct link_path *choose_soonest(const struct link_session *session, uint32_t length,
                                         double fastest) {
-    bool has_bulk_streams = session->chosen > session->routes;
+    bool has_bulk_streams = session->chosen > session->nic_pairs;
     struct link_path *best = NULL;
     double best_time = 0;
     double soonest = INFINITY;
@@ -214,7 +214,7 @@ static int64_t load_of(const struct link_path *path) {
 }
 
 static bool is_slow(const struct link_path *path, double fastest) {
-    return path->session->routes > 1 && measured_rate(path) > 0 &&
+    return path->session->nic_pairs > 1 && measured_rate(path) > 0 &&
            measured_rate(path) < fastest / 4;
 }
 
@@ -265,7 +265,7 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
     LIST_EACH (path, session->paths)
         fastest = path->chosen ? MAX(fastest, measured_rate(path)) : fastest;
     struct link_path *path = NULL;
-    if (length >= LINK_LARGE_PUT && session->routes > 1) {
+    if (length >= LINK_LARGE_PUT && session->nic_pairs > 1) {
         path = choose_passed_over(session, fastest);
         path = path ? path : choose_soonest(session, length, fastest);
     } else {

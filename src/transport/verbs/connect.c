@@ -224,19 +224,19 @@ struct transport_path *transport_verbs_open(const struct fabric_nic *nic,
     return &path->base;
 }
 
-struct ibv_ah_attr verbs_route(const struct verbs_path *path) {
-    struct ibv_ah_attr route = {.sl = path->options.service_level, .port_num = path->port};
+struct ibv_ah_attr verbs_peer_address(const struct verbs_path *path) {
+    struct ibv_ah_attr address = {.sl = path->options.service_level, .port_num = path->port};
     if (path->infiniband)
-        route.dlid = path->peer.lid;
+        address.dlid = path->peer.lid;
     if (!path->infiniband || path->own.needs_gid || path->peer.needs_gid ||
         path->peer.gid.global.subnet_prefix != path->own.gid.global.subnet_prefix) {
-        route.is_global = 1;
-        route.grh = (struct ibv_global_route){.dgid = path->peer.gid,
-                                              .sgid_index = path->gid_index,
-                                              .hop_limit = HOPS_MAX,
-                                              .traffic_class = path->options.traffic_class};
+        address.is_global = 1;
+        address.grh = (struct ibv_global_route){.dgid = path->peer.gid,
+                                                .sgid_index = path->gid_index,
+                                                .hop_limit = HOPS_MAX,
+                                                .traffic_class = path->options.traffic_class};
     }
-    return route;
+    return address;
 }
 
 static bool read_offer(struct verbs_path *path, struct reader *offer) {
@@ -261,7 +261,7 @@ static void start_sending(struct verbs_path *path) {
                                     .path_mtu = MIN(path->own.mtu, path->peer.mtu),
                                     .dest_qp_num = path->peer.queue_pair,
                                     .rq_psn = path->peer.first_packet,
-                                    .ah_attr = verbs_route(path),
+                                    .ah_attr = verbs_peer_address(path),
                                     .max_dest_rd_atomic = 1,
                                     .min_rnr_timer = RNR_TIMER_640_US};
     int receiving_mask = IBV_QP_STATE | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |

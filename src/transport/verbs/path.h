@@ -75,4 +75,4 @@ void verbs_stage_copy_in(struct verbs_path *path, const struct transport_sink *s
                          uint32_t length);
 void verbs_close(struct transport_path *base);
 /* How to address the peer: by GID on RoCE v2, and by LID inside an InfiniBand subnet. */
-struct ibv_ah_attr verbs_route(const struct verbs_path *path);
+struct ibv_ah_attr verbs_peer_address(const struct verbs_path *path);

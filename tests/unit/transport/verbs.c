@@ -23,7 +23,7 @@ static struct verbs_path between(bool infiniband, const char *own, const char *p
 }
 
 static void expect_route(const struct verbs_path *path, uint16_t lid, bool global) {
-    struct ibv_ah_attr route = verbs_route(path);
+    struct ibv_ah_attr route = verbs_peer_address(path);
     assert_int_equal(route.port_num, 2);
     assert_int_equal(route.sl, 3);
     assert_int_equal(route.dlid, lid);
