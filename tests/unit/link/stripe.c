@@ -32,7 +32,7 @@ static void add_peer(int peer, const uint32_t buses[PATHS], bool confirms) {
             .traits = {.tier = LINK_RDMA, .speed = SPEED, .bus = buses[i], .bus_speed = SPEED}};
         link_stripe_add_path(*last = &node.paths[peer][i]);
         last = &(*last)->next;
-        session->chosen = session->routes = i + 1;
+        session->chosen = session->nic_pairs = i + 1;
     }
 }
 
@@ -211,7 +211,7 @@ static void slots_are_acknowledged_singly_from_when_a_second_route_appears(void 
 
     route.paths[1].traits = (struct link_traits){.tier = LINK_TCP, .probation = SECOND};
     link_health_choose(&route.session);
-    assert_true(route.session.routes == 1 && route.session.compares_paths);
+    assert_true(route.session.nic_pairs == 1 && route.session.compares_paths);
     /* Only a path with no untimed backlog starts its clock. */
     route.session.now = SECOND;
     link_stripe_count_put(&route.paths[0], LINK_BULK_PAYLOAD);
