@@ -147,7 +147,7 @@ static struct {
 static void make_route(void) {
     memset(&route, 0, sizeof route);
     route.session = (struct link_session){
-        .paths = route.paths, .tier = LINK_TCP, .chosen = THREADS, .routes = 1};
+        .paths = route.paths, .tier = LINK_TCP, .chosen = THREADS, .nic_pairs = 1};
     for (uint32_t i = 0; i < THREADS; i++) {
         route.transports[i].load = &route.loads[i];
         route.paths[i] = (struct link_path){.next = i + 1 < THREADS ? &route.paths[i + 1] : NULL,
