@@ -44,9 +44,9 @@ static struct link_request request_for(struct comm_init_job *job) {
                                    .rank = comm->rank,
                                    .memory = &comm->device->memory,
                                    .gone = exec_gone(comm->exec->status),
-                                   .watch = comm_watchdog_tick,
-                                   .hear = comm_oob_receive,
-                                   .watcher = comm,
+                                   .on_tick = comm_watchdog_tick,
+                                   .on_oob_msg = comm_oob_receive,
+                                   .owner = comm,
                                    .cancel = job->parent ? &job->cancelled : &comm->cancel_join};
     comm_rank_config_write(request.rank_config);
     return request;

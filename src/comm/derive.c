@@ -139,7 +139,7 @@ struct sealed_id {
     uint8_t box[crypto_secretbox_MACBYTES + BOOTSTRAP_ID_BYTES];
 };
 
-_Static_assert(sizeof(struct sealed_id) <= COMM_OOB_TAGGED_MAX, "an id fits in a letter");
+_Static_assert(sizeof(struct sealed_id) <= COMM_OOB_TAGGED_MAX, "an id fits in a tagged message");
 _Static_assert(COMM_SECRET_BYTES == crypto_secretbox_KEYBYTES, "a secret serves as a key");
 
 static result begin_grow(struct comm_init_job *job) {

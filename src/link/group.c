@@ -174,7 +174,7 @@ bool link_groups_tick(void) {
     bool in_flight = false;
     for (struct link_group **at = &groups; *at;) {
         struct link_group *group = *at;
-        if (!group->freed && group->request.watch(group->request.watcher))
+        if (!group->freed && group->request.on_tick(group->request.owner))
             in_flight |= group->needs_driving;
         if (group->freed && reclaim(group)) {
             *at = group->next;

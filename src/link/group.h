@@ -44,6 +44,6 @@ static inline struct link_session *link_session_of(const struct link_member *mem
 struct link_group *link_group_make(const struct link_request *request, uint64_t id);
 /* The head of that list. */
 struct link_group *link_groups(void);
-/* Runs each group's watch, and reclaims the groups that have been freed. Returns whether work is in
- * flight that needs the progress thread. */
+/* Calls each group's `on_tick`, and reclaims the groups that have been freed. Returns whether work
+ * is in flight that needs the progress thread. */
 bool link_groups_tick(void);

@@ -218,8 +218,8 @@ static result open_pair(struct link_group *group, struct link_member *member) {
     link_cuda_ipc_offer(group, member, &hello);
     link_lock();
     member->pair->gone = &group->request.gone[rank];
-    member->pair->hear = group->request.hear;
-    member->pair->listener = group->request.watcher;
+    member->pair->on_oob_msg = group->request.on_oob_msg;
+    member->pair->listener = group->request.owner;
     link_pair_open(link_session_of(member), member->pair, &hello);
     link_unlock();
 

@@ -62,10 +62,10 @@ struct link_request {
     uint32_t *gone;
     /* Called about once a millisecond until the group is freed, on any thread, with the links
      * locked. It returns whether work is in flight that will not drive the links itself. */
-    bool (*watch)(void *watcher);
+    bool (*on_tick)(void *owner);
     /* Called likewise, with what a peer has passed to link_group_send_oob_locked. May be NULL. */
-    void (*hear)(void *watcher, uint32_t peer, struct reader *message);
-    void *watcher;
+    void (*on_oob_msg)(void *owner, uint32_t peer, struct reader *message);
+    void *owner;
     const atomic_bool *cancel; /* ends a join that is waiting, when it turns true; or NULL */
     uint8_t rank_config[LINK_RANK_CONFIG_BYTES]; /* for the other ranks to read with
                                                     link_group_rank_config */

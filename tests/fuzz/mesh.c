@@ -98,7 +98,7 @@ static void path_lost(struct link_contact *contact, const struct link_path *path
     complained |= strstr(path->transport->fault, "the peer sent") != NULL;
 }
 
-static void hear(void *listener, uint32_t peer, struct reader *oob_msg) {
+static void on_oob_msg(void *listener, uint32_t peer, struct reader *oob_msg) {
     static uint8_t copy[LINK_COMMAND_MAX];
     FUZZ_CHECK(listener && peer == 1 && oob_msg->left <= sizeof copy);
     get_bytes(oob_msg, copy, oob_msg->left);
@@ -282,7 +282,7 @@ static void meet(struct neighbour *neighbour, uint64_t node) {
     struct link_pair *pair = link_pair_find(session, (struct link_name){GROUP, 0, 1});
     neighbour->pair = pair;
     pair->gone = &neighbour->gone;
-    pair->hear = hear;
+    pair->on_oob_msg = on_oob_msg;
     pair->listener = neighbour;
     link_pair_open(session, pair, &(struct writer){0});
     for (int i = 0; i < 2; i++) {

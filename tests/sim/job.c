@@ -194,7 +194,7 @@ static uint32_t compose_oob_msg(const struct job *job, uint32_t side, uint32_t n
     return length;
 }
 
-static void hear(void *listener, uint32_t peer, struct reader *oob_msg) {
+static void on_oob_msg(void *listener, uint32_t peer, struct reader *oob_msg) {
     struct rank *rank = listener;
     uint8_t bytes[OOB_MSG_MAX];
     uint32_t length = compose_oob_msg(rank->job, peer, rank->oob_msgs_heard, bytes);
@@ -235,7 +235,7 @@ static bool open_rank(struct rank *rank) {
         return leave(rank);
     }
     rank->pair->gone = &rank->gone;
-    rank->pair->hear = hear;
+    rank->pair->on_oob_msg = on_oob_msg;
     rank->pair->listener = rank;
     link_pair_open(session_of(rank), rank->pair, &(struct writer){0});
     if (sim_one_in(8))

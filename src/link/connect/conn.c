@@ -112,8 +112,9 @@ void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t pr
     struct link_path *earlier = link_session_find_path(session, conn->path_id);
     if (earlier)
         transport_break(earlier->transport, "the other end gave it up");
-    struct transport_path *wire = open_transport(conn, socket, own);
-    struct link_path *path = wire ? link_session_add_path(session, wire, id, &traits, !own) : NULL;
+    struct transport_path *transport = open_transport(conn, socket, own);
+    struct link_path *path =
+        transport ? link_session_add_path(session, transport, id, &traits, !own) : NULL;
     if (!path) {
         link_session_lose(session, "this process is out of memory or threads");
         return;

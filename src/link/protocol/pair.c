@@ -147,7 +147,7 @@ void link_pair_close(struct link_session *session, struct link_pair *pair) {
     uint8_t bytes[32];
     struct writer message = writer_on(bytes, sizeof bytes);
     pair->stage = LINK_CLOSED;
-    pair->hear = NULL;
+    pair->on_oob_msg = NULL;
     link_pair_put_name(pair, LINK_SAY_CLOSE, &message);
     link_session_say(session, &message);
 }
@@ -204,8 +204,8 @@ bool link_pair_obey(struct link_session *session, enum link_command kind, struct
     case LINK_SAY_HELLO:
         return take_hello(pair, message);
     case LINK_SAY_OOB_MSG:
-        if (pair->hear)
-            pair->hear(pair->listener, pair->name.peer, message);
+        if (pair->on_oob_msg)
+            pair->on_oob_msg(pair->listener, pair->name.peer, message);
         return true;
     case LINK_SAY_GRANT:
         return take_grant(pair, message);

@@ -119,7 +119,7 @@ struct link_pair {
     struct queue hello; /* all that the peer has said by link_pair_open and link_pair_add_hello */
     char farewell[BASE_TEXT_MAX];
     uint32_t *gone; /* set to 1 once no more will come from the peer; or NULL */
-    void (*hear)(void *listener, uint32_t peer, struct reader *oob_msg); /* or NULL */
+    void (*on_oob_msg)(void *listener, uint32_t peer, struct reader *oob_msg); /* or NULL */
     void *listener;
     uint32_t spread; /* if not 0, slots take the paths in turn, so that each is tried */
     uint64_t plain_bytes, sent_bytes; /* of its slots, before packing and after */
@@ -234,7 +234,7 @@ void link_pair_open(struct link_session *session, struct link_pair *pair,
                     const struct writer *hello);
 void link_pair_add_hello(struct link_session *session, struct link_pair *pair,
                          const struct writer *hello);
-/* For the other end's `hear`. */
+/* For the other end's `on_oob_msg`. */
 void link_pair_send_oob(struct link_session *session, struct link_pair *pair,
                         const struct writer *oob_msg);
 /* The executor finds no free slot in `ring` until the peer has granted its copy. */

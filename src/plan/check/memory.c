@@ -171,12 +171,12 @@ static bool judge_cell(struct checker *checker, uint32_t r, const struct check_c
     if (!check_symbol_prove(checker, cell->value.symbol))
         return false;
     if (checker->ordained != CHECK_NONE && cell->value.symbol != checker->ordained)
-        return CHECK_FAIL(checker, "is not folded and rounded as deterministic mode defines");
+        return CHECK_FAIL(checker, "is not reduced and rounded as deterministic mode defines");
     if (checker->calls[r].operation == PLAN_ALL_REDUCE)
         for (const struct check_cell *first = cell_at(&checker->ranks[0], cell->start);
              first->start < cell[1].start; first++)
             if (first->value.symbol != cell->value.symbol)
-                return CHECK_FAIL(checker, "is folded or rounded in another order than on rank 0");
+                return CHECK_FAIL(checker, "is reduced or rounded in another order than on rank 0");
     return true;
 }
 

@@ -88,7 +88,7 @@ static bool reduce_sources(struct checker *checker, const struct task *task,
         if (i == 0)
             *total = value;
         else if (value.origin != total->origin)
-            return CHECK_FAIL(checker, "it folds input byte %" PRIu64 " with byte %" PRIu64,
+            return CHECK_FAIL(checker, "it reduces input byte %" PRIu64 " with byte %" PRIu64,
                               total->origin, value.origin);
         else if (!check_symbol_find(checker, CHECK_REDUCE, total->symbol, value.symbol,
                                     &total->symbol))

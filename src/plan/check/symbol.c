@@ -39,7 +39,7 @@ bool check_symbol_find(struct checker *checker, enum check_kind kind, uint32_t l
         if (kind == CHECK_REDUCE)
             made.inputs += checker->symbols[right].inputs;
         if (made.inputs > checker->size)
-            return CHECK_FAIL(checker, "it folds more inputs than there are ranks");
+            return CHECK_FAIL(checker, "it reduces more inputs than there are ranks");
         if (checker->symbols[left].kind == CHECK_FINISH ||
             (kind == CHECK_REDUCE && checker->symbols[right].kind == CHECK_FINISH))
             return CHECK_FAIL(checker, "it works on a reduction that is already finished");

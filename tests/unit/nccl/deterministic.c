@@ -132,7 +132,7 @@ static void the_wires_do_not_change_the_bits(void **state) {
     ranks_run(6, OVER_BOTH, check_two_types);
 }
 
-RANKS_TEST(more_ranks_than_a_step_folds_are_summed_in_runs, RUN_MAX + 1, OVER_SHM) {
+RANKS_TEST(more_ranks_than_a_step_reduces_are_summed_in_runs, RUN_MAX + 1, OVER_SHM) {
     expect_defined_bits(self, ncclBfloat16, ncclSum, 512 << 10);
 }
 
@@ -197,7 +197,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_float_has_the_defined_bits_at_any_size_and_place),
         cmocka_unit_test(the_wires_do_not_change_the_bits),
-        cmocka_unit_test(more_ranks_than_a_step_folds_are_summed_in_runs),
+        cmocka_unit_test(more_ranks_than_a_step_reduces_are_summed_in_runs),
         cmocka_unit_test(a_split_sums_in_the_order_of_its_own_ranks),
         cmocka_unit_test(without_the_setting_large_sums_have_other_bits),
         cmocka_unit_test(ranks_that_differ_in_the_setting_all_fail_at_init),

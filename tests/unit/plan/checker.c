@@ -94,10 +94,10 @@ static void an_input_that_is_missing_or_repeated_is_found(void **state) {
 
 static void ranks_that_would_get_different_bits_are_found(void **state) {
     (void)state;
-    all_reduce("i>1; i 1>o! / i>0; i 0>o!", "rank 1: output byte 0 is folded or rounded");
+    all_reduce("i>1; i 1>o! / i>0; i 0>o!", "rank 1: output byte 0 is reduced or rounded");
     all_reduce("i>1; i 1 2>o 2! / i>0; 0 i 2>o! / i>0 1; 0>o", NULL);
     /* The same order, with one more rounding. */
-    all_reduce("i>1; i 1 2>o 2! / i>0; 0 i>o; o 2>o! / i>0 1; 0>o", "folded or rounded");
+    all_reduce("i>1; i 1 2>o 2! / i>0; 0 i>o; o 2>o! / i>0 1; 0>o", "reduced or rounded");
 }
 
 static void a_right_sum_in_another_order_is_not_deterministic(void **state) {
@@ -128,7 +128,7 @@ static void data_in_the_wrong_place_is_found(void **state) {
     expect(script(PLAN_REDUCE_SCATTER, SMALL, APART, "i64>1; i 1>o! / i>0; 0 i64>o!"), NULL);
     expect(script(PLAN_REDUCE_SCATTER, SMALL, APART, EXCHANGE), "from input byte 0, not 64");
     expect(script(PLAN_REDUCE_SCATTER, SMALL, APART, "i>1; i 1>o! / i>0; 0 i64>o!"),
-           "folds input byte 0 with byte 64");
+           "reduces input byte 0 with byte 64");
     all_reduce("i>o! =36; i36>o36! =28", "middle of an element");
     all_reduce("i>o =32; i32>o32! =32; o>o", "parts of several results");
     all_reduce("i>o; o>o16 =32", "over part of another of its operands");
