@@ -140,19 +140,6 @@ const char *cli_unpack(const json_t *value, const char *format, ...) {
     return cli_format("the field \"%s\" is wrong: %s", key, error.text);
 }
 
-const char *cli_text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-int64_t cli_number_at(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
-bool cli_flag_at(const json_t *object, const char *key) {
-    return json_is_true(json_object_get(object, key));
-}
-
 void cli_set_text(json_t *object, const char *key, const char *text) {
     json_object_set_new(object, key, text ? cli_json_text(text) : json_null());
 }

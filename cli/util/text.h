@@ -28,10 +28,6 @@ bool cli_ends_with(const char *text, const char *end);
 /* Unpacks as json_unpack does. Returns NULL, or what is wrong, with the field's name. */
 const char *cli_unpack(const json_t *value, const char *format, ...);
 
-/* An object's member. One that is missing, or of another type, is "", 0 or false. */
-const char *cli_text_at(const json_t *object, const char *key);
-int64_t cli_number_at(const json_t *object, const char *key);
-bool cli_flag_at(const json_t *object, const char *key);
 void cli_set_text(json_t *object, const char *key, const char *text);
 void cli_set_number(json_t *object, const char *key, int64_t number);
 bool cli_json_lists(const json_t *array, const char *text);

@@ -187,7 +187,8 @@ static void draw(const struct top_view *view, bool coloured) {
 static int show(const struct top *top) {
     const struct top_view *view = &top->view;
     bool terminal = isatty(STDOUT_FILENO);
-    bool coloured = terminal && !(getenv("NO_COLOR") && *getenv("NO_COLOR"));
+    const char *no_colour = getenv("NO_COLOR");
+    bool coloured = terminal && !(no_colour && *no_colour);
     if (top->json)
         return cli_json_print(stdout, top_json_make(view));
     if (top->prometheus)
