@@ -1,4 +1,4 @@
-/* Measures halves: over RDMA with the library's own wire, or over TCP. The receiver does the
+/* Measures halves: over RDMA with the library's own transport, or over TCP. The receiver does the
  * counting, with a thread for each stream. */
 #include "agent/node.h"
 
@@ -19,11 +19,14 @@ enum { PUT_BYTES = 1 << 16, PATHS_MAX = 64, STREAMS_MAX = 64, ROUND_TRIPS = 200 
 #define PATIENCE (20 * SECOND)
 
 static struct path {
-    struct transport_path *wire;
+    struct transport_path *transport;
     struct transport_target target;
 } paths[PATHS_MAX];
 static uint32_t path_count;
 static struct transport_region region;
+
+/* The control messages, of one byte. The receiver sends the first three. */
+enum { PING = 1, GO, STOP, STOPPED };
 
 struct stream {
     pthread_t thread;
@@ -31,7 +34,7 @@ struct stream {
     int fd;
     struct path *path;
     char token[NODE_TOKEN];
-    char note; /* the latest: 'p'ing, 'g'o, 's'top or 'e'nd */
+    uint8_t message; /* the latest that came, or 0 */
     int64_t first, start, last, round_trip, deadline;
     uint64_t bytes;
     uint32_t write_bytes; /* the size of the writes to time, in place of a flow; or 0 */
@@ -66,36 +69,42 @@ static void *pull_tcp(void *argument) {
     return NULL;
 }
 
-static void on_landed(void *owner, uint32_t tag, uint32_t length) {
+static void on_put(void *owner, uint32_t tag, uint32_t length) {
     (void)tag;
     ((struct stream *)owner)->landed = length;
     if (!has_enough(owner))
         count(owner, length);
 }
 
-static void on_noted(void *owner, const uint8_t *note, uint32_t length) {
+static void on_ctrl_msg(void *owner, const uint8_t *message, uint32_t length) {
     (void)length;
-    ((struct stream *)owner)->note = (char)note[0];
+    ((struct stream *)owner)->message = message[0];
 }
 
 /* Returns whether to go on. */
-static bool turn(struct stream *stream) {
-    struct transport_path *wire = stream->path->wire;
-    struct transport_sink sink = {.on_put = on_landed, .on_ctrl_msg = on_noted, .owner = stream};
-    wire->ops->flush(wire);
-    if (!wire->ops->poll(wire, &sink, false))
+static bool progress(struct stream *stream) {
+    struct transport_path *transport = stream->path->transport;
+    struct transport_sink sink = {.on_put = on_put, .on_ctrl_msg = on_ctrl_msg, .owner = stream};
+    transport->ops->flush(transport);
+    if (!transport->ops->poll(transport, &sink, false))
         sched_yield();
     if (base_now() > stream->deadline)
-        transport_break(wire, "nothing came for %d s", (int)(PATIENCE / SECOND));
-    return !transport_is_broken(wire);
+        transport_break(transport, "nothing came for %d s", (int)(PATIENCE / SECOND));
+    return !transport_is_broken(transport);
 }
 
-static void tell(struct stream *stream, char note) {
-    struct transport_path *wire = stream->path->wire;
-    stream->note = 0;
-    while (!wire->ops->ctrl_msg(wire, (uint8_t *)&note, 1) && turn(stream)) {
+static void send_message(struct stream *stream, uint8_t message) {
+    struct transport_path *transport = stream->path->transport;
+    stream->message = 0;
+    while (!transport->ops->ctrl_msg(transport, &message, 1) && progress(stream)) {
     }
-    wire->ops->flush(wire);
+    transport->ops->flush(transport);
+}
+
+static void exchange(struct stream *stream, uint8_t request, uint8_t answer) {
+    send_message(stream, request);
+    while (stream->message != answer && progress(stream)) {
+    }
 }
 
 static void *pull_rdma(void *argument) {
@@ -103,15 +112,14 @@ static void *pull_rdma(void *argument) {
     int64_t until = 0;
     for (int i = 0; i < ROUND_TRIPS && (i < 3 || base_now() < until); i++) {
         int64_t start = base_now();
-        for (tell(stream, 'p'); stream->note != 'p' && turn(stream);) {
-        }
+        exchange(stream, PING, PING);
         until = i ? until : base_now() + WARM_UP;
         stream->round_trip = i ? MIN(stream->round_trip, base_now() - start) : PATIENCE;
     }
-    for (tell(stream, 'g'); !has_enough(stream) && turn(stream);) {
+    send_message(stream, GO);
+    while (!has_enough(stream) && progress(stream)) {
     }
-    for (tell(stream, 's'); stream->note != 'e' && turn(stream);) {
-    }
+    exchange(stream, STOP, STOPPED);
     return NULL;
 }
 
@@ -124,12 +132,12 @@ static struct transport_put put_of(const struct stream *stream, uint32_t length)
 }
 
 static void write_once(struct stream *stream, uint32_t length) {
-    struct transport_path *wire = stream->path->wire;
+    struct transport_path *transport = stream->path->transport;
     struct transport_put put = put_of(stream, length);
     stream->landed = 0;
-    while (!wire->ops->put(wire, &put) && turn(stream)) {
+    while (!transport->ops->put(transport, &put) && progress(stream)) {
     }
-    wire->ops->flush(wire);
+    transport->ops->flush(transport);
 }
 
 static int by_time(const void *left, const void *right) {
@@ -146,30 +154,32 @@ static void *time_writes(void *argument) {
     int64_t until = base_now() + WINDOW;
     while (done < ROUND_TRIPS && (done < 5 || base_now() < until)) {
         int64_t start = base_now();
-        for (write_once(stream, stream->write_bytes); !stream->landed && turn(stream);) {
+        write_once(stream, stream->write_bytes);
+        while (!stream->landed && progress(stream)) {
         }
         times[done++] = base_now() - start;
     }
     qsort(times, done, sizeof *times, by_time);
     stream->round_trip = times[done / 2];
-    for (tell(stream, 's'); stream->note != 'e' && turn(stream);) {
-    }
+    exchange(stream, STOP, STOPPED);
     return NULL;
 }
 
 static void *push_rdma(void *argument) {
     struct stream *stream = argument;
-    struct transport_path *wire = stream->path->wire;
+    struct transport_path *transport = stream->path->transport;
     struct transport_put put = put_of(stream, PUT_BYTES);
-    while (stream->note != 's' && turn(stream)) {
-        if (stream->note == 'p')
-            tell(stream, 'p');
+    while (stream->message != STOP && progress(stream)) {
+        if (stream->message == PING)
+            send_message(stream, PING);
         if (stream->landed)
             write_once(stream, stream->landed);
-        for (int i = 0; i < 8 && stream->note == 'g' && wire->ops->put(wire, &put); i++) {
+        for (int i = 0; i < 8 && stream->message == GO && transport->ops->put(transport, &put);
+             i++) {
         }
     }
-    for (tell(stream, 'e'); !wire->ops->flush(wire) && turn(stream);) {
+    send_message(stream, STOPPED);
+    while (!transport->ops->flush(transport) && progress(stream)) {
     }
     return NULL;
 }
@@ -181,22 +191,23 @@ static const char *open_path(const struct probe_target *end, const struct fabric
     uint8_t bytes[BASE_TEXT_MAX];
     struct writer offer = writer_on(bytes, sizeof bytes);
     struct transport_verbs_options options = transport_verbs_options_from_settings();
-    struct transport_path *wire = NULL;
+    struct transport_path *transport = NULL;
     options.depth = 32;
     for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
         for (const struct fabric_address *address = nic->addresses;
              address < nic->addresses + nic->address_count && path_count < PATHS_MAX; address++)
-            if (!wire && !strcmp(nic->name, end->device) && address->gid_index != FABRIC_NO_GID &&
+            if (!transport && !strcmp(nic->name, end->device) &&
+                address->gid_index != FABRIC_NO_GID &&
                 !strcmp(fabric_address_text(address, text), end->to))
-                wire = transport_verbs_open(nic, address, &options, &offer, why);
-    if (!wire)
+                transport = transport_verbs_open(nic, address, &options, &offer, why);
+    if (!transport)
         return cli_format("%s", why);
-    if (!transport_region_register(&region, transport_verbs_device(wire), why))
+    if (!transport_region_register(&region, transport_verbs_device(transport), why))
         return cli_format("%s", why);
     struct transport_target target = transport_region_target(&region, region.base);
     outcome->offer = base64_encode(bytes, offer.used);
     outcome->buffer = base64_encode(&target, sizeof target);
-    paths[path_count++].wire = wire;
+    paths[path_count++].transport = transport;
     outcome->queue_pair = path_count;
     return "";
 }
@@ -241,8 +252,8 @@ const char *node_rdma_join(const json_t *request, json_t *reply) {
             return "the other end's offer is damaged";
         struct reader offer = reader_on(bytes, sizes[0]);
         memcpy(&path->target, target, sizeof path->target);
-        transport_verbs_connect(path->wire, &offer);
-        ARRAY_ADD(answer.results)->failure = path->wire->fault;
+        transport_verbs_connect(path->transport, &offer);
+        ARRAY_ADD(answer.results)->failure = path->transport->fault;
     }
     schema_pack_into(reply, &probe_reply_schemas[PROBE_RDMA_JOIN], &answer);
     return NULL;
@@ -270,7 +281,7 @@ static void finish_stream(struct stream *stream, struct probe_result *outcome) {
     double seconds = (double)(stream->last - stream->start) / SECOND;
     outcome->gbps += stream->bytes ? (double)stream->bytes * 8e-9 / seconds : 0;
     if (stream->path) {
-        outcome->failure = stream->path->wire->fault;
+        outcome->failure = stream->path->transport->fault;
         outcome->round_trip = (double)stream->round_trip / MICROSECOND;
     } else {
         close(stream->fd);

@@ -32,9 +32,9 @@ static void read_link(const struct ifaddrs *entry, struct netlink_link *link) {
         link->mac = netlink_mac_text(hardware->sll_addr);
     base_format(request.ifr_name, sizeof request.ifr_name, "%s", link->name);
     /* A virtual device's driver is named for its kind. */
-    if (access(cli_format("%s/device", folder), F_OK) != 0 && !fabric_ask(SIOCETHTOOL, &request))
+    if (access(cli_format("%s/device", folder), F_OK) != 0 && !fabric_ioctl(SIOCETHTOOL, &request))
         link->kind = cli_format("%.32s", driver.driver);
-    if (!fabric_ask(SIOCGIFMTU, &request))
+    if (!fabric_ioctl(SIOCGIFMTU, &request))
         link->mtu = (uint32_t)request.ifr_mtu;
 }
 

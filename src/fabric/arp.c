@@ -6,16 +6,16 @@
 
 bool fabric_neighbour_mac(const struct fabric_nic *nic, const struct fabric_address *address,
                           uint8_t mac[6]) {
-    struct arpreq question = {0};
+    struct arpreq argument = {0};
     struct sockaddr_storage socket;
     if (!fabric_address_is_v4(address))
         return false;
     fabric_address_to_socket(address, 0, 0, &socket);
-    memcpy(&question.arp_pa, &socket, sizeof question.arp_pa);
-    memcpy(question.arp_dev, nic->name, sizeof question.arp_dev);
-    if (fabric_ask(SIOCGARP, &question) != 0 || !(question.arp_flags & ATF_COM))
+    memcpy(&argument.arp_pa, &socket, sizeof argument.arp_pa);
+    memcpy(argument.arp_dev, nic->name, sizeof argument.arp_dev);
+    if (fabric_ioctl(SIOCGARP, &argument) != 0 || !(argument.arp_flags & ATF_COM))
         return false;
-    memcpy(mac, question.arp_ha.sa_data, 6);
+    memcpy(mac, argument.arp_ha.sa_data, 6);
     return true;
 }
 

@@ -38,7 +38,7 @@ struct fabric_nic {
     uint8_t mac[6];
     enum fabric_role role;
     bool wireless; /* not sent to peers */
-    bool down; /* for whoever watches its carrier; a scan lists none that is */
+    bool down;     /* for whoever watches its carrier; a scan lists none that is */
     /* NCCL's settings leave it out. It is still used if a peer has no other path. */
     bool excluded_tcp, excluded_rdma;
     uint32_t address_count;
@@ -69,8 +69,8 @@ bool fabric_list_allows(const char *list, const char *name, unsigned port);
 int fabric_watch_open(void);
 /* Empties it, and returns whether it held anything. */
 bool fabric_watch_drain(int watch);
-/* An ioctl of the network's. Returns the errno value, or 0. */
-int fabric_ask(unsigned long request, void *question);
+/* Makes a network ioctl. Returns the errno value, or 0. */
+int fabric_ioctl(unsigned long request, void *argument);
 bool fabric_nic_has_carrier(const struct fabric_nic *nic);
 /* Where ARP has told `nic` to send for an IPv4 address. With Linux's defaults, any device of a host
  * may answer for the addresses of the others. */

@@ -17,7 +17,7 @@ int fabric_watch_open(void) {
     return -1;
 }
 
-/* The news itself is not read: asking each device afterwards also covers what has overflowed. */
+/* The messages are not parsed. The caller asks each device, which also covers an overflow. */
 bool fabric_watch_drain(int watch) {
     uint8_t byte;
     bool any = false;
@@ -26,21 +26,21 @@ bool fabric_watch_drain(int watch) {
     return any;
 }
 
-int fabric_ask(unsigned long request, void *question) {
+int fabric_ioctl(unsigned long request, void *argument) {
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    int error = fd < 0 || ioctl(fd, request, question) != 0 ? errno : 0;
+    int error = fd < 0 || ioctl(fd, request, argument) != 0 ? errno : 0;
     if (fd >= 0)
         close(fd);
     return error;
 }
 
 bool fabric_nic_has_carrier(const struct fabric_nic *nic) {
-    struct ifreq question = {0};
+    struct ifreq argument = {0};
     if (nic->infiniband)
         return true;
-    memcpy(question.ifr_name, nic->name, sizeof question.ifr_name);
-    int error = fabric_ask(SIOCGIFFLAGS, &question);
-    return error ? error != ENODEV : (question.ifr_flags & IFF_RUNNING) != 0;
+    memcpy(argument.ifr_name, nic->name, sizeof argument.ifr_name);
+    int error = fabric_ioctl(SIOCGIFFLAGS, &argument);
+    return error ? error != ENODEV : (argument.ifr_flags & IFF_RUNNING) != 0;
 }
 
 static void update_nic(struct fabric_nic *nic, const struct fabric_nic *fresh) {

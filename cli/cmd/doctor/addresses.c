@@ -150,7 +150,7 @@ static bool shares_arp(const struct map_half *half) {
            !half->device->arp_ignore;
 }
 
-/* Where ARP may lead to a twin, the library goes round it by IPv6, and so do the trials. */
+/* Where ARP may lead to a twin, the library goes round it by IPv6, and so do the probes. */
 const char *doctor_address(const struct map_half *half, const struct map_half *partner) {
     bool has_ipv6 = map_link_local_text(half) && map_link_local_text(partner);
     return has_ipv6 && (shares_arp(half) || shares_arp(partner)) ? map_link_local_text(half)

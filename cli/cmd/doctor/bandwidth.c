@@ -1,5 +1,5 @@
 /* The bandwidth and latency of each half in each direction, and then of both halves together. A
- * node takes part in one cable's trial at a time, since its ports share its PCIe links. */
+ * node takes part in one cable's measurement at a time, since its ports share its PCIe links. */
 #include "cmd/doctor/doctor.h"
 
 #include <stdlib.h>

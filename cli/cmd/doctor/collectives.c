@@ -1,4 +1,4 @@
-/* The top of the ladder: real collectives on all nodes, by `braid bench`. One is only checked; with
+/* The last checks: real collectives on all nodes, by `braid bench`. One is only checked; with
  * --deep more are timed, on Braid and then on NCCL. */
 #include "cmd/doctor/doctor.h"
 
@@ -7,7 +7,7 @@
 #include "cmd/run/run.h"
 
 enum { LARGE_LEAST = 1 << 20, LARGE_MOST = 64 << 20 };
-/* For one large call on the slowest half, so that a slow cluster does not make the trial long. */
+/* For one large call on the slowest half, so that a slow cluster does not make the timing long. */
 #define LARGE_SECONDS 0.02
 
 /* Returns whether no rank failed. Wrong data explains the other ranks' endings. */

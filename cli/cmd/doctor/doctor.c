@@ -1,4 +1,4 @@
-/* `braid doctor`: the ladder, and the report. */
+/* `braid doctor`: its options, and the order of its checks. */
 #include "cmd/doctor/doctor.h"
 
 #include <stdlib.h>
@@ -7,12 +7,12 @@
 enum { JSON = 0x100, REPORT, FORCE, PASSIVE, DEEP, SOAK, NCCL };
 enum { SOAK_SECONDS = 120, SOAK_SECONDS_MAX = 24 * 3600 };
 
-static const struct rung {
+static const struct check {
     const char *name;
-    doctor_check *check;
+    doctor_check *run;
     bool active; /* it sends traffic, or loads the GPU */
     bool deep;
-} ladder[] = {
+} checks[] = {
     {"logins", doctor_logins, .active = false},
     {"links", doctor_links, .active = false},
     {"PCIe", doctor_pcie, .active = false},
@@ -43,7 +43,7 @@ struct request {
     const char *report;
 };
 
-static void settle(const struct argp_state *state, struct request *request) {
+static void check_options(const struct argp_state *state, struct request *request) {
     struct doctor *doctor = &request->doctor;
     if (request->deep && request->passive)
         argp_error(state, "--deep sends traffic, so it cannot go with --passive");
@@ -85,7 +85,7 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
         request->doctor.nccl = text;
         return 0;
     case ARGP_KEY_END:
-        settle(state, request);
+        check_options(state, request);
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -93,7 +93,7 @@ static error_t on_option(int key, char *text, struct argp_state *state) {
 }
 
 /* Returns why only passive checks are made, or NULL. */
-static const char *look(struct request *request) {
+static const char *read_cluster(struct request *request) {
     struct map *map = &request->doctor.map;
     json_t *requests[REMOTE_NODES_MAX] = {0};
     json_t *replies[REMOTE_NODES_MAX];
@@ -120,34 +120,34 @@ static const char *look(struct request *request) {
     return passive;
 }
 
-static struct result_check climb(struct doctor *doctor, const struct rung *rung,
-                                 const char *passive) {
-    doctor->rung = rung->name;
+static struct result_check run_check(struct doctor *doctor, const struct check *check,
+                                     const char *passive) {
+    doctor->check = check->name;
     doctor->summary = NULL;
-    doctor->skipped = rung->active ? passive : NULL;
-    if (!map_next_node(&doctor->map, NULL) && rung != ladder)
+    doctor->skipped = check->active ? passive : NULL;
+    if (!map_next_node(&doctor->map, NULL) && check != checks)
         doctor->skipped = "no node was reached";
     if (!doctor->skipped)
-        rung->check(doctor);
+        check->run(doctor);
     const char *outcome = doctor->skipped ? "skipped" : "ok";
-    outcome = doctor_count(doctor, DOCTOR_ADVICE, rung->name) ? "advice" : outcome;
-    outcome = doctor_count(doctor, DOCTOR_FAULT, rung->name) ? "fault" : outcome;
-    return (struct result_check){rung->name, outcome,
+    outcome = doctor_count(doctor, DOCTOR_ADVICE, check->name) ? "advice" : outcome;
+    outcome = doctor_count(doctor, DOCTOR_FAULT, check->name) ? "fault" : outcome;
+    return (struct result_check){check->name, outcome,
                                  doctor->skipped ? doctor->skipped : doctor->summary};
 }
 
 /* Returns the number of faults. */
-static uint32_t climb_all(struct request *request) {
+static uint32_t run_checks(struct request *request) {
     struct doctor *doctor = &request->doctor;
     struct remote *remote = &doctor->map.remote;
-    const char *passive = look(request);
-    for (const struct rung *rung = ladder; rung < ladder + COUNT_OF(ladder); rung++) {
-        if (rung->deep && !request->deep)
+    const char *passive = read_cluster(request);
+    for (const struct check *check = checks; check < checks + COUNT_OF(checks); check++) {
+        if (check->deep && !request->deep)
             continue;
         /* So that an interrupt waits for the ranks to end, and leaves the GPUs free. */
-        if (rung->deep)
+        if (check->deep)
             remote_defer_signals(remote);
-        struct result_check entry = climb(doctor, rung, passive);
+        struct result_check entry = run_check(doctor, check, passive);
         if (remote->interruption)
             break;
         *ARRAY_ADD(doctor->results.checks) = entry;
@@ -157,9 +157,9 @@ static uint32_t climb_all(struct request *request) {
                    cli_printable(remark));
         (void)fflush(stdout);
     }
-    doctor->rung = ladder->name;
+    doctor->check = checks->name;
     doctor_logins(doctor); /* for a node that was lost on the way */
-    /* Or a trial that never ran would pass. */
+    /* Otherwise a soak that never ran would count as passed. */
     if (request->deep && passive)
         FIND(doctor, "job-running", .seen = cli_format("nothing was soaked, since %s", passive),
              .mend = "wait for the job to end, or give --force", .confirm = "braid top");
@@ -169,7 +169,7 @@ static uint32_t climb_all(struct request *request) {
 static int examine(struct request *request) {
     struct doctor *doctor = &request->doctor;
 
-    uint32_t faults = climb_all(request);
+    uint32_t faults = run_checks(request);
     if (doctor->map.remote.interruption)
         return CLI_FAULT;
     doctor->results.healthy = !faults;

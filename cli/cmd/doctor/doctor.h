@@ -1,6 +1,6 @@
-/* `braid doctor` climbs a ladder of checks. To add one, write its function and give it a row in
- * doctor.c. A check that finds a half unusable marks it `faulted`, and later checks pass it over,
- * so that a cause is reported once. */
+/* `braid doctor` runs its checks in order, from the cables up. To add one, write its function and
+ * give it a row in doctor.c. A check that finds a half unusable marks it `faulted`, and later
+ * checks pass it over, so that a cause is reported once. */
 #pragma once
 
 #include "cmd/doctor/results.h"
@@ -18,7 +18,7 @@ struct doctor {
     struct map map;
     struct health health[REMOTE_NODES_MAX];
     struct results results;
-    const char *rung;    /* the check under way */
+    const char *check;   /* the check under way */
     const char *summary; /* what it saw, or NULL */
     const char *skipped; /* why it could not look, or NULL */
     bool no_rdma[REMOTE_NODES_MAX], walled[REMOTE_NODES_MAX];
@@ -49,7 +49,7 @@ struct finding {
 
 void doctor_find(struct doctor *doctor, struct finding finding);
 #define FIND(doctor, ...) doctor_find(doctor, (struct finding){__VA_ARGS__})
-uint32_t doctor_count(const struct doctor *doctor, enum doctor_level level, const char *rung);
+uint32_t doctor_count(const struct doctor *doctor, enum doctor_level level, const char *check);
 void doctor_print_findings(const struct doctor *doctor, FILE *file);
 /* "on spark1: COMMAND" */
 const char *doctor_on(const struct map_node *node, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -60,7 +60,7 @@ bool doctor_is_sound(const struct map_half *half);
 
 /* addresses.c */
 
-/* The address at which trials from `partner` call the half; or NULL. */
+/* The address to which `partner` sends its probes for the half; or NULL. */
 const char *doctor_address(const struct map_half *half, const struct map_half *partner);
 
 /* jobs.c */

@@ -46,7 +46,7 @@ static struct result_finding *find_or_add(struct doctor *doctor, const struct fi
     struct result_finding *entry = ARRAY_ADD(doctor->results.findings);
     *entry = (struct result_finding){.level = levels[finding->level],
                                      .code = finding->code,
-                                     .check = doctor->rung,
+                                     .check = doctor->check,
                                      .cause = finding->key ? finding->key : finding->code,
                                      .seen = "",
                                      .mend = finding->mend,
@@ -69,10 +69,10 @@ void doctor_find(struct doctor *doctor, struct finding finding) {
         finding.other->faulted = true;
 }
 
-uint32_t doctor_count(const struct doctor *doctor, enum doctor_level level, const char *rung) {
+uint32_t doctor_count(const struct doctor *doctor, enum doctor_level level, const char *check) {
     uint32_t count = 0;
     ARRAY_EACH (entry, doctor->results.findings)
-        count += entry->level == levels[level] && (!rung || strcmp(entry->check, rung) == 0);
+        count += entry->level == levels[level] && (!check || strcmp(entry->check, check) == 0);
     return count;
 }
 

@@ -80,7 +80,7 @@ void doctor_gpus(struct doctor *doctor) {
 
 enum speed { PRODUCT, COPY, SPEEDS };
 
-struct trials {
+struct timings {
     struct doctor *doctor;
     struct result_gpu
         gpus[REMOTE_NODES_MAX]; /* each one's best figures; no model if there are none */
@@ -92,10 +92,10 @@ static double speed_of(const struct result_gpu *gpu, enum speed speed) {
     return gpu->product_tflops ? *gpu->product_tflops : 0;
 }
 
-static void take_trial(struct trials *trials, const struct map_node *node,
-                       const struct doctor_rank *rank) {
-    struct doctor *doctor = trials->doctor;
-    struct result_gpu *best = &trials->gpus[node->index];
+static void take_timing(struct timings *timings, const struct map_node *node,
+                        const struct doctor_rank *rank) {
+    struct doctor *doctor = timings->doctor;
+    struct result_gpu *best = &timings->gpus[node->index];
     struct result_gpu gpu;
     if (doctor_complaint(rank)) {
         doctor->bad_gpu[node->index] = true;
@@ -114,9 +114,9 @@ static void take_trial(struct trials *trials, const struct map_node *node,
 }
 
 /* On one node, or on all for NULL. */
-static void try_gpus(struct trials *trials, const struct map_node *only) {
+static void time_gpus(struct timings *timings, const struct map_node *only) {
     struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
-    struct map *map = &trials->doctor->map;
+    struct map *map = &timings->doctor->map;
     EACH_NODE (node, map)
         if (!only || node == only)
             ranks[node->index] = (struct doctor_rank){
@@ -126,26 +126,26 @@ static void try_gpus(struct trials *trials, const struct map_node *only) {
     const char *doing =
         only ? cli_format("Timing the GPU of %s again", only->name) : "Timing the GPUs";
     doctor_announce(doing);
-    doctor_run(trials->doctor, ranks, doing, 0);
+    doctor_run(timings->doctor, ranks, doing, 0);
     EACH_NODE (node, map)
-        take_trial(trials, node, &ranks[node->index]);
+        take_timing(timings, node, &ranks[node->index]);
 }
 
 /* What shows that the node's GPU is far slower than the best of its model; or NULL. */
-static const char *slowness(const struct trials *trials, const struct map_node *node) {
+static const char *slowness(const struct timings *timings, const struct map_node *node) {
     static const char *const names[] = {"the matrix product", "the copy"};
     static const char *const units[] = {"TFLOP/s", "GB/s"};
-    const struct result_gpu *gpu = &trials->gpus[node->index];
+    const struct result_gpu *gpu = &timings->gpus[node->index];
     const char *seen = NULL;
     for (enum speed speed = 0; gpu->model && speed < SPEEDS; speed++) {
         const struct map_node *best = node;
-        EACH_NODE (other, &trials->doctor->map) {
-            const struct result_gpu *rival = &trials->gpus[other->index];
+        EACH_NODE (other, &timings->doctor->map) {
+            const struct result_gpu *rival = &timings->gpus[other->index];
             if (rival->model && strcmp(rival->model, gpu->model) == 0 &&
-                speed_of(rival, speed) > speed_of(&trials->gpus[best->index], speed))
+                speed_of(rival, speed) > speed_of(&timings->gpus[best->index], speed))
                 best = other;
         }
-        double most = speed_of(&trials->gpus[best->index], speed);
+        double most = speed_of(&timings->gpus[best->index], speed);
         if (speed_of(gpu, speed) < SLOW_SHARE * most)
             seen = cli_join(seen, "; ",
                             cli_format("%s runs at %.3g %s, and on %s at %.3g", names[speed],
@@ -154,36 +154,37 @@ static const char *slowness(const struct trials *trials, const struct map_node *
     return seen;
 }
 
-/* Other work can slow any one trial. A second may also raise the best, and so make new suspects. */
-static void retry_suspects(struct trials *trials) {
+/* Other work can slow any one timing. A second may also raise the best, and so make new suspects.
+ */
+static void retry_suspects(struct timings *timings) {
     bool retried[REMOTE_NODES_MAX] = {0};
     for (bool again = true; again;) {
         again = false;
-        EACH_NODE (node, &trials->doctor->map) {
-            if (retried[node->index] || !slowness(trials, node))
+        EACH_NODE (node, &timings->doctor->map) {
+            if (retried[node->index] || !slowness(timings, node))
                 continue;
             retried[node->index] = true;
             again = true;
-            try_gpus(trials, node);
+            time_gpus(timings, node);
         }
     }
 }
 
 void doctor_gpu_speed(struct doctor *doctor) {
-    struct trials trials = {.doctor = doctor};
+    struct timings timings = {.doctor = doctor};
     struct result_deep *deep = doctor->results.deep;
     size_t watchdogs = 0;
-    try_gpus(&trials, NULL);
-    retry_suspects(&trials);
+    time_gpus(&timings, NULL);
+    retry_suspects(&timings);
     EACH_NODE (node, &doctor->map) {
-        const struct result_gpu *gpu = &trials.gpus[node->index];
+        const struct result_gpu *gpu = &timings.gpus[node->index];
         if (!gpu->model)
             continue;
         *ARRAY_ADD(deep->gpus) = *gpu;
         watchdogs += gpu->watchdog;
-        if (slowness(&trials, node))
+        if (slowness(&timings, node))
             FIND(doctor, "gpu-slow", .node = node,
-                 .seen = cli_format("%s. Every other node waits for it", slowness(&trials, node)),
+                 .seen = cli_format("%s. Every other node waits for it", slowness(&timings, node)),
                  .mend = doctor_on(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
                  .confirm = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,PIDS"));
         if (gpu->watchdog)
@@ -196,6 +197,6 @@ void doctor_gpu_speed(struct doctor *doctor) {
     if (deep->gpus.count)
         doctor->summary = cli_format("%u timed; %s a watchdog", deep->gpus.count,
                                      watchdogs ? cli_format("%zu with", watchdogs) : "none has");
-    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->rung))
+    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->check))
         doctor->skipped = "no GPU is in use, so the soak is in host memory";
 }

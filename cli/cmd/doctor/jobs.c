@@ -112,7 +112,7 @@ static void keep_log(struct doctor *doctor, const struct map_node *node,
                      const struct doctor_rank *rank) {
     if (doctor_complaint(rank) || *doctor_log_after(rank, "braid warning: "))
         json_array_append_new(doctor->logs,
-                              json_pack("{ss so so}", "check", doctor->rung, "node",
+                              json_pack("{ss so so}", "check", doctor->check, "node",
                                         cli_json_text(node->name), "log",
                                         schema_pack(&texts_schema, &rank->ending.log)));
 }

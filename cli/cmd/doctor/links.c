@@ -1,4 +1,4 @@
-/* The bottom of the ladder: logins, ports, cables, speeds and PCIe. */
+/* The first checks: logins, ports, cables, speeds and PCIe. */
 #include "cmd/doctor/doctor.h"
 
 #include <string.h>

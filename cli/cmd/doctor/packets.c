@@ -85,7 +85,7 @@ static bool check_arp(struct doctor *doctor, const struct map_half *from, struct
     return false;
 }
 
-/* Trials that ARP has sent astray, either way, say nothing of firewalls or of the MTU. */
+/* Probes that ARP has sent astray, either way, say nothing of firewalls or of the MTU. */
 static void discard_strays(struct doctor *doctor, struct probes *probes) {
     EACH_HALF (half, &doctor->map) {
         struct map_half *target = map_next_partner(&doctor->map, half);

@@ -8,8 +8,8 @@
 
 /* Of the soak's length. The whole cluster has the rest. */
 #define PATHS_SHARE (2.0 / 3)
-/* So that the library says which way it reaches each peer. */
-#define SAYS_WAYS "NCCL_DEBUG=INFO NCCL_DEBUG_FILE="
+/* So that the library logs its paths to each peer. */
+#define LOG_PATHS "NCCL_DEBUG=INFO NCCL_DEBUG_FILE="
 #define AGAIN "braid doctor --deep --soak 600"
 
 #define EACH_PATH(one, doctor)                                                                     \
@@ -107,7 +107,7 @@ void doctor_writes(struct doctor *doctor) {
     if (most > 0)
         doctor->summary =
             cli_format("an RDMA write of 8 bytes takes %.1f to %.1f us one way", least, most);
-    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->rung))
+    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->check))
         doctor->skipped = "no path has RDMA";
 }
 
@@ -140,7 +140,7 @@ static const char *arguments_for(double seconds, uint32_t ranks) {
 }
 
 /* How the library reaches a peer, in its own words; or "". */
-static const char *way_to(const struct doctor_rank *rank, uint32_t peer) {
+static const char *paths_to(const struct doctor_rank *rank, uint32_t peer) {
     const char *over =
         strstr(doctor_log_after(rank, cli_format(" reaches rank %u (", peer)), " over ");
     return over ? over + strlen(" over ") : "";
@@ -178,10 +178,10 @@ static const char *source_of(const struct soak *soak, const struct map_node *nod
         return name_of(soak->path);
     EACH_MEMBER (sender, soak) {
         uint32_t number = soak->ranks[sender->index].rank;
-        const char *way = way_to(rank, number);
+        const char *paths = paths_to(rank, number);
         if (from && *from == number)
             return cli_format("from %s to %s%s", sender->name, node->name,
-                              *way ? cli_format(", which reaches it over %s", way) : "");
+                              *paths ? cli_format(", which reaches it over %s", paths) : "");
     }
     return cli_format("on %s", node->name);
 }
@@ -247,19 +247,19 @@ static const char *device_of(const struct doctor_path *path, uint32_t end) {
     return path->queue_pairs[0] ? path->ends[end]->device->rdma : path->ends[end]->name;
 }
 
-/* The library overrides settings that would leave it no way, so they do not show what was soaked.
+/* The library overrides settings that would leave it no path, so they do not show what was soaked.
  */
-static bool judge_way(const struct soak *soak) {
+static bool judge_paths(const struct soak *soak) {
     const struct doctor_path *path = soak->path;
-    const char *way = way_to(&soak->ranks[path->ends[0]->node->index], 1);
+    const char *paths = paths_to(&soak->ranks[path->ends[0]->node->index], 1);
     const char *wanted = cli_format("NET/%s %s to %s", path->queue_pairs[0] ? "IB" : "Socket",
                                     device_of(path, 0), device_of(path, 1));
-    if (strcmp(way, wanted) == 0)
+    if (strcmp(paths, wanted) == 0)
         return false;
     blame(soak, path->ends[0]->node,
           (struct finding){"soak-fails", .mend = DOCTOR_TELL_US,
                            .seen = cli_format("the library was held to %s, and took %s", wanted,
-                                              *way ? way : "a way that it does not name")});
+                                              *paths ? paths : "a way that it does not name")});
     return true;
 }
 
@@ -284,7 +284,7 @@ static struct result_soak *judge(const struct soak *soak) {
                  .mend = "do as it says", .confirm = "braid bench all_reduce --hosts ...");
     }
     bool faulty = judge_data(soak) || judge_other_data(soak) || judge_endings(soak) ||
-                  judge_failovers(soak) || (finished && soak->path && judge_way(soak));
+                  judge_failovers(soak) || (finished && soak->path && judge_paths(soak));
     /* One that did not finish, with no fault of its own, lost a node. */
     entry->sound = finished && !faulty;
     entry->from = soak->path ? doctor_name(soak->path->ends[0]) : NULL;
@@ -310,9 +310,9 @@ static const char *memory_text(struct doctor *doctor) {
 static const char *settings_for(const struct doctor_path *path, uint32_t end) {
     const char *device = cli_quote(cli_format("=%s", device_of(path, end)));
     if (path->queue_pairs[0])
-        return cli_format(SAYS_WAYS " NCCL_NET=IB NCCL_IB_DISABLE=0 NCCL_IB_HCA=%s", device);
+        return cli_format(LOG_PATHS " NCCL_NET=IB NCCL_IB_DISABLE=0 NCCL_IB_HCA=%s", device);
     return cli_format(
-        SAYS_WAYS
+        LOG_PATHS
         " NCCL_NET=Socket BRAID_MANAGEMENT=control BRAID_TCP_THREADS=0 NCCL_SOCKET_IFNAME=%s",
         device);
 }
@@ -373,7 +373,7 @@ void doctor_soak_cluster(struct doctor *doctor) {
     }
     doctor_enlist_all(doctor, ranks, NULL, arguments_for(seconds, count));
     EACH_NODE (node, map)
-        ranks[node->index].settings = SAYS_WAYS;
+        ranks[node->index].settings = LOG_PATHS;
     doctor_announce("Soaking the whole cluster");
     doctor_run(doctor, ranks, "Soaking the whole cluster", seconds);
     struct result_soak *entry = judge(&(struct soak){doctor, ranks, NULL});
@@ -381,9 +381,10 @@ void doctor_soak_cluster(struct doctor *doctor) {
     entry->ways = cli_keep(cli_allocate(1, sizeof *entry->ways));
     EACH_NODE (node, map) {
         EACH_NODE (peer, map) {
-            const char *way = way_to(&ranks[node->index], ranks[peer->index].rank);
-            if (*way)
-                *ARRAY_ADD(*entry->ways) = cli_format("%s to %s: %s", node->name, peer->name, way);
+            const char *paths = paths_to(&ranks[node->index], ranks[peer->index].rank);
+            if (*paths)
+                *ARRAY_ADD(*entry->ways) =
+                    cli_format("%s to %s: %s", node->name, peer->name, paths);
         }
     }
 
@@ -392,6 +393,6 @@ void doctor_soak_cluster(struct doctor *doctor) {
             "each of %u nodes sent right data to every other%s, %s", count,
             relayed ? cli_format(", %u pair%s by relay", relayed, relayed == 1 ? "" : "s") : "",
             memory_text(doctor));
-    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->rung))
+    else if (!doctor_count(doctor, DOCTOR_FAULT, doctor->check))
         doctor->skipped = "a node was lost";
 }
