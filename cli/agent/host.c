@@ -26,6 +26,11 @@ const char *node_path(const char *format, ...) {
     return under_root(path);
 }
 
+struct fabric_sysfs node_sysfs(void) {
+    const char *root = setting_text(SETTING_ROOT);
+    return (struct fabric_sysfs){fabric_own_sysfs.root, root ? cli_format("%s/sys", root) : NULL};
+}
+
 bool node_has(const char *path) {
     return access(under_root(path), F_OK) == 0;
 }

@@ -179,10 +179,8 @@ static void describe_half(const struct listing *listing, struct inventory_device
 }
 
 static struct listing list_devices(void) {
-    const char *root = setting_text(SETTING_ROOT);
     struct netlink_links links = netlink_list_links();
-    struct listing listing = {.sysfs = fabric_own_sysfs, .routes = netlink_list_routes()};
-    listing.sysfs.overlay = root ? cli_format("%s/sys", root) : NULL;
+    struct listing listing = {.sysfs = node_sysfs(), .routes = netlink_list_routes()};
     if (fabric_list_devices(&listing.sysfs, &listing.fabric) != OK)
         exit(CLI_FAULT); /* It has said why. */
     if (listing.fabric.items)

@@ -42,8 +42,7 @@ const struct schema job_facts_schema =
                   SCHEMA_FIELD(job_facts, docker, &docker_schema));
 
 static enum job_network network_of(const struct fabric_nic *nic) {
-    if (cli_starts_with(nic->name, "wl") ||
-        access(cli_format("/sys/class/net/%s/wireless", nic->name), F_OK) == 0)
+    if (nic->wireless)
         return JOB_WIFI;
     if (nic->role == FABRIC_DATA)
         return JOB_FABRIC;

@@ -4,6 +4,7 @@
 
 #include "agent/tcp_probe.h"
 #include "cluster/inventory.h"
+#include "fabric/device.h"
 #include "ssh/remote.h"
 #include "util/base64.h"
 #include "util/subnet.h"
@@ -23,6 +24,8 @@ typedef const char *node_handler(const json_t *request, json_t *reply);
 
 /* A path under BRAID_ROOT. In /sys, /proc and /dev, that is only for what exists there. */
 const char *node_path(const char *format, ...) PRINTF_LIKE(1, 2);
+/* The same rule, for src/fabric. */
+struct fabric_sysfs node_sysfs(void);
 bool node_has(const char *path);
 /* The first line of a file, or "". Like node_has, node_list and node_link, it applies node_path. */
 const char *node_read(const char *format, ...) PRINTF_LIKE(1, 2);

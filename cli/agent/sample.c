@@ -1,13 +1,11 @@
 /* The request "sample". */
 #include "agent/sample.h"
 
-#include <dirent.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fabric/fabric.h"
+#include "agent/node.h"
 #include "util/nvml.h"
 
 static const struct schema rank_schema = SCHEMA_STRUCT(
@@ -64,68 +62,30 @@ const struct schema sample_schema = SCHEMA_STRUCT(
     SCHEMA_FIELD(sample, devices, SCHEMA_ARRAY(&device_schema)),
     SCHEMA_FIELD(sample, gpus, SCHEMA_ARRAY(&sample_gpu_schema)));
 
-static int64_t read_counter(const char *folder, const char *name) {
-    char line[32];
-    uint64_t number;
-    if (!base_read_line(line, sizeof line, "%s/%s", folder, name) ||
-        !cli_parse_number(line, &number))
-        return 0;
-    return (int64_t)(number & (UINT64_MAX >> 8));
-}
-
-static int is_visible(const struct dirent *entry) {
-    return entry->d_name[0] != '.';
-}
-
-static bool find_rdma_port(const char *device, char port[PATH_MAX]) {
-    base_format(port, PATH_MAX, "%s/device/infiniband", device);
-    DIR *folder = opendir(port);
-    const struct dirent *entry = NULL;
-    while (folder && (entry = readdir(folder)) && !is_visible(entry)) {
-    }
-    if (entry)
-        base_append(port, PATH_MAX, "/%s/ports/%jd", entry->d_name,
-                    (intmax_t)read_counter(device, "dev_port") + 1);
-    if (folder)
-        closedir(folder);
-    return entry;
-}
-
-/* RDMA bypasses a network device's own counters, so those of its RDMA port are added. */
-static struct sample_device read_device(const char *name) {
-    static const char *const rdma_errors[] = {
-        "counters/port_rcv_errors", "counters/symbol_error", "hw_counters/packet_seq_err",
-        "hw_counters/out_of_sequence", "hw_counters/local_ack_timeout_err"};
-    char port[PATH_MAX];
-    char label[32] = "";
-    const char *folder = cli_format("/sys/class/net/%s", name);
-    base_read_line(label, sizeof label, "%s/phys_port_name", folder);
-    struct sample_device device = {.device = name,
-                                   .port = cli_format("%s", label),
-                                   .rdma = find_rdma_port(folder, port),
-                                   .carrier = read_counter(folder, "carrier") != 0,
-                                   .tx_bytes = read_counter(folder, "statistics/tx_bytes"),
-                                   .rx_bytes = read_counter(folder, "statistics/rx_bytes"),
-                                   .errors = read_counter(folder, "statistics/rx_errors") +
-                                             read_counter(folder, "statistics/tx_errors")};
-    if (!device.rdma)
-        return device;
-    /* These two count words of four bytes. */
-    device.tx_bytes += 4 * read_counter(port, "counters/port_xmit_data");
-    device.rx_bytes += 4 * read_counter(port, "counters/port_rcv_data");
-    for (size_t i = 0; i < COUNT_OF(rdma_errors); i++)
-        device.errors += read_counter(port, rdma_errors[i]);
-    return device;
+static int by_name(const void *left, const void *right) {
+    const struct sample_device *a = left;
+    const struct sample_device *b = right;
+    return strcmp(a->device, b->device);
 }
 
 static void sample_devices(struct sample *sample) {
-    struct dirent **entries = NULL;
-    int count = scandir("/sys/class/net", &entries, is_visible, alphasort);
-    for (int i = 0; i < count; i++) {
-        const struct dirent *entry = cli_keep(entries[i]);
-        *ARRAY_ADD(sample->devices) = read_device(entry->d_name);
+    struct fabric_sysfs sysfs = node_sysfs();
+    struct fabric_devices devices;
+    if (fabric_list_devices(&sysfs, &devices) != OK || !devices.count)
+        return;
+    ARRAY_EACH (device, devices) {
+        struct fabric_counters counters = fabric_read_counters(device, &sysfs);
+        *ARRAY_ADD(sample->devices) =
+            (struct sample_device){.device = cli_format("%s", device->nic.name),
+                                   .port = cli_format("%s", device->port_name),
+                                   .rdma = device->rdma.device[0],
+                                   .carrier = !device->nic.down,
+                                   .tx_bytes = counters.tx_bytes,
+                                   .rx_bytes = counters.rx_bytes,
+                                   .errors = counters.errors};
     }
-    free((void *)entries);
+    free(devices.items);
+    qsort(sample->devices.items, sample->devices.count, sizeof *sample->devices.items, by_name);
 }
 
 /* An idle GPU, and clocks that were set on purpose, are left out. */

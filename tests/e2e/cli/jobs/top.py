@@ -113,14 +113,15 @@ class Nodes(TopCase):
         self.assertEqual([bool(node["error"]) for node in view["nodes"]], [False, True])
 
     def test_rdma_traffic_and_errors_are_counted(self):
-        port = self.folder / "rocep1s0f0/ports/1"
+        sysfs = Path(os.environ["BRAID_ROOT"]) / "sys"
+        self.addCleanup(shutil.rmtree, sysfs)
+        device = sysfs / "class/infiniband/rocep1s0f0"
+        (device / "device/net/enp1s0f0np0").mkdir(parents=True)
+        port = device / "ports/1"
         (port / "counters").mkdir(parents=True)
+        (port / "state").write_text("4: ACTIVE\n")
         (port / "counters/port_xmit_data").write_text(f"{10**12}\n")
         (port / "counters/symbol_error").write_text("3\n")
-        link = Path("/sys/class/net/enp1s0f0np0/device/infiniband")
-        link.mkdir()
-        self.addCleanup(shutil.rmtree, link)
-        shutil.copytree(port.parent.parent, link / "rocep1s0f0")
         (half,) = [half for half in self.view()["nodes"][0]["halves"] if half["rdma"]]
         self.assertEqual((half["tx_bytes"] // 10**12, half["errors"]), (4, 3))
 
