@@ -2,9 +2,9 @@
  * here. A function that returns a text returns NULL, or what went wrong. */
 #pragma once
 
-#include "agent/messages.h"
 #include "agent/node.h"
 #include "cluster/inventory.h"
+#include "cluster/messages.h"
 
 #define WRITTEN_BY_UP "# Written by `braid up`, and removed by `braid down`.\n"
 

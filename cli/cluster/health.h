@@ -1,7 +1,7 @@
 /* What a node reports beyond its inventory: its set-up, its health and its counters. */
 #pragma once
 
-#include "agent/messages.h"
+#include "cluster/messages.h"
 
 struct xid_list ARRAY_OF(int64_t);
 

@@ -99,7 +99,7 @@ static const char *read_cluster(struct request *request) {
     json_t *replies[REMOTE_NODES_MAX];
     remote_offer_root(&map->remote,
                       "to follow the cables, and to read the network's files and the kernel's log");
-    map_survey(map);
+    map_read_nodes(map);
     const char *job = request->force ? NULL : map_find_job(map);
     const char *passive =
         job ? cli_format("a job is running, %s; --force tries anyway", job) : NULL;
@@ -114,7 +114,7 @@ static const char *read_cluster(struct request *request) {
     if (passive) {
         map_infer(map);
     } else {
-        map_probe(map, false, 0);
+        map_find_cables(map, false, 0);
         (void)map_serve(map);
     }
     return passive;

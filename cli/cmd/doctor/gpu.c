@@ -40,7 +40,7 @@ static void check_gpu(struct doctor *doctor, const struct map_node *node,
 }
 
 static void check_xids(struct doctor *doctor, const struct map_node *node) {
-    ARRAY_EACH (xid, *node->config.xids) {
+    ARRAY_EACH (xid, *node->setup.xids) {
         intmax_t number = *xid;
         /* These follow from a program's own bug, or from its being killed. */
         bool program = number == 13 || number == 31 || number == 43 || number == 45;
@@ -58,7 +58,7 @@ void doctor_gpus(struct doctor *doctor) {
     EACH_NODE (node, &doctor->map) {
         const struct health *health = &doctor->health[node->index];
         count += health->gpus.count;
-        logs &= node->config.xids != NULL;
+        logs &= node->setup.xids != NULL;
         if (health->nvml_error)
             FIND(doctor, "gpu-driver", .node = node, .breaks = true,
                  .seen = cli_format(
@@ -67,7 +67,7 @@ void doctor_gpus(struct doctor *doctor) {
                  .mend = doctor_on(node, "sudo reboot"), .confirm = doctor_on(node, "nvidia-smi"));
         ARRAY_EACH (gpu, health->gpus)
             check_gpu(doctor, node, gpu);
-        if (node->config.xids)
+        if (node->setup.xids)
             check_xids(doctor, node);
     }
     doctor->skipped = count ? NULL : "there is no GPU";

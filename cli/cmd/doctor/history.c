@@ -5,7 +5,7 @@
 
 /* An old fragment that gives a half a second subnet, or its subnet to another device. */
 static void check_fragments(struct doctor *doctor, struct map_half *half) {
-    ARRAY_EACH (profile, half->node->config.profiles) {
+    ARRAY_EACH (profile, half->node->setup.profiles) {
         if (profile->manual || ARRAY_FIND(profile->devices, half->name))
             continue;
         ARRAY_EACH (address, profile->addresses)
@@ -24,11 +24,11 @@ static void check_fragments(struct doctor *doctor, struct map_half *half) {
 void doctor_reboot(struct doctor *doctor) {
     doctor->skipped = "there is neither netplan nor NetworkManager to ask";
     EACH_NODE (node, &doctor->map) {
-        const char *trouble = node->config.profile_trouble;
-        if (!*node->config.manager)
+        const char *trouble = node->setup.profile_trouble;
+        if (!*node->setup.manager)
             continue;
         doctor->skipped =
-            trouble && !node->config.root ? "only root can read the network's files" : NULL;
+            trouble && !node->setup.root ? "only root can read the network's files" : NULL;
         if (trouble && !doctor->skipped)
             FIND(doctor, "bad-network-file", .node = node, .seen = trouble,
                  .mend = doctor_on(
@@ -68,16 +68,16 @@ void doctor_drift(struct doctor *doctor) {
     const char *unread = NULL;
     bool any = false;
     EACH_NODE (node, &doctor->map) {
-        const char *trouble = node->config.journal_trouble;
-        any |= node->config.plan != NULL;
+        const char *trouble = node->setup.journal_trouble;
+        any |= node->setup.plan != NULL;
         if (trouble)
-            unread = node->config.root ? trouble : "only root can read the journal";
-        if (node->config.pending)
+            unread = node->setup.root ? trouble : "only root can read the journal";
+        if (node->setup.pending)
             FIND(doctor, "up-cut-short", .key = "", .node = node,
                  .seen = "a `braid up` is under way, or was cut short", .mend = "braid up",
                  .confirm = doctor_on(node, "pgrep -af 'braid node'; sudo grep -c '\"pending\"' "
                                             "/var/lib/braid/journal.json"));
-        ARRAY_EACH (path, node->config.edited)
+        ARRAY_EACH (path, node->setup.edited)
             FIND(doctor, "file-edited", DOCTOR_ADVICE, node->name, node,
                  .seen = cli_format("%s has changed since `braid up`", *path),
                  .mend = "nothing, if that was meant; `braid down` will stop at it",

@@ -19,7 +19,7 @@ void doctor_logins(struct doctor *doctor) {
 
 static void check_ports_exist(struct doctor *doctor, struct map_node *node) {
     const char *product = node->inventory.product;
-    bool expected = strstr(product, "Spark") || strstr(product, "GX10") || node->config.plan;
+    bool expected = strstr(product, "Spark") || strstr(product, "GX10") || node->setup.plan;
     if (node->half_count || map_find_double(&doctor->map, node))
         return;
     expected |= map_next_half(&doctor->map, NULL) != NULL;

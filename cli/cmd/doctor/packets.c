@@ -33,7 +33,7 @@ static bool fell_short(const struct probe *probe) {
 }
 
 static const char *opening(struct map *map, const struct map_node *node) {
-    const char *kind = node->config.firewall;
+    const char *kind = node->setup.firewall;
     const char *commands = "";
     HALVES_OF (half, &map->nodes[node->index]) {
         const char *format =

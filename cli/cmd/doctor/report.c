@@ -33,7 +33,7 @@ static json_t *pick(const struct schema *schema, const void *value, const char *
 
 static json_t *describe_node(const struct doctor *doctor, struct map_node *node) {
     json_t *inventory = pick(&inventory_schema, &node->inventory, from_inventory);
-    json_t *setup = pick(&setup_schema, &node->config, from_setup);
+    json_t *setup = pick(&setup_schema, &node->setup, from_setup);
     json_t *profiles = json_array();
     /* In the report, `port` alone marks a half. */
     JSON_EACH (device, json_object_get(inventory, "devices"))

@@ -156,7 +156,7 @@ static void announce(struct map *map, uint32_t milliseconds) {
                      60 * SECOND + milliseconds * MILLISECOND);
 }
 
-void map_probe(struct map *map, bool raise, uint32_t seconds) {
+void map_find_cables(struct map *map, bool raise, uint32_t seconds) {
     json_t *replies[REMOTE_NODES_MAX];
     struct beacon_report reports[REMOTE_NODES_MAX];
     bool any_down = false;

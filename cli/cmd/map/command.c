@@ -53,8 +53,8 @@ int cli_map(int argc, char **argv) {
     if (remote_gather(&map->remote, true) != CLI_OK)
         return CLI_FAULT;
     remote_offer_root(&map->remote, "for LLDP, and to try ports that are down");
-    map_survey(map);
-    map_probe(map, true, request.seconds);
+    map_read_nodes(map);
+    map_find_cables(map, true, request.seconds);
     remote_close(&map->remote);
 
     int status = request.svg ? write_picture(map, request.svg) : CLI_OK;

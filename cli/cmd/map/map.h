@@ -37,7 +37,7 @@ struct map_node {
     uint32_t index;
     bool known; /* it has given the next two */
     struct inventory inventory;
-    struct setup config;
+    struct setup setup;
     struct probe_ports ports; /* after map_serve */
     uint32_t half_count;
     struct map_half halves[MAP_HALVES_MAX]; /* by port, then half */
@@ -65,7 +65,7 @@ struct map {
 struct map_node *map_next_node(struct map *map, struct map_node *node);
 struct map_half *map_next_half(struct map *map, struct map_half *half);
 /* Asks the connected nodes for their devices and set-up. */
-void map_survey(struct map *map);
+void map_read_nodes(struct map *map);
 /* Reads the devices again, and keeps the segments. */
 void map_refresh(struct map *map);
 /* Sends a request to all. A node that cannot answer gets a fault. */
@@ -81,7 +81,7 @@ const struct map_node *map_find_double(struct map *map, const struct map_node *n
 /* cables.c */
 
 /* Finds the segments. With `raise`, ports that are down are up until this command ends. */
-void map_probe(struct map *map, bool raise, uint32_t seconds);
+void map_find_cables(struct map *map, bool raise, uint32_t seconds);
 /* The same with no packet sent, on the word of the addresses. */
 void map_infer(struct map *map);
 

@@ -82,7 +82,7 @@ const struct map_node *map_find_double(struct map *map, const struct map_node *n
     return NULL;
 }
 
-void map_survey(struct map *map) {
+void map_read_nodes(struct map *map) {
     json_t *inventories[REMOTE_NODES_MAX];
     json_t *setups[REMOTE_NODES_MAX];
     map->token = cli_format("%08x%08x", randombytes_random(), randombytes_random());
@@ -93,7 +93,7 @@ void map_survey(struct map *map) {
         *node = (struct map_node){
             .remote = &map->remote.nodes[i], .name = map->remote.nodes[i].name, .index = i};
         node->known = map_unpack(map, i, inventories[i], &inventory_schema, &node->inventory) &&
-                      map_unpack(map, i, setups[i], &setup_schema, &node->config);
+                      map_unpack(map, i, setups[i], &setup_schema, &node->setup);
         if (node->known && !map_find_double(map, node))
             find_halves(node);
     }
@@ -117,7 +117,7 @@ void map_refresh(struct map *map) {
 
 const char *map_find_job(struct map *map) {
     EACH_NODE (node, map)
-        if (node->config.jobs.count)
-            return cli_format("%s on %s", node->config.jobs.items[0], node->name);
+        if (node->setup.jobs.count)
+            return cli_format("%s on %s", node->setup.jobs.items[0], node->name);
     return NULL;
 }

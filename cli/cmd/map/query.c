@@ -52,13 +52,13 @@ const struct netlink_route *map_default_route(const struct map_half *half) {
 }
 
 const struct device_state *map_planned(const struct map_half *half) {
-    const struct net_plan *plan = half->node->config.plan;
+    const struct net_plan *plan = half->node->setup.plan;
     return plan ? ARRAY_FIND(plan->devices, half->name) : NULL;
 }
 
 const struct net_profile *map_profile(const struct map_node *node, const char *device) {
     const struct net_profile *found = NULL;
-    ARRAY_EACH (profile, node->config.profiles)
+    ARRAY_EACH (profile, node->setup.profiles)
         if (ARRAY_FIND(profile->devices, device))
             found = profile;
     return found;
@@ -69,7 +69,7 @@ const char *map_boot_trouble(const struct map_half *half) {
     bool dynamic =
         ARRAY_FIND(half->device->leased, address) || cli_starts_with(address, "169.254.");
     const char *why = "no netplan file or NetworkManager profile holds its address";
-    ARRAY_EACH (profile, half->node->config.profiles) {
+    ARRAY_EACH (profile, half->node->setup.profiles) {
         int64_t mtu = profile->mtu ? profile->mtu : 1500;
         const char *file = profile->file;
         if (!ARRAY_FIND(profile->devices, half->name) ||

@@ -37,7 +37,7 @@ static int run(struct up *up) {
                         "nothing was changed; --skip-missing restores the nodes that answer");
     if (!gain_root_if_needed(up))
         return CLI_FAULT;
-    map_survey(&up->map);
+    map_read_nodes(&up->map);
     if (!up_check_idle(up) || !up_review(up, "restore", &any))
         return CLI_FAIL(CLI_FAULT, "nothing was changed");
     if (!any) {

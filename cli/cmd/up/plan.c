@@ -27,7 +27,7 @@ static struct up_change *change_of(const struct planner *planner, const struct m
 
 /* From the last `braid up --routes`, or NULL. */
 static const char *last_address_of(const struct map_node *node) {
-    return node->config.plan ? node->config.plan->address : NULL;
+    return node->setup.plan ? node->setup.plan->address : NULL;
 }
 
 static bool fits(struct map *map, const struct map_half *half) {
@@ -83,7 +83,7 @@ static void find_used(struct planner *planner, struct map_node *node) {
         if (!is_replaced(planner, node, route->device))
             *ARRAY_ADD(planner->used) = subnet_parse(route->to);
     /* What is not up now may be so tomorrow. */
-    ARRAY_EACH (profile, node->config.profiles) {
+    ARRAY_EACH (profile, node->setup.profiles) {
         if (profile->devices.count && is_replaced(planner, node, profile->devices.items[0]))
             continue;
         use_all(planner, profile->addresses);
@@ -259,7 +259,7 @@ static bool is_settled(const struct up *up, const struct map_half *half) {
     ARRAY_EACH (route, state->routes)
         if (!has_route(half->node, route) || !half->device->forwarding)
             return false;
-    bool persists = !up->no_persist && *half->node->config.manager;
+    bool persists = !up->no_persist && *half->node->setup.manager;
     return half->was_up && half->mtu == state->mtu && !map_default_route(half) &&
            !(persists && map_boot_trouble(half));
 }

@@ -94,7 +94,7 @@ bool up_prove(struct up *up) {
     EACH_HALF (half, map) {
         ping_partner(map, &batch, half, &pings);
         /* A new MTU or profile takes a real link down for a while. */
-        if (map_is_hardware(half) || *half->node->config.manager)
+        if (map_is_hardware(half) || *half->node->setup.manager)
             milliseconds = 30000;
     }
     ping_by_routes(up, &batch, &pings);

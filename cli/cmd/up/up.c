@@ -18,9 +18,9 @@ static void compare(const struct map_node *first, const struct map_node *node, c
 static bool is_ready(struct up *up, struct map_node *node) {
     const struct map_node *first = up->map.nodes;
     const struct map_node *twice = map_find_double(&up->map, node);
-    const char *trouble = node->config.journal_trouble;
+    const char *trouble = node->setup.journal_trouble;
     if (!trouble && !up->no_persist)
-        trouble = node->config.profile_trouble;
+        trouble = node->setup.profile_trouble;
     if (twice)
         return CLI_FAIL(false, "%s and %s are the same machine", twice->name, node->name);
     if (trouble)
@@ -59,7 +59,7 @@ static bool is_cabled(struct map *map) {
 }
 
 static bool survey(struct up *up) {
-    map_survey(&up->map);
+    map_read_nodes(&up->map);
     return !remote_count_faults(&up->map.remote) && up_check_idle(up);
 }
 
@@ -70,7 +70,7 @@ static bool look(struct up *up, FILE *out) {
         ready &= is_ready(up, node);
     if (!ready)
         return false;
-    map_probe(map, true, up->listen_seconds);
+    map_find_cables(map, true, up->listen_seconds);
     map_draw(map, out);
     (void)fflush(out);
     return !remote_count_faults(&map->remote) && is_cabled(map);
@@ -149,7 +149,7 @@ static void conclude(struct up *up, bool changed, FILE *out) {
     EACH_NODE (node, &up->map) {
         bool changes = up->changes[node->index].network;
         network |= changes;
-        lasting &= !changes || (!up->no_persist && *node->config.manager);
+        lasting &= !changes || (!up->no_persist && *node->setup.manager);
         HALVES_OF (half, node)
             small |= half->segment && half->mtu < 9000 && !up->mtu && !map_planned(half);
     }

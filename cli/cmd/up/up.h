@@ -1,7 +1,7 @@
 /* `braid up` and `braid down`. */
 #pragma once
 
-#include "agent/messages.h"
+#include "cluster/messages.h"
 #include "cmd/map/map.h"
 
 #define UP_TIMEOUT (240 * SECOND)

@@ -1,4 +1,4 @@
-#include "agent/messages.h"
+#include "cluster/messages.h"
 
 #define ROUTE_FIELDS                                                                               \
     SCHEMA_FIELD(netlink_route, to, &text_schema), SCHEMA_FIELD(netlink_route, via, &text_schema), \
