@@ -20,16 +20,17 @@ struct pairs ARRAY_OF(struct pair);
     for (__typeof__ (&*(array).items)(item) = (array).items;                                       \
          (item) && (item) < (array).items + (array).count; (item)++)
 /* Appends an item of zeros and returns it. Earlier items may move. */
-#define ARRAY_ADD(array) ((__typeof__((array).items))array_add(&(array), sizeof *(array).items))
+#define ARRAY_ADD(array)                                                                           \
+    ((__typeof__((array).items))array_add(&(array), sizeof(__typeof__(*(array).items))))
 
 /* These two are for items whose first member is their name. */
 
 /* NULL if there is none. */
 #define ARRAY_FIND(array, name)                                                                    \
-    ((__typeof__((array).items))array_find(&(array), sizeof *(array).items, name))
+    ((__typeof__((array).items))array_find(&(array), sizeof(__typeof__(*(array).items)), name))
 /* Appends the item if there is none. */
 #define ARRAY_PUT(array, name)                                                                     \
-    ((__typeof__((array).items))array_put(&(array), sizeof *(array).items, name))
+    ((__typeof__((array).items))array_put(&(array), sizeof(__typeof__(*(array).items)), name))
 
 void *array_add(void *array, size_t item_size);
 void *array_find(const void *array, size_t item_size, const char *name);

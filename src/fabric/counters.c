@@ -6,9 +6,9 @@
 
 enum { ROCE_LOSSES = 3 }; /* the first of fabric_loss_names */
 
-const char *const fabric_loss_names[FABRIC_LOSS_COUNTERS] = {
-    "packet_seq_err", "out_of_sequence", "local_ack_timeout_err", "rx_crc_errors",
-    "rx_missed_errors"};
+const char *const fabric_loss_names[FABRIC_LOSS_COUNTERS] = {"packet_seq_err", "out_of_sequence",
+                                                             "local_ack_timeout_err",
+                                                             "rx_crc_errors", "rx_missed_errors"};
 
 /* The top byte is dropped, so that sums of counters cannot overflow. */
 static int64_t parse(const char *line) {

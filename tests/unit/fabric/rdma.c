@@ -220,7 +220,7 @@ static void a_device_that_is_down_or_has_no_address_still_has_its_port(void **st
 
 static void a_devices_counters_include_those_of_its_rdma_port(void **state) {
     (void)state;
-    struct fabric_device device = {.nic.name = "eth0", .rdma = {"mlx5_0", 1}};
+    struct fabric_device device = {.nic.name = "eth0", .rdma = {.device = "mlx5_0", .number = 1}};
     add_port("mlx5_0", 1, "4: ACTIVE", "Ethernet");
     write_file("counters/port_xmit_data", -1, "10");
     write_file("hw_counters/out_of_sequence", -1, "3");
@@ -245,8 +245,8 @@ int main(int argc, char **argv) {
         TREE_TEST(a_network_device_keeps_to_one_rdma_device),
         TREE_TEST(active_infiniband_ports_are_added_until_the_table_is_full),
         TREE_TEST(a_tree_that_is_absent_or_garbled_adds_nothing),
-TREE_TEST(a_device_that_is_down_or_has_no_address_still_has_its_port),
-TREE_TEST(a_devices_counters_include_those_of_its_rdma_port),
+        TREE_TEST(a_device_that_is_down_or_has_no_address_still_has_its_port),
+        TREE_TEST(a_devices_counters_include_those_of_its_rdma_port),
     };
     return RUN_TESTS(tests, argc, argv);
 }

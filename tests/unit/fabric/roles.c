@@ -141,8 +141,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(beside_a_fast_device_the_slow_ones_are_for_management),
         cmocka_unit_test(with_no_fast_device_the_default_route_or_the_name_marks_management),
-cmocka_unit_test(a_named_port_is_the_fabric_even_while_it_is_down),
-cmocka_unit_test(a_slow_named_port_with_the_default_route_is_no_fabric),
+        cmocka_unit_test(a_named_port_is_the_fabric_even_while_it_is_down),
+        cmocka_unit_test(a_slow_named_port_with_the_default_route_is_no_fabric),
         cmocka_unit_test(the_functions_of_one_pci_device_share_a_link),
         cmocka_unit_test(what_sysfs_does_not_say_of_a_link_is_unknown),
         cmocka_unit_test(each_setting_marks_what_it_leaves_out_and_nothing_else),
