@@ -28,3 +28,11 @@ bool remote_cluster_recall(struct remote *remote) {
                 cluster_file_path(), why);
     return !why;
 }
+
+int remote_choose(struct remote *remote) {
+    if (!remote->count && !remote_cluster_recall(remote))
+        return CLI_FAULT;
+    return remote->count ? CLI_OK
+                         : CLI_FAIL(CLI_USAGE, "no cluster is remembered; give --hosts or "
+                                               "--hostfile, or run `braid up` first");
+}

@@ -209,11 +209,3 @@ static const struct argp_option flags[] = {
 };
 
 const struct argp remote_argp = {.options = flags, .parser = on_option};
-
-int remote_choose(struct remote *remote) {
-    if (!remote->count && !remote_cluster_recall(remote))
-        return CLI_FAULT;
-    return remote->count ? CLI_OK
-                         : CLI_FAIL(CLI_USAGE, "no cluster is remembered; give --hosts or "
-                                               "--hostfile, or run `braid up` first");
-}

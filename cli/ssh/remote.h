@@ -78,8 +78,6 @@ uint32_t remote_count_faults(const struct remote *remote);
 
 /* --hosts, --hostfile and --rsh. `count` stays 0 if neither of the first two was given. */
 extern const struct argp remote_argp;
-/* With no nodes named, takes the remembered cluster. Returns an exit status, and says why. */
-int remote_choose(struct remote *remote);
 
 /* neighbours.c */
 
@@ -92,6 +90,8 @@ int remote_gather(struct remote *remote, bool raise);
 
 /* False, with a message, if it is there and unusable. Adds no node if it is not there. */
 bool remote_cluster_recall(struct remote *remote);
+/* With no nodes named, takes the remembered cluster. Returns an exit status, and says why. */
+int remote_choose(struct remote *remote);
 
 /* login.c */
 

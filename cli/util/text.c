@@ -144,17 +144,6 @@ void cli_set_text(json_t *object, const char *key, const char *text) {
     json_object_set_new(object, key, text ? cli_json_text(text) : json_null());
 }
 
-void cli_set_number(json_t *object, const char *key, int64_t number) {
-    json_object_set_new(object, key, json_integer(number));
-}
-
-bool cli_json_lists(const json_t *array, const char *text) {
-    JSON_EACH (item, array)
-        if (json_is_string(item) && strcmp(json_string_value(item), text) == 0)
-            return true;
-    return false;
-}
-
 char *cli_file_read(const char *path, size_t limit, size_t *size) {
     char *bytes = NULL;
     uint32_t capacity = 0;

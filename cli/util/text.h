@@ -29,8 +29,6 @@ bool cli_ends_with(const char *text, const char *end);
 const char *cli_unpack(const json_t *value, const char *format, ...);
 
 void cli_set_text(json_t *object, const char *key, const char *text);
-void cli_set_number(json_t *object, const char *key, int64_t number);
-bool cli_json_lists(const json_t *array, const char *text);
 /* Walks an array, which may be NULL. */
 #define JSON_EACH(item, array)                                                                     \
     for (size_t item##_at = 0, item##_more = 1; item##_more; item##_more = 0)                      \

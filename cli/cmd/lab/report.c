@@ -33,7 +33,8 @@ static json_t *json_of_address(const struct lab_device *device) {
 
 static json_t *json_of_rdma_half(const struct cx_half *half) {
     json_t *object = json_pack("{s:s}", "name", half->name);
-#define ADD(counter) cli_set_number(object, #counter, (int64_t)half->counters.counter)
+#define ADD(counter)                                                                               \
+    json_object_set_new(object, #counter, json_integer((json_int_t)half->counters.counter))
     ADD(tx_bytes);
     ADD(rx_bytes);
     ADD(writes);

@@ -15,17 +15,15 @@ static bool take_replies(struct up *up, json_t **answers, const struct schema *s
     if (schema)
         memset(replies, 0, remote->count * schema->size);
     for (uint32_t i = 0; i < remote->count; i++) {
-        const char *why = json_string_value(json_object_get(answers[i], "error"));
-        if (why) {
+        if (!answers[i])
+            continue;
+        const char *why = schema
+                              ? remote_unpack_reply(schema, answers[i], replies + i * schema->size)
+                              : json_string_value(json_object_get(answers[i], "error"));
+        if (why && schema)
+            memset(replies + i * schema->size, 0, schema->size);
+        if (why)
             well = CLI_FAIL(false, "%s: %s", remote->nodes[i].name, why);
-        } else if (answers[i] && schema) {
-            char *reply = replies + i * schema->size;
-            why = schema_unpack(schema, answers[i], reply);
-            if (!why)
-                continue;
-            memset(reply, 0, schema->size);
-            well = CLI_FAIL(false, "%s: in its reply, %s", remote->nodes[i].name, why);
-        }
     }
     return well;
 }

@@ -384,6 +384,20 @@ def an_interrupt_while_the_change_is_being_kept_comes_too_late():
     doctor(flags="--passive")
 
 
+@lab("pair --addresses none")
+def a_request_or_reply_that_lacks_a_field_is_refused_with_its_name():
+    plain = RSH.rename(RSH.with_suffix(".plain"))
+    before = states()
+    for line, says in [
+        (f'sed -u s/persist/PERSIST/ | {plain} "$@"', "node1: persist is missing"),
+        (f'{plain} "$@" | sed -u s/stopped/STOPPED/', "node1: in its reply, stopped is missing"),
+    ]:
+        RSH.write_text(f'#!/bin/sh\n[ "$1" = node1 ] || exec {plain} "$@"\n{line}\n')
+        RSH.chmod(0o755)
+        braid("up --yes", status=1, says=says)
+        same(states(), before)
+
+
 def cut_power():
     before, _ = stop_halfway(
         lambda _: [os.kill(pid, signal.SIGKILL) for pid in reversed(agents_on(1))]
