@@ -1,18 +1,33 @@
 /* The report, for people. */
+#include "util/text.h"
 #include "cmd/plan/study.h"
 
 enum { LISTED_MAX = 64 }; /* of steps, lanes or links. The JSON has them all */
 
+/* The report comes from report.c, so a field that is missing or mistyped is a bug. */
+static void require(const char *fault) {
+    if (!fault)
+        return;
+    cli_say("the plan's report is malformed: %s", fault);
+    abort();
+}
+
 static const char *text_of(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
+    const char *text = NULL;
+    require(cli_unpack(object, "{ss}", key, &text));
+    return text;
 }
 
 static json_int_t integer_of(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
+    json_int_t integer = 0;
+    require(cli_unpack(object, "{sI}", key, &integer));
+    return integer;
 }
 
 static double number_of(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
+    double number = 0;
+    require(cli_unpack(object, "{sF}", key, &number));
+    return number;
 }
 
 #define SIZE_OF(object, key)                                                                       \
