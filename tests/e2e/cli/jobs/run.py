@@ -283,7 +283,7 @@ class Agent(RunCase):
 
     def test_what_precedes_a_frame_is_skipped(self):
         reply, _ = self.ask({"do": "sample"}, before=b"a password {that sudo did not read}\n")
-        self.assertIn("lo", [device["device"] for device in reply["devices"]])
+        self.assertIn("enP7s7", [device["device"] for device in reply["devices"]])
 
     def test_a_frame_that_a_terminal_has_changed_is_refused(self):
         reply, said = self.ask({"do": "sample"}, end=b"\r\n")
