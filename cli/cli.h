@@ -66,6 +66,11 @@ json_t *cli_json_text(const char *text);
 /* Prints a report and releases it. Returns the exit status: a full disk is a fault. */
 int cli_json_print(FILE *file, json_t *report);
 
+/* fork, with pipes for the child's stdin, stdout and stderr; the parent's ends of the last two do
+ * not block. The child has a session of its own, and no signal blocked. */
+pid_t cli_fork_with_pipes(int *in, int *out, int *err);
+/* Handles the signals that ask for an end, unless they are ignored. `flags` are sigaction's. */
+void cli_signals_catch(void (*handler)(int number), int flags);
 /* Blocks SIGCHLD and the signals that ask for an end, for sigtimedwait. Children restore `usual`.
  */
 void cli_signals_take(sigset_t *awaited, sigset_t *usual);

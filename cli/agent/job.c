@@ -1,7 +1,6 @@
 /* Starts a job's ranks on this node, passes on their output, and ends them. */
 #include "agent/job.h"
 
-#include <fcntl.h>
 #include <ftw.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -58,13 +57,8 @@ int64_t job_timeout(void) {
     return job.timeout;
 }
 
-static _Noreturn void exec_rank(const struct channel_frame *frame, int in, int out, int err) {
+static _Noreturn void exec_rank(const struct channel_frame *frame) {
     struct texts command = {0};
-    sigset_t none;
-    sigemptyset(&none);
-    setsid(); /* so that what kills this agent's group leaves `braid run-rank` to tidy up */
-    signal(SIGPIPE, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
     char *word = memcpy(cli_allocate(frame->size + 1, 1), frame->bytes, frame->size);
     const char *end = word + frame->size;
     for (; word < end && *word; word += strlen(word) + 1)
@@ -73,31 +67,25 @@ static _Noreturn void exec_rank(const struct channel_frame *frame, int in, int o
         *ARRAY_ADD(command) = word;
     *ARRAY_ADD(command) = NULL;
     const char *program = command.items[0] ? command.items[0] : "";
-    if (dup2(in, STDIN_FILENO) >= 0 && dup2(out, STDOUT_FILENO) >= 0 &&
-        dup2(err, STDERR_FILENO) >= 0 && setrlimit(RLIMIT_NOFILE, &job.usual_files) == 0)
+    if (setrlimit(RLIMIT_NOFILE, &job.usual_files) == 0)
         execvp(program, (char **)command.items);
     _Exit(CLI_FAIL(127, "cannot run %s: %m", program));
 }
 
+/* In a session of its own, so that what kills this agent's group leaves `braid run-rank` to tidy
+ * up. */
 static bool start_rank(const struct channel_frame *frame) {
-    int in[2];
-    int out[2];
-    int err[2];
-    pid_t pid = -1;
+    struct rank rank = {.number = frame->rank};
+    if (job.count == JOB_RANKS_MAX)
+        return CLI_FAIL(false, "a node may have %d ranks", JOB_RANKS_MAX);
     node_tcp_close(); /* the ranks may need every port of BRAID_PORTS */
-    if (job.count == JOB_RANKS_MAX || pipe2(in, O_CLOEXEC) != 0 || pipe2(out, O_CLOEXEC) != 0 ||
-        pipe2(err, O_CLOEXEC) != 0 || (pid = fork()) < 0)
+    rank.pid = cli_fork_with_pipes(&rank.input, &rank.streams[0], &rank.streams[1]);
+    if (rank.pid < 0)
         return CLI_FAIL(false, "cannot start rank %u: %m; see `ulimit -n` and `ulimit -u`",
                         frame->rank);
-    if (pid == 0)
-        exec_rank(frame, in[0], out[1], err[1]);
-    close(in[0]);
-    close(out[1]);
-    close(err[1]);
-    fcntl(out[0], F_SETFL, O_NONBLOCK);
-    fcntl(err[0], F_SETFL, O_NONBLOCK);
-    job.ranks[job.count++] = (struct rank){
-        .number = frame->rank, .pid = pid, .input = in[1], .streams = {out[0], err[0]}};
+    if (rank.pid == 0)
+        exec_rank(frame);
+    job.ranks[job.count++] = rank;
     job.running++;
     return true;
 }

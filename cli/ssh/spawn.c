@@ -1,7 +1,6 @@
 /* The local process behind a command on a node. */
 #include "ssh/private.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -85,15 +84,8 @@ static void choose_words(const struct remote *remote, const struct remote_node *
     words[count] = cli_format("exec sh -c %s", cli_quote(line));
 }
 
-static _Noreturn void become(const char **words, int in, int out, int err) {
-    sigset_t none;
-    sigemptyset(&none);
-    setsid();
-    signal(SIGPIPE, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    if (dup2(in, STDIN_FILENO) >= 0 && dup2(out, STDOUT_FILENO) >= 0 &&
-        dup2(err, STDERR_FILENO) >= 0)
-        execvp(words[0], (char **)words);
+static _Noreturn void exec_words(const char **words) {
+    execvp(words[0], (char **)words);
     dprintf(STDERR_FILENO, "cannot run %s: %m; install openssh-client, or give --rsh\n", words[0]);
     _Exit(127);
 }
@@ -102,43 +94,27 @@ bool remote_spawn(struct remote *remote, struct remote_node *node, const char *l
                   struct remote_process *process) {
     const char *words[WORDS_MAX] = {0};
     const char *sudo = NULL;
-    int in[2];
-    int out[2];
-    int err[2];
+    int in;
+    int out;
+    int err;
     /* With -k, sudo always reads the password, which would otherwise reach the command. */
     if (as_root && !node->is_root)
         sudo = node->sudo_password ? "sudo -k -S -p '' --" : "sudo -n --";
     choose_words(remote, node, with_settings(line, sudo), words);
-    pid_t pid = -1;
-    if (pipe2(in, O_CLOEXEC) != 0 || pipe2(out, O_CLOEXEC) != 0 || pipe2(err, O_CLOEXEC) != 0 ||
-        (pid = fork()) < 0) {
+    pid_t pid = cli_fork_with_pipes(&in, &out, &err);
+    if (pid < 0) {
         remote_fail(remote, node, "cannot start a process: %m; see `ulimit -n` and `ulimit -u`");
         return false;
     }
     if (pid == 0) {
         remote_prompt_direct(remote, node);
-        become(words, in[0], out[1], err[1]);
+        exec_words(words);
     }
-    close(in[0]);
-    close(out[1]);
-    close(err[1]);
-    *process = (struct remote_process){.pid = pid, .error_fd = err[0], .status = -1};
-    fcntl(err[0], F_SETFL, O_NONBLOCK);
-    channel_open(&process->channel, out[0], in[1]);
+    *process = (struct remote_process){.pid = pid, .error_fd = err, .status = -1};
+    channel_open(&process->channel, out, in);
     if (sudo && node->sudo_password)
-        dprintf(in[1], "%s\n", node->sudo_password);
+        dprintf(in, "%s\n", node->sudo_password);
     return true;
-}
-
-static int await_exit(pid_t pid, int64_t patience) {
-    int status = 0;
-    int64_t deadline = base_now() + patience;
-    while (waitpid(pid, &status, WNOHANG) == 0) {
-        if (base_now() > deadline)
-            kill(-pid, base_now() > deadline + SECOND ? SIGKILL : SIGTERM);
-        base_sleep(MILLISECOND);
-    }
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 static void release(struct remote_process *process) {
@@ -150,10 +126,16 @@ static void release(struct remote_process *process) {
 }
 
 int remote_reap(struct remote_process *process, int64_t patience) {
+    int status = 0;
+    int64_t deadline = base_now() + patience;
     channel_close_output(&process->channel);
-    int status = await_exit(process->pid, patience);
+    while (waitpid(process->pid, &status, WNOHANG) == 0) {
+        if (base_now() > deadline)
+            kill(-process->pid, base_now() > deadline + SECOND ? SIGKILL : SIGTERM);
+        base_sleep(MILLISECOND);
+    }
     release(process);
-    return status;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 void remote_abandon(struct remote_process *process) {
@@ -166,12 +148,13 @@ void remote_hang_up(const struct remote *remote, const struct remote_node *node)
     const char *path = socket_of(remote, node);
     /* Not "exit", which would cut short an agent that is still putting things back. */
     const char *words[] = {"ssh", "-S", path, "-O", "stop", "node", NULL};
-    pid_t pid = access(path, F_OK) == 0 ? fork() : -1;
-    if (pid == 0) {
-        int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-        become(words, nothing, nothing, nothing);
-    }
-    if (pid > 0)
-        (void)await_exit(pid, 2 * SECOND);
+    struct remote_process ssh = {.channel = {.in = -1, .out = -1}};
+    if (access(path, F_OK) != 0)
+        return;
+    ssh.pid = cli_fork_with_pipes(&ssh.channel.out, &ssh.channel.in, &ssh.error_fd);
+    if (ssh.pid == 0)
+        exec_words(words);
+    if (ssh.pid > 0)
+        (void)remote_reap(&ssh, 2 * SECOND);
     unlink(path);
 }

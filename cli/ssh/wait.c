@@ -18,11 +18,8 @@ static void on_signal(int number) {
 }
 
 void remote_defer_signals(struct remote *remote) {
-    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
     interruption = &remote->interruption;
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (signal(endings[i], on_signal) == SIG_IGN)
-            signal(endings[i], SIG_IGN);
+    cli_signals_catch(on_signal, SA_RESTART);
 }
 
 static bool read_errors(struct remote_process *process) {

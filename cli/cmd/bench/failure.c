@@ -4,8 +4,6 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-
 static struct bench_rank *self;
 static volatile sig_atomic_t told_to_end;
 
@@ -41,10 +39,7 @@ static void on_signal(int number) {
 }
 
 void bench_defer_signals(void) {
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (signal(endings[i], SIG_IGN) != SIG_IGN)
-            sigaction(endings[i], &action, NULL);
+    cli_signals_catch(on_signal, SA_RESTART);
 }
 
 void bench_notice_signals(void) {

@@ -138,7 +138,7 @@ static void compare_entry(struct copy *copy, struct cp_entry *entry, uint64_t mo
 }
 
 /* Settles `from`. Rank 0 and those that write nothing have no say. */
-static void survey(struct copy *copy, bool compare_all) {
+static void choose_offsets(struct copy *copy, bool compare_all) {
     struct cp_list *list = &copy->list;
     uint64_t needed = 0;
     uint64_t reserved = 0; /* by a copy that was cut short, beyond what it wrote too */
@@ -258,7 +258,7 @@ void cp_files(const char *path, bool compare_all) {
         cp_place_make_folders(list);
     copy.from = cli_allocate(list->count, sizeof *copy.from);
     cp_tasks_start(DISK_THREADS);
-    survey(&copy, compare_all);
+    choose_offsets(&copy, compare_all);
     cp_tell_progress(0, copy.total);
     for (uint32_t i = 0; i < list->count; i++)
         if (copy.from[i] != SKIP)

@@ -16,15 +16,6 @@ static void on_signal(int number) {
     interruptions++;
 }
 
-/* Without SA_RESTART, so that a reader who has stopped reading cannot hold an interrupt up. */
-static void take_signals(struct remote *remote) {
-    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-    interruption = &remote->interruption;
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (signal(endings[i], SIG_IGN) != SIG_IGN)
-            sigaction(endings[i], &(struct sigaction){.sa_handler = on_signal}, NULL);
-}
-
 static void send_to_all(struct run_launcher *launcher, enum channel_kind kind) {
     RUN_EACH (node, launcher)
         channel_send(&node->agent->channel, kind, 0, NULL, 0);
@@ -258,7 +249,9 @@ int run_launch(struct run_job *job) {
     if (launcher.ranks > RUN_RANKS_MAX)
         return CLI_FAIL(CLI_USAGE, "that makes %u ranks, and a job may have %d", launcher.ranks,
                         RUN_RANKS_MAX);
-    take_signals(job->remote);
+    /* Without SA_RESTART, so that a reader who has stopped reading cannot hold an interrupt up. */
+    interruption = &job->remote->interruption;
+    cli_signals_catch(on_signal, 0);
     bool beating = start_agents(&launcher) &&
                    base_thread_start("heartbeat", send_heartbeats, &launcher, &thread) == OK;
     bool launched = beating && launch(&launcher);
