@@ -1,6 +1,5 @@
-/* The settings that choose devices and addresses. NCCL's only mark what they would leave out: they
- * are often copied from a guide for another cabling, so the links override them where they do harm.
- */
+/* The settings that choose devices and addresses. NCCL's only mark what they exclude. They are
+ * often copied from a guide for another cabling, so the links override those that do harm. */
 #include "fabric/fabric.h"
 
 #include <arpa/inet.h>

@@ -117,10 +117,11 @@ def the_doctor_and_a_job_agree_on_which_devices_are_for_data():
 
 @lab(PAIR)
 def a_reply_with_a_missing_or_mistyped_field_names_the_node_and_the_field():
+    """A frame states its size, so each edit keeps the reply's length."""
     plain = RSH.rename(RSH.with_name("plain"))
     for edit, complaint in (
-        ('s/"mtu":[0-9]*,//', "devices[0].mtu is missing"),
-        ('s/"memlock":[-0-9]*/"memlock":"none"/', "memlock is not an integer"),
+        ('s/"mtu":/"mtx":/', "devices[0].mtu is missing"),
+        ('s/"removes_ipc":false/"removes_ipc":12345/', "removes_ipc is not true or false"),
     ):
         RSH.write_text(
             f'#!/bin/sh\n[ "$1" = node0 ] && exec {plain} "$@"\n{plain} "$@" | sed -u \'{edit}\'\n'
