@@ -115,7 +115,7 @@ void doctor_rdma(struct doctor *doctor) {
         any |= half->device->rdma || strcmp(half->device->driver, "mlx5_core") == 0;
     EACH_NODE (node, &doctor->map) {
         bool own = node->inventory.rdma_devices.count;
-        doctor->no_rdma[node->index] = !own;
+        doctor->no_rdma[node->index] = !own || !any;
         if (own)
             check_node(doctor, node);
     }
