@@ -99,7 +99,7 @@ static bool applies_to(const struct definition *definition, const struct invento
         return strcmp(definition->id, device->name) == 0;
     if (strcmp(scalar_at(definition->yaml, "set-name"), device->name) == 0)
         return true;
-    return *device->mac && fits_pattern(json_object_get(match, "name"), device->name, 0) &&
+    return device->driver && fits_pattern(json_object_get(match, "name"), device->name, 0) &&
            fits_pattern(json_object_get(match, "macaddress"), device->mac, FNM_CASEFOLD) &&
            fits_pattern(json_object_get(match, "driver"), device->driver, 0);
 }
