@@ -130,7 +130,8 @@ int cli_node(int argc, char **argv) {
         return serve();
     if (argc != 2 || strcmp(argv[1], "build") != 0)
         return CLI_FAIL(CLI_USAGE, "other braid commands run this one, on each node");
-    struct remote_build own = {remote_own_build(), remote_own_command(), remote_own_library()};
+    struct remote_build own = {remote_own_build(), remote_own_command(), remote_own_library(),
+                               CHANNEL_PROTOCOL};
     json_t *build = cli_json_keep(schema_pack(&remote_build_schema, &own));
     return json_dumpf(build, stdout, JSON_COMPACT) == 0 && puts("") >= 0 ? CLI_OK : CLI_FAULT;
 }

@@ -15,6 +15,9 @@
 #include "base/queue.h"
 #include "util/text.h"
 
+/* Raise it when the framing, a request or a reply changes. */
+enum { CHANNEL_PROTOCOL = 1 };
+
 enum channel_kind {
     CHANNEL_REQUEST = 'Q',   /* {"do": NAME, ...}; agent/serve.c has the table */
     CHANNEL_REPLY = 'R',     /* {...}, with "error" if the request failed */

@@ -28,7 +28,7 @@ static void prepare(struct remote *remote) {
 }
 
 /* Takes the best of the builds that described themselves: this very one or, on another
- * architecture, one of this version. */
+ * architecture, one of this version and protocol. */
 static void take_build(struct remote_node *node, const char *out) {
     struct utsname own;
     bool foreign = uname(&own) == 0 && strcmp(own.machine, node->machine) != 0;
@@ -37,6 +37,8 @@ static void take_build(struct remote_node *node, const char *out) {
         json_t *json = cli_json_keep(json_loads(at, JSON_DISABLE_EOF_CHECK, NULL));
         if (schema_unpack(&remote_build_schema, json, &found))
             continue; /* a login script printed it */
+        if (found.protocol != CHANNEL_PROTOCOL)
+            continue;
         if (foreign ? !cli_starts_with(found.build, BRAID_VERSION "-")
                     : strcmp(found.build, remote_own_build()) != 0)
             continue;
@@ -67,7 +69,7 @@ static void take_greeting(struct remote *remote, struct remote_node *node,
     if (!node->command && uname(&own) == 0 && strcmp(own.machine, node->machine) != 0)
         remote_fail(remote, node,
                     "it lacks braid " BRAID_VERSION ", and is %s where this machine is %s; install "
-                    "that version there, or run this command on a node",
+                    "that version there, from the same source, or run this command on a node",
                     node->machine, own.machine);
 }
 

@@ -116,6 +116,7 @@ const char *remote_own_build(void);
 /* Those three, as `braid node build` prints them. */
 struct remote_build {
     const char *build, *command, *library;
+    int64_t protocol; /* CHANNEL_PROTOCOL, or 0 from a build that has none */
 };
 extern const struct schema remote_build_schema;
 

@@ -357,6 +357,34 @@ def an_rdma_device_that_is_listed_and_cannot_be_opened():
 
 
 @lab(PAIR)
+def an_rdma_device_that_serves_no_half_leaves_the_halves_to_tcp():
+    """Such as an InfiniBand card with no cable."""
+    for node in nodes():
+        plant(node, "/dev/infiniband/uverbs0", "")
+        plant(node, "/sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n")
+        plant(node, "/sys/class/infiniband/mlx5_0/ports/1/link_layer", "InfiniBand\n")
+    same([one["wire"] for one in doctor()["measurements"]], ["tcp", "tcp"])
+
+
+@lab(PAIR)
+def a_node_of_another_architecture_must_speak_this_protocol():
+    """Its build can only be compared by version, and the first release names no protocol."""
+    plain = RSH.rename(RSH.with_name("plain"))
+
+    def disguise(edit):
+        edit += r"; s/^\(braid-login [0-9]*\) [^ ]*/\1 riscv64/"
+        RSH.write_text(
+            f'#!/bin/sh\n[ "$1" = node0 ] && exec {plain} "$@"\n{plain} "$@" | sed -u \'{edit}\'\n'
+        )
+        RSH.chmod(0o755)
+
+    disguise(r'/^{"build"/s/-[0-9a-f]\{16\}"/-0123456789abcdef"/')
+    passive()
+    disguise('/^{"build"/s/,"protocol":[0-9]*//')
+    passive("unreachable node1", says="and is riscv64 where this machine is")
+
+
+@lab(PAIR)
 def a_container_that_lacks_what_rdma_needs():
     plant_rdma()
     plant(1, "/proc/self/status", "CapEff:\t00000000a80425fb\n")
