@@ -82,6 +82,13 @@ static bool shares_pci_function(const struct fabric_sysfs *sysfs, const char *na
     return strtoul(number, NULL, 10) + 1 == port->number;
 }
 
+/* Some onboard gigabit ports offer iWARP, which no job can use. */
+static bool is_iwarp(const struct fabric_sysfs *sysfs, const struct fabric_rdma_port *port) {
+    char type[32];
+    SYSFS_READ(sysfs, type, SYSFS_RDMA "node_type", port->device);
+    return strcmp(type, "4: RNIC") == 0;
+}
+
 /* A port that is down has no GIDs, Soft-RoCE has no PCI function, and a VLAN has only GIDs. */
 static void pair_port(const struct fabric_sysfs *sysfs, const struct fabric_rdma_port *port,
                       void *context) {
@@ -92,6 +99,8 @@ static void pair_port(const struct fabric_sysfs *sysfs, const struct fabric_rdma
         devices->has_infiniband |= is_active(port);
         return;
     }
+    if (is_iwarp(sysfs, port))
+        return;
     for (uint32_t i = 0; i < devices->count; i++)
         if (shares_pci_function(sysfs, devices->items[i].nic.name, port))
             pair_by_name(devices, devices->items[i].nic.name, port);

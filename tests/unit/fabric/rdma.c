@@ -218,6 +218,16 @@ static void a_device_that_is_down_or_has_no_address_still_has_its_port(void **st
     assert_false(devices.has_infiniband);
 }
 
+static void an_iwarp_port_is_not_a_devices_rdma(void **state) {
+    (void)state;
+    struct fabric_device device = {.nic.name = "eno1"};
+    add_port("irdma0", 1, "4: ACTIVE", "Ethernet");
+    write_file("../../node_type", -1, "4: RNIC");
+    write_file("../../device/net/eno1/mtu", -1, "1500");
+    fabric_find_rdma_ports(&(struct fabric_devices){.items = &device, .count = 1}, &sysfs);
+    assert_string_equal(device.rdma.device, "");
+}
+
 static void a_devices_counters_include_those_of_its_rdma_port(void **state) {
     (void)state;
     struct fabric_device device = {.nic.name = "eth0", .rdma = {.device = "mlx5_0", .number = 1}};
@@ -246,6 +256,7 @@ int main(int argc, char **argv) {
         TREE_TEST(active_infiniband_ports_are_added_until_the_table_is_full),
         TREE_TEST(a_tree_that_is_absent_or_garbled_adds_nothing),
         TREE_TEST(a_device_that_is_down_or_has_no_address_still_has_its_port),
+        TREE_TEST(an_iwarp_port_is_not_a_devices_rdma),
         TREE_TEST(a_devices_counters_include_those_of_its_rdma_port),
     };
     return RUN_TESTS(tests, argc, argv);

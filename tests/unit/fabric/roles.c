@@ -53,6 +53,19 @@ TEST(a_slow_named_port_with_the_default_route_is_no_fabric) {
     assert_int_equal(devices[1].nic.role, FABRIC_MANAGEMENT);
 }
 
+TEST(beside_a_real_fabric_a_name_does_not_make_a_slow_port_fast) {
+    struct fabric_device devices[] = {
+        {.nic = {.port = 1, .speed = 10000}, .has_default_route = true},
+        {.nic = {.port = 2, .speed = 10000}},
+        {.nic = {.port = 1, .speed = 200000}},
+        {.nic = {.port = 2, .down = true}}};
+    ASSIGN_ROLES(devices);
+    assert_int_equal(devices[0].nic.role, FABRIC_MANAGEMENT);
+    assert_int_equal(devices[1].nic.role, FABRIC_MANAGEMENT);
+    assert_int_equal(devices[2].nic.role, FABRIC_DATA);
+    assert_int_equal(devices[3].nic.role, FABRIC_DATA);
+}
+
 /* A device with this PCI address, in a sysfs of its own. `speed` and `width` may be NULL. */
 static struct fabric_nic on_bus(const char *address, const char *speed, const char *width) {
     const char *const folders[] = {"class", "class/net", "class/net/eth0", address};
@@ -143,6 +156,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(with_no_fast_device_the_default_route_or_the_name_marks_management),
         cmocka_unit_test(a_named_port_is_the_fabric_even_while_it_is_down),
         cmocka_unit_test(a_slow_named_port_with_the_default_route_is_no_fabric),
+        cmocka_unit_test(beside_a_real_fabric_a_name_does_not_make_a_slow_port_fast),
         cmocka_unit_test(the_functions_of_one_pci_device_share_a_link),
         cmocka_unit_test(what_sysfs_does_not_say_of_a_link_is_unknown),
         cmocka_unit_test(each_setting_marks_what_it_leaves_out_and_nothing_else),
