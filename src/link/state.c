@@ -15,6 +15,8 @@ static struct {
     atomic_bool stopping;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .eventfds = {-1, -1}};
 
+/* Set before the mutex is taken, and cleared after it is released. A signal handler that calls
+ * exit() then never waits for a mutex that its own thread has. */
 static _Thread_local bool holds_lock;
 
 result link_state_open(const struct link_peer_info *self, const struct link_mesh_owner *owner) {
@@ -42,26 +44,27 @@ void link_state_close(void) {
     }
 }
 
-static void mark_held(void) {
-    holds_lock = true;
-    base_nonblocking_begin();
-}
-
 void link_lock(void) {
     BASE_ASSERT(!holds_lock);
+    holds_lock = true;
     if (pthread_mutex_trylock(&state.lock) != 0) {
         state.waiting++;
         pthread_mutex_lock(&state.lock);
         state.waiting--;
     }
-    mark_held();
+    base_nonblocking_begin();
 }
 
 bool link_try_lock(void) {
     BASE_ASSERT(!holds_lock);
-    if (state.waiting || pthread_mutex_trylock(&state.lock) != 0)
+    if (state.waiting)
         return false;
-    mark_held();
+    holds_lock = true;
+    if (pthread_mutex_trylock(&state.lock) != 0) {
+        holds_lock = false;
+        return false;
+    }
+    base_nonblocking_begin();
     return true;
 }
 

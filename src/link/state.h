@@ -18,7 +18,7 @@ void link_state_close(void);
 bool link_try_lock(void);
 /* Whether a thread waits for the lock. */
 bool link_lock_is_wanted(void);
-/* Whether the calling thread holds it. */
+/* Whether the calling thread holds it, or was taking it when a signal came. */
 bool link_lock_is_held(void);
 
 /* Any thread. These do not change once the threads run, but for this process's `fabric`, which only

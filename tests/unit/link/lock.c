@@ -58,10 +58,44 @@ static void only_the_holder_holds_it_and_it_must_not_block(void **state) {
     assert_true(base_may_block());
 }
 
+enum { UNSEEN, SEEN_FREE, SEEN_HELD };
+static atomic_int seen_by_handler;
+
+static void look_from_a_handler(int number) {
+    (void)number;
+    seen_by_handler = link_lock_is_held() ? SEEN_HELD : SEEN_FREE;
+}
+
+static void *lock_once(void *unused) {
+    link_lock();
+    link_unlock();
+    return unused;
+}
+
+/* The exit handler asks this, and the mutex may become the thread's at any moment of link_lock. */
+static void a_signal_inside_link_lock_finds_it_held(void **state) {
+    (void)state;
+    pthread_t thread;
+    const struct sigaction action = {.sa_handler = look_from_a_handler};
+    assert_int_equal(sigaction(SIGUSR1, &action, NULL), 0);
+    link_lock();
+    assert_int_equal(pthread_create(&thread, NULL, lock_once, NULL), 0);
+    while (!link_lock_is_wanted())
+        base_sleep(MILLISECOND);
+    assert_int_equal(pthread_kill(thread, SIGUSR1), 0);
+    /* ThreadSanitizer puts the handler off until the thread has the mutex. */
+    for (int64_t until = base_now() + SECOND; seen_by_handler == UNSEEN && base_now() < until;)
+        base_sleep(MILLISECOND);
+    link_unlock();
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_int_equal(seen_by_handler, SEEN_HELD);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(misuse_is_caught),
         cmocka_unit_test(only_the_holder_holds_it_and_it_must_not_block),
+        cmocka_unit_test(a_signal_inside_link_lock_finds_it_held),
     };
     return RUN_TESTS(tests, argc, argv);
 }
