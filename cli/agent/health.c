@@ -15,19 +15,23 @@
 #include "telemetry/telemetry.h"
 #include "util/nvml.h"
 
+static const int64_t *if_known(int64_t figure) {
+    return figure == NVML_UNKNOWN ? NULL : schema_copy(&number_schema, &figure);
+}
+
 static void describe_gpus(struct health *health) {
     struct nvml_gpu gpus[NVML_GPUS_MAX];
     int error;
     uint32_t count = nvml_read(gpus, &error);
     health->nvml_error = error;
-    /* NVML_UNKNOWN becomes 0. */
     for (const struct nvml_gpu *gpu = gpus; gpu < gpus + count; gpu++)
-        *ARRAY_ADD(health->gpus) = (struct health_gpu){.clock = MAX(gpu->megahertz, 0),
-                                                       .max_clock = MAX(gpu->max_megahertz, 0),
-                                                       .celsius = MAX(gpu->celsius, 0),
-                                                       .replays = MAX(gpu->pcie_replays, 0),
-                                                       .busy = MAX(gpu->busy_percent, 0),
-                                                       .throttling = MAX(gpu->throttle_reasons, 0)};
+        *ARRAY_ADD(health->gpus) =
+            (struct health_gpu){.clock = if_known(gpu->megahertz),
+                                .max_clock = if_known(gpu->max_megahertz),
+                                .celsius = if_known(gpu->celsius),
+                                .replays = if_known(gpu->pcie_replays),
+                                .busy = if_known(gpu->busy_percent),
+                                .throttling = if_known(gpu->throttle_reasons)};
 }
 
 static void describe_images(struct health *health) {

@@ -19,7 +19,8 @@ static const struct schema image_schema =
     SCHEMA_STRUCT(health_image, SCHEMA_FIELD(health_image, layers, &text_schema),
                   SCHEMA_FIELD(health_image, cuda, &flag_schema));
 
-#define GPU(member) SCHEMA_FIELD(health_gpu, member, &number_schema)
+#define GPU(member)                                                                                \
+    SCHEMA_FIELD(health_gpu, member, SCHEMA_POINTER(&number_schema), SCHEMA_OPTIONAL)
 
 static const struct schema gpu_schema = SCHEMA_STRUCT(
     health_gpu, GPU(clock), GPU(max_clock), GPU(celsius), GPU(replays), GPU(busy), GPU(throttling));

@@ -31,10 +31,10 @@ struct health_image {
 };
 struct health_images ARRAY_OF(struct health_image);
 
-/* A figure that the GPU does not report is 0. */
+/* A figure that the GPU does not report is NULL. */
 struct health_gpu {
-    int64_t clock, max_clock; /* MHz */
-    int64_t celsius, replays, busy /* per cent */, throttling /* NVML's reasons */;
+    const int64_t *clock, *max_clock; /* MHz */
+    const int64_t *celsius, *replays, *busy /* per cent */, *throttling /* NVML's reasons */;
 };
 
 /* As the user who will run the jobs finds the node. */

@@ -10,31 +10,41 @@ enum { REPLAYS_MAX = 100, BUSY_PERCENT = 50 };
 
 #define POWER_CYCLE "sudo poweroff, and unplug its power supply for a minute"
 
+/* Such as " at 600 of 2400 MHz"; " back" if the GPU does not report its clocks. */
+static const char *clock_text(const struct health_gpu *gpu) {
+    if (!gpu->clock || !gpu->max_clock)
+        return " back";
+    return cli_format(" at %jd of %jd MHz", (intmax_t)*gpu->clock, (intmax_t)*gpu->max_clock);
+}
+
+static bool is_busy_and_slow(const struct health_gpu *gpu) {
+    if (!gpu->busy || !gpu->clock || !gpu->max_clock)
+        return false;
+    return *gpu->busy >= BUSY_PERCENT && *gpu->clock > 0 && *gpu->clock < *gpu->max_clock / 3;
+}
+
 static void check_gpu(struct doctor *doctor, const struct map_node *node,
                       const struct health_gpu *gpu) {
-    int64_t reasons = gpu->throttling;
-    intmax_t clock = gpu->clock;
-    intmax_t full = gpu->max_clock;
+    int64_t reasons = gpu->throttling ? *gpu->throttling : 0;
+    const char *heat = gpu->celsius ? cli_format(", at %jd C", (intmax_t)*gpu->celsius) : "";
     const char *look = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,TEMPERATURE");
     if (reasons & (SLOWDOWN | THERMAL | POWER_BRAKE))
         FIND(doctor, "gpu-throttled", .node = node,
-             .seen = cli_format("the GPU is held at %jd of %jd MHz by its %s, at %jd C, and every "
-                                "other node waits for it",
-                                clock, full, reasons & THERMAL ? "heat" : "power supply or heat",
-                                (intmax_t)gpu->celsius),
+             .seen = cli_format("the GPU is held%s by its %s%s, and every other node waits for it",
+                                clock_text(gpu),
+                                reasons & THERMAL ? "heat" : "power supply or heat", heat),
              .mend = reasons & THERMAL ? "clear the node's vents, and do not stack it on another"
                                        : doctor_on(node, POWER_CYCLE),
              .confirm = look);
-    else if (gpu->busy >= BUSY_PERCENT && clock && clock < full / 3)
+    else if (is_busy_and_slow(gpu))
         FIND(doctor, "gpu-low-power", .node = node,
-             .seen = cli_format(
-                 "the GPU is busy, yet runs at %jd of %jd MHz, and every other node waits for it",
-                 clock, full),
+             .seen = cli_format("the GPU is busy, yet runs%s, and every other node waits for it",
+                                clock_text(gpu)),
              .mend = doctor_on(node, POWER_CYCLE), .confirm = look);
-    if (gpu->replays > REPLAYS_MAX)
+    if (gpu->replays && *gpu->replays > REPLAYS_MAX)
         FIND(doctor, "gpu-replays", .node = node,
-             .seen =
-                 cli_format("the GPU's PCIe link has replayed %jd packets", (intmax_t)gpu->replays),
+             .seen = cli_format("the GPU's PCIe link has replayed %jd packets",
+                                (intmax_t)*gpu->replays),
              .mend = doctor_on(node, POWER_CYCLE),
              .confirm = doctor_on(node, "nvidia-smi -q | grep -i replay"));
 }

@@ -58,7 +58,7 @@ static bool is_cabled(struct map *map) {
     return true;
 }
 
-static bool survey(struct up *up) {
+static bool read_nodes(struct up *up) {
     map_read_nodes(&up->map);
     return !remote_count_faults(&up->map.remote) && up_check_idle(up);
 }
@@ -174,12 +174,12 @@ static int run(struct up *up) {
     struct remote *remote = &up->map.remote;
     bool cut_short;
     if (remote_gather(remote, true) != CLI_OK || remote_count_faults(remote) ||
-        !remote_gain_root(remote, true) || !survey(up))
+        !remote_gain_root(remote, true) || !read_nodes(up))
         return CLI_FAULT;
     int status = up_recover(up, out, &cut_short);
     if (status != CLI_OK || (cut_short && up->dry))
         return status;
-    if ((cut_short && !survey(up)) || !look(up, out))
+    if ((cut_short && !read_nodes(up)) || !look(up, out))
         return CLI_FAULT;
     const char *why = up_plan(up);
     if (why)

@@ -495,7 +495,8 @@ def a_gpu_that_holds_the_others_back():
     export(1, GPU_BUSY=96, GPU_CLOCK=611, GPU_REASONS=4)
     passive("gpu-low-power node1")
     export(1, GPU_REASONS=0x40)
-    passive("gpu-throttled node1")
+    # This GPU reports no temperature, so none is given.
+    passive("gpu-throttled node1", says="611 of 3000 MHz by its heat, and every")
     export(1, GPU_BUSY=0, GPU_REASONS=0, GPU_REPLAYS=5000)
     plant(
         0,
