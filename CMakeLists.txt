@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(braid VERSION 0.1.0 LANGUAGES C)
+project(braid VERSION 0.2.0 LANGUAGES C)
 
 option(BRAID_CUDA "Build the GPU executor if nvcc is found" ON)
 option(BRAID_TESTS "Build the tests" OFF)

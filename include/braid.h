@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* Braid's own version, such as "0.1.0". ncclGetVersion gives the NCCL that it stands in for. */
+/* Braid's own version, such as "0.2.0". ncclGetVersion gives the NCCL that it stands in for. */
 const char *braidGetVersion(void);
 
 /* Sets `*gpu` to 1 if this process's calls take GPU memory, and to 0 if they take host memory. */
