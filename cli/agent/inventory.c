@@ -124,7 +124,8 @@ static bool can_be_reached_otherwise(const struct listing *listing) {
 }
 
 /* A default route on a fast port is only a mistake, unless the node is reached by it. A slow port
- * is left alone at any sign of another use, such as being a container's veth. */
+ * is left alone beside a fabric, and at any sign of another use, such as being a container's veth.
+ */
 static bool is_half(const struct listing *listing, const struct inventory_device *device) {
     const struct fabric_device *hardware = fabric_find_device(&listing->fabric, device->name);
     if (!takes_a_cable(device) || hardware->nic.role != FABRIC_DATA)
@@ -133,6 +134,8 @@ static bool is_half(const struct listing *listing, const struct inventory_device
     bool session = carries_session(listing, device->name);
     if (fabric_device_is_fast(hardware))
         return !routed || (!session && can_be_reached_otherwise(listing));
+    if (listing->fabric.has_fabric)
+        return false;
     return !routed && !session && !*device->master && !cli_starts_with(device->name, "veth");
 }
 

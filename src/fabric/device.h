@@ -42,6 +42,7 @@ struct fabric_devices {
     struct fabric_device *items;
     uint32_t count, capacity;
     bool has_infiniband; /* an active port */
+    bool has_fabric;     /* it has fast ports, with carrier or without */
 };
 
 /* scan.c */

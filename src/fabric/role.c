@@ -29,17 +29,26 @@ static bool is_known_to_be_slow(const struct fabric_device *device) {
     return device->nic.speed && !is_fast_beyond_doubt(device);
 }
 
+/* A fabric with no carrier takes nothing from the other networks: a job may be meant for them. */
 void fabric_assign_roles(struct fabric_devices *devices) {
-    bool has_fabric = devices->has_infiniband;
+    bool is_live = devices->has_infiniband;
     bool is_certain = devices->has_infiniband; /* the fabric is known by more than its names */
+    devices->has_fabric = devices->has_infiniband;
     for (uint32_t i = 0; i < devices->count; i++) {
         const struct fabric_device *device = &devices->items[i];
-        has_fabric |= proves_a_fabric(device);
-        is_certain |= proves_a_fabric(device) && is_fast_beyond_doubt(device);
+        if (!proves_a_fabric(device))
+            continue;
+        devices->has_fabric = true;
+        if (device->nic.down)
+            continue;
+        is_live = true;
+        is_certain |= is_fast_beyond_doubt(device);
     }
     for (uint32_t i = 0; i < devices->count; i++) {
         struct fabric_device *device = &devices->items[i];
-        bool for_data = has_fabric ? fabric_device_is_fast(device) : !looks_like_management(device);
+        bool for_data = proves_a_fabric(device) || !looks_like_management(device);
+        if (is_live)
+            for_data = fabric_device_is_fast(device);
         if (is_certain && is_known_to_be_slow(device))
             for_data = false;
         if (device->nic.role != FABRIC_LAST_RESORT)

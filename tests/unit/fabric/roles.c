@@ -38,11 +38,20 @@ TEST(with_no_fast_device_the_default_route_or_the_name_marks_management) {
     assert_int_equal(devices[3].nic.role, FABRIC_MANAGEMENT);
 }
 
-TEST(a_named_port_is_the_fabric_even_while_it_is_down) {
-    struct fabric_device devices[] = {{.nic.speed = 10000}, {.nic = {.port = 1, .down = true}}};
-    ASSIGN_ROLES(devices);
-    assert_int_equal(devices[0].nic.role, FABRIC_MANAGEMENT);
+TEST(an_unplugged_port_is_the_fabric_and_leaves_a_slow_network_its_data) {
+    struct fabric_device devices[] = {{.nic.speed = 10000},
+                                      {.nic = {.port = 1, .down = true}},
+                                      {.nic = {.speed = 1000}, .has_default_route = true}};
+    struct fabric_devices all = {.items = devices, .count = COUNT_OF(devices)};
+    fabric_assign_roles(&all);
+    assert_true(all.has_fabric);
+    assert_int_equal(devices[0].nic.role, FABRIC_DATA);
     assert_int_equal(devices[1].nic.role, FABRIC_DATA);
+    assert_int_equal(devices[2].nic.role, FABRIC_MANAGEMENT);
+
+    devices[1].nic.down = false;
+    fabric_assign_roles(&all);
+    assert_int_equal(devices[0].nic.role, FABRIC_MANAGEMENT);
 }
 
 TEST(a_slow_named_port_with_the_default_route_is_no_fabric) {
@@ -154,7 +163,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(beside_a_fast_device_the_slow_ones_are_for_management),
         cmocka_unit_test(with_no_fast_device_the_default_route_or_the_name_marks_management),
-        cmocka_unit_test(a_named_port_is_the_fabric_even_while_it_is_down),
+        cmocka_unit_test(an_unplugged_port_is_the_fabric_and_leaves_a_slow_network_its_data),
         cmocka_unit_test(a_slow_named_port_with_the_default_route_is_no_fabric),
         cmocka_unit_test(beside_a_real_fabric_a_name_does_not_make_a_slow_port_fast),
         cmocka_unit_test(the_functions_of_one_pci_device_share_a_link),
