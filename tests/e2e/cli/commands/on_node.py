@@ -1,4 +1,4 @@
-"""What tests/e2e/cli/commands/lab.py runs on each node: `on_node.py JOB ARGUMENT...` prints a line of JSON."""
+"""What lab.py runs on each node: `on_node.py JOB ARGUMENT...` prints a line of JSON."""
 
 import itertools
 import json
