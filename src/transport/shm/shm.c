@@ -56,8 +56,7 @@ static bool send_entry(struct shm_path *path, uint32_t tag, uint8_t *to, const u
 }
 
 static bool shm_put(struct transport_path *path, const struct transport_put *put) {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): a target's address is a number on every transport
-     */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): a target's address is always a number */
     uint8_t *to = (uint8_t *)(uintptr_t)(put->target->address + put->offset);
     return transport_admit_put(path, put) &&
            send_entry((struct shm_path *)path, put->tag, to, put->bytes, put->length);
