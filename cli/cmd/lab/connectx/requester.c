@@ -110,8 +110,9 @@ static int64_t keep_timer(struct cx_qp *qp, int64_t now) {
     /* A timeout of 0 is for ever. */
     if (!shared->silence || !qp->attributes.timeout)
         return CX_NEVER;
+    /* `now` was read before the lock, and may be older than the packet that was lost. */
     if (!qp->retry_at)
-        qp->retry_at = now + (TIMEOUT_UNIT << qp->attributes.timeout);
+        qp->retry_at = cx_now() + (TIMEOUT_UNIT << qp->attributes.timeout);
     return qp->retry_at;
 }
 
