@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define LAST_CALLS_TIME SECOND
+#define RELEASE_TIME (5 * SECOND)
 /* Longer than the gap between two kernels that are queued. */
 #define QUIET (5 * MILLISECOND)
 
@@ -41,6 +42,10 @@ static bool is_in_flight(const struct comm *comm) {
             has_work_queued(comm));
 }
 
+static bool is_being_released(const struct comm *comm) {
+    return comm->device->is_asynchronous && comm_is_stopped(comm) && has_work_queued(comm);
+}
+
 /* With the lock. */
 static const struct comm *first_that(bool (*holds)(const struct comm *comm)) {
     const struct comm *comm = registered;
@@ -71,10 +76,8 @@ static void start_exit_timer(void) {
     pthread_mutex_unlock(&lock);
 }
 
-static void await_last_calls(void) {
-    if (base_fork_has_inherited())
-        return;
-    start_exit_timer();
+/* Returns false if a stream stays held. */
+static bool await_last_calls(void) {
     int64_t deadline = base_now() + LAST_CALLS_TIME;
     for (int64_t quiet_at = 0;; base_sleep(100 * MICROSECOND)) {
         pthread_mutex_lock(&lock);
@@ -88,15 +91,34 @@ static void await_last_calls(void) {
         may_linger = clear || (held && !comm->watchdog->ends_process);
         pthread_mutex_unlock(&lock);
         if (held || clear)
-            return;
+            return clear;
         if (comm)
             quiet_at = base_now() + QUIET;
     }
 }
 
+/* On a busy GPU a released kernel may not even have started. It would then read host memory that
+ * has gone with its process, and under MPS that fault ends every client of the GPU. */
+static void await_released_kernels(void) {
+    int64_t deadline = base_now() + RELEASE_TIME;
+    for (bool waits = true; waits && base_now() < deadline; base_sleep(100 * MICROSECOND)) {
+        pthread_mutex_lock(&lock);
+        waits = first_that(is_being_released) != NULL;
+        pthread_mutex_unlock(&lock);
+    }
+}
+
+static void on_exit_of_process(void) {
+    if (base_fork_has_inherited())
+        return;
+    start_exit_timer();
+    if (await_last_calls())
+        await_released_kernels();
+}
+
 /* After the links have added their own handler, so that this one runs while they still work. */
 static void add_handler(void) {
-    (void)atexit(await_last_calls);
+    (void)atexit(on_exit_of_process);
 }
 
 void comm_exit_register(struct comm *comm) {
