@@ -6,7 +6,8 @@
 #define ARRAY_OF(type)                                                                             \
     {                                                                                              \
         __typeof__(type) *items;                                                                   \
-        uint32_t count, capacity;                                                                  \
+        uint32_t count;                                                                            \
+        uint32_t capacity;                                                                         \
     }
 
 struct texts ARRAY_OF(const char *);

@@ -14,24 +14,23 @@ const struct schema pairs_schema = {.kind = SCHEMA_KIND_MAP,
                                     .entry_size = sizeof(struct pair),
                                     .item_offset = offsetof(struct pair, value)};
 
-/* Returns NULL, or what the value should have been. */
-static const char *check_type(enum schema_kind kind, const json_t *json) {
-    switch (kind) {
-    case SCHEMA_KIND_TEXT:
-        return json_is_string(json) ? NULL : "a string";
-    case SCHEMA_KIND_FLAG:
-        return json_is_boolean(json) ? NULL : "true or false";
-    case SCHEMA_KIND_NUMBER:
-        return json_is_integer(json) ? NULL : "an integer";
-    case SCHEMA_KIND_REAL:
-        return json_is_number(json) ? NULL : "a number";
-    case SCHEMA_KIND_ARRAY:
-        return json_is_array(json) ? NULL : "an array";
-    case SCHEMA_KIND_POINTER:
-        return NULL;
-    default:
-        return json_is_object(json) ? NULL : "an object";
-    }
+/* The types of JSON value that each kind takes, as bits. */
+static const struct {
+    unsigned types;
+    const char *name;
+} kinds[] = {
+    [SCHEMA_KIND_TEXT] = {1 << JSON_STRING, "a string"},
+    [SCHEMA_KIND_FLAG] = {1 << JSON_TRUE | 1 << JSON_FALSE, "true or false"},
+    [SCHEMA_KIND_NUMBER] = {1 << JSON_INTEGER, "an integer"},
+    [SCHEMA_KIND_REAL] = {1 << JSON_INTEGER | 1 << JSON_REAL, "a number"},
+    [SCHEMA_KIND_STRUCT] = {1 << JSON_OBJECT, "an object"},
+    [SCHEMA_KIND_POINTER] = {~0U, "anything"},
+    [SCHEMA_KIND_ARRAY] = {1 << JSON_ARRAY, "an array"},
+    [SCHEMA_KIND_MAP] = {1 << JSON_OBJECT, "an object"},
+};
+
+static const char *key_of(const struct schema_field *field) {
+    return field->renamed ? field->renamed : field->key;
 }
 
 /* NOLINTBEGIN(misc-no-recursion): jansson's parser bounds the depth. */
@@ -41,14 +40,15 @@ static const char *unpack(const struct schema *schema, const json_t *json, void 
 
 static const char *unpack_struct(const struct schema *schema, const json_t *json, char *value) {
     for (const struct schema_field *field = schema->fields; field->key; field++) {
-        const json_t *member = json_object_get(json, field->key);
-        if (field->presence != SCHEMA_REQUIRED && (!member || json_is_null(member)))
+        const json_t *member = json_object_get(json, key_of(field));
+        bool is_absent = !member || json_is_null(member);
+        if (!field->schema || (is_absent && field->presence != SCHEMA_REQUIRED))
             continue;
         if (field->only_with && !json_object_get(json, field->only_with))
             continue;
         const char *why = unpack(field->schema, member, value + field->offset);
         if (why)
-            return cli_format(".%s%s", field->key, why);
+            return cli_format(".%s%s", key_of(field), why);
     }
     return NULL;
 }
@@ -78,9 +78,8 @@ static const char *unpack_map(const struct schema *schema, const json_t *json, v
 static const char *unpack(const struct schema *schema, const json_t *json, void *value) {
     if (!json)
         return " is missing";
-    const char *expected = check_type(schema->kind, json);
-    if (expected)
-        return cli_format(" is not %s", expected);
+    if (!(kinds[schema->kind].types & 1U << json_typeof(json)))
+        return cli_format(" is not %s", kinds[schema->kind].name);
     switch (schema->kind) {
     case SCHEMA_KIND_TEXT:
         *(const char **)value = cli_format("%s", json_string_value(json));
@@ -116,10 +115,11 @@ static bool is_zero(const char *bytes, size_t size) {
 json_t *schema_pack_into(json_t *object, const struct schema *schema, const void *value) {
     for (const struct schema_field *field = schema->fields; field->key; field++) {
         const char *member = (const char *)value + field->offset;
-        if (field->presence == SCHEMA_OPTIONAL && is_zero(member, field->schema->size))
+        if (!field->schema ||
+            (field->presence == SCHEMA_OPTIONAL && is_zero(member, field->schema->size)))
             continue;
         if (!field->only_with || json_object_get(object, field->only_with))
-            json_object_set_new(object, field->key, schema_pack(field->schema, member));
+            json_object_set_new(object, key_of(field), schema_pack(field->schema, member));
     }
     return object;
 }
