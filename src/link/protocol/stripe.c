@@ -30,7 +30,7 @@
  */
 #define SURPRISE_MAX 4
 
-/* A window keeps the others' backlogs short, so a path that seems slow might never be used again.
+/* The others' backlogs may always be short, so a path that seems slow might never be used again.
  * It is tried once the others have taken this many times what they can send while it sends one. */
 #define PASSED_OVER 8
 #define PASSED_OVER_MAX 128.0 /* slots */
@@ -174,13 +174,18 @@ static bool may_carry(const struct link_session *session, uint32_t channel) {
 static bool is_passed_over(const struct link_path *path, double fastest) {
     double rate = measured_rate(path);
     double slots = rate > 0 ? MIN(PASSED_OVER * fastest / rate, PASSED_OVER_MAX) : PASSED_OVER;
-    return path->transport->confirms && !backlog_of(&path->flow) &&
-           (double)(path->session->turns - path->turn) >= slots;
+    return !backlog_of(&path->flow) && (double)(path->session->turns - path->turn) >= slots;
+}
+
+/* Where there are streams for bulk, the others are kept clear for small slots. */
+static bool takes_large_slots(const struct link_path *path) {
+    const struct link_session *session = path->session;
+    return path->chosen && path->traits.for_bulk == (session->chosen > session->nic_pairs);
 }
 
 static struct link_path *choose_passed_over(const struct link_session *session, double fastest) {
     LIST_EACH (path, session->paths) {
-        if (!path->chosen || !has_room(path) || !is_passed_over(path, fastest))
+        if (!takes_large_slots(path) || !has_room(path) || !is_passed_over(path, fastest))
             continue;
         flow_doubt(&path->flow);
         if (path->bus && !backlog_of(&path->bus->flow))
@@ -192,12 +197,11 @@ static struct link_path *choose_passed_over(const struct link_session *session, 
 
 static struct link_path *choose_soonest(const struct link_session *session, uint32_t length,
                                         double fastest) {
-    bool has_bulk_streams = session->chosen > session->nic_pairs;
     struct link_path *best = NULL;
     double best_time = 0;
     double soonest = INFINITY;
     LIST_EACH (path, session->paths) {
-        if (!path->chosen || path->traits.for_bulk != has_bulk_streams)
+        if (!takes_large_slots(path))
             continue;
         double time = delivery_time(path, length, fastest);
         soonest = MIN(soonest, time);

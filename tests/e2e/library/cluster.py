@@ -275,6 +275,12 @@ class Cluster:
         group.call(*arguments, **options)
         return self.data(self.sent() - before, since)
 
+    def await_use(self, group, used):
+        """Makes calls until one has data on just these devices."""
+        deadline = time.monotonic() + PATIENCE
+        while set(seen := self.traffic(group, "all_reduce")) != used:
+            assert time.monotonic() < deadline, f"{set(seen) ^ used} differ, in {seen}"
+
     def log(self):
         return (self.folder / "log").read_text()
 

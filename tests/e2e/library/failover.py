@@ -22,9 +22,6 @@ class Failover(Case):
             cluster.cut(place, silent)
         group.stop()
 
-    def await_use(self, cluster, group, used):
-        wait_until(lambda: set(cluster.traffic(group, "all_reduce")) == used, used)
-
     def test_a_half_leaves_its_twin_to_carry_on(self):
         def check(silent, threads):
             with Cluster("pair", BRAID_TCP_THREADS=threads) as cluster:
@@ -33,7 +30,7 @@ class Failover(Case):
                 self.assert_warned(cluster, [0, 1], *FAILED, "enP2p1s0f0np0 to enP2p1s0f0np0")
                 self.assertEqual(set(cluster.traffic(group, "all_reduce")), {"0.0.0", "1.0.0"})
                 cluster.mend("0.0.1")
-                self.await_use(cluster, group, halves("0.0", "1.0"))
+                cluster.await_use(group, halves("0.0", "1.0"))
                 self.assert_warned(cluster, [0, 1])
 
         self.each(check, [(False, 0), (True, 0), (False, 2), (True, 2)])
@@ -66,7 +63,7 @@ class Failover(Case):
                 used = set(cluster.traffic(group, "all_reduce"))
                 self.assertEqual(used, ring_halves(4) - halves("0.0", "1.1"))
                 cluster.mend("0.0")
-                self.await_use(cluster, group, ring_halves(4))
+                cluster.await_use(group, ring_halves(4))
                 self.assertLess(max(cluster.sent()[f"{n}.management"] for n in range(4)), MEBIBYTE)
                 self.assert_warned(cluster, [0, 1])
 
@@ -125,12 +122,12 @@ class Failover(Case):
                 ]
                 for place, used in steps:
                     self.cut_under_load(cluster, pair, place, silent=silent)
-                    self.await_use(cluster, pair, used)
+                    cluster.await_use(pair, used)
                 said = [host for host, text in cluster.warnings() if "data for" in text]
                 self.assertCountEqual(said, ["node0", "node1"])
                 for (place, _), (_, used) in zip(steps[:0:-1], steps[-2::-1], strict=True):
                     cluster.mend(place)
-                    self.await_use(cluster, pair, used)
+                    cluster.await_use(pair, used)
 
         self.each(check, BOTH_WAYS)
 
@@ -157,7 +154,7 @@ class Failover(Case):
                 time.sleep(1.5)
                 cluster.mend("0.0")
                 group.stop()
-                self.await_use(cluster, group, halves("0.0", "1.0"))
+                cluster.await_use(group, halves("0.0", "1.0"))
 
         self.each(check, BOTH_WAYS)
 
@@ -185,7 +182,7 @@ class Failover(Case):
             group.stop()
             self.assertLess(sum(sent[half] for half in halves("0.0", "1.1")), MEBIBYTE // 8)
             cluster.mend("0.0")
-            self.await_use(cluster, group, ring_halves(2))
+            cluster.await_use(group, ring_halves(2))
             self.assert_warned(cluster, [0, 1])
 
     def test_the_warning_repeats_while_the_job_is_degraded(self):
@@ -222,7 +219,7 @@ class Failover(Case):
                 for place in out:
                     cluster.mend(place)
                 group.stop()
-                self.await_use(cluster, group, ring_halves(size))
+                cluster.await_use(group, ring_halves(size))
                 cluster.settled = False
 
         print(f"SEED={seed}")

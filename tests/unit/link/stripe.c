@@ -134,6 +134,29 @@ static void a_path_whose_first_delivery_stalled_is_tried_again(void **state) {
     assert_in_range(stream_after(0), 90, 110);
 }
 
+/* Calls of four slots, which end before the next begins. Returns the second path's share. */
+static uint32_t short_calls(uint32_t calls, int64_t delay_of_second) {
+    struct link_session *session = node.sessions;
+    uint32_t taken[PATHS] = {0};
+    for (uint32_t call = 0; call < calls; call++) {
+        deal(0, 4, taken);
+        for (struct link_path *path = node.paths[0]; path < node.paths[0] + 2; path++) {
+            session->now += path == node.paths[0] ? 20 * MICROSECOND : delay_of_second;
+            link_stripe_count_delivery(path, path->flow.put_bytes);
+        }
+    }
+    return taken[1];
+}
+
+static void so_is_a_socket_whose_twin_never_fills(void **state) {
+    (void)state;
+    add_peer(0, (const uint32_t[]){1, 2, 0}, false);
+    node.sessions->compares_paths = true;
+    assert_int_equal(short_calls(1, SECOND), 2);
+    short_calls(100, 0);
+    assert_in_range(short_calls(50, 0), 50, 150);
+}
+
 /* One route: the progress thread's own stream, and then a stream for each thread of the pool. */
 enum { THREADS = 4 };
 
@@ -230,6 +253,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(a_link_that_another_peer_keeps_busy_is_passed_over, clear_node),
         cmocka_unit_test_setup(one_stall_does_not_cost_a_path_its_share, clear_node),
         cmocka_unit_test_setup(a_path_whose_first_delivery_stalled_is_tried_again, clear_node),
+        cmocka_unit_test_setup(so_is_a_socket_whose_twin_never_fills, clear_node),
         cmocka_unit_test(the_senders_to_one_link_share_its_window),
         cmocka_unit_test(large_slots_go_round_the_threads_however_soon_they_are_sent),
         cmocka_unit_test(a_thread_that_is_busy_with_another_peer_is_passed_over),
