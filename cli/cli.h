@@ -1,7 +1,7 @@
 /* What the subcommands share. To add one, write its function and give it a row in main.c. */
 #pragma once
 
-#include <argp.h>
+#include <errno.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
@@ -44,22 +44,8 @@ bool cli_parse_size(const char *text, uint64_t *bytes);
 /* Bits a second, such as 400M, 400Mbit or 10G. The units are powers of 1000. */
 bool cli_parse_rate(const char *text, uint64_t *bits);
 
-/* argp_parse, which also suggests the option that a mistyped one is nearest to. */
-error_t cli_parse_arguments(const struct argp *parser, int argc, char **argv, unsigned flags,
-                            void *input);
 /* The name that is nearest to what was typed, or NULL if none is near. Names may be NULL. */
 const char *cli_suggest(const char *typed, const char *const *names, size_t count);
-
-/* An option's value, within limits. Anything else ends the command as wrong usage. */
-
-uint32_t cli_option_number(const struct argp_state *state, const char *option, const char *text,
-                           uint32_t least, uint32_t most);
-uint64_t cli_option_size(const struct argp_state *state, const char *option, const char *text,
-                         uint64_t least, uint64_t most);
-
-enum { CLI_SIZE_TEXT_MAX = 16 };
-/* For people: "512 B", "8 KiB", "1.5 GiB". */
-const char *cli_size_text(uint64_t bytes, char text[CLI_SIZE_TEXT_MAX]);
 
 /* A JSON string of any bytes. Where they are not UTF-8, those above 127 become '?'. */
 json_t *cli_json_text(const char *text);

@@ -31,62 +31,38 @@ static const struct command {
     {"plan", cli_plan, "Show the schedule and predicted time for a topology and size"},
 };
 
-const char *argp_program_version = "braid " BRAID_VERSION;
-
-struct choice {
-    const struct command *command;
-    int at; /* its place among the arguments */
-};
-
-static error_t on_argument(int key, char *text, struct argp_state *state) {
-    struct choice *choice = state->input;
-    if (key == ARGP_KEY_NO_ARGS)
-        argp_state_help(state, stderr,
-                        (ARGP_HELP_STD_HELP & ~ARGP_HELP_EXIT_OK) | ARGP_HELP_EXIT_ERR);
-    if (key != ARGP_KEY_ARG)
-        return ARGP_ERR_UNKNOWN;
-    const char *names[COUNT_OF(commands)];
+static const struct command *find_command(const char *name) {
+    const char *listed[COUNT_OF(commands)];
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        names[i] = commands[i].summary ? commands[i].name : NULL;
-        if (strcmp(text, commands[i].name) == 0)
-            choice->command = &commands[i];
+        if (strcmp(name, commands[i].name) == 0)
+            return &commands[i];
+        listed[i] = commands[i].summary ? commands[i].name : NULL;
     }
-    const char *meant = choice->command ? NULL : cli_suggest(text, names, COUNT_OF(names));
+    const char *meant = cli_suggest(name, listed, COUNT_OF(listed));
     if (meant)
-        argp_error(state, "no command is called '%s'; did you mean `braid %s`?", text, meant);
-    if (!choice->command)
-        argp_error(state, "no command is called '%s'", text);
-    choice->at = state->next - 1;
-    state->next = state->argc;
-    return 0;
+        cli_refuse("no command is called '%s'; did you mean `braid %s`?", name, meant);
+    cli_refuse("no command is called '%s'", name);
 }
 
 int main(int argc, char **argv) {
     remote_prompt_forward(argc, argv);
-    struct argp_option help[COUNT_OF(commands) + 3] = {{.doc = "Commands:", .group = 1}};
+    struct cli_option rows[COUNT_OF(commands) + 3] = {{.help = "Commands:"}};
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        help[i + 1] = (struct argp_option){.name = commands[i].name,
-                                           .flags = OPTION_DOC | OPTION_NO_USAGE |
-                                                    (commands[i].summary ? 0 : OPTION_HIDDEN),
-                                           .doc = commands[i].summary};
-    help[COUNT_OF(commands) + 1] = (struct argp_option){.doc = "Options:", .group = -1};
-    const struct argp parser = {
-        .options = help,
-        .parser = on_argument,
-        .args_doc = "COMMAND [ARGUMENT...]",
-        .doc = "Collective communication for clusters of DGX Spark and other GB10 machines.\v"
-               "`braid COMMAND --help` describes a command. The exit status is 0 for success, 1 "
-               "for a fault and 2 for wrong usage.\n\n"
-               "Example:\n"
-               "  braid up --hosts a,b,c,d && braid run -- python3 train.py"};
-
-    struct choice choice = {0};
-    argp_err_exit_status = CLI_USAGE;
-    if (cli_parse_arguments(&parser, argc, argv, ARGP_IN_ORDER, &choice) != 0 || !choice.command)
-        return CLI_USAGE;
-
-    static char name[32];
-    base_format(name, sizeof name, "braid %s", choice.command->name);
-    program_invocation_short_name = argv[choice.at] = name;
-    return choice.command->run(argc - choice.at, argv + choice.at);
+        rows[i + 1] = (struct cli_option){.form = commands[i].name, .help = commands[i].summary};
+    rows[COUNT_OF(commands) + 1].help = "Options:";
+    const struct cli_syntax syntax = {
+        .options = rows,
+        .operands = "COMMAND [ARGUMENT...]",
+        .command_at = 1,
+        .needs_operand = true,
+        .help = "Collective communication for clusters of DGX Spark and other GB10 machines.\v"
+                "`braid COMMAND --help` describes a command. The exit status is 0 for success, 1 "
+                "for a fault and 2 for wrong usage.\n\n"
+                "Example:\n"
+                "  braid up --hosts a,b,c,d && braid run -- python3 train.py"};
+    int count = (int)cli_parse(&syntax, argc, argv).count;
+    char **words = argv + argc - count;
+    const struct command *command = find_command(words[0]);
+    program_invocation_short_name = words[0] = cli_format("braid %s", command->name);
+    return command->run(count, words);
 }

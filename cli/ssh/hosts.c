@@ -6,7 +6,7 @@
 #include <iconv.h>
 #include <string.h>
 
-enum { HOSTS = 0x7000, HOSTFILE, RSH, FILE_MAX = 1 << 20 };
+enum { FILE_MAX = 1 << 20 };
 #define BLANKS " \t"
 
 struct entry {
@@ -181,31 +181,19 @@ static const char *parse_file(struct remote *remote, const char *path) {
     return remote->count ? NULL : cli_format("%s names no host", path);
 }
 
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct remote *remote = state->input;
+void remote_take_option(struct cli_value value) {
+    struct remote *remote = value.context;
     const char *why = NULL;
-    if (key == RSH) {
-        remote->rsh = text;
-        why = text[strspn(text, BLANKS)] ? NULL : "--rsh names no command";
-    } else if (key != HOSTS && key != HOSTFILE) {
-        return ARGP_ERR_UNKNOWN;
+    if (strcmp(value.option, "--rsh") == 0) {
+        remote->rsh = value.text;
+        why = value.text[strspn(value.text, BLANKS)] ? NULL : "--rsh names no command";
     } else if (remote->count) {
         why = "give the hosts once, with --hosts or with --hostfile";
-    } else if (key == HOSTFILE) {
-        why = parse_file(remote, text);
-    } else if ((why = parse_list(remote, text)) || !remote->count) {
+    } else if (strcmp(value.option, "--hostfile") == 0) {
+        why = parse_file(remote, value.text);
+    } else if ((why = parse_list(remote, value.text)) || !remote->count) {
         why = cli_format("--hosts: %s", why ? why : "no host is named");
     }
     if (why)
-        argp_error(state, "%s", why);
-    return 0;
+        cli_refuse("%s", why);
 }
-
-static const struct argp_option flags[] = {
-    {"hosts", HOSTS, "A,B,...", 0, "The nodes (those that `braid up` remembered)", 0},
-    {"hostfile", HOSTFILE, "FILE", 0, "The nodes, from a file in Open MPI's or MPICH's form", 0},
-    {"rsh", RSH, "CMD", 0, "Reach a node by CMD HOST SHELL-COMMAND (ssh)", 0},
-    {0},
-};
-
-const struct argp remote_argp = {.options = flags, .parser = on_option};

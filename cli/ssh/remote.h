@@ -1,6 +1,6 @@
 /* Reaches a cluster's nodes, all at once, through OpenSSH or --rsh. The usual order is:
  *
- *     static struct remote remote;   the input of the child parser remote_argp
+ *     static struct remote remote;   with REMOTE_OPTIONS among the options
  *     remote_choose(&remote)         which nodes
  *     remote_connect(&remote)        log in, and find or stage this build on each
  *     remote_run_all, remote_ask, or remote_agent and remote_poll
@@ -11,6 +11,7 @@
 #pragma once
 
 #include "ssh/channel.h"
+#include "util/options.h"
 #include "util/schema.h"
 
 enum { REMOTE_NODES_MAX = 256, REMOTE_SLOTS_MAX = 1024, REMOTE_HOST_MAX = 255 };
@@ -76,8 +77,17 @@ uint32_t remote_count_faults(const struct remote *remote);
 
 /* hosts.c */
 
-/* --hosts, --hostfile and --rsh. `count` stays 0 if neither of the first two was given. */
-extern const struct argp remote_argp;
+/* Rows for a table of options. `count` stays 0 if neither of the first two is given. */
+// clang-format off
+#define REMOTE_OPTIONS(remote)                                                                     \
+    {"--hosts=A,B,...", "The nodes (those that `braid up` remembered)",                            \
+     .take = remote_take_option, .context = (remote)},                                             \
+    {"--hostfile=FILE", "The nodes, from a file in Open MPI's or MPICH's form",                    \
+     .take = remote_take_option, .context = (remote)},                                             \
+    {"--rsh=CMD", "Reach a node by CMD HOST SHELL-COMMAND (ssh)",                                  \
+     .take = remote_take_option, .context = (remote)}
+// clang-format on
+void remote_take_option(struct cli_value value);
 
 /* neighbours.c */
 

@@ -38,6 +38,25 @@ void *array_put(void *array, size_t item_size, const char *name) {
     return item;
 }
 
+void texts_add_all(struct texts *texts, struct texts more) {
+    ARRAY_EACH (text, more)
+        *ARRAY_ADD(*texts) = *text;
+}
+
+struct texts texts_split(const char *list) {
+    struct texts items = {0};
+    for (char *rest = cli_format("%s", list); rest;)
+        *ARRAY_ADD(items) = strsep(&rest, ",");
+    return items;
+}
+
+const char *texts_quote(struct texts words) {
+    const char *line = "";
+    ARRAY_EACH (word, words)
+        line = cli_join(line, " ", cli_quote(*word));
+    return line;
+}
+
 const char *texts_join(struct texts texts, const char *between) {
     const char *list = "";
     ARRAY_EACH (text, texts)

@@ -37,6 +37,15 @@ void *array_add(void *array, size_t item_size);
 void *array_find(const void *array, size_t item_size, const char *name);
 void *array_put(void *array, size_t item_size, const char *name);
 
+void texts_add_all(struct texts *texts, struct texts more);
+#define TEXTS(...)                                                                                 \
+    ((struct texts){.items = (const char *[]){__VA_ARGS__},                                        \
+                    .count = COUNT_OF(((const char *[]){__VA_ARGS__}))})
+#define TEXTS_ADD(texts, ...) texts_add_all(texts, TEXTS(__VA_ARGS__))
+/* The items of a list with commas. They may be empty. */
+struct texts texts_split(const char *list);
+/* A line for a POSIX shell. */
+const char *texts_quote(struct texts words);
 /* "" if there are none. */
 const char *texts_join(struct texts texts, const char *between);
 /* The value of that name, or "". */

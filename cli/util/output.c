@@ -22,16 +22,6 @@ void *cli_allocate(size_t count, size_t size) {
     return memory;
 }
 
-const char *cli_size_text(uint64_t bytes, char text[CLI_SIZE_TEXT_MAX]) {
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    size_t unit = 0;
-    double amount = (double)bytes;
-    for (; amount >= 1024; unit++)
-        amount /= 1024;
-    base_format(text, CLI_SIZE_TEXT_MAX, "%.4g %s", amount, units[unit]);
-    return text;
-}
-
 json_t *cli_json_text(const char *text) {
     json_t *string = json_string(text);
     if (string)

@@ -43,23 +43,3 @@ bool cli_parse_rate(const char *text, uint64_t *bits) {
     const char *rest = take_scaled(text, 1000, bits);
     return rest && (!*rest || strcasecmp(rest, "bit") == 0 || strcasecmp(rest, "bit/s") == 0);
 }
-
-uint32_t cli_option_number(const struct argp_state *state, const char *option, const char *text,
-                           uint32_t least, uint32_t most) {
-    uint64_t number;
-    if (!cli_parse_number(text, &number) || number < least || number > most)
-        argp_error(state, "%s is '%s', and must be a whole number from %u to %u", option, text,
-                   least, most);
-    return (uint32_t)number;
-}
-
-uint64_t cli_option_size(const struct argp_state *state, const char *option, const char *text,
-                         uint64_t least, uint64_t most) {
-    uint64_t bytes;
-    char from[CLI_SIZE_TEXT_MAX];
-    char to[CLI_SIZE_TEXT_MAX];
-    if (!cli_parse_size(text, &bytes) || bytes < least || bytes > most)
-        argp_error(state, "%s is '%s', and must be a size such as 512, 8K or 2G, from %s to %s",
-                   option, text, cli_size_text(least, from), cli_size_text(most, to));
-    return bytes;
-}

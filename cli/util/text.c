@@ -57,6 +57,15 @@ const char *cli_join(const char *list, const char *between, const char *item) {
     return list && *list ? cli_format("%s%s%s", list, between, item) : item;
 }
 
+const char *cli_size_text(uint64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t unit = 0;
+    double amount = (double)bytes;
+    for (; amount >= 1024; unit++)
+        amount /= 1024;
+    return cli_format("%.4g %s", amount, units[unit]);
+}
+
 const char *cli_quote(const char *text) {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                 "0123456789_-+./:,@";

@@ -16,6 +16,8 @@ json_t *cli_json_keep(json_t *value);
 char *cli_format(const char *format, ...) PRINTF_LIKE(1, 2);
 /* `list`, then `between` unless the list is NULL or empty, then `item`. */
 const char *cli_join(const char *list, const char *between, const char *item);
+/* For people: "512 B", "8 KiB", "1.5 GiB". */
+const char *cli_size_text(uint64_t bytes);
 /* One word for a POSIX shell, whatever the text holds. */
 const char *cli_quote(const char *text);
 /* Words up to a NULL, each quoted. */

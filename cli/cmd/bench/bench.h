@@ -24,7 +24,7 @@ typedef int bench_program(struct bench_rank *self);
 struct bench_options {
     bench_program *program;
     const struct bench_options *next;
-    bool is_later;
+    const char *names; /* of the operations or steps, with commas */
     const struct operation *operations[OPERATION_COUNT];
     uint32_t operation_count;
     struct model_options model; /* a section has either operations or a model's steps */
@@ -36,12 +36,9 @@ struct bench_options {
     uint32_t iterations, warmups, grouped, replays, rounds, checks, timeout;
     uint64_t batch_bytes; /* 0 for no limit */
     uint32_t pause_ms;
-    enum bench_average average;
+    uint32_t average; /* enum bench_average */
     bool out_of_place_only, host_time;
     const char *data; /* as given to --data; or NULL */
-    /* While parsing: whether -a was given, and a given option that only operations take. */
-    bool has_average;
-    const char *sweep_flag;
 
     bool json, json_lines, separate_hosts;
     uint32_t library_count;
@@ -127,10 +124,9 @@ void bench_notice_signals(void);
 /* Sets RANK and its like from what mpirun and Slurm call them. */
 void bench_launchers_adopt(void);
 /* Works out which ranks this command starts, and how they meet the rest. */
-void bench_launchers_settle(const struct argp_state *state, struct remote *remote,
-                            struct bench_options *options);
+void bench_launchers_settle(struct remote *remote, struct bench_options *options);
 int bench_launch_on_hosts(struct remote *remote, const struct bench_options *section,
-                          const struct run_words *arguments);
+                          struct texts arguments);
 
 /* ids.c: rank 0 makes an id with each library, and every rank gets them. */
 

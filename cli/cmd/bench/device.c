@@ -88,14 +88,13 @@ uint8_t *device_allocate(const struct device *device, size_t size) {
     enum { ALIGNMENT = 4096 };
     driver_pointer address = 0;
     uint8_t *bytes = NULL;
-    char text[CLI_SIZE_TEXT_MAX];
     if (!device->is_gpu)
         bytes = aligned_alloc(ALIGNMENT, ROUND_UP(size, ALIGNMENT));
     else if (driver.cuMemAlloc_v2(&address, size) == 0)
         memcpy(&bytes, &address, sizeof bytes);
     if (!bytes)
         bench_fail(CLI_FAULT, "cannot allocate %s of %s memory; ask for smaller sizes",
-                   cli_size_text(size, text), device->is_gpu ? "GPU" : "host");
+                   cli_size_text(size), device->is_gpu ? "GPU" : "host");
     /* No timed call should meet a page for the first time. */
     device_set(device, bytes, 0, size);
     return bytes;

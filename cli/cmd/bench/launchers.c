@@ -1,7 +1,6 @@
 /* Ranks that another launcher starts: what it calls them, and where they can meet. */
 #include "cmd/bench/bench.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,61 +86,54 @@ static const char *meeting_place(const struct bench_options *options) {
     return cli_format(bare_v6 ? "[%s]:%ju" : "%s:%ju", host, (uintmax_t)meeting_port());
 }
 
-static uint32_t from_launcher(const struct argp_state *state, const char *name, uint32_t least,
-                              uint32_t most, uint32_t usual) {
+static uint32_t from_launcher(const char *name, uint32_t least, uint32_t most, uint32_t usual) {
     const char *text = getenv(name);
-    return text && *text ? cli_option_number(state, name, text, least, most) : usual;
+    return text && *text ? cli_option_number(name, text, least, most) : usual;
 }
 
-void bench_launchers_settle(const struct argp_state *state, struct remote *remote,
-                            struct bench_options *options) {
-    static char lab_file[PATH_MAX];
+void bench_launchers_settle(struct remote *remote, struct bench_options *options) {
     const char *lab = getenv("BRAID_LAB_SCRATCH");
     bool launched = getenv("RANK") && getenv("WORLD_SIZE");
     struct bootstrap_id id;
     if (remote->count && (options->ranks || options->id_file))
-        argp_error(state, "the hosts give the ranks, so they cannot go with -n or --id-file");
+        cli_refuse("the hosts give the ranks, so they cannot go with -n or --id-file");
     REMOTE_EACH (node, remote)
         options->ranks += node->slots;
     if (options->ranks > BENCH_RANKS_MAX)
-        argp_error(state, "that makes %u ranks, and there may be %d", options->ranks,
-                   BENCH_RANKS_MAX);
+        cli_refuse("that makes %u ranks, and there may be %d", options->ranks, BENCH_RANKS_MAX);
     if (options->id_file && options->ranks)
-        argp_error(state, "-n starts every rank here, so it cannot go with --id-file");
+        cli_refuse("-n starts every rank here, so it cannot go with --id-file");
     if (options->id_file && !launched)
-        argp_error(state, "--id-file needs RANK and WORLD_SIZE in the environment");
+        cli_refuse("--id-file needs RANK and WORLD_SIZE in the environment");
     if (options->ranks || !launched) {
         options->ranks = options->ranks ? options->ranks : 2;
         options->own_ranks = options->locals = options->memory_sharers = options->ranks;
         return;
     }
-    if (!options->id_file && lab && !run_id_take(&id)) {
-        base_format(lab_file, sizeof lab_file, "%s/bench.id", lab);
-        options->id_file = lab_file;
-    }
+    if (!options->id_file && lab && !run_id_take(&id))
+        options->id_file = cli_format("%s/bench.id", lab);
     options->own_ranks = 1;
-    options->ranks = from_launcher(state, "WORLD_SIZE", 1, BENCH_RANKS_MAX, 1);
-    options->first_rank = from_launcher(state, "RANK", 0, options->ranks - 1, 0);
-    options->locals = from_launcher(state, "LOCAL_WORLD_SIZE", 1, options->ranks, 1);
-    options->first_local = from_launcher(state, "LOCAL_RANK", 0, options->ranks - 1, 0);
+    options->ranks = from_launcher("WORLD_SIZE", 1, BENCH_RANKS_MAX, 1);
+    options->first_rank = from_launcher("RANK", 0, options->ranks - 1, 0);
+    options->locals = from_launcher("LOCAL_WORLD_SIZE", 1, options->ranks, 1);
+    options->first_local = from_launcher("LOCAL_RANK", 0, options->ranks - 1, 0);
     options->memory_sharers = lab ? options->ranks : options->locals;
     options->meets = !options->id_file && options->ranks > 1;
     if (options->meets && !run_id_take(&id) && !(options->place = meeting_place(options)))
-        argp_error(state,
-                   "this is one rank of %u: set MASTER_ADDR to rank 0's host or give --id-file "
+        cli_refuse("this is one rank of %u: set MASTER_ADDR to rank 0's host or give --id-file "
                    "to join the others, or give -n to start ranks here",
                    options->ranks);
 }
 
 int bench_launch_on_hosts(struct remote *remote, const struct bench_options *section,
-                          const struct run_words *arguments) {
+                          struct texts arguments) {
     static struct run_job job = {.name = "bench", .own = true, .unlabelled = true};
     job.remote = remote;
-    RUN_WORDS_ADD(&job.program, "braid", "bench");
+    TEXTS_ADD(&job.program, "braid", "bench");
     model_add_words(&section->model, &job.program);
-    for (size_t i = 0; i < arguments->count; i++) {
-        run_words_add(&job.program, arguments->items[i]);
-        if (strcmp(arguments->items[i], "--then") == 0) {
+    ARRAY_EACH (argument, arguments) {
+        TEXTS_ADD(&job.program, *argument);
+        if (strcmp(*argument, "--then") == 0) {
             section = section->next;
             model_add_words(&section->model, &job.program);
         }

@@ -40,21 +40,17 @@ struct model_options {
     bool is_read;                 /* by the command that started this one on another host */
     struct model_batches decode, prefill;
     bool eager;
-    bool has_flags; /* any of model_argp's was given */
 };
 
 /* model.c */
 
-extern const struct argp model_argp;
-void model_add_mode(const struct argp_state *state, struct model_options *model,
-                    enum model_mode mode);
 /* Reads the file and sets the defaults. What is missing or wrong ends the command. */
-void model_settle(const struct argp_state *state, struct model_options *model);
+void model_settle(struct model_options *model);
 /* Flags that give other hosts the shape, so that they need no file. */
-void model_add_words(const struct model_options *model, struct run_words *words);
+void model_add_words(const struct model_options *model, struct texts *words);
 /* Mixes in all that decides which calls are made. */
 uint64_t model_hash(const struct model_options *model, uint64_t hash);
 
 /* model_config.c: fills in what no flag has given, as far as the file tells. */
 
-void model_config_read(const struct argp_state *state, struct model_options *model);
+void model_config_read(struct model_options *model);

@@ -35,7 +35,6 @@ static const char *const field_names[MODEL_FIELDS][NAMES_MAX] = {
 
 /* The file's object, and those within it that lead to the language model. */
 struct config {
-    const struct argp_state *state;
     const char *path;
     const json_t *levels[DEPTH_MAX];
     uint32_t depth;
@@ -55,21 +54,18 @@ static json_t *load(struct config *config) {
     if (stat(config->path, &status) == 0 && S_ISDIR(status.st_mode))
         config->path = cli_format("%s/config.json", config->path);
     char *text = cli_file_read(config->path, FILE_MAX, &size);
-    if (!text) {
-        argp_error(config->state,
-                   "--model takes a config.json or its folder, and cannot read %s: %s",
+    if (!text)
+        cli_refuse("--model takes a config.json or its folder, and cannot read %s: %s",
                    config->path, strerror(errno));
-        return NULL;
-    }
     blank_out(text, "Infinity");
     blank_out(text, "NaN");
     json_error_t error;
     json_t *root = json_loadb(text, size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
     if (!root)
-        argp_error(config->state, "%s is not JSON: line %d: %s", config->path, error.line,
+        cli_refuse("%s is not JSON: line %d: %s", config->path, error.line,
                    cli_printable(error.text));
     if (!json_is_object(root))
-        argp_error(config->state, "%s does not hold a JSON object", config->path);
+        cli_refuse("%s does not hold a JSON object", config->path);
     return cli_json_keep(root);
 }
 
@@ -97,8 +93,7 @@ static uint32_t number_of(const struct config *config, const char *name, const j
                           uint32_t most) {
     double number = json_number_value(value);
     if (!json_is_number(value) || number < 0 || number > most || number != floor(number))
-        argp_error(config->state, "in %s, %s should be a whole number of at most %u", config->path,
-                   name, most);
+        cli_refuse("in %s, %s should be a whole number of at most %u", config->path, name, most);
     return (uint32_t)number;
 }
 
@@ -177,8 +172,8 @@ static uint32_t count_expert_layers(const struct config *config, uint32_t layers
     for (uint32_t layer = 0; layer < layers; layer++)
         count += has_experts(config, layer);
     if (layers && !count)
-        argp_error(config->state, "by %s, none of the %u layers has experts; give --expert-layers",
-                   config->path, layers);
+        cli_refuse("by %s, none of the %u layers has experts; give --expert-layers", config->path,
+                   layers);
     return count;
 }
 
@@ -189,8 +184,8 @@ static bool is_half(const struct config *config) {
     return name && strcmp(name, "float16") == 0;
 }
 
-void model_config_read(const struct argp_state *state, struct model_options *model) {
-    struct config config = {.state = state, .path = model->path};
+void model_config_read(struct model_options *model) {
+    struct config config = {.path = model->path};
     const json_t *level = load(&config);
     for (; level && config.depth < DEPTH_MAX; level = inner_of(level))
         config.levels[config.depth++] = level;

@@ -1,4 +1,4 @@
-/* The command line. Flags that nccl-tests has keep their received and long names, but for -n. */
+/* The command line. Flags that nccl-tests has keep their short and long names, but for -n. */
 #include "cmd/bench/bench.h"
 
 #include <stdlib.h>
@@ -8,363 +8,268 @@
 #define USUAL_LEAST ((uint64_t)1 << 10)
 #define USUAL_MOST ((uint64_t)16 << 20)
 #define USUAL_STEP_BATCH ((uint64_t)4 << 30)
+#define MILLION 1000000
 #define UNSET UINT64_MAX
 
-enum {
-    ITERS = 256,
-    ROUNDS,
-    JSON,
-    LIB,
-    AGAINST,
-    SEPARATE_HOSTS,
-    ID_FILE,
-    SIZES,
-    PAUSE,
-    BATCH_BYTES,
-    OUT_OF_PLACE,
-    HOST_TIME,
-    WITH,
-    DATA,
-    JSON_LINES
-};
-
 static struct remote remote;
+static struct bench_options section; /* the one that is being parsed */
+/* Of each kind, the last option that it was given; or NULL. */
+static struct given { const char *for_run, *for_sweep, *for_model, *average; } given;
 
-static const struct argp_option flags[] = {
-    {.doc = "Ranks:"},
-    {"ranks", 'n', "N", 0, "Start N ranks on this host (2)", 0},
-    {"separate-hosts", SEPARATE_HOSTS, 0, 0,
-     "Give each rank its own NCCL_HOSTID, so that they use the network and share no memory", 0},
-    {"id-file", ID_FILE, "FILE", 0,
-     "Be rank $RANK of $WORLD_SIZE, and meet the others through a file that all can reach", 0},
-    {.doc = "Calls:"},
-    {"minbytes", 'b', "SIZE", 0, "The first size (1K)", 0},
-    {"maxbytes", 'e', "SIZE", 0, "The last size (16M)", 0},
-    {"stepfactor", 'f', "N", 0, "Multiply the size by N (2)", 0},
-    {"stepbytes", 'i', "SIZE", 0, "Or add SIZE to it", 0},
-    {"sizes", SIZES, "LIST", 0, "Or just these sizes, such as 1K,64K,1M", 0},
-    {"out-of-place", OUT_OF_PLACE, 0, 0, "Leave out the calls in place", 0},
-    {"datatype", 'd', "TYPE", 0,
+static bool is_all(struct cli_value value) {
+    return strcmp(value.text, "all") == 0;
+}
+
+static void take_sizes(struct cli_value value) {
+    struct texts sizes = texts_split(value.text);
+    if (section.size_count + sizes.count > BENCH_SIZES_MAX)
+        cli_refuse("--sizes takes at most %d sizes", BENCH_SIZES_MAX);
+    ARRAY_EACH (size, sizes)
+        section.sizes[section.size_count++] = cli_option_size(value.option, *size, 0, BYTES_MAX);
+}
+
+static void take_type(struct cli_value value) {
+    struct texts names = {0};
+    for (int type = 0; type < ncclNumTypes; type++)
+        *ARRAY_ADD(names) = element_types[type].name;
+    section.type = is_all(value) ? BENCH_ALL : (int)cli_option_choice("type", value.text, names);
+}
+
+static void take_reduction(struct cli_value value) {
+    struct texts names = {.items = (const char **)reduction_names, .count = REDUCTION_COUNT};
+    section.reduction =
+        is_all(value) ? BENCH_ALL : (int)cli_option_choice("operator", value.text, names);
+}
+
+static void take_root(struct cli_value value) {
+    section.root = is_all(value) ? BENCH_ALL
+                                 : (int)cli_option_number("-r", value.text, 0, BENCH_RANKS_MAX - 1);
+}
+
+static void take_field(struct cli_value value) {
+    for (enum model_field field = 0; field < MODEL_FIELDS; field++)
+        if (strcmp(value.option + strlen("--"), model_fields[field].flag) == 0)
+            section.model.shape[field] =
+                cli_option_number(value.option, value.text, 1, model_fields[field].most);
+}
+
+static void take_batches(struct cli_value value) {
+    struct model_batches *batches = value.context;
+    struct texts list = texts_split(value.text);
+    if (batches->count + list.count > MODEL_BATCHES_MAX)
+        cli_refuse("%s takes at most %d numbers", value.option, MODEL_BATCHES_MAX);
+    ARRAY_EACH (tokens, list)
+        batches->tokens[batches->count++] =
+            cli_option_number(value.option, *tokens, 1, MODEL_TOKENS_MAX);
+}
+
+static void take_model_read(struct cli_value value) {
+    section.model.is_read = true;
+    section.model.is_half = strcmp(value.text, "half") == 0;
+}
+
+static void take_library(struct cli_value value) {
+    bool against = strcmp(value.option, "--against") == 0;
+    if (!*value.text)
+        cli_refuse("the library's name is empty");
+    if (against && section.library_count == BENCH_LIBRARIES_MAX)
+        cli_refuse("give --against at most %d times", BENCH_LIBRARIES_MAX - 1);
+    section.libraries[against ? section.library_count++ : 0].path = value.text;
+}
+
+static void take_setting(struct cli_value value) {
+    struct library_choice *library = &section.libraries[section.library_count - 1];
+    size_t length = strcspn(value.text, "=");
+    if (!length || !value.text[length] || length >= BASE_TEXT_MAX)
+        cli_refuse("--with is '%s', and should be NAME=VALUE", value.text);
+    if (library->setting_count == LIBRARY_SETTINGS_MAX)
+        cli_refuse("a library takes at most %d of --with", LIBRARY_SETTINGS_MAX);
+    library->settings[library->setting_count++] = value.text;
+}
+
+static void take_json(struct cli_value value) {
+    section.json = true;
+    section.json_lines = strcmp(value.option, "--json-lines") == 0;
+}
+
+/* Options for the whole run, only for operations, and only for steps. */
+#define RUN .given = &given.for_run
+#define SWEEP .given = &given.for_sweep
+#define MODEL .given = &given.for_model
+
+static struct cli_option options[] = {
+    {.help = "Ranks:"},
+    {"-n --ranks=N", "Start N ranks on this host (2)", RUN,
+     .number = {&section.ranks, 1, BENCH_RANKS_MAX}},
+    {"--separate-hosts",
+     "Give each rank its own NCCL_HOSTID, so that they use the network and share no memory", RUN,
+     .flag = &section.separate_hosts},
+    {"--id-file=FILE",
+     "Be rank $RANK of $WORLD_SIZE, and meet the others through a file that all can reach", RUN,
+     .text = &section.id_file},
+    {.help = "Nodes, for a rank on each:"},
+    REMOTE_OPTIONS(&remote),
+    {.help = "Calls:"},
+    {"-b --minbytes=SIZE", "The first size (1K)", SWEEP,
+     .size = {&section.least_bytes, 0, BYTES_MAX}},
+    {"-e --maxbytes=SIZE", "The last size (16M)", SWEEP,
+     .size = {&section.most_bytes, 0, BYTES_MAX}},
+    {"-f --stepfactor=N", "Multiply the size by N (2)", SWEEP,
+     .number = {&section.step_factor, 2, 1 << 20}},
+    {"-i --stepbytes=SIZE", "Or add SIZE to it", SWEEP,
+     .size = {&section.step_bytes, 1, BYTES_MAX}},
+    {"--sizes=LIST", "Or just these sizes, such as 1K,64K,1M", SWEEP, .take = take_sizes},
+    {"--out-of-place", "Leave out the calls in place", SWEEP, .flag = &section.out_of_place_only},
+    {"-d --datatype=TYPE",
      "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2 or "
      "all (float)",
-     0},
-    {"op", 'o', "OPERATOR", 0, "sum, prod, max, min, avg, mulsum or all (sum)", 0},
-    {"root", 'r', "RANK", 0, "The root, or all (0)", 0},
-    {"data", DATA, "DATA", 0,
+     .take = take_type},
+    {"-o --op=OPERATOR", "sum, prod, max, min, avg, mulsum or all (sum)", SWEEP,
+     .take = take_reduction},
+    {"-r --root=RANK", "The root, or all (0)", SWEEP, .take = take_root},
+    {"--data=DATA",
      "pattern, gaussian, random (bytes) or a FILE of raw elements; also show the bytes on the wire "
      "(pattern)",
-     0},
-    {.doc = "Timing and checking:"},
-    {"iters", ITERS, "N", 0, "Timed iterations (20)", 0},
-    {"warmup_iters", 'w', "N", 0, "Iterations before those (5)", 0},
-    {"agg_iters", 'm', "N", 0, "Calls in each iteration, as one group (1)", 0},
-    {"cudagraph", 'G', "N", 0, "Capture the iterations in a CUDA graph, and replay it N times", 0},
-    {"batch-bytes", BATCH_BYTES, "SIZE", 0,
-     "Time fewer iterations, but two at least, where they would add up to more", 0},
-    {"pause", PAUSE, "MS", 0, "Time each iteration alone, after this much quiet", 0},
-    {"host-time", HOST_TIME, 0, 0, "Also show the time to issue a call, without the wait", 0},
-    {"rounds", ROUNDS, "N", 0, "Time N times and take the median (1, or 5 with --against)", 0},
-    {"average", 'a', "0..3", 0, "The time of rank 0, the mean, the least or the most (1)", 0},
-    {"check", 'c', "N", 0, "Checks on changing data; 0 checks nothing (1)", 0},
-    {"timeout", 'T', "SECONDS", 0, "Give up when a batch of calls takes this long", 0},
-    {.doc = "Libraries and output:"},
-    {"lib", LIB, "LIB", 0, "The library to time (Braid's libnccl.so.2)", 0},
-    {"against", AGAINST, "LIB", 0,
-     "Time this one too, by turns, and print the ratios; up to 3 times. 'braid' is Braid's own", 0},
-    {"with", WITH, "NAME=VALUE", 0, "A setting for the last --against, or before any, for --lib",
-     0},
-    {"json", JSON, 0, 0, "Print JSON in place of the table", 0},
-    {"json-lines", JSON_LINES, 0, 0,
-     "Print a line of JSON for the run, and one for each row as it comes", 0},
+     .text = &section.data},
+    {.help = "A model, for its steps:"},
+    {"--model=PATH", "A Hugging Face config.json, or its folder. Flags override it", MODEL,
+     .text = &section.model.path},
+    {"--layers=N", "Layers", MODEL, .take = take_field},
+    {"--hidden=N", "The hidden size", MODEL, .take = take_field},
+    {"--vocab=N", "Tokens in the vocabulary", MODEL, .take = take_field},
+    {"--experts=N", "Routed experts in a layer", MODEL, .take = take_field},
+    {"--top-k=N", "Experts that each token goes to", MODEL, .take = take_field},
+    {"--expert-layers=N", "Layers that have experts (all)", MODEL, .take = take_field},
+    {"--decode=LIST", "Sequences in each decode step to time (1,8,64)", MODEL, .take = take_batches,
+     .context = &section.model.decode},
+    {"--prefill=LIST", "Tokens in each prefill step to time (512,2048)", MODEL,
+     .take = take_batches, .context = &section.model.prefill},
+    {"--eager", "Use no CUDA graph for decode steps", MODEL, .flag = &section.model.eager},
+    {"--model-read=TYPE", NULL, MODEL, .take = take_model_read},
+    {.help = "Timing and checking:"},
+    {"--iters=N", "Timed iterations (20)", .number = {&section.iterations, 1, MILLION}},
+    {"-w --warmup_iters=N", "Iterations before those (5)",
+     .number = {&section.warmups, 0, MILLION}},
+    {"-m --agg_iters=N", "Calls in each iteration, as one group (1)", SWEEP,
+     .number = {&section.grouped, 1, 1024}},
+    {"-G --cudagraph=N", "Capture the iterations in a CUDA graph, and replay it N times", SWEEP,
+     .number = {&section.replays, 0, MILLION}},
+    {"--batch-bytes=SIZE",
+     "Time fewer iterations, but two at least, where they would add up to more",
+     .size = {&section.batch_bytes, 1, BYTES_MAX}},
+    {"--pause=MS", "Time each iteration alone, after this much quiet", SWEEP,
+     .number = {&section.pause_ms, 1, 3600000}},
+    {"--host-time", "Also show the time to issue a call, without the wait", SWEEP,
+     .flag = &section.host_time},
+    {"--rounds=N", "Time N times and take the median (1, or 5 with --against)",
+     .number = {&section.rounds, 1, 1000}},
+    {"-a --average=0..3", "The time of rank 0, the mean, the least or the most (1)",
+     .number = {&section.average, 0, BENCH_SLOWEST}, .given = &given.average},
+    {"-c --check=N", "Checks on changing data; 0 checks nothing (1)",
+     .number = {&section.checks, 0, MILLION}},
+    {"-T --timeout=SECONDS", "Give up when a batch of calls takes this long", RUN,
+     .number = {&section.timeout, 0, MILLION}},
+    {.help = "Libraries and output:"},
+    {"--lib=LIB", "The library to time (Braid's libnccl.so.2)", RUN, .take = take_library},
+    {"--against=LIB",
+     "Time this one too, by turns, and print the ratios; up to 3 times. 'braid' is Braid's own",
+     RUN, .take = take_library},
+    {"--with=NAME=VALUE", "A setting for the last --against, or before any, for --lib", RUN,
+     .take = take_setting},
+    {"--json", "Print JSON in place of the table", RUN, .take = take_json},
+    {"--json-lines", "Print a line of JSON for the run, and one for each row as it comes", RUN,
+     .take = take_json},
     {0},
 };
 
-static const char *type_name(int type) {
-    return element_types[type].name;
-}
-
-static const char *reduction_name(int reduction) {
-    return reduction_names[reduction];
-}
-
-static const char *operation_name(int operation) {
-    return operation < OPERATION_COUNT ? operations[operation].name
-                                       : model_mode_names[operation - OPERATION_COUNT];
-}
-
-static int choose(const struct argp_state *state, const char *what, const char *text,
-                  const char *(*name_of)(int), int count) {
-    char names[BASE_TEXT_MAX] = "";
-    for (int i = 0; i < count; i++) {
-        if (strcmp(text, name_of(i)) == 0)
-            return i;
-        base_append(names, sizeof names, "%s%s", i ? ", " : "", name_of(i));
+static void take_operations(struct texts operands) {
+    struct texts names = {0};
+    for (int i = 0; i < OPERATION_COUNT; i++)
+        *ARRAY_ADD(names) = operations[i].name;
+    if (!operands.count)
+        cli_refuse("name an operation, such as all_reduce");
+    struct texts chosen =
+        strcmp(operands.items[0], "all") == 0 ? names : texts_split(operands.items[0]);
+    for (int mode = 0; mode < MODEL_MODES; mode++)
+        *ARRAY_ADD(names) = model_mode_names[mode];
+    ARRAY_EACH (name, chosen) {
+        uint32_t index = cli_option_choice("operation", *name, names);
+        if (ARRAY_FIND(chosen, *name) != name)
+            cli_refuse("%s is listed twice", *name);
+        if (index < OPERATION_COUNT)
+            section.operations[section.operation_count++] = &operations[index];
+        else
+            section.model.modes[section.model.mode_count++] = index - OPERATION_COUNT;
     }
-    argp_error(state, "no %s is called '%s'; choose from %s", what, text, names);
-    return 0;
+    if (operands.count > 1)
+        cli_refuse("give one operation or a list with commas, not also '%s'", operands.items[1]);
+    section.names = texts_join(chosen, ",");
 }
 
-static void choose_operations(const struct argp_state *state, char *list) {
-    struct bench_options *options = state->input;
-    if (options->operation_count || options->model.mode_count)
-        argp_error(state, "give one operation or a list with commas, not also '%s'", list);
-    if (strcmp(list, "all") == 0) {
-        for (; options->operation_count < OPERATION_COUNT; options->operation_count++)
-            options->operations[options->operation_count] = &operations[options->operation_count];
+static void settle_sizes(void) {
+    bool ranged = section.least_bytes != UNSET || section.most_bytes != UNSET ||
+                  section.step_bytes || section.step_factor;
+    if (section.size_count && ranged)
+        cli_refuse("give a list (--sizes) or a range (-b, -e, -f, -i), not both");
+    for (uint32_t i = 0; i < section.size_count; i++)
+        section.most_bytes = MAX(i ? section.most_bytes : 0, section.sizes[i]);
+    if (section.least_bytes == UNSET)
+        section.least_bytes = MIN(USUAL_LEAST, section.most_bytes);
+    if (section.most_bytes == UNSET)
+        section.most_bytes = MAX(USUAL_MOST, section.least_bytes);
+    if (section.least_bytes > section.most_bytes)
+        cli_refuse("the first size (-b) is above the last (-e)");
+    if (section.step_bytes && section.step_factor)
+        cli_refuse("give a factor (-f) or a step (-i), not both");
+    if (!section.step_factor)
+        section.step_factor = 2;
+}
+
+static void settle_data(void) {
+    if (bench_data_is_pattern(&section))
         return;
-    }
-    for (const char *name; (name = strsep(&list, ","));) {
-        int chosen =
-            choose(state, "operation", name, operation_name, OPERATION_COUNT + MODEL_MODES);
-        if (chosen >= OPERATION_COUNT) {
-            model_add_mode(state, &options->model, (enum model_mode)(chosen - OPERATION_COUNT));
-            continue;
-        }
-        const struct operation *operation = &operations[chosen];
-        for (uint32_t i = 0; i < options->operation_count; i++)
-            if (options->operations[i] == operation)
-                argp_error(state, "%s is listed twice", name);
-        options->operations[options->operation_count++] = operation;
-    }
+    if (section.type == BENCH_ALL || !element_types[section.type].bias ||
+        element_types[section.type].size == 1)
+        cli_refuse("with this --data, the type (-d) is half, bfloat16, float or double");
+    if (section.reduction != REDUCTION_SUM)
+        cli_refuse("with this --data, the operator (-o) is sum");
 }
 
-static void choose_sizes(const struct argp_state *state, char *list) {
-    struct bench_options *options = state->input;
-    for (const char *size; (size = strsep(&list, ","));) {
-        if (options->size_count == BENCH_SIZES_MAX)
-            argp_error(state, "--sizes takes at most %d sizes", BENCH_SIZES_MAX);
-        options->sizes[options->size_count++] =
-            cli_option_size(state, "--sizes", size, 0, BYTES_MAX);
-    }
+static void settle_steps(void) {
+    if (section.operation_count)
+        cli_refuse("a model's steps cannot be in one list with %s; put --then between them",
+                   section.operations[0]->name);
+    if (given.for_sweep)
+        cli_refuse("a model's shape gives the calls of its steps, so they take no %s",
+                   given.for_sweep);
+    if (section.type == BENCH_UNSET)
+        section.type = section.model.is_half ? ncclFloat16 : ncclBfloat16;
+    if (section.type != ncclFloat16 && section.type != ncclBfloat16 && section.type != ncclFloat32)
+        cli_refuse("for a model's steps, the type (-d) is half, bfloat16 or float");
+    if (!given.average)
+        section.average = BENCH_SLOWEST;
+    if (!section.batch_bytes)
+        section.batch_bytes = USUAL_STEP_BATCH;
 }
 
-static void add_setting(const struct argp_state *state, struct library_choice *library,
-                        const char *text) {
-    size_t length = strcspn(text, "=");
-    if (!length || !text[length] || length >= BASE_TEXT_MAX)
-        argp_error(state, "--with is '%s', and should be NAME=VALUE", text);
-    if (library->setting_count == LIBRARY_SETTINGS_MAX)
-        argp_error(state, "a library takes at most %d of --with", LIBRARY_SETTINGS_MAX);
-    library->settings[library->setting_count++] = text;
-}
-
-static void settle_sizes(const struct argp_state *state, struct bench_options *options) {
-    bool ranged = options->least_bytes != UNSET || options->most_bytes != UNSET ||
-                  options->step_bytes || options->step_factor;
-    if (options->size_count && ranged)
-        argp_error(state, "give a list (--sizes) or a range (-b, -e, -f, -i), not both");
-    for (uint32_t i = 0; i < options->size_count; i++)
-        options->most_bytes = MAX(i ? options->most_bytes : 0, options->sizes[i]);
-    if (options->least_bytes == UNSET)
-        options->least_bytes = MIN(USUAL_LEAST, options->most_bytes);
-    if (options->most_bytes == UNSET)
-        options->most_bytes = MAX(USUAL_MOST, options->least_bytes);
-    if (options->least_bytes > options->most_bytes)
-        argp_error(state, "the first size (-b) is above the last (-e)");
-    if (options->step_bytes && options->step_factor)
-        argp_error(state, "give a factor (-f) or a step (-i), not both");
-    if (!options->step_factor)
-        options->step_factor = 2;
-}
-
-static void settle_data(const struct argp_state *state, const struct bench_options *options) {
-    if (bench_data_is_pattern(options))
-        return;
-    if (options->type == BENCH_ALL || !element_types[options->type].bias ||
-        element_types[options->type].size == 1)
-        argp_error(state, "with this --data, the type (-d) is half, bfloat16, float or double");
-    if (options->reduction != REDUCTION_SUM)
-        argp_error(state, "with this --data, the operator (-o) is sum");
-}
-
-static void settle_steps(const struct argp_state *state, struct bench_options *options) {
-    if (options->operation_count)
-        argp_error(state, "a model's steps cannot be in one list with %s; put --then between them",
-                   options->operations[0]->name);
-    if (options->sweep_flag)
-        argp_error(state, "a model's shape gives the calls of its steps, so they take no --%s",
-                   options->sweep_flag);
-    if (options->type == BENCH_UNSET)
-        options->type = options->model.is_half ? ncclFloat16 : ncclBfloat16;
-    if (options->type != ncclFloat16 && options->type != ncclBfloat16 &&
-        options->type != ncclFloat32)
-        argp_error(state, "for a model's steps, the type (-d) is half, bfloat16 or float");
-    if (!options->has_average)
-        options->average = BENCH_SLOWEST;
-    if (!options->batch_bytes)
-        options->batch_bytes = USUAL_STEP_BATCH;
-}
-
-static void settle(const struct argp_state *state, struct bench_options *options) {
-    model_settle(state, &options->model);
-    if (options->model.mode_count)
-        settle_steps(state, options);
-    if (options->type == BENCH_UNSET)
-        options->type = ncclFloat32;
-    settle_sizes(state, options);
-    settle_data(state, options);
-    if (!options->rounds)
-        options->rounds = options->library_count > 1 && !options->pause_ms ? 5 : 1;
-    if (!options->is_later)
-        bench_launchers_settle(state, &remote, options);
-    if (options->root >= (int)options->ranks)
-        argp_error(state, "the root (-r) is %d, and the ranks are 0 to %u", options->root,
-                   options->ranks - 1);
-}
-
-static error_t on_call_option(int key, const char *text, const struct argp_state *state) {
-    struct bench_options *options = state->input;
-    if (!text)
-        return ARGP_ERR_UNKNOWN;
-    bool all = strcmp(text, "all") == 0;
-    switch (key) {
-    case 'b':
-        options->least_bytes = cli_option_size(state, "-b", text, 0, BYTES_MAX);
-        return 0;
-    case 'e':
-        options->most_bytes = cli_option_size(state, "-e", text, 0, BYTES_MAX);
-        return 0;
-    case 'i':
-        options->step_bytes = cli_option_size(state, "-i", text, 1, BYTES_MAX);
-        return 0;
-    case 'f':
-        options->step_factor = cli_option_number(state, "-f", text, 2, 1 << 20);
-        return 0;
-    case 'd':
-        options->type = all ? BENCH_ALL : choose(state, "type", text, type_name, ncclNumTypes);
-        return 0;
-    case 'o':
-        options->reduction =
-            all ? BENCH_ALL : choose(state, "operator", text, reduction_name, REDUCTION_COUNT);
-        return 0;
-    case DATA:
-        options->data = text;
-        return 0;
-    case 'r':
-        options->root =
-            all ? BENCH_ALL : (int)cli_option_number(state, "-r", text, 0, BENCH_RANKS_MAX - 1);
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
-static error_t on_timing_option(int key, const char *text, const struct argp_state *state) {
-    struct bench_options *options = state->input;
-    switch (key) {
-    case ITERS:
-        options->iterations = cli_option_number(state, "--iters", text, 1, 1000000);
-        return 0;
-    case 'w':
-        options->warmups = cli_option_number(state, "-w", text, 0, 1000000);
-        return 0;
-    case 'm':
-        options->grouped = cli_option_number(state, "-m", text, 1, 1024);
-        return 0;
-    case 'G':
-        options->replays = cli_option_number(state, "-G", text, 0, 1000000);
-        return 0;
-    case ROUNDS:
-        options->rounds = cli_option_number(state, "--rounds", text, 1, 1000);
-        return 0;
-    case BATCH_BYTES:
-        options->batch_bytes = cli_option_size(state, "--batch-bytes", text, 1, BYTES_MAX);
-        return 0;
-    case PAUSE:
-        options->pause_ms = cli_option_number(state, "--pause", text, 1, 3600000);
-        return 0;
-    case HOST_TIME:
-        options->host_time = true;
-        return 0;
-    case OUT_OF_PLACE:
-        options->out_of_place_only = true;
-        return 0;
-    case 'a':
-        options->average = cli_option_number(state, "-a", text, 0, BENCH_SLOWEST);
-        options->has_average = true;
-        return 0;
-    case 'c':
-        options->checks = cli_option_number(state, "-c", text, 0, 1000000);
-        return 0;
-    default:
-        return on_call_option(key, text, state);
-    }
-}
-
-/* The options that hold for every section. */
-static error_t on_run_option(int key, const char *text, const struct argp_state *state) {
-    struct bench_options *options = state->input;
-    switch (key) {
-    case 'n':
-        options->ranks = cli_option_number(state, "-n", text, 1, BENCH_RANKS_MAX);
-        return 0;
-    case SEPARATE_HOSTS:
-        options->separate_hosts = true;
-        return 0;
-    case ID_FILE:
-        options->id_file = text;
-        return 0;
-    case 'T':
-        options->timeout = cli_option_number(state, "-T", text, 0, 1000000);
-        return 0;
-    case LIB:
-    case AGAINST:
-        if (!*text)
-            argp_error(state, "the library's name is empty");
-        if (key == AGAINST && options->library_count == BENCH_LIBRARIES_MAX)
-            argp_error(state, "give --against at most %d times", BENCH_LIBRARIES_MAX - 1);
-        options->libraries[key == LIB ? 0 : options->library_count++].path = text;
-        return 0;
-    case WITH:
-        add_setting(state, &options->libraries[options->library_count - 1], text);
-        return 0;
-    case JSON:
-    case JSON_LINES:
-        options->json = true;
-        options->json_lines = key == JSON_LINES;
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
-static void note_sweep_flag(int key, struct bench_options *options) {
-    static const int keys[] = {'b', 'e', 'f',   'i',          'o',   'r',
-                               'm', 'G', SIZES, OUT_OF_PLACE, PAUSE, HOST_TIME};
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        for (size_t j = 0; keys[i] == key && j < COUNT_OF(flags); j++)
-            if (flags[j].key == key)
-                options->sweep_flag = flags[j].name;
-}
-
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct bench_options *options = state->input;
-    note_sweep_flag(key, options);
-    if (on_run_option(key, text, state) == 0) {
-        if (options->is_later)
-            argp_error(state, "ranks, libraries, -T and the form of the report go before --then");
-        return 0;
-    }
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = &remote;
-        state->child_inputs[1] = &options->model;
-        return 0;
-    case SIZES:
-        choose_sizes(state, text);
-        return 0;
-    case ARGP_KEY_ARG:
-        choose_operations(state, text);
-        return 0;
-    case ARGP_KEY_NO_ARGS:
-        argp_error(state, "name an operation, such as all_reduce");
-        return 0;
-    case ARGP_KEY_END:
-        settle(state, options);
-        return 0;
-    default:
-        return on_timing_option(key, text, state);
-    }
+static void settle(bool is_first) {
+    if (given.for_model && !section.model.mode_count)
+        cli_refuse("a model's options go with %s, %s or %s", model_mode_names[0],
+                   model_mode_names[1], model_mode_names[2]);
+    model_settle(&section.model);
+    if (section.model.mode_count)
+        settle_steps();
+    if (section.type == BENCH_UNSET)
+        section.type = ncclFloat32;
+    settle_sizes();
+    settle_data();
+    if (!section.rounds)
+        section.rounds = section.library_count > 1 && !section.pause_ms ? 5 : 1;
+    if (is_first)
+        bench_launchers_settle(&remote, &section);
+    if (section.root >= (int)section.ranks)
+        cli_refuse("the root (-r) is %d, and the ranks are 0 to %u", section.root,
+                   section.ranks - 1);
 }
 
 /* `braid run --nccl` names NVIDIA's. */
@@ -377,90 +282,75 @@ static const char *usual_library(void) {
     return path;
 }
 
-/* The ranks that --hosts starts get the same arguments. */
-// NOLINTNEXTLINE(readability-non-const-parameter)
-static error_t ignore_hosts(int key, char *text, struct argp_state *state) {
-    (void)key, (void)state;
-    return text && key != ARGP_KEY_ARG ? 0 : ARGP_ERR_UNKNOWN;
-}
-
 /* A later section keeps the run's options, and starts afresh with the rest. */
-static void begin_section(const struct bench_options *first, struct bench_options *section) {
-    if (section != first) {
-        *section = *first;
-        section->is_later = true;
-    }
-    section->next = NULL;
-    section->operation_count = section->size_count = 0;
-    section->least_bytes = section->most_bytes = UNSET;
-    section->step_bytes = section->batch_bytes = 0;
-    section->step_factor = section->replays = section->rounds = section->pause_ms = 0;
-    section->type = BENCH_UNSET;
-    section->model = (struct model_options){0};
-    section->sweep_flag = NULL;
-    section->reduction = REDUCTION_SUM;
-    section->root = 0;
-    section->data = NULL;
-    section->iterations = 20;
-    section->warmups = 5;
-    section->grouped = section->checks = 1;
-    section->average = BENCH_MEAN;
-    section->out_of_place_only = section->host_time = section->has_average = false;
+static void begin_section(void) {
+    given = (struct given){0};
+    section.operation_count = section.size_count = 0;
+    section.least_bytes = section.most_bytes = UNSET;
+    section.step_bytes = section.batch_bytes = 0;
+    section.step_factor = section.replays = section.rounds = section.pause_ms = 0;
+    section.type = BENCH_UNSET;
+    section.model = (struct model_options){0};
+    section.reduction = REDUCTION_SUM;
+    section.root = 0;
+    section.data = NULL;
+    section.iterations = 20;
+    section.warmups = 5;
+    section.grouped = section.checks = 1;
+    section.average = BENCH_MEAN;
+    section.out_of_place_only = section.host_time = false;
 }
 
-static bool parse_sections(const struct argp *parser, int argc, char **argv,
+static void parse_sections(const struct cli_syntax *syntax, int argc, char **argv,
                            struct bench_options sections[BENCH_SECTIONS_MAX]) {
-    sections->library_count = 1;
+    section.library_count = 1;
     for (int start = 0, end, count = 0; start < argc; start = end, count++) {
         for (end = start + 1; end < argc && strcmp(argv[end], "--then") != 0;)
             end++;
         if (count == BENCH_SECTIONS_MAX)
-            return CLI_FAIL(false, "a run has at most %d sections", BENCH_SECTIONS_MAX);
-        begin_section(sections, &sections[count]);
+            exit(CLI_FAIL(CLI_USAGE, "a run has at most %d sections", BENCH_SECTIONS_MAX));
+        begin_section();
         argv[start] = argv[0];
-        if (cli_parse_arguments(parser, end - start, argv + start, 0, &sections[count]) != 0)
-            return false;
-        if (count)
-            sections[count - 1].next = &sections[count];
+        struct texts operands = cli_parse(syntax, end - start, argv + start);
+        if (count && given.for_run)
+            cli_refuse("ranks, libraries, -T and the form of the report go before --then");
+        take_operations(operands);
+        settle(count == 0);
+        sections[count] = section;
+        sections[count].next = end < argc ? &sections[count + 1] : NULL;
     }
     if (sections->next && sections->json && !sections->json_lines)
-        return CLI_FAIL(false, "--json is for one section; with --then, give --json-lines");
-    return true;
+        exit(CLI_FAIL(CLI_USAGE, "--json is for one section; with --then, give --json-lines"));
 }
 
 int bench_command(int argc, char **argv, bench_program *program) {
-    static struct argp hosts;
-    static const struct argp_child children[] = {{&hosts, 0, "Nodes, for a rank on each:", 1},
-                                                 {&model_argp, 0, "A model, for its steps:", 2},
-                                                 {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .children = children,
-        .parser = on_option,
-        .args_doc = "OPERATION[,...] [--then OPERATION[,...] [OPTION...]]...",
-        .doc = "Time an operation at a range of sizes, and check its results. The operations are "
-               "all_reduce, all_gather, reduce_scatter, broadcast, reduce, alltoall, gather, "
-               "scatter and sendrecv, or all. tensor_parallel, pipeline_parallel and "
-               "expert_parallel time the collectives of one step of a model, as vLLM makes them.\v"
-               "--then starts another section, with its own calls and timing, on the same "
-               "communicators. "
-               "Buffers are on the GPU if there is one, and in host memory if not or with "
-               "BRAID_DEVICE=cpu. The exit status is 1 if any result is wrong.\n\n"
-               "Examples:\n"
-               "  braid bench all_reduce -n 4\n"
-               "  braid bench all_reduce --hosts a,b,c,d -d bfloat16 -b 1K -e 256M\n"
-               "  braid bench tensor_parallel --hosts a,b --model config.json --decode 1,8"};
+    static const struct cli_syntax syntax = {
+        .options = options,
+        .operands = "OPERATION[,...] [--then OPERATION[,...] [OPTION...]]...",
+        .help = "Time an operation at a range of sizes, and check its results. The operations are "
+                "all_reduce, all_gather, reduce_scatter, broadcast, reduce, alltoall, gather, "
+                "scatter and sendrecv, or all. tensor_parallel, pipeline_parallel and "
+                "expert_parallel time the collectives of one step of a model, as vLLM makes them.\v"
+                "--then starts another section, with its own calls and timing, on the same "
+                "communicators. "
+                "Buffers are on the GPU if there is one, and in host memory if not or with "
+                "BRAID_DEVICE=cpu. The exit status is 1 if any result is wrong.\n\n"
+                "Examples:\n"
+                "  braid bench all_reduce -n 4\n"
+                "  braid bench all_reduce --hosts a,b,c,d -d bfloat16 -b 1K -e 256M\n"
+                "  braid bench tensor_parallel --hosts a,b --model config.json --decode 1,8"};
     static struct bench_options sections[BENCH_SECTIONS_MAX];
-    struct run_words arguments = {0}; /* parsing changes them */
+    struct texts arguments = {0}; /* parsing changes `argv` */
     for (int i = 1; i < argc; i++)
-        run_words_add(&arguments, cli_format("%s", argv[i]));
-    hosts = remote_argp;
-    hosts.parser = getenv("BRAID_RUN_ID") ? ignore_hosts : hosts.parser;
+        *ARRAY_ADD(arguments) = argv[i];
+    /* The ranks that --hosts starts get the same arguments, and must not start others. */
+    for (size_t i = 0; i < COUNT_OF(options) && getenv("BRAID_RUN_ID"); i++)
+        if (options[i].context == &remote)
+            options[i].take = NULL;
     bench_launchers_adopt();
-    if (!parse_sections(&parser, argc, argv, sections))
-        return CLI_USAGE;
+    parse_sections(&syntax, argc, argv, sections);
     if (remote.count)
-        return bench_launch_on_hosts(&remote, sections, &arguments);
+        return bench_launch_on_hosts(&remote, sections, arguments);
     if (!sections->libraries[0].path && !(sections->libraries[0].path = usual_library()))
         return CLI_FAULT;
     for (uint32_t i = 0; i < sections->library_count; i++)

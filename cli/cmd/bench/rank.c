@@ -64,14 +64,12 @@ static void refuse_excess(const struct bench_rank *self) {
         (self->device.uses_host_memory ? 2 * most_of_any_section(options, buffer_size) : 0);
     uint64_t needed = each * options->memory_sharers;
     uint64_t available = available_memory();
-    char texts[3][CLI_SIZE_TEXT_MAX];
     if (needed > available / 10 * 9)
         bench_fail(CLI_USAGE,
                    "sizes up to %s need %s of this host's memory for %u ranks, and at most 90%% of "
                    "the %s available may be used; lower %s or the number of ranks",
-                   cli_size_text(most_of_any_section(options, largest_size), texts[0]),
-                   cli_size_text(needed, texts[1]), options->memory_sharers,
-                   cli_size_text(available, texts[2]),
+                   cli_size_text(most_of_any_section(options, largest_size)), cli_size_text(needed),
+                   options->memory_sharers, cli_size_text(available),
                    options->model.mode_count ? "--decode, --prefill" : "-e, -m");
 }
 

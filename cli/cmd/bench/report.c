@@ -10,15 +10,6 @@ static bool has_place(const struct bench_row *row, enum bench_place place) {
     return place == BENCH_OUT_OF_PLACE || row->has_in_place;
 }
 
-static void name_operations(const struct bench_options *options, char names[BASE_TEXT_MAX]) {
-    *names = '\0';
-    for (uint32_t i = 0; i < options->operation_count; i++)
-        base_append(names, BASE_TEXT_MAX, "%s%s", i ? "," : "", options->operations[i]->name);
-    for (uint32_t i = 0; i < options->model.mode_count; i++)
-        base_append(names, BASE_TEXT_MAX, "%s%s", i ? "," : "",
-                    model_mode_names[options->model.modes[i]]);
-}
-
 static const char *data_name(const struct bench_options *options) {
     return options->data ? options->data : "pattern";
 }
@@ -129,10 +120,8 @@ static void print_run(const struct bench_report *report, const struct bench_memb
     const struct bench_options *options = report->self->options;
     const struct library *libraries = report->self->libraries;
     FILE *file = report->file;
-    char names[BASE_TEXT_MAX];
-    name_operations(options, names);
-    fprintf(file, "# %s on %u rank%s: %u iterations after %u to warm up", names, options->ranks,
-            options->ranks > 1 ? "s" : "", options->iterations, options->warmups);
+    fprintf(file, "# %s on %u rank%s: %u iterations after %u to warm up", options->names,
+            options->ranks, options->ranks > 1 ? "s" : "", options->iterations, options->warmups);
     if (options->grouped > 1)
         fprintf(file, ", in groups of %u calls", options->grouped);
     if (options->batch_bytes)
@@ -259,10 +248,8 @@ static void print_json_line(FILE *file, json_t *object) {
 
 static json_t *json_of_run(const struct bench_rank *self, const struct bench_member *members) {
     const struct bench_options *options = self->options;
-    char names[BASE_TEXT_MAX];
     json_t *ranks = json_array();
     json_t *others = json_array();
-    name_operations(options, names);
     for (uint32_t i = 1; i < options->library_count; i++)
         json_array_append_new(others, json_of_library(&self->libraries[i]));
     for (uint32_t rank = 0; rank < options->ranks; rank++)
@@ -272,8 +259,8 @@ static json_t *json_of_run(const struct bench_rank *self, const struct bench_mem
                                         "device", cli_json_text(members[rank].device.name)));
     return json_pack(
         "{s:s, s:o, s:i, s:s, s:o, s:O*, s:o, s:i, s:i, s:i, s:i, s:i, s:i, s:b, s:o, s:[], s:[]}",
-        "operation", names, "data", cli_json_text(data_name(options)), "ranks", options->ranks,
-        "device", self->device.is_gpu ? "gpu" : "cpu", "library",
+        "operation", options->names, "data", cli_json_text(data_name(options)), "ranks",
+        options->ranks, "device", self->device.is_gpu ? "gpu" : "cpu", "library",
         json_of_library(&self->libraries[0]), "against", json_array_get(others, 0), "others",
         others, "pause_ms", options->pause_ms, "iterations", options->iterations, "warmups",
         options->warmups, "grouped", options->grouped, "graph_replays", options->replays, "rounds",

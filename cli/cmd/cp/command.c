@@ -4,46 +4,15 @@
 #include <limits.h>
 #include <unistd.h>
 
-enum { IMAGE = 256, CHECKSUM, JSON };
-
-static const struct argp_option flags[] = {
-    {.doc = "Copying:"},
-    {"image", IMAGE, 0, 0, "Send a Docker image, in place of a folder", 0},
-    {"checksum", CHECKSUM, 0, 0, "Compare even the files whose size and time match", 0},
-    {"json", JSON, 0, 0, "Print the report in JSON", 0},
-    {0},
-};
-
 struct command {
     struct remote remote;
-    struct run_words paths;
+    struct texts paths;
     bool image, checksum, json;
 
     bool failed, line_open;
     int64_t sending_since, sent_at, shown_at;
     const struct cp_outcome *outcomes[REMOTE_NODES_MAX];
 };
-
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct command *command = state->input;
-    if (key == ARGP_KEY_INIT)
-        state->child_inputs[0] = &command->remote;
-    else if (key == ARGP_KEY_ARG && !*text)
-        argp_error(state, "a name is empty");
-    else if (key == ARGP_KEY_ARG)
-        run_words_add(&command->paths, text);
-    else if (key >= IMAGE && key <= JSON)
-        *(key == IMAGE  ? &command->image
-          : key == JSON ? &command->json
-                        : &command->checksum) = true;
-    else if (key != ARGP_KEY_END)
-        return ARGP_ERR_UNKNOWN;
-    else if (command->image && (command->paths.count != 1 || *command->paths.items[0] == '-'))
-        argp_error(state, "name one image");
-    else if (!command->image && command->paths.count != 2)
-        argp_error(state, "give SOURCE, which is here, and DEST, the folder on each node");
-    return 0;
-}
 
 static void clear_line(struct command *command) {
     if (command->line_open)
@@ -53,7 +22,6 @@ static void clear_line(struct command *command) {
 
 /* In place on a terminal, and otherwise as a line now and then. */
 static void show_progress(struct command *command, const struct cp_progress *progress) {
-    char sizes[2][CLI_SIZE_TEXT_MAX];
     char text[BASE_TEXT_MAX];
     bool sending = !progress->comparing;
     bool terminal = isatty(STDERR_FILENO);
@@ -69,8 +37,7 @@ static void show_progress(struct command *command, const struct cp_progress *pro
     command->shown_at = now;
     double rate = (double)done * SECOND / (double)MAX(now - command->sending_since, 1);
     base_format(text, sizeof text, "%s %s of %s (%.0f%%)", sending ? "sent" : "compared",
-                cli_size_text(done, sizes[0]), cli_size_text(total, sizes[1]),
-                100.0 * (double)done / (double)total);
+                cli_size_text(done), cli_size_text(total), 100.0 * (double)done / (double)total);
     if (sending && now - command->sending_since > SECOND / 2)
         base_append(text, sizeof text, ", %.0f MB/s, %.0f s left", rate / 1e6,
                     (double)(total - done) / rate);
@@ -129,7 +96,6 @@ static int print_json(const struct command *command) {
 
 static int print_text(const struct command *command) {
     const struct cp_outcome *source = command->outcomes[0];
-    char sizes[2][CLI_SIZE_TEXT_MAX];
     double seconds = sending_seconds(command);
     for (uint32_t rank = 1; rank < command->remote.count; rank++) {
         const struct cp_outcome *outcome = command->outcomes[rank];
@@ -139,14 +105,13 @@ static int print_text(const struct command *command) {
             puts(outcome->idle ? outcome->idle : "up to date");
         else
             printf("%s %s%s\n", command->image ? "loaded" : "wrote",
-                   cli_size_text((uint64_t)outcome->moved, sizes[0]),
+                   cli_size_text((uint64_t)outcome->moved),
                    skipped ? cli_format(", and had %jd of the files", (intmax_t)skipped) : "");
     }
     if (source->moved)
         printf("Sent %s of %s in %.1f s, at %.0f MB/s; the checksums match\n",
-               cli_size_text((uint64_t)source->moved, sizes[0]),
-               cli_size_text((uint64_t)source->bytes, sizes[1]), seconds,
-               (double)source->moved / MAX(seconds, 1e-3) / 1e6);
+               cli_size_text((uint64_t)source->moved), cli_size_text((uint64_t)source->bytes),
+               seconds, (double)source->moved / MAX(seconds, 1e-3) / 1e6);
     return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
 }
 
@@ -162,7 +127,7 @@ static int choose_program(const struct command *command, struct run_job *job) {
     const char *target = command->paths.items[!command->image];
     struct stat status;
     if (command->image) {
-        RUN_WORDS_ADD(&job->program, "braid", "cp-rank", "image", source, source);
+        TEXTS_ADD(&job->program, "braid", "cp-rank", "image", source, source);
         return CLI_OK;
     }
     if (stat(source, &status) != 0)
@@ -174,29 +139,44 @@ static int choose_program(const struct command *command, struct run_job *job) {
         other.st_ino == status.st_ino)
         return CLI_FAIL(CLI_USAGE, "%s is the file itself; give the folder to put it in", target);
     bool at_home = cli_starts_with(target, "~/") || strcmp(target, "~") == 0;
-    RUN_WORDS_ADD(&job->program, "braid", "cp-rank", command->checksum ? "compare" : "files",
-                  from_root(source), at_home ? target : from_root(target));
+    TEXTS_ADD(&job->program, "braid", "cp-rank", command->checksum ? "compare" : "files",
+              from_root(source), at_home ? target : from_root(target));
     return CLI_OK;
 }
 
+static void parse(struct command *command, int argc, char **argv) {
+    const struct cli_option options[] = {
+        {.help = "Copying:"},
+        {"--image", "Send a Docker image, in place of a folder", .flag = &command->image},
+        {"--checksum", "Compare even the files whose size and time match",
+         .flag = &command->checksum},
+        {"--json", "Print the report in JSON", .flag = &command->json},
+        {.help = "Nodes:"},
+        REMOTE_OPTIONS(&command->remote),
+        {0}};
+    const struct cli_syntax syntax = {
+        .options = options,
+        .operands = "SOURCE DEST\n--image IMAGE",
+        .help = "Make the folder DEST on every node hold what SOURCE holds here, by one broadcast "
+                "over the fabric. What is there already is skipped, and a copy that was cut short "
+                "resumes.\v"
+                "Examples:\n"
+                "  braid cp ~/.cache/huggingface/hub ~/.cache/huggingface/hub\n"
+                "  braid cp --image vllm/vllm-openai:latest --hosts b,c,d"};
+    command->paths = cli_parse(&syntax, argc, argv);
+    if (ARRAY_FIND(command->paths, ""))
+        cli_refuse("a name is empty");
+    if (command->image && (command->paths.count != 1 || *command->paths.items[0] == '-'))
+        cli_refuse("name one image");
+    if (!command->image && command->paths.count != 2)
+        cli_refuse("give SOURCE, which is here, and DEST, the folder on each node");
+}
+
 int cli_cp(int argc, char **argv) {
-    static const struct argp_child children[] = {{&remote_argp, 0, "Nodes:", 1}, {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .children = children,
-        .args_doc = "SOURCE DEST\n--image IMAGE",
-        .doc = "Make the folder DEST on every node hold what SOURCE holds here, by one broadcast "
-               "over the fabric. What is there already is skipped, and a copy that was cut short "
-               "resumes.\v"
-               "Examples:\n"
-               "  braid cp ~/.cache/huggingface/hub ~/.cache/huggingface/hub\n"
-               "  braid cp --image vllm/vllm-openai:latest --hosts b,c,d"};
     static struct command command;
     static struct run_job job = {
         .remote = &command.remote, .name = "cp", .own = true, .hear = hear, .listener = &command};
-    if (cli_parse_arguments(&parser, argc, argv, 0, &command) != 0)
-        return CLI_USAGE;
+    parse(&command, argc, argv);
     int status = choose_program(&command, &job);
     if (status != CLI_OK || (status = remote_choose(&command.remote)) != CLI_OK)
         return status;

@@ -172,15 +172,13 @@ int cp_place_open_partial(const struct cp_entry *entry, bool make) {
 }
 
 void cp_place_check_room(uint64_t bytes) {
-    char needed[CLI_SIZE_TEXT_MAX];
-    char spare[CLI_SIZE_TEXT_MAX];
     struct statvfs disk;
     if (fstatvfs(place.root, &disk) != 0 || !disk.f_blocks)
         return;
     uint64_t room = (geteuid() ? disk.f_bavail : disk.f_bfree) * disk.f_frsize;
     if (bytes > room)
         cp_fail("no space on the disk: %s needs %s more, and %s is free", place.path,
-                cli_size_text(bytes, needed), cli_size_text(room, spare));
+                cli_size_text(bytes), cli_size_text(room));
 }
 
 /* Never set-user-id or set-group-id, since the file gets another owner. */

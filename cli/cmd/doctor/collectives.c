@@ -126,7 +126,6 @@ static void take_rows(struct doctor *doctor, const struct doctor_rank *first,
 static const char *summarize(const struct doctor *doctor, enum library library) {
     struct result_collective *small = NULL;
     struct result_collective *large = NULL;
-    char sizes[2][CLI_SIZE_TEXT_MAX];
     ARRAY_EACH (row, doctor->results.deep->collectives) {
         if (!*timing_of(row, library) || strcmp(row->operation, "all_reduce") != 0)
             continue;
@@ -135,10 +134,9 @@ static const char *summarize(const struct doctor *doctor, enum library library) 
     }
     if (!large)
         return "no all-reduce was timed";
-    return cli_format(
-        "an all-reduce of %s takes %.1f us, and one of %s moves %.3g GB/s",
-        cli_size_text((uint64_t)small->bytes, sizes[0]), (*timing_of(small, library))->time_us,
-        cli_size_text((uint64_t)large->bytes, sizes[1]), (*timing_of(large, library))->busbw);
+    return cli_format("an all-reduce of %s takes %.1f us, and one of %s moves %.3g GB/s",
+                      cli_size_text((uint64_t)small->bytes), (*timing_of(small, library))->time_us,
+                      cli_size_text((uint64_t)large->bytes), (*timing_of(large, library))->busbw);
 }
 
 void doctor_timings(struct doctor *doctor) {
@@ -180,20 +178,20 @@ static struct run_shape shape_of(struct map *map, struct map_node **order, uint3
 
 /* The settings that `braid run --nccl` would give it. */
 static const char *nccl_settings(struct map_node *node, struct run_shape shape) {
-    struct run_words settings = {0};
+    struct texts settings = {0};
 
     const char *devices = NULL;
-    run_words_add(&settings, "NCCL_DEBUG=WARN");
+    TEXTS_ADD(&settings, "NCCL_DEBUG=WARN");
     HALVES_OF (half, node)
         if (doctor_is_sound(half) && half->device->rdma)
             devices = cli_join(devices, ",", half->device->rdma);
     if (devices)
-        run_words_add(&settings, cli_format("NCCL_IB_HCA==%s", devices));
+        TEXTS_ADD(&settings, cli_format("NCCL_IB_HCA==%s", devices));
     ARRAY_EACH (device, node->inventory.devices)
         if (inventory_has_address(device, node->inventory.management))
-            run_words_add(&settings, cli_format("NCCL_SOCKET_IFNAME==%s", device->name));
+            TEXTS_ADD(&settings, cli_format("NCCL_SOCKET_IFNAME==%s", device->name));
     run_settings_for_nccl(&settings, shape);
-    return cli_quote_all(cli_keep((void *)settings.items));
+    return texts_quote(settings);
 }
 
 /* Gives each node's library. Returns why NCCL cannot be timed, or NULL. */

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { JSON = 0x100, REPORT, FORCE, PASSIVE, DEEP, SOAK, NCCL };
 enum { SOAK_SECONDS = 120, SOAK_SECONDS_MAX = 24 * 3600 };
 
 static const struct check {
@@ -43,53 +42,16 @@ struct request {
     const char *report;
 };
 
-static void check_options(const struct argp_state *state, struct request *request) {
+static void check_options(struct request *request) {
     struct doctor *doctor = &request->doctor;
     if (request->deep && request->passive)
-        argp_error(state, "--deep sends traffic, so it cannot go with --passive");
+        cli_refuse("--deep sends traffic, so it cannot go with --passive");
     if (!request->deep && (doctor->soak_seconds || doctor->nccl))
-        argp_error(state, "--soak and --nccl need --deep");
+        cli_refuse("--soak and --nccl need --deep");
     if (doctor->nccl && *doctor->nccl != '/' && strcmp(doctor->nccl, "none") != 0)
-        argp_error(state, "--nccl takes the library's full path on the nodes, or none");
+        cli_refuse("--nccl takes the library's full path on the nodes, or none");
     if (!doctor->soak_seconds)
         doctor->soak_seconds = SOAK_SECONDS;
-}
-
-/* NOLINTNEXTLINE(readability-non-const-parameter): argp chooses the type. */
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct request *request = state->input;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = &request->doctor.map.remote;
-        return 0;
-    case JSON:
-        request->json = true;
-        return 0;
-    case REPORT:
-        request->report = text;
-        return 0;
-    case FORCE:
-        request->force = true;
-        return 0;
-    case PASSIVE:
-        request->passive = true;
-        return 0;
-    case DEEP:
-        request->deep = true;
-        return 0;
-    case SOAK:
-        request->doctor.soak_seconds =
-            cli_option_number(state, "--soak", text, 1, SOAK_SECONDS_MAX);
-        return 0;
-    case NCCL:
-        request->doctor.nccl = text;
-        return 0;
-    case ARGP_KEY_END:
-        check_options(state, request);
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
 }
 
 /* Returns why only passive checks are made, or NULL. */
@@ -193,33 +155,33 @@ static int examine(struct request *request) {
 }
 
 int cli_doctor(int argc, char **argv) {
-    static const struct argp_option flags[] = {
-        {"json", JSON, 0, 0, "Print JSON in place of the text", 0},
-        {"report", REPORT, "FILE", 0, "Write all that was seen, with no secrets, for a bug report",
-         0},
-        {"force", FORCE, 0, 0, "Send traffic even while a job runs", 0},
-        {"passive", PASSIVE, 0, 0, "Send no traffic, as while a job runs", 0},
-        {"deep", DEEP, 0, 0,
+    static struct request request;
+    static const struct cli_option options[] = {
+        {"--json", "Print JSON in place of the text", .flag = &request.json},
+        {"--report=FILE", "Write all that was seen, with no secrets, for a bug report",
+         .text = &request.report},
+        {"--force", "Send traffic even while a job runs", .flag = &request.force},
+        {"--passive", "Send no traffic, as while a job runs", .flag = &request.passive},
+        {"--deep",
          "Also soak every path with checked data, time the GPUs and collectives, and write a "
          "report. It takes a few minutes",
-         0},
-        {"soak", SOAK, "SECONDS", 0, "With --deep, the length of all soaks together (120)", 0},
-        {"nccl", NCCL, "LIB", 0, "With --deep, the NCCL to time, or none (the one installed)", 0},
+         .flag = &request.deep},
+        {"--soak=SECONDS", "With --deep, the length of all soaks together (120)",
+         .number = {&request.doctor.soak_seconds, 1, SOAK_SECONDS_MAX}},
+        {"--nccl=LIB", "With --deep, the NCCL to time, or none (the one installed)",
+         .text = &request.doctor.nccl},
+        REMOTE_OPTIONS(&request.doctor.map.remote),
         {0}};
-    static const struct argp_child children[] = {{.argp = &remote_argp}, {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .children = children,
-        .doc = "Find a cluster's faults, from the cables up to a real collective. It changes "
-               "nothing.\v"
-               "The exit status is 1 for a fault, and 0 for advice or none.\n\n"
-               "Examples:\n  braid doctor --hosts spark1,spark2 --report doctor.json\n"
-               "  braid doctor --deep"};
-    static struct request request;
+    static const struct cli_syntax syntax = {
+        .options = options,
+        .help = "Find a cluster's faults, from the cables up to a real collective. It changes "
+                "nothing.\v"
+                "The exit status is 1 for a fault, and 0 for advice or none.\n\n"
+                "Examples:\n  braid doctor --hosts spark1,spark2 --report doctor.json\n"
+                "  braid doctor --deep"};
     struct remote *remote = &request.doctor.map.remote;
-    if (cli_parse_arguments(&parser, argc, argv, 0, &request) != 0)
-        return CLI_USAGE;
+    cli_parse(&syntax, argc, argv);
+    check_options(&request);
 
     request.doctor.logs = cli_json_keep(json_array());
     if (request.deep)

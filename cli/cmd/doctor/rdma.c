@@ -69,7 +69,6 @@ static void lacks(struct doctor *doctor, struct map_node *node, struct finding f
 
 static void check_node(struct doctor *doctor, struct map_node *node) {
     const struct health *health = &doctor->health[node->index];
-    char size[CLI_SIZE_TEXT_MAX];
     int64_t memlock = health->memlock;
     bool has_room = memlock < 0 || memlock >= MEMLOCK_FOR_PATHS;
     doctor->no_rdma[node->index] |= !has_room || !health->verbs_files || !health->verbs_library;
@@ -91,7 +90,7 @@ static void check_node(struct doctor *doctor, struct map_node *node) {
               (struct finding){
                   "memlock",
                   .seen = cli_format(
-                      "only %s of memory may be locked, %s", cli_size_text((uint64_t)memlock, size),
+                      "only %s of memory may be locked, %s", cli_size_text((uint64_t)memlock),
                       has_room ? "so the CPU copies what RDMA would reach directly, which is slower"
                                : "too little for RDMA's buffers"),
                   .mend = doctor_on(node, "echo '* - memlock unlimited' | sudo tee "

@@ -117,13 +117,12 @@ static bool check_pin(struct doctor *doctor, struct map_node *node, const char *
 
 static void check_memory(struct doctor *doctor, struct map_node *node) {
     const struct health *health = &doctor->health[node->index];
-    char size[CLI_SIZE_TEXT_MAX];
     int64_t available = health->memory_available;
     if (available && available < health->memory_total / 25)
         FIND(doctor, "low-memory", DOCTOR_ADVICE, .node = node,
              .seen = cli_format("only %s is available. A GB10's GPU shares it, and the node "
                                 "freezes when it runs out",
-                                cli_size_text((uint64_t)available, size)),
+                                cli_size_text((uint64_t)available)),
              .mend = doctor_on(
                  node, "stop what holds it; see: ps aux --sort=-rss | head; du -sh /dev/shm"),
              .confirm = doctor_on(node, "free -h"));

@@ -7,40 +7,31 @@
 
 #define MOUNTED "/opt/braid/lib"
 
-enum form { SHELL = 256, DOCKER, ENV_FILE, JSON };
-enum { NETWORK = JSON + 1, LIBRARY };
+static const char *form; /* the option that chose it */
+static const char *network;
 
-static const struct argp_option flags[] = {
-    {"shell", SHELL, 0, 0, "Lines for a POSIX shell to evaluate (the default)", 0},
-    {"docker", DOCKER, 0, 0, "Flags for `docker run`", 0},
-    {"env-file", ENV_FILE, 0, 0, "NAME=VALUE lines, for systemd or Docker Compose", 0},
-    {"json", JSON, 0, 0, "The settings as a JSON object", 0},
-    {"network", NETWORK, "DEVICE", 0, "The device for plain TCP, or none (wired management)", 0},
-    {"library", LIBRARY, 0, 0, "Print only the library's path", 0},
+static void take_form(struct cli_value value) {
+    if (form && strcmp(form, value.option) != 0)
+        cli_refuse("choose one form of output");
+    form = value.option;
+}
+
+static bool form_is(const char *option) {
+    return form && strcmp(form, option) == 0;
+}
+
+static const struct cli_option options[] = {
+    {"--shell", "Lines for a POSIX shell to evaluate (the default)", .take = take_form},
+    {"--docker", "Flags for `docker run`", .take = take_form},
+    {"--env-file", "NAME=VALUE lines, for systemd or Docker Compose", .take = take_form},
+    {"--json", "The settings as a JSON object", .take = take_form},
+    {"--network=DEVICE", "The device for plain TCP, or none (wired management)", .text = &network},
+    {"--library", "Print only the library's path", .take = take_form},
     {0},
 };
 
-struct options {
-    int form;
-    const char *network;
-};
-
-// NOLINTNEXTLINE(readability-non-const-parameter): argp gives the type
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct options *options = state->input;
-    if (key < SHELL || key > LIBRARY)
-        return ARGP_ERR_UNKNOWN;
-    if (key == NETWORK)
-        options->network = text;
-    else if (options->form && options->form != key)
-        argp_error(state, "choose one form of output");
-    else
-        options->form = key;
-    return 0;
-}
-
 /* One node cannot prove that a network joins every pair, and only its fabric is likely not to. */
-static bool add_network(struct run_words *settings, const char *wanted) {
+static bool add_network(struct texts *settings, const char *wanted) {
     const struct job_address *chosen = NULL;
     if (wanted && strcmp(wanted, "none") == 0)
         return true;
@@ -60,23 +51,26 @@ static bool add_network(struct run_words *settings, const char *wanted) {
     return true;
 }
 
-static void print_docker(const struct run_words *settings, const char *library) {
+static const char *quote_value(const char *setting) {
+    const char *value = strchr(setting, '=') + 1;
+    return cli_format("%.*s%s", (int)(value - setting), setting, cli_quote(value));
+}
+
+static void print_docker(struct texts settings, const char *library) {
     printf("--network host --ipc host --ulimit memlock=-1:-1 --cap-add IPC_LOCK%s%s",
            access("/dev/nvidiactl", F_OK) == 0 ? " --gpus all" : "",
            access("/dev/infiniband", F_OK) == 0 ? " --device /dev/infiniband" : "");
     printf(" -v %s -e LD_PRELOAD=" MOUNTED "/libnccl.so.2",
            cli_quote(cli_format("%s:" MOUNTED "/libnccl.so.2:ro", library)));
     /* No value here needs quotes, so that $(braid env --docker) works without eval. */
-    for (uint32_t i = 0; i < settings->count; i++) {
-        const char *value = strchr(settings->items[i], '=') + 1;
-        printf(" -e %.*s%s", (int)(value - settings->items[i]), settings->items[i],
-               cli_quote(value));
-    }
+    ARRAY_EACH (setting, settings)
+        printf(" -e %s", quote_value(*setting));
     putchar('\n');
 }
 
 /* It keeps what the two lists hold, and changes nothing when it is evaluated again. */
-static void print_shell(const struct run_words *settings, const char *library, const char *folder) {
+static void print_shell(struct texts settings, const char *library) {
+    const char *folder = cli_format("%.*s", (int)(strrchr(library, '/') - library), library);
     const char *const lists[][2] = {{"LD_PRELOAD", library}, {"LD_LIBRARY_PATH", folder}};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         const char *name = lists[i][0];
@@ -84,65 +78,54 @@ static void print_shell(const struct run_words *settings, const char *library, c
         printf("case \":${%s-}:\" in :%s:*) ;; *) %s=%s${%s:+:$%s} ;; esac; export %s;\n", name,
                first, name, first, name, name, name);
     }
-    for (uint32_t i = 0; i < settings->count; i++) {
-        const char *value = strchr(settings->items[i], '=') + 1;
-        printf("export %.*s%s;\n", (int)(value - settings->items[i]), settings->items[i],
-               cli_quote(value));
-    }
+    ARRAY_EACH (setting, settings)
+        printf("export %s;\n", quote_value(*setting));
 }
 
-static int print_plain(const struct run_words *settings, const char *library, bool as_json) {
-    struct run_words all = {0};
+static int print_json(struct texts settings) {
     json_t *object = json_object();
-    run_words_add(&all, cli_format("LD_PRELOAD=%s", library));
-    run_words_add_all(&all, settings->items);
-    for (uint32_t i = 0; i < all.count; i++) {
-        char *value = cli_format("%s", all.items[i]);
+    ARRAY_EACH (setting, settings) {
+        char *value = cli_format("%s", *setting);
         const char *name = strsep(&value, "=");
         cli_set_text(object, name, value);
-        if (!as_json)
-            puts(all.items[i]);
     }
-    if (as_json)
-        return cli_json_print(stdout, object);
-    json_decref(object);
-    return CLI_OK;
+    return cli_json_print(stdout, object);
 }
 
 int cli_env(int argc, char **argv) {
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .doc = "Print the settings that put Braid in NCCL's place on this node, for a job that "
-               "`braid run` does not start.\v"
-               "Examples:\n"
-               "  eval \"$(braid env)\" && torchrun ...\n"
-               "  docker run $(braid env --docker) IMAGE ..."};
-    struct options options = {0};
-    struct run_words settings = {0};
-    if (cli_parse_arguments(&parser, argc, argv, 0, &options) != 0)
-        return CLI_USAGE;
+    static const struct cli_syntax syntax = {
+        .options = options,
+        .help = "Print the settings that put Braid in NCCL's place on this node, for a job that "
+                "`braid run` does not start.\v"
+                "Examples:\n"
+                "  eval \"$(braid env)\" && torchrun ...\n"
+                "  docker run $(braid env --docker) IMAGE ..."};
+    cli_parse(&syntax, argc, argv);
     char *library = remote_own_library() ? realpath(remote_own_library(), NULL) : NULL;
     if (!library)
         return CLI_FAIL(CLI_FAULT, "there is no libnccl.so.2 beside %s", remote_own_command());
     cli_keep(library);
-    if (options.form == LIBRARY)
+    if (form_is("--library"))
         return puts(library) >= 0 && fflush(stdout) == 0 ? CLI_OK : CLI_FAULT;
-    if (strpbrk(library, options.form == DOCKER ? ":\n" : " :\n"))
+    if (strpbrk(library, form_is("--docker") ? ":\n" : " :\n"))
         return CLI_FAIL(CLI_FAULT,
                         "LD_PRELOAD cannot name %s, which has a space or a colon; install Braid "
                         "elsewhere, or use `braid run`",
                         library);
-    run_settings_for_library(&settings, options.form == DOCKER ? MOUNTED "/libnccl.so.2" : library);
-    if (!add_network(&settings, options.network))
+
+    struct texts settings = {0};
+    if (form_is("--env-file") || form_is("--json"))
+        *ARRAY_ADD(settings) = cli_format("LD_PRELOAD=%s", library);
+    run_settings_for_library(&settings, form_is("--docker") ? MOUNTED "/libnccl.so.2" : library);
+    if (!add_network(&settings, network))
         return CLI_FAULT;
-    int status = CLI_OK;
-    if (options.form == DOCKER)
-        print_docker(&settings, library);
-    else if (options.form == ENV_FILE || options.form == JSON)
-        status = print_plain(&settings, library, options.form == JSON);
+    if (form_is("--json"))
+        return print_json(settings);
+    if (form_is("--docker"))
+        print_docker(settings, library);
+    else if (form_is("--env-file"))
+        puts(texts_join(settings, "\n"));
     else
-        print_shell(&settings, library,
-                    cli_format("%.*s", (int)(strrchr(library, '/') - library), library));
-    return fflush(stdout) == 0 ? status : CLI_FAIL(CLI_FAULT, "cannot write the settings: %m");
+        print_shell(settings, library);
+    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the settings: %m");
 }

@@ -1,29 +1,12 @@
 /* `braid map`. */
 #include "cmd/map/map.h"
 
-enum { JSON = 0x100, SVG, LISTEN };
-
 struct request {
     struct map map;
     bool json;
     const char *svg;
     uint32_t seconds;
 };
-
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct request *request = state->input;
-    if (key == ARGP_KEY_INIT)
-        state->child_inputs[0] = &request->map.remote;
-    else if (key == JSON)
-        request->json = true;
-    else if (key == SVG)
-        request->svg = text;
-    else if (key == LISTEN)
-        request->seconds = cli_option_number(state, "--listen", text, 0, 600);
-    else
-        return ARGP_ERR_UNKNOWN;
-    return 0;
-}
 
 static int write_picture(struct map *map, const char *path) {
     FILE *file = fopen(path, "we");
@@ -33,23 +16,20 @@ static int write_picture(struct map *map, const char *path) {
 }
 
 int cli_map(int argc, char **argv) {
-    static const struct argp_option flags[] = {
-        {"json", JSON, 0, 0, "Print JSON in place of the drawing", 0},
-        {"svg", SVG, "FILE", 0, "Write a picture too", 0},
-        {"listen", LISTEN, "SECONDS", 0, "Wait for a switch to give its name, as most do in 30 s",
-         0},
-        {0}};
-    static const struct argp_child children[] = {{.argp = &remote_argp}, {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .children = children,
-        .doc = "Find which port is cabled to which, and draw the cluster. No address is needed.\v"
-               "Example:\n  braid map --hosts spark1,spark2,spark3 --svg cluster.svg"};
     static struct request request;
+    static const struct cli_option options[] = {
+        {"--json", "Print JSON in place of the drawing", .flag = &request.json},
+        {"--svg=FILE", "Write a picture too", .text = &request.svg},
+        {"--listen=SECONDS", "Wait for a switch to give its name, as most do in 30 s",
+         .number = {&request.seconds, 0, 600}},
+        REMOTE_OPTIONS(&request.map.remote),
+        {0}};
+    static const struct cli_syntax syntax = {
+        .options = options,
+        .help = "Find which port is cabled to which, and draw the cluster. No address is needed.\v"
+                "Example:\n  braid map --hosts spark1,spark2,spark3 --svg cluster.svg"};
     struct map *map = &request.map;
-    if (cli_parse_arguments(&parser, argc, argv, 0, &request) != 0)
-        return CLI_USAGE;
+    cli_parse(&syntax, argc, argv);
     if (remote_gather(&map->remote, true) != CLI_OK)
         return CLI_FAULT;
     remote_offer_root(&map->remote, "for LLDP, and to try ports that are down");

@@ -30,8 +30,7 @@ static double number_of(const json_t *object, const char *key) {
     return number;
 }
 
-#define SIZE_OF(object, key)                                                                       \
-    cli_size_text((uint64_t)integer_of(object, key), (char[CLI_SIZE_TEXT_MAX]){0})
+#define SIZE_OF(object, key) cli_size_text((uint64_t)integer_of(object, key))
 
 static void print_call(const json_t *report) {
     printf("%s of %s", text_of(report, "operation"), SIZE_OF(report, "bytes"));
@@ -125,8 +124,7 @@ static void print_links(const json_t *links, const char *kind) {
         most = MAX(most, integer_of(link, "bytes"));
     }
     if (json_array_size(links))
-        printf("\nBytes on each %s, at most %s:\n", kind,
-               cli_size_text((uint64_t)most, (char[CLI_SIZE_TEXT_MAX]){0}));
+        printf("\nBytes on each %s, at most %s:\n", kind, cli_size_text((uint64_t)most));
     json_array_foreach(links, i, link) {
         if (is_cut_at(links, i, "links"))
             break;

@@ -13,7 +13,7 @@
 
 #include "telemetry/telemetry.h"
 
-enum { NAME_LENGTH_MAX = 63, ALL = 256, LIST, JSON };
+enum { NAME_LENGTH_MAX = 63 };
 
 bool run_name_is_valid(const char *name) {
     size_t length =
@@ -180,22 +180,14 @@ static int print_jobs(bool as_json) {
     return CLI_OK;
 }
 
-struct options {
-    const char *name;
-    bool follow, all, list, json;
-};
-
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct options *options = state->input;
-    if (key == ARGP_KEY_ARG && (options->name || !run_name_is_valid(text)))
-        argp_error(state, options->name ? "name one job, not also '%s'" : "'%s' is no job's name",
-                   text);
-    options->name = key == ARGP_KEY_ARG ? text : options->name;
-    options->follow |= key == 'f';
-    options->all |= key == ALL;
-    options->list |= key == LIST || key == JSON;
-    options->json |= key == JSON;
-    return key == ARGP_KEY_ARG || key == 'f' || (key >= ALL && key <= JSON) ? 0 : ARGP_ERR_UNKNOWN;
+/* NULL if none is given. */
+static const char *parse_name(const struct cli_syntax *syntax, int argc, char **argv) {
+    struct texts names = cli_parse(syntax, argc, argv);
+    if (names.count && !run_name_is_valid(names.items[0]))
+        cli_refuse("'%s' is no job's name", names.items[0]);
+    if (names.count > 1)
+        cli_refuse("name one job, not also '%s'", names.items[1]);
+    return names.count ? names.items[0] : NULL;
 }
 
 static int print_log(const char *name, bool follow) {
@@ -214,24 +206,22 @@ static int print_log(const char *name, bool follow) {
 }
 
 int cli_logs(int argc, char **argv) {
-    static const struct argp_option flags[] = {
-        {"follow", 'f', 0, 0, "Go on until the job ends", 0},
-        {"list", LIST, 0, 0, "List the jobs, and how each stands", 0},
-        {"json", JSON, 0, 0, "The same in JSON", 0},
+    static bool follow, list, json;
+    static const struct cli_option options[] = {
+        {"-f --follow", "Go on until the job ends", .flag = &follow},
+        {"--list", "List the jobs, and how each stands", .flag = &list},
+        {"--json", "The same in JSON", .flag = &json},
         {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .args_doc = "[JOB]",
-        .doc = "Print the output of a job that `braid run --detach` started on this machine; with "
-               "no name, of the latest.\vExample:\n  braid logs -f vllm"};
-    struct options options = {0};
-    if (cli_parse_arguments(&parser, argc, argv, 0, &options) != 0)
-        return CLI_USAGE;
-    if (options.list)
-        return print_jobs(options.json);
-    if (options.name)
-        return print_log(options.name, options.follow);
+    static const struct cli_syntax syntax = {
+        .options = options,
+        .operands = "[JOB]",
+        .help = "Print the output of a job that `braid run --detach` started on this machine; with "
+                "no name, of the latest.\vExample:\n  braid logs -f vllm"};
+    const char *name = parse_name(&syntax, argc, argv);
+    if (list || json)
+        return print_jobs(json);
+    if (name)
+        return print_log(name, follow);
     struct detached_jobs jobs = list_jobs();
     const struct detached_job *latest = jobs.items;
     if (!latest)
@@ -239,7 +229,7 @@ int cli_logs(int argc, char **argv) {
     ARRAY_EACH (job, jobs)
         if (job->started_ms >= latest->started_ms)
             latest = job;
-    return print_log(latest->name, options.follow);
+    return print_log(latest->name, follow);
 }
 
 static int stop(const char *name) {
@@ -262,29 +252,28 @@ static int stop(const char *name) {
 }
 
 int cli_stop(int argc, char **argv) {
-    static const struct argp_option flags[] = {{"all", ALL, 0, 0, "Stop every such job", 0}, {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .args_doc = "[JOB]",
-        .doc = "End a job that `braid run --detach` started on this machine, on all its nodes. The "
-               "name may be left out if only one is running.\vExample:\n  braid stop vllm"};
-    struct options options = {0};
-    struct run_words running = {0};
+    static bool all;
+    static const struct cli_option options[] = {{"--all", "Stop every such job", .flag = &all},
+                                                {0}};
+    static const struct cli_syntax syntax = {
+        .options = options,
+        .operands = "[JOB]",
+        .help =
+            "End a job that `braid run --detach` started on this machine, on all its nodes. The "
+            "name may be left out if only one is running.\vExample:\n  braid stop vllm"};
+    struct texts running = {0};
     int status = CLI_OK;
-    if (cli_parse_arguments(&parser, argc, argv, 0, &options) != 0)
-        return CLI_USAGE;
-    if (options.name)
-        return options.all ? CLI_FAIL(CLI_USAGE, "give a name or --all, not both")
-                           : stop(options.name);
+    const char *name = parse_name(&syntax, argc, argv);
+    if (name)
+        return all ? CLI_FAIL(CLI_USAGE, "give a name or --all, not both") : stop(name);
     struct detached_jobs jobs = list_jobs();
     ARRAY_EACH (job, jobs)
         if (job->running)
-            run_words_add(&running, job->name);
-    if (running.count > 1 && !options.all)
+            TEXTS_ADD(&running, job->name);
+    if (running.count > 1 && !all)
         return CLI_FAIL(CLI_USAGE, "several jobs are running (%s); name one, or give --all",
-                        cli_quote_all(running.items));
-    for (uint32_t i = 0; i < running.count; i++)
-        status |= stop(running.items[i]);
+                        texts_quote(running));
+    ARRAY_EACH (each, running)
+        status |= stop(*each);
     return running.count ? status : CLI_FAIL(CLI_OK, "no detached job is running");
 }

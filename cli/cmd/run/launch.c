@@ -182,14 +182,14 @@ static bool open_job(struct run_launcher *launcher) {
 }
 
 static void start_rank(const struct run_launcher *launcher, const struct run_place *place) {
-    struct run_words words = {0};
-    struct run_words command = {0};
+    struct texts words = {0};
+    struct texts command = {0};
     struct queue payload = {0};
     run_rank_describe(launcher, place, &words, &command);
-    run_words_add(&words, "");
-    run_words_add_all(&words, command.items);
-    for (uint32_t i = 0; i < words.count; i++)
-        channel_append(&payload, words.items[i], strlen(words.items[i]) + 1);
+    TEXTS_ADD(&words, "");
+    texts_add_all(&words, command);
+    ARRAY_EACH (word, words)
+        channel_append(&payload, *word, strlen(*word) + 1);
     channel_send(&place->node->agent->channel, CHANNEL_START, place->rank, queue_front(&payload),
                  queue_length(&payload));
     queue_free(&payload);

@@ -71,7 +71,7 @@ static bool name_devices(struct run_node *node, const struct cabling *cabling) {
             list = cli_join(list, ",", source->rdma);
     }
     if (list)
-        run_words_add(&node->nccl_settings, cli_format("NCCL_IB_HCA==%s", list));
+        TEXTS_ADD(&node->nccl_settings, cli_format("NCCL_IB_HCA==%s", list));
     return partial;
 }
 
@@ -104,9 +104,9 @@ bool run_nccl_arrange(struct run_launcher *launcher, uint32_t *order) {
     for (uint32_t i = 0; i < cabling.count && (complete || ring); i++)
         switchless |= name_devices(&launcher->nodes[i], &cabling);
     RUN_EACH (node, launcher) {
-        struct run_words *settings = &node->nccl_settings;
+        struct texts *settings = &node->nccl_settings;
         if (node->address)
-            run_words_add(settings, cli_format("NCCL_SOCKET_IFNAME==%s", node->address->device));
+            TEXTS_ADD(settings, cli_format("NCCL_SOCKET_IFNAME==%s", node->address->device));
         run_settings_for_nccl(settings, (struct run_shape){complete, ring, switchless});
     }
     return true;

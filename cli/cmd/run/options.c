@@ -1,162 +1,91 @@
 /* The command line of `braid run`. */
 #include "cmd/run/private.h"
 
-enum {
-    FILL = 256,
-    WORKER_ARG,
-    NO_LABELS,
-    NETWORK,
-    MASTER_PORT,
-    NCCL,
-    ANY_NCCL,
-    DOCKER,
-    DOCKER_ARG,
-    FORCE,
-    DETACH,
-    NAME,
-    PRINT_UNIT
-};
+static struct remote remote;
+static struct run_job job = {.remote = &remote};
+static uint32_t local_ranks;
+static bool detach;
+static int unit_at; /* the place of --print-unit among the arguments, or 0 */
 
-static const struct argp_option flags[] = {
-    {.doc = "Ranks:"},
-    {"ranks", 'n', "N", 0, "Start N ranks on this machine, in place of one on each node", 0},
-    {"env", 'e', "NAME[=VALUE]", 0, "Set a variable for the ranks, or pass on its value here", 0},
-    {"fill", FILL, 0, 0, "Fill in {rank}, {ranks}, {node}, {nodes}, {master}, {port} and {address}",
-     0},
-    {"worker-arg", WORKER_ARG, "ARG", 0, "Add an argument for every rank but 0; may be repeated",
-     0},
-    {"no-labels", NO_LABELS, 0, 0, "Do not put the rank before each line", 0},
-    {.doc = "Network and library:"},
-    {"network", NETWORK, "DEVICE", 0,
-     "The first node's device for plain TCP, or none (the best that joins every pair)", 0},
-    {"master-port", MASTER_PORT, "PORT", 0, "The value of MASTER_PORT (a free one)", 0},
-    {"nccl", NCCL, "LIB", OPTION_ARG_OPTIONAL,
-     "Run on NVIDIA's library, the program's own or LIB, set up for this cabling", 0},
-    {"any-nccl", ANY_NCCL, 0, 0, "Let a rank use another NCCL than Braid", 0},
-    {.doc = "Containers:"},
-    {"docker", DOCKER, "IMAGE", 0, "Run each rank in a container, in place of its entry point", 0},
-    {"volume", 'v', "FROM:TO", 0, "Mount a folder of each node in it", 0},
-    {"docker-arg", DOCKER_ARG, "ARG", 0, "Give `docker run` an argument; may be repeated", 0},
-    {"force", FORCE, 0, 0, "Go on though the nodes' images differ", 0},
-    {.doc = "Long jobs:"},
-    {"detach", DETACH, 0, 0, "Go on in the background; see `braid logs` and `braid stop`", 0},
-    {"name", NAME, "NAME", 0, "The job's name (the program's)", 0},
-    {"print-unit", PRINT_UNIT, 0, 0, "Print a systemd unit that keeps this job running", 0},
-    {0},
-};
-
-struct options {
-    struct run_job job;
-    uint32_t local_ranks;
-    bool detach;
-    int unit_at; /* the place of --print-unit among the arguments, or 0 */
-};
-
-static void add_setting(const struct argp_state *state, struct run_job *job, const char *text) {
+static void take_setting(struct cli_value value) {
+    const char *text = value.text;
     if (!*text || *text == '=')
-        argp_error(state, "-e takes NAME or NAME=VALUE");
+        cli_refuse("-e takes NAME or NAME=VALUE");
     if (strchr(text, '=')) {
-        run_words_add(&job->settings, text);
+        *ARRAY_ADD(job.settings) = text;
     } else if (getenv(text)) {
-        run_words_add(&job->settings, cli_format("%s=%s", text, getenv(text)));
-        run_words_add(&job->unlisted, text);
+        *ARRAY_ADD(job.settings) = cli_format("%s=%s", text, getenv(text));
+        *ARRAY_ADD(job.unlisted) = text;
     } else {
         cli_say("warning: %s is not set here, so -e passes nothing on", text);
     }
 }
 
-static void settle(const struct argp_state *state, const struct options *options) {
-    const struct run_job *job = &options->job;
-    if (!job->program.count)
-        argp_error(state, "name a program, as in `braid run -- python3 train.py`");
-    if (options->local_ranks && job->remote->count)
-        argp_error(state, "-n starts ranks here; for several on each node, write --hosts a:2,b:2");
-    if (!job->image && (job->docker_flags.count || job->force))
-        argp_error(state, "-v, --docker-arg and --force need --docker");
-    if (options->detach && options->unit_at)
-        argp_error(state, "a unit needs no --detach");
-    if (job->image && (!*job->image || *job->image == '-'))
-        argp_error(state, "'%s' is no image's name", job->image);
-    if (job->name && !run_name_is_valid(job->name))
-        argp_error(state, "a job's name has up to 63 letters, digits, '_', '.' and '-', and begins "
-                          "with neither of the last two");
+static void take_nccl(struct cli_value value) {
+    job.on_nccl = true;
+    job.nccl_library = value.text ? value.text : "";
 }
 
-static error_t on_job_option(int key, const char *text, const struct argp_state *state,
-                             struct run_job *job) {
-    switch (key) {
-    case 'e':
-        add_setting(state, job, text);
-        return 0;
-    case FILL:
-        job->fill = true;
-        return 0;
-    case WORKER_ARG:
-        run_words_add(&job->worker_arguments, text);
-        return 0;
-    case NO_LABELS:
-        job->unlabelled = true;
-        return 0;
-    case NETWORK:
-        job->network = text;
-        return 0;
-    case MASTER_PORT:
-        job->master_port = (uint16_t)cli_option_number(state, "--master-port", text, 1, UINT16_MAX);
-        return 0;
-    case NCCL:
-        job->on_nccl = true;
-        job->nccl_library = text && *text ? text : NULL;
-        return 0;
-    case ANY_NCCL:
-        job->any_nccl = true;
-        return 0;
-    case DOCKER:
-        job->image = text;
-        return 0;
-    case 'v':
-        RUN_WORDS_ADD(&job->docker_flags, "-v", text);
-        return 0;
-    case DOCKER_ARG:
-        run_words_add(&job->docker_flags, text);
-        return 0;
-    case FORCE:
-        job->force = true;
-        return 0;
-    case NAME:
-        job->name = text;
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+static void take_volume(struct cli_value value) {
+    TEXTS_ADD(&job.docker_flags, "-v", value.text);
 }
 
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct options *options = state->input;
-    switch (key) {
-    case ARGP_KEY_INIT:
-        state->child_inputs[0] = options->job.remote;
-        return 0;
-    case 'n':
-        options->local_ranks = cli_option_number(state, "-n", text, 1, RUN_RANKS_MAX);
-        return 0;
-    case DETACH:
-        options->detach = true;
-        return 0;
-    case PRINT_UNIT:
-        if (options->unit_at)
-            argp_error(state, "give --print-unit once");
-        options->unit_at = state->next - 1;
-        return 0;
-    case ARGP_KEY_ARG:
-        run_words_add_all(&options->job.program, (const char **)state->argv + state->next - 1);
-        state->next = state->argc;
-        return 0;
-    case ARGP_KEY_END:
-        settle(state, options);
-        return 0;
-    default:
-        return on_job_option(key, text, state, &options->job);
-    }
+static void take_print_unit(struct cli_value value) {
+    if (unit_at)
+        cli_refuse("give --print-unit once");
+    unit_at = value.at;
+}
+
+static const struct cli_option options[] = {
+    {.help = "Ranks:"},
+    {"-n --ranks=N", "Start N ranks on this machine, in place of one on each node",
+     .number = {&local_ranks, 1, RUN_RANKS_MAX}},
+    {"-e --env=NAME[=VALUE]", "Set a variable for the ranks, or pass on its value here",
+     .take = take_setting},
+    {"--fill", "Fill in {rank}, {ranks}, {node}, {nodes}, {master}, {port} and {address}",
+     .flag = &job.fill},
+    {"--worker-arg=ARG", "Add an argument for every rank but 0; may be repeated",
+     .repeated = &job.worker_arguments},
+    {"--no-labels", "Do not put the rank before each line", .flag = &job.unlabelled},
+    {.help = "Nodes:"},
+    REMOTE_OPTIONS(&remote),
+    {.help = "Network and library:"},
+    {"--network=DEVICE",
+     "The first node's device for plain TCP, or none (the best that joins every pair)",
+     .text = &job.network},
+    {"--master-port=PORT", "The value of MASTER_PORT (a free one)",
+     .number = {&job.master_port, 1, UINT16_MAX}},
+    {"--nccl[=LIB]", "Run on NVIDIA's library, the program's own or LIB, set up for this cabling",
+     .take = take_nccl},
+    {"--any-nccl", "Let a rank use another NCCL than Braid", .flag = &job.any_nccl},
+    {.help = "Containers:"},
+    {"--docker=IMAGE", "Run each rank in a container, in place of its entry point",
+     .text = &job.image},
+    {"-v --volume=FROM:TO", "Mount a folder of each node in it", .take = take_volume},
+    {"--docker-arg=ARG", "Give `docker run` an argument; may be repeated",
+     .repeated = &job.docker_flags},
+    {"--force", "Go on though the nodes' images differ", .flag = &job.force},
+    {.help = "Long jobs:"},
+    {"--detach", "Go on in the background; see `braid logs` and `braid stop`", .flag = &detach},
+    {"--name=NAME", "The job's name (the program's)", .text = &job.name},
+    {"--print-unit", "Print a systemd unit that keeps this job running", .take = take_print_unit},
+    {0},
+};
+
+static void check_options(void) {
+    if (!job.program.count)
+        cli_refuse("name a program, as in `braid run -- python3 train.py`");
+    if (local_ranks && remote.count)
+        cli_refuse("-n starts ranks here; for several on each node, write --hosts a:2,b:2");
+    if (!job.image && (job.docker_flags.count || job.force))
+        cli_refuse("-v, --docker-arg and --force need --docker");
+    if (detach && unit_at)
+        cli_refuse("a unit needs no --detach");
+    if (job.image && (!*job.image || *job.image == '-'))
+        cli_refuse("'%s' is no image's name", job.image);
+    if (job.name && !run_name_is_valid(job.name))
+        cli_refuse("a job's name has up to 63 letters, digits, '_', '.' and '-', and begins with "
+                   "neither of the last two");
 }
 
 static const char *name_of(const char *program) {
@@ -165,33 +94,27 @@ static const char *name_of(const char *program) {
 }
 
 int cli_run(int argc, char **argv) {
-    static const struct argp_child children[] = {{&remote_argp, 0, "Nodes:", 1}, {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .children = children,
-        .args_doc = "-- PROGRAM [ARGUMENT...]",
-        .doc = "Start a rank of a program on each node, with Braid in NCCL's place.\v"
-               "The whole job ends when a rank fails, and the exit status is that rank's.\n\n"
-               "Examples:\n"
-               "  braid run --hosts a,b,c -- python3 train.py\n"
-               "  braid run --detach --docker IMAGE -v /models:/models -- python3 serve.py"};
-    static struct remote remote;
-    static struct options options = {.job.remote = &remote};
-    struct run_job *job = &options.job;
-    if (cli_parse_arguments(&parser, argc, argv, ARGP_IN_ORDER, &options) != 0)
-        return CLI_USAGE;
-    bool named = job->name;
-    job->name = named ? job->name : name_of(job->program.items[0]);
-    int status = options.local_ranks ? !remote_add_local(&remote, options.local_ranks)
-                                     : remote_choose(&remote);
+    static const struct cli_syntax syntax = {
+        .options = options,
+        .operands = "-- PROGRAM [ARGUMENT...]",
+        .command_at = 1,
+        .help = "Start a rank of a program on each node, with Braid in NCCL's place.\v"
+                "The whole job ends when a rank fails, and the exit status is that rank's.\n\n"
+                "Examples:\n"
+                "  braid run --hosts a,b,c -- python3 train.py\n"
+                "  braid run --detach --docker IMAGE -v /models:/models -- python3 serve.py"};
+    job.program = cli_parse(&syntax, argc, argv);
+    check_options();
+    bool named = job.name;
+    job.name = named ? job.name : name_of(job.program.items[0]);
+    int status = local_ranks ? !remote_add_local(&remote, local_ranks) : remote_choose(&remote);
     if (status != CLI_OK)
         return status;
-    if (!options.unit_at)
-        return options.detach ? run_detached(job, named) : run_connect_and_launch(job);
-    struct run_words arguments = {0};
+    if (!unit_at)
+        return detach ? run_detached(&job, named) : run_connect_and_launch(&job);
+    struct texts arguments = {0};
     for (int i = 1; i < argc; i++)
-        if (i != options.unit_at)
-            run_words_add(&arguments, argv[i]);
-    return run_unit_print(job, &arguments);
+        if (i != unit_at)
+            *ARRAY_ADD(arguments) = argv[i];
+    return run_unit_print(&job, arguments);
 }

@@ -19,7 +19,7 @@ struct run_node {
 
     struct job_facts facts;
     const struct job_address *address; /* on the network that joins every pair, or NULL */
-    struct run_words nccl_settings;
+    struct texts nccl_settings;
 };
 
 struct run_launcher {
@@ -68,17 +68,17 @@ struct run_place {
     uint32_t rank, local_rank, node_rank;
 };
 void run_rank_describe(const struct run_launcher *launcher, const struct run_place *place,
-                       struct run_words *settings, struct run_words *command);
+                       struct texts *settings, struct texts *command);
 
 /* docker.c */
 bool run_docker_check_images(const struct run_launcher *launcher);
 /* Puts the rank's command in a container, and leaves only docker's own settings. */
 void run_docker_wrap(const struct run_job *job, const struct run_place *place,
-                     struct run_words *settings, struct run_words *command);
+                     struct texts *settings, struct texts *command);
 
 /* detach.c */
 int run_detached(struct run_job *job, bool named);
 bool run_name_is_valid(const char *name);
 
 /* unit.c. `arguments` are those of `braid run`, without --print-unit. */
-int run_unit_print(const struct run_job *job, const struct run_words *arguments);
+int run_unit_print(const struct run_job *job, struct texts arguments);

@@ -3,8 +3,8 @@
 
 #include <sodium.h>
 
-static uint16_t master_port(const struct run_job *job, const struct run_place *place) {
-    return job->master_port ? job->master_port : (uint16_t)place->master->facts.free_port;
+static uint32_t master_port(const struct run_job *job, const struct run_place *place) {
+    return job->master_port ? job->master_port : (uint32_t)place->master->facts.free_port;
 }
 
 /* With `--network none` there is none. */
@@ -35,75 +35,76 @@ static const char *fill(const struct run_launcher *launcher, const struct run_pl
 }
 
 static void add_filled(const struct run_launcher *launcher, const struct run_place *place,
-                       const char *const *words, struct run_words *to) {
-    for (; words && *words; words++)
-        run_words_add(to, fill(launcher, place, *words));
+                       struct texts words, struct texts *to) {
+    ARRAY_EACH (word, words)
+        TEXTS_ADD(to, fill(launcher, place, *word));
 }
 
 static void add_place(const struct run_launcher *launcher, const struct run_place *place,
-                      struct run_words *settings) {
+                      struct texts *settings) {
     const struct job_address *address = place->node->address;
-    RUN_WORDS_ADD(settings, cli_format("RANK=%u", place->rank),
-                  cli_format("WORLD_SIZE=%u", launcher->ranks),
-                  cli_format("LOCAL_RANK=%u", place->local_rank),
-                  cli_format("LOCAL_WORLD_SIZE=%u", place->node->remote->slots),
-                  cli_format("NODE_RANK=%u", place->node_rank),
-                  cli_format("BRAID_JOB=%s", launcher->job->name));
+    TEXTS_ADD(settings, cli_format("RANK=%u", place->rank),
+              cli_format("WORLD_SIZE=%u", launcher->ranks),
+              cli_format("LOCAL_RANK=%u", place->local_rank),
+              cli_format("LOCAL_WORLD_SIZE=%u", place->node->remote->slots),
+              cli_format("NODE_RANK=%u", place->node_rank),
+              cli_format("BRAID_JOB=%s", launcher->job->name));
     const char *leaf = cluster_leaf_of(&launcher->remembered, place->node->remote->host);
     if (leaf)
-        run_words_add(settings, cli_format("BRAID_LEAF=%s", leaf));
+        TEXTS_ADD(settings, cli_format("BRAID_LEAF=%s", leaf));
     if (!address)
         return;
-    RUN_WORDS_ADD(settings, cli_format("MASTER_ADDR=%s", address_of(place->master)),
-                  cli_format("MASTER_PORT=%u", master_port(launcher->job, place)));
+    TEXTS_ADD(settings, cli_format("MASTER_ADDR=%s", address_of(place->master)),
+              cli_format("MASTER_PORT=%u", master_port(launcher->job, place)));
     run_settings_for_network(settings, address->device, address->address);
 }
 
 /* The library to preload, or "" for none. */
 static const char *library_of(const struct run_job *job, const struct run_node *node) {
     if (job->on_nccl)
-        return job->nccl_library ? job->nccl_library : "";
+        return job->nccl_library;
     return job->image ? RUN_MOUNT "/lib/libnccl.so.2" : node->remote->library;
 }
 
 static void add_library(const struct run_job *job, const struct run_node *node,
-                        struct run_words *settings) {
+                        struct texts *settings) {
     const char *library = library_of(job, node);
     /* Python would hold its lines back, and the supervisor knows NCCL by its threads' names. */
-    RUN_WORDS_ADD(settings, "PYTHONUNBUFFERED=1", "NCCL_SET_THREAD_NAME=1");
+    TEXTS_ADD(settings, "PYTHONUNBUFFERED=1", "NCCL_SET_THREAD_NAME=1");
     if (*library)
         run_settings_for_library(settings, library);
     if (job->on_nccl)
-        run_words_add(settings,
-                      cli_format("BRAID_RUN_LIBRARY=%s", *library ? library : "libnccl.so.2"));
+        TEXTS_ADD(settings,
+                  cli_format("BRAID_RUN_LIBRARY=%s", *library ? library : "libnccl.so.2"));
     /* A login by ssh lacks what the user has activated, such as a virtual environment. */
     if (!job->image && !node->remote->local && getenv("PATH"))
-        run_words_add(settings, cli_format("PATH=%s:%s", getenv("PATH"), node->facts.path));
+        TEXTS_ADD(settings, cli_format("PATH=%s:%s", getenv("PATH"), node->facts.path));
 }
 
 void run_rank_describe(const struct run_launcher *launcher, const struct run_place *place,
-                       struct run_words *settings, struct run_words *command) {
+                       struct texts *settings, struct texts *command) {
     const struct run_job *job = launcher->job;
     const struct run_node *node = place->node;
     const char *braid = job->image ? RUN_MOUNT "/bin/braid" : node->remote->command;
     const char *program = job->program.items[0];
     /* Of two values for a name, the later wins. */
-    run_words_add_all(settings, node->nccl_settings.items);
+    texts_add_all(settings, node->nccl_settings);
     run_settings_inherit(settings);
     add_place(launcher, place, settings);
     if (place->master->facts.id)
-        run_words_add(settings, cli_format("BRAID_RUN_ID=%s", place->master->facts.id));
+        TEXTS_ADD(settings, cli_format("BRAID_RUN_ID=%s", place->master->facts.id));
     if (!job->own)
         add_library(job, node, settings);
-    add_filled(launcher, place, job->settings.items, settings);
+    add_filled(launcher, place, job->settings, settings);
 
     bool audited = !job->own && !job->on_nccl && !job->any_nccl;
-    RUN_WORDS_ADD(command, braid, "run-rank", audited ? "braid" : "any",
-                  job->own ? "" : library_of(job, node),
-                  strcmp(program, "braid") == 0 ? braid : fill(launcher, place, program));
-    add_filled(launcher, place, job->program.items + 1, command);
+    TEXTS_ADD(command, braid, "run-rank", audited ? "braid" : "any",
+              job->own ? "" : library_of(job, node),
+              strcmp(program, "braid") == 0 ? braid : fill(launcher, place, program));
+    for (uint32_t i = 1; i < job->program.count; i++)
+        *ARRAY_ADD(*command) = fill(launcher, place, job->program.items[i]);
     if (place->rank)
-        add_filled(launcher, place, job->worker_arguments.items, command);
+        add_filled(launcher, place, job->worker_arguments, command);
     if (job->image)
         run_docker_wrap(job, place, settings, command);
 }

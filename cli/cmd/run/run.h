@@ -11,32 +11,22 @@
 #include "bootstrap/bootstrap.h"
 #include "ssh/remote.h"
 
-/* A list that ends in NULL once it has an item. It does not own its texts. */
-struct run_words {
-    const char **items;
-    uint32_t count, capacity;
-};
-void run_words_add(struct run_words *words, const char *word);
-/* Adds those up to a NULL. `more` may be NULL. */
-void run_words_add_all(struct run_words *words, const char *const *more);
-#define RUN_WORDS_ADD(words, ...) run_words_add_all(words, (const char *[]){__VA_ARGS__, NULL})
-
 enum { RUN_GO_ON = -1 };
 
 struct run_job {
     struct remote *remote; /* connected; a node runs as many ranks as it has slots */
     const char *name;
-    struct run_words program, worker_arguments;
-    struct run_words settings; /* NAME=VALUE, from the user */
-    const char *network;       /* a device, "none", or NULL to choose */
-    uint16_t master_port;      /* or 0 to choose */
+    struct texts program, worker_arguments;
+    struct texts settings; /* NAME=VALUE, from the user */
+    const char *network;   /* a device, "none", or NULL to choose */
+    uint32_t master_port;  /* or 0 to choose */
     bool fill, unlabelled, any_nccl;
     bool on_nccl;
-    const char *nccl_library; /* or NULL for the program's own */
+    const char *nccl_library; /* "" for the program's own */
 
     const char *image;
-    struct run_words docker_flags;
-    struct run_words unlisted; /* names whose values stay off docker's command line */
+    struct texts docker_flags;
+    struct texts unlisted; /* names whose values stay off docker's command line */
     bool force;
 
     /* The program is this command. Its ranks get no library, and need no network. */
@@ -57,17 +47,17 @@ bool run_id_take(struct bootstrap_id *id);
 
 /* settings.c: what a rank's environment gets, as NAME=VALUE */
 
-void run_settings_for_library(struct run_words *settings, const char *library);
-void run_settings_for_network(struct run_words *settings, const char *device, const char *address);
+void run_settings_for_library(struct texts *settings, const char *library);
+void run_settings_for_network(struct texts *settings, const char *device, const char *address);
 struct run_shape {
     bool complete;   /* each node reaches every other directly */
     bool ring;       /* it is not complete, and neighbours in rank share a cable */
     bool switchless; /* some device leads to only part of the cluster */
 };
 /* What NVIDIA's library must be told of such a cabling. */
-void run_settings_for_nccl(struct run_words *settings, struct run_shape shape);
+void run_settings_for_nccl(struct texts *settings, struct run_shape shape);
 /* Those of this process's BRAID_ and NCCL_ variables that mean the same on every node. */
-void run_settings_inherit(struct run_words *settings);
+void run_settings_inherit(struct texts *settings);
 
 /* network.c. Returns whether there was cause. */
 bool run_warn_of_network(const char *host, const struct job_address *address);

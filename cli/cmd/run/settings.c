@@ -3,29 +3,29 @@
 
 #include <unistd.h>
 
-void run_settings_for_library(struct run_words *settings, const char *library) {
-    RUN_WORDS_ADD(settings, cli_format("VLLM_NCCL_SO_PATH=%s", library),
-                  cli_format("SGLANG_NCCL_SO_PATH=%s", library), "EP_SUPPRESS_NCCL_CHECK=1");
+void run_settings_for_library(struct texts *settings, const char *library) {
+    TEXTS_ADD(settings, cli_format("VLLM_NCCL_SO_PATH=%s", library),
+              cli_format("SGLANG_NCCL_SO_PATH=%s", library), "EP_SUPPRESS_NCCL_CHECK=1");
 }
 
-void run_settings_for_network(struct run_words *settings, const char *device, const char *address) {
+void run_settings_for_network(struct texts *settings, const char *device, const char *address) {
     static const char *const for_address[] = {"BRAID_NODE_ADDR", "VLLM_HOST_IP", "SGLANG_HOST_IP"};
     static const char *const for_device[] = {"GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME",
                                              "UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include",
                                              "OMPI_MCA_oob_tcp_if_include"};
     for (size_t i = 0; i < COUNT_OF(for_address); i++)
-        run_words_add(settings, cli_format("%s=%s", for_address[i], address));
+        TEXTS_ADD(settings, cli_format("%s=%s", for_address[i], address));
     for (size_t i = 0; i < COUNT_OF(for_device); i++)
-        run_words_add(settings, cli_format("%s=%s", for_device[i], device));
+        TEXTS_ADD(settings, cli_format("%s=%s", for_device[i], device));
 }
 
-void run_settings_for_nccl(struct run_words *settings, struct run_shape shape) {
+void run_settings_for_nccl(struct texts *settings, struct run_shape shape) {
     if (shape.switchless)
-        RUN_WORDS_ADD(settings, "NCCL_IB_SUBNET_AWARE_ROUTING=1", "NCCL_NET_PLUGIN=none");
+        TEXTS_ADD(settings, "NCCL_IB_SUBNET_AWARE_ROUTING=1", "NCCL_NET_PLUGIN=none");
     if (shape.ring)
-        RUN_WORDS_ADD(settings, "NCCL_ALGO=Ring", "NCCL_IB_MERGE_NICS=0", "NCCL_RUNTIME_CONNECT=1");
+        TEXTS_ADD(settings, "NCCL_ALGO=Ring", "NCCL_IB_MERGE_NICS=0", "NCCL_RUNTIME_CONNECT=1");
     if (!shape.ring && !shape.complete)
-        run_words_add(settings, "NCCL_IB_DISABLE=1");
+        TEXTS_ADD(settings, "NCCL_IB_DISABLE=1");
 }
 
 static bool is_for_one_node(const char *setting) {
@@ -40,9 +40,9 @@ static bool is_for_one_node(const char *setting) {
     return false;
 }
 
-void run_settings_inherit(struct run_words *settings) {
+void run_settings_inherit(struct texts *settings) {
     for (char **at = environ; *at; at++)
         if ((cli_starts_with(*at, "BRAID_") || cli_starts_with(*at, "NCCL_")) && strchr(*at, '=') &&
             !is_for_one_node(*at))
-            run_words_add(settings, *at);
+            TEXTS_ADD(settings, *at);
 }

@@ -22,23 +22,23 @@ static void print_word(const char *word, bool in_command) {
 }
 
 static void print_environment(const struct run_job *job) {
-    struct run_words settings = {0};
+    struct texts settings = {0};
     const char *const own[] = {"PATH", setting_name(SETTING_STATE_DIR), "XDG_CONFIG_HOME"};
     for (size_t i = 0; i < COUNT_OF(own); i++)
         if (getenv(own[i]))
-            run_words_add(&settings, cli_format("%s=%s", own[i], getenv(own[i])));
+            TEXTS_ADD(&settings, cli_format("%s=%s", own[i], getenv(own[i])));
     run_settings_inherit(&settings);
-    for (uint32_t i = 0; i < settings.count; i++) {
+    ARRAY_EACH (setting, settings) {
         fputs("Environment=", stdout);
-        print_word(settings.items[i], false);
+        print_word(*setting, false);
         putchar('\n');
     }
     if (!job->unlisted.count)
         return;
     /* Every user can read a unit, and such values are often secrets. */
     printf("EnvironmentFile=/etc/braid/%s.env\n", job->name);
-    cli_say("put NAME=VALUE for %s in /etc/braid/%s.env, with mode 600",
-            cli_quote_all(job->unlisted.items), job->name);
+    cli_say("put NAME=VALUE for %s in /etc/braid/%s.env, with mode 600", texts_quote(job->unlisted),
+            job->name);
 }
 
 /* This setting takes no quotes or escapes. */
@@ -53,7 +53,7 @@ static void print_folder(void) {
     putchar('\n');
 }
 
-int run_unit_print(const struct run_job *job, const struct run_words *arguments) {
+int run_unit_print(const struct run_job *job, struct texts arguments) {
     const struct passwd *user = getpwuid(getuid());
     printf("# Save as /etc/systemd/system/braid-%s.service on this machine, and then:\n"
            "#   sudo systemctl enable --now braid-%s\n"
@@ -73,9 +73,9 @@ int run_unit_print(const struct run_job *job, const struct run_words *arguments)
     fputs("ExecStart=", stdout);
     print_word(remote_own_command(), true);
     fputs(" run", stdout);
-    for (uint32_t i = 0; i < arguments->count; i++) {
+    ARRAY_EACH (argument, arguments) {
         putchar(' ');
-        print_word(arguments->items[i], true);
+        print_word(*argument, true);
     }
     printf("\nRestart=on-failure\n"
            "RestartSec=10\n"

@@ -10,21 +10,6 @@
 /* For a node to answer. */
 #define PATIENCE (10 * SECOND)
 
-enum { ONCE = 256, JSON, PROMETHEUS, LISTEN, STUCK, LOCAL, SUDO };
-
-static const struct argp_option flags[] = {
-    {.doc = "What to show:"},
-    {"once", ONCE, 0, 0, "Print once, and exit with 1 if anything is degraded", 0},
-    {"json", JSON, 0, 0, "The same in JSON", 0},
-    {"prometheus", PROMETHEUS, 0, 0, "Print metrics once, in Prometheus's text format", 0},
-    {"listen", LISTEN, "[ADDRESS:]PORT", 0, "Serve those metrics at /metrics (on 127.0.0.1)", 0},
-    {"interval", 'i', "SECONDS", 0, "The time between samples (1)", 0},
-    {"stuck", STUCK, "SECONDS", 0, "A collective that has run this long is a problem (5)", 0},
-    {"local", LOCAL, 0, 0, "Only this machine, though a cluster is remembered", 0},
-    {"sudo", SUDO, 0, 0, "Also other users' jobs, such as those of root in a container", 0},
-    {0},
-};
-
 /* One node's samples. */
 struct feed {
     struct remote_process *agent; /* or NULL */
@@ -46,33 +31,6 @@ struct top {
     bool has_view;
     uint32_t mark; /* what was kept after it is the view's */
 };
-
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct top *top = state->input;
-    bool *switches[] = {[0] = &top->once,
-                        [JSON - ONCE] = &top->json,
-                        [PROMETHEUS - ONCE] = &top->prometheus,
-                        [LOCAL - ONCE] = &top->local,
-                        [SUDO - ONCE] = &top->sudo};
-    if (key == ARGP_KEY_INIT)
-        state->child_inputs[0] = &top->remote;
-    else if (key == 'i')
-        top->interval = cli_option_number(state, "-i", text, 1, 3600);
-    else if (key == STUCK)
-        top->stuck = cli_option_number(state, "--stuck", text, 1, 1000000);
-    else if (key == LISTEN)
-        top->listen = text;
-    else if (key >= ONCE && key <= SUDO)
-        *switches[key - ONCE] = true;
-    else if (key != ARGP_KEY_END)
-        return ARGP_ERR_UNKNOWN;
-    else if ((top->json && top->prometheus) || (top->listen && (top->json || top->once)))
-        argp_error(state,
-                   "choose one of --json, --prometheus and --listen, which goes on for ever");
-    else if (top->local && top->remote.count)
-        argp_error(state, "give --local or the hosts, not both");
-    return 0;
-}
 
 static void drop_samples(struct feed *feed) {
     json_decref(feed->latest);
@@ -220,22 +178,44 @@ static int watch(struct top *top) {
     return status;
 }
 
+static void parse(struct top *top, int argc, char **argv) {
+    const struct cli_option options[] = {
+        {.help = "What to show:"},
+        {"--once", "Print once, and exit with 1 if anything is degraded", .flag = &top->once},
+        {"--json", "The same in JSON", .flag = &top->json},
+        {"--prometheus", "Print metrics once, in Prometheus's text format",
+         .flag = &top->prometheus},
+        {"--listen=[ADDRESS:]PORT", "Serve those metrics at /metrics (on 127.0.0.1)",
+         .text = &top->listen},
+        {"-i --interval=SECONDS", "The time between samples (1)",
+         .number = {&top->interval, 1, 3600}},
+        {"--stuck=SECONDS", "A collective that has run this long is a problem (5)",
+         .number = {&top->stuck, 1, 1000000}},
+        {"--local", "Only this machine, though a cluster is remembered", .flag = &top->local},
+        {"--sudo", "Also other users' jobs, such as those of root in a container",
+         .flag = &top->sudo},
+        {.help = "Nodes:"},
+        REMOTE_OPTIONS(&top->remote),
+        {0}};
+    const struct cli_syntax syntax = {
+        .options = options,
+        .help = "Show the running jobs, the halves and the GPUs, until interrupted. With no nodes "
+                "given or remembered, it shows this machine.\v"
+                "Examples:\n"
+                "  braid top\n"
+                "  braid top --once --hosts a,b,c || echo degraded"};
+    cli_parse(&syntax, argc, argv);
+    if ((top->json && top->prometheus) || (top->listen && (top->json || top->once)))
+        cli_refuse("choose one of --json, --prometheus and --listen, which goes on for ever");
+    if (top->local && top->remote.count)
+        cli_refuse("give --local or the hosts, not both");
+}
+
 int cli_top(int argc, char **argv) {
-    static const struct argp_child children[] = {{&remote_argp, 0, "Nodes:", 1}, {0}};
-    static const struct argp parser = {
-        .options = flags,
-        .parser = on_option,
-        .children = children,
-        .doc = "Show the running jobs, the halves and the GPUs, until interrupted. With no nodes "
-               "given or remembered, it shows this machine.\v"
-               "Examples:\n"
-               "  braid top\n"
-               "  braid top --once --hosts a,b,c || echo degraded"};
     static struct top top = {.interval = 1, .stuck = 5, .listener = -1};
     static char buffer[1 << 16];
     struct remote *remote = &top.remote;
-    if (cli_parse_arguments(&parser, argc, argv, 0, &top) != 0)
-        return CLI_USAGE;
+    parse(&top, argc, argv);
     if ((!top.local && !remote->count && !remote_cluster_recall(remote)) ||
         (!remote->count && !remote_add_local(remote, 1)) ||
         (top.listen && (top.listener = top_listen(top.listen)) < 0))

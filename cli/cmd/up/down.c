@@ -57,8 +57,7 @@ static int run(struct up *up) {
 
 int cli_down(int argc, char **argv) {
     static struct up up;
-    if (!up_parse(&up, true, argc, argv))
-        return CLI_USAGE;
+    up_parse(&up, true, argc, argv);
     int status = run(&up);
     remote_close(&up.map.remote);
     return status == CLI_OK && up.json ? cli_json_print(stdout, up_describe(&up, !up.dry)) : status;

@@ -3,73 +3,45 @@
 
 #include <string.h>
 
-enum { DRY = 0x100, FORCE, JSON, NO_PERSIST, ROUTES, NO_ROUTES, MTU, LISTEN, SKIP_MISSING };
-
-static const struct argp_option up_flags[] = {
-    {"yes", 'y', 0, 0, "Do not ask", 0},
-    {"dry-run", DRY, 0, 0, "Show the change, and stop", 0},
-    {"force", FORCE, 0, 0,
-     "Go on while a job runs, though the users differ, or past an edited file", 0},
-    {"json", JSON, 0, 0, "Print the change as JSON; the text goes to stderr", 0},
-    {"no-persist", NO_PERSIST, 0, 0, "Set the running kernel only", 0},
-    {"routes", ROUTES, 0, 0, "Give each node an address that all reach over the fabric", 0},
-    {"no-routes", NO_ROUTES, 0, 0, "Take those away again", 0},
-    {"mtu", MTU, "N", 0, "The MTU (9000)", 0},
-    {"listen", LISTEN, "SECONDS", 0, "Learn each node's leaf switch; most give their name in 30 s",
-     0},
-    {0}};
-
-static const struct argp_option down_flags[] = {
-    {"yes", 'y', 0, 0, "Do not ask", 0},
-    {"dry-run", DRY, 0, 0, "Show the change, and stop", 0},
-    {"force", FORCE, 0, 0, "Go on while a job runs, and overwrite files edited since", 0},
-    {"json", JSON, 0, 0, "Print the change as JSON; the text goes to stderr", 0},
-    {"skip-missing", SKIP_MISSING, 0, 0, "Leave out the nodes that cannot be reached", 0},
-    {0}};
-
-static error_t on_option(int key, char *text, struct argp_state *state) {
-    struct up *up = state->input;
-    const struct {
-        int key;
-        bool *flag;
-    } switches[] = {{'y', &up->yes},
-                    {DRY, &up->dry},
-                    {FORCE, &up->force},
-                    {JSON, &up->json},
-                    {NO_PERSIST, &up->no_persist},
-                    {SKIP_MISSING, &up->skip_missing}};
-    for (size_t i = 0; i < COUNT_OF(switches); i++) {
-        if (switches[i].key == key) {
-            *switches[i].flag = true;
-            return 0;
-        }
-    }
-    if (key == ARGP_KEY_INIT)
-        state->child_inputs[0] = &up->map.remote;
-    else if (key == ROUTES || key == NO_ROUTES)
-        up->routes = key == ROUTES ? UP_ROUTES_ON : UP_ROUTES_OFF;
-    else if (key == MTU)
-        up->mtu = cli_option_number(state, "--mtu", text, 1280, 9978);
-    else if (key == LISTEN)
-        up->listen_seconds = cli_option_number(state, "--listen", text, 1, 600);
-    else
-        return ARGP_ERR_UNKNOWN;
-    return 0;
+static void take_routes(struct cli_value value) {
+    struct up *up = value.context;
+    up->routes = strcmp(value.option, "--routes") == 0 ? UP_ROUTES_ON : UP_ROUTES_OFF;
 }
 
-bool up_parse(struct up *up, bool down, int argc, char **argv) {
-    static const struct argp_child children[] = {{.argp = &remote_argp}, {0}};
-    const struct argp parser = {
-        .options = down ? down_flags : up_flags,
-        .parser = on_option,
-        .children = children,
-        .doc = down
-                   ? "Put back what `braid up` found: addresses, routes, files and keys.\v"
-                     "Example:\n  braid down --dry-run"
-                   : "Give the fabric's ports addresses that fit the cabling, prove them, and make "
-                     "the keys. If anything fails, every node returns to how it was.\v"
-                     "Example:\n  braid up --hosts spark1,spark2,spark3"};
-    return cli_parse_arguments(&parser, argc, argv, 0, up) == 0;
+void up_parse(struct up *up, bool down, int argc, char **argv) {
+    const struct cli_option up_options[] = {
+        {"-y --yes", "Do not ask", .flag = &up->yes},
+        {"--dry-run", "Show the change, and stop", .flag = &up->dry},
+        {"--force", "Go on while a job runs, though the users differ, or past an edited file",
+         .flag = &up->force},
+        {"--json", "Print the change as JSON; the text goes to stderr", .flag = &up->json},
+        {"--no-persist", "Set the running kernel only", .flag = &up->no_persist},
+        {"--routes", "Give each node an address that all reach over the fabric",
+         .take = take_routes, .context = up},
+        {"--no-routes", "Take those away again", .take = take_routes, .context = up},
+        {"--mtu=N", "The MTU (9000)", .number = {&up->mtu, 1280, 9978}},
+        {"--listen=SECONDS", "Learn each node's leaf switch; most give their name in 30 s",
+         .number = {&up->listen_seconds, 1, 600}},
+        REMOTE_OPTIONS(&up->map.remote),
+        {0}};
+    const struct cli_option down_options[] = {
+        {"-y --yes", "Do not ask", .flag = &up->yes},
+        {"--dry-run", "Show the change, and stop", .flag = &up->dry},
+        {"--force", "Go on while a job runs, and overwrite files edited since", .flag = &up->force},
+        {"--json", "Print the change as JSON; the text goes to stderr", .flag = &up->json},
+        {"--skip-missing", "Leave out the nodes that cannot be reached", .flag = &up->skip_missing},
+        REMOTE_OPTIONS(&up->map.remote),
+        {0}};
+    const struct cli_syntax up_syntax = {
+        .options = up_options,
+        .help = "Give the fabric's ports addresses that fit the cabling, prove them, and make the "
+                "keys. If anything fails, every node returns to how it was.\v"
+                "Example:\n  braid up --hosts spark1,spark2,spark3"};
+    const struct cli_syntax down_syntax = {
+        .options = down_options,
+        .help = "Put back what `braid up` found: addresses, routes, files and keys.\v"
+                "Example:\n  braid down --dry-run"};
+    cli_parse(down ? &down_syntax : &up_syntax, argc, argv);
 }
 
 int up_confirm(const struct up *up) {

@@ -209,8 +209,7 @@ static int run(struct up *up) {
 
 int cli_up(int argc, char **argv) {
     static struct up up;
-    if (!up_parse(&up, false, argc, argv))
-        return CLI_USAGE;
+    up_parse(&up, false, argc, argv);
     int status = run(&up);
     remote_close(&up.map.remote);
     if (status != CLI_OK && up.map.remote.interruption)

@@ -35,7 +35,7 @@ static inline struct device_state *up_state_of(const struct up *up, const struct
 
 /* options.c */
 
-bool up_parse(struct up *up, bool down, int argc, char **argv);
+void up_parse(struct up *up, bool down, int argc, char **argv);
 /* Returns an exit status. */
 int up_confirm(const struct up *up);
 /* False, with a message, while a job runs. */

@@ -41,6 +41,8 @@ class Help(Case):
             ("top -h", "did you mean --help?"),
             ("top --host a", "is ambiguous"),
             ("top --once=1", "doesn't allow an argument"),
+            ("logs -fx", "invalid option -- 'x'"),
+            ("top --stuck", "requires an argument"),
             ("top --zebra", "unrecognized option"),
             ("top --" + "x" * 999, "unrecognized option"),
         ):
