@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #define CANCEL_CHECK_EVERY (10 * MILLISECOND)
+#define REDIAL_EVERY (250 * MILLISECOND)
 
 enum {
     DIALS_MAX = 128,
@@ -17,12 +18,16 @@ struct join {
     uint8_t key[BOOTSTRAP_KEY_BYTES];
     struct fabric fabric;
     struct bootstrap_place places[DIALS_MAX];
-    uint32_t place_count, dialling;
+    bool listed[DIALS_MAX];  /* in `attempts` */
+    bool cut_off[DIALS_MAX]; /* no way led there, and it waits to be dialled again */
+    uint32_t place_count, dialling, cut_off_count;
+    int64_t redial_at;
     int64_t began, timeout, deadline, retries_end;
     int64_t silence; /* of the chosen connection, not counting pauses of this process */
     struct bootstrap_claim claim;
     uint32_t reminders;
     bool answered; /* by something that is not this rendezvous */
+    bool refused;  /* by another host */
 
     uint32_t size, rank;
     const struct writer *peer_info;
@@ -124,6 +129,22 @@ static const char *name_place(const struct bootstrap_place *place,
     return place->local ? "this host" : fabric_address_text(&place->address, text);
 }
 
+/* As when a cable is out, at either end or between. */
+static bool is_cut_off(int error) {
+    return error == EHOSTUNREACH || error == ENETUNREACH || error == ENETDOWN ||
+           error == EADDRNOTAVAIL;
+}
+
+/* The id may hold an address that every host has, such as Docker's. */
+static bool is_own(const struct join *join, const struct fabric_address *address) {
+    for (uint32_t i = 0; i < join->fabric.count; i++)
+        for (uint32_t a = 0; a < join->fabric.nics[i].address_count; a++)
+            if (memcmp(join->fabric.nics[i].addresses[a].bytes, address->bytes,
+                       sizeof address->bytes) == 0)
+                return true;
+    return false;
+}
+
 static void on_ended(struct bootstrap_conn *conn) {
     struct join *join = conn->owner;
     const struct bootstrap_place *place = &join->places[conn->label];
@@ -147,6 +168,15 @@ static void on_ended(struct bootstrap_conn *conn) {
         dial(join, conn->label);
         return;
     }
+    join->refused |=
+        (!conn->error || conn->error == ECONNREFUSED) && !is_own(join, &place->address);
+    if (is_cut_off(conn->error)) {
+        join->cut_off[conn->label] = true;
+        join->cut_off_count++;
+    }
+    if (join->listed[conn->label])
+        return;
+    join->listed[conn->label] = true;
     base_append(join->attempts, sizeof join->attempts, "%s%s%s%s: %s",
                 join->attempts[0] ? "; " : "", name_place(place, address),
                 place->through ? " from " : "", place->through ? place->through->name : "",
@@ -160,6 +190,23 @@ static void dial(struct join *join, uint32_t place) {
     if (conn) {
         conn->label = place;
         join->dialling++;
+    }
+}
+
+/* A host that nothing reaches gets BRAID_TIMEOUT. One that has refused a call needs no more. */
+static bool may_redial(const struct join *join) {
+    return join->cut_off_count && !join->chosen && !join->refused && base_now() < join->deadline;
+}
+
+static void redial(struct join *join) {
+    if (!may_redial(join) || base_now() < join->redial_at)
+        return;
+    join->redial_at = base_now() + REDIAL_EVERY;
+    join->cut_off_count = 0;
+    for (uint32_t place = 0; place < join->place_count; place++) {
+        if (join->cut_off[place])
+            dial(join, place);
+        join->cut_off[place] = false;
     }
 }
 
@@ -249,7 +296,7 @@ static result run(struct join *join, const struct bootstrap_id *id) {
     if (!join->fields.comm_id_env[0] && join->fields.namespace == fabric_namespace()) {
         join->places[join->place_count++] = (struct bootstrap_place){.local = local};
     } else {
-        TRY(fabric_scan(&join->fabric));
+        TRY(fabric_scan_all(&join->fabric));
         for (uint32_t i = 0; i < join->fields.address_count; i++)
             add_places(join, &join->fields.addresses[i]);
     }
@@ -259,7 +306,7 @@ static result run(struct join *join, const struct bootstrap_id *id) {
     join->deadline = join->retries_end + join->timeout;
     for (uint32_t place = 0; place < join->place_count; place++)
         dial(join, place);
-    while (!join->done && join->dialling) {
+    while (!join->done && (join->dialling || may_redial(join))) {
         if (join->cancel && *join->cancel)
             return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init",
                         join->rank);
@@ -269,6 +316,7 @@ static result run(struct join *join, const struct bootstrap_id *id) {
                         join->rank);
         if (join->chosen && join->silence > join->timeout)
             return fail_silent(join);
+        redial(join);
         int64_t before = base_now();
         bootstrap_loop_serve(&join->loop, -1, before + CANCEL_CHECK_EVERY);
         if (join->chosen)

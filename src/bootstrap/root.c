@@ -265,7 +265,7 @@ static result listen_afresh(struct root *root) {
     struct fabric fabric;
     struct bootstrap_id_fields fields = {.namespace = fabric_namespace()};
     randombytes_buf(fields.secret, sizeof fields.secret);
-    TRY(fabric_scan(&fabric));
+    TRY(fabric_scan_all(&fabric));
     choose_addresses(&fabric, &fields);
     TRY(bootstrap_loop_listen(&root->loop, &fabric, &fields.port));
     TRY(bootstrap_loop_listen_local(&root->loop, bootstrap_id_derive(&fields, root->loop.key)));

@@ -38,7 +38,7 @@ struct fabric_nic {
     uint8_t mac[6];
     enum fabric_role role;
     bool wireless; /* not sent to peers */
-    bool down;     /* for whoever watches its carrier; a scan lists none that is */
+    bool down;     /* for whoever watches its carrier; fabric_scan lists none that is */
     /* NCCL's settings leave it out. It is still used if a peer has no other path. */
     bool excluded_tcp, excluded_rdma;
     uint32_t address_count;
@@ -58,6 +58,9 @@ struct fabric {
 /* Lists the devices that have carrier and an address, loopback aside, the best first. The settings
  * apply. fabric/device.h lists the others too. */
 result fabric_scan(struct fabric *fabric);
+/* The same, and after them the wired devices that lack only carrier, which may be back in a moment.
+ */
+result fabric_scan_all(struct fabric *fabric);
 /* Brings what may change under a device's name up to date. Nothing moves, or is added. */
 void fabric_update(struct fabric *fabric, const struct fabric *fresh);
 /* The step of fabric_scan that marks what the settings exclude, and drops what they forbid. */

@@ -156,6 +156,8 @@ result fabric_list_devices(const struct fabric_sysfs *sysfs, struct fabric_devic
 static int by_preference(const void *left, const void *right) {
     const struct fabric_nic *a = left;
     const struct fabric_nic *b = right;
+    if (a->down != b->down)
+        return a->down ? 1 : -1;
     if (a->role != b->role)
         return a->role < b->role ? -1 : 1;
     if (a->speed != b->speed)
@@ -172,7 +174,7 @@ static int by_need(const void *left, const void *right) {
     return order ? order : by_preference(&a->nic, &b->nic);
 }
 
-result fabric_scan(struct fabric *fabric) {
+static result scan(bool with_unplugged, struct fabric *fabric) {
     struct fabric_devices devices;
     *fabric = (struct fabric){0};
     TRY(fabric_list_devices(&fabric_own_sysfs, &devices));
@@ -180,13 +182,22 @@ result fabric_scan(struct fabric *fabric) {
         qsort(devices.items, devices.count, sizeof *devices.items, by_need);
     for (uint32_t i = 0; i < devices.count && fabric->count < FABRIC_NICS_MAX; i++) {
         const struct fabric_device *device = &devices.items[i];
-        if (device->up && !device->nic.down && device->nic.address_count)
+        bool may_return = with_unplugged && device->nic.role != FABRIC_LAST_RESORT;
+        if (device->up && (!device->nic.down || may_return) && device->nic.address_count)
             fabric->nics[fabric->count++] = device->nic;
     }
     free(devices.items);
     fabric_add_rdma(fabric, &fabric_own_sysfs);
     qsort(fabric->nics, fabric->count, sizeof fabric->nics[0], by_preference);
     return fabric_apply_settings(fabric);
+}
+
+result fabric_scan(struct fabric *fabric) {
+    return scan(false, fabric);
+}
+
+result fabric_scan_all(struct fabric *fabric) {
+    return scan(true, fabric);
 }
 
 uint64_t fabric_namespace(void) {
