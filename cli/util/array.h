@@ -38,10 +38,10 @@ void *array_find(const void *array, size_t item_size, const char *name);
 void *array_put(void *array, size_t item_size, const char *name);
 
 void texts_add_all(struct texts *texts, struct texts more);
-#define TEXTS(...)                                                                                 \
+#define TEXTS_OF(...)                                                                              \
     ((struct texts){.items = (const char *[]){__VA_ARGS__},                                        \
                     .count = COUNT_OF(((const char *[]){__VA_ARGS__}))})
-#define TEXTS_ADD(texts, ...) texts_add_all(texts, TEXTS(__VA_ARGS__))
+#define TEXTS_ADD(texts, ...) texts_add_all(texts, TEXTS_OF(__VA_ARGS__))
 /* The items of a list with commas. They may be empty. */
 struct texts texts_split(const char *list);
 /* A line for a POSIX shell. */

@@ -109,7 +109,7 @@ static void take_ranks(struct cli_value value) {
 }
 
 static void take_decoys(struct cli_value value) {
-    struct texts all = TEXTS(lab_kinds[LAB_WIFI], lab_kinds[LAB_DOCKER], lab_kinds[LAB_VPN]);
+    struct texts all = TEXTS_OF(lab_kinds[LAB_WIFI], lab_kinds[LAB_DOCKER], lab_kinds[LAB_VPN]);
     struct texts chosen = value.text ? texts_split(value.text) : all;
     ARRAY_EACH (name, chosen)
         if (!ARRAY_FIND(all, *name))
@@ -119,7 +119,7 @@ static void take_decoys(struct cli_value value) {
 }
 
 static void take_addressing(struct cli_value value) {
-    struct texts modes = TEXTS("30", "24", "planes", "link-local", "none");
+    struct texts modes = TEXTS_OF("30", "24", "planes", "link-local", "none");
     const char **mode = ARRAY_FIND(modes, value.text);
     if (!mode)
         cli_refuse("--addresses is '%s'; choose from 30, 24, planes, link-local and none",
