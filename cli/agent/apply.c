@@ -66,25 +66,22 @@ static void release_settings(const struct journal *journal, struct device_state 
             *ARRAY_ADD(state->settings) = *setting;
 }
 
-const char *node_apply(const json_t *json, json_t *answer) {
-    struct apply_request request;
+const char *node_apply(const struct apply_request *request, struct apply_reply *reply) {
     struct pairs edits = {0};
     struct journal *journal;
-    NODE_TRY(schema_unpack(&apply_request_schema, json, &request));
     NODE_TRY(netlink_load());
-    struct device_states states = request.plan.devices;
+    struct device_states states = request->plan.devices;
     struct inventory_devices devices = node_inventory_devices();
-    const char *manager = request.persist ? node_manager_find(devices) : NULL;
+    const char *manager = request->persist ? node_manager_find(devices) : NULL;
     bool running = manager && node_manager_is_running(manager);
     if (manager)
         NODE_TRY(list_edits(manager, devices, states, &edits));
-    struct apply_reply reply = {.files = describe_edits(edits), .stopped = manager && !running};
-    schema_pack_into(answer, &apply_reply_schema, &reply);
-    if (request.dry)
+    *reply = (struct apply_reply){.files = describe_edits(edits), .stopped = manager && !running};
+    if (request->dry)
         return NULL;
 
     NODE_TRY(node_journal_read(NODE_SYSTEM, &journal));
-    NODE_TRY(node_journal_record_plan(&request.plan, manager));
+    NODE_TRY(node_journal_record_plan(&request->plan, manager));
     ARRAY_EACH (edit, edits) {
         mode_t mode = cli_ends_with(edit->name, SYSCTL_FILE) ? 0644 : 0600;
         NODE_TRY(node_journal_write_file(NODE_SYSTEM, edit->name, edit->value, mode, false));

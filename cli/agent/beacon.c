@@ -11,8 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cluster/probe.h"
-
 enum { PROBE_TYPE = 0x88b5 /* IEEE's, for local experiments */, LLDP_TYPE = 0x88cc };
 enum { END, CHASSIS, PORT, LIFETIME, PORT_TEXT, SYSTEM_NAME, CAPABILITIES = 7 }; /* LLDP's fields */
 enum method { BY_BROADCAST, BY_LLDP, BY_UDP4, BY_UDP6, METHODS };
@@ -94,16 +92,12 @@ static bool raise_halves(void) {
     return raised.count;
 }
 
-const char *node_listen(const json_t *request, json_t *reply) {
-    const char *token;
-    int port;
-    int raise;
+const char *node_listen(const struct listen_request *request, struct nothing *reply) {
     (void)reply;
-    NODE_TRY(cli_unpack(request, "{ss si sb}", "token", &token, "port", &port, "raise", &raise));
-    if (raise)
+    if (request->raise)
         raise_halves();
-    prefix = cli_format("braid %.32s ", token);
-    udp_port = (uint16_t)port;
+    prefix = cli_format("braid %.32s ", request->token);
+    udp_port = (uint16_t)request->port;
     listener_count = 0;
     struct inventory_devices devices = node_inventory_devices();
     ARRAY_EACH (device, devices) {
@@ -190,16 +184,13 @@ static void collect(void) {
     }
 }
 
-const char *node_announce(const json_t *request, json_t *reply) {
-    int node;
-    int milliseconds;
+const char *node_announce(const struct announce_request *request, struct nothing *reply) {
     (void)reply;
-    NODE_TRY(cli_unpack(request, "{si si}", "node", &node, "milliseconds", &milliseconds));
     int64_t gap = 25 * MILLISECOND;
-    int64_t end = base_now() + milliseconds * MILLISECOND;
+    int64_t end = base_now() + request->milliseconds * MILLISECOND;
     do {
         for (uint32_t i = 0; i < listener_count; i++)
-            send_name(&listeners[i], node);
+            send_name(&listeners[i], (int)request->node);
         base_sleep(gap);
         gap = MIN(2 * gap, SECOND / 2);
         collect();
@@ -207,19 +198,18 @@ const char *node_announce(const json_t *request, json_t *reply) {
     return NULL;
 }
 
-const char *node_heard(const json_t *request, json_t *reply) {
-    struct beacon_report report = {.raw = true};
+const char *node_heard(const struct nothing *request, struct beacon_report *reply) {
     (void)request;
+    reply->raw = true;
     collect();
     for (struct listener *listener = listeners; listener < listeners + listener_count; listener++) {
-        *ARRAY_ADD(report.halves) = listener->heard;
-        report.raw &= listener->sockets[BY_LLDP] >= 0;
+        *ARRAY_ADD(reply->halves) = listener->heard;
+        reply->raw &= listener->sockets[BY_LLDP] >= 0;
         for (enum method method = 0; method < METHODS; method++)
             if (listener->sockets[method] >= 0)
                 close(listener->sockets[method]);
     }
     listener_count = 0;
-    schema_pack_into(reply, &beacon_report_schema, &report);
     return NULL;
 }
 
@@ -250,16 +240,13 @@ static void ping_all_nodes(const struct inventory_device *device, struct pairs *
     close(fd);
 }
 
-const char *node_neighbours(const json_t *request, json_t *reply) {
-    struct neighbour_report report = {0};
-    int raise;
-    NODE_TRY(cli_unpack(request, "{sb}", "raise", &raise));
-    if (raise && raise_halves())
+const char *node_neighbours(const struct neighbour_request *request,
+                            struct neighbour_report *reply) {
+    if (request->raise && raise_halves())
         base_sleep(2 * SECOND); /* until the link-local addresses can be used */
     struct inventory_devices devices = node_inventory_devices();
     ARRAY_EACH (device, devices)
         if (device->is_half && device->carrier)
-            ping_all_nodes(device, &report.found);
-    schema_pack_into(reply, &neighbour_report_schema, &report);
+            ping_all_nodes(device, &reply->found);
     return NULL;
 }

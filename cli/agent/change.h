@@ -3,18 +3,14 @@
 #pragma once
 
 #include "agent/node.h"
-#include "cluster/inventory.h"
-#include "cluster/messages.h"
 
 #define WRITTEN_BY_UP "# Written by `braid up`, and removed by `braid down`.\n"
 
 /* file.c. The state of a file that is not there is a NULL pointer. */
 
-struct file_state {
-    const char *link, *bytes; /* in base64; one of them is NULL */
-    int64_t mode, user, group;
-};
-extern const struct schema file_state_schema;
+SCHEMA(file_state,
+    TEXT(link, OPTIONAL), TEXT(bytes, OPTIONAL), /* in base64; one of them is NULL */
+    NUMBER(mode, WITH(bytes)), NUMBER(user, WITH(bytes)), NUMBER(group, WITH(bytes)));
 
 /* False, with errno, if the file is there and cannot be read. */
 bool node_file_read(const char *path, struct file_state **state);
@@ -78,13 +74,13 @@ struct saved_file {
     struct file_state *state;
 };
 
-struct snapshot {
-    struct ARRAY_OF(struct saved_file) files;
-    struct texts folders; /* that the change made */
-    struct device_states devices;
-    const char *manager; /* or NULL */
-};
-extern const struct schema snapshot_schema;
+SCHEMA(snapshot,
+    FIELD(struct ARRAY_OF(struct saved_file), files,
+          SCHEMA_MAP(saved_file, offsetof(struct saved_file, state),
+                     SCHEMA_POINTER(&file_state_schema))),
+    TEXTS(folders), /* that the change made */
+    FIELD(struct device_states, devices, SCHEMA_MAP(device_state, 0, &saved_device_schema)),
+    TEXT(manager, OPTIONAL));
 
 /* Does all that it can, and returns the first thing that went wrong. */
 const char *node_snapshot_restore(const struct snapshot *snapshot);
@@ -98,22 +94,22 @@ struct shared_file {
     bool shared;
 };
 
-struct pending_change {
-    struct snapshot undo;
-    struct journal *previous; /* or NULL */
-};
+struct journal;
+static const struct schema journal_schema;
+SCHEMA(pending_change, STRUCT(snapshot, undo), POINTER(journal, previous));
 
 /* In place of a file's digest, once someone else has changed the file. */
 #define JOURNAL_EDITED "edited"
 
-struct journal {
-    int64_t format;
-    struct snapshot before; /* all that any `braid up` has changed, as it was first found */
-    struct pairs written;   /* each file's digest as `braid up` left it */
-    struct ARRAY_OF(struct shared_file) shared; /* the files of which only a block is ours */
-    struct net_plan *plan;                      /* the last one, or NULL */
-    struct pending_change *pending;             /* until the change is committed */
-};
+SCHEMA(journal,
+    NUMBER(format),
+    STRUCT(snapshot, before), /* all that any `braid up` has changed, as it was first found */
+    PAIRS(written),           /* each file's digest as `braid up` left it */
+    /* The files of which only a block is ours. */
+    FIELD(struct ARRAY_OF(struct shared_file), shared,
+          SCHEMA_MAP(shared_file, offsetof(struct shared_file, shared), &flag_schema)),
+    POINTER(net_plan, plan, OPTIONAL),           /* the last one */
+    POINTER(pending_change, pending, OPTIONAL)); /* until the change is committed */
 
 /* Gives NULL if there is none, and on failure. */
 const char *node_journal_read(enum node_scope scope, struct journal **journal);

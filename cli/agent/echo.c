@@ -10,10 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cluster/probe.h"
-
-#include "base/cause.h"
-
 enum { PACKET_MAX = 1 << 16, ROUND_TRIPS = 15 };
 
 static char token[NODE_TOKEN + 1];
@@ -59,21 +55,14 @@ static uint16_t open_port(int type, int *fd) {
     return 0;
 }
 
-const char *node_serve(const json_t *request, json_t *reply) {
+const char *node_serve(const struct serve_request *request, struct probe_ports *reply) {
     pthread_t thread;
-    const char *given;
-    NODE_TRY(cli_unpack(request, "{ss}", "token", &given));
-    base_format(token, sizeof token, "%s", given);
-    uint16_t tcp;
-    uint16_t udp = open_port(SOCK_DGRAM, &service);
-    if (!udp)
+    base_format(token, sizeof token, "%s", request->token);
+    reply->udp = open_port(SOCK_DGRAM, &service);
+    if (!reply->udp)
         return cli_format("cannot listen on a port: %m");
-    NODE_TRY(node_tcp_listen(token, &tcp));
-    schema_pack_into(reply, &probe_ports_schema, &(struct probe_ports){udp, tcp});
-    struct base_cause cause;
-    if (base_catch(base_thread_start("braid-echo", serve, NULL, &thread), &cause) != OK)
-        return cli_format("%s", cause.text);
-    return NULL;
+    NODE_TRY(node_tcp_listen(token, &reply->tcp));
+    return node_cause(base_thread_start("braid-echo", serve, NULL, &thread));
 }
 
 /* Both ICMP and UDP are tried, since a firewall may drop either, and ICMP may need root. */
@@ -123,20 +112,18 @@ static bool take_answers(struct pinger *pinger) {
 
 /* Again in each round, since a route may be a moment in coming. */
 static void open_pinger(struct pinger *pinger) {
-    const char *to = pinger->target->to;
-    const char *device = pinger->target->device;
-    uint16_t port = (uint16_t)pinger->target->udp;
-    bool six = strchr(to, ':');
+    const struct probe_target *target = pinger->target;
+    bool six = strchr(target->to, ':');
     pinger->headers = six ? 40 : 20;
-    pinger->full = (uint32_t)MIN(MAX(pinger->target->mtu, 128), UINT16_MAX);
+    pinger->full = (uint32_t)MIN(MAX(target->mtu, 128), UINT16_MAX);
     if (pinger->sockets[0] < 0 && !six) {
-        pinger->sockets[0] = node_connect(to, device, port, SOCK_DGRAM, IPPROTO_ICMP);
+        pinger->sockets[0] = node_connect(target, target->udp, SOCK_DGRAM, IPPROTO_ICMP);
         pinger->raw = pinger->sockets[0] < 0;
         if (pinger->raw)
-            pinger->sockets[0] = node_connect(to, device, port, SOCK_RAW, IPPROTO_ICMP);
+            pinger->sockets[0] = node_connect(target, target->udp, SOCK_RAW, IPPROTO_ICMP);
     }
     if (pinger->sockets[1] < 0)
-        pinger->sockets[1] = node_connect(to, device, port, SOCK_DGRAM, 0);
+        pinger->sockets[1] = node_connect(target, target->udp, SOCK_DGRAM, 0);
     for (int i = 0; i < 2; i++)
         (void)setsockopt(pinger->sockets[i], six ? IPPROTO_IPV6 : IPPROTO_IP,
                          six ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, &(int){IP_PMTUDISC_PROBE},
@@ -168,15 +155,12 @@ static void send_round(struct pinger *pinger, bool with_smaller) {
             send_ping(pinger, sizes[i]);
 }
 
-const char *node_ping(const json_t *request, json_t *reply) {
-    struct probe_request asked;
-    struct probe_reply answer = {0};
+const char *node_ping(const struct probe_request *request, struct probe_reply *reply) {
     struct ARRAY_OF(struct pinger) pingers = {0};
-    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
-    int64_t end = base_now() + asked.milliseconds * MILLISECOND;
-    if (!*token) /* Root's agent runs no service. */
-        base_format(token, sizeof token, "%s", asked.token);
-    ARRAY_EACH (target, asked.targets)
+    int64_t end = base_now() + request->milliseconds * MILLISECOND;
+    if (!*token && request->token) /* Root's agent runs no service. */
+        base_format(token, sizeof token, "%s", request->token);
+    ARRAY_EACH (target, request->targets)
         *ARRAY_ADD(pingers) = (struct pinger){.target = target, .sockets = {-1, -1}};
     int64_t nap = MILLISECOND;
     for (bool waiting = true; waiting && base_now() < end; nap = MIN(2 * nap, 200 * MILLISECOND)) {
@@ -190,13 +174,13 @@ const char *node_ping(const json_t *request, json_t *reply) {
         }
     }
     ARRAY_EACH (pinger, pingers) {
-        *ARRAY_ADD(answer.results) =
-            (struct probe_result){.largest = pinger->largest,
+        *ARRAY_ADD(reply->results) =
+            (struct probe_result){.failure = "",
+                                  .largest = pinger->largest,
                                   .round_trip = pinger->largest ? time_round_trip(pinger) : 0};
         close(pinger->sockets[0]);
         close(pinger->sockets[1]);
     }
-    schema_pack_into(reply, &probe_reply_schemas[PROBE_PING], &answer);
     return NULL;
 }
 
@@ -207,18 +191,16 @@ static const char *neighbour_mac(const struct probe_target *target) {
         char mac[18];
         char device[16];
         if (sscanf(line, "%15s %*s %*s %17s %*s %15s", address, mac, device) == 3 &&
-            strcmp(address, target->to) == 0 && strcmp(device, target->device) == 0)
+            target->device && strcmp(address, target->to) == 0 &&
+            strcmp(device, target->device) == 0)
             return cli_format("%s", mac);
     }
     return "";
 }
 
-const char *node_arp(const json_t *request, json_t *reply) {
-    struct probe_request asked;
-    struct probe_reply answer = {0};
-    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
-    ARRAY_EACH (target, asked.targets)
-        ARRAY_ADD(answer.results)->mac = neighbour_mac(target);
-    schema_pack_into(reply, &probe_reply_schemas[PROBE_ARP], &answer);
+const char *node_arp(const struct probe_request *request, struct probe_reply *reply) {
+    ARRAY_EACH (target, request->targets)
+        *ARRAY_ADD(reply->results) =
+            (struct probe_result){.failure = "", .mac = neighbour_mac(target)};
     return NULL;
 }

@@ -10,13 +10,6 @@
 #define BLOCK_START "# Added by `braid up`, from here\n"
 #define BLOCK_END "# to here. `braid down` removes it.\n"
 
-const struct schema file_state_schema =
-    SCHEMA_STRUCT(file_state, SCHEMA_FIELD(file_state, link, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(file_state, bytes, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(file_state, mode, &number_schema, .only_with = "bytes"),
-                  SCHEMA_FIELD(file_state, user, &number_schema, .only_with = "bytes"),
-                  SCHEMA_FIELD(file_state, group, &number_schema, .only_with = "bytes"));
-
 bool node_file_read(const char *path, struct file_state **state) {
     struct stat status;
     char target[PATH_MAX] = "";

@@ -9,8 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/cause.h"
-#include "cluster/probe.h"
 #include "transport/transport.h"
 
 enum { PUT_BYTES = 1 << 16, PATHS_MAX = 64, STREAMS_MAX = 64, ROUND_TRIPS = 200 };
@@ -196,7 +194,7 @@ static const char *open_path(const struct probe_target *end, const struct fabric
     for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
         for (const struct fabric_address *address = nic->addresses;
              address < nic->addresses + nic->address_count && path_count < PATHS_MAX; address++)
-            if (!transport && !strcmp(nic->name, end->device) &&
+            if (!transport && end->device && !strcmp(nic->name, end->device) &&
                 address->gid_index != FABRIC_NO_GID &&
                 !strcmp(fabric_address_text(address, text), end->to))
                 transport = transport_verbs_open(nic, address, &options, &offer, why);
@@ -212,24 +210,17 @@ static const char *open_path(const struct probe_target *end, const struct fabric
     return "";
 }
 
-const char *node_rdma_open(const json_t *request, json_t *reply) {
+const char *node_rdma_open(const struct probe_request *request, struct probe_reply *reply) {
     static struct fabric fabric;
-    struct probe_request asked;
-    struct probe_reply answer = {0};
-    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
     if (!region.base)
         region = (struct transport_region){
             .base = cli_keep(aligned_alloc(PUT_BYTES, 2 * PUT_BYTES)), .size = 2 * PUT_BYTES};
     memset(region.base, 0, region.size);
-    struct base_cause cause;
-    if (base_catch(fabric_scan(&fabric), &cause) != OK)
-        return cli_format("%s", cause.text);
-    ARRAY_EACH (end, asked.targets) {
-        struct probe_result *outcome = ARRAY_ADD(answer.results);
-        *outcome = (struct probe_result){.offer = "", .buffer = ""};
+    NODE_TRY(node_cause(fabric_scan(&fabric)));
+    ARRAY_EACH (end, request->targets) {
+        struct probe_result *outcome = ARRAY_ADD(reply->results);
         outcome->failure = open_path(end, &fabric, outcome);
     }
-    schema_pack_into(reply, &probe_reply_schemas[PROBE_RDMA_OPEN], &answer);
     return NULL;
 }
 
@@ -239,23 +230,19 @@ static struct path *path_of(const struct probe_target *target) {
                : NULL;
 }
 
-const char *node_rdma_join(const json_t *request, json_t *reply) {
-    struct probe_request asked;
-    struct probe_reply answer = {0};
-    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
-    ARRAY_EACH (end, asked.targets) {
+const char *node_rdma_join(const struct probe_request *request, struct probe_reply *reply) {
+    ARRAY_EACH (end, request->targets) {
         size_t sizes[2];
         struct path *path = path_of(end);
-        const char *bytes = base64_decode(end->offer, &sizes[0]);
-        const char *target = base64_decode(end->buffer, &sizes[1]);
+        const char *bytes = end->offer ? base64_decode(end->offer, &sizes[0]) : NULL;
+        const char *target = end->buffer ? base64_decode(end->buffer, &sizes[1]) : NULL;
         if (!path || !bytes || !target || sizes[1] != sizeof path->target)
             return "the other end's offer is damaged";
         struct reader offer = reader_on(bytes, sizes[0]);
         memcpy(&path->target, target, sizeof path->target);
         transport_verbs_connect(path->transport, &offer);
-        ARRAY_ADD(answer.results)->failure = path->transport->fault;
+        ARRAY_ADD(reply->results)->failure = path->transport->fault;
     }
-    schema_pack_into(reply, &probe_reply_schemas[PROBE_RDMA_JOIN], &answer);
     return NULL;
 }
 
@@ -265,10 +252,9 @@ static bool start_stream(struct stream *stream, const struct probe_target *targe
     stream->path = path_of(target);
     stream->deadline = base_now() + PATIENCE;
     stream->write_bytes = (uint32_t)MIN(target->write_bytes, PUT_BYTES);
-    memcpy(stream->token, cli_format("%-16s", token), NODE_TOKEN);
+    memcpy(stream->token, cli_format("%-16s", token ? token : ""), NODE_TOKEN);
     if (!stream->path)
-        stream->fd =
-            node_connect(target->to, target->device, (uint16_t)target->tcp, SOCK_STREAM, 0);
+        stream->fd = node_connect(target, target->tcp, SOCK_STREAM, 0);
     else if (stream->write_bytes)
         body = time_writes;
     else
@@ -289,21 +275,17 @@ static void finish_stream(struct stream *stream, struct probe_result *outcome) {
 }
 
 /* All targets run at once. */
-const char *node_flow(const json_t *request, json_t *reply) {
+const char *node_flow(const struct probe_request *request, struct probe_reply *reply) {
     struct stream streams[STREAMS_MAX];
     uint32_t started = 0;
-    struct probe_request asked;
-    struct probe_reply answer = {0};
-    NODE_TRY(schema_unpack(&probe_request_schema, request, &asked));
-    ARRAY_EACH (target, asked.targets) {
+    ARRAY_EACH (target, request->targets) {
         for (int64_t i = 0; i < MAX(target->streams, 1) && started < STREAMS_MAX; i++) {
-            streams[started] = (struct stream){.flow = answer.results.count};
-            started += start_stream(&streams[started], target, asked.token);
+            streams[started] = (struct stream){.flow = reply->results.count};
+            started += start_stream(&streams[started], target, request->token);
         }
-        ARRAY_ADD(answer.results)->failure = "";
+        ARRAY_ADD(reply->results)->failure = "";
     }
     for (uint32_t i = 0; i < started; i++)
-        finish_stream(&streams[i], &answer.results.items[streams[i].flow]);
-    schema_pack_into(reply, &probe_reply_schemas[PROBE_FLOW], &answer);
+        finish_stream(&streams[i], &reply->results.items[streams[i].flow]);
     return NULL;
 }

@@ -11,28 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cluster/health.h"
 #include "telemetry/telemetry.h"
-#include "util/nvml.h"
-
-static const int64_t *if_known(int64_t figure) {
-    return figure == NVML_UNKNOWN ? NULL : schema_copy(&number_schema, &figure);
-}
-
-static void describe_gpus(struct health *health) {
-    struct nvml_gpu gpus[NVML_GPUS_MAX];
-    int error;
-    uint32_t count = nvml_read(gpus, &error);
-    health->nvml_error = error;
-    for (const struct nvml_gpu *gpu = gpus; gpu < gpus + count; gpu++)
-        *ARRAY_ADD(health->gpus) =
-            (struct health_gpu){.clock = if_known(gpu->megahertz),
-                                .max_clock = if_known(gpu->max_megahertz),
-                                .celsius = if_known(gpu->celsius),
-                                .replays = if_known(gpu->pcie_replays),
-                                .busy = if_known(gpu->busy_percent),
-                                .throttling = if_known(gpu->throttle_reasons)};
-}
 
 static void describe_images(struct health *health) {
     struct remote_task task = node_run("command -v docker >/dev/null && "
@@ -136,28 +115,24 @@ static bool can_open_verbs(void) {
 
 static const char *installed_build(void) {
     const char *said = node_run("PATH=$PATH:$HOME/.local/bin; braid node build", 10 * SECOND).out;
-    const char *build;
-    return cli_unpack(cli_json_keep(json_loads(said, 0, NULL)), "{ss}", "build", &build) ? ""
-                                                                                         : build;
+    const json_t *build = json_object_get(cli_json_keep(json_loads(said, 0, NULL)), "build");
+    return json_is_string(build) ? json_string_value(build) : "";
 }
 
-const char *node_health(const json_t *request, json_t *reply) {
-    const char *user;
-    NODE_TRY(cli_unpack(request, "{ss}", "user", &user));
-    struct health health = {.memory_total = meminfo_bytes("MemTotal:"),
-                            .memory_available = meminfo_bytes("MemAvailable:"),
-                            .cma_total = meminfo_bytes("CmaTotal:"),
-                            .cma_free = meminfo_bytes("CmaFree:"),
-                            .memlock = lockable_memory(),
-                            .verbs_files = can_open_verbs(),
-                            .verbs_library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL),
-                            .removes_ipc = loses_shared_memory(user),
-                            .installed = installed_build()};
-    describe_pins(&health);
-    describe_images(&health);
-    describe_failures(&health);
-    describe_gpus(&health);
-    schema_pack_into(reply, &health_schema, &health);
+const char *node_health(const struct health_request *request, struct health *reply) {
+    *reply = (struct health){.memory_total = meminfo_bytes("MemTotal:"),
+                             .memory_available = meminfo_bytes("MemAvailable:"),
+                             .cma_total = meminfo_bytes("CmaTotal:"),
+                             .cma_free = meminfo_bytes("CmaFree:"),
+                             .memlock = lockable_memory(),
+                             .verbs_files = can_open_verbs(),
+                             .verbs_library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL),
+                             .removes_ipc = loses_shared_memory(request->user),
+                             .installed = installed_build()};
+    describe_pins(reply);
+    describe_images(reply);
+    describe_failures(reply);
+    reply->nvml_error = nvml_read(&reply->gpus);
     return NULL;
 }
 

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cause.h"
+
 static const char *under_root(const char *path) {
     const char *root = setting_text(SETTING_ROOT);
     const char *moved = cli_format("%s%s", root ? root : "", path);
@@ -101,4 +103,9 @@ const char *node_digest(const void *bytes, size_t size) {
     char text[2 * sizeof digest + 1];
     crypto_generichash(digest, sizeof digest, bytes, size, NULL, 0);
     return cli_format("%s", sodium_bin2hex(text, sizeof text, digest, sizeof digest));
+}
+
+const char *node_cause(result outcome) {
+    struct base_cause cause;
+    return base_catch(outcome, &cause) == OK ? NULL : cli_format("%s", cause.text);
 }

@@ -7,9 +7,6 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "cluster/health.h"
-#include "fabric/device.h"
-
 /* The words of SSH_CONNECTION that describe this end. */
 enum { SESSION_ADDRESS = 2, SESSION_PORT = 3 };
 
@@ -236,34 +233,31 @@ static void add_rdma_device(const struct fabric_sysfs *sysfs, const struct fabri
     (void)ARRAY_PUT(*names, cli_printable(port->device));
 }
 
-const char *node_inventory(const json_t *request, json_t *reply) {
+const char *node_inventory(const struct nothing *request, struct inventory *reply) {
     struct utsname system = {0};
     struct listing listing = list_devices();
     (void)request;
     (void)uname(&system);
-    struct inventory inventory = {
-        .hostname = cli_printable(system.nodename),
-        .kernel = system.release,
-        .os = cli_printable(node_field("/etc/os-release", "PRETTY_NAME=")),
-        .product = node_read("/sys/class/dmi/id/product_name"),
-        .gpu_driver = gpu_driver(),
-        .identity = cli_format("%jx", (uintmax_t)fabric_namespace()),
-        .management = management_address(&listing),
-        .session = session_word(SESSION_ADDRESS),
-        .ssh_port = number_in(session_word(SESSION_PORT)),
-        .container = node_has("/.dockerenv") || node_has("/run/.containerenv") ||
-                     getenv("KUBERNETES_SERVICE_HOST"),
-        .devices = listing.devices,
-        .routes = listing.routes,
-        .routes_trouble = netlink_load()};
-    fabric_visit_rdma_ports(&listing.sysfs, add_rdma_device, &inventory.rdma_devices);
-    schema_pack_into(reply, &inventory_schema, &inventory);
+    *reply =
+        (struct inventory){.hostname = cli_printable(system.nodename),
+                           .kernel = cli_format("%s", system.release),
+                           .os = cli_printable(node_field("/etc/os-release", "PRETTY_NAME=")),
+                           .product = node_read("/sys/class/dmi/id/product_name"),
+                           .gpu_driver = gpu_driver(),
+                           .identity = cli_format("%jx", (uintmax_t)fabric_namespace()),
+                           .management = management_address(&listing),
+                           .ssh_port = number_in(session_word(SESSION_PORT)),
+                           .container = node_has("/.dockerenv") || node_has("/run/.containerenv") ||
+                                        getenv("KUBERNETES_SERVICE_HOST"),
+                           .devices = listing.devices,
+                           .routes = listing.routes,
+                           .routes_trouble = netlink_load()};
+    fabric_visit_rdma_ports(&listing.sysfs, add_rdma_device, &reply->rdma_devices);
     return NULL;
 }
 
-const char *node_counters(const json_t *request, json_t *reply) {
+const char *node_counters(const struct nothing *request, struct loss_counters *reply) {
     struct listing listing = list_devices();
-    struct loss_counters all = {0};
     (void)request;
     ARRAY_EACH (device, listing.devices) {
         if (!device->is_half)
@@ -271,9 +265,8 @@ const char *node_counters(const json_t *request, json_t *reply) {
         struct fabric_counters counters =
             fabric_read_counters(fabric_find_device(&listing.fabric, device->name), &listing.sysfs);
         for (size_t i = 0; i < FABRIC_LOSS_COUNTERS; i++)
-            *ARRAY_ADD(all.counters) =
+            *ARRAY_ADD(reply->counters) =
                 (struct loss_counter){device->name, fabric_loss_names[i], counters.losses[i]};
     }
-    schema_pack_into(reply, &loss_counters_schema, &all);
     return NULL;
 }

@@ -1,5 +1,5 @@
 /* Starts a job's ranks on this node, passes on their output, and ends them. */
-#include "agent/job.h"
+#include "agent/node.h"
 
 #include <ftw.h>
 #include <sys/prctl.h>
@@ -7,8 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/tcp_probe.h"
-#include "base/codec.h"
 #include "util/descendants.h"
 
 enum {
@@ -33,23 +31,16 @@ static struct {
     const char *pages;
 } job;
 
-const char *job_open(const json_t *request, json_t *reply) {
-    struct job_request wanted;
-    struct job_facts facts;
-    const char *why = schema_unpack(&job_request_schema, request, &wanted);
-    if (why)
-        return why;
-    job.timeout = wanted.timeout_seconds * SECOND;
+const char *job_open(const struct job_request *request, struct job_facts *reply) {
+    job.timeout = request->timeout_seconds * SECOND;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     getrlimit(RLIMIT_NOFILE, &job.usual_files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){job.usual_files.rlim_max, job.usual_files.rlim_max});
     /* Where the launcher's folder is missing, the ranks start where the login did. */
-    if (chdir(wanted.folder) == 0)
-        setenv("PWD", wanted.folder, 1);
-    why = job_gather_facts(&wanted, &facts);
-    job.pages = facts.docker.pages;
-    if (!why)
-        schema_pack_into(reply, &job_facts_schema, &facts);
+    if (chdir(request->folder) == 0)
+        setenv("PWD", request->folder, 1);
+    const char *why = job_gather_facts(request, reply);
+    job.pages = reply->docker.pages;
     return why;
 }
 

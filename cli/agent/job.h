@@ -12,47 +12,40 @@
 /* From SIGTERM to SIGKILL. */
 #define JOB_GRACE (5 * SECOND)
 
-struct job_request {
-    const char *folder;      /* to start in, if the node has it */
-    const char *image;       /* Docker's, or NULL */
-    int64_t timeout_seconds; /* of the launcher's silence */
-    bool wants_network, wants_id;
-};
+SCHEMA(job_request,
+    TEXT(folder),            /* to start in, if the node has it */
+    TEXT(image, OPTIONAL),   /* Docker's */
+    NUMBER(timeout_seconds), /* of the launcher's silence */
+    FLAG(wants_network), FLAG(wants_id));
 
 /* In order of preference for plain TCP. */
 enum job_network { JOB_WIRED, JOB_FABRIC, JOB_WIFI, JOB_OTHER, JOB_NETWORKS };
 
 /* An address that programs can use. */
-struct job_address {
-    const char *device, *address;
-    const char *rdma; /* the device's RDMA name, or "" */
-    int64_t prefix;   /* as in fabric_address */
-    int64_t network;  /* enum job_network */
-    bool secondary;   /* it is not the device's first */
-};
-struct job_addresses ARRAY_OF(struct job_address);
+SCHEMA(job_address,
+    TEXT(device), TEXT(address),
+    TEXT(rdma),       /* the device's RDMA name, or "" */
+    NUMBER(prefix),   /* as in fabric_address */
+    NUMBER(network),  /* enum job_network */
+    FLAG(secondary)); /* it is not the device's first */
+SCHEMA_LIST(job_addresses, job_address);
 
-struct job_docker {
-    struct texts layers;
-    /* Each may be NULL: the image's LD_PRELOAD, and the folders for telemetry and failures. */
-    const char *preload, *pages, *failures;
-    bool has_rdma, has_gpu;
-};
+SCHEMA(job_docker,
+    TEXTS(layers),
+    TEXT(preload, OPTIONAL),                         /* the image's LD_PRELOAD */
+    TEXT(pages, OPTIONAL), TEXT(failures, OPTIONAL), /* the folders for telemetry and failures */
+    FLAG(has_rdma), FLAG(has_gpu));
 
 /* The reply to "job-open". */
-struct job_facts {
-    const char *path; /* the login's PATH, or "" */
-    const char *id;   /* for one rendezvous, with `wants_id` */
-    /* With `wants_network`: the TCP probe's port and token, and a port for MASTER_PORT. */
-    struct job_addresses addresses;
-    const char *token;
-    int64_t probe_port, free_port;
-    struct job_docker docker; /* with `image` */
-};
+SCHEMA(job_facts,
+    TEXT(path),         /* the login's PATH, or "" */
+    TEXT(id, OPTIONAL), /* for one rendezvous, with `wants_id` */
+    /* With `wants_network`: the TCP probe's token and port, and a port for MASTER_PORT. */
+    STRUCT(job_addresses, addresses), TEXT(token, OPTIONAL), NUMBER(probe_port), NUMBER(free_port),
+    STRUCT(job_docker, docker)); /* with `image` */
 
 /* job_facts.c */
 
-extern const struct schema job_request_schema, job_facts_schema;
 /* This machine's, in order of preference. */
 struct job_addresses job_list_addresses(void);
 /* Starts the TCP probe's listener if need be. Returns NULL, or what went wrong. */
@@ -60,7 +53,6 @@ const char *job_gather_facts(const struct job_request *request, struct job_facts
 
 /* job.c, for the agent's loop */
 
-const char *job_open(const json_t *request, json_t *reply);
 /* How long the launcher may be silent, or 0 if no job is open. */
 int64_t job_timeout(void);
 /* Obeys CHANNEL_START or CHANNEL_TERMINATE. Returns false, having said why, if it cannot. */

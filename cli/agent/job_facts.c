@@ -1,45 +1,12 @@
 /* What the launcher must know of a node before it starts ranks there. */
-#include "agent/job.h"
+#include "agent/node.h"
 
 #include <sodium.h>
 #include <unistd.h>
 
-#include "agent/tcp_probe.h"
-#include "base/cause.h"
 #include "bootstrap/bootstrap.h"
 #include "telemetry/telemetry.h"
 #include "util/docker.h"
-
-const struct schema job_request_schema =
-    SCHEMA_STRUCT(job_request, SCHEMA_FIELD(job_request, folder, &text_schema),
-                  SCHEMA_FIELD(job_request, image, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(job_request, timeout_seconds, &number_schema),
-                  SCHEMA_FIELD(job_request, wants_network, &flag_schema),
-                  SCHEMA_FIELD(job_request, wants_id, &flag_schema));
-
-static const struct schema address_schema = SCHEMA_STRUCT(
-    job_address, SCHEMA_FIELD(job_address, device, &text_schema),
-    SCHEMA_FIELD(job_address, address, &text_schema), SCHEMA_FIELD(job_address, rdma, &text_schema),
-    SCHEMA_FIELD(job_address, prefix, &number_schema),
-    SCHEMA_FIELD(job_address, network, &number_schema),
-    SCHEMA_FIELD(job_address, secondary, &flag_schema));
-
-static const struct schema docker_schema =
-    SCHEMA_STRUCT(job_docker, SCHEMA_FIELD(job_docker, layers, &texts_schema),
-                  SCHEMA_FIELD(job_docker, preload, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(job_docker, pages, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(job_docker, failures, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(job_docker, has_rdma, &flag_schema),
-                  SCHEMA_FIELD(job_docker, has_gpu, &flag_schema));
-
-const struct schema job_facts_schema =
-    SCHEMA_STRUCT(job_facts, SCHEMA_FIELD(job_facts, path, &text_schema),
-                  SCHEMA_FIELD(job_facts, id, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(job_facts, addresses, SCHEMA_ARRAY(&address_schema)),
-                  SCHEMA_FIELD(job_facts, token, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(job_facts, probe_port, &number_schema),
-                  SCHEMA_FIELD(job_facts, free_port, &number_schema),
-                  SCHEMA_FIELD(job_facts, docker, &docker_schema));
 
 static enum job_network network_of(const struct fabric_nic *nic) {
     if (nic->wireless)
@@ -104,13 +71,9 @@ static const char *to_hex(const void *bytes, size_t size) {
 
 static const char *gather_network(struct job_facts *facts) {
     uint8_t random[NODE_TOKEN / 2];
-    uint16_t port;
     randombytes_buf(random, sizeof random);
     facts->token = to_hex(random, sizeof random);
-    const char *why = node_tcp_listen(facts->token, &port);
-    if (why)
-        return why;
-    facts->probe_port = port;
+    NODE_TRY(node_tcp_listen(facts->token, &facts->probe_port));
     facts->free_port = find_free_port();
     facts->addresses = job_list_addresses();
     return NULL;
@@ -135,14 +98,11 @@ static const char *gather_docker(const char *name, struct job_docker *docker) {
 
 const char *job_gather_facts(const struct job_request *request, struct job_facts *facts) {
     *facts = (struct job_facts){.path = getenv("PATH") ? getenv("PATH") : ""};
-    const char *why = request->wants_network ? gather_network(facts) : NULL;
-    if (why)
-        return why;
+    if (request->wants_network)
+        NODE_TRY(gather_network(facts));
     if (request->wants_id) {
         struct bootstrap_id id;
-        struct base_cause cause;
-        if (base_catch(bootstrap_id_create_fresh(&id), &cause) != OK)
-            return cli_format("%s", cause.text);
+        NODE_TRY(node_cause(bootstrap_id_create_fresh(&id)));
         facts->id = to_hex(id.bytes, sizeof id);
     }
     return request->image ? gather_docker(request->image, &facts->docker) : NULL;

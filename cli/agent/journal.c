@@ -12,20 +12,6 @@
 
 enum { FORMAT = 1, JOURNAL_MAX = 64 << 20 };
 
-static const struct schema journal_schema;
-
-static const struct schema pending_schema =
-    SCHEMA_STRUCT(pending_change, SCHEMA_FIELD(pending_change, undo, &snapshot_schema),
-                  SCHEMA_FIELD(pending_change, previous, SCHEMA_POINTER(&journal_schema)));
-
-static const struct schema journal_schema = SCHEMA_STRUCT(
-    journal, SCHEMA_FIELD(journal, format, &number_schema),
-    SCHEMA_FIELD(journal, before, &snapshot_schema), SCHEMA_FIELD(journal, written, &pairs_schema),
-    SCHEMA_FIELD(journal, shared,
-                 SCHEMA_MAP(shared_file, offsetof(struct shared_file, shared), &flag_schema)),
-    SCHEMA_FIELD(journal, plan, SCHEMA_POINTER(&net_plan_schema), SCHEMA_OPTIONAL),
-    SCHEMA_FIELD(journal, pending, SCHEMA_POINTER(&pending_schema), SCHEMA_OPTIONAL));
-
 static struct transaction {
     struct journal journal;
     struct pending_change pending; /* outlasts the commit, in case another node's fails */
@@ -252,7 +238,7 @@ bool node_journal_is_open(void) {
     return transactions[NODE_SYSTEM].journal.pending || transactions[NODE_USER].journal.pending;
 }
 
-const char *node_commit(const json_t *request, json_t *reply) {
+const char *node_commit(const struct nothing *request, struct nothing *reply) {
     (void)request, (void)reply;
     for (enum node_scope scope = 0; scope < NODE_SCOPES; scope++) {
         struct journal committed = transactions[scope].journal;
@@ -265,7 +251,7 @@ const char *node_commit(const json_t *request, json_t *reply) {
     return NULL;
 }
 
-const char *node_undo(const json_t *request, json_t *reply) {
+const char *node_undo(const struct nothing *request, struct nothing *reply) {
     const char *first = NULL;
     (void)request, (void)reply;
     for (enum node_scope scope = 0; scope < NODE_SCOPES; scope++) {

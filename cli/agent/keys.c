@@ -57,20 +57,17 @@ static struct texts list_host_keys(void) {
     return keys;
 }
 
-const char *node_keys(const json_t *json, json_t *answer) {
+const char *node_keys(const struct keys_request *request, struct keys_reply *reply) {
     const char *identity = node_path("%s" IDENTITY, node_home());
     const char *public = cli_format("%s.pub", identity);
-    struct keys_request request;
-    struct keys_reply reply = {.cluster_key = text_of(cluster_key_path()), .public_key = ""};
-    NODE_TRY(schema_unpack(&keys_request_schema, json, &request));
-    if (request.ssh) {
-        if (!request.dry && (access(identity, F_OK) != 0 || !public_key_in(public)))
+    *reply = (struct keys_reply){.cluster_key = text_of(cluster_key_path()), .public_key = ""};
+    if (request->ssh) {
+        if (!request->dry && (access(identity, F_OK) != 0 || !public_key_in(public)))
             NODE_TRY(make_identity(identity));
         if (access(identity, F_OK) == 0 && public_key_in(public))
-            reply.public_key = public_key_in(public);
-        reply.host_keys = list_host_keys();
+            reply->public_key = public_key_in(public);
+        reply->host_keys = list_host_keys();
     }
-    schema_pack_into(answer, &keys_reply_schema, &reply);
     return NULL;
 }
 
@@ -121,16 +118,13 @@ static const char *known_host_lines(const struct ssh_peer *peer) {
     return lines;
 }
 
-const char *node_trust(const json_t *json, json_t *answer) {
+const char *node_trust(const struct trust_request *request, struct trust_reply *reply) {
     enum { AUTHORIZED_KEYS, KNOWN_HOSTS, CONFIG };
     static const char *const files[] = {"authorized_keys", "known_hosts", "config"};
     const char *blocks[COUNT_OF(files)] = {"", "", ""};
-    struct trust_request request;
-    struct trust_reply reply = {0};
-    NODE_TRY(schema_unpack(&trust_request_schema, json, &request));
     NODE_TRY(
-        update_file(cluster_key_path(), request.cluster_key, false, request.dry, &reply.files));
-    ARRAY_EACH (peer, request.peers) {
+        update_file(cluster_key_path(), request->cluster_key, false, request->dry, &reply->files));
+    ARRAY_EACH (peer, request->peers) {
         const char *line = cli_format("%s braid\n", cli_printable(peer->public_key));
         if (!strstr(blocks[AUTHORIZED_KEYS], line))
             blocks[AUTHORIZED_KEYS] = cli_join(blocks[AUTHORIZED_KEYS], "", line);
@@ -139,23 +133,20 @@ const char *node_trust(const json_t *json, json_t *answer) {
         blocks[KNOWN_HOSTS] = cli_join(blocks[KNOWN_HOSTS], "", known_host_lines(peer));
         blocks[CONFIG] = cli_join(blocks[CONFIG], "", host_section(peer));
     }
-    for (size_t i = 0; i < COUNT_OF(files) && request.peers.count; i++) {
+    for (size_t i = 0; i < COUNT_OF(files) && request->peers.count; i++) {
         const char *path = node_path("%s/.ssh/%s", node_home(), files[i]);
-        NODE_TRY(update_file(path, blocks[i], true, request.dry, &reply.files));
+        NODE_TRY(update_file(path, blocks[i], true, request->dry, &reply->files));
     }
-    schema_pack_into(answer, &trust_reply_schema, &reply);
     return NULL;
 }
 
-const char *node_recall(const json_t *request, json_t *answer) {
+const char *node_recall(const struct nothing *request, struct cluster_text *reply) {
     (void)request;
-    schema_pack_into(answer, &cluster_text_schema, &(struct cluster_text){cluster_file_text()});
+    reply->text = cluster_file_text();
     return NULL;
 }
 
-const char *node_remember(const json_t *json, json_t *answer) {
-    struct cluster_text request;
-    (void)answer;
-    NODE_TRY(schema_unpack(&cluster_text_schema, json, &request));
-    return cluster_file_store(request.text);
+const char *node_remember(const struct cluster_text *request, struct nothing *reply) {
+    (void)reply;
+    return cluster_file_store(request->text);
 }

@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cluster/health.h"
-
 #define NAME "libnccl.so.2"
 #define IN_WHEEL "-packages/nvidia/nccl/lib/" NAME
 
@@ -55,8 +53,8 @@ static const char *search(void) {
     return path;
 }
 
-const char *node_find_nccl(const json_t *request, json_t *reply) {
+const char *node_find_nccl(const struct nothing *request, struct nccl_location *reply) {
     (void)request;
-    schema_pack_into(reply, &nccl_location_schema, &(struct nccl_location){search()});
+    reply->path = search();
     return NULL;
 }

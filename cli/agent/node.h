@@ -2,15 +2,11 @@
  * command at the other end does the judging. One thread, but for those of echo.c and flow.c. */
 #pragma once
 
-#include "agent/tcp_probe.h"
-#include "cluster/inventory.h"
+#include "agent/requests.h"
 #include "fabric/device.h"
 #include "ssh/remote.h"
 #include "util/base64.h"
 #include "util/subnet.h"
-
-/* Fills in the reply. Returns NULL, or what went wrong. serve.c has the table. */
-typedef const char *node_handler(const json_t *request, json_t *reply);
 
 /* Passes on what went wrong. */
 #define NODE_TRY(call)                                                                             \
@@ -41,13 +37,14 @@ struct remote_task node_run(const char *line, int64_t patience);
 const char *node_must_run(const char *line);
 const char *node_home(void);
 const char *node_digest(const void *bytes, size_t size);
+/* NULL, or the cause of a failure of the library's. */
+const char *node_cause(result outcome);
 
 enum { NODE_FILE_MAX = 1 << 20 };
 
 /* inventory.c, health.c */
 
 struct inventory_devices node_inventory_devices(void);
-node_handler node_inventory, node_health, node_counters;
 struct texts node_jobs(void);
 
 /* What the rest of the agent needs of the files that change a node; see change.h */
@@ -57,14 +54,20 @@ bool node_device_raise(const struct inventory_device *device);
 void node_devices_lower(void);
 /* Whether a change is uncommitted. */
 bool node_journal_is_open(void);
-node_handler node_setup, node_apply, node_commit, node_undo, node_recover, node_restore;
 
-/* keys.c, beacon.c, echo.c, flow.c, rank.c, nccl.c */
+/* tcp_probe.c */
 
-node_handler node_keys, node_trust, node_recall, node_remember;
-node_handler node_listen, node_announce, node_heard, node_neighbours;
-node_handler node_serve, node_ping, node_arp;
-node_handler node_rdma_open, node_rdma_join, node_flow;
-node_handler node_rank_start, node_rank_wait, node_find_nccl;
+enum { NODE_TOKEN = 16 };
+/* Listens on every address, within BRAID_PORTS, in a thread of its own. Returns NULL, or what went
+ * wrong. */
+const char *node_tcp_listen(const char *token, int64_t *port);
+/* Frees the port, if there is one. */
+void node_tcp_close(void);
+/* A socket that does not block, aimed at the target's address from its device and source. Returns
+ * -1, with errno, on failure. */
+int node_connect(const struct probe_target *target, int64_t port, int type, int protocol);
+
+/* rank.c */
+
 /* Ends the rank, if one runs, and removes its files. */
 void node_rank_end(void);

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "cluster/probe.h"
-
 enum { LOG_LINES_MAX = 48 };
 /* A rank that is told to end first releases its kernels. */
 #define GRACE (5 * SECOND)
@@ -19,29 +17,22 @@ static char *text_in(const char *name, size_t *size) {
     return cli_file_read(cli_format("%s/%s", folder, name), 16 * NODE_FILE_MAX, size);
 }
 
-/* `arguments` and `settings` are text for the shell. */
-const char *node_rank_start(const json_t *request, json_t *reply) {
+const char *node_rank_start(const struct rank_start *request, struct nothing *reply) {
     static struct remote here = {.prompts = -1, .nodes[0] = {.name = "this node", .local = true}};
-    const char *arguments;
-    const char *settings;
-    const char *id;
-    int number;
-    int count;
     size_t size;
     (void)reply;
-    NODE_TRY(cli_unpack(request, "{ss ss si si ss}", "arguments", &arguments, "settings", &settings,
-                        "rank", &number, "ranks", &count, "id", &id));
-    id = base64_decode(id, &size);
+    const char *id = base64_decode(request->id, &size);
     node_rank_end();
     folder = mkdtemp(cli_format("/tmp/braid-XXXXXX"));
     if (!folder || !id || (size && !cli_file_write(cli_format("%s/id", folder), id, size, 0600)))
         return cli_format("cannot write in /tmp: %m");
     /* With a state folder of its own, it cannot replace the record of a real job's failure. */
-    const char *line = cli_format(
-        "unset LOCAL_RANK LOCAL_WORLD_SIZE NCCL_COMM_ID NCCL_DEBUG_FILE; cd %s && "
-        "export RANK=%d WORLD_SIZE=%d BRAID_TIMEOUT=15 BRAID_STATE_DIR=%s %s && "
-        "exec %s %s >out 2>err",
-        folder, number, count, folder, settings, cli_quote(remote_own_command()), arguments);
+    const char *line =
+        cli_format("unset LOCAL_RANK LOCAL_WORLD_SIZE NCCL_COMM_ID NCCL_DEBUG_FILE; cd %s && "
+                   "export RANK=%jd WORLD_SIZE=%jd BRAID_TIMEOUT=15 BRAID_STATE_DIR=%s %s && "
+                   "exec %s %s >out 2>err",
+                   folder, request->rank, request->ranks, folder, request->settings,
+                   cli_quote(remote_own_command()), request->arguments);
     return remote_spawn(&here, here.nodes, line, false, &rank) ? NULL : here.nodes[0].fault;
 }
 
@@ -96,30 +87,24 @@ static void read_log(struct rank_ending *ending) {
 }
 
 /* Returns when the rank has ended or made its job's id, or else after `milliseconds`. */
-const char *node_rank_wait(const json_t *request, json_t *reply) {
-    int milliseconds;
-    int wants_id;
-    int stop;
-    NODE_TRY(cli_unpack(request, "{si sb sb}", "milliseconds", &milliseconds, "wants_id", &wants_id,
-                        "stop", &stop));
-    int64_t deadline = base_now() + milliseconds * MILLISECOND;
+const char *node_rank_wait(const struct rank_wait *request, struct rank_progress *reply) {
+    int64_t deadline = base_now() + request->milliseconds * MILLISECOND;
     if (!rank.pid)
         return "no rank was started";
-    while (!has_ended() && !stop) {
+    while (!has_ended() && !request->stop) {
         size_t size;
-        const char *id = wants_id ? text_in("id", &size) : NULL;
+        const char *id = request->wants_id ? text_in("id", &size) : NULL;
         if (id)
-            schema_pack_into(reply, &rank_progress_schema,
-                             &(struct rank_progress){.id = base64_encode(id, size)});
+            reply->id = base64_encode(id, size);
         if (id || base_now() > deadline)
             return NULL;
         base_sleep(10 * MILLISECOND);
     }
-    struct rank_ending ending = {.stopped = !has_ended()};
-    ending.status = reap();
-    read_lines(&ending);
-    read_log(&ending);
+    reply->ending = cli_new(1, sizeof *reply->ending);
+    reply->ending->stopped = !has_ended();
+    reply->ending->status = reap();
+    read_lines(reply->ending);
+    read_log(reply->ending);
     node_rank_end();
-    schema_pack_into(reply, &rank_progress_schema, &(struct rank_progress){.ending = &ending});
     return NULL;
 }

@@ -1,5 +1,5 @@
-/* The requests that go back by a journal: "restore" for `braid down`, and "recover" for a change
- * that lost its guardian too, as in a power cut. */
+/* Going back by a journal: wholly for `braid down`, or from a change that lost its guardian too, as
+ * in a power cut. */
 #include "agent/change.h"
 
 #include <string.h>
@@ -50,41 +50,29 @@ static struct snapshot *target_of(struct journal *journal, bool wholly) {
     return journal->pending ? &journal->pending->undo : NULL;
 }
 
-static const char *roll_back(const json_t *json, json_t *answer, bool wholly) {
-    struct rollback_request request;
-    struct rollback_reply reply = {0};
+const char *node_roll_back(const struct rollback_request *request, struct rollback_reply *reply) {
     struct journal *journal;
-    NODE_TRY(schema_unpack(&rollback_request_schema, json, &request));
-    enum node_scope scope = request.user ? NODE_USER : NODE_SYSTEM;
+    enum node_scope scope = request->user ? NODE_USER : NODE_SYSTEM;
     NODE_TRY(node_journal_read(scope, &journal));
-    if (!request.dry && target_of(journal, wholly)) {
+    if (!request->dry && target_of(journal, request->wholly)) {
         NODE_TRY(node_journal_lock(scope));
         /* Whoever held the lock may have changed the journal. */
         NODE_TRY(node_journal_read(scope, &journal));
     }
-    struct snapshot *target = target_of(journal, wholly);
+    struct snapshot *target = target_of(journal, request->wholly);
     if (target) {
-        reply.needed = true;
-        reply.pending = journal->pending;
-        reply.devices = target->devices;
+        reply->needed = true;
+        reply->pending = journal->pending;
+        reply->devices = target->devices;
         ARRAY_EACH (file, target->files)
-            review_file(journal, file, &reply);
+            review_file(journal, file, reply);
     }
-    schema_pack_into(answer, &rollback_reply_schema, &reply);
-    if (!target || request.dry)
+    if (!target || request->dry)
         return NULL;
-    if (reply.edited.count && !request.force)
+    if (reply->edited.count && !request->force)
         return "a file was edited just now";
-    if (!wholly)
+    if (!request->wholly)
         return node_journal_undo(scope, journal->pending);
     NODE_TRY(node_snapshot_restore(target));
     return node_journal_remove(scope);
-}
-
-const char *node_recover(const json_t *request, json_t *reply) {
-    return roll_back(request, reply, false);
-}
-
-const char *node_restore(const json_t *request, json_t *reply) {
-    return roll_back(request, reply, true);
 }

@@ -1,59 +1,50 @@
 /* `braid node`: the one agent, at the far end of every command that reaches nodes. It answers the
- * requests of the table, one at a time, and runs a job's ranks, until its input ends. ssh/channel.h
- * has the framing. */
+ * requests of requests.h, one at a time, and runs a job's ranks, until its input ends.
+ * ssh/channel.h has the framing. */
 #include "agent/node.h"
 
 #include <sodium.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "agent/job.h"
-#include "agent/sample.h"
-
 /* A change on trial is undone after this long with no word from the command that made it. */
 #define TRIAL_TIMEOUT (300 * SECOND)
 
+/* Each handler gets a function that takes and gives JSON. */
+#define ADAPTER(name, handler, takes, gives)                                                       \
+    static const char *handler##_json(const json_t *json, json_t *answer) {                        \
+        struct takes request;                                                                      \
+        struct gives reply = {0};                                                                  \
+        NODE_TRY(schema_unpack(&takes##_schema, json, &request));                                  \
+        NODE_TRY(handler(&request, &reply));                                                       \
+        schema_pack_into(answer, &gives##_schema, &reply);                                         \
+        return NULL;                                                                               \
+    }
+AGENT_REQUESTS(ADAPTER)
+
+#define ROW(name, handler, takes, gives) {name, handler##_json},
 static const struct {
     const char *name;
-    node_handler *handle;
-} handlers[] = {
-    {"job-open", job_open},        {"sample", sample_node},
-    {"inventory", node_inventory}, {"setup", node_setup},
-    {"health", node_health},       {"counters", node_counters},
-    {"listen", node_listen},       {"announce", node_announce},
-    {"heard", node_heard},         {"neighbours", node_neighbours},
-    {"serve", node_serve},         {"ping", node_ping},
-    {"dial", node_dial},           {"arp", node_arp},
-    {"flow", node_flow},           {"rdma-open", node_rdma_open},
-    {"rdma-join", node_rdma_join}, {"rank-start", node_rank_start},
-    {"rank-wait", node_rank_wait}, {"apply", node_apply},
-    {"keys", node_keys},           {"trust", node_trust},
-    {"remember", node_remember},   {"commit", node_commit},
-    {"undo", node_undo},           {"recover", node_recover},
-    {"restore", node_restore},     {"recall", node_recall},
-    {"find-nccl", node_find_nccl},
-};
+    const char *(*handle)(const json_t *request, json_t *reply);
+} handlers[] = {AGENT_REQUESTS(ROW)};
 
-/* Most handlers keep parts of their request, so it lives until the agent ends. */
 static void answer(struct channel *channel, const struct channel_frame *frame) {
     json_t *request = json_loadb(frame->bytes, frame->size, 0, NULL);
     json_t *reply = json_object();
     const char *name = json_string_value(json_object_get(request, "do"));
     const char *why = "this braid knows no such request; use the same version everywhere";
-    node_handler *handle = NULL;
+    uint32_t mark = cli_keep_mark();
     for (size_t i = 0; name && i < COUNT_OF(handlers); i++)
         if (strcmp(handlers[i].name, name) == 0)
-            handle = handlers[i].handle;
-    if (handle)
-        why = handle(request, reply);
+            why = handlers[i].handle(request, reply);
     if (why)
         cli_set_text(reply, "error", why);
     channel_send_json(channel, CHANNEL_REPLY, reply);
+    /* `braid top` repeats this one for days. The others may keep what they have made. */
+    if (name && strcmp(name, "sample") == 0)
+        cli_keep_release(mark);
     json_decref(reply);
-    if (handle == sample_node) /* which `braid top` repeats for days */
-        json_decref(request);
-    else
-        cli_json_keep(request);
+    json_decref(request);
 }
 
 /* Returns whether to go on. */

@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cluster/health.h"
-
 /* The kernel's reports of GPU faults since boot; NULL if its log is not ours to read. */
 static struct xid_list *find_xids(void) {
     char record[8192];
@@ -48,20 +46,19 @@ static void describe_journal(struct setup *setup) {
             *ARRAY_ADD(setup->edited) = file->name;
 }
 
-const char *node_setup(const json_t *request, json_t *reply) {
+const char *node_setup(const struct nothing *request, struct setup *reply) {
     struct inventory_devices devices = node_inventory_devices();
     const char *manager = node_manager_find(devices);
-    struct setup setup = {.root = geteuid() == 0,
-                          .manager = manager ? manager : "",
-                          .firewall = find_firewall(),
-                          .jobs = node_jobs(),
-                          .xids = find_xids()};
+    *reply = (struct setup){.root = geteuid() == 0,
+                            .manager = manager ? manager : "",
+                            .firewall = find_firewall(),
+                            .jobs = node_jobs(),
+                            .xids = find_xids()};
     (void)request;
     if (manager)
-        setup.profile_trouble = node_netplan_profiles(devices, &setup.profiles);
-    if (!setup.profile_trouble && strcmp(setup.manager, NETWORK_MANAGER) == 0)
-        setup.profile_trouble = node_keyfile_profiles(devices, &setup.profiles);
-    describe_journal(&setup);
-    schema_pack_into(reply, &setup_schema, &setup);
+        reply->profile_trouble = node_netplan_profiles(devices, &reply->profiles);
+    if (!reply->profile_trouble && strcmp(reply->manager, NETWORK_MANAGER) == 0)
+        reply->profile_trouble = node_keyfile_profiles(devices, &reply->profiles);
+    describe_journal(reply);
     return NULL;
 }

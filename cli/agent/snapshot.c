@@ -3,15 +3,6 @@
 
 #include <unistd.h>
 
-const struct schema snapshot_schema = SCHEMA_STRUCT(
-    snapshot,
-    SCHEMA_FIELD(snapshot, files,
-                 SCHEMA_MAP(saved_file, offsetof(struct saved_file, state),
-                            SCHEMA_POINTER(&file_state_schema))),
-    SCHEMA_FIELD(snapshot, folders, &texts_schema),
-    SCHEMA_FIELD(snapshot, devices, SCHEMA_MAP(device_state, 0, &saved_device_schema)),
-    SCHEMA_FIELD(snapshot, manager, &text_schema, SCHEMA_OPTIONAL));
-
 static void keep_first(const char **first, const char *why) {
     if (!*first)
         *first = why;

@@ -1,4 +1,7 @@
-#include "agent/tcp_probe.h"
+/* The TCP probe, by which the doctor and `braid run` prove that one node reaches another. A node
+ * listens, and streams zeros to a client that sends its token. So a probe can tell the right node
+ * from another with the same address, and the doctor can measure bandwidth. */
+#include "agent/node.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -7,23 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/cause.h"
 #include "bootstrap/bootstrap.h"
-
-static const struct schema target_schema =
-    SCHEMA_STRUCT(tcp_target, SCHEMA_FIELD(tcp_target, to, &text_schema),
-                  SCHEMA_FIELD(tcp_target, tcp, &number_schema),
-                  SCHEMA_FIELD(tcp_target, device, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(tcp_target, source, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(tcp_target, token, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(tcp_target, fabric, &flag_schema, SCHEMA_OPTIONAL));
-const struct schema tcp_dial_schema =
-    SCHEMA_STRUCT(tcp_dial, SCHEMA_FIELD(tcp_dial, targets, SCHEMA_ARRAY(&target_schema)),
-                  SCHEMA_FIELD(tcp_dial, milliseconds, &number_schema));
-static const struct schema result_schema =
-    SCHEMA_STRUCT(tcp_result, SCHEMA_FIELD(tcp_result, failure, &text_schema));
-const struct schema tcp_dialled_schema =
-    SCHEMA_STRUCT(tcp_dialled, SCHEMA_FIELD(tcp_dialled, results, SCHEMA_ARRAY(&result_schema)));
 
 static struct {
     struct bootstrap_loop loop;
@@ -68,15 +55,15 @@ static void *accept_clients(void *unused) {
     return unused;
 }
 
-const char *node_tcp_listen(const char *token, uint16_t *port) {
+const char *node_tcp_listen(const char *token, int64_t *port) {
+    uint16_t chosen = 0;
     node_tcp_close();
     base_format(server.token, sizeof server.token, "%s", token);
-    result outcome = bootstrap_loop_listen(&server.loop, NULL, port);
-    if (outcome == OK)
-        outcome = base_thread_start("probe", accept_clients, NULL, &server.thread);
-    struct base_cause cause;
-    server.listening = base_catch(outcome, &cause) == OK;
-    return server.listening ? NULL : cli_format("%s", cause.text);
+    NODE_TRY(node_cause(bootstrap_loop_listen(&server.loop, NULL, &chosen)));
+    NODE_TRY(node_cause(base_thread_start("probe", accept_clients, NULL, &server.thread)));
+    server.listening = true;
+    *port = chosen;
+    return NULL;
 }
 
 void node_tcp_close(void) {
@@ -112,14 +99,13 @@ static bool bind_source(int fd, const char *from, const char *device) {
     return bound;
 }
 
-static int connect_from(const char *from, const char *to, const char *device, uint16_t port,
-                        int type, int protocol) {
+int node_connect(const struct probe_target *target, int64_t port, int type, int protocol) {
     struct addrinfo *address;
-    if (!resolve(to, device, port, &address))
+    if (!resolve(target->to, target->device, (uint16_t)port, &address))
         return -1;
     int fd = socket(address->ai_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol);
     bool started =
-        fd >= 0 && bind_source(fd, from, device) &&
+        fd >= 0 && bind_source(fd, target->source, target->device) &&
         (connect(fd, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS);
     int error = errno;
     freeaddrinfo(address);
@@ -129,21 +115,12 @@ static int connect_from(const char *from, const char *to, const char *device, ui
     return started ? fd : -1;
 }
 
-int node_connect(const char *to, const char *device, uint16_t port, int type, int protocol) {
-    return connect_from(NULL, to, device, port, type, protocol);
-}
-
-struct probe {
-    const struct tcp_target *target;
-    int error; /* ETIMEDOUT until it has ended */
-};
-
 /* Linux answers for any of its addresses on any device, so a probe that took the default route
  * could seem to prove a fabric. */
-static bool is_routed_by_fabric(const struct probe *probe, const struct fabric *fabric) {
+static bool is_routed_by_fabric(const struct probe_target *target, const struct fabric *fabric) {
     struct sockaddr_storage own;
     struct fabric_address source;
-    int fd = node_connect(probe->target->to, "", (uint16_t)probe->target->tcp, SOCK_DGRAM, 0);
+    int fd = node_connect(&(struct probe_target){.to = target->to}, target->tcp, SOCK_DGRAM, 0);
     if (fd < 0)
         return false;
     bool routed = getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) == 0 &&
@@ -156,73 +133,56 @@ static bool is_routed_by_fabric(const struct probe *probe, const struct fabric *
     return routed;
 }
 
-/* Returns the socket, or -1 if the probe has failed already. */
-static int start_probe(struct probe *probe, struct fabric *fabric) {
-    if (probe->target->fabric && !fabric->count)
+/* Returns the socket, or -1 with errno. */
+static int start_probe(const struct probe_target *target, struct fabric *fabric) {
+    if (target->fabric && !fabric->count)
         (void)fabric_scan(fabric);
-    if (probe->target->fabric && !is_routed_by_fabric(probe, fabric)) {
-        probe->error = ENETUNREACH;
-        return -1;
-    }
-    int fd = connect_from(probe->target->source, probe->target->to, probe->target->device,
-                          (uint16_t)probe->target->tcp, SOCK_STREAM, 0);
-    probe->error = fd < 0 ? errno : ETIMEDOUT;
-    return fd;
+    if (!target->fabric || is_routed_by_fabric(target, fabric))
+        return node_connect(target, target->tcp, SOCK_STREAM, 0);
+    errno = ENETUNREACH;
+    return -1;
 }
 
-static void advance_probe(struct probe *probe, struct pollfd *event) {
+/* Once the probe has ended, it has its outcome, and its socket is closed. */
+static void advance_probe(const char *token, struct pollfd *event, struct probe_result *outcome) {
     char byte;
     int error = 0;
     (void)getsockopt(event->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
-    if (!error && probe->target->token && event->events == POLLOUT) {
-        (void)send(event->fd, probe->target->token, strlen(probe->target->token), MSG_NOSIGNAL);
+    if (!error && token && event->events == POLLOUT) {
+        (void)send(event->fd, token, strlen(token), MSG_NOSIGNAL);
         event->events = POLLIN;
         return;
     }
     /* Another program may greet its clients, but not with a zero. */
-    if (!error && probe->target->token && (read(event->fd, &byte, 1) != 1 || byte != 0))
+    if (!error && token && (read(event->fd, &byte, 1) != 1 || byte != 0))
         error = EKEYREJECTED;
-    probe->error = error;
+    outcome->failure = error ? strerror(error) : "";
     close(event->fd);
     event->fd = -1;
 }
 
-static void run_probes(struct probe *probes, size_t count, int64_t deadline) {
-    struct fabric *fabric = cli_allocate(1, sizeof *fabric);
-    struct pollfd *events = cli_allocate(count, sizeof *events);
+const char *node_dial(const struct probe_request *request, struct probe_reply *reply) {
+    int64_t deadline = base_now() + request->milliseconds * MILLISECOND;
+    size_t count = request->targets.count;
+    struct fabric *fabric = cli_new(1, sizeof *fabric);
+    struct pollfd *events = cli_new(count, sizeof *events);
     size_t open = 0;
     for (size_t i = 0; i < count; i++) {
-        events[i] = (struct pollfd){start_probe(&probes[i], fabric), POLLOUT, 0};
+        events[i] = (struct pollfd){start_probe(&request->targets.items[i], fabric), POLLOUT, 0};
+        const char *failure = strerror(events[i].fd < 0 ? errno : ETIMEDOUT);
+        ARRAY_ADD(reply->results)->failure = failure;
         open += events[i].fd >= 0;
     }
     while (open && poll(events, count, (int)MAX((deadline - base_now()) / MILLISECOND, 0)) > 0) {
         for (size_t i = 0; i < count; i++) {
             if (!events[i].revents)
                 continue;
-            advance_probe(&probes[i], &events[i]);
+            advance_probe(request->targets.items[i].token, &events[i], &reply->results.items[i]);
             open -= events[i].fd < 0;
         }
     }
     for (size_t i = 0; i < count; i++)
         if (events[i].fd >= 0)
             close(events[i].fd);
-    free(events);
-    free(fabric);
-}
-
-const char *node_dial(const json_t *request, json_t *reply) {
-    struct tcp_dial dial;
-    struct tcp_dialled dialled = {0};
-    const char *why = schema_unpack(&tcp_dial_schema, request, &dial);
-    if (why)
-        return why;
-    uint32_t count = dial.targets.count;
-    struct probe *probes = cli_keep(cli_allocate(count, sizeof *probes));
-    for (uint32_t i = 0; i < count; i++)
-        probes[i].target = &dial.targets.items[i];
-    run_probes(probes, count, base_now() + dial.milliseconds * MILLISECOND);
-    for (uint32_t i = 0; i < count; i++)
-        ARRAY_ADD(dialled.results)->failure = probes[i].error ? strerror(probes[i].error) : "";
-    schema_pack_into(reply, &tcp_dialled_schema, &dialled);
     return NULL;
 }

@@ -5,20 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "util/schema.h"
-
 enum { FORMAT = 1, FILE_MAX = 1 << 20 };
-
-static const struct schema node_schema =
-    SCHEMA_STRUCT(cluster_node, SCHEMA_FIELD(cluster_node, host, &text_schema),
-                  SCHEMA_FIELD(cluster_node, port, &number_schema, SCHEMA_DEFAULTED),
-                  SCHEMA_FIELD(cluster_node, address, &text_schema, SCHEMA_OPTIONAL),
-                  SCHEMA_FIELD(cluster_node, leaf, &text_schema, SCHEMA_OPTIONAL));
-
-static const struct schema cluster_schema =
-    SCHEMA_STRUCT(cluster, SCHEMA_FIELD(cluster, format, &number_schema),
-                  SCHEMA_FIELD(cluster, rsh, &text_schema, SCHEMA_DEFAULTED),
-                  SCHEMA_FIELD(cluster, nodes, SCHEMA_ARRAY(&node_schema)));
 
 const char *cluster_file_path(void) {
     const char *state = setting_text(SETTING_STATE_DIR);

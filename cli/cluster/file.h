@@ -1,19 +1,15 @@
 /* The file in which `braid up` remembers a cluster. */
 #pragma once
 
-#include "util/array.h"
+#include "util/schema.h"
 
-struct cluster_node {
-    const char *host;
-    int64_t port;               /* ssh's, or 0 */
-    const char *address, *leaf; /* from --routes and --listen, or NULL */
-};
+SCHEMA(cluster_node,
+    TEXT(host),
+    NUMBER(port, DEFAULTED),                        /* ssh's, or 0 */
+    TEXT(address, OPTIONAL), TEXT(leaf, OPTIONAL)); /* from --routes and --listen */
 
-struct cluster {
-    int64_t format;
-    const char *rsh; /* NULL for OpenSSH */
-    struct ARRAY_OF(struct cluster_node) nodes;
-};
+/* `rsh` is NULL for OpenSSH. */
+SCHEMA(cluster, NUMBER(format), TEXT(rsh, DEFAULTED), ARRAY(cluster_node, nodes));
 
 const char *cluster_file_path(void);
 /* Returns NULL, or what is wrong with the file. The cluster is empty then, and if there is none. */

@@ -2,67 +2,48 @@
 #pragma once
 
 #include "cluster/messages.h"
+#include "util/nvml.h"
 
 struct xid_list ARRAY_OF(int64_t);
 
 /* Only root sees all of it. It holds no file's text, and so no secret. */
-struct setup {
-    bool root;
-    const char *manager;  /* "netplan", "NetworkManager" or "" */
-    const char *firewall; /* "ufw", "firewalld" or "" */
-    struct net_profiles profiles;
-    struct net_plan *plan;                         /* of the last `braid up`, or NULL */
-    const char *profile_trouble, *journal_trouble; /* why those two are unknown, or NULL */
-    bool pending;                                  /* a `braid up` is under way, or was cut short */
-    struct texts edited;   /* the files that have changed since `braid up` wrote them */
-    struct texts jobs;     /* such as "python (pid 7)" */
-    struct xid_list *xids; /* the GPU's faults since boot; NULL if the kernel's log is closed */
-};
+SCHEMA(setup,
+    FLAG(root),
+    TEXT(manager),  /* "netplan", "NetworkManager" or "" */
+    TEXT(firewall), /* "ufw", "firewalld" or "" */
+    STRUCT(net_profiles, profiles),
+    POINTER(net_plan, plan, OPTIONAL),                                /* of the last `braid up` */
+    TEXT(profile_trouble, OPTIONAL), TEXT(journal_trouble, OPTIONAL), /* why those are unknown */
+    FLAG(pending), /* a `braid up` is under way, or was cut short */
+    TEXTS(edited), /* the files that have changed since `braid up` wrote them */
+    TEXTS(jobs),   /* such as "python (pid 7)" */
+    /* The GPU's faults since boot; NULL if the kernel's log is closed. */
+    FIELD(struct xid_list *, xids, SCHEMA_POINTER(SCHEMA_ARRAY(&number_schema)), OPTIONAL));
 
 /* A setting that chooses devices. */
-struct health_pin {
-    const char *name, *value, *where;
-};
+SCHEMA(health_pin, KEY(name), TEXT(value), TEXT(where));
 
-struct health_image {
-    const char *tag;
-    const char *layers; /* a digest */
-    bool cuda;          /* it is built for GPUs */
-};
-struct health_images ARRAY_OF(struct health_image);
+/* `layers` is a digest, and `cuda` marks an image that is built for GPUs. */
+SCHEMA(health_image, KEY(tag), TEXT(layers), FLAG(cuda));
 
-/* A figure that the GPU does not report is NULL. */
-struct health_gpu {
-    const int64_t *clock, *max_clock; /* MHz */
-    const int64_t *celsius, *replays, *busy /* per cent */, *throttling /* NVML's reasons */;
-};
-
-/* As the user who will run the jobs finds the node. */
-struct health {
-    int64_t memory_total, memory_available, cma_total, cma_free; /* bytes */
-    int64_t memlock;                                             /* bytes, or -1 for no limit */
-    bool verbs_files, verbs_library;
-    bool removes_ipc;      /* logind removes the user's shared memory at the last logout */
-    const char *installed; /* the build of the `braid` on the PATH, or "" */
-    struct ARRAY_OF(struct health_pin) pins;
-    struct health_images images;
-    struct ARRAY_OF(struct health_gpu) gpus;
-    int64_t nvml_error;
-    struct pairs failures; /* the last state of failed jobs, by file */
-};
-
-struct loss_counter {
-    const char *device, *name;
-    int64_t value;
-};
+SCHEMA(health_request, TEXT(user));
+/* The node as that user, who will run the jobs, finds it. */
+SCHEMA(health,
+    /* In bytes. The report has these under their names in /proc/meminfo. */
+    NUMBER(memory_total, NAMED("MemTotal")), NUMBER(memory_available, NAMED("MemAvailable")),
+    NUMBER(cma_total, NAMED("CmaTotal")), NUMBER(cma_free, NAMED("CmaFree")),
+    NUMBER(memlock), /* bytes, or -1 for no limit */
+    FLAG(verbs_files), FLAG(verbs_library),
+    FLAG(removes_ipc), /* logind removes the user's shared memory at the last logout */
+    TEXT(installed),   /* the build of the `braid` on the PATH, or "" */
+    MAP(health_pin, pins), MAP(health_image, images), STRUCT(nvml_gpus, gpus), NUMBER(nvml_error),
+    PAIRS(failures)); /* the last state
+                                                                                     of failed jobs,
+                                                                                     by file */
 
 /* Of lost and damaged packets, on each half. */
-struct loss_counters {
-    struct ARRAY_OF(struct loss_counter) counters;
-};
+SCHEMA(loss_counter, TEXT(device), TEXT(name), NUMBER(value));
+SCHEMA(loss_counters, ARRAY(loss_counter, counters));
 
-struct nccl_location {
-    const char *path; /* NULL if it is not installed */
-};
-
-extern const struct schema nccl_location_schema, setup_schema, health_schema, loss_counters_schema;
+/* NULL if it is not installed. */
+SCHEMA(nccl_location, TEXT(path, DEFAULTED));

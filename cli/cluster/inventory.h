@@ -2,60 +2,57 @@
 #pragma once
 
 #include "util/netlink.h"
-#include "util/schema.h"
 
-struct inventory_gid {
-    int64_t index;
-    const char *gid;
-    bool v2;
-};
+SCHEMA(inventory_gid, NUMBER(index), TEXT(gid), FLAG(v2));
 
-struct inventory_device {
-    const char *name;
-    const char *mac;    /* "" unless it is Ethernet */
-    const char *kind;   /* "veth", "bond" and so on; "" for hardware */
-    const char *master; /* its bond or bridge, or "" */
-    const char *parent; /* what a VLAN is on, or NULL */
-    int64_t index, mtu;
-    bool up, carrier;
-    struct texts addresses, leased; /* such as "10.0.0.1/24"; the second is a part of the first */
-    struct texts addresses6;        /* with no prefix */
+SCHEMA(inventory_device,
+    TEXT(name),
+    TEXT(mac),              /* "" unless it is Ethernet */
+    TEXT(kind),             /* "veth", "bond" and so on; "" for hardware */
+    TEXT(master),           /* its bond or bridge, or "" */
+    TEXT(parent, OPTIONAL), /* what a VLAN is on */
+    NUMBER(index), NUMBER(mtu), FLAG(up), FLAG(carrier),
+    TEXTS(addresses), TEXTS(leased), /* such as "10.0.0.1/24"; the second is a part of the first */
+    TEXTS(addresses6),               /* with no prefix */
 
-    const char *driver; /* NULL, like the rest of this group, unless it is Ethernet */
-    const char *firmware, *port_name, *pci;
-    int64_t speed; /* Mbit/s, or 0 */
-    bool wireless;
+    TEXT(driver, OPTIONAL), /* if it is Ethernet */
+    TEXT(firmware, WITH(driver)), TEXT(port_name, WITH(driver)), TEXT(pci, WITH(driver)),
+    NUMBER(speed, WITH(driver)), /* Mbit/s, or 0 */
+    FLAG(wireless, WITH(driver)),
 
-    const char *rdma; /* NULL, like the rest of this group, if it has no RDMA device */
-    const char *rdma_state;
-    struct ARRAY_OF(struct inventory_gid) gids;
+    TEXT(rdma, OPTIONAL), TEXT(rdma_state, WITH(rdma)), ARRAY(inventory_gid, gids, WITH(rdma)),
 
-    bool is_half;           /* of a fabric port. Only a half has the rest */
-    int64_t port, half;     /* the port is -1 if the device names none */
-    const char *reached_at; /* this login's address, if it came in by the device; or NULL */
-    int64_t current_link_width, max_link_width; /* PCIe lanes */
-    int64_t current_link_speed, max_link_speed; /* GT/s */
-    int64_t pcie_errors, pcie_corrected, celsius, celsius_limit;
-    int64_t arp_ignore, forwarding;
-};
+    FLAG(is_half, OPTIONAL),     /* of a fabric port. Only a half has the rest */
+    NUMBER(port, WITH(is_half)), /* -1 if the device names none */
+    NUMBER(half, WITH(is_half)),
+    TEXT(reached_at, OPTIONAL), /* this login's address, if it came in by the device */
+    NUMBER(current_link_width, WITH(is_half)), NUMBER(max_link_width, WITH(is_half)), /* lanes */
+    NUMBER(current_link_speed, WITH(is_half)), NUMBER(max_link_speed, WITH(is_half)), /* GT/s */
+    NUMBER(pcie_errors, WITH(is_half)), NUMBER(pcie_corrected, WITH(is_half)),
+    NUMBER(celsius, OPTIONAL), NUMBER(celsius_limit, OPTIONAL),
+    NUMBER(arp_ignore, WITH(is_half)), NUMBER(forwarding, WITH(is_half)));
+SCHEMA_LIST(inventory_devices, inventory_device);
 
-struct inventory_devices ARRAY_OF(struct inventory_device);
+static const struct schema inventory_route_schema =
+    SCHEMA_OF(netlink_route, TEXT(to), TEXT(via), TEXT(source), TEXT(device), NUMBER(metric),
+              NUMBER(table), NUMBER(protocol));
 
 /* A text that is unknown is "". */
-struct inventory {
-    const char *hostname, *kernel, *os, *product, *gpu_driver;
-    const char *identity;   /* the same for two names of one machine */
-    const char *management; /* the address by which other nodes can best log in */
-    const char *session;    /* the address at which this login came in */
-    int64_t ssh_port;
-    bool container;
-    struct texts rdma_devices;
-    struct inventory_devices devices;
-    struct netlink_routes routes;
-    const char *routes_trouble; /* why none could be listed, or NULL */
-};
-
-extern const struct schema inventory_schema, inventory_devices_schema;
+SCHEMA(inventory,
+    TEXT(hostname), TEXT(kernel), TEXT(os), TEXT(product), TEXT(gpu_driver),
+    TEXT(identity),   /* the same for two names of one machine */
+    TEXT(management), /* the address by which other nodes can best log in */
+    NUMBER(ssh_port), FLAG(container), TEXTS(rdma_devices), STRUCT(inventory_devices, devices),
+    FIELD(struct netlink_routes, routes, SCHEMA_ARRAY(&inventory_route_schema)),
+    TEXT(routes_trouble, OPTIONAL)); /* why none
+                                                                                          could be
+                                                                                          listed */
 
 /* `address` has no prefix, and may be of either family. */
-bool inventory_has_address(const struct inventory_device *device, const char *address);
+static inline bool inventory_has_address(const struct inventory_device *device,
+                                         const char *address) {
+    ARRAY_EACH (own, device->addresses)
+        if (cli_starts_with(*own, cli_format("%s/", address)))
+            return true;
+    return ARRAY_FIND(device->addresses6, address);
+}

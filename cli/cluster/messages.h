@@ -3,14 +3,11 @@
 #pragma once
 
 #include "util/netlink.h"
-#include "util/schema.h"
 
 /* A device's addresses and routes with all their attributes, as they were at `time`. */
-struct saved_entries {
-    int64_t index, time;
-    struct netlink_addresses addresses;
-    struct netlink_routes routes;
-};
+SCHEMA(saved_entries,
+    NUMBER(index), NUMBER(time), STRUCT(netlink_addresses, addresses),
+    STRUCT(netlink_routes, routes));
 
 /* What a plan wants a device to be, or what the device was before a change. */
 struct device_state {
@@ -28,82 +25,64 @@ struct device_state {
 };
 struct device_states ARRAY_OF(struct device_state);
 
+#define ROUTE_FIELDS                                                                               \
+    TEXT(to), TEXT(via), TEXT(source), TEXT(device), NUMBER(table), NUMBER(protocol)
+static const struct schema planned_route_schema = SCHEMA_OF(netlink_route, ROUTE_FIELDS);
+static const struct schema saved_route_schema =
+    SCHEMA_OF(netlink_route, ROUTE_FIELDS, NUMBER(metric));
+
+static const struct schema planned_device_schema =
+    SCHEMA_OF(device_state, FLAG(up), NUMBER(mtu), TEXTS(addresses),
+              FIELD(struct netlink_routes, routes, SCHEMA_ARRAY(&planned_route_schema)),
+              PAIRS(settings, OPTIONAL));
+/* Format 1 has null for the addresses of a device that had left the bus. */
+static const struct schema saved_device_schema =
+    SCHEMA_OF(device_state, FLAG(up), NUMBER(mtu), TEXT(master), TEXTS(addresses, DEFAULTED),
+              TEXTS(leased, DEFAULTED),
+              FIELD(struct netlink_routes, routes, SCHEMA_ARRAY(&saved_route_schema)),
+              PAIRS(settings), POINTER(saved_entries, entries));
+
 /* One node's part of a plan. */
-struct net_plan {
-    struct device_states devices;
-    const char *address; /* by which all nodes reach it; NULL without --routes */
-};
+SCHEMA(net_plan,
+    FIELD(struct device_states, devices, SCHEMA_MAP(device_state, 0, &planned_device_schema)),
+    TEXT(address, OPTIONAL)); /* by which all nodes reach it, with --routes */
 
-/* What netplan or NetworkManager will do at boot. */
-struct net_profile {
-    const char *name, *file;
-    int64_t line, mtu; /* 0 if unknown */
-    struct texts devices, addresses, routes;
-    bool dynamic; /* it takes a lease or a link-local address */
-    bool manual;  /* it is not started at boot */
-};
-struct net_profiles ARRAY_OF(struct net_profile);
-
-extern const struct schema net_plan_schema, net_profile_schema;
-extern const struct schema planned_device_schema, saved_device_schema;
+/* What netplan or NetworkManager will do at boot. `line` and `mtu` are 0 if unknown. */
+SCHEMA(net_profile,
+    TEXT(name), TEXT(file), NUMBER(line, OPTIONAL),
+    TEXTS(devices), TEXTS(addresses), TEXTS(routes), NUMBER(mtu),
+    FLAG(dynamic), /* it takes a lease or a link-local address */
+    FLAG(manual)); /* it is not started at boot */
+SCHEMA_LIST(net_profiles, net_profile);
 
 /* Requests, and their replies. A `dry` request changes nothing. In `files`, each path has "write",
  * "edit", "remove" or "restore". */
 
-struct apply_request {
-    struct net_plan plan;
-    bool persist, dry;
-};
-struct apply_reply {
-    struct pairs files;
-    bool stopped; /* the node has a network manager that is not running */
-};
+SCHEMA(apply_request, STRUCT(net_plan, plan), FLAG(persist), FLAG(dry));
+/* `stopped` if the node has a network manager that is not running. */
+SCHEMA(apply_reply, PAIRS(files), FLAG(stopped));
 
 /* With `ssh`, the node makes the user's ssh key if there is none. */
-struct keys_request {
-    bool ssh, dry;
-};
-struct keys_reply {
-    const char *cluster_key; /* the file's text, or "" */
-    const char *public_key;  /* or "" */
-    struct texts host_keys;
-};
+SCHEMA(keys_request, FLAG(ssh), FLAG(dry));
+/* The first two are their files' text, or "". */
+SCHEMA(keys_reply, TEXT(cluster_key), TEXT(public_key), TEXTS(host_keys));
 
-struct ssh_peer {
-    const char *name, *address; /* either may be "" */
-    int64_t port;
-    struct texts names, host_keys;
-    const char *public_key;
-};
-struct trust_request {
-    const char *cluster_key;
-    struct ARRAY_OF(struct ssh_peer) peers;
-    bool dry;
-};
-struct trust_reply {
-    struct pairs files;
-};
+SCHEMA(ssh_peer,
+    TEXT(name), TEXT(address), /* either may be "" */
+    NUMBER(port), TEXTS(names), TEXTS(host_keys), TEXT(public_key));
+SCHEMA(trust_request, TEXT(cluster_key), ARRAY(ssh_peer, peers), FLAG(dry));
+SCHEMA(trust_reply, PAIRS(files));
 
-/* For "restore", which goes back to before the first `up`, and for "recover", which undoes only a
- * change that was cut short. `user` picks the journal of the keys. */
-struct rollback_request {
-    bool user, dry, force;
-};
-struct rollback_reply {
-    bool needed;  /* there is a state to go back to */
-    bool pending; /* a change is uncommitted */
-    struct pairs files;
-    struct texts edited; /* by someone else, since `braid up` wrote them */
-    struct device_states devices;
-};
+/* `wholly` goes back to before the first `up`; without it, only a change that was cut short is
+ * undone. `user` picks the journal of the keys. */
+SCHEMA(rollback_request, FLAG(wholly), FLAG(user), FLAG(dry), FLAG(force));
+SCHEMA(rollback_reply,
+    FLAG(needed),  /* there is a state to go back to */
+    FLAG(pending), /* a change is uncommitted */
+    PAIRS(files),
+    TEXTS(edited), /* by someone else, since `braid up` wrote them */
+    FIELD(struct device_states, devices, SCHEMA_MAP(device_state, 0, &saved_device_schema)));
 
-/* The reply to "recall", and the request "remember". */
-struct cluster_text {
-    const char *text; /* of the cluster file; NULL for no file */
-};
-
-extern const struct schema apply_request_schema, apply_reply_schema;
-extern const struct schema keys_request_schema, keys_reply_schema;
-extern const struct schema trust_request_schema, trust_reply_schema;
-extern const struct schema rollback_request_schema, rollback_reply_schema;
-extern const struct schema cluster_text_schema;
+/* The cluster file's text, or NULL for no file: the reply to "recall", and the request "remember".
+ */
+SCHEMA(cluster_text, TEXT(text, DEFAULTED));

@@ -6,104 +6,78 @@
 /* With the members of the target that each uses, and those of the result that it gives. */
 enum probe_kind {
     PROBE_PING,      /* device, to, udp, mtu: largest, round_trip */
-    PROBE_DIAL,      /* device, to, tcp: failure */
+    PROBE_DIAL,      /* device, source, to, tcp, token, fabric: failure */
     PROBE_ARP,       /* device, to: mac */
     PROBE_RDMA_OPEN, /* device, and its own address as `to`: failure, queue_pair, offer, buffer */
     PROBE_RDMA_JOIN, /* queue_pair, and the other end's offer and buffer: failure */
     PROBE_FLOW,      /* queue_pair with sends or write_bytes, or else device, to, tcp, streams:
                         failure, gbps, round_trip */
-    PROBE_KINDS,
 };
 
-/* An unused member is "" or 0. */
-struct probe_target {
-    const char *device, *to;
-    int64_t udp, tcp; /* the far end's ports */
-    int64_t mtu, streams;
-    int64_t queue_pair; /* the node's number for it, from 1 */
-    const char *offer, *buffer;
-    bool sends;
-    int64_t write_bytes; /* the size of the writes to time, in place of a flow */
-};
+/* An unused member is NULL or 0, but for `to`, which is "". */
+SCHEMA(probe_target,
+    TEXT(to), NUMBER(tcp), NUMBER(udp),             /* the far end's address and ports */
+    TEXT(device, OPTIONAL), TEXT(source, OPTIONAL), /* to send from */
+    TEXT(token, OPTIONAL),                          /* that the far end must accept */
+    FLAG(fabric),                                   /* routing must choose a fabric device */
+    NUMBER(mtu), NUMBER(streams),
+    NUMBER(queue_pair), /* the node's number for it, from 1 */
+    TEXT(offer, OPTIONAL), TEXT(buffer, OPTIONAL), FLAG(sends),
+    NUMBER(write_bytes)); /* the size of
+                                                                                      the writes to
+                                                                                      time, in place
+                                                                                      of a flow */
 
-struct probe_result {
-    const char *failure; /* or "" */
-    int64_t largest;     /* IP packet that came back whole */
-    double round_trip;   /* microseconds */
-    double gbps;
-    const char *mac; /* or "" */
-    int64_t queue_pair;
-    const char *offer, *buffer;
-};
+SCHEMA(probe_result,
+    TEXT(failure),    /* or "" */
+    NUMBER(largest),  /* IP packet that came back whole */
+    REAL(round_trip), /* microseconds */
+    REAL(gbps), TEXT(mac, OPTIONAL),
+    NUMBER(queue_pair), TEXT(offer, OPTIONAL), TEXT(buffer, OPTIONAL));
 
 struct probe {
     struct probe_target target;
     struct probe_result result;
 };
 
-struct probe_request {
-    const char *token;
-    int64_t milliseconds;
-    struct ARRAY_OF(struct probe_target) targets;
-};
+/* The reply has a result for each target. */
+SCHEMA(probe_request, TEXT(token, OPTIONAL), NUMBER(milliseconds), ARRAY(probe_target, targets));
+SCHEMA(probe_reply, ARRAY(probe_result, results));
 
-struct probe_reply {
-    struct ARRAY_OF(struct probe_result) results; /* one for each target */
-};
+/* The request "serve", and the ports at which the node then answers probes. */
+SCHEMA(serve_request, TEXT(token));
+SCHEMA(probe_ports, NUMBER(udp), NUMBER(tcp));
 
-/* The reply to "serve": the ports at which a node answers probes. */
-struct probe_ports {
-    int64_t udp, tcp;
-};
+/* Beacons, by which halves find one another. With `raise`, ports that are down are brought up. */
 
-extern const char *const probe_names[PROBE_KINDS];
-extern const struct schema probe_request_schema, probe_reply_schemas[PROBE_KINDS];
-extern const struct schema probe_ports_schema;
+SCHEMA(listen_request, TEXT(token), NUMBER(port), FLAG(raise));
+SCHEMA(announce_request, NUMBER(node), NUMBER(milliseconds));
 
-/* Beacons, by which halves find one another */
+/* A peer's name is its node's number, a space and its device. */
+SCHEMA(beacon_peer, TEXT(name), FLAG(by_lldp));
+SCHEMA(beacon_switch, TEXT(mac), TEXT(name), TEXT(port));
+SCHEMA(beacon_half, TEXT(name), ARRAY(beacon_peer, peers), ARRAY(beacon_switch, switches));
+/* The reply to "heard". It is `raw` if the node could use raw frames, which no firewall hides. */
+SCHEMA(beacon_report, FLAG(raw), ARRAY(beacon_half, halves));
 
-struct beacon_peer {
-    const char *name; /* its node's number, a space and its device */
-    bool by_lldp;
-};
-
-struct beacon_switch {
-    const char *mac, *name, *port;
-};
-
-struct beacon_half {
-    const char *name;
-    struct ARRAY_OF(struct beacon_peer) peers;
-    struct ARRAY_OF(struct beacon_switch) switches;
-};
-
-/* The reply to "heard". */
-struct beacon_report {
-    bool raw; /* the node could use raw frames, which no firewall hides */
-    struct ARRAY_OF(struct beacon_half) halves;
-};
-
-/* The reply to "neighbours". */
-struct neighbour_report {
-    struct pairs found; /* link-local addresses, each with the device that reaches it */
-};
-
-extern const struct schema beacon_report_schema, neighbour_report_schema;
+SCHEMA(neighbour_request, FLAG(raise));
+/* Link-local addresses, each with the device that reaches it. */
+SCHEMA(neighbour_report, PAIRS(found));
 
 /* The doctor's ranks */
 
-struct rank_ending {
-    int64_t status;
-    bool stopped;          /* by the agent */
-    struct texts lines;    /* those of its output that are JSON */
-    struct texts log;      /* what the command and the libraries said */
-    const char *complaint; /* the first thing that the command said, or NULL */
-};
+SCHEMA(rank_start,
+    TEXT(arguments), TEXT(settings), /* text for the shell */
+    NUMBER(rank), NUMBER(ranks),
+    TEXT(id)); /* of the job, in base64; "" for rank 0 */
+SCHEMA(rank_wait, NUMBER(milliseconds), FLAG(wants_id), FLAG(stop));
 
-/* The reply to "rank-wait". */
-struct rank_progress {
-    const char *id;             /* of the job, in base64, or NULL */
-    struct rank_ending *ending; /* NULL while it runs */
-};
+SCHEMA(rank_ending,
+    NUMBER(status),
+    FLAG(stopped),              /* by the agent */
+    TEXTS(lines),               /* those of its output that are JSON */
+    TEXTS(log),                 /* what the command and the libraries said */
+    TEXT(complaint, OPTIONAL)); /* the first thing that the command said */
 
-extern const struct schema rank_progress_schema;
+/* The reply to "rank-wait": the job's id once it is made, or the rank's ending. */
+SCHEMA(rank_progress, TEXT(id, OPTIONAL), POINTER(rank_ending, ending, OPTIONAL));

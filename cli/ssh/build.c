@@ -7,12 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-const struct schema remote_build_schema =
-    SCHEMA_STRUCT(remote_build, SCHEMA_FIELD(remote_build, build, &text_schema),
-                  SCHEMA_FIELD(remote_build, command, &text_schema),
-                  SCHEMA_FIELD(remote_build, library, &text_schema, SCHEMA_DEFAULTED),
-                  SCHEMA_FIELD(remote_build, protocol, &number_schema, SCHEMA_DEFAULTED));
-
 const char *remote_own_command(void) {
     static const char *path;
     char *found = path ? NULL : realpath("/proc/self/exe", NULL);

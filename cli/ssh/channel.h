@@ -16,10 +16,10 @@
 #include "util/text.h"
 
 /* Raise it when the framing, a request or a reply changes. */
-enum { CHANNEL_PROTOCOL = 1 };
+enum { CHANNEL_PROTOCOL = 2 };
 
 enum channel_kind {
-    CHANNEL_REQUEST = 'Q',   /* {"do": NAME, ...}; agent/serve.c has the table */
+    CHANNEL_REQUEST = 'Q',   /* {"do": NAME, ...}; agent/requests.h has the table */
     CHANNEL_REPLY = 'R',     /* {...}, with "error" if the request failed */
     CHANNEL_HEARTBEAT = 'H', /* both ways, while the agent has a job */
     CHANNEL_START = 'S',     /* a rank's settings, an empty word and its command; each ends in 0 */

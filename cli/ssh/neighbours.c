@@ -17,17 +17,17 @@ static bool is_known(const struct inventory *inventories, uint32_t count, const 
     return false;
 }
 
-static json_t *ask_one(struct remote *remote, uint32_t index, bool as_root, json_t *request) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
-    json_t *replies[REMOTE_NODES_MAX];
-    requests[index] = request;
-    (void)remote_ask(remote, "Looking along the cables", as_root, requests, replies, PATIENCE);
-    return replies[index];
+static void *ask_one(struct remote *remote, uint32_t index, bool as_root, json_t *request,
+                     const struct schema *schema) {
+    char *replies = remote_call(remote, "Looking along the cables", as_root,
+                                remote_to_one(index, request), schema, PATIENCE);
+    return replies + index * schema->size;
 }
 
 static bool read_inventory(struct remote *remote, uint32_t index, struct inventory *inventories) {
-    const json_t *reply = ask_one(remote, index, false, json_pack("{ss}", "do", "inventory"));
-    if (!remote_unpack(remote, index, reply, &inventory_schema, &inventories[index]))
+    inventories[index] = *(struct inventory *)ask_one(remote, index, false,
+                                                      BARE_REQUEST("inventory"), &inventory_schema);
+    if (!inventories[index].hostname)
         return false;
     remote->nodes[index].name = inventories[index].hostname;
     return true;
@@ -50,17 +50,16 @@ static void visit(struct remote *remote, uint32_t from, const char *host,
 static void walk(struct remote *remote, bool raise, struct inventory *inventories) {
     /* --rsh cannot be told to go through another node. */
     for (uint32_t from = 0; from < (remote->rsh ? 1 : remote->count); from++) {
-        struct neighbour_report report;
         bool any_half = false;
         ARRAY_EACH (device, inventories[from].devices)
             any_half |= device->is_half;
         if (!any_half)
             continue;
         remote_offer_root(remote, "to look along the cables");
-        json_t *reply =
-            ask_one(remote, from, true, json_pack("{ss sb}", "do", "neighbours", "raise", raise));
-        (void)remote_unpack(remote, from, reply, &neighbour_report_schema, &report);
-        ARRAY_EACH (found, report.found)
+        const struct neighbour_report *report =
+            ask_one(remote, from, true, REQUEST("neighbours", neighbour_request, raise),
+                    &neighbour_report_schema);
+        ARRAY_EACH (found, report->found)
             if (!is_known(inventories, remote->count, found->name))
                 visit(remote, from, cli_format("%s%%%s", found->name, found->value), inventories);
     }

@@ -123,12 +123,10 @@ const char *remote_own_command(void);
 const char *remote_own_library(void);
 /* Such as "0.1.0-3f9a1c22b07d5e41": the version, and a digest of both files. */
 const char *remote_own_build(void);
-/* Those three, as `braid node build` prints them. */
-struct remote_build {
-    const char *build, *command, *library;
-    int64_t protocol; /* CHANNEL_PROTOCOL, or 0 from a build that has none */
-};
-extern const struct schema remote_build_schema;
+/* Those three and CHANNEL_PROTOCOL, as `braid node build` prints them. An old build has no
+ * protocol. */
+SCHEMA(remote_build,
+    TEXT(build), TEXT(command), TEXT(library, DEFAULTED), NUMBER(protocol, DEFAULTED));
 
 /* spawn.c */
 
@@ -175,16 +173,24 @@ json_t *remote_take_reply(struct remote_process *agent);
 /* Returns NULL, or the reply's "error", or which of its fields is wrong. */
 const char *remote_unpack_reply(const struct schema *schema, const json_t *reply, void *value);
 
+/* A new reference to one of the requests that agent/requests.h lists. */
+json_t *remote_request(const char *name, const struct schema *schema, const void *value);
+#define REQUEST(name, type, ...) remote_request(name, &type##_schema, &(struct type){__VA_ARGS__})
+#define BARE_REQUEST(name) REQUEST(name, nothing, 0)
+/* For remote_ask: the request for every node with no fault, or for one. They take the reference. */
+json_t **remote_to_all(const struct remote *remote, json_t *request);
+json_t **remote_to_one(uint32_t index, json_t *request);
+
 /* How the fault of a node begins if remote_ask lost it. */
 #define REMOTE_LOST "lost: "
-/* Sends requests[i], unless NULL, to the agent of node i; cli/agent/serve.c lists the requests.
- * Takes the references. replies[i] is NULL for a node that was left out or lost, and has "error" if
- * the request failed. A lost node gets a fault. Returns whether all that were asked succeeded. */
+/* Sends requests[i], unless NULL, to the agent of node i, and takes the references. replies[i] is
+ * NULL for a node that was left out or lost, and has "error" if the request failed. A lost node
+ * gets a fault. Returns whether all that were asked succeeded. */
 bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t **requests,
                 json_t **replies, int64_t patience);
-/* The same request for every node with no fault. */
-bool remote_ask_all(struct remote *remote, const char *doing, bool as_root, json_t *request,
-                    json_t **replies, int64_t patience);
+/* remote_ask and remote_unpack. Returns an array of the schema's structs, one for each node. */
+void *remote_call(struct remote *remote, const char *doing, bool as_root, json_t **requests,
+                  const struct schema *schema, int64_t patience);
 /* Unpacks the reply of node `index`. A reply that is an error, or does not fit the schema, faults
  * the node. On failure, and for a NULL reply, the value is all zeros. */
 bool remote_unpack(struct remote *remote, uint32_t index, const json_t *reply,

@@ -238,11 +238,40 @@ bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t *
     return well;
 }
 
-bool remote_ask_all(struct remote *remote, const char *doing, bool as_root, json_t *request,
-                    json_t **replies, int64_t patience) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
+json_t *remote_request(const char *name, const struct schema *schema, const void *value) {
+    return schema_pack_into(json_pack("{ss}", "do", name), schema, value);
+}
+
+json_t **remote_to_all(const struct remote *remote, json_t *request) {
+    json_t **requests = cli_new(REMOTE_NODES_MAX, sizeof(json_t *));
     for (uint32_t i = 0; i < remote->count; i++)
         requests[i] = remote->nodes[i].fault ? NULL : json_incref(request);
     json_decref(request);
-    return remote_ask(remote, doing, as_root, requests, replies, patience);
+    return requests;
+}
+
+json_t **remote_to_one(uint32_t index, json_t *request) {
+    json_t **requests = cli_new(REMOTE_NODES_MAX, sizeof(json_t *));
+    requests[index] = request;
+    return requests;
+}
+
+bool remote_unpack(struct remote *remote, uint32_t index, const json_t *reply,
+                   const struct schema *schema, void *value) {
+    const char *error = reply ? remote_unpack_reply(schema, reply, value) : NULL;
+    if (error)
+        remote_fail(remote, &remote->nodes[index], "%s", error);
+    if (error || !reply)
+        memset(value, 0, schema->size);
+    return reply && !error;
+}
+
+void *remote_call(struct remote *remote, const char *doing, bool as_root, json_t **requests,
+                  const struct schema *schema, int64_t patience) {
+    json_t *replies[REMOTE_NODES_MAX];
+    char *values = cli_new(remote->count, schema->size);
+    (void)remote_ask(remote, doing, as_root, requests, replies, patience);
+    for (uint32_t i = 0; i < remote->count; i++)
+        (void)remote_unpack(remote, i, replies[i], schema, values + i * schema->size);
+    return values;
 }

@@ -5,20 +5,11 @@
 #include "util/schema.h"
 
 /* An image that was made from scratch lacks most of these. */
-#define FIELD(name, member, of)                                                                    \
-    {                                                                                              \
-        .key = (name), .offset = offsetof(struct docker_image, member), .schema = (of),            \
-        .presence = SCHEMA_OPTIONAL                                                                \
-    }
-
-static const struct schema root_schema =
-    SCHEMA_STRUCT(docker_image, FIELD("Layers", layers, &texts_schema));
-static const struct schema config_schema =
-    SCHEMA_STRUCT(docker_image, FIELD("Env", environment, &texts_schema));
-static const struct schema image_schema =
-    SCHEMA_STRUCT(docker_image, {.key = "RootFS", .schema = &root_schema},
-                  {.key = "Config", .schema = &config_schema, .presence = SCHEMA_OPTIONAL},
-                  FIELD("Created", created, &text_schema), FIELD("Size", size, &number_schema));
+SCHEMA(root_fs, TEXTS(Layers, OPTIONAL));
+SCHEMA(config, TEXTS(Env, OPTIONAL));
+SCHEMA(inspected,
+    STRUCT(root_fs, RootFS), STRUCT(config, Config, OPTIONAL), TEXT(Created, OPTIONAL),
+    NUMBER(Size, OPTIONAL));
 
 /* Docker prints "[]" before or after its complaint. */
 static const char *last_line(char *text) {
@@ -41,5 +32,9 @@ const char *docker_inspect(const char *name, struct docker_image *image) {
     if (pclose(docker) != 0 || !list)
         return last_line(text);
     json_t *images = cli_json_keep(json_loads(list, JSON_DISABLE_EOF_CHECK, NULL));
-    return schema_unpack(&image_schema, json_array_get(images, 0), image);
+    struct inspected found;
+    const char *why = schema_unpack(&inspected_schema, json_array_get(images, 0), &found);
+    *image =
+        (struct docker_image){found.RootFS.Layers, found.Config.Env, found.Created, found.Size};
+    return why;
 }

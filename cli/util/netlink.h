@@ -3,7 +3,7 @@
  * addresses are in host order. */
 #pragma once
 
-#include "util/array.h"
+#include "util/schema.h"
 
 struct netlink;
 
@@ -49,20 +49,14 @@ struct netlink_link {
 /* Addresses and routes keep the kernel's own `message`, in base64, for netlink_replay. Those from
  * a server are `leased`. Those `of_note` bear on a plan: IPv4, and IPv6's default routes. */
 
-struct netlink_address {
-    const char *address, *message;
-    bool leased, of_note;
-};
-
-struct netlink_route {
-    const char *to, *via, *source, *device, *message;
-    int64_t metric, table, protocol;
-    bool leased, of_note;
-};
+SCHEMA(netlink_address, TEXT(address), TEXT(message), FLAG(leased), FLAG(of_note));
+SCHEMA(netlink_route,
+    TEXT(to), TEXT(via), TEXT(source), TEXT(device), NUMBER(table), NUMBER(protocol),
+    NUMBER(metric), TEXT(message), FLAG(leased), FLAG(of_note));
 
 struct netlink_links ARRAY_OF(struct netlink_link);
-struct netlink_addresses ARRAY_OF(struct netlink_address);
-struct netlink_routes ARRAY_OF(struct netlink_route);
+SCHEMA_LIST(netlink_addresses, netlink_address);
+SCHEMA_LIST(netlink_routes, netlink_route);
 
 /* These list the caller's namespace, and end the command if the kernel refuses. Where netlink_load
  * fails, the C library lists the links, and the other lists are empty. */

@@ -2,18 +2,20 @@
  * thread. */
 #pragma once
 
-#include <stdint.h>
+#include "util/schema.h"
 
-enum { NVML_GPUS_MAX = 16, NVML_UUID_MAX = 96, NVML_UNKNOWN = -1 };
+/* A figure that the GPU does not report is NULL. The fields are those of the doctor's report. */
+SCHEMA(nvml_gpu,
+    NUMBER_OR_NULL(clock, OPTIONAL), NUMBER_OR_NULL(max_clock, OPTIONAL), /* MHz */
+    NUMBER_OR_NULL(celsius, OPTIONAL), NUMBER_OR_NULL(replays, OPTIONAL),
+    NUMBER_OR_NULL(busy, OPTIONAL),       /* per cent */
+    NUMBER_OR_NULL(throttling, OPTIONAL), /* the bits below, and others */
+    FIELD(const int64_t *, milliwatts, NULL), FIELD(char *, uuid, NULL), FIELD(int, index, NULL));
+SCHEMA_LIST(nvml_gpus, nvml_gpu);
 
-/* A figure that the GPU does not report is NVML_UNKNOWN. */
-struct nvml_gpu {
-    uint32_t index;
-    char uuid[NVML_UUID_MAX];
-    int64_t celsius, milliwatts, megahertz, max_megahertz, pcie_replays, busy_percent;
-    int64_t throttle_reasons; /* NVML's nvmlClocksEventReason bits */
-};
+/* Reasons for a low clock. */
+enum { NVML_POWER_CAP = 0x04, NVML_SLOWDOWN = 0x08, NVML_THERMAL = 0x60, NVML_POWER_BRAKE = 0x80 };
 
-/* Returns how many GPUs there are. `error`, which may be NULL, gets the status with which NVML
- * failed to start, or 0. Having no driver is no error. */
-uint32_t nvml_read(struct nvml_gpu gpus[NVML_GPUS_MAX], int *error);
+/* Adds the GPUs. Returns the status with which NVML failed to start, or 0. Having no driver is no
+ * error. */
+int nvml_read(struct nvml_gpus *gpus);

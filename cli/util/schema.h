@@ -133,6 +133,8 @@ struct schema {
 
 extern const struct schema text_schema, flag_schema, number_schema, real_schema;
 extern const struct schema texts_schema, pairs_schema;
+/* For a request or a reply that has no field. */
+SCHEMA(nothing, FIELD(char, unused, NULL));
 
 /* Returns NULL, or such as "plan.devices.eth0.mtu is missing". It keeps nothing of `json`. */
 const char *schema_unpack(const struct schema *schema, const json_t *json, void *value);

@@ -23,6 +23,10 @@ void *cli_keep(void *memory) {
     return memory;
 }
 
+void *cli_new(size_t count, size_t size) {
+    return cli_keep(cli_allocate(count, size));
+}
+
 uint32_t cli_keep_mark(void) {
     return kept_count;
 }

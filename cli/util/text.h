@@ -8,6 +8,8 @@
 
 /* Takes heap memory, and returns it. */
 void *cli_keep(void *memory);
+/* cli_allocate and cli_keep. */
+void *cli_new(size_t count, size_t size);
 /* For loops that run as long as a job: frees the texts, arrays and other memory, though not the
  * JSON values, that were kept after the mark. */
 uint32_t cli_keep_mark(void);

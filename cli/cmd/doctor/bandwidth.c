@@ -114,8 +114,8 @@ static void open_paths(struct links *links) {
             continue;
         for (int i = 0; i < 2; i++)
             link->paths[i] =
-                map_aim(&doctor->map, &batch, link->ends[i]->node, link->ends[i]->name,
-                        link->ends[i]->node, doctor_address(link->ends[i], link->ends[!i]));
+                map_aim(&batch, link->ends[i]->node, link->ends[i]->name, link->ends[i]->node,
+                        doctor_address(link->ends[i], link->ends[!i]));
     }
     map_batch_run(&doctor->map, &batch, PROBE_RDMA_OPEN, "Opening RDMA", 0);
     EACH_LINK (link, links) {
@@ -133,7 +133,7 @@ static void open_paths(struct links *links) {
             report_failure(doctor, link, link->joins[i], NULL);
 }
 
-static void add_flow(struct map *map, struct map_batch *batch, struct link *link, int to) {
+static void add_flow(struct map_batch *batch, struct link *link, int to) {
     const struct map_half *near = link->ends[to];
     const struct map_half *far = link->ends[!to];
     if (link->paths[0]) {
@@ -141,7 +141,7 @@ static void add_flow(struct map *map, struct map_batch *batch, struct link *link
         add_rdma_probe(batch, link, !to)->target.sends = true;
         return;
     }
-    link->flow = map_aim(map, batch, near->node, near->name, far->node, doctor_address(far, near));
+    link->flow = map_aim(batch, near->node, near->name, far->node, doctor_address(far, near));
     link->flow->target.streams = near->speed >= FAST_SPEED ? FAST_STREAMS : 1;
 }
 
@@ -181,7 +181,7 @@ static void measure(struct links *links, uint32_t round, uint32_t plane, int to)
         link->flow = NULL;
         if (!link->failed && link->round == round &&
             (together || (link->ends[0]->plane == plane && is_wanted(links, link, to))))
-            add_flow(&links->doctor->map, &batch, link, to);
+            add_flow(&batch, link, to);
     }
     map_batch_run(&links->doctor->map, &batch, PROBE_FLOW, "Measuring each half", 0);
     EACH_LINK (link, links) {
@@ -214,8 +214,8 @@ static void time_tcp_links(struct links *links) {
     struct map_batch batch = {0};
     EACH_LINK (link, links)
         link->flow = link->paths[0] ? NULL
-                                    : map_aim(&links->doctor->map, &batch, link->ends[0]->node,
-                                              link->ends[0]->name, link->ends[1]->node,
+                                    : map_aim(&batch, link->ends[0]->node, link->ends[0]->name,
+                                              link->ends[1]->node,
                                               doctor_address(link->ends[1], link->ends[0]));
     map_batch_run(&links->doctor->map, &batch, PROBE_PING, "Measuring each half", 2500);
     EACH_LINK (link, links)
@@ -323,28 +323,22 @@ static void record(struct links *links) {
             rdma ? "RDMA" : "TCP", least, most, both, round_trip);
 }
 
-static void read_counters(struct map *map, struct loss_counters *counters) {
-    json_t *replies[REMOTE_NODES_MAX];
-    map_ask(map, "Reading counters", false, json_pack("{ss}", "do", "counters"), replies);
-    EACH_NODE (node, map)
-        map_unpack(map, node->index, replies[node->index], &loss_counters_schema,
-                   &counters[node->index]);
+static const struct loss_counters *read_counters(struct map *map) {
+    return map_ask(map, "Reading counters", false, BARE_REQUEST("counters"), &loss_counters_schema);
 }
 
 void doctor_bandwidth(struct doctor *doctor) {
     struct links links = {.doctor = doctor};
-    struct loss_counters before[REMOTE_NODES_MAX];
-    struct loss_counters after[REMOTE_NODES_MAX];
     list_links(&links);
     if (!links.count) {
         doctor->skipped = "no half is left to measure";
         return;
     }
-    read_counters(&doctor->map, before);
+    const struct loss_counters *before = read_counters(&doctor->map);
     open_paths(&links);
     time_tcp_links(&links);
     measure_halves(&links);
-    read_counters(&doctor->map, after);
+    const struct loss_counters *after = read_counters(&doctor->map);
     EACH_LINK (link, &links)
         judge(&links, link);
     EACH_HALF (half, &doctor->map)

@@ -196,7 +196,7 @@ static const char *nccl_settings(struct map_node *node, struct run_shape shape) 
 
 /* Gives each node's library. Returns why NCCL cannot be timed, or NULL. */
 static const char *find_nccl(struct doctor *doctor, const char **paths) {
-    json_t *replies[REMOTE_NODES_MAX] = {0};
+    const struct nccl_location *found = NULL;
     const char *lacking = NULL;
     if (doctor->nccl && strcmp(doctor->nccl, "none") == 0)
         return "--nccl none was given";
@@ -205,15 +205,11 @@ static const char *find_nccl(struct doctor *doctor, const char **paths) {
     if (!doctor->nccl && !all_have_gpus(doctor))
         return "it needs a GPU on every node";
     if (!doctor->nccl)
-        map_ask(&doctor->map, "Looking for NCCL", false, json_pack("{ss}", "do", "find-nccl"),
-                replies);
+        found = map_ask(&doctor->map, "Looking for NCCL", false, BARE_REQUEST("find-nccl"),
+                        &nccl_location_schema);
     EACH_NODE (node, &doctor->map) {
-        struct nccl_location found = {doctor->nccl};
-        if (!found.path)
-            map_unpack(&doctor->map, node->index, replies[node->index], &nccl_location_schema,
-                       &found);
-        paths[node->index] = found.path;
-        if (!found.path)
+        paths[node->index] = found ? found[node->index].path : doctor->nccl;
+        if (!paths[node->index])
             lacking = cli_join(lacking, ", ", node->name);
     }
     return lacking ? cli_format("it was not found on %s; --nccl LIB names it", lacking) : NULL;

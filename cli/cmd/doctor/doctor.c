@@ -58,7 +58,6 @@ static void check_options(struct request *request) {
 static const char *read_cluster(struct request *request) {
     struct map *map = &request->doctor.map;
     json_t *requests[REMOTE_NODES_MAX] = {0};
-    json_t *replies[REMOTE_NODES_MAX];
     remote_offer_root(&map->remote,
                       "to follow the cables, and to read the network's files and the kernel's log");
     map_read_nodes(map);
@@ -67,12 +66,9 @@ static const char *read_cluster(struct request *request) {
         job ? cli_format("a job is running, %s; --force tries anyway", job) : NULL;
     passive = request->passive ? "--passive was given" : passive;
     EACH_NODE (node, map)
-        requests[node->index] =
-            json_pack("{ss so}", "do", "health", "user", cli_json_text(node->remote->user));
-    (void)remote_ask(&map->remote, "Looking at the nodes", false, requests, replies, 90 * SECOND);
-    EACH_NODE (node, map)
-        map_unpack(map, node->index, replies[node->index], &health_schema,
-                   &request->doctor.health[node->index]);
+        requests[node->index] = REQUEST("health", health_request, node->remote->user);
+    request->doctor.health = remote_call(&map->remote, "Looking at the nodes", false, requests,
+                                         &health_schema, MAP_PATIENCE);
     if (passive) {
         map_infer(map);
     } else {

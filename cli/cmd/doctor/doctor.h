@@ -16,7 +16,7 @@ struct doctor_path {
 
 struct doctor {
     struct map map;
-    struct health health[REMOTE_NODES_MAX];
+    const struct health *health; /* of each node */
     struct results results;
     const char *check;   /* the check under way */
     const char *summary; /* what it saw, or NULL */

@@ -3,38 +3,37 @@
 
 #include <string.h>
 
-/* NVML's reasons for a low clock. The power cap is left out, since a GB10 meets it in normal use.
- */
-enum { SLOWDOWN = 0x08, THERMAL = 0x20 | 0x40, POWER_BRAKE = 0x80 };
 enum { REPLAYS_MAX = 100, BUSY_PERCENT = 50 };
 
 #define POWER_CYCLE "sudo poweroff, and unplug its power supply for a minute"
 
 /* Such as " at 600 of 2400 MHz"; " back" if the GPU does not report its clocks. */
-static const char *clock_text(const struct health_gpu *gpu) {
+static const char *clock_text(const struct nvml_gpu *gpu) {
     if (!gpu->clock || !gpu->max_clock)
         return " back";
     return cli_format(" at %jd of %jd MHz", (intmax_t)*gpu->clock, (intmax_t)*gpu->max_clock);
 }
 
-static bool is_busy_and_slow(const struct health_gpu *gpu) {
+static bool is_busy_and_slow(const struct nvml_gpu *gpu) {
     if (!gpu->busy || !gpu->clock || !gpu->max_clock)
         return false;
     return *gpu->busy >= BUSY_PERCENT && *gpu->clock > 0 && *gpu->clock < *gpu->max_clock / 3;
 }
 
 static void check_gpu(struct doctor *doctor, const struct map_node *node,
-                      const struct health_gpu *gpu) {
+                      const struct nvml_gpu *gpu) {
     int64_t reasons = gpu->throttling ? *gpu->throttling : 0;
     const char *heat = gpu->celsius ? cli_format(", at %jd C", (intmax_t)*gpu->celsius) : "";
     const char *look = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,TEMPERATURE");
-    if (reasons & (SLOWDOWN | THERMAL | POWER_BRAKE))
+    /* The power cap is left out, since a GB10 meets it in normal use. */
+    if (reasons & (NVML_SLOWDOWN | NVML_THERMAL | NVML_POWER_BRAKE))
         FIND(doctor, "gpu-throttled", .node = node,
              .seen = cli_format("the GPU is held%s by its %s%s, and every other node waits for it",
                                 clock_text(gpu),
-                                reasons & THERMAL ? "heat" : "power supply or heat", heat),
-             .mend = reasons & THERMAL ? "clear the node's vents, and do not stack it on another"
-                                       : doctor_on(node, POWER_CYCLE),
+                                reasons & NVML_THERMAL ? "heat" : "power supply or heat", heat),
+             .mend = reasons & NVML_THERMAL
+                         ? "clear the node's vents, and do not stack it on another"
+                         : doctor_on(node, POWER_CYCLE),
              .confirm = look);
     else if (is_busy_and_slow(gpu))
         FIND(doctor, "gpu-low-power", .node = node,

@@ -67,7 +67,7 @@ bool doctor_line(struct doctor *doctor, const struct doctor_rank *rank, uint32_t
                  const struct schema *schema, void *line) {
     const struct texts *lines = &rank->ending.lines;
     json_t *json = index < lines->count ? json_loads(lines->items[index], 0, NULL) : NULL;
-    return map_unpack(&doctor->map, rank->node, cli_json_keep(json), schema, line);
+    return remote_unpack(&doctor->map.remote, rank->node, cli_json_keep(json), schema, line);
 }
 
 /* What to ask of a rank's node now; NULL if it is done, or still waits for its job's id. */
@@ -77,14 +77,13 @@ static json_t *next_request(const struct doctor_rank *rank, const struct progres
     if (!rank->arguments || rank->ended)
         return NULL;
     if (own->started)
-        return json_pack("{ss si sb sb}", "do", "rank-wait", "milliseconds", 1000, "wants_id",
-                         rank->ranks > 1 && !job->id, "stop", is_over);
+        return REQUEST("rank-wait", rank_wait, .milliseconds = 1000,
+                       .wants_id = rank->ranks > 1 && !job->id, .stop = is_over);
     if (is_over || (rank->rank && !job->id))
         return NULL;
-    return json_pack("{ss so so si si ss}", "do", "rank-start", "arguments",
-                     cli_json_text(rank->arguments), "settings",
-                     cli_json_text(rank->settings ? rank->settings : ""), "rank", rank->rank,
-                     "ranks", rank->ranks, "id", job->id ? job->id : "");
+    return REQUEST("rank-start", rank_start, .arguments = rank->arguments,
+                   .settings = rank->settings ? rank->settings : "", .rank = rank->rank,
+                   .ranks = rank->ranks, .id = job->id ? job->id : "");
 }
 
 /* `reply` is NULL if the node was lost. */
@@ -92,8 +91,8 @@ static void take_reply(struct doctor *doctor, struct doctor_rank *rank, struct p
                        const json_t *reply) {
     const char *error = json_string_value(json_object_get(reply, "error"));
     struct rank_progress seen = {0};
-    bool is_lost =
-        !error && !map_unpack(&doctor->map, rank->node, reply, &rank_progress_schema, &seen);
+    bool is_lost = !error && !remote_unpack(&doctor->map.remote, rank->node, reply,
+                                            &rank_progress_schema, &seen);
     if (seen.id)
         job->id = seen.id;
     if (seen.ending)
@@ -141,7 +140,7 @@ void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *do
         const char *shown =
             cli_format("%s: %jd s", doing, (intmax_t)((base_now() - start) / SECOND));
         shown = seconds >= 1 ? cli_format("%s of about %.0f", shown, seconds) : shown;
-        (void)remote_ask(remote, shown, false, requests, replies, 90 * SECOND);
+        (void)remote_ask(remote, shown, false, requests, replies, MAP_PATIENCE);
         for (uint32_t i = 0; i < remote->count; i++) {
             if (!jobs[i])
                 continue;

@@ -20,8 +20,8 @@ static struct probes *aim_all(struct map *map, struct map_batch *batch) {
         const struct map_half *partner = map_next_partner(map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(partner))
             continue;
-        struct probe *probe = map_aim(map, batch, half->node, half->name, partner->node,
-                                      doctor_address(partner, half));
+        struct probe *probe =
+            map_aim(batch, half->node, half->name, partner->node, doctor_address(partner, half));
         probe->target.mtu = MIN(half->mtu, partner->mtu);
         *probe_of(probes, half) = probe;
     }
@@ -67,7 +67,7 @@ static bool check_arp(struct doctor *doctor, const struct map_half *from, struct
     const char *address = doctor_address(to, from);
     if (!address || strchr(address, ':'))
         return false;
-    struct probe *entry = map_aim(&doctor->map, &batch, from->node, from->name, to->node, address);
+    struct probe *entry = map_aim(&batch, from->node, from->name, to->node, address);
     map_batch_run(&doctor->map, &batch, PROBE_ARP, "Reading ARP's table", 0);
     if (*entry->result.failure)
         return false;
@@ -174,11 +174,10 @@ struct connection {
 };
 struct connections ARRAY_OF(struct connection);
 
-static void aim_at(struct map *map, struct map_batch *batch, struct connections *all,
-                   const struct map_node *from, const struct map_node *to, const char *address) {
+static void aim_at(struct map_batch *batch, struct connections *all, const struct map_node *from,
+                   const struct map_node *to, const char *address) {
     if (address && *address)
-        *ARRAY_ADD(*all) =
-            (struct connection){from, to, map_aim(map, batch, from, "", to, address)};
+        *ARRAY_ADD(*all) = (struct connection){from, to, map_aim(batch, from, NULL, to, address)};
 }
 
 static void judge_connection(struct doctor *doctor, const struct connection *connection,
@@ -209,18 +208,18 @@ void doctor_firewall(struct doctor *doctor) {
     EACH_NODE (node, map) {
         const struct map_node *next =
             map_next_node(map, node) ? map_next_node(map, node) : map_next_node(map, NULL);
-        aim_at(map, &batch, &untied, node, node, "127.0.0.1");
-        aim_at(map, &batch, &untied, node, node, node->inventory.management);
+        aim_at(&batch, &untied, node, node, "127.0.0.1");
+        aim_at(&batch, &untied, node, node, node->inventory.management);
         if (next != node && *node->inventory.management)
-            aim_at(map, &batch, &untied, node, next, next->inventory.management);
+            aim_at(&batch, &untied, node, next, next->inventory.management);
         HALVES_OF (half, node) {
             const struct map_half *partner = map_next_partner(map, half);
             if (doctor_is_sound(half) && half->address.prefix)
-                aim_at(map, &batch, &untied, node, node, map_address_text(half));
+                aim_at(&batch, &untied, node, node, map_address_text(half));
             /* IPv4 has rules of its own. A connection that is tied to no device survives ARP. */
             if (*probe_of(probes, half) && strchr((*probe_of(probes, half))->target.to, ':') &&
                 subnet_joins(half->address, partner->address))
-                aim_at(map, &batch, &untied, node, partner->node, map_address_text(partner));
+                aim_at(&batch, &untied, node, partner->node, map_address_text(partner));
         }
     }
     map_batch_run(map, &batch, PROBE_DIAL, "Connecting", PATIENCE_MS);

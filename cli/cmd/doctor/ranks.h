@@ -9,6 +9,13 @@
 /* A soak's buffers, as `-e`, must have this much for each of a rank's peers. */
 enum { SOAK_BYTES_FOR_A_PEER = 8 << 20 };
 
+/* Prints a rank's line, or ends the rank. */
+static inline void doctor_rank_print(FILE *file, const struct schema *schema, const void *line) {
+    const json_t *json = cli_json_keep(schema_pack(schema, line));
+    if (json_dumpf(json, file, JSON_COMPACT) != 0 || fputc('\n', file) == EOF || fflush(file) != 0)
+        bench_fail(CLI_FAULT, "cannot write its result: %m");
+}
+
 /* gpu_rank.c. Prints a struct result_gpu. */
 int doctor_gpu_rank(struct bench_rank *self, int64_t duration);
 

@@ -4,96 +4,63 @@
 
 #include "util/schema.h"
 
-struct result_place {
-    const char *node, *interface; /* the second may be NULL */
-};
+SCHEMA(result_place, TEXT(node), TEXT(interface, DEFAULTED));
 
-struct result_finding {
-    const char *level, *code, *check;
-    const char *node, *interface; /* of the first place, or NULL */
-    struct ARRAY_OF(struct result_place) places;
-    const char *cause, *seen, *mend, *confirm, *at_switch;
-};
+SCHEMA(result_finding,
+    TEXT(level), TEXT(code), TEXT(check),
+    TEXT(node, DEFAULTED), TEXT(interface, DEFAULTED), /* of the first place */
+    ARRAY(result_place, places), TEXT(cause), TEXT(seen),
+    TEXT(mend, DEFAULTED), TEXT(confirm, DEFAULTED), TEXT(at_switch, DEFAULTED));
 
-struct result_check {
-    const char *check, *outcome, *note;
-};
+SCHEMA(result_check, TEXT(check), TEXT(outcome), TEXT(note, DEFAULTED));
 
-struct result_measurement {
-    const char *from, *to, *wire;
-    double gbps, back_gbps, both_halves_gbps, round_trip_us;
-    double write_8_us, write_8192_us; /* 0 unless --deep has timed them */
-};
+SCHEMA(result_measurement,
+    TEXT(from), TEXT(to), TEXT(wire),
+    REAL(gbps), REAL(back_gbps), REAL(both_halves_gbps), REAL(round_trip_us),
+    REAL(write_8_us, OPTIONAL), REAL(write_8192_us, OPTIONAL)); /* if --deep has timed them */
 
 /* Also the line of `doctor-rank gpu`, which has no node, and no model where there is no GPU. */
-struct result_gpu {
-    const char *model;
-    bool watchdog;
-    double *product_tflops; /* NULL in a build with no kernels */
-    double copy_gb_per_second;
-    const char *node;
-};
+SCHEMA(result_gpu,
+    TEXT(model, OPTIONAL), FLAG(watchdog, WITH(model)),
+    REAL_OR_NULL(product_tflops, WITH(model)), /* NULL in a build with no kernels */
+    REAL(copy_gb_per_second, WITH(model)), TEXT(node, OPTIONAL));
 
-struct result_soak {
-    struct texts in_host_memory;
-    int64_t bytes, small_laps, bulk_laps; /* 0 if no rank finished */
-    bool sound;
-    const char *from, *to; /* NULL for the whole cluster, which alone has `ways` */
-    struct texts *ways;
-};
+SCHEMA(result_soak,
+    TEXTS(in_host_memory),
+    NUMBER(bytes, OPTIONAL), /* 0 if no rank finished */
+    NUMBER(small_laps, WITH(bytes)), NUMBER(bulk_laps, WITH(bytes)), FLAG(sound),
+    TEXT(from, DEFAULTED), TEXT(to, DEFAULTED), /* NULL for the whole cluster */
+    POINTER(texts, ways, OPTIONAL)); /* only for the whole cluster */
 
-struct result_timing {
-    double time_us, busbw;
-    int64_t wrong; /* only in the benchmark's lines */
-};
+/* Only the benchmark's lines have `wrong`. */
+SCHEMA(result_timing, REAL(time_us), REAL(busbw), NUMBER(wrong, OPTIONAL));
 
-struct result_collective {
-    const char *operation;
-    int64_t bytes;
-    bool graph;
-    struct result_timing *braid, *nccl; /* or NULL */
-};
+SCHEMA(result_collective,
+    TEXT(operation), NUMBER(bytes), FLAG(graph),
+    POINTER(result_timing, braid, OPTIONAL), POINTER(result_timing, nccl, OPTIONAL));
 
-struct result_deep {
-    struct ARRAY_OF(struct result_gpu) gpus;
-    struct ARRAY_OF(struct result_soak) soaks;
-    struct ARRAY_OF(struct result_collective) collectives;
-    const char **nccl; /* NULL unless it was tried; then its version, or NULL */
-};
+SCHEMA(result_deep,
+    ARRAY(result_gpu, gpus), ARRAY(result_soak, soaks), ARRAY(result_collective, collectives),
+    /* NULL unless it was tried; then its version, or NULL. */
+    FIELD(const char **, nccl, SCHEMA_POINTER(&text_schema), OPTIONAL));
 
-struct results {
-    bool healthy;
-    struct ARRAY_OF(struct result_finding) findings;
-    struct ARRAY_OF(struct result_check) checks;
-    struct ARRAY_OF(struct result_measurement) measurements;
-    struct result_deep *deep; /* NULL without --deep */
-};
+SCHEMA(results,
+    FLAG(healthy), ARRAY(result_finding, findings), ARRAY(result_check, checks),
+    ARRAY(result_measurement, measurements), POINTER(result_deep, deep, OPTIONAL));
 
 /* The line of `doctor-rank soak`. It has either `wrong` or `memory`, and what follows that. */
-struct soak_line {
-    const char *wrong;
-    int64_t *from;      /* the rank that sent the wrong data; NULL if that is unknown */
-    const char *memory; /* "gpu" or "host" */
-    bool graphs;
-    int64_t bytes, small_laps, bulk_laps;
-    struct texts failed_devices;
-};
+SCHEMA(soak_line,
+    TEXT(wrong, OPTIONAL),
+    NUMBER_OR_NULL(from, OPTIONAL), /* the rank that sent the wrong data, if that is known */
+    TEXT(memory, OPTIONAL),         /* "gpu" or "host" */
+    FLAG(graphs, WITH(memory)), NUMBER(bytes, WITH(memory)), NUMBER(small_laps, WITH(memory)),
+    NUMBER(bulk_laps, WITH(memory)), TEXTS(failed_devices, WITH(memory)));
 
-struct bench_library_name {
-    const char *name;
-};
+SCHEMA(bench_library_name, TEXT(name));
 
 /* A line of `braid bench --json-lines`: the heading of a step, which has `device`, or a row. */
-struct bench_line {
-    const char *device;
-    struct bench_library_name library;
-    int64_t graph_replays;
-    struct result_timing *out_of_place;
-    const char *operation;
-    int64_t size;
-};
-
-extern const struct schema results_schema, result_gpu_schema, soak_line_schema, bench_line_schema;
-
-/* Prints a rank's line, or ends the rank. */
-void doctor_rank_print(FILE *file, const struct schema *schema, const void *line);
+SCHEMA(bench_line,
+    TEXT(device, OPTIONAL),
+    STRUCT(bench_library_name, library, WITH(device)), NUMBER(graph_replays, WITH(device)),
+    POINTER(result_timing, out_of_place, OPTIONAL),
+    TEXT(operation, WITH(out_of_place)), NUMBER(size, WITH(out_of_place)));

@@ -53,7 +53,7 @@ void doctor_versions(struct doctor *doctor) {
     const char *systems[REMOTE_NODES_MAX];
     const char *kernels[REMOTE_NODES_MAX];
     const char *firmware[REMOTE_NODES_MAX];
-    struct health_images images = {0};
+    struct ARRAY_OF(struct health_image) images = {0};
     /* Builds for two architectures can share only their version. */
     bool mixed = false;
     EACH_NODE (node, &doctor->map)

@@ -150,29 +150,25 @@ static void announce(struct map *map, uint32_t milliseconds) {
     json_t *requests[REMOTE_NODES_MAX] = {0};
     json_t *replies[REMOTE_NODES_MAX];
     EACH_NODE (node, map)
-        requests[node->index] = json_pack("{ss si si}", "do", "announce", "node", node->index,
-                                          "milliseconds", milliseconds);
+        requests[node->index] = REQUEST("announce", announce_request, node->index, milliseconds);
     (void)remote_ask(&map->remote, "Following the cables", true, requests, replies,
                      60 * SECOND + milliseconds * MILLISECOND);
 }
 
 void map_find_cables(struct map *map, bool raise, uint32_t seconds) {
-    json_t *replies[REMOTE_NODES_MAX];
-    struct beacon_report reports[REMOTE_NODES_MAX];
     bool any_down = false;
     EACH_HALF (half, map)
         any_down |= !half->was_up;
     map_ask(map, raise && any_down ? "Waiting for the ports to come up" : "Listening", true,
-            json_pack("{ss ss si sb}", "do", "listen", "token", map->token, "port",
-                      20000 + randombytes_uniform(10000), "raise", raise && any_down),
-            replies);
+            REQUEST("listen", listen_request, .token = map->token,
+                    .port = 20000 + randombytes_uniform(10000), .raise = raise && any_down),
+            &nothing_schema);
     announce(map, MAX(1000 * seconds, 300));
-    map_ask(map, "Following the cables", true, json_pack("{ss}", "do", "heard"), replies);
+    const struct beacon_report *reports =
+        map_ask(map, "Following the cables", true, BARE_REQUEST("heard"), &beacon_report_schema);
     map->probed = true;
     EACH_NODE (node, map)
-        if (map_unpack(map, node->index, replies[node->index], &beacon_report_schema,
-                       &reports[node->index]))
-            map->probed &= reports[node->index].raw;
+        map->probed &= reports[node->index].raw;
     if (raise && any_down)
         map_refresh(map);
 

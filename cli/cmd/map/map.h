@@ -8,6 +8,7 @@
 #include "ssh/remote.h"
 #include "util/subnet.h"
 
+#define MAP_PATIENCE (90 * SECOND) /* for a node to answer */
 enum { MAP_HALVES_MAX = 16, MAP_PLANES_MAX = 2 * MAP_HALVES_MAX };
 
 /* Halves that hear one another. It has at least two nodes. */
@@ -68,11 +69,9 @@ struct map_half *map_next_half(struct map *map, struct map_half *half);
 void map_read_nodes(struct map *map);
 /* Reads the devices again, and keeps the segments. */
 void map_refresh(struct map *map);
-/* Sends a request to all. A node that cannot answer gets a fault. */
-void map_ask(struct map *map, const char *doing, bool as_root, json_t *request, json_t **replies);
-/* remote_unpack, for a node of the map. */
-bool map_unpack(struct map *map, uint32_t index, const json_t *reply, const struct schema *schema,
-                void *value);
+/* Sends a request to all, as remote_call does. A node that cannot answer gets a fault. */
+void *map_ask(struct map *map, const char *doing, bool as_root, json_t *request,
+              const struct schema *schema);
 /* Such as "python (pid 7) on spark1", or NULL. */
 const char *map_find_job(struct map *map);
 /* The node that is listed earlier and is the same machine, or NULL. */
@@ -127,9 +126,9 @@ struct map_batch {
 };
 /* Has every node answer probes. Returns whether all do. */
 bool map_serve(struct map *map);
-/* A probe for `from`, aimed at the service of `to` at an address, and by a device unless "". */
-struct probe *map_aim(struct map *map, struct map_batch *batch, const struct map_node *from,
-                      const char *device, const struct map_node *to, const char *address);
+/* A probe for `from`, aimed at the service of `to` at an address, and by a device unless NULL. */
+struct probe *map_aim(struct map_batch *batch, const struct map_node *from, const char *device,
+                      const struct map_node *to, const char *address);
 /* A probe with an empty target. It lives until the command ends. */
 struct probe *map_batch_add(struct map_batch *batch, const struct map_node *node);
 /* Each probe gets its result, and the batch is empty again. */

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PATIENCE (90 * SECOND)
-
 struct map_node *map_next_node(struct map *map, struct map_node *node) {
     for (node = node ? node + 1 : map->nodes; node < map->nodes + map->remote.count; node++)
         if (node->known && !node->remote->fault)
@@ -23,19 +21,15 @@ struct map_half *map_next_half(struct map *map, struct map_half *half) {
     return node ? node->halves : NULL;
 }
 
-void map_ask(struct map *map, const char *doing, bool as_root, json_t *request, json_t **replies) {
-
-    (void)remote_ask_all(&map->remote, doing, as_root, request, replies, PATIENCE);
-    for (uint32_t i = 0; i < map->remote.count; i++) {
-        const char *error = json_string_value(json_object_get(replies[i], "error"));
-        if (error)
-            remote_fail(&map->remote, &map->remote.nodes[i], "%s", error);
-    }
+void *map_ask(struct map *map, const char *doing, bool as_root, json_t *request,
+              const struct schema *schema) {
+    return remote_call(&map->remote, doing, as_root, remote_to_all(&map->remote, request), schema,
+                       MAP_PATIENCE);
 }
 
-bool map_unpack(struct map *map, uint32_t index, const json_t *reply, const struct schema *schema,
-                void *value) {
-    return remote_unpack(&map->remote, index, reply, schema, value);
+static struct inventory *read_inventories(struct map *map) {
+    return map_ask(map, "Looking at the nodes", false, BARE_REQUEST("inventory"),
+                   &inventory_schema);
 }
 
 static void read_half(struct map_half *half, const struct inventory_device *device) {
@@ -83,32 +77,31 @@ const struct map_node *map_find_double(struct map *map, const struct map_node *n
 }
 
 void map_read_nodes(struct map *map) {
-    json_t *inventories[REMOTE_NODES_MAX];
-    json_t *setups[REMOTE_NODES_MAX];
+    const struct inventory *inventories = read_inventories(map);
+    const struct setup *setups =
+        map_ask(map, "Reading their set-up", true, BARE_REQUEST("setup"), &setup_schema);
     map->token = cli_format("%08x%08x", randombytes_random(), randombytes_random());
-    map_ask(map, "Looking at the nodes", false, json_pack("{ss}", "do", "inventory"), inventories);
-    map_ask(map, "Reading their set-up", true, json_pack("{ss}", "do", "setup"), setups);
     for (uint32_t i = 0; i < map->remote.count; i++) {
         struct map_node *node = &map->nodes[i];
-        *node = (struct map_node){
-            .remote = &map->remote.nodes[i], .name = map->remote.nodes[i].name, .index = i};
-        node->known = map_unpack(map, i, inventories[i], &inventory_schema, &node->inventory) &&
-                      map_unpack(map, i, setups[i], &setup_schema, &node->setup);
+        *node = (struct map_node){.remote = &map->remote.nodes[i],
+                                  .name = map->remote.nodes[i].name,
+                                  .index = i,
+                                  .known = inventories[i].hostname && setups[i].manager,
+                                  .inventory = inventories[i],
+                                  .setup = setups[i]};
         if (node->known && !map_find_double(map, node))
             find_halves(node);
     }
 }
 
 void map_refresh(struct map *map) {
-    json_t *inventories[REMOTE_NODES_MAX];
-    map_ask(map, "Looking at the nodes", false, json_pack("{ss}", "do", "inventory"), inventories);
+    const struct inventory *inventories = read_inventories(map);
     EACH_NODE (node, map) {
-        struct inventory fresh;
-        if (!map_unpack(map, node->index, inventories[node->index], &inventory_schema, &fresh))
+        if (!inventories[node->index].hostname) /* the wait was interrupted */
             continue;
-        node->inventory = fresh;
+        node->inventory = inventories[node->index];
         HALVES_OF (half, node) {
-            const struct inventory_device *device = ARRAY_FIND(fresh.devices, half->name);
+            const struct inventory_device *device = ARRAY_FIND(node->inventory.devices, half->name);
             if (device && device->driver)
                 read_half(half, device);
         }

@@ -3,7 +3,7 @@
 
 #include <arpa/inet.h>
 
-#include "agent/tcp_probe.h"
+#include "cluster/probe.h"
 
 /* Enough for one lost SYN or ARP request. */
 enum { PROBE_MILLISECONDS = 2500 };
@@ -23,18 +23,18 @@ bool run_share_subnet(const struct job_address *a, const struct job_address *b) 
 }
 
 static json_t *make_dial(const struct run_node *node, struct run_probes probes) {
-    struct tcp_dial dial = {.milliseconds = PROBE_MILLISECONDS};
+    struct probe_request dial = {.milliseconds = PROBE_MILLISECONDS};
     ARRAY_EACH (probe, probes) {
         if (probe->from != node)
             continue;
         *ARRAY_ADD(dial.targets) =
-            (struct tcp_target){.to = probe->target->address,
-                                .tcp = probe->to->facts.probe_port,
-                                .token = probe->to->facts.token,
-                                .source = probe->source->address,
-                                .fabric = probe->source->network == JOB_FABRIC};
+            (struct probe_target){.to = probe->target->address,
+                                  .tcp = probe->to->facts.probe_port,
+                                  .token = probe->to->facts.token,
+                                  .source = probe->source->address,
+                                  .fabric = probe->source->network == JOB_FABRIC};
     }
-    return schema_pack_into(json_pack("{ss}", "do", "dial"), &tcp_dial_schema, &dial);
+    return remote_request("dial", &probe_request_schema, &dial);
 }
 
 bool run_probe_all(struct run_launcher *launcher, struct run_probes probes) {
@@ -45,10 +45,10 @@ bool run_probe_all(struct run_launcher *launcher, struct run_probes probes) {
     if (!run_ask(launcher, requests, replies))
         return false;
     RUN_EACH (node, launcher) {
-        struct tcp_dialled dialled;
+        struct probe_reply dialled;
         uint32_t next = 0;
         const char *why =
-            remote_unpack_reply(&tcp_dialled_schema, replies[node - launcher->nodes], &dialled);
+            remote_unpack_reply(&probe_reply_schema, replies[node - launcher->nodes], &dialled);
         if (why) {
             run_fail_job(launcher, CLI_FAULT, cli_format("%s: %s", node->remote->name, why));
             return false;

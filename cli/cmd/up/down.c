@@ -5,16 +5,17 @@
 static bool gain_root_if_needed(struct up *up) {
     json_t *replies[REMOTE_NODES_MAX];
     struct remote *remote = &up->map.remote;
-    return remote_ask_all(remote, "Reading the journals", false,
-                          up_rollback_request(up, "restore", false, true), replies, UP_TIMEOUT) ||
+    json_t *request = REQUEST("roll-back", rollback_request, .wholly = true, .dry = true);
+    return remote_ask(remote, "Reading the journals", false, remote_to_all(remote, request),
+                      replies, UP_TIMEOUT) ||
            remote_gain_root(remote, true) || up->skip_missing;
 }
 
 static int restore(struct up *up, FILE *out) {
     uint32_t missing = remote_count_faults(&up->map.remote);
     /* The keys go last, since a second try may need them. */
-    if (!up_roll_back(up, "restore", false, "Restoring the network") ||
-        !up_roll_back(up, "restore", true, "Removing the keys"))
+    if (!up_roll_back(up, true, false, "Restoring the network") ||
+        !up_roll_back(up, true, true, "Removing the keys"))
         return CLI_FAIL(CLI_FAULT, "not every node is restored; run `braid down` again");
     if (missing)
         fputs(
@@ -38,7 +39,7 @@ static int run(struct up *up) {
     if (!gain_root_if_needed(up))
         return CLI_FAULT;
     map_read_nodes(&up->map);
-    if (!up_check_idle(up) || !up_review(up, "restore", &any))
+    if (!up_check_idle(up) || !up_review(up, true, &any))
         return CLI_FAIL(CLI_FAULT, "nothing was changed");
     if (!any) {
         fputs("`braid up` has changed nothing here, so there is nothing to restore.\n", out);

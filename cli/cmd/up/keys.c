@@ -11,9 +11,7 @@ enum { KEY_BYTES = 32, PAIRS_TRIED_UP_TO = 8 };
 
 static bool ask_one(struct up *up, const struct map_node *node, json_t *request,
                     const struct schema *schema, void *replies) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
-    requests[node->index] = request;
-    return up_ask(up, "Sharing keys", false, requests, schema, replies);
+    return up_ask(up, "Sharing keys", false, remote_to_one(node->index, request), schema, replies);
 }
 
 static bool is_key(const char *text) {
@@ -66,8 +64,8 @@ bool up_share_keys(struct up *up, bool dry) {
     EACH_NODE (node, &up->map) {
         struct keys_reply replies[REMOTE_NODES_MAX];
         const struct keys_reply *keys = &replies[node->index];
-        if (!ask_one(up, node, up_request("keys", &keys_request_schema, &ask), &keys_reply_schema,
-                     replies))
+        if (!ask_one(up, node, remote_request("keys", &keys_request_schema, &ask),
+                     &keys_reply_schema, replies))
             return false;
         if (!trust.cluster_key && is_key(keys->cluster_key))
             trust.cluster_key = keys->cluster_key;
@@ -80,7 +78,7 @@ bool up_share_keys(struct up *up, bool dry) {
         trust.cluster_key = make_key();
     EACH_NODE (node, &up->map) {
         struct trust_reply replies[REMOTE_NODES_MAX];
-        if (!ask_one(up, node, up_request("trust", &trust_request_schema, &trust),
+        if (!ask_one(up, node, remote_request("trust", &trust_request_schema, &trust),
                      &trust_reply_schema, replies))
             return false;
         ARRAY_EACH (file, replies[node->index].files)

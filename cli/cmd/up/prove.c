@@ -23,7 +23,7 @@ static void ping_partner(struct map *map, struct map_batch *batch, const struct 
     const struct map_half *partner = map_next_partner(map, half);
     if (!partner)
         return;
-    struct probe *probe = map_aim(map, batch, half->node, half->name, partner->node,
+    struct probe *probe = map_aim(batch, half->node, half->name, partner->node,
                                   subnet_address_text(partner->address));
     probe->target.mtu = half->mtu;
     *ARRAY_ADD(*pings) =
@@ -71,7 +71,7 @@ static void ping_by_routes(struct up *up, struct map_batch *batch, struct pings 
                 addresses[1] = subnet_address_text(half->address);
         EACH_NODE (from, &up->map) {
             for (size_t i = 0; i < COUNT_OF(addresses) && from != to; i++) {
-                struct probe *probe = map_aim(&up->map, batch, from, "", to, addresses[i]);
+                struct probe *probe = map_aim(batch, from, NULL, to, addresses[i]);
                 const char *what = cli_format("%s to %s at %s", from->name, to->name, addresses[i]);
                 probe->target.mtu = 1280;
                 *ARRAY_ADD(*pings) = (struct ping){probe, what, cure};

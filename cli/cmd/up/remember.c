@@ -19,11 +19,6 @@ static bool store_here(const char *text) {
     return !why || CLI_FAIL(false, "%s", why);
 }
 
-static bool store_on_nodes(struct up *up, const char *doing, const char *text) {
-    json_t *request = up_request("remember", &cluster_text_schema, &(struct cluster_text){text});
-    return up_ask_all(up, doing, false, request, NULL, NULL);
-}
-
 bool up_remember(struct up *up) {
     static const char doing[] = "Remembering the cluster";
     const struct remote *remote = &up->map.remote;
@@ -38,24 +33,27 @@ bool up_remember(struct up *up) {
                                   .leaf = leaf_of(up, &before, &up->map.nodes[i])};
     /* Every file is read before any is written, since some may be one and the same. */
     up->old_cluster_here.text = cluster_file_text();
-    up->recalled = up_ask_all(up, doing, false, up_request("recall", NULL, NULL),
-                              &cluster_text_schema, up->old_clusters);
+    up->recalled = up_ask(up, doing, false, remote_to_all(remote, BARE_REQUEST("recall")),
+                          &cluster_text_schema, up->old_clusters);
     const char *text = cluster_to_text(cluster);
-    return up->recalled && store_here(text) && store_on_nodes(up, doing, text);
+    return up->recalled && store_here(text) &&
+           up_tell(up, doing, false, REQUEST("remember", cluster_text, text));
 }
 
 bool up_remember_as_before(struct up *up) {
     json_t *requests[REMOTE_NODES_MAX] = {0};
+    struct nothing replies[REMOTE_NODES_MAX];
     if (!up->recalled)
         return true;
     EACH_NODE (node, &up->map)
         requests[node->index] =
-            up_request("remember", &cluster_text_schema, &up->old_clusters[node->index]);
+            remote_request("remember", &cluster_text_schema, &up->old_clusters[node->index]);
     bool here = store_here(up->old_cluster_here.text);
-    return up_ask(up, "Putting everything back", false, requests, NULL, NULL) && here;
+    return up_ask(up, "Putting everything back", false, requests, &nothing_schema, replies) && here;
 }
 
 bool up_forget(struct up *up) {
     bool here = store_here(NULL);
-    return store_on_nodes(up, "Forgetting the cluster", NULL) && here;
+    return up_tell(up, "Forgetting the cluster", false, REQUEST("remember", cluster_text, NULL)) &&
+           here;
 }

@@ -1,21 +1,19 @@
 /* Going back by the journals: for `braid down`, and for an `up` that was cut short. */
 #include "cmd/up/up.h"
 
-json_t *up_rollback_request(const struct up *up, const char *what, bool user, bool dry) {
-    struct rollback_request request = {.user = user, .dry = dry, .force = up->force};
-    return up_request(what, &rollback_request_schema, &request);
-}
-
-bool up_roll_back(struct up *up, const char *what, bool user, const char *doing) {
-    return up_ask_all(up, doing, !user, up_rollback_request(up, what, user, false), NULL, NULL);
+bool up_roll_back(struct up *up, bool wholly, bool user, const char *doing) {
+    return up_tell(
+        up, doing, !user,
+        REQUEST("roll-back", rollback_request, .wholly = wholly, .user = user, .force = up->force));
 }
 
 /* `cut_short` marks the nodes that have been named for it. */
-static bool review(struct up *up, const char *what, bool user, bool *cut_short, bool *any) {
+static bool review(struct up *up, bool wholly, bool user, bool *cut_short, bool *any) {
     struct rollback_reply replies[REMOTE_NODES_MAX];
-    bool clear =
-        up_ask_all(up, "Reading the journals", !user, up_rollback_request(up, what, user, true),
-                   &rollback_reply_schema, replies);
+    json_t *request =
+        REQUEST("roll-back", rollback_request, .wholly = wholly, .user = user, .dry = true);
+    bool clear = up_ask(up, "Reading the journals", !user, remote_to_all(&up->map.remote, request),
+                        &rollback_reply_schema, replies);
     EACH_NODE (node, &up->map) {
         const struct rollback_reply *reply = &replies[node->index];
         struct up_change *change = &up->changes[node->index];
@@ -40,14 +38,14 @@ static bool review(struct up *up, const char *what, bool user, bool *cut_short, 
     return clear;
 }
 
-bool up_review(struct up *up, const char *what, bool *any) {
+bool up_review(struct up *up, bool wholly, bool *any) {
     bool cut_short[REMOTE_NODES_MAX] = {0};
     *any = false;
-    return review(up, what, false, cut_short, any) && review(up, what, true, cut_short, any);
+    return review(up, wholly, false, cut_short, any) && review(up, wholly, true, cut_short, any);
 }
 
 int up_recover(struct up *up, FILE *out, bool *any) {
-    if (!up_review(up, "recover", any))
+    if (!up_review(up, false, any))
         return CLI_FAIL(CLI_FAULT, "nothing was changed");
     if (!*any)
         return CLI_OK;
@@ -60,8 +58,8 @@ int up_recover(struct up *up, FILE *out, bool *any) {
     int status = up_confirm(up);
     if (status != CLI_OK)
         return status;
-    up->recovered = up_roll_back(up, "recover", false, "Undoing it") &&
-                    up_roll_back(up, "recover", true, "Undoing it");
+    up->recovered =
+        up_roll_back(up, false, false, "Undoing it") && up_roll_back(up, false, true, "Undoing it");
     return up->recovered ? CLI_OK
                          : CLI_FAIL(CLI_FAULT, "not all of it is undone; run `braid down`");
 }

@@ -84,7 +84,7 @@ static bool apply(struct up *up, bool dry) {
         struct apply_request request = {
             .plan = change->plan, .persist = !up->no_persist, .dry = dry};
         if (change->network)
-            requests[node->index] = up_request("apply", &apply_request_schema, &request);
+            requests[node->index] = remote_request("apply", &apply_request_schema, &request);
     }
     bool well =
         up_ask(up, dry ? "Planning" : "Applying", true, requests, &apply_reply_schema, replies);
@@ -99,17 +99,13 @@ static bool apply(struct up *up, bool dry) {
     return well;
 }
 
-static bool tell(struct up *up, bool root, const char *what, const char *doing) {
-    return up_ask_all(up, doing, root, up_request(what, NULL, NULL), NULL, NULL);
-}
-
 /* `committed` once the nodes have been told to commit the change, which they can still undo. */
 static int undo(struct up *up, bool committed) {
     struct remote *remote = &up->map.remote;
     int signal_number = remote->interruption;
     remote->interruption = 0;
-    bool undone = tell(up, true, "undo", "Putting everything back");
-    undone &= tell(up, false, "undo", "Putting everything back");
+    bool undone = up_tell(up, "Putting everything back", true, BARE_REQUEST("undo"));
+    undone &= up_tell(up, "Putting everything back", false, BARE_REQUEST("undo"));
     undone &= up_remember_as_before(up);
     if (!undone)
         cli_say("not every node could be put back; run `braid down`");
@@ -134,7 +130,8 @@ static int commit(struct up *up) {
     int status = CLI_OK;
     if (up->map.remote.interruption || !up_remember(up))
         status = undo(up, false);
-    else if (!tell(up, false, "commit", "Keeping it") || !tell(up, true, "commit", "Keeping it"))
+    else if (!up_tell(up, "Keeping it", false, BARE_REQUEST("commit")) ||
+             !up_tell(up, "Keeping it", true, BARE_REQUEST("commit")))
         status = undo(up, true);
     sigprocmask(SIG_SETMASK, &usual, NULL);
     if (status == CLI_OK)

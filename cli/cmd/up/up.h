@@ -43,14 +43,11 @@ bool up_check_idle(struct up *up);
 
 /* ask.c */
 
-/* A new reference. With a NULL schema the request has only its name. */
-json_t *up_request(const char *name, const struct schema *schema, const void *value);
-/* Like remote_ask, but names each failure. Unless `schema` is NULL, `replies` is an array of its
- * structs, one for each node, which is all zeros where the node gave no reply. */
+/* Like remote_call, but a node that fails is only named. `replies` has a struct for each node. */
 bool up_ask(struct up *up, const char *doing, bool as_root, json_t **requests,
             const struct schema *schema, void *replies);
-bool up_ask_all(struct up *up, const char *doing, bool as_root, json_t *request,
-                const struct schema *schema, void *replies);
+/* Sends all nodes a request that has no reply. */
+bool up_tell(struct up *up, const char *doing, bool as_root, json_t *request);
 
 /* plan.c, which does no I/O. Returns NULL, or why there is no plan. */
 const char *up_plan(struct up *up);
@@ -61,13 +58,11 @@ const char *up_plan(struct up *up);
 bool up_show(struct up *up, FILE *file);
 json_t *up_describe(struct up *up, bool applied);
 
-/* rollback.c. `what` is "restore" or "recover". */
+/* rollback.c. `wholly` and `user` are as in rollback_request. */
 
-json_t *up_rollback_request(const struct up *up, const char *what, bool user, bool dry);
-/* Sets the changes to what that would do. False, with a message, if it may not be done. */
-bool up_review(struct up *up, const char *what, bool *any);
-/* Does it, by the user's journals or by root's. */
-bool up_roll_back(struct up *up, const char *what, bool user, const char *doing);
+/* Sets the changes to what going back would do. False, with a message, if it may not be done. */
+bool up_review(struct up *up, bool wholly, bool *any);
+bool up_roll_back(struct up *up, bool wholly, bool user, const char *doing);
 /* Shows what an earlier run left uncommitted, if `any`, asks, and undoes it. Returns an exit
  * status. */
 int up_recover(struct up *up, FILE *out, bool *any);
