@@ -116,6 +116,8 @@ struct lab_place {
 bool lab_cabling_parse(const char *text, uint32_t nodes_max, struct lab_cabling *made,
                        char why[BASE_TEXT_MAX]);
 bool lab_topology_parse(const char *text, struct lab *lab, char why[BASE_TEXT_MAX]);
+/* "s0" or "1.0"; NULL if the port has no cable. */
+const char *lab_far_end(const struct lab_port *port);
 bool lab_place_parse(const char *text, size_t length, struct lab_place *place);
 bool lab_place_covers(struct lab_place place, uint32_t node, uint32_t slot);
 /* Gives the devices their names and addresses. */

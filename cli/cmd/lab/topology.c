@@ -147,6 +147,12 @@ bool lab_topology_parse(const char *text, struct lab *lab, char why[BASE_TEXT_MA
     return true;
 }
 
+const char *lab_far_end(const struct lab_port *port) {
+    if (port->leads == LAB_TO_SWITCH)
+        return cli_format("s%u", port->far);
+    return port->leads == LAB_TO_NODE ? cli_format("%u.%u", port->far, port->far_port) : NULL;
+}
+
 bool lab_place_parse(const char *text, size_t length, struct lab_place *place) {
     const uint32_t limits[] = {LAB_NODES_MAX, LAB_PORTS, LAB_HALVES};
     int *parts[] = {&place->node, &place->port, &place->half};

@@ -77,7 +77,7 @@ static void find_routes(struct study *study) {
         segments.next[i + 1] = segments.first[port->segment];
         segments.first[port->segment] = (uint16_t)(i + 1);
     }
-    study->routes = cli_allocate((size_t)count * count, sizeof *study->routes);
+    study->routes = cli_keep(cli_allocate((size_t)count * count, sizeof *study->routes));
     for (uint32_t to = 0; to < count; to++)
         find_routes_to(study, &segments, to);
 }
@@ -141,7 +141,7 @@ static void add_stripes(const struct lab_cabling *cables, uint32_t node, uint32_
     }
 }
 
-void study_carry(struct study *study, uint32_t from, uint32_t to, uint64_t bytes) {
+static void carry(struct study *study, uint32_t from, uint32_t to, uint64_t bytes) {
     uint32_t first = study->nodes[from], last = study->nodes[to];
     study->within_nodes += first == last ? bytes : 0;
     if (leaf_of(study, first) != leaf_of(study, last)) {
@@ -156,4 +156,43 @@ void study_carry(struct study *study, uint32_t from, uint32_t to, uint64_t bytes
             add_stripes(&study->cables, next, node, half, node != first, study->received[next]);
         }
     }
+}
+
+void study_carry(struct study *study, uint32_t rank) {
+    const struct plan_schedule *schedule = &study->schedules[rank];
+    uint64_t sent[PLAN_RANKS_MAX] = {0};
+    for (uint32_t s = 0; s < schedule->step_count; s++) {
+        const struct plan_step *step = &schedule->steps[s];
+        const struct plan_operand *to = &schedule->operands[step->first_operand + step->sources];
+        for (uint32_t i = 0; i < step->destinations; i++)
+            if (to[i].place == PLAN_PORT)
+                sent[schedule->ports[to[i].port].peer] += step->bytes;
+    }
+    for (uint32_t peer = 0; peer < study->rank_count; peer++)
+        if (sent[peer])
+            carry(study, rank, peer, sent[peer]);
+}
+
+struct study_links study_cables(const struct study *study) {
+    struct study_links links = {0};
+    for (uint32_t i = 0; i < study->cables.node_count * LAB_PORTS; i++) {
+        uint32_t node = i / LAB_PORTS, number = i % LAB_PORTS;
+        const struct lab_port *port = &study->cables.ports[node][number];
+        const char *near = cli_format("%u.%u", node, number), *far = lab_far_end(port);
+        if (far)
+            *ARRAY_ADD(links) = (struct study_link){near, far, study->sent[node][number]};
+        if (port->leads == LAB_TO_SWITCH)
+            *ARRAY_ADD(links) = (struct study_link){far, near, study->received[node][number]};
+    }
+    return links;
+}
+
+struct study_links study_uplinks(const struct study *study) {
+    struct study_links links = {0};
+    for (uint32_t leaf = 0; leaf < study->cables.leaf_count; leaf++) {
+        const char *name = cli_format("s%u", leaf);
+        *ARRAY_ADD(links) = (struct study_link){name, "spine", study->up[leaf]};
+        *ARRAY_ADD(links) = (struct study_link){"spine", name, study->down[leaf]};
+    }
+    return links;
 }

@@ -1,4 +1,4 @@
-/* `braid plan`: its arguments, and the choice of the algorithm. */
+/* `braid plan`: its arguments, the choice of the algorithm, and the schedules. */
 #include "cmd/plan/study.h"
 
 #include <math.h>
@@ -131,7 +131,7 @@ static void settle(void) {
     if (study.latency < 0)
         study.latency = plan_wires[study.wire].latency;
     uint32_t size = study.rank_count;
-    if (has_root && (!plan_operation_has_root(call->operation) || call->operation == PLAN_SEND))
+    if (has_root && !study_has_root(&study))
         cli_refuse("%s has no root", study.operation);
     if (call->root >= size || (study.shown >= size && study.shown != STUDY_ALL_RANKS))
         cli_refuse("%s must be a rank from 0 to %u", call->root >= size ? "--root" : "--show",
@@ -149,44 +149,63 @@ static void settle(void) {
 }
 
 static int pick_algorithm(void) {
-    char names[BASE_TEXT_MAX] = "";
+    struct texts names = {0};
     study.algorithm = plan_choose(study.topology, &study.call);
-    if (!study.forced)
-        return CLI_OK;
     for (uint32_t i = 0; i < plan_algorithm_count; i++) {
-        study.algorithm = &plan_algorithms[i];
-        if (study.algorithm->operation != study.call.operation ||
-            !isfinite(plan_predict(study.algorithm, study.topology, &study.call)))
+        const struct plan_algorithm *algorithm = &plan_algorithms[i];
+        if (algorithm->operation != study.call.operation)
             continue;
-        if (strcmp(study.algorithm->name, study.forced) == 0)
-            return CLI_OK;
-        base_append(names, sizeof names, "%s%s", names[0] ? ", " : "", study.algorithm->name);
+        double time = plan_predict(algorithm, study.topology, &study.call);
+        *ARRAY_ADD(study.predictions) = (struct study_prediction){algorithm->name, time};
+        if (isfinite(time))
+            *ARRAY_ADD(names) = algorithm->name;
+        if (study.forced && strcmp(algorithm->name, study.forced) == 0)
+            study.algorithm = algorithm;
     }
-    return CLI_FAIL(CLI_USAGE, "no algorithm called '%s' applies to this %s; choose from %s",
-                    study.forced, study.operation, names);
+    if (study.forced && !ARRAY_FIND(names, study.forced))
+        return CLI_FAIL(CLI_USAGE, "no algorithm called '%s' applies to this %s; choose from %s",
+                        study.forced, study.operation, texts_join(names, ", "));
+    study.predicted = plan_predict(study.algorithm, study.topology, &study.call);
+    return CLI_OK;
 }
 
-static int tell(void) {
-    /* All the schedules of a ring have steps as the square of its ranks. */
+/* All the schedules of a ring have steps as the square of its ranks, so few are kept. */
+static int make_schedules(void) {
     enum { SHOWN_MAX = 256 };
+    static struct plan_call calls[PLAN_RANKS_MAX];
+    char why[BASE_TEXT_MAX];
     if (study.shown == STUDY_ALL_RANKS && study.rank_count > SHOWN_MAX)
         return CLI_FAIL(CLI_USAGE, "--show all takes at most %d ranks", SHOWN_MAX);
-    json_t *report = study_report(&study);
-    if (!report)
-        return CLI_FAULT;
+    for (uint32_t rank = 0; rank < study.rank_count; rank++) {
+        const struct plan_algorithm *algorithm = study.algorithm;
+        calls[rank] = study.call;
+        if (study.call.operation == PLAN_SEND && rank == study.call.root) {
+            calls[rank] = (struct plan_call){PLAN_RECEIVE, 0, study.call.bytes, false};
+            algorithm = plan_choose(study.topology, &calls[rank]);
+        }
+        if (plan_emit(algorithm, study.topology, &calls[rank], rank, &study.schedules[rank]) != OK)
+            return CLI_FAIL(CLI_FAULT, "out of host memory");
+        study_carry(&study, rank);
+        if (!study.check && !study_shows(&study, rank))
+            plan_schedule_free(&study.schedules[rank]);
+    }
+    if (study.check &&
+        !plan_check(study.schedules, calls, study.rank_count, study.deterministic, why))
+        study.disproof = cli_format("%s", why);
+    return CLI_OK;
+}
+
+static int report(void) {
     int status = CLI_OK;
+    plan_topology_describe(study.topology, study.shape, sizeof study.shape);
     if (study.json) {
-        status = cli_json_print(stdout, json_incref(report));
+        status = cli_json_print(stdout, study_describe(&study));
     } else {
-        study_print(report);
+        study_print(&study);
         if (fflush(stdout) != 0 || ferror(stdout))
             status = CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
     }
-    const char *why = json_string_value(json_object_get(json_object_get(report, "check"), "why"));
-    if (why)
-        status = CLI_FAIL(CLI_FAULT, "not proven: %s", why);
-    json_decref(report);
-    return status;
+    return study.disproof ? CLI_FAIL(CLI_FAULT, "not proven: %s", study.disproof) : status;
 }
 
 int cli_plan(int argc, char **argv) {
@@ -208,8 +227,6 @@ int cli_plan(int argc, char **argv) {
     settle();
     int status = study_connect(&study);
     status = status ? status : pick_algorithm();
-    status = status ? status : tell();
-    plan_topology_free(study.topology);
-    free(study.routes);
-    return status;
+    status = status ? status : make_schedules();
+    return status ? status : report();
 }

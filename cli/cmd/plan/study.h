@@ -1,5 +1,4 @@
-/* `braid plan`: one call on a cluster that need not exist. The text is printed from the JSON
- * report, so the two say the same. */
+/* `braid plan`: one call on a cluster that need not exist. */
 #pragma once
 
 #include "cmd/lab/lab.h"
@@ -22,6 +21,18 @@ struct study_flow {
     uint64_t relayed; /* of those, what has crossed to another node before */
 };
 
+/* One direction of a cable. */
+struct study_link {
+    const char *from, *to;
+    struct study_flow flow;
+};
+struct study_links ARRAY_OF(struct study_link);
+
+struct study_prediction {
+    const char *algorithm;
+    double microseconds; /* infinite where it does not apply */
+};
+
 struct study {
     /* What was asked. */
     struct lab_cabling cables;
@@ -35,9 +46,15 @@ struct study {
     bool deterministic, leaves_unknown, check, json;
     struct plan_call call;
 
+    /* What was found. */
     struct study_route *routes; /* to each node, from each node */
     struct plan_topology *topology;
+    char shape[BASE_TEXT_MAX];
+    struct ARRAY_OF(struct study_prediction) predictions;
     const struct plan_algorithm *algorithm;
+    double predicted;
+    struct plan_schedule schedules[PLAN_RANKS_MAX]; /* empty unless shown or checked */
+    const char *disproof;                           /* NULL unless the check failed */
     struct study_flow sent[STUDY_NODES_MAX][LAB_PORTS], received[STUDY_NODES_MAX][LAB_PORTS];
     struct study_flow up[STUDY_NODES_MAX], down[STUDY_NODES_MAX]; /* each leaf's uplink */
     uint64_t within_nodes;
@@ -47,11 +64,27 @@ struct study {
 
 /* Finds the routes and makes the topology. Returns the exit status. */
 int study_connect(struct study *study);
-/* Counts bytes from one rank to another on every cable that they cross. */
-void study_carry(struct study *study, uint32_t from, uint32_t to, uint64_t bytes);
+/* Counts what a rank's schedule sends, on every cable that it crosses. */
+void study_carry(struct study *study, uint32_t rank);
+struct study_links study_cables(const struct study *study);
+struct study_links study_uplinks(const struct study *study);
 
-/* report.c. NULL once it has said why. */
-json_t *study_report(struct study *study);
+/* json.c and text.c */
 
-/* text.c */
-void study_print(const json_t *report);
+json_t *study_describe(const struct study *study);
+void study_print(const struct study *study);
+
+static inline bool study_has_root(const struct study *study) {
+    return plan_operation_has_root(study->call.operation) && study->call.operation != PLAN_SEND;
+}
+
+static inline bool study_shows(const struct study *study, uint32_t rank) {
+    return study->shown == rank || study->shown == STUDY_ALL_RANKS;
+}
+
+static inline uint64_t study_ring_bytes(const struct plan_schedule *schedule) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < schedule->port_count; i++)
+        bytes += link_ring_bytes(schedule->ports[i].channel);
+    return bytes;
+}

@@ -1,153 +1,111 @@
-/* The report, for people. */
-#include "util/text.h"
+/* The study, for people. */
 #include "cmd/plan/study.h"
+
+#include <math.h>
 
 enum { LISTED_MAX = 64 }; /* of steps, lanes or links. The JSON has them all */
 
-/* The report comes from report.c, so a field that is missing or mistyped is a bug. */
-static void require(const char *fault) {
-    if (!fault)
-        return;
-    cli_say("the plan's report is malformed: %s", fault);
-    abort();
+static void print_call(const struct study *study) {
+    printf("%s of %s", study->operation, cli_size_text(study->size));
+    if (study->call.bytes != study->size)
+        printf(" in shares of %s", cli_size_text(study->call.bytes));
+    if (study_has_root(study))
+        printf(", root %u", study->call.root);
+    printf("%s%s, on %s with %u rank%s\n", study->call.in_place ? ", in place" : "",
+           study->deterministic ? ", deterministic" : "", study->cabling, study->rank_count,
+           study->rank_count == 1 ? "" : "s");
+    printf("Shape: %s\n", study->shape);
 }
 
-static const char *text_of(const json_t *object, const char *key) {
-    const char *text = NULL;
-    require(cli_unpack(object, "{ss}", key, &text));
-    return text;
-}
-
-static json_int_t integer_of(const json_t *object, const char *key) {
-    json_int_t integer = 0;
-    require(cli_unpack(object, "{sI}", key, &integer));
-    return integer;
-}
-
-static double number_of(const json_t *object, const char *key) {
-    double number = 0;
-    require(cli_unpack(object, "{sF}", key, &number));
-    return number;
-}
-
-#define SIZE_OF(object, key) cli_size_text((uint64_t)integer_of(object, key))
-
-static void print_call(const json_t *report) {
-    printf("%s of %s", text_of(report, "operation"), SIZE_OF(report, "bytes"));
-    if (integer_of(report, "share_bytes") != integer_of(report, "bytes"))
-        printf(" in shares of %s", SIZE_OF(report, "share_bytes"));
-    if (json_is_integer(json_object_get(report, "root")))
-        printf(", root %lld", integer_of(report, "root"));
-    json_int_t ranks = integer_of(report, "ranks");
-    printf("%s%s, on %s with %lld rank%s\n",
-           json_is_true(json_object_get(report, "in_place")) ? ", in place" : "",
-           json_is_true(json_object_get(report, "deterministic")) ? ", deterministic" : "",
-           text_of(report, "topology"), ranks, ranks == 1 ? "" : "s");
-    printf("Shape: %s\n", text_of(report, "shape"));
-}
-
-static void print_predictions(const json_t *report) {
-    const json_t *assumed = json_object_get(report, "assumed"), *algorithm;
-    size_t i;
+static void print_predictions(const struct study *study) {
+    const struct plan_wire_costs *wire = &plan_wires[study->wire];
+    const char *chosen = study->algorithm->name;
     printf(
         "Algorithm: %s\n\nPredicted time: %.1f us. This is a model's figure, not a measurement.\n"
         "It assumes %g Gbit/s a half, %g Gbit/s a PCIe link, %g us a hop and %g us a message.\n",
-        text_of(report, "algorithm"), number_of(report, "predicted_us"),
-        number_of(assumed, "rate") / 1e9, number_of(assumed, "pcie_rate") / 1e9,
-        number_of(assumed, "latency_us"), number_of(assumed, "message_us"));
-    if (number_of(assumed, "launch_us") > 0)
+        chosen, study->predicted, (double)study->rate / 1e9, (double)study->pcie_rate / 1e9,
+        study->latency, (double)wire->message);
+    if (wire->launch > 0)
         printf("A call between nodes also pays %g us, and %g us for each of its first %g KiB.\n",
-               number_of(assumed, "launch_us"), number_of(assumed, "staging_us_per_kib"),
-               number_of(assumed, "staged_bytes") / 1024);
-    json_array_foreach(json_object_get(report, "algorithms"), i, algorithm) {
-        const char *name = text_of(algorithm, "name");
-        if (json_is_null(json_object_get(algorithm, "predicted_us")))
-            printf("    %-12s does not apply\n", name);
+               (double)wire->launch, (double)wire->staging * 1024,
+               (double)wire->staged_bytes / 1024);
+    ARRAY_EACH (each, study->predictions) {
+        if (isfinite(each->microseconds))
+            printf("  %c %-12s %11.1f us\n", strcmp(each->algorithm, chosen) ? ' ' : '*',
+                   each->algorithm, each->microseconds);
         else
-            printf("  %c %-12s %11.1f us\n", strcmp(name, text_of(report, "algorithm")) ? ' ' : '*',
-                   name, number_of(algorithm, "predicted_us"));
+            printf("    %-12s does not apply\n", each->algorithm);
     }
 }
 
-static void print_operands(const json_t *operands, const char *between) {
-    json_t *operand;
-    size_t i;
-    json_array_foreach(operands, i, operand) {
-        const char *kind = json_object_iter_key(json_object_iter(operand));
-        printf(strcmp(kind, "rank") == 0 ? "%s%s %lld" : "%s%s@%lld", i ? between : "", kind,
-               integer_of(operand, kind));
+static void print_operands(const struct plan_schedule *schedule, uint32_t first, uint32_t count,
+                           const char *between) {
+    for (uint32_t i = 0; i < count; i++) {
+        const struct plan_operand *operand = &schedule->operands[first + i];
+        fputs(i ? between : "", stdout);
+        if (operand->place == PLAN_PORT)
+            printf("rank %u", schedule->ports[operand->port].peer);
+        else
+            printf("%s@%ju", operand->place == PLAN_INPUT ? "input" : "output",
+                   (uintmax_t)operand->at);
     }
 }
 
-/* Says so, where a list ends early. */
-static bool is_cut_at(const json_t *list, size_t index, const char *items) {
-    if (index == LISTED_MAX)
-        printf("    and %zu more %s, which --json lists\n", json_array_size(list) - index, items);
-    return index == LISTED_MAX;
+static void print_remainder(uint32_t count, const char *items) {
+    if (count > LISTED_MAX)
+        printf("    and %u more %s, which --json lists\n", count - LISTED_MAX, items);
 }
 
-static void print_lane(const json_t *lane, size_t number) {
-    const json_t *step;
-    size_t i;
-    json_int_t chunks = integer_of(lane, "chunks");
-    printf("  lane %zu: %lld chunk%s of up to %s\n", number, chunks, chunks == 1 ? "" : "s",
-           SIZE_OF(lane, "chunk_bytes"));
-    json_array_foreach(json_object_get(lane, "steps"), i, step) {
-        if (is_cut_at(json_object_get(lane, "steps"), i, "steps"))
-            break;
-        printf("    %9s  ", SIZE_OF(step, "bytes"));
-        print_operands(json_object_get(step, "sources"), " + ");
-        printf(json_is_true(json_object_get(step, "finishes")) ? " => " : " -> ");
-        print_operands(json_object_get(step, "destinations"), ", ");
+static void print_lane(const struct plan_schedule *schedule, uint32_t number) {
+    const struct plan_lane *lane = &schedule->lanes[number];
+    printf("  lane %u: %ju chunk%s of up to %s\n", number, (uintmax_t)lane->chunks,
+           lane->chunks == 1 ? "" : "s", cli_size_text(lane->chunk_bytes));
+    for (uint32_t i = 0; i < MIN(lane->steps, LISTED_MAX); i++) {
+        const struct plan_step *step = &schedule->steps[lane->first_step + i];
+        printf("    %9s  ", cli_size_text(step->bytes));
+        print_operands(schedule, step->first_operand, step->sources, " + ");
+        printf(step->finishes ? " => " : " -> ");
+        print_operands(schedule, step->first_operand + step->sources, step->destinations, ", ");
         printf("\n");
     }
+    print_remainder(lane->steps, "steps");
 }
 
-static void print_schedule(const json_t *schedule) {
-    const json_t *lane;
-    size_t i;
-    printf("\nSchedule of rank %lld, on node %lld, with %s of rings:\n",
-           integer_of(schedule, "rank"), integer_of(schedule, "node"),
-           SIZE_OF(schedule, "ring_bytes"));
-    json_array_foreach(json_object_get(schedule, "lanes"), i, lane) {
-        if (is_cut_at(json_object_get(schedule, "lanes"), i, "lanes"))
-            break;
-        print_lane(lane, i);
-    }
+static void print_schedule(const struct study *study, uint32_t rank) {
+    const struct plan_schedule *schedule = &study->schedules[rank];
+    printf("\nSchedule of rank %u, on node %u, with %s of rings:\n", rank, study->nodes[rank],
+           cli_size_text(study_ring_bytes(schedule)));
+    for (uint32_t i = 0; i < MIN(schedule->lane_count, LISTED_MAX); i++)
+        print_lane(schedule, i);
+    print_remainder(schedule->lane_count, "lanes");
 }
 
-static void print_links(const json_t *links, const char *kind) {
-    const json_t *link;
-    size_t i;
-    json_int_t most = 0;
-    json_array_foreach(links, i, link) {
-        most = MAX(most, integer_of(link, "bytes"));
-    }
-    if (json_array_size(links))
-        printf("\nBytes on each %s, at most %s:\n", kind, cli_size_text((uint64_t)most));
-    json_array_foreach(links, i, link) {
-        if (is_cut_at(links, i, "links"))
-            break;
-        printf("  %5s -> %-5s %9s", text_of(link, "from"), text_of(link, "to"),
-               SIZE_OF(link, "bytes"));
-        if (integer_of(link, "relayed_bytes"))
-            printf("  (%s relayed)", SIZE_OF(link, "relayed_bytes"));
+static void print_links(struct study_links links, const char *kind) {
+    uint64_t most = 0;
+    ARRAY_EACH (link, links)
+        most = MAX(most, link->flow.bytes);
+    if (links.count)
+        printf("\nBytes on each %s, at most %s:\n", kind, cli_size_text(most));
+    for (uint32_t i = 0; i < MIN(links.count, LISTED_MAX); i++) {
+        const struct study_link *link = &links.items[i];
+        printf("  %5s -> %-5s %9s", link->from, link->to, cli_size_text(link->flow.bytes));
+        if (link->flow.relayed)
+            printf("  (%s relayed)", cli_size_text(link->flow.relayed));
         printf("\n");
     }
+    print_remainder(links.count, "links");
 }
 
-void study_print(const json_t *report) {
-    const json_t *schedule;
-    size_t i;
-    print_call(report);
-    print_predictions(report);
-    json_array_foreach(json_object_get(report, "schedules"), i, schedule) {
-        print_schedule(schedule);
-    }
-    print_links(json_object_get(report, "links"), "link");
-    if (integer_of(report, "bytes_within_nodes"))
-        printf("    within nodes %9s\n", SIZE_OF(report, "bytes_within_nodes"));
-    print_links(json_object_get(report, "uplinks"), "uplink");
-    if (json_is_true(json_object_get(json_object_get(report, "check"), "proven")))
+void study_print(const struct study *study) {
+    print_call(study);
+    print_predictions(study);
+    for (uint32_t rank = 0; rank < study->rank_count; rank++)
+        if (study_shows(study, rank))
+            print_schedule(study, rank);
+    print_links(study_cables(study), "link");
+    if (study->within_nodes)
+        printf("    within nodes %9s\n", cli_size_text(study->within_nodes));
+    print_links(study_uplinks(study), "uplink");
+    if (study->check && !study->disproof)
         printf("\nProven: every output is right, and nothing races or deadlocks.\n");
 }
