@@ -9,7 +9,7 @@
 #include "cmd/bench/model.h"
 #include "cmd/bench/operation.h"
 #include "cmd/bench/pattern.h"
-#include "cmd/run/run.h"
+#include "launch/launch.h"
 
 enum { BENCH_RANKS_MAX = 256, BENCH_LIBRARIES_MAX = 4, BENCH_ALL = -1, BENCH_UNSET = -2 };
 enum { BENCH_SIZES_MAX = 64, BENCH_SECTIONS_MAX = 16 };

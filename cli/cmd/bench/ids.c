@@ -103,7 +103,7 @@ static void rendezvous(struct bench_rank *self) {
     const struct writer info = {.bytes = (uint8_t *)&own, .used = sizeof own};
     if (options->place)
         setenv(variable, options->place, 1);
-    if ((options->place ? bootstrap_id_create(&id) != OK : !run_id_take(&id)) ||
+    if ((options->place ? bootstrap_id_create(&id) != OK : !launch_id_take(&id)) ||
         bootstrap_join(&id, options->ranks, self->rank, &info, NULL, &roster) != OK)
         bench_fail(CLI_FAULT, "cannot meet the other ranks");
     if (options->place)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cmd/run/run.h"
+#include "launch/launch.h"
 
 enum { FIRST_PORT = 29501, PORTS = 2000 };
 
@@ -110,7 +110,7 @@ void bench_launchers_settle(struct remote *remote, struct bench_options *options
         options->own_ranks = options->locals = options->memory_sharers = options->ranks;
         return;
     }
-    if (!options->id_file && lab && !run_id_take(&id))
+    if (!options->id_file && lab && !launch_id_take(&id))
         options->id_file = cli_format("%s/bench.id", lab);
     options->own_ranks = 1;
     options->ranks = from_launcher("WORLD_SIZE", 1, BENCH_RANKS_MAX, 1);
@@ -119,7 +119,7 @@ void bench_launchers_settle(struct remote *remote, struct bench_options *options
     options->first_local = from_launcher("LOCAL_RANK", 0, options->ranks - 1, 0);
     options->memory_sharers = lab ? options->ranks : options->locals;
     options->meets = !options->id_file && options->ranks > 1;
-    if (options->meets && !run_id_take(&id) && !(options->place = meeting_place(options)))
+    if (options->meets && !launch_id_take(&id) && !(options->place = meeting_place(options)))
         cli_refuse("this is one rank of %u: set MASTER_ADDR to rank 0's host or give --id-file "
                    "to join the others, or give -n to start ranks here",
                    options->ranks);
@@ -127,7 +127,7 @@ void bench_launchers_settle(struct remote *remote, struct bench_options *options
 
 int bench_launch_on_hosts(struct remote *remote, const struct bench_options *section,
                           struct texts arguments) {
-    static struct run_job job = {.name = "bench", .own = true, .unlabelled = true};
+    static struct launch_job job = {.name = "bench", .own = true, .unlabelled = true};
     job.remote = remote;
     TEXTS_ADD(&job.program, "braid", "bench");
     model_add_words(&section->model, &job.program);
@@ -138,6 +138,6 @@ int bench_launch_on_hosts(struct remote *remote, const struct bench_options *sec
             model_add_words(&section->model, &job.program);
         }
     }
-    int status = run_connect_and_launch(&job);
+    int status = launch_in_foreground(&job);
     return status == CLI_OK || status == CLI_USAGE ? status : CLI_FAULT;
 }

@@ -1,7 +1,7 @@
 /* A model's shape, and which of its steps to time: from flags, and from a config.json. */
 #pragma once
 
-#include "cmd/run/run.h"
+#include "launch/launch.h"
 
 enum model_mode { MODEL_TENSOR, MODEL_PIPELINE, MODEL_EXPERT, MODEL_MODES };
 extern const char *const model_mode_names[MODEL_MODES];

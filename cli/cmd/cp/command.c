@@ -48,7 +48,7 @@ static void show_progress(struct command *command, const struct cp_progress *pro
 static int hear(void *listener, uint32_t rank, bool is_error, const char *line, size_t size) {
     struct command *command = listener;
     if (command->failed || command->remote.interruption || rank >= command->remote.count)
-        return RUN_GO_ON;
+        return LAUNCH_GO_ON;
     const char *name = command->remote.nodes[rank].name;
     json_t *json = is_error ? NULL : json_loadb(line, size, 0, NULL);
     struct cp_message message = {0};
@@ -69,7 +69,7 @@ static int hear(void *listener, uint32_t rank, bool is_error, const char *line, 
         clear_line(command);
         fprintf(stderr, "[%s] %.*s\n", name, (int)size, line);
     }
-    return RUN_GO_ON;
+    return LAUNCH_GO_ON;
 }
 
 static double sending_seconds(const struct command *command) {
@@ -122,7 +122,7 @@ static const char *from_root(const char *path) {
                                                           : cli_format("%s/%s", folder, path);
 }
 
-static int choose_program(const struct command *command, struct run_job *job) {
+static int choose_program(const struct command *command, struct launch_job *job) {
     const char *source = command->paths.items[0];
     const char *target = command->paths.items[!command->image];
     struct stat status;
@@ -174,7 +174,7 @@ static void parse(struct command *command, int argc, char **argv) {
 
 int cli_cp(int argc, char **argv) {
     static struct command command;
-    static struct run_job job = {
+    static struct launch_job job = {
         .remote = &command.remote, .name = "cp", .own = true, .hear = hear, .listener = &command};
     parse(&command, argc, argv);
     int status = choose_program(&command, &job);
@@ -182,7 +182,7 @@ int cli_cp(int argc, char **argv) {
         return status;
     REMOTE_EACH (node, &command.remote)
         node->slots = 1;
-    status = remote_add_local(&command.remote, 1) ? run_connect_and_launch(&job) : CLI_FAULT;
+    status = remote_add_local(&command.remote, 1) ? launch_in_foreground(&job) : CLI_FAULT;
     clear_line(&command);
     if (status != CLI_OK)
         return CLI_FAULT;

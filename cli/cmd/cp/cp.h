@@ -6,7 +6,7 @@
 #include <sodium.h>
 #include <sys/stat.h>
 
-#include "cmd/run/run.h"
+#include "launch/launch.h"
 
 enum {
     CP_BLOCK = 4 << 20,
@@ -22,24 +22,14 @@ enum {
 
 /* messages.c */
 
-struct cp_progress {
-    bool comparing; /* and not yet sending */
-    int64_t done, total;
-};
-
-struct cp_outcome {
-    int64_t files, bytes, skipped_files;
-    int64_t moved;    /* bytes sent or written */
-    const char *idle; /* why the rank had nothing to write, or NULL */
-};
-
+SCHEMA(cp_progress, FLAG(comparing), /* and not yet sending */
+       NUMBER(done), NUMBER(total));
+SCHEMA(cp_outcome, NUMBER(files), NUMBER(bytes), NUMBER(skipped_files),
+       NUMBER(moved),         /* bytes sent or written */
+       TEXT(idle, OPTIONAL)); /* why the rank had nothing to write */
 /* One of the three is set. */
-struct cp_message {
-    const struct cp_progress *progress;
-    const struct cp_outcome *outcome;
-    const char *error;
-};
-extern const struct schema cp_message_schema;
+SCHEMA(cp_message, POINTER(cp_progress, progress, OPTIONAL), POINTER(cp_outcome, outcome, OPTIONAL),
+       TEXT(error, OPTIONAL));
 
 extern uint32_t cp_rank;
 _Noreturn void cp_fail(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -3,22 +3,6 @@
 
 #include <stdarg.h>
 
-static const struct schema progress_schema =
-    SCHEMA_STRUCT(cp_progress, SCHEMA_FIELD(cp_progress, comparing, &flag_schema),
-                  SCHEMA_FIELD(cp_progress, done, &number_schema),
-                  SCHEMA_FIELD(cp_progress, total, &number_schema));
-static const struct schema outcome_schema =
-    SCHEMA_STRUCT(cp_outcome, SCHEMA_FIELD(cp_outcome, files, &number_schema),
-                  SCHEMA_FIELD(cp_outcome, bytes, &number_schema),
-                  SCHEMA_FIELD(cp_outcome, skipped_files, &number_schema),
-                  SCHEMA_FIELD(cp_outcome, moved, &number_schema),
-                  SCHEMA_FIELD(cp_outcome, idle, &text_schema, SCHEMA_OPTIONAL));
-const struct schema cp_message_schema = SCHEMA_STRUCT(
-    cp_message,
-    SCHEMA_FIELD(cp_message, progress, SCHEMA_POINTER(&progress_schema), SCHEMA_OPTIONAL),
-    SCHEMA_FIELD(cp_message, outcome, SCHEMA_POINTER(&outcome_schema), SCHEMA_OPTIONAL),
-    SCHEMA_FIELD(cp_message, error, &text_schema, SCHEMA_OPTIONAL));
-
 uint32_t cp_rank;
 
 void cp_tell(struct cp_message message) {

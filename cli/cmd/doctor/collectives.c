@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "cmd/run/run.h"
+#include "launch/launch.h"
 
 enum { LARGE_LEAST = 1 << 20, LARGE_MOST = 64 << 20 };
 /* For one large call on the slowest half, so that a slow cluster does not make the timing long. */
@@ -162,8 +162,8 @@ static bool are_cabled(const struct map_node *node, struct map_node *other) {
     return false;
 }
 
-static struct run_shape shape_of(struct map *map, struct map_node **order, uint32_t count) {
-    struct run_shape shape = {.complete = true, .ring = true};
+static struct launch_shape shape_of(struct map *map, struct map_node **order, uint32_t count) {
+    struct launch_shape shape = {.complete = true, .ring = true};
     for (uint32_t i = 0; i < count; i++) {
         shape.ring &= are_cabled(order[i], order[(i + 1) % count]);
         for (uint32_t other = 0; other < i; other++)
@@ -177,7 +177,7 @@ static struct run_shape shape_of(struct map *map, struct map_node **order, uint3
 }
 
 /* The settings that `braid run --nccl` would give it. */
-static const char *nccl_settings(struct map_node *node, struct run_shape shape) {
+static const char *nccl_settings(struct map_node *node, struct launch_shape shape) {
     struct texts settings = {0};
 
     const char *devices = NULL;
@@ -190,7 +190,7 @@ static const char *nccl_settings(struct map_node *node, struct run_shape shape) 
     ARRAY_EACH (device, node->inventory.devices)
         if (inventory_has_address(device, node->inventory.management))
             TEXTS_ADD(&settings, cli_format("NCCL_SOCKET_IFNAME==%s", device->name));
-    run_settings_for_nccl(&settings, shape);
+    launch_settings_for_nccl(&settings, shape);
     return texts_quote(settings);
 }
 
@@ -223,7 +223,7 @@ void doctor_nccl(struct doctor *doctor) {
     uint32_t count = map_order(&doctor->map, order);
     if (doctor->skipped || !count)
         return;
-    struct run_shape shape = shape_of(&doctor->map, order, count);
+    struct launch_shape shape = shape_of(&doctor->map, order, count);
     doctor_enlist_all(doctor, ranks, order, NULL);
     EACH_NODE (node, &doctor->map) {
         ranks[node->index].arguments =

@@ -1,11 +1,9 @@
 /* `braid env`: this node's settings, for a job that another launcher starts. */
-#include "cmd/run/run.h"
+#include "launch/launch.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#define MOUNTED "/opt/braid/lib"
 
 static const char *form; /* the option that chose it */
 static const char *network;
@@ -46,8 +44,8 @@ static bool add_network(struct texts *settings, const char *wanted) {
     if (!chosen)
         return CLI_FAIL(true, "warning: this machine has no management network, so none is named "
                               "for Gloo and Ray; give --network");
-    run_warn_of_network("this machine", chosen);
-    run_settings_for_network(settings, chosen->device, chosen->address);
+    launch_warn_of_network("this machine", chosen);
+    launch_settings_for_network(settings, chosen->device, chosen->address);
     return true;
 }
 
@@ -60,8 +58,8 @@ static void print_docker(struct texts settings, const char *library) {
     printf("--network host --ipc host --ulimit memlock=-1:-1 --cap-add IPC_LOCK%s%s",
            access("/dev/nvidiactl", F_OK) == 0 ? " --gpus all" : "",
            access("/dev/infiniband", F_OK) == 0 ? " --device /dev/infiniband" : "");
-    printf(" -v %s -e LD_PRELOAD=" MOUNTED "/libnccl.so.2",
-           cli_quote(cli_format("%s:" MOUNTED "/libnccl.so.2:ro", library)));
+    printf(" -v %s -e LD_PRELOAD=" LAUNCH_MOUNTED_LIBRARY,
+           cli_quote(cli_format("%s:" LAUNCH_MOUNTED_LIBRARY ":ro", library)));
     /* No value here needs quotes, so that $(braid env --docker) works without eval. */
     ARRAY_EACH (setting, settings)
         printf(" -e %s", quote_value(*setting));
@@ -116,7 +114,7 @@ int cli_env(int argc, char **argv) {
     struct texts settings = {0};
     if (form_is("--env-file") || form_is("--json"))
         *ARRAY_ADD(settings) = cli_format("LD_PRELOAD=%s", library);
-    run_settings_for_library(&settings, form_is("--docker") ? MOUNTED "/libnccl.so.2" : library);
+    launch_settings_for_library(&settings, form_is("--docker") ? LAUNCH_MOUNTED_LIBRARY : library);
     if (!add_network(&settings, network))
         return CLI_FAULT;
     if (form_is("--json"))

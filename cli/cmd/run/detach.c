@@ -1,10 +1,9 @@
 /* --detach, `braid logs` and `braid stop`. A detached job is a folder that holds its log, its exit
  * status once it has one, and a file that its launcher keeps locked. The lock names the process,
  * and cannot outlive it. */
-#include "cmd/run/private.h"
+#include "cmd/run/run.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -33,16 +32,8 @@ static pid_t holder_of(int lock) {
     return fcntl(lock, F_GETLK, &wanted) == 0 && wanted.l_type != F_UNLCK ? wanted.l_pid : 0;
 }
 
-static pid_t launcher_of(const char *job) {
-    int lock = open(file_of(job, "lock"), O_RDONLY | O_CLOEXEC);
-    pid_t pid = lock < 0 ? 0 : holder_of(lock);
-    if (lock >= 0)
-        close(lock);
-    return pid;
-}
-
 /* A name that the user did not choose gets a number if it is taken. The lock stays open. */
-static bool claim_name(struct run_job *job, bool named) {
+static bool claim_name(struct launch_job *job, bool named) {
     const char *stem = job->name;
     if (!cli_state_folder("jobs"))
         return CLI_FAIL(false, "cannot make a folder for the log: %m; see BRAID_STATE_DIR");
@@ -61,7 +52,7 @@ static bool claim_name(struct run_job *job, bool named) {
 }
 
 struct detachment {
-    const struct run_job *job;
+    const struct launch_job *job;
     int log, parent;
 };
 
@@ -79,7 +70,7 @@ static void detach(void *listener) {
     (void)!write(detachment->parent, "", 1);
 }
 
-static int run_in_background(struct run_job *job, bool named, int parent) {
+static int run_in_background(struct launch_job *job, bool named, int parent) {
     if (!claim_name(job, named))
         return CLI_FAULT;
     const char *path = file_of(job->name, "log");
@@ -91,16 +82,14 @@ static int run_in_background(struct run_job *job, bool named, int parent) {
         return CLI_FAIL(CLI_FAULT, "cannot write %s: %m", path);
     job->started = detach;
     job->listener = &detachment;
-    remote_defer_signals(job->remote);
-    int status = remote_connect(job->remote) ? run_launch(job) : CLI_FAULT;
+    int status = launch_run(job);
     job->listener = NULL;
-    remote_close(job->remote);
     const char *text = job->remote->interruption ? "stopped\n" : cli_format("%d\n", status);
     cli_file_write(file_of(job->name, "status"), text, strlen(text), 0600);
     return status;
 }
 
-int run_detached(struct run_job *job, bool named) {
+int run_detached(struct launch_job *job, bool named) {
     int started[2];
     int status;
     char byte;
@@ -119,20 +108,10 @@ int run_detached(struct run_job *job, bool named) {
     return waitpid(pid, &status, 0) == pid && WIFEXITED(status) ? WEXITSTATUS(status) : CLI_FAULT;
 }
 
-struct detached_job {
-    const char *name;
-    bool running, stopped;
-    const int64_t *exit; /* NULL if it has no exit status */
-    int64_t started_ms;
-};
-struct detached_jobs ARRAY_OF(struct detached_job);
-
-static const struct schema job_schema =
-    SCHEMA_STRUCT(detached_job, SCHEMA_FIELD(detached_job, name, &text_schema),
-                  SCHEMA_FIELD(detached_job, running, &flag_schema),
-                  SCHEMA_FIELD(detached_job, stopped, &flag_schema),
-                  SCHEMA_FIELD(detached_job, exit, SCHEMA_POINTER(&number_schema)),
-                  SCHEMA_FIELD(detached_job, started_ms, &number_schema));
+SCHEMA(detached_job, TEXT(name), FLAG(running), FLAG(stopped),
+       NUMBER_OR_NULL(exit), /* if it has an exit status */
+       NUMBER(started_ms));
+SCHEMA_LIST(detached_jobs, detached_job);
 
 /* By name. */
 static struct detached_jobs list_jobs(void) {
@@ -148,14 +127,16 @@ static struct detached_jobs list_jobs(void) {
             statx(AT_FDCWD, file_of(name, "log"), 0, STATX_BTIME | STATX_MTIME, &log) != 0)
             continue;
         struct statx_timestamp at = log.stx_mask & STATX_BTIME ? log.stx_btime : log.stx_mtime;
-        bool running = launcher_of(name);
+        int lock = open(file_of(name, "lock"), O_RDONLY | O_CLOEXEC);
         base_read_line(line, sizeof line, "%s", file_of(name, "status"));
         *ARRAY_ADD(jobs) =
             (struct detached_job){.name = name,
-                                  .running = running,
+                                  .running = holder_of(lock),
                                   .stopped = strcmp(line, "stopped") == 0,
                                   .exit = cli_parse_number(line, status) ? (int64_t *)status : NULL,
                                   .started_ms = at.tv_sec * 1000 + at.tv_nsec / 1000000};
+        if (lock >= 0)
+            close(lock);
     }
     free((void *)entries);
     return jobs;
@@ -173,8 +154,8 @@ static const char *state_of(const struct detached_job *job) {
 static int print_jobs(bool as_json) {
     struct detached_jobs jobs = list_jobs();
     if (as_json)
-        return cli_json_print(
-            stdout, json_pack("{so}", "jobs", schema_pack(SCHEMA_ARRAY(&job_schema), &jobs)));
+        return cli_json_print(stdout,
+                              json_pack("{so}", "jobs", schema_pack(&detached_jobs_schema, &jobs)));
     ARRAY_EACH (job, jobs)
         printf("%-24s %s\n", job->name, state_of(job));
     return CLI_OK;

@@ -1,63 +1,11 @@
-/* Starts a job's ranks on their nodes, for `braid run`, `cp` and `bench --hosts`.
- *
- * Three kinds of process take part, and each ends what it started when its input ends:
- *
- *     the launcher   one, where the user is                            launch.c
- *     an agent       one on each node, at the far end of ssh           agent/job.c
- *     a supervisor   one for each rank, inside its container if any    supervisor.c */
+/* `braid run`, `logs` and `stop`. The launcher itself is in launch/. */
 #pragma once
 
-#include "agent/job.h"
-#include "bootstrap/bootstrap.h"
-#include "ssh/remote.h"
+#include "launch/launch.h"
 
-enum { RUN_GO_ON = -1 };
+/* detach.c */
+int run_detached(struct launch_job *job, bool named);
+bool run_name_is_valid(const char *name);
 
-struct run_job {
-    struct remote *remote; /* connected; a node runs as many ranks as it has slots */
-    const char *name;
-    struct texts program, worker_arguments;
-    struct texts settings; /* NAME=VALUE, from the user */
-    const char *network;   /* a device, "none", or NULL to choose */
-    uint32_t master_port;  /* or 0 to choose */
-    bool fill, unlabelled, any_nccl;
-    bool on_nccl;
-    const char *nccl_library; /* "" for the program's own */
-
-    const char *image;
-    struct texts docker_flags;
-    struct texts unlisted; /* names whose values stay off docker's command line */
-    bool force;
-
-    /* The program is this command. Its ranks get no library, and need no network. */
-    bool own;
-    /* Takes each line that a rank prints, and returns RUN_GO_ON or the status to end with. */
-    int (*hear)(void *listener, uint32_t rank, bool is_error, const char *line, size_t size);
-    /* Called once every rank has been started. */
-    void (*started)(void *listener);
-    void *listener;
-};
-
-/* Returns the status of the first failure, or 0; a signal is left in `remote->interruption`. */
-int run_launch(struct run_job *job);
-/* Connects, launches and closes, and ends by any signal that came. */
-int run_connect_and_launch(struct run_job *job);
-/* An id for one rendezvous, in a rank whose program is "braid". False anywhere else. */
-bool run_id_take(struct bootstrap_id *id);
-
-/* settings.c: what a rank's environment gets, as NAME=VALUE */
-
-void run_settings_for_library(struct texts *settings, const char *library);
-void run_settings_for_network(struct texts *settings, const char *device, const char *address);
-struct run_shape {
-    bool complete;   /* each node reaches every other directly */
-    bool ring;       /* it is not complete, and neighbours in rank share a cable */
-    bool switchless; /* some device leads to only part of the cluster */
-};
-/* What NVIDIA's library must be told of such a cabling. */
-void run_settings_for_nccl(struct texts *settings, struct run_shape shape);
-/* Those of this process's BRAID_ and NCCL_ variables that mean the same on every node. */
-void run_settings_inherit(struct texts *settings);
-
-/* network.c. Returns whether there was cause. */
-bool run_warn_of_network(const char *host, const struct job_address *address);
+/* unit.c. `arguments` are those of `braid run`, without --print-unit. */
+int run_unit_print(const struct launch_job *job, struct texts arguments);

@@ -1,5 +1,5 @@
 /* --print-unit. The launcher ends the whole job at any failure, so restarting it restarts all. */
-#include "cmd/run/private.h"
+#include "cmd/run/run.h"
 
 #include <limits.h>
 #include <pwd.h>
@@ -21,13 +21,13 @@ static void print_word(const char *word, bool in_command) {
     putchar('"');
 }
 
-static void print_environment(const struct run_job *job) {
+static void print_environment(const struct launch_job *job) {
     struct texts settings = {0};
     const char *const own[] = {"PATH", setting_name(SETTING_STATE_DIR), "XDG_CONFIG_HOME"};
     for (size_t i = 0; i < COUNT_OF(own); i++)
         if (getenv(own[i]))
             TEXTS_ADD(&settings, cli_format("%s=%s", own[i], getenv(own[i])));
-    run_settings_inherit(&settings);
+    launch_settings_inherit(&settings);
     ARRAY_EACH (setting, settings) {
         fputs("Environment=", stdout);
         print_word(*setting, false);
@@ -53,7 +53,7 @@ static void print_folder(void) {
     putchar('\n');
 }
 
-int run_unit_print(const struct run_job *job, struct texts arguments) {
+int run_unit_print(const struct launch_job *job, struct texts arguments) {
     const struct passwd *user = getpwuid(getuid());
     printf("# Save as /etc/systemd/system/braid-%s.service on this machine, and then:\n"
            "#   sudo systemctl enable --now braid-%s\n"

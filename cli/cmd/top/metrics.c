@@ -6,11 +6,9 @@
 
 enum { METRICS_MAX = 5 };
 
-/* A group of metrics that share their labels. */
-struct group {
-    struct {
-        const char *name, *help;
-    } metrics[METRICS_MAX];
+/* A group of them shares its labels. */
+struct metric {
+    const char *name, *help;
 };
 
 /* One node, half, GPU or rank: its values in the order of the group's metrics, or NAN for none. */
@@ -30,11 +28,11 @@ static const char *label(const char *name, const char *value) {
     return cli_format("%s=\"%s\"", name, escaped);
 }
 
-static void print_group(FILE *file, const struct group *group, struct rows rows) {
-    for (size_t i = 0; i < METRICS_MAX && group->metrics[i].name; i++) {
-        const char *name = group->metrics[i].name;
-        fprintf(file, "# HELP braid_%s %s\n# TYPE braid_%s %s\n", name, group->metrics[i].help,
-                name, cli_ends_with(name, "_total") ? "counter" : "gauge");
+static void print_group(FILE *file, const struct metric group[METRICS_MAX], struct rows rows) {
+    for (size_t i = 0; i < METRICS_MAX && group[i].name; i++) {
+        const char *name = group[i].name;
+        fprintf(file, "# HELP braid_%s %s\n# TYPE braid_%s %s\n", name, group[i].help, name,
+                cli_ends_with(name, "_total") ? "counter" : "gauge");
         ARRAY_EACH (row, rows)
             if (!isnan(row->values[i]))
                 fprintf(file, "braid_%s{%s} %.15g\n", name, row->labels, row->values[i]);
@@ -42,21 +40,21 @@ static void print_group(FILE *file, const struct group *group, struct rows rows)
 }
 
 static void print_nodes(FILE *file, const struct top_view *view) {
-    static const struct group group = {{{"node_up", "Whether the node answers."}}};
+    static const struct metric group[METRICS_MAX] = {{"node_up", "Whether the node answers."}};
     struct rows rows = {0};
     ARRAY_EACH (node, view->nodes)
         *ARRAY_ADD(rows) = (struct row){label("Hostname", node->name), {!node->error}};
-    print_group(file, &group, rows);
+    print_group(file, group, rows);
 }
 
 static void print_halves(FILE *file, const struct top_view *view) {
-    static const struct group group = {{
+    static const struct metric group[METRICS_MAX] = {
         {"half_up", "Whether the half has carrier and no lost path."},
         {"half_transmit_bytes_total", "Bytes sent, by RDMA and TCP."},
         {"half_receive_bytes_total", "Bytes received, by RDMA and TCP."},
         {"half_errors_total", "Damaged, lost and reordered packets."},
         {"half_failovers_total", "Times that running ranks have lost the half."},
-    }};
+    };
     struct rows rows = {0};
     ARRAY_EACH (node, view->nodes) {
         ARRAY_EACH (half, node->halves) {
@@ -67,16 +65,16 @@ static void print_halves(FILE *file, const struct top_view *view) {
                  (double)sample->errors, (double)half->failovers}};
         }
     }
-    print_group(file, &group, rows);
+    print_group(file, group, rows);
 }
 
 static void print_gpus(FILE *file, const struct top_view *view) {
-    static const struct group group = {{
+    static const struct metric group[METRICS_MAX] = {
         {"gpu_temperature_celsius", "The GPU's temperature."},
         {"gpu_power_watts", "The GPU's power draw."},
         {"gpu_clock_hertz", "The clock of the GPU's multiprocessors."},
         {"gpu_throttled", "Whether heat or power holds the GPU's clock down."},
-    }};
+    };
     struct rows rows = {0};
     ARRAY_EACH (node, view->nodes)
         ARRAY_EACH (gpu, node->gpus)
@@ -87,17 +85,17 @@ static void print_gpus(FILE *file, const struct top_view *view) {
                               gpu->watts ? *gpu->watts : (double)NAN,
                               gpu->megahertz ? (double)*gpu->megahertz * 1e6 : (double)NAN,
                               gpu->throttled.count > 0}};
-    print_group(file, &group, rows);
+    print_group(file, group, rows);
 }
 
 static void print_ranks(FILE *file, const struct top_view *view) {
-    static const struct group group = {{
+    static const struct metric group[METRICS_MAX] = {
         {"rank_up", "Whether the rank has neither failed nor frozen."},
         {"rank_calls_total", "Calls started. A group counts once."},
         {"rank_busy_seconds_total", "Time spent in calls."},
         {"rank_waiting_seconds", "How long a call that waits has run, or 0."},
         {"rank_straggler", "Whether the other ranks mostly wait for this one."},
-    }};
+    };
     struct rows rows = {0};
     ARRAY_EACH (comm, view->communicators) {
         ARRAY_EACH (rank, comm->ranks) {
@@ -112,7 +110,7 @@ static void print_ranks(FILE *file, const struct top_view *view) {
                  top_is_straggler(comm, rank)}};
         }
     }
-    print_group(file, &group, rows);
+    print_group(file, group, rows);
 }
 
 void top_metrics_print(FILE *file, const struct top_view *view) {

@@ -19,10 +19,8 @@ static void paint(const struct pen *pen, const char *colour, int width, const ch
 }
 
 static void print_heading(const struct pen *pen, const char *before, const char *after) {
-    char text[BASE_TEXT_MAX];
-    base_format(text, sizeof text, "%s%-*s  %s", before, pen->name_width, "NODE", after);
     fputc('\n', pen->file);
-    paint(pen, FAINT, 0, text);
+    paint(pen, FAINT, 0, cli_format("%s%-*s  %s", before, pen->name_width, "NODE", after));
     fputc('\n', pen->file);
 }
 
@@ -75,14 +73,12 @@ static void print_half(const struct pen *pen, const char *node, const struct top
 }
 
 static void print_gpu(const struct pen *pen, const char *node, const struct sample_gpu *gpu) {
-    const char *reasons = NULL;
     fprintf(pen->file, "%-*s  %3jd %7s %7s %7s  ", pen->name_width, node, (intmax_t)gpu->gpu,
             gpu->celsius ? cli_format("%jd", (intmax_t)*gpu->celsius) : "-",
             gpu->watts ? cli_format("%.0f", *gpu->watts) : "-",
             gpu->megahertz ? cli_format("%jd", (intmax_t)*gpu->megahertz) : "-");
-    ARRAY_EACH (reason, gpu->throttled)
-        reasons = cli_join(reasons, ", ", *reason);
-    paint(pen, reasons ? YELLOW : "", 0, reasons ? reasons : "no");
+    const char *reasons = texts_join(gpu->throttled, ", ");
+    paint(pen, *reasons ? YELLOW : "", 0, *reasons ? reasons : "no");
     fputc('\n', pen->file);
 }
 

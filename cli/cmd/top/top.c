@@ -148,7 +148,7 @@ static int show(const struct top *top) {
     const char *no_colour = getenv("NO_COLOR");
     bool coloured = terminal && !(no_colour && *no_colour);
     if (top->json)
-        return cli_json_print(stdout, top_json_make(view));
+        return cli_json_print(stdout, schema_pack(&top_view_schema, view));
     if (top->prometheus)
         top_metrics_print(stdout, view);
     else if (terminal && !top->once)

@@ -37,27 +37,36 @@ struct top_half {
     bool out;
 };
 
-struct top_node {
-    const char *name;
-    const char *error; /* or NULL */
-    struct ARRAY_OF(struct top_half) halves;
-    struct sample_gpus gpus;
-    int64_t hidden_processes;
-};
+/* A field that is a member of the struct's `sample`. */
+#define SCHEMA_AS_SAMPLED(kind, member) SCHEMA_AS_##kind(sample.member, NAMED(#member))
 
-struct top_view {
-    bool degraded;
-    struct texts problems;
-    struct ARRAY_OF(struct top_comm) communicators;
-    struct ARRAY_OF(struct top_node) nodes;
-};
+static const struct schema top_rank_schema =
+    SCHEMA_OF(top_rank, TEXT(node), TEXT(state_name, NAMED("state")), NUMBER(pid),
+              SAMPLED(NUMBER, rank), SAMPLED(TEXT, call), SAMPLED(FLAG, is_message),
+              SAMPLED(REAL, seconds), SAMPLED(NUMBER, calls), SAMPLED(NUMBER, collectives),
+              REAL_OR_NULL(calls_per_second), REAL_OR_NULL(busy), SAMPLED(REAL, busy_seconds),
+              FIELD(, sample.waits_for, SCHEMA_ARRAY(&number_schema), NAMED("waits_for")),
+              SAMPLED(TEXT, error));
+static const struct schema top_comm_schema =
+    SCHEMA_OF(top_comm, ARRAY(top_rank, ranks), NUMBER_OR_NULL(straggler), TEXT(id), TEXT(name),
+              NUMBER(size), TEXT(job));
+static const struct schema top_half_schema =
+    SCHEMA_OF(top_half, SAMPLED(TEXT, device), SAMPLED(TEXT, port), SAMPLED(FLAG, rdma),
+              SAMPLED(FLAG, carrier), SAMPLED(NUMBER, tx_bytes), SAMPLED(NUMBER, rx_bytes),
+              SAMPLED(NUMBER, errors), REAL(tx_rate), REAL(rx_rate), NUMBER(new_errors), FLAG(out),
+              NUMBER(failovers));
+
+SCHEMA(top_node, TEXT(name), ARRAY(top_half, halves),
+       FIELD(struct sample_gpus, gpus, SCHEMA_ARRAY(&sample_gpu_schema)), NUMBER(hidden_processes),
+       TEXT(error)); /* or NULL */
+SCHEMA(top_view, FLAG(degraded), TEXTS(problems), ARRAY(top_comm, communicators),
+       ARRAY(top_node, nodes));
 
 /* view.c. A collective that has run for `stuck_seconds` is a problem. */
 struct top_view top_view_make(struct top_reports reports, double stuck_seconds);
 bool top_is_straggler(const struct top_comm *comm, const struct top_rank *rank);
 
-/* json.c, table.c and metrics.c */
-json_t *top_json_make(const struct top_view *view);
+/* table.c and metrics.c */
 void top_table_print(FILE *file, const struct top_view *view, bool coloured);
 void top_metrics_print(FILE *file, const struct top_view *view);
 

@@ -46,6 +46,14 @@ class RunCase(Case):
 
 
 class Ranks(RunCase):
+    def test_the_librarys_folder_comes_first_once(self):
+        for before, after in (
+            (f"{BUILD}64", f"{BUILD}:{BUILD}64"),
+            (f"{BUILD}:/other", f"{BUILD}:/other"),
+        ):
+            (settings,) = self.settings("-n", "1", LD_LIBRARY_PATH=before)
+            self.assertEqual(settings["LD_LIBRARY_PATH"], after)
+
     def test_a_program_that_asks_for_nccl_gets_braid(self):
         for where in (on(), ["-n", "4"]):
             done = self.braid("run", *where, "--", *RANK, "1")

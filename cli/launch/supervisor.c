@@ -1,17 +1,14 @@
 /* `braid run-rank EXPECTED LIBRARY PROGRAM...`: runs one rank with LIBRARY (which may be empty)
  * preloaded, and leaves none of its processes behind. The end of stdin means "stop". EXPECTED is
  * the NCCL that the rank must use: "braid" or "any". */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -92,8 +89,10 @@ static int refuse(const struct audit *audit) {
 
 static void put_first(const char *name, const char *item) {
     const char *before = getenv(name);
-    if (!before || !cli_starts_with(before, item))
-        setenv(name, before && *before ? cli_format("%s:%s", item, before) : item, 1);
+    if (!before || !*before)
+        setenv(name, item, 1);
+    else if (!cli_starts_with(cli_format("%s:", before), cli_format("%s:", item)))
+        setenv(name, cli_format("%s:%s", item, before), 1);
 }
 
 /* LD_PRELOAD cannot name a path that has a space or a colon; and TensorRT-LLM opens libnccl.so, a

@@ -1,28 +1,28 @@
 /* --nccl: what NVIDIA's library must be told of the cabling. It relays nothing, so neighbours in
  * rank must be neighbours by cable. */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 struct cabling {
     uint32_t count;
-    struct run_probes probes;
+    struct launch_probes probes;
     bool joined[REMOTE_NODES_MAX][REMOTE_NODES_MAX];
 };
 
-static void add_probes(struct run_probes *probes, const struct run_node *from,
-                       const struct run_node *to) {
+static void add_probes(struct launch_probes *probes, const struct launch_node *from,
+                       const struct launch_node *to) {
     ARRAY_EACH (source, from->facts.addresses)
         ARRAY_EACH (target, to->facts.addresses)
             if (source->network == JOB_FABRIC && target->network == JOB_FABRIC &&
-                run_share_subnet(source, target))
-                *ARRAY_ADD(*probes) = (struct run_probe){from, to, source, target, false};
+                launch_share_subnet(source, target))
+                *ARRAY_ADD(*probes) = (struct launch_probe){from, to, source, target, false};
 }
 
-static bool find_cables(struct run_launcher *launcher, struct cabling *cabling) {
-    RUN_EACH (from, launcher)
-        RUN_EACH (to, launcher)
+static bool find_cables(struct launcher *launcher, struct cabling *cabling) {
+    LAUNCH_EACH (from, launcher)
+        LAUNCH_EACH (to, launcher)
             if (to != from)
                 add_probes(&cabling->probes, from, to);
-    if (!run_probe_all(launcher, cabling->probes))
+    if (!launch_probe_all(launcher, cabling->probes))
         return false;
     ARRAY_EACH (probe, cabling->probes)
         cabling->joined[probe->from - launcher->nodes][probe->to - launcher->nodes] |=
@@ -57,7 +57,7 @@ static bool find_ring(const struct cabling *cabling, uint32_t *order) {
 }
 
 /* Names the cabled RDMA devices. Returns whether some device leads to only part of the cluster. */
-static bool name_devices(struct run_node *node, const struct cabling *cabling) {
+static bool name_devices(struct launch_node *node, const struct cabling *cabling) {
     const char *list = NULL;
     bool partial = false;
     ARRAY_EACH (source, node->facts.addresses) {
@@ -75,7 +75,7 @@ static bool name_devices(struct run_node *node, const struct cabling *cabling) {
     return partial;
 }
 
-static void tell_of_ring(const struct run_launcher *launcher, const uint32_t *order) {
+static void tell_of_ring(const struct launcher *launcher, const uint32_t *order) {
     const char *names = NULL;
     for (uint32_t i = 0; i < launcher->count; i++)
         names = cli_join(names, ", ", launcher->nodes[order[i]].remote->name);
@@ -86,7 +86,7 @@ static void tell_of_ring(const struct run_launcher *launcher, const uint32_t *or
         names);
 }
 
-bool run_nccl_arrange(struct run_launcher *launcher, uint32_t *order) {
+bool launch_nccl_arrange(struct launcher *launcher, uint32_t *order) {
     static struct cabling cabling;
     bool switchless = false;
     cabling.count = launcher->count;
@@ -103,11 +103,11 @@ bool run_nccl_arrange(struct run_launcher *launcher, uint32_t *order) {
                 "NCCL_IB_DISABLE=1, and will use TCP");
     for (uint32_t i = 0; i < cabling.count && (complete || ring); i++)
         switchless |= name_devices(&launcher->nodes[i], &cabling);
-    RUN_EACH (node, launcher) {
+    LAUNCH_EACH (node, launcher) {
         struct texts *settings = &node->nccl_settings;
         if (node->address)
             TEXTS_ADD(settings, cli_format("NCCL_SOCKET_IFNAME==%s", node->address->device));
-        run_settings_for_nccl(settings, (struct run_shape){complete, ring, switchless});
+        launch_settings_for_nccl(settings, (struct launch_shape){complete, ring, switchless});
     }
     return true;
 }

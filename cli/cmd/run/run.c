@@ -1,8 +1,8 @@
 /* The command line of `braid run`. */
-#include "cmd/run/private.h"
+#include "cmd/run/run.h"
 
 static struct remote remote;
-static struct run_job job = {.remote = &remote};
+static struct launch_job job = {.remote = &remote};
 static uint32_t local_ranks;
 static bool detach;
 static int unit_at; /* the place of --print-unit among the arguments, or 0 */
@@ -39,7 +39,7 @@ static void take_print_unit(struct cli_value value) {
 static const struct cli_option options[] = {
     {.help = "Ranks:"},
     {"-n --ranks=N", "Start N ranks on this machine, in place of one on each node",
-     .number = {&local_ranks, 1, RUN_RANKS_MAX}},
+     .number = {&local_ranks, 1, LAUNCH_RANKS_MAX}},
     {"-e --env=NAME[=VALUE]", "Set a variable for the ranks, or pass on its value here",
      .take = take_setting},
     {"--fill", "Fill in {rank}, {ranks}, {node}, {nodes}, {master}, {port} and {address}",
@@ -111,7 +111,7 @@ int cli_run(int argc, char **argv) {
     if (status != CLI_OK)
         return status;
     if (!unit_at)
-        return detach ? run_detached(&job, named) : run_connect_and_launch(&job);
+        return detach ? run_detached(&job, named) : launch_in_foreground(&job);
     struct texts arguments = {0};
     for (int i = 1; i < argc; i++)
         if (i != unit_at)

@@ -1,5 +1,5 @@
 /* The network for the plain TCP of Gloo, Ray and the like, which cannot cross a switchless ring. */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 #include <arpa/inet.h>
 
@@ -16,13 +16,13 @@ static struct fabric_address parse_address(const struct job_address *text) {
     return address;
 }
 
-bool run_share_subnet(const struct job_address *a, const struct job_address *b) {
+bool launch_share_subnet(const struct job_address *a, const struct job_address *b) {
     struct fabric_address own = parse_address(a);
     struct fabric_address other = parse_address(b);
     return fabric_address_on_link(&own, &other);
 }
 
-static json_t *make_dial(const struct run_node *node, struct run_probes probes) {
+static json_t *make_dial(const struct launch_node *node, struct launch_probes probes) {
     struct probe_request dial = {.milliseconds = PROBE_MILLISECONDS};
     ARRAY_EACH (probe, probes) {
         if (probe->from != node)
@@ -37,20 +37,20 @@ static json_t *make_dial(const struct run_node *node, struct run_probes probes) 
     return remote_request("dial", &probe_request_schema, &dial);
 }
 
-bool run_probe_all(struct run_launcher *launcher, struct run_probes probes) {
+bool launch_probe_all(struct launcher *launcher, struct launch_probes probes) {
     json_t *requests[REMOTE_NODES_MAX];
     json_t *replies[REMOTE_NODES_MAX];
     for (uint32_t i = 0; i < launcher->count; i++)
         requests[i] = make_dial(&launcher->nodes[i], probes);
-    if (!run_ask(launcher, requests, replies))
+    if (!launch_ask(launcher, requests, replies))
         return false;
-    RUN_EACH (node, launcher) {
+    LAUNCH_EACH (node, launcher) {
         struct probe_reply dialled;
         uint32_t next = 0;
         const char *why =
             remote_unpack_reply(&probe_reply_schema, replies[node - launcher->nodes], &dialled);
         if (why) {
-            run_fail_job(launcher, CLI_FAULT, cli_format("%s: %s", node->remote->name, why));
+            launch_fail_job(launcher, CLI_FAULT, cli_format("%s: %s", node->remote->name, why));
             return false;
         }
         ARRAY_EACH (probe, probes)
@@ -62,11 +62,11 @@ bool run_probe_all(struct run_launcher *launcher, struct run_probes probes) {
 
 /* The address of a node that is likeliest to be on one network with `model`; or NULL. */
 static const struct job_address *counterpart(const struct job_address *model,
-                                             const struct run_node *node) {
+                                             const struct launch_node *node) {
     const struct job_address *best = NULL;
     int best_score = 2; /* the length of a prefix alone says nothing */
     ARRAY_EACH (other, node->facts.addresses) {
-        int score = 8 * run_share_subnet(model, other) + 4 * (model->network == other->network) +
+        int score = 8 * launch_share_subnet(model, other) + 4 * (model->network == other->network) +
                     2 * (model->prefix == other->prefix) +
                     (strcmp(model->device, other->device) == 0);
         if (score > best_score) {
@@ -79,19 +79,19 @@ static const struct job_address *counterpart(const struct job_address *model,
 
 /* Has every node probe every other on the counterparts of `model`. Returns NULL, and leaves each
  * its `address`, if all got through; otherwise what failed. */
-static const char *try_network(struct run_launcher *launcher, const struct job_address *model) {
-    struct run_probes probes = {0};
-    RUN_EACH (node, launcher) {
+static const char *try_network(struct launcher *launcher, const struct job_address *model) {
+    struct launch_probes probes = {0};
+    LAUNCH_EACH (node, launcher) {
         node->address = node == launcher->nodes ? model : counterpart(model, node);
         if (!node->address)
             return cli_format("%s has no device like it", node->remote->name);
     }
-    RUN_EACH (from, launcher)
-        RUN_EACH (to, launcher)
+    LAUNCH_EACH (from, launcher)
+        LAUNCH_EACH (to, launcher)
             if (to != from)
                 *ARRAY_ADD(probes) =
-                    (struct run_probe){from, to, from->address, to->address, false};
-    if (!run_probe_all(launcher, probes))
+                    (struct launch_probe){from, to, from->address, to->address, false};
+    if (!launch_probe_all(launcher, probes))
         return "a node was lost";
     ARRAY_EACH (probe, probes)
         if (!probe->reached)
@@ -100,7 +100,7 @@ static const char *try_network(struct run_launcher *launcher, const struct job_a
     return NULL;
 }
 
-bool run_warn_of_network(const char *host, const struct job_address *address) {
+bool launch_warn_of_network(const char *host, const struct job_address *address) {
     if (address->network == JOB_WIFI)
         cli_say("warning: Gloo, Ray and other plain TCP will use Wi-Fi (%s on %s), which "
                 "is slow and drops out; join the nodes' Ethernet ports",
@@ -113,19 +113,19 @@ bool run_warn_of_network(const char *host, const struct job_address *address) {
     return address->network == JOB_WIFI || address->secondary;
 }
 
-static void warn(const struct run_launcher *launcher) {
-    RUN_EACH (node, launcher)
-        if (run_warn_of_network(node->remote->name, node->address))
+static void warn(const struct launcher *launcher) {
+    LAUNCH_EACH (node, launcher)
+        if (launch_warn_of_network(node->remote->name, node->address))
             return;
 }
 
-bool run_network_choose(struct run_launcher *launcher) {
+bool launch_network_choose(struct launcher *launcher) {
     /* Wired management comes first, since TCP there outlives a pulled fabric cable. NCCL may have
      * to send its data on this network, so it gets the fabric if that will do. */
     static const enum job_network usual[] = {JOB_WIRED, JOB_FABRIC, JOB_WIFI, JOB_OTHER};
     static const enum job_network for_nccl[] = {JOB_FABRIC, JOB_WIRED, JOB_WIFI, JOB_OTHER};
     static const struct job_address loopback = {.device = "lo", .address = "127.0.0.1"};
-    const struct run_job *job = launcher->job;
+    const struct launch_job *job = launcher->job;
     const enum job_network *order = job->on_nccl ? for_nccl : usual;
     const char *tried = NULL;
     if (launcher->count == 1 && !job->network) {
@@ -142,7 +142,7 @@ bool run_network_choose(struct run_launcher *launcher) {
             const char *why = try_network(launcher, model);
             if (!why)
                 warn(launcher);
-            if (!why || launcher->status != RUN_GO_ON)
+            if (!why || launcher->status != LAUNCH_GO_ON)
                 return !why;
             tried = cli_join(tried, "; ", cli_format("on %s, %s", model->device, why));
         }

@@ -1,6 +1,6 @@
 /* The launcher: has the agents start the ranks, prints what they say, and ends the whole job at the
  * first failure. */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -16,14 +16,14 @@ static void on_signal(int number) {
     interruptions++;
 }
 
-static void send_to_all(struct run_launcher *launcher, enum channel_kind kind) {
-    RUN_EACH (node, launcher)
+static void send_to_all(struct launcher *launcher, enum channel_kind kind) {
+    LAUNCH_EACH (node, launcher)
         channel_send(&node->agent->channel, kind, 0, NULL, 0);
 }
 
 /* A thread of its own, since the main one waits for as long as the reader of its output does. */
 static void *send_heartbeats(void *argument) {
-    struct run_launcher *launcher = argument;
+    struct launcher *launcher = argument;
     for (int64_t due = 0; !launcher->over; base_sleep(JOB_HEARTBEAT / 10)) {
         if (base_now() < due)
             continue;
@@ -33,7 +33,7 @@ static void *send_heartbeats(void *argument) {
     return NULL;
 }
 
-static void write_all(struct run_launcher *launcher, int fd, const uint8_t *bytes, size_t size) {
+static void write_all(struct launcher *launcher, int fd, const uint8_t *bytes, size_t size) {
     while (size) {
         struct pollfd event = {fd, POLLOUT, 0};
         if (poll(&event, 1, 100) <= 0) {
@@ -43,10 +43,10 @@ static void write_all(struct run_launcher *launcher, int fd, const uint8_t *byte
         }
         ssize_t written = write(fd, bytes, *interruption ? MIN(size, PIPE_BUF) : size);
         if (written < 0 && errno == EPIPE)
-            run_end_job(launcher, 128 + SIGPIPE, 0);
+            launch_end_job(launcher, 128 + SIGPIPE, 0);
         if (written < 0 && errno != EAGAIN && errno != EINTR) {
-            if (launcher->status == RUN_GO_ON)
-                run_fail_job(launcher, CLI_FAULT, cli_format("cannot write the output: %m"));
+            if (launcher->status == LAUNCH_GO_ON)
+                launch_fail_job(launcher, CLI_FAULT, cli_format("cannot write the output: %m"));
             return;
         }
         bytes += MAX(written, 0);
@@ -54,9 +54,9 @@ static void write_all(struct run_launcher *launcher, int fd, const uint8_t *byte
     }
 }
 
-static void print(struct run_launcher *launcher, const struct channel_frame *frame) {
+static void print(struct launcher *launcher, const struct channel_frame *frame) {
     static struct queue text;
-    const struct run_job *job = launcher->job;
+    const struct launch_job *job = launcher->job;
     bool is_error = frame->kind == CHANNEL_STDERR;
     char label[16] = "";
     if (!job->unlabelled)
@@ -65,8 +65,8 @@ static void print(struct run_launcher *launcher, const struct channel_frame *fra
         const char *newline = memchr(line, '\n', (size_t)(end - line));
         size_t size = (size_t)((newline ? newline : end) - line);
         int status = job->hear ? job->hear(job->listener, frame->rank, is_error, line, size) : 0;
-        if (job->hear && status != RUN_GO_ON)
-            run_end_job(launcher, status, 0);
+        if (job->hear && status != LAUNCH_GO_ON)
+            launch_end_job(launcher, status, 0);
         if (!job->hear) {
             channel_append(&text, label, strlen(label));
             channel_append(&text, line, size);
@@ -79,7 +79,7 @@ static void print(struct run_launcher *launcher, const struct channel_frame *fra
     queue_drop(&text, queue_length(&text));
 }
 
-static void take_frame(struct run_launcher *launcher, struct run_node *node,
+static void take_frame(struct launcher *launcher, struct launch_node *node,
                        const struct channel_frame *frame) {
     if (frame->kind == CHANNEL_STDOUT || frame->kind == CHANNEL_STDERR)
         print(launcher, frame);
@@ -90,21 +90,21 @@ static void take_frame(struct run_launcher *launcher, struct run_node *node,
     int status = (int)get_u32(&reader);
     node->running--;
     if (status != 0)
-        run_fail_job(launcher, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-                     cli_format("rank %u on %s %s", frame->rank, node->remote->name,
-                                cli_ending_text(status, text)));
+        launch_fail_job(launcher, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                        cli_format("rank %u on %s %s", frame->rank, node->remote->name,
+                                   cli_ending_text(status, text)));
 }
 
-static void lose(struct run_launcher *launcher, struct run_node *node, const char *why) {
+static void lose(struct launcher *launcher, struct launch_node *node, const char *why) {
     /* One whose ranks have all finished is no longer needed. */
     if (node->running)
-        run_fail_job(launcher, CLI_FAULT, cli_format("lost %s: %s", node->remote->name, why));
+        launch_fail_job(launcher, CLI_FAULT, cli_format("lost %s: %s", node->remote->name, why));
     node->lost = true;
     node->running = 0;
 }
 
 /* `waited` leaves out the time spent on output, in which no node could be heard. */
-static void hear_from(struct run_launcher *launcher, struct run_node *node, int64_t waited) {
+static void hear_from(struct launcher *launcher, struct launch_node *node, int64_t waited) {
     node->silence = node->agent->heard ? 0 : node->silence + waited;
     for (struct channel_frame frame; channel_next(&node->agent->channel, &frame);)
         take_frame(launcher, node, &frame);
@@ -116,26 +116,26 @@ static void hear_from(struct run_launcher *launcher, struct run_node *node, int6
                         (intmax_t)(node->silence / SECOND)));
 }
 
-static void poll_agents(struct run_launcher *launcher) {
+static void poll_agents(struct launcher *launcher) {
     enum { POLL_MS = 50 };
     struct remote_process *agents[REMOTE_NODES_MAX];
     if (launcher->terminate_at && base_now() >= launcher->terminate_at) {
         launcher->terminate_at = 0;
         send_to_all(launcher, CHANNEL_TERMINATE);
     }
-    RUN_EACH (node, launcher)
+    LAUNCH_EACH (node, launcher)
         agents[node - launcher->nodes] = node->lost ? NULL : node->agent;
     int64_t before = base_now();
     remote_poll(agents, launcher->count, -1, POLL_MS);
     int64_t waited = MIN(base_now() - before, 2 * MILLISECOND * POLL_MS);
     if (*interruption)
-        run_end_job(launcher, 128 + *interruption, 0);
-    RUN_EACH (node, launcher)
+        launch_end_job(launcher, 128 + *interruption, 0);
+    LAUNCH_EACH (node, launcher)
         if (!node->lost)
             hear_from(launcher, node, waited);
 }
 
-static bool start_agents(struct run_launcher *launcher) {
+static bool start_agents(struct launcher *launcher) {
     struct remote *remote = launcher->job->remote;
     remote->agent_grace = JOB_GRACE;
     REMOTE_EACH (target, remote) {
@@ -145,18 +145,18 @@ static bool start_agents(struct run_launcher *launcher) {
         struct remote_process *agent = remote_agent(remote, target, false);
         if (!agent)
             return false;
-        launcher->nodes[launcher->count++] = (struct run_node){.remote = target, .agent = agent};
+        launcher->nodes[launcher->count++] = (struct launch_node){.remote = target, .agent = agent};
     }
     return true;
 }
 
-static bool wants_network(const struct run_job *job) {
+static bool wants_network(const struct launch_job *job) {
     return !job->own && !(job->network && strcmp(job->network, "none") == 0);
 }
 
 /* Gives each node its `facts`. */
-static bool open_job(struct run_launcher *launcher) {
-    const struct run_job *job = launcher->job;
+static bool open_job(struct launcher *launcher) {
+    const struct launch_job *job = launcher->job;
     json_t *requests[REMOTE_NODES_MAX];
     json_t *replies[REMOTE_NODES_MAX];
     char folder[PATH_MAX];
@@ -170,9 +170,9 @@ static bool open_job(struct run_launcher *launcher) {
         requests[i] =
             schema_pack_into(json_pack("{ss}", "do", "job-open"), &job_request_schema, &request);
     }
-    if (!run_ask(launcher, requests, replies))
+    if (!launch_ask(launcher, requests, replies))
         return false;
-    RUN_EACH (node, launcher) {
+    LAUNCH_EACH (node, launcher) {
         const char *why =
             remote_unpack_reply(&job_facts_schema, replies[node - launcher->nodes], &node->facts);
         if (why)
@@ -181,11 +181,11 @@ static bool open_job(struct run_launcher *launcher) {
     return well;
 }
 
-static void start_rank(const struct run_launcher *launcher, const struct run_place *place) {
+static void start_rank(const struct launcher *launcher, const struct launch_place *place) {
     struct texts words = {0};
     struct texts command = {0};
     struct queue payload = {0};
-    run_rank_describe(launcher, place, &words, &command);
+    launch_rank_describe(launcher, place, &words, &command);
     TEXTS_ADD(&words, "");
     texts_add_all(&words, command);
     ARRAY_EACH (word, words)
@@ -195,10 +195,10 @@ static void start_rank(const struct run_launcher *launcher, const struct run_pla
     queue_free(&payload);
 }
 
-static void start_ranks(struct run_launcher *launcher, const uint32_t *order) {
-    struct run_place place = {.master = launcher->nodes};
+static void start_ranks(struct launcher *launcher, const uint32_t *order) {
+    struct launch_place place = {.master = launcher->nodes};
     for (; place.node_rank < launcher->count; place.node_rank++) {
-        struct run_node *node = &launcher->nodes[order[place.node_rank]];
+        struct launch_node *node = &launcher->nodes[order[place.node_rank]];
         place.node = node;
         node->running = node->remote->slots;
         for (place.local_rank = 0; place.local_rank < node->running; place.local_rank++) {
@@ -208,28 +208,28 @@ static void start_ranks(struct run_launcher *launcher, const uint32_t *order) {
     }
 }
 
-static bool launch(struct run_launcher *launcher) {
-    const struct run_job *job = launcher->job;
+static bool launch(struct launcher *launcher) {
+    const struct launch_job *job = launcher->job;
     uint32_t order[REMOTE_NODES_MAX];
     for (uint32_t i = 0; i < REMOTE_NODES_MAX; i++)
         order[i] = i;
-    if (!open_job(launcher) || (job->image && !run_docker_check_images(launcher)) ||
-        (wants_network(job) && !run_network_choose(launcher)) ||
-        (job->on_nccl && !run_nccl_arrange(launcher, order)))
+    if (!open_job(launcher) || (job->image && !launch_docker_check_images(launcher)) ||
+        (wants_network(job) && !launch_network_choose(launcher)) ||
+        (job->on_nccl && !launch_nccl_arrange(launcher, order)))
         return false;
     start_ranks(launcher, order);
     if (job->started)
         job->started(job->listener);
-    RUN_EACH (node, launcher)
+    LAUNCH_EACH (node, launcher)
         while (node->running && interruptions < 2 &&
-               (launcher->status == RUN_GO_ON || base_now() < launcher->give_up_at))
+               (launcher->status == LAUNCH_GO_ON || base_now() < launcher->give_up_at))
             poll_agents(launcher);
     return true;
 }
 
 /* remote_close waits for the others. */
-static void abandon_stuck_agents(struct run_launcher *launcher) {
-    RUN_EACH (node, launcher) {
+static void abandon_stuck_agents(struct launcher *launcher) {
+    LAUNCH_EACH (node, launcher) {
         if (node->running && interruptions < 2)
             cli_say("%s has yet to confirm that its ranks have ended", node->remote->name);
         if (node->lost || node->running)
@@ -237,18 +237,18 @@ static void abandon_stuck_agents(struct run_launcher *launcher) {
     }
 }
 
-int run_launch(struct run_job *job) {
-    static struct run_launcher launcher;
+static int run_connected(struct launch_job *job) {
+    static struct launcher launcher;
     pthread_t thread;
     launcher.job = job;
     (void)cluster_file_load(&launcher.remembered);
-    launcher.status = RUN_GO_ON;
+    launcher.status = LAUNCH_GO_ON;
     launcher.nodes = cli_keep(cli_allocate(job->remote->count, sizeof *launcher.nodes));
     REMOTE_EACH (node, job->remote)
         launcher.ranks += node->slots;
-    if (launcher.ranks > RUN_RANKS_MAX)
+    if (launcher.ranks > LAUNCH_RANKS_MAX)
         return CLI_FAIL(CLI_USAGE, "that makes %u ranks, and a job may have %d", launcher.ranks,
-                        RUN_RANKS_MAX);
+                        LAUNCH_RANKS_MAX);
     /* Without SA_RESTART, so that a reader who has stopped reading cannot hold an interrupt up. */
     interruption = &job->remote->interruption;
     cli_signals_catch(on_signal, 0);
@@ -259,13 +259,18 @@ int run_launch(struct run_job *job) {
     if (beating)
         pthread_join(thread, NULL);
     abandon_stuck_agents(&launcher);
-    return launcher.status != RUN_GO_ON ? launcher.status : launched ? CLI_OK : CLI_FAULT;
+    return launcher.status != LAUNCH_GO_ON ? launcher.status : launched ? CLI_OK : CLI_FAULT;
 }
 
-int run_connect_and_launch(struct run_job *job) {
+int launch_run(struct launch_job *job) {
     remote_defer_signals(job->remote);
-    int status = remote_connect(job->remote) ? run_launch(job) : CLI_FAULT;
+    int status = remote_connect(job->remote) ? run_connected(job) : CLI_FAULT;
     remote_close(job->remote);
+    return status;
+}
+
+int launch_in_foreground(struct launch_job *job) {
+    int status = launch_run(job);
     if (job->remote->interruption)
         cli_end_by_signal(job->remote->interruption);
     return status;

@@ -1,5 +1,5 @@
 /* How a job fails. */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 #include <time.h>
 
@@ -10,20 +10,20 @@
 /* A request may take this long, however short BRAID_TIMEOUT is. */
 #define LEAST_PATIENCE (10 * SECOND)
 
-void run_end_job(struct run_launcher *launcher, int status, int64_t delay) {
-    if (launcher->status != RUN_GO_ON)
+void launch_end_job(struct launcher *launcher, int status, int64_t delay) {
+    if (launcher->status != LAUNCH_GO_ON)
         return;
     launcher->status = status;
     launcher->terminate_at = base_now() + delay;
     launcher->give_up_at = launcher->terminate_at + 4 * JOB_GRACE;
 }
 
-void run_fail_job(struct run_launcher *launcher, int status, const char *why) {
+void launch_fail_job(struct launcher *launcher, int status, const char *why) {
     char when[32];
-    if (launcher->status != RUN_GO_ON)
+    if (launcher->status != LAUNCH_GO_ON)
         return;
     cli_say("%s", why);
-    run_end_job(launcher, status, REPORTING_TIME);
+    launch_end_job(launcher, status, REPORTING_TIME);
     strftime(when, sizeof when, "%FT%TZ", gmtime(&(time_t){time(NULL)}));
     const char *folder = cli_state_folder(TELEMETRY_FAILURES);
     const char *text = cli_format("%s: job %s, of %u ranks on %u nodes: %s\n", when,
@@ -32,16 +32,17 @@ void run_fail_job(struct run_launcher *launcher, int status, const char *why) {
         cli_file_write(cli_format("%s/launcher.txt", folder), text, strlen(text), 0644);
 }
 
-bool run_ask(struct run_launcher *launcher, json_t **requests, json_t **replies) {
+bool launch_ask(struct launcher *launcher, json_t **requests, json_t **replies) {
     struct remote *remote = launcher->job->remote;
     int64_t patience = MAX(setting_number(SETTING_TIMEOUT) * SECOND, LEAST_PATIENCE);
     remote->hushed = true;
     (void)remote_ask(remote, NULL, false, requests, replies, patience);
     if (remote->interruption)
-        run_end_job(launcher, 128 + remote->interruption, 0);
+        launch_end_job(launcher, 128 + remote->interruption, 0);
     REMOTE_EACH (node, remote)
         if (node->fault)
-            run_fail_job(launcher, CLI_FAULT,
-                         cli_format("lost %s: %s", node->name, node->fault + strlen(REMOTE_LOST)));
-    return launcher->status == RUN_GO_ON;
+            launch_fail_job(
+                launcher, CLI_FAULT,
+                cli_format("lost %s: %s", node->name, node->fault + strlen(REMOTE_LOST)));
+    return launcher->status == LAUNCH_GO_ON;
 }

@@ -1,14 +1,14 @@
 /* --docker: each rank in a container of its own, whose first process is the supervisor. */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 #include "telemetry/telemetry.h"
 
 /* An image's id differs between Docker's two stores, so the layers are what is compared. */
-bool run_docker_check_images(const struct run_launcher *launcher) {
-    const struct run_job *job = launcher->job;
+bool launch_docker_check_images(const struct launcher *launcher) {
+    const struct launch_job *job = launcher->job;
     const struct texts *model = &launcher->nodes->facts.docker.layers;
     const char *others = NULL;
-    RUN_EACH (node, launcher)
+    LAUNCH_EACH (node, launcher)
         if (!schema_equal(&texts_schema, &node->facts.docker.layers, model))
             others = cli_join(others, ", ", node->remote->name);
     if (others)
@@ -32,32 +32,32 @@ static void add_mount(struct texts *words, const char *source, const char *targe
                          writes ? "" : ",readonly"));
 }
 
-static void add_mounts(const struct run_job *job, const struct run_node *node,
+static void add_mounts(const struct launch_job *job, const struct launch_node *node,
                        struct texts *words) {
     const struct job_docker *docker = &node->facts.docker;
     const char *preload = docker->preload ? docker->preload : "";
-    add_mount(words, node->remote->command, RUN_MOUNT "/bin/braid", false);
+    add_mount(words, node->remote->command, LAUNCH_MOUNT "/bin/braid", false);
     if (job->on_nccl)
         return;
-    add_mount(words, node->remote->library, RUN_MOUNT "/lib/libnccl.so.2", false);
-    add_mount(words, node->remote->library, RUN_MOUNT "/lib/libnccl.so", false);
+    add_mount(words, node->remote->library, LAUNCH_MOUNTED_LIBRARY, false);
+    add_mount(words, node->remote->library, LAUNCH_MOUNT "/lib/libnccl.so", false);
     /* The supervisor sets it too, but not for what `docker exec` starts. */
     TEXTS_ADD(
         words, "-e",
-        cli_format("LD_PRELOAD=" RUN_MOUNT "/lib/libnccl.so.2%s%s", *preload ? ":" : "", preload));
+        cli_format("LD_PRELOAD=" LAUNCH_MOUNTED_LIBRARY "%s%s", *preload ? ":" : "", preload));
     if (docker->pages) {
-        add_mount(words, docker->pages, RUN_MOUNT "/pages", true);
-        TEXTS_ADD(words, "-e", "BRAID_PULSE_DIR=" RUN_MOUNT "/pages");
+        add_mount(words, docker->pages, LAUNCH_MOUNT "/pages", true);
+        TEXTS_ADD(words, "-e", "BRAID_PULSE_DIR=" LAUNCH_MOUNT "/pages");
     }
     if (docker->failures) {
-        add_mount(words, docker->failures, RUN_MOUNT "/" TELEMETRY_FAILURES, true);
-        TEXTS_ADD(words, "-e", "BRAID_STATE_DIR=" RUN_MOUNT);
+        add_mount(words, docker->failures, LAUNCH_MOUNT "/" TELEMETRY_FAILURES, true);
+        TEXTS_ADD(words, "-e", "BRAID_STATE_DIR=" LAUNCH_MOUNT);
     }
 }
 
-void run_docker_wrap(const struct run_job *job, const struct run_place *place,
-                     struct texts *settings, struct texts *command) {
-    const struct run_node *node = place->node;
+void launch_docker_wrap(const struct launch_job *job, const struct launch_place *place,
+                        struct texts *settings, struct texts *command) {
+    const struct launch_node *node = place->node;
     struct texts words = {0};
     struct texts for_docker = {0};
     /* With -i the supervisor sees the end of its input even when the client is killed. */

@@ -1,18 +1,18 @@
 /* One rank's environment and command. */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 #include <sodium.h>
 
-static uint32_t master_port(const struct run_job *job, const struct run_place *place) {
+static uint32_t master_port(const struct launch_job *job, const struct launch_place *place) {
     return job->master_port ? job->master_port : (uint32_t)place->master->facts.free_port;
 }
 
 /* With `--network none` there is none. */
-static const char *address_of(const struct run_node *node) {
+static const char *address_of(const struct launch_node *node) {
     return node->address ? node->address->address : "";
 }
 
-static const char *fill(const struct run_launcher *launcher, const struct run_place *place,
+static const char *fill(const struct launcher *launcher, const struct launch_place *place,
                         const char *word) {
     const char *const fields[][2] = {
         {"{rank}", cli_format("%u", place->rank)},
@@ -34,13 +34,13 @@ static const char *fill(const struct run_launcher *launcher, const struct run_pl
     return *done ? cli_format("%s%s", done, word) : word;
 }
 
-static void add_filled(const struct run_launcher *launcher, const struct run_place *place,
+static void add_filled(const struct launcher *launcher, const struct launch_place *place,
                        struct texts words, struct texts *to) {
     ARRAY_EACH (word, words)
         TEXTS_ADD(to, fill(launcher, place, *word));
 }
 
-static void add_place(const struct run_launcher *launcher, const struct run_place *place,
+static void add_place(const struct launcher *launcher, const struct launch_place *place,
                       struct texts *settings) {
     const struct job_address *address = place->node->address;
     TEXTS_ADD(settings, cli_format("RANK=%u", place->rank),
@@ -56,23 +56,23 @@ static void add_place(const struct run_launcher *launcher, const struct run_plac
         return;
     TEXTS_ADD(settings, cli_format("MASTER_ADDR=%s", address_of(place->master)),
               cli_format("MASTER_PORT=%u", master_port(launcher->job, place)));
-    run_settings_for_network(settings, address->device, address->address);
+    launch_settings_for_network(settings, address->device, address->address);
 }
 
 /* The library to preload, or "" for none. */
-static const char *library_of(const struct run_job *job, const struct run_node *node) {
+static const char *library_of(const struct launch_job *job, const struct launch_node *node) {
     if (job->on_nccl)
         return job->nccl_library;
-    return job->image ? RUN_MOUNT "/lib/libnccl.so.2" : node->remote->library;
+    return job->image ? LAUNCH_MOUNTED_LIBRARY : node->remote->library;
 }
 
-static void add_library(const struct run_job *job, const struct run_node *node,
+static void add_library(const struct launch_job *job, const struct launch_node *node,
                         struct texts *settings) {
     const char *library = library_of(job, node);
     /* Python would hold its lines back, and the supervisor knows NCCL by its threads' names. */
     TEXTS_ADD(settings, "PYTHONUNBUFFERED=1", "NCCL_SET_THREAD_NAME=1");
     if (*library)
-        run_settings_for_library(settings, library);
+        launch_settings_for_library(settings, library);
     if (job->on_nccl)
         TEXTS_ADD(settings,
                   cli_format("BRAID_RUN_LIBRARY=%s", *library ? library : "libnccl.so.2"));
@@ -81,15 +81,15 @@ static void add_library(const struct run_job *job, const struct run_node *node,
         TEXTS_ADD(settings, cli_format("PATH=%s:%s", getenv("PATH"), node->facts.path));
 }
 
-void run_rank_describe(const struct run_launcher *launcher, const struct run_place *place,
-                       struct texts *settings, struct texts *command) {
-    const struct run_job *job = launcher->job;
-    const struct run_node *node = place->node;
-    const char *braid = job->image ? RUN_MOUNT "/bin/braid" : node->remote->command;
+void launch_rank_describe(const struct launcher *launcher, const struct launch_place *place,
+                          struct texts *settings, struct texts *command) {
+    const struct launch_job *job = launcher->job;
+    const struct launch_node *node = place->node;
+    const char *braid = job->image ? LAUNCH_MOUNT "/bin/braid" : node->remote->command;
     const char *program = job->program.items[0];
     /* Of two values for a name, the later wins. */
     texts_add_all(settings, node->nccl_settings);
-    run_settings_inherit(settings);
+    launch_settings_inherit(settings);
     add_place(launcher, place, settings);
     if (place->master->facts.id)
         TEXTS_ADD(settings, cli_format("BRAID_RUN_ID=%s", place->master->facts.id));
@@ -106,10 +106,10 @@ void run_rank_describe(const struct run_launcher *launcher, const struct run_pla
     if (place->rank)
         add_filled(launcher, place, job->worker_arguments, command);
     if (job->image)
-        run_docker_wrap(job, place, settings, command);
+        launch_docker_wrap(job, place, settings, command);
 }
 
-bool run_id_take(struct bootstrap_id *id) {
+bool launch_id_take(struct bootstrap_id *id) {
     const char *text = getenv("BRAID_RUN_ID");
     return text && strlen(text) == 2 * sizeof *id &&
            sodium_hex2bin(id->bytes, sizeof *id, text, 2 * sizeof *id, NULL, NULL, NULL) == 0;

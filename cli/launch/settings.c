@@ -1,14 +1,14 @@
 /* The variables by which frameworks find the library and the network. docs/run.md lists them. */
-#include "cmd/run/private.h"
+#include "launch/private.h"
 
 #include <unistd.h>
 
-void run_settings_for_library(struct texts *settings, const char *library) {
+void launch_settings_for_library(struct texts *settings, const char *library) {
     TEXTS_ADD(settings, cli_format("VLLM_NCCL_SO_PATH=%s", library),
               cli_format("SGLANG_NCCL_SO_PATH=%s", library), "EP_SUPPRESS_NCCL_CHECK=1");
 }
 
-void run_settings_for_network(struct texts *settings, const char *device, const char *address) {
+void launch_settings_for_network(struct texts *settings, const char *device, const char *address) {
     static const char *const for_address[] = {"BRAID_NODE_ADDR", "VLLM_HOST_IP", "SGLANG_HOST_IP"};
     static const char *const for_device[] = {"GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME",
                                              "UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include",
@@ -19,7 +19,7 @@ void run_settings_for_network(struct texts *settings, const char *device, const 
         TEXTS_ADD(settings, cli_format("%s=%s", for_device[i], device));
 }
 
-void run_settings_for_nccl(struct texts *settings, struct run_shape shape) {
+void launch_settings_for_nccl(struct texts *settings, struct launch_shape shape) {
     if (shape.switchless)
         TEXTS_ADD(settings, "NCCL_IB_SUBNET_AWARE_ROUTING=1", "NCCL_NET_PLUGIN=none");
     if (shape.ring)
@@ -40,7 +40,7 @@ static bool is_for_one_node(const char *setting) {
     return false;
 }
 
-void run_settings_inherit(struct texts *settings) {
+void launch_settings_inherit(struct texts *settings) {
     for (char **at = environ; *at; at++)
         if ((cli_starts_with(*at, "BRAID_") || cli_starts_with(*at, "NCCL_")) && strchr(*at, '=') &&
             !is_for_one_node(*at))
