@@ -84,7 +84,8 @@ result comm_derive(struct comm_init_job *job) {
     struct comm *comm = job->comm;
     struct link_request request = request_for(job);
     /* The children of one split differ in their colors. */
-    uint64_t name = job->name + (uint64_t)job->color;
+    const uint64_t parts[] = {job->ticket.series, job->ticket.number, (uint64_t)job->color};
+    uint64_t name = comm_hash_bytes(parts, sizeof parts);
     crypto_generichash(comm->secret, sizeof comm->secret, (const uint8_t *)&name, sizeof name,
                        job->parent->secret, sizeof comm->secret);
     TRY(link_group_derive(job->parent->links, name, job->partners, &request, &comm->links));

@@ -8,17 +8,13 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-enum derivation { SPLIT, SHRINK, GROW };
+/* A series of shrinks is a hash of their survivors. */
+enum { SPLITS, GROWS };
 
-static uint64_t hash_of(const void *bytes, size_t size) {
-    uint64_t digest[crypto_generichash_BYTES_MIN / 8];
-    crypto_generichash((uint8_t *)digest, sizeof digest, bytes, size, NULL, 0);
-    return digest[0];
-}
-
-static uint64_t name_of(enum derivation derivation, uint64_t number, uint64_t detail) {
-    const uint64_t parts[] = {derivation, number, detail};
-    return hash_of(parts, sizeof parts);
+static result begin(struct comm_init_job *job, uint64_t series, const void *bytes, size_t size) {
+    TRY(comm_inbox_listen(job, series));
+    comm_oob_tagged_send(job, COMM_TAG_BEGUN, bytes, size);
+    return OK;
 }
 
 struct split_choice {
@@ -36,9 +32,7 @@ static int by_key_then_rank(const void *left, const void *right) {
 
 static result begin_split(struct comm_init_job *job) {
     const int32_t choice[] = {job->color, job->key};
-    job->name = name_of(SPLIT, job->parent->split_count++, 0);
-    comm_oob_tagged_send(job, job->name, choice, sizeof choice);
-    return OK;
+    return begin(job, SPLITS, choice, sizeof choice);
 }
 
 /* Keeps the choices of this rank's color. */
@@ -89,17 +83,8 @@ result comm_split(const struct comm_target *target, struct comm *parent, int32_t
 
 /* Ranks may have been left out of earlier shrinks, so only those with the same survivors count. */
 static result begin_shrink(struct comm_init_job *job) {
-    struct comm *parent = job->parent;
-    uint64_t survivors = hash_of(job->partners, job->partner_count * sizeof(uint32_t));
-    uint32_t number = 0;
-    for (uint32_t i = 0; i < parent->shrink_count; i++)
-        number += parent->shrinks[i] == survivors;
-    job->name = name_of(SHRINK, number, survivors);
-    comm_oob_tagged_send(job, job->name, NULL, 0);
-    if (!RESERVE(parent->shrinks, parent->shrink_capacity, parent->shrink_count + 1))
-        return FAIL_MEMORY();
-    parent->shrinks[parent->shrink_count++] = survivors;
-    return OK;
+    uint64_t survivors = comm_hash_bytes(job->partners, job->partner_count * sizeof(uint32_t));
+    return begin(job, survivors, NULL, 0);
 }
 
 static result run_shrink(struct comm_init_job *job) {
@@ -144,14 +129,12 @@ _Static_assert(COMM_SECRET_BYTES == crypto_secretbox_KEYBYTES, "a secret serves 
 
 static result begin_grow(struct comm_init_job *job) {
     struct sealed_id sealed = {.present = job->has_id};
-    job->name = name_of(GROW, job->parent->grow_count++, 0);
     if (job->has_id) {
         randombytes_buf(sealed.nonce, sizeof sealed.nonce);
         crypto_secretbox_easy(sealed.box, job->id.bytes, sizeof job->id.bytes, sealed.nonce,
                               job->parent->secret);
     }
-    comm_oob_tagged_send(job, job->name, &sealed, sizeof sealed);
-    return OK;
+    return begin(job, GROWS, &sealed, sizeof sealed);
 }
 
 static result take_id(struct comm_init_job *job, uint32_t from) {

@@ -20,7 +20,6 @@ static void free_comm(struct comm *comm) {
     plan_schedule_free(&comm->schedule);
     comm_inbox_free(comm->inbox);
     free(comm->watchdog);
-    free(comm->shrinks);
     free(comm->requests);
     free(comm->scaled_sums);
     free(comm);

@@ -8,10 +8,6 @@
 /* Guards every communicator's `init_jobs`. The links' lock may be taken before it, never after. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static uint64_t cancel_tag(const struct comm_init_job *job) {
-    return ~job->name;
-}
-
 /* With the links' lock. */
 static void tell_partners(struct comm_init_job *job) {
     uint8_t bytes[COMM_OOB_TAGGED_MAX];
@@ -20,7 +16,7 @@ static void tell_partners(struct comm_init_job *job) {
         return;
     job->peers_told = true;
     put_text(&message, job->first_failure);
-    comm_oob_tagged_send_locked(job, cancel_tag(job), bytes, message.used);
+    comm_oob_tagged_send_locked(job, COMM_TAG_CANCELLED, bytes, message.used);
 }
 
 void comm_init_cancel(struct comm_init_job *job, const char *cause) {
@@ -46,7 +42,7 @@ static bool find_peer_failure(struct comm_init_job *job) {
     for (uint32_t i = 0; i < job->partner_count && !job->first_failure[0]; i++) {
         uint32_t rank = job->partners[i];
         bool lost = job->has_id && link_group_has_lost_locked(parent->links, rank);
-        if (comm_oob_tagged_find(parent, cancel_tag(job), rank, bytes, sizeof bytes))
+        if (comm_oob_tagged_find(job, COMM_TAG_CANCELLED, rank, bytes, sizeof bytes))
             get_text(&message, job->first_failure, sizeof job->first_failure);
         else if (lost)
             link_group_explain_locked(parent->links, rank, job->first_failure,

@@ -44,8 +44,10 @@ result comm_init_job_make(const struct comm_target *target, struct comm *parent,
 static void free_job(struct comm_init_job *job) {
     if (job->comm)
         job->comm->callers--;
-    if (job->parent)
+    if (job->parent) {
+        comm_inbox_forget(job);
         job->parent->callers--;
+    }
     free(job);
 }
 

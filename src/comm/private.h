@@ -41,10 +41,6 @@ struct comm {
     bool has_rooted_calls; /* since the last audit */
     bool reports_suspended;
 
-    /* What tells its children apart. */
-    uint32_t split_count, grow_count, shrink_count, shrink_capacity;
-    uint64_t *shrinks; /* a hash of each one's survivors */
-
     /* NCCL tells the other members of an id when it makes one. So no member has to pass it to
      * ncclCommGrow, and under PyTorch none does. */
     struct bootstrap_id grow_id;
@@ -67,6 +63,12 @@ static inline bool comm_is_destroyed(const struct comm *comm) {
     return comm->state == COMM_DESTROYED;
 }
 
+/* Tells a communicator's children apart, alike on all ranks. A series is all its splits, all its
+ * grows, or all its shrinks to one set of survivors. */
+struct comm_ticket {
+    uint64_t series, number;
+};
+
 /* The making of one communicator, from the call that asks for it until it is ready or has failed.
  */
 struct comm_init_job {
@@ -86,7 +88,8 @@ struct comm_init_job {
 
     /* The rest is for one that has a parent. */
     const char *function; /* the entry point, for messages */
-    uint64_t name;        /* the same on all ranks, and unlike that of any sibling */
+    struct comm_ticket ticket;
+    struct comm_init_job *next_listening; /* in the parent's inbox */
     bool begun, peers_told;
     struct comm_init_job *_Atomic next_connecting;
     atomic_bool cancelled;
@@ -138,21 +141,28 @@ enum comm_oob_kind {
     COMM_OOB_MISMATCH, /* fails every rank */
     COMM_OOB_BLAME,    /* the sender has failed, and this describes the rank that it needed */
 };
+/* What a tagged message says of the job that has its ticket. */
+enum comm_oob_tag { COMM_TAG_BEGUN, COMM_TAG_CANCELLED };
 struct comm_inbox *comm_inbox_make(uint32_t size);
 void comm_inbox_free(struct comm_inbox *inbox);
+/* The first gives the job the next ticket of a series. From the second on, the messages with that
+ * ticket are dropped, so that a job which has failed leaves none in its parent. */
+result comm_inbox_listen(struct comm_init_job *job, uint64_t series);
+void comm_inbox_forget(struct comm_init_job *job);
 void comm_oob_receive(void *context, uint32_t peer, struct reader *message);
 void comm_oob_broadcast_locked(struct comm *comm, const struct writer *message);
 /* Whether the peer has destroyed its communicator; and that, or its process is lost. */
 bool comm_peer_has_destroyed(const struct comm *comm, uint32_t peer);
 bool comm_peer_is_gone_locked(struct comm *comm, uint32_t peer);
-/* Sends to each of the job's partners. The message waits in the inbox until its tag is asked for.
- */
-void comm_oob_tagged_send(struct comm_init_job *job, uint64_t tag, const void *bytes, size_t size);
-void comm_oob_tagged_send_locked(struct comm_init_job *job, uint64_t tag, const void *bytes,
-                                 size_t size);
+/* Sends to each of the job's partners. The message waits in the inbox until it is asked for. */
+void comm_oob_tagged_send(struct comm_init_job *job, enum comm_oob_tag tag, const void *bytes,
+                          size_t size);
+void comm_oob_tagged_send_locked(struct comm_init_job *job, enum comm_oob_tag tag,
+                                 const void *bytes, size_t size);
 /* Whether it has come. With `bytes`, it is taken. */
-bool comm_oob_tagged_find(struct comm *comm, uint64_t tag, uint32_t from, void *bytes, size_t size);
-/* Waits for the one whose tag is the init job's name. Take them in the order of the ranks. */
+bool comm_oob_tagged_find(const struct comm_init_job *job, enum comm_oob_tag tag, uint32_t from,
+                          void *bytes, size_t size);
+/* Waits for a partner's COMM_TAG_BEGUN. Take them in the order of the ranks. */
 result comm_oob_tagged_take(struct comm_init_job *job, uint32_t from, void *bytes, size_t size);
 
 /* launch.c. The calls may be for any communicators. */
@@ -192,6 +202,7 @@ void comm_drop_call(struct comm *comm, const struct base_cause *cause);
 
 /* query.c. Fails, with the cause, if the communicator can no longer be used. */
 result comm_check(const struct comm *comm);
+uint64_t comm_hash_bytes(const void *bytes, size_t size);
 
 /* rank_config.c */
 struct comm_rank_config {

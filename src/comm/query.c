@@ -71,11 +71,14 @@ const struct comm_config *comm_config_of(const struct comm *comm) {
     return &comm->config;
 }
 
-uint64_t comm_hash(const struct comm *comm) {
+uint64_t comm_hash_bytes(const void *bytes, size_t size) {
     uint64_t digest[crypto_generichash_BYTES_MIN / 8];
-    crypto_generichash((uint8_t *)digest, sizeof digest, comm->secret, sizeof comm->secret, NULL,
-                       0);
+    crypto_generichash((uint8_t *)digest, sizeof digest, bytes, size, NULL, 0);
     return digest[0];
+}
+
+uint64_t comm_hash(const struct comm *comm) {
+    return comm_hash_bytes(comm->secret, sizeof comm->secret);
 }
 
 uint64_t comm_bytes(const struct comm *comm) {

@@ -1,7 +1,7 @@
 /* A pair of ranks, from its opening to its close, and the commands of each stage. */
 #include "link/protocol/private.h"
 
-struct link_pair *link_pair_find(struct link_session *session, struct link_name name) {
+static struct link_pair *find_or_make(struct link_session *session, struct link_name name) {
     uint32_t index = session->pair_count;
     for (uint32_t i = session->pair_count; i-- > 0;) {
         struct link_pair *pair = session->pairs[i];
@@ -20,6 +20,27 @@ struct link_pair *link_pair_find(struct link_session *session, struct link_name 
     pair->generation = ++session->generation;
     session->pair_count = MAX(session->pair_count, index + 1);
     return session->pairs[index] = pair;
+}
+
+static const struct link_tombstone *find_tombstone(const struct link_session *session,
+                                                   struct link_name name) {
+    for (uint64_t i = 0; i < MIN(session->tombstone_count, LINK_TOMBSTONES); i++)
+        if (memcmp(&session->tombstones[i].name, &name, sizeof name) == 0)
+            return &session->tombstones[i];
+    return NULL;
+}
+
+struct link_pair *link_pair_find(struct link_session *session, struct link_name name) {
+    struct link_pair *pair = find_or_make(session, name);
+    if (!pair)
+        return NULL;
+    const struct link_tombstone *tombstone = find_tombstone(session, name);
+    if (tombstone) {
+        pair->stage = pair->peer_stage = LINK_CLOSED;
+        memcpy(pair->farewell, tombstone->farewell, sizeof pair->farewell);
+    }
+    pair->claimed = true;
+    return pair;
 }
 
 void link_pair_free(struct link_session *session, struct link_pair *pair) {
@@ -51,8 +72,10 @@ void link_pair_open(struct link_session *session, struct link_pair *pair,
     put_u32(&message, pair->index);
     put_u16(&message, pair->generation);
     put_blob(&message, hello->bytes, hello->used);
-    pair->stage = LINK_OPEN;
-    link_session_say(session, &message);
+    if (pair->stage == LINK_UNOPENED) {
+        pair->stage = LINK_OPEN;
+        link_session_say(session, &message);
+    }
     if (session->lost[0] || pair->peer_stage > LINK_OPEN)
         link_pair_mark_gone(pair);
 }
@@ -146,8 +169,11 @@ void link_pair_leave(struct link_session *session, struct link_pair *pair, const
 void link_pair_close(struct link_session *session, struct link_pair *pair) {
     uint8_t bytes[32];
     struct writer message = writer_on(bytes, sizeof bytes);
-    pair->stage = LINK_CLOSED;
     pair->on_oob_msg = NULL;
+    pair->gone = NULL;
+    if (pair->stage == LINK_CLOSED)
+        return;
+    pair->stage = LINK_CLOSED;
     link_pair_put_name(pair, LINK_SAY_CLOSE, &message);
     link_session_say(session, &message);
 }
@@ -191,11 +217,28 @@ static bool take_hello(struct link_pair *pair, const struct reader *message) {
            queue_push(&pair->hello, message->bytes, message->left);
 }
 
+/* The peer's rings wait for this end's CLOSE, so the session says it for an owner that is absent. */
+static void take_close(struct link_session *session, struct link_pair *pair) {
+    pair->peer_stage = LINK_CLOSED;
+    if (pair->claimed)
+        return;
+    if (!session->tombstones)
+        session->tombstones = malloc(LINK_TOMBSTONES * sizeof *session->tombstones);
+    if (!session->tombstones)
+        return;
+    struct link_tombstone *tombstone =
+        &session->tombstones[session->tombstone_count++ % LINK_TOMBSTONES];
+    tombstone->name = pair->name;
+    memcpy(tombstone->farewell, pair->farewell, sizeof pair->farewell);
+    link_pair_close(session, pair);
+    link_pair_free(session, pair);
+}
+
 bool link_pair_obey(struct link_session *session, enum link_command kind, struct reader *message) {
     struct link_name name = {.group = get_u64(message)};
     name.own = get_u32(message);
     name.peer = get_u32(message);
-    struct link_pair *pair = message->failed ? NULL : link_pair_find(session, name);
+    struct link_pair *pair = message->failed ? NULL : find_or_make(session, name);
     if (!pair)
         return false;
     switch (kind) {
@@ -217,7 +260,7 @@ bool link_pair_obey(struct link_session *session, enum link_command kind, struct
         link_pair_mark_gone(pair);
         return true;
     case LINK_SAY_CLOSE:
-        pair->peer_stage = LINK_CLOSED;
+        take_close(session, pair);
         return true;
     default:
         return false;

@@ -81,6 +81,7 @@ void link_session_free(struct link_session *session) {
     while (session->pair_count)
         link_pair_free(session, session->pairs[session->pair_count - 1]);
     free((void *)session->pairs);
+    free(session->tombstones);
     for (size_t page = 0; page < COUNT_OF(session->recv_tables); page++)
         free(session->recv_tables[page]);
     queue_free(&session->commands_out);

@@ -115,6 +115,7 @@ struct link_pair {
     uint32_t index, peer_index;
     uint16_t generation, peer_generation;
     enum link_stage stage, peer_stage;
+    bool claimed;       /* by this end's owner, who will free it */
     uint64_t left_at;   /* the end of our LEAVE in the command stream */
     struct queue hello; /* all that the peer has said by link_pair_open and link_pair_add_hello */
     char farewell[BASE_TEXT_MAX];
@@ -127,6 +128,15 @@ struct link_pair {
     struct link_out out[LINK_STREAMS];
     struct link_in in[LINK_STREAMS];
 };
+
+/* What is left of a pair that the peer closed before this end's owner had claimed it. That owner
+ * may never come, and if it does, it must not wait for the peer. */
+struct link_tombstone {
+    struct link_name name;
+    char farewell[BASE_TEXT_MAX];
+};
+
+enum { LINK_TOMBSTONES = 64 }; /* the latest that a session keeps */
 
 /* The first byte of a command. */
 enum link_command {
@@ -171,6 +181,8 @@ struct link_session {
     uint32_t pair_count, pair_capacity;
     uint32_t first_pair; /* to be served: the one after the last that sent */
     uint16_t generation;
+    struct link_tombstone *tombstones; /* a ring, made for the first */
+    uint64_t tombstone_count;
     _Atomic(struct link_recv_table *) recv_tables[LINK_PAIRS_MAX / LINK_RECV_PAIRS_PER_PAGE];
 
     struct queue commands_out, commands_in;
@@ -228,7 +240,8 @@ static inline bool link_path_is_usable(const struct link_path *path) {
     return path->heard && path->spoken && !transport_is_broken(path->transport);
 }
 
-/* NULL if there are too many pairs, or too little memory. */
+/* Finds or makes the pair, and claims it. NULL if there are too many, or too little memory. One that
+ * the peer has given up may be closed already, at both ends. */
 struct link_pair *link_pair_find(struct link_session *session, struct link_name name);
 void link_pair_open(struct link_session *session, struct link_pair *pair,
                     const struct writer *hello);
