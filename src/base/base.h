@@ -101,6 +101,9 @@ void base_sleep(int64_t duration);
 
 /* Starts a thread that takes none of the application's signals. */
 result base_thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *thread);
+/* Its two halves, for a caller that cannot log yet. The first gives 0, or an errno value. */
+int base_thread_try(const char *name, void *(*run)(void *), void *argument, pthread_t *thread);
+result base_thread_fail(const char *name, int error);
 
 /* A recursive lock that fork() takes too, so that a child finds whatever it guards whole. Hold it
  * briefly, and take no other lock meanwhile. */

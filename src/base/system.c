@@ -21,20 +21,27 @@ void base_sleep(int64_t duration) {
     }
 }
 
-result base_thread_start(const char *name, void *(*run)(void *), void *argument,
-                         pthread_t *thread) {
+int base_thread_try(const char *name, void *(*run)(void *), void *argument, pthread_t *thread) {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error) {
-        errno = error;
-        return FAIL(ERR_SYSTEM, "cannot start the thread %s: %m; see `ulimit -u`", name);
-    }
-    pthread_setname_np(*thread, name);
-    return OK;
+    if (!error)
+        pthread_setname_np(*thread, name);
+    return error;
+}
+
+result base_thread_fail(const char *name, int error) {
+    errno = error;
+    return FAIL(ERR_SYSTEM, "cannot start the thread %s: %m; see `ulimit -u`", name);
+}
+
+result base_thread_start(const char *name, void *(*run)(void *), void *argument,
+                         pthread_t *thread) {
+    int error = base_thread_try(name, run, argument, thread);
+    return error ? base_thread_fail(name, error) : OK;
 }
 
 void base_describe_memory(char *text, size_t size) {

@@ -23,9 +23,11 @@ struct bootstrap_roster {
 result bootstrap_id_create(struct bootstrap_id *id);
 /* The same, but it ignores NCCL_COMM_ID. */
 result bootstrap_id_create_fresh(struct bootstrap_id *id);
-/* Ends the listener of an id that will not be used, and fails any rank that waits there. Does
- * nothing unless this process made the id. */
+/* Forgets an id that will not be used, and fails any rank that waits with it. Does nothing unless
+ * this process made the id. */
 void bootstrap_id_discard(const struct bootstrap_id *id);
+/* The same, unless a rank has come with it already. */
+void bootstrap_id_discard_if_unused(const struct bootstrap_id *id);
 /* Blocks until every rank has joined, or `cancel` (which may be NULL) turns true. Ranks that are
  * late are waited for, and named. */
 result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t rank,

@@ -3,7 +3,7 @@
 #include <sodium.h>
 
 enum { RELEASE_BYTES = 20, NONCE_BYTES = 24 };
-enum purpose { FOR_PROOF, FOR_SEALING };
+enum purpose { FOR_PROOF, FOR_SEALING, FOR_FINGERPRINT };
 
 static const char magic[8] = "BRAID\r\n";
 
@@ -12,6 +12,19 @@ _Static_assert(crypto_secretbox_MACBYTES == BOOTSTRAP_SEAL_BYTES, "a seal");
 
 result bootstrap_cipher_init(void) {
     return sodium_init() < 0 ? FAIL(ERR_SYSTEM, "libsodium did not start") : OK;
+}
+
+uint64_t bootstrap_cipher_fingerprint(const uint8_t *key) {
+    uint64_t digest[crypto_generichash_BYTES_MIN / 8];
+    crypto_generichash((uint8_t *)digest, sizeof digest, &(uint8_t){FOR_FINGERPRINT}, 1, key,
+                       BOOTSTRAP_KEY_BYTES);
+    return digest[0];
+}
+
+uint64_t bootstrap_cipher_caller_fingerprint(const struct bootstrap_cipher *cipher) {
+    struct reader nonce = reader_on(
+        cipher->hellos[BOOTSTRAP_CALLER] + BOOTSTRAP_HELLO_BYTES - NONCE_BYTES, NONCE_BYTES);
+    return get_u64(&nonce);
 }
 
 void bootstrap_cipher_start(struct bootstrap_cipher *cipher, enum bootstrap_role role,
@@ -23,7 +36,9 @@ void bootstrap_cipher_start(struct bootstrap_cipher *cipher, enum bootstrap_role
     put_bytes(&hello, magic, sizeof magic);
     put_u32(&hello, BOOTSTRAP_PROTOCOL);
     put_bytes(&hello, release, sizeof release);
-    randombytes_buf(hello.bytes + hello.used, NONCE_BYTES);
+    if (role == BOOTSTRAP_CALLER)
+        put_u64(&hello, bootstrap_cipher_fingerprint(key));
+    randombytes_buf(hello.bytes + hello.used, hello.size - hello.used);
 }
 
 bool bootstrap_cipher_greet(struct bootstrap_cipher *cipher, const uint8_t *hello,

@@ -5,7 +5,8 @@
  *   caller to listener:  proof
  *
  * A proof is a keyed hash of both hellos and the prover's role, so it can be neither replayed nor
- * reflected. The layout of a hello never changes: any two releases can name each other. */
+ * reflected. A caller's nonce begins with the fingerprint of its key, for a listener that has
+ * several. The layout of a hello never changes: any two releases can name each other. */
 #pragma once
 
 #include "base/base.h"
@@ -36,6 +37,10 @@ void bootstrap_cipher_start(struct bootstrap_cipher *cipher, enum bootstrap_role
 /* Takes the other end's hello. False, with the cause, if it does not speak this protocol. */
 bool bootstrap_cipher_greet(struct bootstrap_cipher *cipher, const uint8_t *hello,
                             char why[BASE_TEXT_MAX]);
+/* Names a key, and tells nothing of it. */
+uint64_t bootstrap_cipher_fingerprint(const uint8_t *key);
+/* The one in the caller's hello. It is only a claim. */
+uint64_t bootstrap_cipher_caller_fingerprint(const struct bootstrap_cipher *cipher);
 /* The protocol that a hello names; 0 if it is not one. */
 uint32_t bootstrap_cipher_protocol(const uint8_t *hello);
 void bootstrap_cipher_prove(const struct bootstrap_cipher *cipher,

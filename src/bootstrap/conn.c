@@ -116,10 +116,13 @@ static bool take_hello(struct bootstrap_conn *conn) {
     /* Answered even when not understood, so that the caller can name both releases. */
     if (conn->cipher.role == BOOTSTRAP_LISTENER)
         send_raw(conn, conn->cipher.hellos[BOOTSTRAP_LISTENER], BOOTSTRAP_HELLO_BYTES);
-    if (!understood)
+    if (!understood) {
         bootstrap_conn_fail(conn, 0);
-    else if (conn->cipher.role == BOOTSTRAP_LISTENER)
+    } else if (conn->cipher.role == BOOTSTRAP_LISTENER) {
+        if (conn->choose_key)
+            conn->choose_key(conn);
         send_proof(conn);
+    }
     return true;
 }
 
@@ -127,7 +130,8 @@ static bool take_proof(struct bootstrap_conn *conn) {
     if (!fill(conn, BOOTSTRAP_PROOF_BYTES))
         return false;
     if (!bootstrap_cipher_verify(&conn->cipher, queue_front(&conn->in))) {
-        refuse(conn, "the Braid that answered there belongs to another job");
+        refuse(conn,
+               "the Braid that answered there belongs to another job, or is done with this one");
         return false;
     }
     queue_drop(&conn->in, BOOTSTRAP_PROOF_BYTES);

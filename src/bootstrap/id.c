@@ -29,6 +29,7 @@ void bootstrap_id_encode(const struct bootstrap_id_fields *fields, struct bootst
     put_bytes(&writer, &head, sizeof head);
     put_bytes(&writer, fields->secret + BOOTSTRAP_TOKEN_BYTES, REST_OF_SECRET);
     put_u64(&writer, fields->namespace);
+    put_u32(&writer, fields->listener);
     for (uint32_t i = in_head; i < fields->address_count; i++) {
         const struct fabric_address *address = &fields->addresses[i];
         uint8_t length = fabric_address_is_v4(address) ? 4 : 16;
@@ -62,6 +63,12 @@ static result decode_addresses(struct reader *reader, struct bootstrap_id_fields
     return OK;
 }
 
+void bootstrap_id_secret(const struct bootstrap_id *id, uint8_t secret[BOOTSTRAP_SECRET_BYTES]) {
+    memcpy(secret, id->bytes, BOOTSTRAP_TOKEN_BYTES);
+    memcpy(secret + BOOTSTRAP_TOKEN_BYTES, id->bytes + sizeof(struct bootstrap_id_head),
+           REST_OF_SECRET);
+}
+
 result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_id_fields *fields) {
     struct bootstrap_id_head head;
     struct reader reader = reader_on(id->bytes, sizeof id->bytes);
@@ -82,20 +89,22 @@ result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_id_fi
         get_bytes(&reader, fields->comm_id_env, BOOTSTRAP_COMM_ID_ENV_MAX - 1);
         return !head.place.family && fields->comm_id_env[0] ? OK : fail_damaged();
     }
-    memcpy(fields->secret, head.token, sizeof head.token);
-    get_bytes(&reader, fields->secret + BOOTSTRAP_TOKEN_BYTES, REST_OF_SECRET);
+    bootstrap_id_secret(id, fields->secret);
+    get_view(&reader, REST_OF_SECRET);
     fields->namespace = get_u64(&reader);
+    fields->listener = get_u32(&reader);
     if (!sodium_is_zero(head.place.address, sizeof head.place.address))
         add_address(fields, head.place.address, sizeof head.place.address);
     return decode_addresses(&reader, fields);
 }
 
+/* The port sets it apart from every other server of its namespace. */
+uint64_t bootstrap_id_local_name(const struct bootstrap_id_fields *fields) {
+    return (uint64_t)fields->listener << 32 | (uint64_t)fields->port << 1 | 1;
+}
+
 uint64_t bootstrap_id_derive(const struct bootstrap_id_fields *fields,
                              uint8_t key[BOOTSTRAP_KEY_BYTES]) {
-    uint64_t name;
-    uint8_t digest[BOOTSTRAP_KEY_BYTES + sizeof name];
-    crypto_generichash(digest, sizeof digest, fields->secret, sizeof fields->secret, NULL, 0);
-    memcpy(key, digest, BOOTSTRAP_KEY_BYTES);
-    memcpy(&name, digest + BOOTSTRAP_KEY_BYTES, sizeof name);
-    return name | 1;
+    crypto_generichash(key, BOOTSTRAP_KEY_BYTES, fields->secret, sizeof fields->secret, NULL, 0);
+    return bootstrap_id_local_name(fields);
 }

@@ -30,6 +30,7 @@ struct bootstrap_id_head {
 struct bootstrap_id_fields {
     uint8_t secret[BOOTSTRAP_SECRET_BYTES];
     uint64_t namespace; /* of the maker; ranks that share it dial a local socket */
+    uint32_t listener;  /* random: names that socket, which serves all the maker's ids */
     uint16_t port;
     uint32_t address_count;
     struct fabric_address addresses[BOOTSTRAP_ADDRESSES_MAX];
@@ -49,7 +50,10 @@ enum bootstrap_reply {
 /* Writes as many of the addresses as fit, the first ones first. */
 void bootstrap_id_encode(const struct bootstrap_id_fields *fields, struct bootstrap_id *id);
 result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_id_fields *fields);
-/* The key of the rendezvous, and the name of its local socket. */
+/* Any bytes will do: those of another kind of id give a secret that no id has. */
+void bootstrap_id_secret(const struct bootstrap_id *id, uint8_t secret[BOOTSTRAP_SECRET_BYTES]);
+uint64_t bootstrap_id_local_name(const struct bootstrap_id_fields *fields);
+/* Gives the key of the rendezvous, and returns that name. */
 uint64_t bootstrap_id_derive(const struct bootstrap_id_fields *fields,
                              uint8_t key[BOOTSTRAP_KEY_BYTES]);
 
@@ -67,6 +71,8 @@ result bootstrap_comm_id_env_parse(const char *text, char host[BOOTSTRAP_COMM_ID
 result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields);
 result bootstrap_comm_id_env_listen(const struct bootstrap_id_fields *fields,
                                     struct bootstrap_loop *loop);
+/* Has this process listen for an id with that secret, and fills in where. */
+result bootstrap_server_add(const struct fabric *fabric, struct bootstrap_id_fields *fields);
 /* Why this process, if it listens for the id, cannot accept connections: an errno value, or 0. */
 int bootstrap_root_starvation(const struct bootstrap_id *id);
 /* Has this process listen for such an id from now on, unless it does already. */

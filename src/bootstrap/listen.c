@@ -29,6 +29,14 @@ static bool listen_on(struct bootstrap_loop *loop, const struct sockaddr_storage
     return true;
 }
 
+static bool shares_a_subnet(const struct fabric *fabric, const struct fabric_nic *nic) {
+    for (uint32_t a = 0; a < nic->address_count; a++)
+        if (fabric_address_is_v4(&nic->addresses[a]) &&
+            fabric_is_ambiguous(fabric, &nic->addresses[a]))
+            return true;
+    return false;
+}
+
 /* Where devices share a subnet, routing would send every reply by the first of them. A connection
  * that a device's own listener accepts is answered by that device. */
 static void listen_on_each_device(struct bootstrap_loop *loop, const struct fabric *fabric,
@@ -40,11 +48,7 @@ static void listen_on_each_device(struct bootstrap_loop *loop, const struct fabr
     socklen_t size = fabric_address_to_socket(&any, port, 0, &address);
     for (uint32_t i = 0; i < fabric->count; i++) {
         const struct fabric_nic *nic = &fabric->nics[i];
-        bool shared = false;
-        for (uint32_t a = 0; a < nic->address_count; a++)
-            shared |= fabric_address_is_v4(&nic->addresses[a]) &&
-                      fabric_is_ambiguous(fabric, &nic->addresses[a]);
-        if (!shared)
+        if (!shares_a_subnet(fabric, nic))
             continue;
         /* Only now: the kernel would otherwise be free to give out a port that is in use. */
         set_option(main_fd, SOL_SOCKET, SO_REUSEPORT, 1);
@@ -99,10 +103,11 @@ static result listen_in_range(struct bootstrap_loop *loop, const char *range, ui
         if (errno != EADDRINUSE && errno != EACCES)
             return FAIL(ERR_SYSTEM, "cannot listen on TCP port %u: %m", *port);
     }
-    return FAIL(ERR_SYSTEM,
-                "no port of BRAID_PORTS=%s is free; a host needs one for each process, and one for "
-                "each communicator that is being made",
-                range);
+    return FAIL(
+        ERR_SYSTEM,
+        "no port of BRAID_PORTS=%s is free; a host needs one for each process, and one more "
+        "for each that has made an id",
+        range);
 }
 
 static result listen_anywhere(struct bootstrap_loop *loop, uint16_t *port) {
@@ -123,6 +128,19 @@ result bootstrap_loop_listen(struct bootstrap_loop *loop, const struct fabric *f
     if (fabric)
         listen_on_each_device(loop, fabric, *port);
     return OK;
+}
+
+uint64_t bootstrap_listen_conditions(const struct fabric *fabric) {
+    char text[BASE_MESSAGE_MAX];
+    const char *range = setting_text(SETTING_PORTS);
+    uint64_t digest[crypto_generichash_BYTES_MIN / 8];
+    base_format(text, sizeof text, "%" PRIx64 " %.64s", fabric_namespace(), range ? range : "");
+    for (uint32_t i = 0; i < fabric->count; i++)
+        if (shares_a_subnet(fabric, &fabric->nics[i]))
+            base_append(text, sizeof text, " %u", fabric->nics[i].index);
+    crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)text, strlen(text), NULL,
+                       0);
+    return digest[0];
 }
 
 result bootstrap_loop_listen_local(struct bootstrap_loop *loop, uint64_t name) {

@@ -149,6 +149,7 @@ static void accept_conns(struct bootstrap_loop *loop, const struct bootstrap_lis
             conn->caller = fabric_loopback;
         conn->handler = loop->handler;
         conn->owner = loop->owner;
+        conn->choose_key = loop->choose_key;
         conn->label = listener->label;
         bootstrap_conn_begin(conn);
         bootstrap_conn_serve(conn);

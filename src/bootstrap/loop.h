@@ -22,6 +22,9 @@ struct bootstrap_handler {
     void (*ended)(struct bootstrap_conn *conn); /* not by its owner; see `why`. It is then freed */
 };
 
+/* For a listener with several keys. Once the caller has said hello, it may change the cipher's. */
+typedef void bootstrap_key_chooser(struct bootstrap_conn *conn);
+
 enum bootstrap_state {
     BOOTSTRAP_CONNECTING,
     BOOTSTRAP_GREETING,
@@ -45,6 +48,7 @@ struct bootstrap_conn {
 
     int fd, fd_to_send;
     bool closing;
+    bootstrap_key_chooser *choose_key;
     struct bootstrap_cipher cipher;
     struct queue in, out;
 };
@@ -59,6 +63,7 @@ struct bootstrap_loop {
     const struct bootstrap_handler *handler;
     void *owner;
     uint8_t key[BOOTSTRAP_KEY_BYTES];
+    bootstrap_key_chooser *choose_key; /* or NULL */
     struct bootstrap_listener listeners[BOOTSTRAP_LISTENERS_MAX];
     uint32_t listener_count;
     struct bootstrap_conn *conns; /* the newest first */
@@ -86,6 +91,8 @@ bool bootstrap_loop_listen_at(struct bootstrap_loop *loop, const struct fabric_a
                               uint16_t port);
 /* Reads a port from 1 to 65535, and returns the text after it; NULL if there is none. */
 const char *bootstrap_port_parse(const char *text, uint16_t *port);
+/* While this stays the same, bootstrap_loop_listen would open the same kind of listeners. */
+uint64_t bootstrap_listen_conditions(const struct fabric *fabric);
 result bootstrap_loop_listen_local(struct bootstrap_loop *loop, uint64_t name);
 /* NULL only when memory has run out; any other failure reaches the handler. */
 struct bootstrap_conn *bootstrap_loop_dial(struct bootstrap_loop *loop,

@@ -51,11 +51,14 @@ static void free_job(struct comm_init_job *job) {
     free(job);
 }
 
-/* Newcomers to a grow are reached only through its rendezvous. */
+/* Newcomers to a grow are reached only through its rendezvous. So are the other ranks of an init,
+ * and that sees an abort by itself only if this rank had come. */
 static void cancel(struct comm_init_job *job, const char *cause) {
     comm_init_cancel(job, cause);
     if (job->begun && job->has_id)
         bootstrap_id_discard(&job->id);
+    else if (!job->parent && job->comm && comm_is_destroyed(job->comm))
+        bootstrap_id_discard_if_unused(&job->id);
 }
 
 static void drop(struct comm_init_job *job, const char *cause) {

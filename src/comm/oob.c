@@ -153,8 +153,8 @@ bool comm_peer_is_gone_locked(struct comm *comm, uint32_t peer) {
            link_group_has_lost_locked(comm->links, peer);
 }
 
-void comm_oob_tagged_send_locked(struct comm_init_job *job, enum comm_oob_tag tag, const void *bytes,
-                                 size_t size) {
+void comm_oob_tagged_send_locked(struct comm_init_job *job, enum comm_oob_tag tag,
+                                 const void *bytes, size_t size) {
     uint8_t storage[32 + COMM_OOB_TAGGED_MAX];
     struct writer message = writer_on(storage, sizeof storage);
     put_u8(&message, COMM_OOB_TAGGED);
@@ -167,20 +167,22 @@ void comm_oob_tagged_send_locked(struct comm_init_job *job, enum comm_oob_tag ta
             link_group_send_oob_locked(job->parent->links, job->partners[i], &message);
 }
 
-void comm_oob_tagged_send(struct comm_init_job *job, enum comm_oob_tag tag, const void *bytes, size_t size) {
+void comm_oob_tagged_send(struct comm_init_job *job, enum comm_oob_tag tag, const void *bytes,
+                          size_t size) {
     link_lock();
     comm_oob_tagged_send_locked(job, tag, bytes, size);
     link_unlock();
 }
 
-bool comm_oob_tagged_find(const struct comm_init_job *job, enum comm_oob_tag tag, uint32_t from, void *bytes,
-                          size_t size) {
+bool comm_oob_tagged_find(const struct comm_init_job *job, enum comm_oob_tag tag, uint32_t from,
+                          void *bytes, size_t size) {
     struct comm_inbox *inbox = job->parent->inbox;
     bool found = false;
     pthread_mutex_lock(&inbox->lock);
     for (uint32_t i = 0; i < inbox->count && !found; i++) {
         struct tagged *tagged = &inbox->messages[i];
-        found = is_same_ticket(tagged->ticket, job->ticket) && tagged->tag == tag && tagged->from == from;
+        found = is_same_ticket(tagged->ticket, job->ticket) && tagged->tag == tag &&
+                tagged->from == from;
         if (found && bytes) {
             memcpy(bytes, tagged->bytes, size);
             *tagged = inbox->messages[--inbox->count];

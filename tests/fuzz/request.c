@@ -1,24 +1,22 @@
 /* Ranks' requests at a rendezvous, each on a call of its own, which has no socket. */
-#include "bootstrap/root.c" /* NOLINT(bugprone-suspicious-include): for its static decoder */
-
+#include "bootstrap/root.h"
 #include "fuzz.h"
 
 enum { CALLS_MAX = 12 };
 
 bool fuzz_request(struct reader *input) {
     static struct bootstrap_conn calls[CALLS_MAX];
-    struct root *root = malloc(sizeof *root);
+    struct bootstrap_root *root =
+        bootstrap_root_make(&(struct bootstrap_secret){0}, get_u8(input) & 1);
     FUZZ_CHECK(root && bootstrap_cipher_init() == OK);
-    *root = (struct root){.wake_fd = -1, .comm_id_env = get_u8(input) & 1};
     struct bootstrap_conn *call = calls;
     for (struct reader piece; call < calls + CALLS_MAX && fuzz_get_piece(input, &piece); call++) {
-        *call = (struct bootstrap_conn){
-            .owner = root, .state = BOOTSTRAP_PROVEN, .fd = -1, .fd_to_send = -1};
-        on_message(call, &piece);
+        *call = (struct bootstrap_conn){.state = BOOTSTRAP_PROVEN, .fd = -1, .fd_to_send = -1};
+        bootstrap_root_take(root, call, &piece);
         FUZZ_CHECK(root->arrived <= root->size && root->size <= BOOTSTRAP_RANKS_MAX);
     }
     bool met = root->rounds && !root->failure;
-    free_root(root);
+    bootstrap_root_free(root);
     while (call-- > calls)
         queue_free(&call->out);
     return met;

@@ -217,7 +217,8 @@ static bool take_hello(struct link_pair *pair, const struct reader *message) {
            queue_push(&pair->hello, message->bytes, message->left);
 }
 
-/* The peer's rings wait for this end's CLOSE, so the session says it for an owner that is absent. */
+/* The peer's rings wait for this end's CLOSE, so the session says it for an owner that is absent.
+ */
 static void take_close(struct link_session *session, struct link_pair *pair) {
     pair->peer_stage = LINK_CLOSED;
     if (pair->claimed)

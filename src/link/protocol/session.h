@@ -240,8 +240,8 @@ static inline bool link_path_is_usable(const struct link_path *path) {
     return path->heard && path->spoken && !transport_is_broken(path->transport);
 }
 
-/* Finds or makes the pair, and claims it. NULL if there are too many, or too little memory. One that
- * the peer has given up may be closed already, at both ends. */
+/* Finds or makes the pair, and claims it. NULL if there are too many, or too little memory. One
+ * that the peer has given up may be closed already, at both ends. */
 struct link_pair *link_pair_find(struct link_session *session, struct link_name name);
 void link_pair_open(struct link_session *session, struct link_pair *pair,
                     const struct writer *hello);

@@ -17,6 +17,7 @@
  *   until-error C COUNT       all-reduces until one fails; the text is why
  *   abort C                   aborts from another thread while an all-reduce waits; the text is
  *                             the seconds until both have returned
+ *   abandon C KIND ROUNDS     see support/abandon.h; the text is what the process held
  *   set NAME VALUE            a setting, before the first init
  *   shell COMMAND             the text is what it prints
  *   block-stderr              makes stderr a full pipe that nobody reads
@@ -32,6 +33,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "support/abandon.h"
 #include "support/call.h"
 #include "support/number.h"
 
@@ -292,6 +294,13 @@ static ncclResult_t abort_a_waiter(char *words) {
     return ncclMemFree(word);
 }
 
+static ncclResult_t abandon(char *words) {
+    const struct rank *self = take_comm(&words);
+    enum abandon_kind kind = (enum abandon_kind)take_number(&words);
+    abandon_often(self, kind, take_number(&words), text, sizeof text);
+    return ncclSuccess;
+}
+
 static ncclResult_t shell(char *command) {
     FILE *output = popen(command, "re"); // NOLINT(cert-env33-c)
     CHECK(output);
@@ -341,6 +350,7 @@ static void obey(char *line) {
                   {"split", split},
                   {"destroy", destroy},
                   {"all", all},
+                  {"abandon", abandon},
                   {"shell", shell},
                   {"set", set},
                   {"call", repeat_call},

@@ -214,7 +214,9 @@ JOB_TEST(a_range_that_is_full_or_malformed_is_an_error, 1) {
     base_format(range, sizeof range, "%u-%u", port, port);
     setenv("BRAID_PORTS", range, true);
     NCCL(ncclGetUniqueId(&id));
-    REFUSED(ncclGetUniqueId(&id), ncclSystemError, "is free");
+    /* Ids share their port, and the links need another. */
+    NCCL(ncclGetUniqueId(&id));
+    REFUSED(ncclCommInitRank(&(ncclComm_t){NULL}, 1, id, 0), ncclSystemError, "is free");
 }
 
 #define TEST(name) cmocka_unit_test_setup(name, prepare)

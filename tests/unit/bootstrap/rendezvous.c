@@ -119,14 +119,14 @@ static void a_cancelled_rank_returns(void **state) {
     assert_int_not_equal(finish(&twin), OK);
 }
 
-static void a_discarded_id_stops_listening_and_others_go_on(void **state) {
+static void a_discarded_id_is_refused_and_others_go_on(void **state) {
     (void)state;
     struct bootstrap_id ids[] = {make_id(), make_id()};
     struct bootstrap_id far = over_tcp(read_id(&ids[0]));
     bootstrap_id_discard(&ids[0]);
     bootstrap_id_discard(&ids[0]);
-    expect_refusal(&ids[0], 1, 0, ERR_SYSTEM, "Connection refused");
-    expect_refusal(&far, 1, 0, ERR_SYSTEM, "Connection refused");
+    expect_refusal(&ids[0], 1, 0, ERR_SYSTEM, "is done with this one");
+    expect_refusal(&far, 1, 0, ERR_SYSTEM, "is done with this one");
     meet(&ids[1], 2);
 }
 
@@ -165,7 +165,7 @@ static void an_id_that_is_not_braids_is_named(void **state) {
     expect_refusal(&(struct bootstrap_id){0}, 2, 0, ERR_ARGUMENT, "never filled in");
 }
 
-enum { PROTOCOL_AT = 20, ADDRESSES_AT = 38 }; /* in an id */
+enum { PROTOCOL_AT = 20, ADDRESSES_AT = 42 }; /* in an id */
 
 static void an_id_of_another_protocol_names_both(void **state) {
     (void)state;
@@ -360,7 +360,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_rank_gets_every_card_and_each_group_its_own_number),
         cmocka_unit_test(an_id_serves_only_once),
         cmocka_unit_test(a_cancelled_rank_returns),
-        cmocka_unit_test(a_discarded_id_stops_listening_and_others_go_on),
+        cmocka_unit_test(a_discarded_id_is_refused_and_others_go_on),
         cmocka_unit_test(strangers_neither_stall_nor_spoil_a_rendezvous),
         cmocka_unit_test(a_wrong_secret_is_refused_and_spoils_nothing),
         cmocka_unit_test(an_id_that_is_not_braids_is_named),

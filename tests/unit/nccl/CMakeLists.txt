@@ -9,6 +9,7 @@ braid_test(nccl_failure_record failure_record.c LIBRARIES braid_ranks LABELS thr
 braid_test(nccl_init_cancel init_cancel.c LIBRARIES braid_ranks LABELS threads)
 # An emulator's threads, descriptors and heap are not the program's.
 braid_test(nccl_leaks leaks.c LIBRARIES braid_ranks LABELS gpu native)
+braid_test(nccl_abandoned abandoned.c LIBRARIES braid_ranks LABELS native)
 # In host memory alone: the CUDA driver allocates as it likes.
 braid_test(nccl_allocation allocation.c LIBRARIES braid_ranks)
 

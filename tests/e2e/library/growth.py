@@ -1,0 +1,31 @@
+"""Communicators that are given up half made, over RDMA. ROUNDS sets how often."""
+
+import os
+
+from cluster import MEBIBYTE, Case, Cluster, main
+
+SPLIT, INIT = 0, 4  # see tests/support/abandon.h
+ROUNDS = int(os.environ.get("ROUNDS", "200"))
+# A round takes 0.55 MiB of rings for each peer, and registers them with each half.
+PINNED_SLACK = 48 * MEBIBYTE
+
+
+def pinned(cluster):
+    return max(node["rdma"]["peak_pinned_bytes"] for node in cluster.report()["nodes"])
+
+
+class Abandoned(Case):
+    def test_neither_the_process_nor_its_nic_holds_more(self):
+        with Cluster("ring:3 --rdma") as cluster:
+            group = cluster.init()
+            for puppet in group.puppets:
+                puppet.connection.settimeout(60 + ROUNDS)
+            before = pinned(cluster)
+            for kind in (SPLIT, INIT):
+                print(*group.ask("abandon", kind, ROUNDS), sep="\n")
+            self.assertLess(pinned(cluster), before + PINNED_SLACK)
+            group.call("all_reduce")
+
+
+if __name__ == "__main__":
+    main()
