@@ -50,3 +50,25 @@ struct fabric_counters fabric_read_counters(const struct fabric_device *device,
         counters.losses[i] = read_net(device, sysfs, fabric_loss_names[i]);
     return counters;
 }
+
+static bool add_count(const struct fabric_nic *nic, const char *name, uint64_t *sum) {
+    char line[32];
+    bool known =
+        SYSFS_READ(&fabric_own_sysfs, line, SYSFS_PORT "%s", nic->rdma_name, nic->rdma_port, name);
+    *sum += (uint64_t)parse(line);
+    return known;
+}
+
+/* A sender goes back on a NAK, when its timer runs out, or sooner by adaptive retransmission, which
+ * older cards lack. The bytes come first, so that they never run ahead of their losses. */
+bool fabric_read_rdma_sends(const struct fabric_nic *nic, struct fabric_rdma_sends *sends) {
+    uint64_t words = 0;
+    *sends = (struct fabric_rdma_sends){0};
+    if (!add_count(nic, "counters/port_xmit_data", &words) ||
+        !add_count(nic, "hw_counters/packet_seq_err", &sends->resends) ||
+        !add_count(nic, "hw_counters/local_ack_timeout_err", &sends->resends))
+        return false;
+    (void)add_count(nic, "hw_counters/roce_adp_retrans", &sends->resends);
+    sends->bytes = 4 * words;
+    return true;
+}

@@ -90,3 +90,12 @@ extern const char *const fabric_loss_names[FABRIC_LOSS_COUNTERS];
 /* A counter that the device lacks reads 0. */
 struct fabric_counters fabric_read_counters(const struct fabric_device *device,
                                             const struct fabric_sysfs *sysfs);
+
+/* What an RDMA port has sent, for all its queue pairs and processes together. Counters for one
+ * queue pair take CAP_NET_ADMIN. */
+struct fabric_rdma_sends {
+    uint64_t bytes;
+    uint64_t resends; /* times that it went back for a lost packet */
+};
+/* False where the driver lacks mlx5's counters. It may block. */
+bool fabric_read_rdma_sends(const struct fabric_nic *nic, struct fabric_rdma_sends *sends);

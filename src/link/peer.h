@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/arena.h"
+#include "link/connect/loss.h"
 #include "link/connect/peer_info.h"
 #include "link/protocol/mesh.h"
 
@@ -29,6 +30,7 @@ struct link_peer {
     bool sharing_failed;  /* one end could not make or take their shared memory */
     struct link_probe *probe;
     struct link_conn *conns;
+    struct link_loss_report loss_reports[LINK_HALVES];
     int64_t probed_at, warned_at, liveness_probe_at;
     int64_t refused_at;        /* when its port last refused a conn that had worked */
     int64_t probes_refused_at; /* since when it has refused probes, and accepted none; or 0 */

@@ -60,6 +60,12 @@ struct transport_sink {
     void *owner;
 };
 
+/* Running counts of what has been sent, which wrap. `lost` falls when a packet turns out to have
+ * arrived after all. */
+struct transport_packets {
+    uint32_t sent, lost;
+};
+
 struct transport_path;
 
 struct transport_ops {
@@ -76,6 +82,11 @@ struct transport_ops {
     /* Frees the path. This is the fence: afterwards it neither writes nor reads any region. Over
      * shared memory the sender does the writing, and finishes a put that it has begun. */
     void (*close)(struct transport_path *path);
+    /* Queues `pad_bytes` that the other end drops unseen, so that there are large packets to count.
+     * False if enough is queued already. NULL where there is no network. */
+    bool (*pad)(struct transport_path *path);
+    /* Asks the kernel for this path's own counts. NULL where it has none. */
+    bool (*count)(const struct transport_path *path, struct transport_packets *packets);
 };
 
 struct transport_path {
@@ -89,6 +100,9 @@ struct transport_path {
     uint64_t confirmed;
     /* A hint of the bytes that a new put would wait behind, on this path and others; or NULL. */
     const _Atomic int64_t *load;
+    uint32_t pad_bytes;
+    /* Equal, unless it is 0, for paths whose packets are only counted together, by their device. */
+    uint32_t counters;
 };
 
 static inline bool transport_is_broken(const struct transport_path *path) {

@@ -4,7 +4,7 @@ if(BRAID_SANITIZE OR CMAKE_CROSSCOMPILING)
 endif()
 enable_language(CXX)
 
-set(protocol health.c ctrl_msg.c pair.c session.c stream.c stripe.c)
+set(protocol health.c ctrl_msg.c loss.c pair.c session.c stream.c stripe.c)
 list(TRANSFORM protocol PREPEND ${PROJECT_SOURCE_DIR}/src/link/protocol/)
 add_library(braid_modelled OBJECT tcp_pool.c shm.c slots.c ${protocol})
 target_link_libraries(braid_modelled PUBLIC braid_core)

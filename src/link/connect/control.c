@@ -7,6 +7,7 @@
 #include "link/connect/answer.h"
 #include "link/connect/conn.h"
 #include "link/connect/dial.h"
+#include "link/connect/loss.h"
 #include "link/connect/mtu.h"
 #include "link/connect/probe.h"
 #include "link/connect/report.h"
@@ -321,9 +322,10 @@ void *link_control_run(void *unused) {
         if (fabric_watch_drain(watch))
             check_carrier();
         int64_t devices_due = transport_verbs_tend(base_now());
+        int64_t loss_due = link_loss_tend(base_now());
         int64_t peers_due = step_peers();
         if (!link_is_stopping())
-            bootstrap_loop_serve(&loop, waker, MIN(devices_due, peers_due));
+            bootstrap_loop_serve(&loop, waker, MIN(MIN(devices_due, loss_due), peers_due));
     }
     return unused;
 }

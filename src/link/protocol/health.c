@@ -81,8 +81,10 @@ void link_health_choose(struct link_session *session) {
     }
     session->chosen = session->nic_pairs = 0;
     LIST_EACH (path, session->paths) {
-        path->chosen = link_path_is_usable(path) && !path->traits.probation &&
-                       path->traits.tier == session->tier;
+        bool is_fit = link_path_is_usable(path) && !path->traits.probation &&
+                      path->traits.tier == session->tier;
+        path->resting = is_fit && link_loss_rests(path);
+        path->chosen = is_fit && !path->resting;
         session->chosen += path->chosen;
         session->nic_pairs += path->chosen && !path->traits.for_bulk;
         candidates += path->traits.tier == session->tier && !path->traits.for_bulk;
@@ -153,7 +155,7 @@ void link_health_judge(struct link_session *session) {
 bool link_session_is_adjacent(const struct link_session *session) {
     LIST_EACH (path, session->paths) {
         bool is_sound = path->hears_us && link_health_is_audible(path);
-        if (path->chosen && (is_sound || cable_is_heard(path)))
+        if (link_path_is_fit(path) && (is_sound || cable_is_heard(path)))
             return session->tier == LINK_RDMA || session->tier == LINK_TCP;
     }
     return false;

@@ -9,6 +9,11 @@ static inline bool link_pair_is_live(const struct link_pair *pair) {
     return pair && pair->stage == LINK_OPEN && pair->peer_stage == LINK_OPEN;
 }
 
+/* Whether slots take the path, or would but for loss. */
+static inline bool link_path_is_fit(const struct link_path *path) {
+    return path->chosen || path->resting;
+}
+
 static inline uint64_t link_commands_end(const struct link_session *session) {
     return session->commands_acknowledged + queue_length(&session->commands_out);
 }
@@ -60,6 +65,14 @@ bool link_health_wants_heartbeat(const struct link_path *path);
 void link_health_hear(struct link_path *path);
 void link_health_choose(struct link_session *session);
 void link_health_judge(struct link_session *session);
+
+/* loss.c */
+/* Whether slots should leave a path of the session's tier to another half. */
+bool link_loss_rests(const struct link_path *path);
+/* At each tick: sends what a measurement needs. */
+void link_loss_pad(struct link_session *session);
+void link_loss_take_figures(struct link_session *session, struct reader *message);
+void link_loss_remove_path(struct link_path *path);
 
 /* ctrl_msg.c */
 void link_ctrl_msg_send(struct link_path *path);

@@ -53,6 +53,7 @@ void link_session_say(struct link_session *session, const struct writer *message
 
 static void close_path(struct link_path *path) {
     link_stripe_remove_path(path);
+    link_loss_remove_path(path);
     path->transport->ops->close(path->transport);
     free(path);
 }
@@ -138,6 +139,8 @@ static bool obey(struct link_session *session, struct reader *message) {
         session->events->message(session, kind, message);
     } else if (kind == LINK_SAY_FENCED) {
         take_fence(session, get_u32(message));
+    } else if (kind == LINK_SAY_LOSS) {
+        link_loss_take_figures(session, message);
     } else if (!link_pair_obey(session, kind, message)) {
         return false;
     }
@@ -192,6 +195,8 @@ bool link_session_put(struct link_session *session) {
  * control messages that the previous turn has obeyed. */
 void link_session_flush(struct link_session *session, bool tick) {
     session->backed_up = false;
+    if (tick)
+        link_loss_pad(session);
     LIST_EACH (path, session->paths) {
         path->ctrl_msg_due |= tick && link_health_wants_heartbeat(path);
         link_ctrl_msg_send(path);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/queue.h"
+#include "link/protocol/loss.h"
 #include "link/slot.h"
 #include "link/tier.h"
 #include "transport/transport.h"
@@ -43,6 +44,7 @@ struct link_bus {
     uint32_t id;      /* as in the traits; 0 while the entry is free */
     uint32_t senders; /* RDMA paths that end on it */
     struct link_flow flow;
+    struct link_path *measured; /* the path whose loss a device on it is counting; or NULL */
 };
 
 enum { LINK_BUSES_MAX = FABRIC_NICS_MAX };
@@ -61,12 +63,15 @@ struct link_path {
     bool hears_us, ever_heard_us; /* as the other end says */
     bool told_audible;            /* as this end last said */
     bool chosen;                  /* slots take it now */
+    bool resting;                 /* they would, but for loss: its own, or a measurement of it */
     bool ctrl_msg_due, ctrl_msg_refused;
     int64_t spoken_at, heard_at, steady_since, slot_put_at, slot_landed_at;
     int64_t last_word_at;  /* heard_at, without the allowance for time in which we did not run */
     uint64_t acknowledged; /* how much of our command stream the peer had obeyed, as said here */
     bool carried;          /* any slot, outwards */
-    uint64_t turn;         /* when it last took a slot, by its session's count */
+    uint64_t puts;         /* of slots */
+    struct link_loss_sample sample;
+    uint64_t turn; /* when it last took a slot, by its session's count */
     struct link_flow flow;
     uint64_t landed_bytes,
         told_landed_bytes;              /* of large slots, unless the transport confirms them */
@@ -148,6 +153,7 @@ enum link_command {
     LINK_SAY_CLOSE,
     LINK_SAY_FENCED,
     LINK_SAY_HAVE,
+    LINK_SAY_LOSS,
     LINK_SAY_OWNER, /* this and all above go to the session's owner */
 };
 
@@ -194,6 +200,7 @@ struct link_session {
      */
     bool compares_paths;
     bool credits_due, moved, backed_up;
+    struct link_loss loss;
 };
 
 void link_session_init(struct link_session *session, const struct link_events *events,

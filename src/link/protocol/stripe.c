@@ -108,6 +108,7 @@ uint8_t link_stripe_senders(const struct link_path *path) {
 
 void link_stripe_count_put(struct link_path *path, uint32_t length) {
     path->carried = true;
+    path->puts++;
     path->slot_put_at = path->session->now;
     if (length < LINK_LARGE_PUT)
         return;
@@ -155,9 +156,21 @@ static double delivery_time(const struct link_path *path, uint32_t length, doubl
     return MAX(own, shared) + MIN(own, shared) / 16;
 }
 
+static struct link_path *first_chosen(const struct link_session *session) {
+    struct link_path *path = session->paths;
+    while (!path->chosen)
+        path = path->next;
+    return path;
+}
+
+/* The self-test must cross the paths that rest too, since they may be used later. */
 static struct link_path *in_turn(const struct link_session *session, uint32_t turn) {
+    uint32_t count = 0;
+    LIST_EACH (path, session->paths)
+        count += link_path_is_fit(path);
+    turn %= MAX(count, 1);
     LIST_EACH (path, session->paths) {
-        if (path->chosen && turn-- == 0)
+        if (link_path_is_fit(path) && turn-- == 0)
             return path;
     }
     return NULL;
@@ -262,7 +275,8 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
     if (!may_carry(session, channel))
         return NULL;
     if (session->chosen == 1 || pair->spread) {
-        struct link_path *path = in_turn(session, pair->spread % session->chosen);
+        struct link_path *path =
+            pair->spread ? in_turn(session, pair->spread) : first_chosen(session);
         return length < LINK_LARGE_PUT || is_within_window(path) ? path : NULL;
     }
     double fastest = 0;
@@ -286,14 +300,15 @@ static bool share_a_limit(const struct link_path *a, const struct link_path *b) 
     return a->traits.bus ? a->traits.bus == b->traits.bus : a == b;
 }
 
+/* Paths that rest count, so that a schedule does not depend on when its communicator was made. */
 uint32_t link_session_speed(const struct link_session *session) {
     double total = 0;
     LIST_EACH (path, session->paths) {
-        if (!path->chosen || path->traits.for_bulk)
+        if (!link_path_is_fit(path) || path->traits.for_bulk)
             continue;
         double together = 0;
         LIST_EACH (other, session->paths) {
-            if (other->chosen && !other->traits.for_bulk && share_a_limit(path, other))
+            if (link_path_is_fit(other) && !other->traits.for_bulk && share_a_limit(path, other))
                 together += other->traits.speed;
         }
         double limit = path->traits.bus_speed ? path->traits.bus_speed : together;

@@ -15,6 +15,7 @@
 enum {
     QUEUE_DEPTH = 32,
     CTRL_MSG_TAG = 1 << TRANSPORT_TAG_BITS,
+    PAD_TAG = CTRL_MSG_TAG + 1,
     INBOX_BYTES = 20 << 10,
     /* What the kernel may hold that it has not begun to send. More would only delay the control
      * messages behind it, and tie slots to this path before it is known which is free first. */
@@ -73,6 +74,15 @@ static bool tcp_ctrl_msg(struct transport_path *path, const uint8_t *ctrl_msg, u
     return entry;
 }
 
+static bool tcp_pad(struct transport_path *base) {
+    static uint8_t zeros[TCP_PAD_BYTES];
+    const struct tcp_path *path = (struct tcp_path *)base;
+    if (path->tail - path->head >= TCP_PADS_QUEUED_MAX || transport_is_broken(base))
+        return false;
+    enqueue(base, PAD_TAG, sizeof zeros)->body = zeros;
+    return true;
+}
+
 static size_t add_piece(struct iovec *piece, const void *bytes, size_t length, size_t *skip) {
     size_t skipped = MIN(*skip, length);
     *skip -= skipped;
@@ -126,9 +136,17 @@ static void advance(struct tcp_path *path, const struct transport_sink *sink, ui
     path->arrived += bytes;
     if (path->arrived < path->arriving.length)
         return;
-    sink->on_put(sink->owner, path->arriving.tag, path->arriving.length);
+    if (path->arriving.tag != PAD_TAG)
+        sink->on_put(sink->owner, path->arriving.tag, path->arriving.length);
     path->arriving.length = path->arrived = 0;
     path->dropping = false;
+}
+
+static bool is_well_formed(struct frame frame) {
+    if (frame.tag == PAD_TAG)
+        return frame.length == TCP_PAD_BYTES;
+    return frame.tag == CTRL_MSG_TAG ? transport_ctrl_msg_fits(frame.length)
+                                     : transport_put_fits(frame.tag, frame.length);
 }
 
 /* Takes what it can from the front of `bytes`, and returns how much that was. */
@@ -146,13 +164,13 @@ static uint32_t take(struct tcp_path *path, const struct transport_sink *sink, c
     if (available < sizeof frame)
         return 0;
     memcpy(&frame, bytes, sizeof frame);
-    if (frame.tag == CTRL_MSG_TAG ? !transport_ctrl_msg_fits(frame.length)
-                                  : !transport_put_fits(frame.tag, frame.length)) {
+    if (!is_well_formed(frame)) {
         transport_break(&path->base, "the peer sent a malformed message");
         return 0;
     }
     if (frame.tag != CTRL_MSG_TAG) {
         path->arriving = frame;
+        path->dropping = frame.tag == PAD_TAG;
         return sizeof frame;
     }
     if (available < sizeof frame + frame.length)
@@ -225,8 +243,8 @@ static void avoid_pacing(int fd) {
 }
 
 struct transport_path *tcp_plain_open(int fd) {
-    static const struct transport_ops ops = {"tcp",     tcp_put,  tcp_ctrl_msg,
-                                             tcp_flush, tcp_poll, tcp_close};
+    static const struct transport_ops ops = {"tcp",    tcp_put,   tcp_ctrl_msg, tcp_flush,
+                                             tcp_poll, tcp_close, tcp_pad,      tcp_count};
     struct tcp_path *path = calloc(1, sizeof *path);
     if (!path) {
         close(fd);
@@ -238,5 +256,6 @@ struct transport_path *tcp_plain_open(int fd) {
     avoid_pacing(fd);
     path->base.ops = &ops;
     path->base.fd = fd;
+    path->base.pad_bytes = TCP_PAD_BYTES;
     return &path->base;
 }

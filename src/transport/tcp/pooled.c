@@ -14,7 +14,7 @@
 enum { QUEUE_DEPTH = 64 };
 
 struct message {
-    const uint8_t *bytes; /* of a put that goes out */
+    const uint8_t *bytes; /* of a put that goes out; NULL for a pad */
     uint32_t tag, length;
     bool is_ctrl_msg;
     uint8_t ctrl_msg[TRANSPORT_CTRL_MSG_MAX];
@@ -98,15 +98,22 @@ static void on_ctrl_msg(void *owner, const uint8_t *ctrl_msg, uint32_t length) {
     hand_over(owner, &message);
 }
 
+static bool pass_down(struct transport_path *inner, const struct message *message) {
+    if (message->is_ctrl_msg)
+        return inner->ops->ctrl_msg(inner, message->ctrl_msg, message->length);
+    if (!message->bytes)
+        return inner->ops->pad(inner);
+    struct transport_put put = {
+        .bytes = message->bytes, .length = message->length, .tag = message->tag};
+    return inner->ops->put(inner, &put);
+}
+
 static bool send_queued(void *context, bool *finished) {
     struct pooled_path *path = context;
     struct transport_path *inner = path->inner;
     int64_t handed = path->handed;
     for (const struct message *message; (message = next_full(&path->out)); path->out.read++) {
-        struct transport_put put = {
-            .bytes = message->bytes, .length = message->length, .tag = message->tag};
-        if (message->is_ctrl_msg ? !inner->ops->ctrl_msg(inner, message->ctrl_msg, message->length)
-                                 : !inner->ops->put(inner, &put))
+        if (!pass_down(inner, message))
             break;
         path->handed += message->is_ctrl_msg ? 0 : message->length;
     }
@@ -175,6 +182,26 @@ static bool pooled_ctrl_msg(struct transport_path *base, const uint8_t *ctrl_msg
     return true;
 }
 
+static bool pooled_pad(struct transport_path *base) {
+    struct pooled_path *path = (struct pooled_path *)base;
+    bool has_room = path->queued - path->flushed < TCP_PADS_QUEUED_MAX;
+    struct message *message =
+        has_room && !transport_is_broken(base) ? next_free(&path->out, path->queued) : NULL;
+    if (!message)
+        return false;
+    message->bytes = NULL;
+    message->length = 0;
+    message->is_ctrl_msg = false;
+    path->queued++;
+    return true;
+}
+
+/* This touches only the socket, which the kernel guards. */
+static bool pooled_count(const struct transport_path *base, struct transport_packets *packets) {
+    const struct transport_path *inner = ((const struct pooled_path *)base)->inner;
+    return inner->ops->count(inner, packets);
+}
+
 /* What was queued together is shown together, so that it leaves in one system call. */
 static bool pooled_flush(struct transport_path *base) {
     struct pooled_path *path = (struct pooled_path *)base;
@@ -222,7 +249,8 @@ static void pooled_close(struct transport_path *base) {
 
 struct transport_path *tcp_pooled_open(int fd, uint32_t worker, bool urgent) {
     static const struct transport_ops ops = {"pooled tcp", pooled_put,  pooled_ctrl_msg,
-                                             pooled_flush, pooled_poll, pooled_close};
+                                             pooled_flush, pooled_poll, pooled_close,
+                                             pooled_pad,   pooled_count};
     static const struct tcp_duties duties = {send_queued, receive_arrivals};
     struct transport_path *inner = tcp_plain_open(fd);
     struct pooled_path *path =
@@ -231,6 +259,7 @@ struct transport_path *tcp_pooled_open(int fd, uint32_t worker, bool urgent) {
         memset(path, 0, sizeof *path);
         path->base.ops = &ops;
         path->base.fd = urgent ? fd : -1;
+        path->base.pad_bytes = inner->pad_bytes;
         path->inner = inner;
         path->job = tcp_pool_add(worker, urgent ? -1 : fd, &duties, path, &path->workers_unsent);
         path->base.load = path->workers_unsent;

@@ -4,6 +4,11 @@
 
 #include "transport/transport.h"
 
+/* Nearly a jumbo frame, since a bad cable spoils long packets sooner than short ones. More than a
+ * few at a time would only delay the heartbeats behind them. */
+enum { TCP_PAD_BYTES = 8 << 10, TCP_PADS_QUEUED_MAX = 2 };
+
+bool tcp_count(const struct transport_path *path, struct transport_packets *packets);
 /* Its system calls are made in its `ops`. */
 struct transport_path *tcp_plain_open(int fd);
 /* Most of its system calls are made apart from its `ops`, usually by thread `worker` of the pool,

@@ -33,7 +33,7 @@ static size_t ctrl_msgs_bytes(const struct verbs_path *path) {
 }
 
 static size_t buffer_bytes(const struct verbs_path *path) {
-    return ctrl_msgs_bytes(path) + 2 * (size_t)VERBS_STAGE_BYTES;
+    return ctrl_msgs_bytes(path) + 2 * (size_t)VERBS_STAGE_BYTES + VERBS_PAD_BYTES_MAX;
 }
 
 uint32_t transport_verbs_device(const struct transport_path *path) {
@@ -139,8 +139,9 @@ static bool create_buffers(struct verbs_path *path) {
         path, path->ctrl_msgs, ctrl_msgs_bytes(path) + VERBS_STAGE_BYTES, IBV_ACCESS_LOCAL_WRITE);
     if (!path->ctrl_msgs_registration)
         return false;
-    stage->in_registration = register_buffers(path, stage->in, VERBS_STAGE_BYTES,
-                                              IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    stage->in_registration =
+        register_buffers(path, stage->in, VERBS_STAGE_BYTES + VERBS_PAD_BYTES_MAX,
+                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     return stage->in_registration;
 }
 
@@ -194,7 +195,10 @@ struct transport_path *transport_verbs_open(const struct fabric_nic *nic,
     uint32_t deepest =
         (uint32_t)MIN(domain->limits.max_qp_wr / BLOCKS_A_REQUEST, domain->limits.max_cqe / 2);
     *path =
-        (struct verbs_path){.base = {.ops = &verbs_ops, .fd = -1, .confirms = true},
+        (struct verbs_path){.base = {.ops = &verbs_ops,
+                                     .fd = -1,
+                                     .confirms = true,
+                                     .counters = 1 + (domain->index << 8 | nic->rdma_port)},
                             .domain = domain,
                             .options = *options,
                             .own = {.first_packet = randombytes_random() & PACKET_NUMBER_MASK,
@@ -274,6 +278,7 @@ static void start_sending(struct verbs_path *path) {
                                   .max_rd_atomic = 1};
     int sending_mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                        IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    path->base.pad_bytes = 128U << receiving.path_mtu;
     if (succeeded(path, "the move to RTR",
                   verbs.modify_qp(path->queue_pair, &receiving, receiving_mask)) &&
         succeeded(path, "the move to RTS",

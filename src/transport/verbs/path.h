@@ -6,6 +6,9 @@
 enum { VERBS_BATCH = 16, VERBS_CTRL_MSG_STRIDE = 512, VERBS_DEPTH_MIN = 4 };
 enum { VERBS_STAGE_BUFFERS = 2, VERBS_STAGE_BYTES = VERBS_STAGE_BUFFERS * TRANSPORT_STAGED_MAX };
 
+/* Pads land just after the incoming ring of the stage. */
+enum { VERBS_PAD_BYTES_MAX = 4096 };
+
 /* What each end tells the other. */
 struct verbs_endpoint {
     uint32_t queue_pair, first_packet;
@@ -23,7 +26,8 @@ struct verbs_stage {
     uint8_t *out, *in;
     struct ibv_mr *in_registration;
     uint64_t copied_out, written, copied_in; /* puts, ever */
-    /* The send request that last took each buffer: of `out`, and of the peer's `in`. */
+    /* The send request that last took each buffer of `out`; and likewise of the peer's `in`, where
+     * the count leaves out pads. */
     uint64_t reading[VERBS_STAGE_BUFFERS], writing[VERBS_STAGE_BUFFERS];
 };
 
@@ -49,6 +53,7 @@ struct verbs_path {
     struct verbs_stage stage;
 
     uint64_t queued, completed; /* send requests, ever */
+    uint64_t pads;              /* among those; they alone use up no receive */
     uint64_t last_signalled;
     uint64_t to_confirm;      /* bytes, ever */
     uint64_t *confirmed_by;   /* for each place in the send queue: that count as of its request */

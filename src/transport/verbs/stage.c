@@ -18,7 +18,7 @@ static bool can_copy_out(const struct verbs_path *path) {
 /* The peer has emptied a buffer once it has given that message's credit back. */
 static bool can_write_in(const struct verbs_path *path) {
     const struct verbs_stage *stage = &path->stage;
-    uint64_t emptied = path->queued + path->credits - path->peer.depth;
+    uint64_t emptied = path->queued - path->pads + path->credits - path->peer.depth;
     return emptied >= stage->writing[stage->written % VERBS_STAGE_BUFFERS];
 }
 
@@ -36,7 +36,7 @@ const uint8_t *verbs_stage_copy_out(struct verbs_path *path, const struct transp
 uint64_t verbs_stage_take_target(struct verbs_path *path) {
     struct verbs_stage *stage = &path->stage;
     uint64_t address = path->peer.stage_address + buffer_at(stage->written);
-    stage->writing[stage->written++ % VERBS_STAGE_BUFFERS] = path->queued;
+    stage->writing[stage->written++ % VERBS_STAGE_BUFFERS] = path->queued - path->pads;
     return address;
 }
 

@@ -48,27 +48,33 @@ static void signal_completion(struct verbs_path *path, struct ibv_send_wr *reque
     path->last_signalled = path->queued;
 }
 
-/* The next send request, if the send queue has room and `credits` credits are in hand. */
-static struct ibv_send_wr *begin(struct verbs_path *path, uint32_t credits, uint32_t tag) {
+/* The next send request, unless the send queue has `limit` already. */
+static struct ibv_send_wr *add_request(struct verbs_path *path, uint32_t limit) {
     if (path->batched == VERBS_BATCH)
         verbs_flush(&path->base);
-    if (path->credits < credits || path->queued - path->completed == path->own.depth ||
-        transport_is_broken(&path->base))
+    if (path->queued - path->completed >= limit || transport_is_broken(&path->base))
         return NULL;
+    struct ibv_send_wr *request = &path->requests[path->batched];
+    *request = (struct ibv_send_wr){
+        .wr_id = ++path->queued, .next = request + 1, .sg_list = &path->pieces[path->batched++]};
+    path->confirmed_by[path->queued % path->own.depth] = path->to_confirm;
+    if (path->queued - path->last_signalled >= path->own.depth / 4)
+        signal_completion(path, request);
+    return request;
+}
 
+/* The next message, if the send queue has room and `credits` credits are in hand. */
+static struct ibv_send_wr *begin(struct verbs_path *path, uint32_t credits, uint32_t tag) {
+    struct ibv_send_wr *request =
+        path->credits >= credits ? add_request(path, path->own.depth) : NULL;
+    if (!request)
+        return NULL;
     uint32_t returned = MIN(path->owed, CREDITS_PER_MESSAGE);
     path->owed -= returned;
     path->owes_a_buffer &= path->owed > 0;
     path->credits--;
-    struct ibv_send_wr *request = &path->requests[path->batched];
-    *request = (struct ibv_send_wr){.wr_id = ++path->queued,
-                                    .next = request + 1,
-                                    .sg_list = &path->pieces[path->batched++],
-                                    .opcode = IBV_WR_SEND_WITH_IMM,
-                                    .imm_data = htonl(returned << CREDITS_AT | tag)};
-    path->confirmed_by[path->queued % path->own.depth] = path->to_confirm;
-    if (path->queued - path->last_signalled >= path->own.depth / 4)
-        signal_completion(path, request);
+    request->opcode = IBV_WR_SEND_WITH_IMM;
+    request->imm_data = htonl(returned << CREDITS_AT | tag);
     return request;
 }
 
@@ -119,6 +125,21 @@ static bool verbs_ctrl_msg(struct transport_path *base, const uint8_t *ctrl_msg,
     uint8_t *buffer = ctrl_msg_buffer(path, path->own.depth + request->wr_id % path->own.depth);
     attach(path, request, memcpy(buffer, ctrl_msg, length), length,
            path->ctrl_msgs_registration->lkey);
+    return true;
+}
+
+/* One full packet, as a plain write, of which the other end's CPU learns nothing. Its bytes are
+ * whatever the stage last sent to the same peer. */
+static bool verbs_pad(struct transport_path *base) {
+    struct verbs_path *path = (struct verbs_path *)base;
+    struct ibv_send_wr *request = add_request(path, path->own.depth / 2);
+    if (!request)
+        return false;
+    path->pads++;
+    request->opcode = IBV_WR_RDMA_WRITE;
+    request->wr.rdma.remote_addr = path->peer.stage_address + VERBS_STAGE_BYTES;
+    request->wr.rdma.rkey = path->peer.stage_key;
+    attach(path, request, path->stage.out, base->pad_bytes, path->ctrl_msgs_registration->lkey);
     return true;
 }
 
@@ -234,5 +255,5 @@ static bool verbs_poll(struct transport_path *base, const struct transport_sink 
     return count > 0;
 }
 
-const struct transport_ops verbs_ops = {"verbs",     verbs_put,  verbs_ctrl_msg,
-                                        verbs_flush, verbs_poll, verbs_close};
+const struct transport_ops verbs_ops = {"verbs",    verbs_put,   verbs_ctrl_msg, verbs_flush,
+                                        verbs_poll, verbs_close, verbs_pad,      NULL};
