@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/pkt_cls.h>
 #include <linux/pkt_sched.h>
@@ -77,6 +78,13 @@ bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu) {
     struct nlmsghdr *message =
         begin_link(netlink, RTM_SETLINK, false, (struct ifinfomsg){.ifi_index = index});
     mnl.attr_put_u32(message, IFLA_MTU, mtu);
+    return netlink_exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_send_singly(struct netlink *netlink, int index, bool singly) {
+    struct nlmsghdr *message =
+        begin_link(netlink, RTM_SETLINK, false, (struct ifinfomsg){.ifi_index = index});
+    mnl.attr_put_u32(message, IFLA_GSO_MAX_SEGS, singly ? 1 : UINT16_MAX);
     return netlink_exchange(netlink, message, NULL, NULL);
 }
 
@@ -285,11 +293,37 @@ static bool redirect(struct netlink *netlink, int index, uint32_t hook, int to) 
     return netlink_exchange(netlink, message, NULL, NULL);
 }
 
-bool netlink_divert(struct netlink *netlink, int index, int receiving, int sending) {
+static bool add_hooks(struct netlink *netlink, int index) {
     struct tcmsg header = {
         .tcm_ifindex = index, .tcm_handle = TC_H_MAKE(TC_H_CLSACT, 0), .tcm_parent = TC_H_CLSACT};
     return netlink_exchange(netlink, begin_control(netlink, RTM_NEWQDISC, "clsact", header), NULL,
-                            NULL) &&
-           redirect(netlink, index, TC_H_MIN_INGRESS, receiving) &&
+                            NULL);
+}
+
+/* Classic BPF needs no privilege beyond the namespace's, and more kernels have it than netem. */
+bool netlink_lose(struct netlink *netlink, int index, double share) {
+    const struct sock_filter program[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(SKF_AD_OFF + SKF_AD_RANDOM)),
+        BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 1),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, (uint32_t)(share * (1U << 31)), 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, TC_ACT_SHOT), BPF_STMT(BPF_RET | BPF_K, (uint32_t)TC_ACT_UNSPEC)};
+    struct tcmsg header = {.tcm_ifindex = index,
+                           .tcm_handle = 1,
+                           .tcm_parent = TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_INGRESS),
+                           .tcm_info = TC_H_MAKE(1U << 16, htons(ETH_P_ALL))};
+    if (!add_hooks(netlink, index) && errno != EEXIST)
+        return false;
+    struct nlmsghdr *message = begin_control(netlink, RTM_NEWTFILTER, "bpf", header);
+    message->nlmsg_flags &= (uint16_t)~NLM_F_EXCL;
+    struct nlattr *options = mnl.attr_nest_start(message, TCA_OPTIONS);
+    mnl.attr_put(message, TCA_BPF_OPS_LEN, sizeof(uint16_t), &(uint16_t){COUNT_OF(program)});
+    mnl.attr_put(message, TCA_BPF_OPS, sizeof program, program);
+    mnl.attr_put_u32(message, TCA_BPF_FLAGS, TCA_BPF_FLAG_ACT_DIRECT);
+    mnl.attr_nest_end(message, options);
+    return netlink_exchange(netlink, message, NULL, NULL);
+}
+
+bool netlink_divert(struct netlink *netlink, int index, int receiving, int sending) {
+    return add_hooks(netlink, index) && redirect(netlink, index, TC_H_MIN_INGRESS, receiving) &&
            redirect(netlink, index, TC_H_MIN_EGRESS, sending);
 }

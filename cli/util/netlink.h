@@ -80,6 +80,8 @@ bool netlink_add_veth(struct netlink *netlink, struct netlink_device device,
 /* `bridge` is 0 for none. */
 bool netlink_set(struct netlink *netlink, int index, bool up, int bridge);
 bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu);
+/* Whether the device cuts what it sends into packets, or passes on TCP's 64 KiB at a time. */
+bool netlink_send_singly(struct netlink *netlink, int index, bool singly);
 bool netlink_query(struct netlink *netlink, int index, struct netlink_state *state);
 bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, uint8_t prefix);
 bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route);
@@ -90,5 +92,7 @@ bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gate
 
 /* Limits what a device sends, in bits a second. */
 bool netlink_limit(struct netlink *netlink, int index, uint64_t rate);
+/* From now on the device drops that share of what it receives, at random. */
+bool netlink_lose(struct netlink *netlink, int index, double share);
 /* Leads what a device receives through one ifb, and what it sends through another. */
 bool netlink_divert(struct netlink *netlink, int index, int receiving, int sending);

@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 struct request {
-    int32_t verb, node, port, half, management;
+    int32_t verb, node, port, half, management, unused;
+    double share;
 };
 
 static const struct sockaddr_un address = {AF_UNIX, LAB_FOLDER "/control"};
@@ -51,6 +52,33 @@ static bool change_all(struct lab *lab, struct lab_place place, enum lab_verb ve
     return found;
 }
 
+/* Only the halves at that end lose packets, and only those that come to them. */
+static void lose(struct lab *lab, struct lab_place place, double share, FILE *reply) {
+    const struct lab_node *node = &lab->nodes[place.node];
+    bool found = false;
+    for (uint32_t slot = 0; slot <= LAB_MANAGEMENT; slot++) {
+        const struct lab_device *device = &node->devices[slot];
+        if (!lab_place_covers(place, (uint32_t)place.node, slot) || !device->bridge)
+            continue;
+        found = true;
+        if (!netlink_send_singly(lab->hub, device->far_index, share > 0) ||
+            !netlink_lose(node->netlink, device->index, share)) {
+            fprintf(reply,
+                    "%ccannot make %s lose packets: %m; the kernel must have the modules "
+                    "sch_ingress and cls_bpf",
+                    CLI_FAULT, device->name);
+            return;
+        }
+        if (lab->rdma && slot < LAB_MANAGEMENT)
+            lab->connectx->nodes[place.node].halves[slot].loss =
+                (uint64_t)(share * (double)CX_CERTAIN);
+    }
+    if (found)
+        fputc(CLI_OK, reply);
+    else
+        fprintf(reply, "%cno cable is plugged in there", CLI_USAGE);
+}
+
 static void answer(struct lab *lab, const struct request *request, FILE *reply) {
     struct lab_place place = {request->node, request->port, request->half, request->management};
     if (request->verb == LAB_REPORT) {
@@ -59,6 +87,8 @@ static void answer(struct lab *lab, const struct request *request, FILE *reply) 
     } else if ((uint32_t)request->node >= lab->node_count) {
         fprintf(reply, "%cthere is no node %d: the nodes are 0 to %u", CLI_USAGE, request->node,
                 lab->node_count - 1);
+    } else if (request->verb == LAB_LOSE) {
+        lose(lab, place, request->share, reply);
     } else if (!change_all(lab, place, (enum lab_verb)request->verb)) {
         fprintf(reply, "%cno cable is plugged in there", CLI_USAGE);
     } else {
@@ -82,11 +112,12 @@ void lab_control_serve(struct lab *lab, int listener) {
     (void)fclose(reply);
 }
 
-int lab_control_ask(enum lab_verb verb, struct lab_place place) {
-    struct request request = {(int32_t)verb, place.node, place.port, place.half, place.management};
+int lab_control_ask(enum lab_verb verb, struct lab_place place, double share) {
+    struct request request = {(int32_t)verb,    place.node, place.port, place.half,
+                              place.management, 0,          share};
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof address) != 0)
-        return CLI_FAIL(CLI_USAGE, "cut, mend and report work only inside a lab (%s: %m)",
+        return CLI_FAIL(CLI_USAGE, "cut, mend, lose and report work only inside a lab (%s: %m)",
                         address.sun_path);
     uint8_t status;
     if (send(fd, &request, sizeof request, MSG_NOSIGNAL) != sizeof request ||

@@ -199,39 +199,48 @@ static int run_control(enum lab_verb verb, int argc, char **argv) {
         {"--silent", "Cut without a loss of carrier", .flag = &silent}, {0}};
     static const struct cli_syntax syntax = {
         .options = control_options,
-        .operands = "cut WHERE\nmend WHERE\nreport",
+        .operands = "cut WHERE\nmend WHERE\nlose WHERE SHARE\nreport",
         .help = "From inside a lab: cut or mend a cable (NODE.PORT), a half (NODE.PORT.HALF), "
-                "NODE.management or all of a NODE; or print the devices' counters as JSON."};
+                "NODE.management or all of a NODE; lose a SHARE, such as 1%, of the packets on "
+                "their way there; or print the devices' counters as JSON."};
     struct texts operands = cli_parse(&syntax, argc, argv);
-    uint32_t wanted = verb == LAB_REPORT ? 1 : 2;
+    uint32_t wanted = verb == LAB_REPORT ? 1 : verb == LAB_LOSE ? 3 : 2;
     struct lab_place place = {0};
     if (silent && verb != LAB_CUT)
         cli_refuse("--silent goes with cut");
+    if (verb == LAB_LOSE && operands.count == 2)
+        cli_refuse("say what share of the packets to lose, such as 1%%, or 0");
     if (operands.count < wanted)
         cli_refuse("say where: NODE, NODE.PORT, NODE.PORT.HALF or NODE.management");
     if (operands.count > wanted)
         cli_refuse("'%s' is one argument too many", operands.items[wanted]);
-    const char *where = operands.items[wanted - 1];
+    const char *where = operands.items[verb != LAB_REPORT];
     if (verb != LAB_REPORT && !lab_place_parse(where, strlen(where), &place))
         cli_refuse("'%s' is not NODE, NODE.PORT, NODE.PORT.HALF or NODE.management", where);
-    return lab_control_ask(silent ? LAB_CUT_SILENTLY : verb, place);
+    double share =
+        verb == LAB_LOSE
+            ? parse_share((struct cli_value){.option = "the share", .text = operands.items[2]})
+            : 0;
+    return lab_control_ask(silent ? LAB_CUT_SILENTLY : verb, place, share);
 }
 
 int cli_lab(int argc, char **argv) {
     static const struct cli_syntax syntax = {
         .options = options,
-        .operands = "TOPOLOGY -- COMMAND...\ncut [--silent] WHERE\nmend WHERE\nreport\nexec NODE "
+        .operands = "TOPOLOGY -- COMMAND...\ncut [--silent] WHERE\nmend WHERE\nlose WHERE "
+                    "SHARE\nreport\nexec NODE "
                     "COMMAND...",
         .command_at = 2,
-        .help = "Run a command on each node of an emulated cluster. TOPOLOGY is pair, ring:N, "
-                "chain:N, switch:N, leaves:LxN, or cables such as 0.0-1.1,1.0-s0,2.0-s0, where an "
-                "end is NODE.PORT or a switch.\v"
-                "WHERE is NODE, NODE.PORT or NODE.PORT.HALF, each counted from 0. Run cut, mend, "
-                "report and exec from inside the lab.\n\n"
-                "Example:\n"
-                "  braid lab ring:4 -- braid bench all_reduce"};
+        .help =
+            "Run a command on each node of an emulated cluster. TOPOLOGY is pair, ring:N, "
+            "chain:N, switch:N, leaves:LxN, or cables such as 0.0-1.1,1.0-s0,2.0-s0, where an "
+            "end is NODE.PORT or a switch.\v"
+            "WHERE is NODE, NODE.PORT or NODE.PORT.HALF, each counted from 0. Run cut, mend, lose, "
+            "report and exec from inside the lab.\n\n"
+            "Example:\n"
+            "  braid lab ring:4 -- braid bench all_reduce"};
     static const char *const verbs[] = {
-        [LAB_CUT] = "cut", [LAB_MEND] = "mend", [LAB_REPORT] = "report"};
+        [LAB_CUT] = "cut", [LAB_MEND] = "mend", [LAB_LOSE] = "lose", [LAB_REPORT] = "report"};
     for (enum lab_verb verb = 0; argc > 1 && verb < COUNT_OF(verbs); verb++)
         if (verbs[verb] && strcmp(argv[1], verbs[verb]) == 0)
             return run_control(verb, argc, argv);

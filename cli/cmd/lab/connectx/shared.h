@@ -62,9 +62,9 @@ struct cx_half {
     char name[16];
     int netdev; /* its index */
     uint8_t mac[ETH_ALEN];
-    uint64_t guid;            /* in network order */
-    uint64_t loss, stale;     /* chances, for what arrives here */
-    _Atomic uint32_t segment; /* that its packets reach, or 0 */
+    uint64_t guid;                /* in network order */
+    _Atomic uint64_t loss, stale; /* chances, for what arrives here */
+    _Atomic uint32_t segment;     /* that its packets reach, or 0 */
     _Atomic uint32_t mtu;
     _Atomic uint32_t port_changes; /* odd while the port is active */
     _Atomic uint32_t gid_changes, gids_used;

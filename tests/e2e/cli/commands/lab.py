@@ -268,6 +268,8 @@ class Usage(Case):
             ("cut", "say where"),
             ("cut 0.x", "'0.x' is not"),
             ("mend --silent 0", "goes with cut"),
+            ("lose 0.0", "say what share"),
+            ("lose 0.0 101%", "from 0 to 1"),
             ("cut 0.0", "only inside a lab"),
         ):
             self.braid(f"lab {words}", status=2, says=says)
