@@ -159,8 +159,8 @@ static void sim_close(struct transport_path *transport) {
 
 void sim_transport_connect(const struct sim_tie *tie, const struct sim_way *way,
                            struct sim_end *ends[2]) {
-    static const struct transport_ops ops = {"sim",     sim_put,  sim_ctrl_msg,
-                                             sim_flush, sim_poll, sim_close, NULL, NULL};
+    static const struct transport_ops ops = {"sim",    sim_put,   sim_ctrl_msg, sim_flush,
+                                             sim_poll, sim_close, NULL,         NULL};
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         sim_fail("out of memory");

@@ -6,6 +6,8 @@
 
 #define PATIENCE (setting_number(SETTING_PATIENCE) * SECOND)
 #define REMINDER_EVERY (5 * PATIENCE)
+/* A path that has only been replaced is back in use by then. */
+#define RETURN_TIME (5 * SECOND)
 
 /* An RDMA port's counters. They take the driver a while, so they are read without the lock. */
 struct port {
@@ -77,11 +79,13 @@ static void warn(const struct link_peer *peer, const struct link_path *path, boo
 }
 
 /* A loss that several halves share may be a switch's passing congestion, so it must last. */
-static bool is_worth_naming(const struct link_path *path, int64_t lasted) {
-    bool is_alone = true;
-    LIST_EACH (other, path->session->paths)
-        is_alone &= !link_loss_watches(other) || other->traits.half == path->traits.half;
-    return is_alone || lasted >= PATIENCE || (path->resting && link_loss_is_demoted(path));
+static bool is_worth_naming(const struct link_peer *peer, const struct link_path *path,
+                            int64_t since, int64_t now) {
+    uint32_t halves = 0;
+    LIST_EACH (conn, peer->conns)
+        halves += conn->spec.tier == path->traits.tier && !conn->spec.stream.for_bulk &&
+                  conn->worked && (!conn->lost_at || now - conn->lost_at < RETURN_TIME);
+    return halves <= 1 || now - since >= PATIENCE || (path->resting && link_loss_is_demoted(path));
 }
 
 static void report(struct link_peer *peer, const struct link_path *path, int64_t now) {
@@ -95,7 +99,7 @@ static void report(struct link_peer *peer, const struct link_path *path, int64_t
     if (!told->since)
         told->since = now;
     if ((told->warned_at && now - told->warned_at < REMINDER_EVERY) ||
-        !is_worth_naming(path, now - told->since) || !link_session_is_in_use(path->session))
+        !is_worth_naming(peer, path, told->since, now) || !link_session_is_in_use(path->session))
         return;
     warn(peer, path, told->warned_at);
     told->warned_at = now;

@@ -36,6 +36,9 @@ enum { RETRY_DOUBLINGS_MAX = 4, TRUST_DOUBLINGS_MAX = 5, PEERS_PER_TRUST = 4 };
 /* Why slots would rather not take a path. The greater reason weighs more. */
 enum { SUSPECT = 1, IN_MEASUREMENT = 2, DEMOTED = 4 };
 
+#define EACH_HALF(half, loss)                                                                      \
+    for (struct link_half *half = (loss)->halves + 1; half < (loss)->halves + LINK_HALVES; half++)
+
 static struct link_half *half_of(const struct link_path *path) {
     return &path->session->loss.halves[path->traits.half];
 }
@@ -218,10 +221,8 @@ static void take_figure(struct link_path *path, struct link_loss_figure figure) 
     if (figure.lossy && !half->out.lossy) {
         half->false_alarms = 0;
         /* The others may be no better. */
-        LIST_EACH (other, path->session->paths) {
-            if (stands_for_its_half(other) && !half_of(other)->measured)
-                half_of(other)->due = true;
-        }
+        EACH_HALF (other, &path->session->loss)
+            other->due |= !other->measured;
     }
     half->out = figure;
 }
@@ -236,6 +237,8 @@ static void review_measurement(struct link_measurement *measurement) {
         return;
     if (has_figure)
         take_figure(path, figure_of(measurement));
+    else if (!half->out.lossy)
+        half->out.per_million = 0;
     if (half->suspect && !half->out.lossy)
         trust_for_a_while(path);
     half->suspect = half->due = false;
@@ -249,35 +252,39 @@ static void tell_figures(struct link_session *session) {
     uint8_t bytes[2 + LINK_HALVES * 6];
     struct writer message = writer_on(bytes, sizeof bytes);
     put_u8(&message, LINK_SAY_LOSS);
-    for (uint32_t number = 1; number < LINK_HALVES; number++) {
-        struct link_loss_figure figure = session->loss.halves[number].out;
-        put_u32(&message, figure.per_million);
-        put_u8(&message, figure.lossy);
+    EACH_HALF (half, &session->loss) {
+        put_u32(&message, half->out.per_million);
+        put_u8(&message, half->out.lossy);
     }
     link_session_say(session, &message);
 }
 
 static void note_trouble(struct link_loss *loss) {
     loss->troubled = loss->in_round;
-    for (const struct link_half *half = loss->halves; half < loss->halves + LINK_HALVES; half++)
+    EACH_HALF (half, loss)
         loss->troubled |= link_loss_of(half).lossy;
 }
 
 void link_loss_take_figures(struct link_session *session, struct reader *message) {
-    for (uint32_t number = 1; number < LINK_HALVES; number++) {
-        struct link_loss_figure *figure = &session->loss.halves[number].in;
-        figure->per_million = get_count(message, LINK_MILLION);
-        figure->lossy = get_u8(message);
+    EACH_HALF (half, &session->loss) {
+        half->in.per_million = get_count(message, LINK_MILLION);
+        half->in.lossy = get_u8(message);
     }
     note_trouble(&session->loss);
 }
 
 static void end_round(struct link_session *session) {
     struct link_loss *loss = &session->loss;
-    bool any_lossy = false;
-    for (struct link_half *half = loss->halves; half < loss->halves + LINK_HALVES; half++) {
-        half->suspect = half->due = half->measured = false;
-        any_lossy |= half->out.lossy;
+    uint32_t worst = 0;
+    EACH_HALF (half, loss)
+        worst = MAX(worst, half->out.lossy ? half->out.per_million : 0);
+    bool any_lossy = worst > 0;
+    EACH_HALF (half, loss) {
+        /* One that has had no path to measure counts as no better, until it has. */
+        if (half->due && !half->out.lossy)
+            half->out.per_million = worst;
+        half->due &= any_lossy;
+        half->suspect = half->measured = false;
     }
     loss->in_round = false;
     loss->retry_at =
@@ -302,6 +309,9 @@ bool link_loss_judge(struct link_session *session) {
         retry_lossy_halves(session);
     bool any_due = false;
     LIST_EACH (path, session->paths) {
+        /* A rate that was timed under loss would keep slots off it once it is sound. */
+        if (path->resting && link_loss_is_demoted(path))
+            link_stripe_forget_rate(path);
         if (!stands_for_its_half(path) || !half_of(path)->due)
             continue;
         any_due = true;

@@ -56,6 +56,8 @@ void link_stripe_add_path(struct link_path *path);
 void link_stripe_remove_path(struct link_path *path);
 /* How many RDMA paths share the PCIe link at this end of the path, for the other end to know. */
 uint8_t link_stripe_senders(const struct link_path *path);
+/* The path is then taken to be as fast as the others, until it is timed again. */
+void link_stripe_forget_rate(struct link_path *path);
 void link_stripe_count_put(struct link_path *path, uint32_t length);
 void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes);
 

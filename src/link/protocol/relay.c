@@ -147,8 +147,8 @@ static struct link_traits traits_of(const struct link_mesh *mesh, const struct l
 }
 
 static void open_relay(struct link_contact *contact, const struct envelope *first) {
-    static const struct transport_ops ops = {"relay",     relay_put,  relay_ctrl_msg,
-                                             relay_flush, relay_poll, relay_close, NULL, NULL};
+    static const struct transport_ops ops = {"relay",    relay_put,   relay_ctrl_msg, relay_flush,
+                                             relay_poll, relay_close, NULL,           NULL};
     struct link_relay *relay = malloc(sizeof *relay);
     if (!relay)
         return;

@@ -106,6 +106,10 @@ uint8_t link_stripe_senders(const struct link_path *path) {
     return path->bus ? (uint8_t)MIN(path->bus->senders, UINT8_MAX) : 0;
 }
 
+void link_stripe_forget_rate(struct link_path *path) {
+    path->flow.timed_bytes = path->flow.timed_for = 0;
+}
+
 void link_stripe_count_put(struct link_path *path, uint32_t length) {
     path->carried = true;
     path->puts++;

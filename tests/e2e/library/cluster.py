@@ -232,6 +232,9 @@ class Cluster:
     def mend(self, where):
         self.hand.ask(f"shell braid lab mend {where}")
 
+    def lose(self, where, share):
+        self.hand.ask(f"shell braid lab lose {where} {share}")
+
     def report(self):
         return json.loads(self.hand.ask("shell braid lab report"))
 
