@@ -65,8 +65,7 @@ struct bench_shared {
 
 struct bench_rank {
     const struct bench_options *options; /* of the present section */
-    const struct operation *operation;
-    const char *doing; /* the name of that operation, or of a step */
+    const char *doing;                   /* the name of an operation, or of a step */
     struct bench_shared *shared;
     uint32_t rank;
     struct device device;
@@ -86,17 +85,27 @@ struct bench_figure {
     /* What a rank hands to transports for one call, before packing and after. */
     double payload_bytes, wire_bytes;
     bool has_traffic;
+    double algorithm_bandwidth, bus_bandwidth; /* in GB/s; the report works them out */
 };
 
 struct bench_row {
     const struct operation *operation;
-    struct operation_call call; /* but for its buffers */
+    struct operation_call call; /* but for what trial_call adds */
     enum reduction reduction;
     uint64_t bytes;
     uint32_t iterations; /* timed; bench_measure sets it */
     bool has_in_place;
     struct bench_figure figures[BENCH_LIBRARIES_MAX][BENCH_PLACES];
+    const struct step *step; /* with one, the row has only `iterations` and figures out of place */
+
+    /* The report works these out, if there are other libraries. */
+    struct bench_figure rivals[BENCH_PLACES]; /* the fastest, with the wrong elements of them all */
+    double ratios[BENCH_PLACES];              /* above 1 where the first library is the faster */
 };
+
+static inline bool bench_row_has(const struct bench_row *row, enum bench_place place) {
+    return place == BENCH_OUT_OF_PLACE || row->has_in_place;
+}
 
 /* options.c */
 
@@ -128,9 +137,9 @@ void bench_launchers_settle(struct remote *remote, struct bench_options *options
 int bench_launch_on_hosts(struct remote *remote, const struct bench_options *section,
                           struct texts arguments);
 
-/* ids.c: rank 0 makes an id with each library, and every rank gets them. */
+/* ids.c: rank 0 makes an id with each library, and every rank finds them in `shared`. */
 
-void bench_ids_share(struct bench_rank *self, ncclUniqueId ids[BENCH_LIBRARIES_MAX]);
+void bench_ids_share(struct bench_rank *self);
 void bench_ids_remove_file(const struct bench_options *options, struct bench_shared *shared);
 
 /* rank.c */
@@ -172,8 +181,13 @@ double bench_pause(struct bench_rank *self, const struct library *library);
 /* figure.c */
 
 struct bench_figure figure_median(const struct bench_figure *figures, uint32_t count);
-/* The one figure that stands for all ranks' own. All ranks call it together. */
-struct bench_figure figure_pool(struct bench_rank *self, struct bench_figure own);
+/* The rest are for all ranks to call together. */
+/* Times one round of one library, on this rank. */
+typedef struct bench_figure figure_timer(void *context, size_t library);
+/* The libraries take turns. Each gets the median of its rounds, for all ranks. */
+void figure_by_turns(struct bench_rank *self, figure_timer *timer, void *context,
+                     struct bench_row *row, enum bench_place place);
+uint64_t figure_sum_wrong(struct bench_rank *self, uint64_t own);
 
 /* measure.c */
 
@@ -183,43 +197,3 @@ uint32_t bench_within_batch_bytes(const struct bench_options *options, uint64_t 
 uint64_t bench_buffer_size(const struct bench_options *options);
 /* Fills in the row's figures. All ranks call it together. */
 void bench_measure(struct bench_rank *self, const struct pattern *pattern, struct bench_row *row);
-
-/* report.c, on rank 0 alone */
-
-struct bench_member {
-    char host[64];
-    int32_t pid;
-    struct device_identity device;
-};
-
-struct bench_report {
-    const struct bench_rank *self;
-    FILE *file;
-    json_t *json; /* NULL unless the report is one JSON document */
-    uint64_t wrong[BENCH_LIBRARIES_MAX], figure_count;
-    double bus_sum, log_ratio_sum;
-};
-
-void bench_report_begin(struct bench_report *report, const struct bench_member *members);
-/* Before the rows of each operation. */
-void bench_report_operation(const struct bench_report *report);
-void bench_report_row(struct bench_report *report, const struct bench_row *row);
-
-/* model_report.c */
-void bench_report_model(const struct bench_report *report);
-
-/* For the rows of steps, which step_report.c writes. */
-
-/* The fastest of the other libraries, with the wrong elements of them all. */
-struct bench_figure bench_report_rival(const struct bench_options *options,
-                                       const struct bench_row *row, enum bench_place place);
-/* Adds the row's figures to the verdict. */
-void bench_report_count(struct bench_report *report, const struct bench_row *row);
-void bench_report_wrong(const struct bench_report *report, const struct bench_figure *figure);
-json_t *bench_report_figures(const struct bench_options *options, const struct bench_row *row,
-                             enum bench_place place);
-/* Takes the object. */
-void bench_report_json_row(const struct bench_report *report, json_t *row);
-
-/* Returns the exit status. */
-int bench_report_end(struct bench_report *report);

@@ -31,7 +31,6 @@ struct device_graph {
 void device_open(uint32_t local_rank, struct device *device);
 /* `size` is the most that is edited or read at once. */
 void device_make_stage(struct device *device, size_t size);
-void device_close(struct device *device);
 uint8_t *device_allocate(const struct device *device, size_t size);
 void device_free(const struct device *device, uint8_t *bytes);
 

@@ -25,10 +25,7 @@ void bench_wait(struct bench_rank *self, const struct library *library) {
 
 static uint64_t seal_of(const struct bench_rank *self, uint32_t rank, const uint8_t *record,
                         size_t size) {
-    uint64_t seal = pattern_mix(self->exchanges * BENCH_RANKS_MAX + rank);
-    for (size_t i = 0; i < size; i++)
-        seal = pattern_mix(seal + record[i]);
-    return seal;
+    return pattern_hash(pattern_mix(self->exchanges * BENCH_RANKS_MAX + rank), record, size);
 }
 
 void bench_exchange(struct bench_rank *self, const struct library *library, const void *own,

@@ -1,7 +1,6 @@
 /* How a rank ends early: by an error, or by a signal. */
 #include "cmd/bench/bench.h"
 
-#include <stdarg.h>
 #include <unistd.h>
 
 static struct bench_rank *self;

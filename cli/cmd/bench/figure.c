@@ -40,7 +40,8 @@ static void pool_value(enum bench_average average, uint32_t rank, double value, 
         *pooled = MAX(*pooled, value);
 }
 
-struct bench_figure figure_pool(struct bench_rank *self, struct bench_figure own) {
+/* The one figure that stands for all ranks' own. */
+static struct bench_figure figure_pool(struct bench_rank *self, struct bench_figure own) {
     struct bench_figure all[BENCH_RANKS_MAX];
     enum bench_average average = self->options->average;
     bench_exchange(self, &self->libraries[0], &own, sizeof own, all);
@@ -54,4 +55,25 @@ struct bench_figure figure_pool(struct bench_rank *self, struct bench_figure own
         pool_value(BENCH_MEAN, rank, all[rank].wire_bytes, &pooled.wire_bytes);
     }
     return pooled;
+}
+
+/* They also take turns at going first, so that drift falls on all alike. */
+void figure_by_turns(struct bench_rank *self, figure_timer *timer, void *context,
+                     struct bench_row *row, enum bench_place place) {
+    size_t count = self->options->library_count;
+    uint32_t rounds = self->options->rounds;
+    struct bench_figure *times = cli_allocate(count * rounds, sizeof *times);
+    for (uint32_t round = 0; round < rounds; round++) {
+        for (size_t turn = 0; turn < count; turn++) {
+            size_t library = (round + turn) % count;
+            times[library * rounds + round] = figure_pool(self, timer(context, library));
+        }
+    }
+    for (size_t library = 0; library < count; library++)
+        row->figures[library][place] = figure_median(&times[library * rounds], rounds);
+    free(times);
+}
+
+uint64_t figure_sum_wrong(struct bench_rank *self, uint64_t own) {
+    return figure_pool(self, (struct bench_figure){.wrong = own}).wrong;
 }

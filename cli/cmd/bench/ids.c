@@ -3,11 +3,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#define MAGIC "braid bench 1\n"
 enum { PATIENCE_SECONDS = 120 };
 
 struct id_file {
@@ -16,43 +16,43 @@ struct id_file {
     char agenda[BASE_TEXT_MAX];
 };
 
-static const char magic[16] = "braid bench 1\n";
-
 /* All that decides which calls are made. Ranks that differ in it would wait for ever. */
-static void describe_agenda(const struct bench_options *options, char text[BASE_TEXT_MAX]) {
+static const char *describe_agenda(const struct bench_options *options) {
     uint64_t hash = 0;
-    for (const struct bench_options *section = options; section; section = section->next) {
-        const uint64_t figures[] = {section->operation_count, section->size_count,
-                                    section->least_bytes,     section->most_bytes,
-                                    section->step_bytes,      section->step_factor,
-                                    (uint64_t)section->type,  (uint64_t)section->reduction,
-                                    (uint64_t)section->root,  section->iterations,
-                                    section->warmups,         section->grouped,
-                                    section->replays,         section->rounds,
-                                    section->checks,          section->batch_bytes,
-                                    section->pause_ms,        section->out_of_place_only};
-        for (size_t i = 0; i < COUNT_OF(figures); i++)
-            hash = pattern_mix(hash + figures[i]);
-        for (uint32_t i = 0; i < section->operation_count; i++)
-            hash = pattern_mix(hash + (uint64_t)(section->operations[i] - operations));
-        for (uint32_t i = 0; i < section->size_count; i++)
-            hash = pattern_mix(hash + section->sizes[i]);
-        hash = model_hash(&section->model, hash);
+    LIST_EACH (section, options) {
+        const struct model_options *model = &section->model;
+        const uint64_t figures[] = {section->least_bytes,    section->most_bytes,
+                                    section->step_bytes,     section->step_factor,
+                                    (uint64_t)section->type, (uint64_t)section->reduction,
+                                    (uint64_t)section->root, section->iterations,
+                                    section->warmups,        section->grouped,
+                                    section->replays,        section->rounds,
+                                    section->checks,         section->batch_bytes,
+                                    section->pause_ms,       section->out_of_place_only,
+                                    section->size_count,     model->eager};
+        hash = pattern_hash(hash, figures, sizeof figures);
+        hash = pattern_hash(hash, section->names, strlen(section->names));
+        hash = pattern_hash(hash, section->sizes, section->size_count * sizeof *section->sizes);
+        hash = pattern_hash(hash, model->shape, sizeof model->shape);
+        hash = pattern_hash(hash, &model->decode, sizeof model->decode);
+        hash = pattern_hash(hash, &model->prefill, sizeof model->prefill);
     }
-    base_format(text, BASE_TEXT_MAX, "%u %u %jx", options->ranks, options->library_count,
-                (uintmax_t)hash);
+    return cli_format("%u %u %jx", options->ranks, options->library_count, (uintmax_t)hash);
+}
+
+static struct id_file describe_self(const struct bench_rank *self) {
+    struct id_file file = {.magic = MAGIC};
+    memcpy(file.ids, self->shared->ids, sizeof file.ids);
+    base_format(file.agenda, sizeof file.agenda, "%s", describe_agenda(self->options));
+    return file;
 }
 
 /* The file holds the job's secret, so only its owner may read it. It appears whole, by a link,
  * which also fails if the name is taken. */
 static void write_file(struct bench_rank *self) {
     const char *path = self->options->id_file;
-    struct id_file file = {0};
-    char draft[PATH_MAX];
-    memcpy(file.magic, magic, sizeof magic);
-    memcpy(file.ids, self->shared->ids, sizeof file.ids);
-    describe_agenda(self->options, file.agenda);
-    base_format(draft, sizeof draft, "%s.XXXXXX", path);
+    struct id_file file = describe_self(self);
+    char *draft = cli_format("%s.XXXXXX", path);
     int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         bench_fail(CLI_FAULT, "cannot write %s: %m", path);
@@ -79,12 +79,12 @@ static void read_file(struct bench_rank *self) {
         base_sleep(5 * MILLISECOND);
     }
     struct id_file file;
-    char agenda[BASE_TEXT_MAX];
-    if (read(fd, &file, sizeof file) != sizeof file || memcmp(file.magic, magic, sizeof magic) != 0)
+    struct id_file own = describe_self(self);
+    if (read(fd, &file, sizeof file) != sizeof file ||
+        memcmp(file.magic, own.magic, sizeof own.magic) != 0)
         bench_fail(CLI_FAULT, "%s was not written by braid bench", path);
     close(fd);
-    describe_agenda(self->options, agenda);
-    if (strncmp(agenda, file.agenda, sizeof agenda) != 0)
+    if (strncmp(own.agenda, file.agenda, sizeof own.agenda) != 0)
         bench_fail(CLI_USAGE,
                    "the rank 0 that wrote %s was given other flags or another WORLD_SIZE", path);
     memcpy(self->shared->ids, file.ids, sizeof file.ids);
@@ -94,12 +94,10 @@ static void read_file(struct bench_rank *self) {
 static void rendezvous(struct bench_rank *self) {
     const struct bench_options *options = self->options;
     const char *variable = setting_name(SETTING_COMM_ID);
-    struct id_file own = {0};
+    struct id_file own = describe_self(self);
     struct id_file other;
     struct bootstrap_id id;
     struct bootstrap_roster roster;
-    memcpy(own.ids, self->shared->ids, sizeof own.ids);
-    describe_agenda(options, own.agenda);
     const struct writer info = {.bytes = (uint8_t *)&own, .used = sizeof own};
     if (options->place)
         setenv(variable, options->place, 1);
@@ -121,7 +119,7 @@ static void rendezvous(struct bench_rank *self) {
     free(roster.storage);
 }
 
-void bench_ids_share(struct bench_rank *self, ncclUniqueId ids[BENCH_LIBRARIES_MAX]) {
+void bench_ids_share(struct bench_rank *self) {
     struct bench_shared *shared = self->shared;
     if (self->rank == 0) {
         for (uint32_t i = 0; i < self->options->library_count; i++) {
@@ -140,7 +138,6 @@ void bench_ids_share(struct bench_rank *self, ncclUniqueId ids[BENCH_LIBRARIES_M
     }
     if (self->options->meets)
         rendezvous(self);
-    memcpy(ids, shared->ids, sizeof shared->ids);
 }
 
 void bench_ids_remove_file(const struct bench_options *options, struct bench_shared *shared) {

@@ -85,11 +85,11 @@ static void reap(struct launcher *launcher) {
 static void report_stall(const struct launcher *launcher) {
     const struct bench_options *options = launcher->options;
     uint32_t index = launcher->shared->library;
-    char whose[BASE_TEXT_MAX] = "";
+    const char *whose = "";
     if (index)
-        base_format(whose, sizeof whose, ", in the turn of --against number %u", index);
+        whose = cli_format(", in the turn of --against number %u", index);
     else if (options->library_count > 1)
-        base_format(whose, sizeof whose, ", in the first library's turn");
+        whose = ", in the first library's turn";
     cli_say("the ranks made no progress for %u s (-T)%s", options->timeout, whose);
 }
 

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "launch/launch.h"
-
 enum { FIRST_PORT = 29501, PORTS = 2000 };
 
 static const char *variable(const char *name) {
@@ -87,16 +85,13 @@ static const char *meeting_place(const struct bench_options *options) {
 }
 
 static uint32_t from_launcher(const char *name, uint32_t least, uint32_t most, uint32_t usual) {
-    const char *text = getenv(name);
-    return text && *text ? cli_option_number(name, text, least, most) : usual;
+    return variable(name) ? cli_option_number(name, variable(name), least, most) : usual;
 }
 
 void bench_launchers_settle(struct remote *remote, struct bench_options *options) {
     const char *lab = getenv("BRAID_LAB_SCRATCH");
     bool launched = getenv("RANK") && getenv("WORLD_SIZE");
     struct bootstrap_id id;
-    if (remote->count && (options->ranks || options->id_file))
-        cli_refuse("the hosts give the ranks, so they cannot go with -n or --id-file");
     REMOTE_EACH (node, remote)
         options->ranks += node->slots;
     if (options->ranks > BENCH_RANKS_MAX)

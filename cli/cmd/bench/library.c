@@ -16,23 +16,20 @@ void library_fail(const struct library *library, const char *what, ncclResult_t 
                library->ncclGetErrorString(error), detailed ? ": " : "", detailed ? detail : "");
 }
 
-static void name_library(struct library *library, void *handle) {
+static const char *name_library(const struct library *library, void *handle) {
     /* An adapter to something else may say what that is. */
     const char *(*own_name)(void) = (const char *(*)(void))dlsym(handle, "bench_library_name");
     int code;
     LIBRARY_CALL(library, ncclGetVersion, &code);
     if (own_name)
-        base_format(library->name, sizeof library->name, "%s", own_name());
-    else if (library->braidGetVersion)
-        base_format(library->name, sizeof library->name, "Braid %s", library->braidGetVersion());
-    else
-        base_format(library->name, sizeof library->name, "NCCL %d.%d.%d", code / 10000,
-                    code / 100 % 100, code % 100);
+        return cli_format("%s", own_name());
+    if (library->braidGetVersion)
+        return cli_format("Braid %s", library->braidGetVersion());
+    return cli_format("NCCL %d.%d.%d", code / 10000, code / 100 % 100, code % 100);
 }
 
 /* The descriptor stays open, so that no later copy gets the same name from it. */
 static void *open_copy(const char *path, int flags) {
-    char name[32];
     int from = open(path, O_RDONLY | O_CLOEXEC);
     int to = memfd_create("library", MFD_CLOEXEC);
     ssize_t moved = from < 0 || to < 0 ? -1 : 1;
@@ -41,8 +38,7 @@ static void *open_copy(const char *path, int flags) {
     if (moved < 0)
         bench_fail(CLI_FAULT, "cannot make a second copy of %s: %m", path);
     close(from);
-    base_format(name, sizeof name, "/proc/self/fd/%d", to);
-    void *handle = dlopen(name, flags);
+    void *handle = dlopen(cli_format("/proc/self/fd/%d", to), flags);
     if (!handle)
         bench_fail(CLI_FAULT, "cannot load a second copy of %s: %s", path, dlerror());
     return handle;
@@ -58,29 +54,25 @@ static bool is_new(void *handle) {
     return true;
 }
 
-/* Sets the setting's name to `value`, or unsets it. Gives the old value, to be freed. */
-static char *displace(const char *setting, const char *value) {
-    char name[BASE_TEXT_MAX];
-    base_format(name, sizeof name, "%.*s", (int)strcspn(setting, "="), setting);
-    const char *old = getenv(name);
-    char *kept = old ? strdup(old) : NULL;
-    if ((old && !kept) || (value ? setenv(name, value, 1) : unsetenv(name)) != 0)
+/* Sets the setting's name to `value`, or unsets it. Gives the old value. */
+static const char *displace(const char *setting, const char *value) {
+    const char *name = cli_format("%.*s", (int)strcspn(setting, "="), setting);
+    const char *old = getenv(name) ? cli_format("%s", getenv(name)) : NULL;
+    if ((value ? setenv(name, value, 1) : unsetenv(name)) != 0)
         bench_fail(CLI_FAULT, "cannot set %s: %m", name);
-    return kept;
+    return old;
 }
 
 void library_settings_apply(struct library *library) {
-    for (uint32_t i = 0; i < library->choice->setting_count; i++) {
-        const char *setting = library->choice->settings[i];
-        library->displaced[i] = displace(setting, setting + strcspn(setting, "=") + 1);
-    }
+    struct texts settings = library->choice->settings;
+    for (uint32_t i = 0; i < settings.count; i++)
+        library->displaced[i] = displace(settings.items[i], strchr(settings.items[i], '=') + 1);
 }
 
 void library_settings_undo(struct library *library) {
-    for (uint32_t i = library->choice->setting_count; i-- > 0;) {
-        free(displace(library->choice->settings[i], library->displaced[i]));
-        free(library->displaced[i]);
-    }
+    struct texts settings = library->choice->settings;
+    for (uint32_t i = settings.count; i-- > 0;)
+        displace(settings.items[i], library->displaced[i]);
 }
 
 void library_open(const struct library_choice *choice, struct library *library) {
@@ -105,5 +97,5 @@ void library_open(const struct library_choice *choice, struct library *library) 
     LIBRARY_NEEDED(LIBRARY_BIND)
     LIBRARY_OPTIONAL(LIBRARY_BIND)
     LIBRARY_NEEDED(LIBRARY_DEMAND)
-    name_library(library, handle);
+    library->name = name_library(library, handle);
 }

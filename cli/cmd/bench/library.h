@@ -1,9 +1,8 @@
 /* A library with NCCL's interface, opened at run time, and this rank's communicator in it. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "braid.h"
+#include "util/array.h"
 
 #define LIBRARY_NEEDED(X)                                                                          \
     X(ncclGetVersion)                                                                              \
@@ -39,15 +38,14 @@ enum { LIBRARY_SETTINGS_MAX = 16 };
 
 struct library_choice {
     const char *path;
-    uint32_t setting_count;
-    const char *settings[LIBRARY_SETTINGS_MAX]; /* NAME=VALUE */
+    struct texts settings; /* NAME=VALUE */
 };
 
 struct library {
     const struct library_choice *choice;
-    char *displaced[LIBRARY_SETTINGS_MAX]; /* what its settings' names held before */
+    const char *displaced[LIBRARY_SETTINGS_MAX]; /* what its settings' names held before */
     const char *path;
-    char name[48]; /* "Braid 0.1.0" or "NCCL 2.28.9" */
+    const char *name; /* "Braid 0.1.0" or "NCCL 2.28.9" */
     ncclComm_t comm;
 #define LIBRARY_FIELD(name) __typeof__(name) *(name);
     LIBRARY_NEEDED(LIBRARY_FIELD)

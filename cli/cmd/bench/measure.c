@@ -169,55 +169,35 @@ static void check(struct trial *trial) {
     batch_free(&batch);
 }
 
-static void trial_open(struct trial *trial) {
-    uint64_t scalar = pattern_scalar(trial->pattern, trial->self->rank);
-    enum reduction reduction = trial->row->reduction;
-    trial->cells = cell_count(trial->self->options, trial->row);
-    trial->op = reduction < REDUCTION_MULSUM ? (ncclRedOp_t)reduction : ncclSum;
-    if (reduction == REDUCTION_MULSUM)
-        LIBRARY_CALL(trial->library, ncclRedOpCreatePreMulSum, &trial->op, &scalar,
-                     trial->row->call.type, ncclScalarHostImmediate, trial->library->comm);
-}
-
-static void trial_close(const struct trial *trial) {
-    if (trial->row->reduction == REDUCTION_MULSUM)
-        LIBRARY_CALL(trial->library, ncclRedOpDestroy, trial->op, trial->library->comm);
+static struct bench_figure time_round(void *trials, size_t library) {
+    struct trial *trial = (struct trial *)trials + library;
+    return trial->self->options->pause_ms ? time_alone(trial) : time_back_to_back(trial);
 }
 
 static void measure_place(struct bench_rank *self, const struct pattern *pattern,
                           struct bench_row *row, enum bench_place place) {
     const struct bench_options *options = self->options;
-    uint32_t count = options->library_count;
     struct trial trials[BENCH_LIBRARIES_MAX];
-    struct bench_figure *times = cli_allocate((size_t)count * options->rounds, sizeof *times);
-    for (uint32_t i = 0; i < count; i++) {
-        trials[i] = (struct trial){self,
-                                   &self->libraries[i],
-                                   pattern,
-                                   row,
-                                   .place = place,
-                                   .send = self->send,
-                                   .receive = self->receive};
-        trial_open(&trials[i]);
+    bool scales = row->reduction == REDUCTION_MULSUM;
+    uint64_t scalar = pattern_scalar(pattern, self->rank);
+    for (uint32_t i = 0; i < options->library_count; i++) {
+        const struct library *library = &self->libraries[i];
+        ncclRedOp_t op = row->reduction < REDUCTION_MULSUM ? (ncclRedOp_t)row->reduction : ncclSum;
+        if (scales)
+            LIBRARY_CALL(library, ncclRedOpCreatePreMulSum, &op, &scalar, row->call.type,
+                         ncclScalarHostImmediate, library->comm);
+        trials[i] = (struct trial){
+            self, library, pattern, row, place, op, .cells = cell_count(options, row)};
     }
-    /* The libraries take turns, and turns at going first, so that drift falls on all alike. */
-    for (uint32_t round = 0; round < options->rounds; round++) {
-        for (uint32_t turn = 0; turn < count; turn++) {
-            uint32_t i = (round + turn) % count;
-            struct bench_figure own =
-                options->pause_ms ? time_alone(&trials[i]) : time_back_to_back(&trials[i]);
-            times[i * options->rounds + round] = figure_pool(self, own);
-        }
-    }
-    for (uint32_t i = 0; i < count; i++) {
+    figure_by_turns(self, time_round, trials, row, place);
+    for (uint32_t i = 0; i < options->library_count; i++) {
         if (options->checks)
             check(&trials[i]);
-        struct bench_figure *figure = &row->figures[i][place];
-        *figure = figure_median(&times[(size_t)i * options->rounds], options->rounds);
-        figure->wrong = figure_pool(self, (struct bench_figure){.wrong = trials[i].wrong}).wrong;
-        trial_close(&trials[i]);
+        row->figures[i][place].wrong = figure_sum_wrong(self, trials[i].wrong);
+        if (scales)
+            LIBRARY_CALL(trials[i].library, ncclRedOpDestroy, trials[i].op,
+                         trials[i].library->comm);
     }
-    free(times);
 }
 
 void bench_measure(struct bench_rank *self, const struct pattern *pattern, struct bench_row *row) {

@@ -1,11 +1,6 @@
 /* What a model's steps need of its shape. */
 #include "cmd/bench/model.h"
 
-#include <string.h>
-
-#include "cmd/bench/pattern.h"
-#include "util/text.h"
-
 const char *const model_mode_names[MODEL_MODES] = {"tensor_parallel", "pipeline_parallel",
                                                    "expert_parallel"};
 
@@ -58,18 +53,4 @@ void model_add_words(const struct model_options *model, struct texts *words) {
     for (enum model_field field = 0; field < MODEL_FIELDS; field++)
         if (model->shape[field])
             TEXTS_ADD(words, cli_format("--%s=%u", model_fields[field].flag, model->shape[field]));
-}
-
-static uint64_t hash_numbers(uint64_t hash, const uint32_t *numbers, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++)
-        hash = pattern_mix(hash + numbers[i]);
-    return pattern_mix(hash + count);
-}
-
-uint64_t model_hash(const struct model_options *model, uint64_t hash) {
-    for (uint32_t i = 0; i < model->mode_count; i++)
-        hash = pattern_mix(hash + model->modes[i]);
-    hash = hash_numbers(hash + model->eager, model->shape, MODEL_FIELDS);
-    hash = hash_numbers(hash, model->decode.tokens, model->decode.count);
-    return hash_numbers(hash, model->prefill.tokens, model->prefill.count);
 }

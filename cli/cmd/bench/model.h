@@ -1,7 +1,7 @@
 /* A model's shape, and which of its steps to time: from flags, and from a config.json. */
 #pragma once
 
-#include "launch/launch.h"
+#include "util/options.h"
 
 enum model_mode { MODEL_TENSOR, MODEL_PIPELINE, MODEL_EXPERT, MODEL_MODES };
 extern const char *const model_mode_names[MODEL_MODES];
@@ -48,8 +48,6 @@ struct model_options {
 void model_settle(struct model_options *model);
 /* Flags that give other hosts the shape, so that they need no file. */
 void model_add_words(const struct model_options *model, struct texts *words);
-/* Mixes in all that decides which calls are made. */
-uint64_t model_hash(const struct model_options *model, uint64_t hash);
 
 /* model_config.c: fills in what no flag has given, as far as the file tells. */
 

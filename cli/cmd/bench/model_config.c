@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "util/text.h"
-
 const struct model_field_form model_fields[MODEL_FIELDS] = {
     [MODEL_LAYERS] = {"layers", "layers", 1024},
     [MODEL_HIDDEN] = {"hidden", "hidden", 1 << 20},
@@ -145,9 +143,9 @@ static bool has_experts(const struct config *config, uint32_t layer) {
     const json_t *frequency = find(config, "moe_layer_freq");
     const json_t *chosen = find(config, "moe_layers");
     const char *kind = json_string_value(json_array_get(find(config, "mlp_layer_types"), layer));
-    const char *received = json_string_value(find(config, "hybrid_override_pattern"));
-    if (received)
-        return layer < strlen(received) && received[layer] == 'E';
+    const char *letters = json_string_value(find(config, "hybrid_override_pattern"));
+    if (letters)
+        return layer < strlen(letters) && letters[layer] == 'E';
     if (lists_expert_blocks(config))
         return is_expert_block(json_array_get(find(config, "layers_block_type"), layer));
     if (kind)

@@ -82,9 +82,9 @@ static void take_setting(struct cli_value value) {
     size_t length = strcspn(value.text, "=");
     if (!length || !value.text[length] || length >= BASE_TEXT_MAX)
         cli_refuse("--with is '%s', and should be NAME=VALUE", value.text);
-    if (library->setting_count == LIBRARY_SETTINGS_MAX)
+    if (library->settings.count == LIBRARY_SETTINGS_MAX)
         cli_refuse("a library takes at most %d of --with", LIBRARY_SETTINGS_MAX);
-    library->settings[library->setting_count++] = value.text;
+    *ARRAY_ADD(library->settings) = value.text;
 }
 
 static void take_json(struct cli_value value) {
@@ -303,6 +303,7 @@ static void begin_section(void) {
 
 static void parse_sections(const struct cli_syntax *syntax, int argc, char **argv,
                            struct bench_options sections[BENCH_SECTIONS_MAX]) {
+    bool has_own_ranks = false;
     section.library_count = 1;
     for (int start = 0, end, count = 0; start < argc; start = end, count++) {
         for (end = start + 1; end < argc && strcmp(argv[end], "--then") != 0;)
@@ -314,6 +315,9 @@ static void parse_sections(const struct cli_syntax *syntax, int argc, char **arg
         struct texts operands = cli_parse(syntax, end - start, argv + start);
         if (count && given.for_run)
             cli_refuse("ranks, libraries, -T and the form of the report go before --then");
+        has_own_ranks |= count == 0 && (section.ranks || section.id_file);
+        if (remote.count && has_own_ranks)
+            cli_refuse("the hosts give the ranks, so they cannot go with -n or --id-file");
         take_operations(operands);
         settle(count == 0);
         sections[count] = section;

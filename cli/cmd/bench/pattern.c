@@ -24,6 +24,12 @@ uint64_t pattern_mix(uint64_t value) {
     return value ^ value >> 31;
 }
 
+uint64_t pattern_hash(uint64_t hash, const void *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        hash = pattern_mix(hash + ((const uint8_t *)bytes)[i]);
+    return hash;
+}
+
 static uint64_t noise(uint32_t rank, uint32_t index) {
     return pattern_mix((uint64_t)rank << 32 | index);
 }

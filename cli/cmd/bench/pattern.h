@@ -73,3 +73,5 @@ uint64_t pattern_compare(const struct pattern *pattern, struct pattern_share sha
                          const uint8_t *bytes, struct pattern_mismatch *first);
 /* A hash in which every bit of the value affects every bit of the result. */
 uint64_t pattern_mix(uint64_t value);
+/* Mixes some bytes into a hash. */
+uint64_t pattern_hash(uint64_t hash, const void *bytes, size_t size);

@@ -20,7 +20,7 @@ static void sleep_until(struct bench_rank *self, int64_t end) {
 }
 
 /* Sleepers wake tens of microseconds apart, which would be counted as the call's. Ranks that share
- * the shared wait for each other there; the others can only spin until the time that all chose. */
+ * memory wait for each other there; the others can only spin until the time that all chose. */
 static void leave_together(struct bench_rank *self, int64_t end) {
     uint64_t everyone = ++self->pauses * self->options->own_ranks;
     while (base_now() < end)

@@ -1,5 +1,5 @@
 /* One rank's life: open the libraries, meet the others, go through the rows, and leave. */
-#include "cmd/bench/step.h"
+#include "cmd/bench/report.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,64 +11,56 @@
 
 _Static_assert(sizeof(struct bench_member) <= BENCH_RECORD_MAX, "a member fits in a record");
 
-static uint64_t most_of_any_section(const struct bench_options *options,
-                                    uint64_t (*figure)(const struct bench_options *section)) {
-    uint64_t most = figure(options);
-    while ((options = options->next))
-        most = MAX(most, figure(options));
-    return most;
-}
+/* The most that any section needs, in bytes. */
+struct needs {
+    uint64_t largest_call, buffer, tables, stage;
+    bool graphs;
+};
 
-static uint64_t largest_size(const struct bench_options *section) {
-    return section->model.mode_count ? step_needs(section).largest_call : section->most_bytes;
-}
-
-static uint64_t buffer_size(const struct bench_options *section) {
-    return section->model.mode_count ? step_needs(section).buffer : bench_buffer_size(section);
-}
-
-static uint64_t replay_count(const struct bench_options *section) {
-    return section->replays;
-}
-
-static uint64_t table_size(const struct bench_options *section) {
-    uint64_t patterns = section->model.mode_count ? 2 : 1;
-    return bench_data_is_pattern(section) ? 0 : patterns * 2 * BENCH_DATA_MAX;
-}
-
-static uint64_t stage_size(const struct bench_options *options) {
-    return most_of_any_section(options, largest_size) +
-           (options->ranks + 1) * sizeof(struct bench_sealed);
+static struct needs find_needs(const struct bench_options *options) {
+    struct needs needs = {0};
+    LIST_EACH (section, options) {
+        struct steps steps = step_list(section);
+        ARRAY_EACH (step, steps) {
+            needs.buffer = MAX(needs.buffer, step->buffer_size);
+            ARRAY_EACH (call, step->calls)
+                needs.largest_call = MAX(needs.largest_call, call->row.bytes);
+        }
+        if (section->operation_count) {
+            needs.buffer = MAX(needs.buffer, bench_buffer_size(section));
+            needs.largest_call = MAX(needs.largest_call, section->most_bytes);
+        }
+        uint64_t patterns = steps.count ? 2 : 1;
+        if (!bench_data_is_pattern(section))
+            needs.tables = MAX(needs.tables, patterns * 2 * BENCH_DATA_MAX);
+        needs.graphs |= section->replays > 0;
+    }
+    needs.stage = needs.largest_call + (options->ranks + 1) * sizeof(struct bench_sealed);
+    return needs;
 }
 
 static uint64_t available_memory(void) {
     static const char label[] = "MemAvailable:";
-    char line[BASE_TEXT_MAX];
-    bool found = false;
-    FILE *file = fopen("/proc/meminfo", "re");
-    while (file && !found && fgets(line, sizeof line, file))
-        found = strncmp(line, label, strlen(label)) == 0;
-    if (!found)
+    const char *text = cli_file_read("/proc/meminfo", 1 << 20, NULL);
+    const char *line = text ? strstr(text, label) : NULL;
+    if (!line)
         bench_fail(CLI_FAULT, "cannot read MemAvailable from /proc/meminfo");
-    fclose(file);
     return strtoull(line + strlen(label), NULL, 10) * 1024;
 }
 
 /* A GB10 that runs out of memory freezes. This comes before the ranks meet, and so before any of
  * them has allocated. */
-static void refuse_excess(const struct bench_rank *self) {
+static void refuse_excess(const struct bench_rank *self, struct needs needs) {
     const struct bench_options *options = self->options;
-    uint64_t each =
-        LIBRARY_ALLOWANCE + most_of_any_section(options, table_size) +
-        (self->device.is_gpu ? stage_size(options) : 0) +
-        (self->device.uses_host_memory ? 2 * most_of_any_section(options, buffer_size) : 0);
+    uint64_t each = LIBRARY_ALLOWANCE + needs.tables + (self->device.is_gpu ? needs.stage : 0) +
+                    (self->device.uses_host_memory ? 2 * needs.buffer : 0);
     uint64_t needed = each * options->memory_sharers;
     uint64_t available = available_memory();
     if (needed > available / 10 * 9)
         bench_fail(CLI_USAGE,
                    "sizes up to %s need %s of this host's memory for %u ranks, and at most 90%% of "
                    "the %s available may be used; lower %s or the number of ranks",
-                   cli_size_text(most_of_any_section(options, largest_size)), cli_size_text(needed),
+                   cli_size_text(needs.largest_call), cli_size_text(needed),
                    options->memory_sharers, cli_size_text(available),
                    options->model.mode_count ? "--decode, --prefill" : "-e, -m");
 }
@@ -87,8 +79,7 @@ static bool nccl_shares_a_gpu(const struct bench_rank *self) {
 static void set_environment(struct bench_rank *self) {
     bool crowded = nccl_shares_a_gpu(self);
     self->hosts_separated = self->options->separate_hosts || crowded;
-    char name[32];
-    base_format(name, sizeof name, "bench-rank-%u", self->rank);
+    const char *name = cli_format("bench-rank-%u", self->rank);
     if ((self->hosts_separated && setenv("NCCL_HOSTID", name, 1) != 0) ||
         (crowded && setenv("NCCL_SET_STACK_SIZE", "1", 0) != 0))
         bench_fail(CLI_FAULT, "out of host memory");
@@ -113,47 +104,45 @@ static void join_through(struct bench_rank *self, struct library *library, ncclU
     /* A process that dies with a kernel running can take down all who share its MPS server. */
     if (self->device.is_gpu)
         bench_defer_signals();
-    if (self->options->library_count > 1 || library->choice->setting_count)
+    if (self->options->library_count > 1 || library->choice->settings.count)
         bench_exchange(self, library, NULL, 0, NULL);
     library_settings_undo(library);
 }
 
 static void join(struct bench_rank *self) {
     const struct bench_options *options = self->options;
+    struct needs needs = find_needs(options);
     /* The last first: a bare name such as libnccl.so.2 would otherwise find the one loaded before.
      */
     for (uint32_t i = options->library_count; i-- > 0;)
         library_open(&options->libraries[i], &self->libraries[i]);
     device_open(options->first_local + self->rank - options->first_rank, &self->device);
-    if (most_of_any_section(options, replay_count) && !self->device.is_gpu)
+    if (needs.graphs && !self->device.is_gpu)
         bench_fail(CLI_USAGE, "-G captures CUDA graphs, and this run has no GPU");
-    refuse_excess(self);
+    refuse_excess(self, needs);
     set_environment(self);
     for (uint32_t i = 0; i < options->library_count; i++)
         check_device(self, &self->libraries[i]);
 
-    ncclUniqueId ids[BENCH_LIBRARIES_MAX];
-    bench_ids_share(self, ids);
-    device_make_stage(&self->device, stage_size(options));
+    bench_ids_share(self);
+    device_make_stage(&self->device, needs.stage);
     self->exchange_buffer =
         device_allocate(&self->device, (options->ranks + 1) * sizeof(struct bench_sealed));
     for (uint32_t i = 0; i < options->library_count; i++)
-        join_through(self, &self->libraries[i], ids[i]);
+        join_through(self, &self->libraries[i], self->shared->ids[i]);
     if (self->rank == 0)
         bench_ids_remove_file(options, self->shared);
 
-    self->send = device_allocate(&self->device, most_of_any_section(options, buffer_size));
-    self->receive = device_allocate(&self->device, most_of_any_section(options, buffer_size));
+    self->send = device_allocate(&self->device, needs.buffer);
+    self->receive = device_allocate(&self->device, needs.buffer);
 }
 
 static void introduce(struct bench_rank *self, struct bench_report *report) {
     struct bench_member own = {.pid = getpid(), .device = self->device.identity};
-    struct bench_member *members = cli_allocate(self->options->ranks, sizeof own);
     (void)gethostname(own.host, sizeof own.host - 1);
-    bench_exchange(self, &self->libraries[0], &own, sizeof own, members);
+    bench_exchange(self, &self->libraries[0], &own, sizeof own, report->members);
     if (self->rank == 0)
-        bench_report_begin(report, members);
-    free(members);
+        bench_report_begin(report);
 }
 
 /* `bytes` holds the size before this one. Returns false after the last. */
@@ -175,7 +164,7 @@ static void run_sizes(struct bench_rank *self, const struct pattern *pattern, st
                       struct bench_report *report) {
     enum { SHARE_ALIGNMENT = 16 };
     const struct bench_options *options = self->options;
-    uint32_t shares = operation_has_shares(self->operation) ? options->ranks : 1;
+    uint32_t shares = operation_has_shares(row.operation) ? options->ranks : 1;
     for (uint64_t index = 0, bytes = 0; next_size(options, index, &bytes); index++) {
         /* Shares start on 16 bytes, as in nccl-tests, so that the figures can be compared. */
         uint64_t share = bytes / shares;
@@ -193,39 +182,37 @@ static bool is_chosen(int choice, int value) {
     return choice == BENCH_ALL || choice == value;
 }
 
-static void run_roots(struct bench_rank *self, ncclDataType_t type, enum reduction reduction,
-                      struct bench_report *report) {
-    const struct bench_options *options = self->options;
+static void run_roots(struct bench_rank *self, struct bench_row row, struct bench_report *report) {
     struct pattern pattern;
-    struct bench_row row = {.operation = self->operation,
-                            .has_in_place =
-                                self->operation->has_in_place && !options->out_of_place_only,
-                            .call = {.type = type,
-                                     .root = -1,
-                                     .rank = (int)self->rank,
-                                     .ranks = (int)options->ranks,
-                                     .stream = self->device.stream},
-                            .reduction = reduction};
-    bench_data_make(options, type, reduction, &pattern);
-    if (!operation_has_root(self->operation))
+    bench_data_make(self->options, row.call.type, row.reduction, &pattern);
+    if (!operation_has_root(row.operation))
         run_sizes(self, &pattern, row, report);
     else
         for (row.call.root = 0; row.call.root < row.call.ranks; row.call.root++)
-            if (is_chosen(options->root, row.call.root))
+            if (is_chosen(self->options->root, row.call.root))
                 run_sizes(self, &pattern, row, report);
     pattern_free(&pattern);
 }
 
-static void run_types(struct bench_rank *self, struct bench_report *report) {
-    bool reduces = self->operation->source == SOURCE_ALL;
-    for (ncclDataType_t type = 0; type < ncclNumTypes; type++) {
-        if (!is_chosen(self->options->type, (int)type))
+static void run_operation(struct bench_rank *self, const struct operation *operation,
+                          struct bench_report *report) {
+    const struct bench_options *options = self->options;
+    struct bench_row row = {.operation = operation,
+                            .has_in_place = operation->has_in_place && !options->out_of_place_only,
+                            .call = {.root = -1, .ranks = (int)options->ranks}};
+    bool reduces = operation->source == SOURCE_ALL;
+    self->doing = operation->name;
+    if (self->rank == 0)
+        bench_report_heading(report, operation);
+    for (row.call.type = 0; row.call.type < ncclNumTypes; row.call.type++) {
+        if (!is_chosen(options->type, (int)row.call.type))
             continue;
+        row.reduction = REDUCTION_NONE;
         if (!reduces)
-            run_roots(self, type, REDUCTION_NONE, report);
-        for (enum reduction reduction = 0; reduces && reduction < REDUCTION_COUNT; reduction++)
-            if (is_chosen(self->options->reduction, (int)reduction))
-                run_roots(self, type, reduction, report);
+            run_roots(self, row, report);
+        for (row.reduction = 0; reduces && row.reduction < REDUCTION_COUNT; row.reduction++)
+            if (is_chosen(options->reduction, (int)row.reduction))
+                run_roots(self, row, report);
     }
 }
 
@@ -238,15 +225,10 @@ static FILE *take_stdout(void) {
 }
 
 static int run_section(struct bench_rank *self, FILE *file) {
-    struct bench_report report = {.self = self, .file = file};
+    struct bench_report report = {.self = self, .options = self->options, .file = file};
     introduce(self, &report);
-    for (uint32_t i = 0; i < self->options->operation_count; i++) {
-        self->operation = self->options->operations[i];
-        self->doing = self->operation->name;
-        if (self->rank == 0)
-            bench_report_operation(&report);
-        run_types(self, &report);
-    }
+    for (uint32_t i = 0; i < self->options->operation_count; i++)
+        run_operation(self, self->options->operations[i], &report);
     if (self->options->model.mode_count)
         step_run_all(self, &report);
     return self->rank == 0 ? bench_report_end(&report) : CLI_OK;
@@ -254,7 +236,6 @@ static int run_section(struct bench_rank *self, FILE *file) {
 
 FILE *bench_rank_join(struct bench_rank *self) {
     FILE *file = self->options->json ? take_stdout() : stdout;
-    self->operation = self->options->operations[0];
     self->doing = "all_gather"; /* by which the ranks first meet */
     join(self);
     return file;
@@ -263,11 +244,9 @@ FILE *bench_rank_join(struct bench_rank *self) {
 int bench_rank_run(struct bench_rank *self) {
     FILE *file = bench_rank_join(self);
     int status = CLI_OK;
-    for (;; self->options = self->options->next) {
-        if (run_section(self, file) != CLI_OK)
-            status = CLI_FAULT;
-        if (!self->options->next)
-            break;
+    LIST_EACH (section, self->options) {
+        self->options = section;
+        status |= run_section(self, file);
     }
     bench_rank_leave(self);
     return self->saw_wrong ? CLI_FAULT : status;
@@ -285,5 +264,4 @@ void bench_rank_leave(struct bench_rank *self) {
     device_free(&self->device, self->send);
     device_free(&self->device, self->receive);
     device_free(&self->device, self->exchange_buffer);
-    device_close(&self->device);
 }

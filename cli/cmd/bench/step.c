@@ -1,8 +1,6 @@
 /* Which calls vLLM 0.26 makes in a step, and in what order. */
 #include "cmd/bench/step.h"
 
-#include <stdlib.h>
-
 /* vLLM pads the vocabulary before it shares it among the ranks. */
 enum { VOCAB_PADDING = 64 };
 /* A stage hands on the hidden states and the residual. */
@@ -35,7 +33,7 @@ static void add(const struct bench_options *options, struct step *step, struct r
     uint32_t shares = operation_has_shares(recipe.operation) ? options->ranks : 1;
     uint64_t bytes = recipe.count * element_types[type].size * shares;
     uint64_t cells = MIN(recipe.repeats, MAX(TRIAL_ROOM / trial_cell_size(bytes), 2));
-    step->calls[step->call_count++] = (struct step_call){
+    *ARRAY_ADD(step->calls) = (struct step_call){
         .row = {.operation = recipe.operation,
                 .call = {.count = recipe.count,
                          .type = type,
@@ -111,41 +109,25 @@ static bool is_timed(const struct bench_options *options, const struct step *ste
            (step->mode == MODEL_EXPERT && step->tokens > 1 && options->ranks > 1);
 }
 
-static bool choose(const struct bench_options *options, uint32_t index, struct step *step) {
-    const struct model_options *model = &options->model;
-    for (uint32_t i = 0; i < model->mode_count * STEP_BATCHES; i++) {
-        *step = (struct step){.mode = model->modes[i / STEP_BATCHES], .batch = i % STEP_BATCHES};
-        const struct model_batches *batches =
-            step->batch == STEP_DECODE ? &model->decode : &model->prefill;
-        for (uint32_t j = 0; j < batches->count; j++) {
-            step->tokens = batches->tokens[j];
-            if (is_timed(options, step) && index-- == 0)
-                return true;
-        }
-    }
-    return false;
-}
-
-bool step_make(const struct bench_options *options, uint32_t index, struct step *step) {
+struct steps step_list(const struct bench_options *options) {
     static void (*const adders[MODEL_MODES])(const struct bench_options *, struct step *) = {
         add_tensor_parallel, add_pipeline_parallel, add_expert_parallel};
-    if (!choose(options, index, step))
-        return false;
-    step->calls = cli_allocate((size_t)(ROUTED_TENSORS + 1) * options->ranks, sizeof *step->calls);
-    adders[step->mode](options, step);
-    return true;
-}
-
-struct step_needs step_needs(const struct bench_options *options) {
-    struct step_needs needs = {0};
-    struct step step;
-    for (uint32_t index = 0; step_make(options, index, &step); index++) {
-        needs.buffer = MAX(needs.buffer, step.buffer_size);
-        for (uint32_t i = 0; i < step.call_count; i++)
-            needs.largest_call = MAX(needs.largest_call, step.calls[i].row.bytes);
-        free(step.calls);
+    const struct model_options *model = &options->model;
+    struct steps steps = {0};
+    for (uint32_t i = 0; i < model->mode_count; i++) {
+        for (enum step_batch batch = 0; batch < STEP_BATCHES; batch++) {
+            const struct model_batches *sizes =
+                batch == STEP_DECODE ? &model->decode : &model->prefill;
+            for (uint32_t j = 0; j < sizes->count; j++) {
+                struct step step = {model->modes[i], batch, .tokens = sizes->tokens[j]};
+                if (is_timed(options, &step))
+                    *ARRAY_ADD(steps) = step;
+            }
+        }
     }
-    return needs;
+    ARRAY_EACH (step, steps)
+        adders[step->mode](options, step);
+    return steps;
 }
 
 static void issue(const struct trial *trial, uint32_t repeat) {
@@ -164,7 +146,7 @@ static void issue_group(const struct trial *trials, uint32_t count, uint32_t lay
 
 static void issue_stage(const struct trial *trial) {
     const struct library *library = trial->library;
-    int rank = trial->row->call.rank;
+    int rank = (int)trial->self->rank;
     for (uint32_t i = 0; rank > 0 && i < STAGE_TENSORS; i++) {
         struct operation_call call = trial_call(trial, i);
         LIBRARY_CALL(library, ncclRecv, call.receive, call.count, call.type, rank - 1,
@@ -182,9 +164,9 @@ bool step_has_layers(const struct step *step) {
 }
 
 void step_issue_layers(const struct step *step, const struct trial *trials) {
-    uint32_t combines = step->call_count / (ROUTED_TENSORS + 1);
+    uint32_t combines = step->calls.count / (ROUTED_TENSORS + 1);
     uint32_t dispatches = ROUTED_TENSORS * combines;
-    for (uint32_t i = 0; step_has_layers(step) && i < step->calls->repeats; i++) {
+    for (uint32_t i = 0; step_has_layers(step) && i < step->calls.items->repeats; i++) {
         if (step->mode == MODEL_TENSOR) {
             issue(trials, i);
         } else {
@@ -197,6 +179,6 @@ void step_issue_layers(const struct step *step, const struct trial *trials) {
 void step_issue_tail(const struct step *step, const struct trial *trials) {
     if (step->mode == MODEL_PIPELINE)
         issue_stage(trials);
-    for (uint32_t i = 1; step->mode != MODEL_EXPERT && i < step->call_count; i++)
+    for (uint32_t i = 1; step->mode != MODEL_EXPERT && i < step->calls.count; i++)
         issue(&trials[i], 0);
 }

@@ -23,13 +23,13 @@ static uint32_t receive_shares(const struct trial *trial) {
 }
 
 static uint8_t *receive_cell(const struct trial *trial, uint64_t cell) {
-    return trial->receive + cell * trial_cell_size(trial->row->bytes);
+    return trial->self->receive + trial->offset + cell * trial_cell_size(trial->row->bytes);
 }
 
 /* In place, the smaller buffer is this rank's share of the larger. */
 static uint8_t *input_of(const struct trial *trial, uint64_t cell) {
     if (trial->place == BENCH_OUT_OF_PLACE)
-        return trial->send + cell * trial_cell_size(trial->row->bytes);
+        return trial->self->send + trial->offset + cell * trial_cell_size(trial->row->bytes);
     bool smaller = send_shares(trial) < receive_shares(trial);
     return receive_cell(trial, cell) + (smaller ? trial->self->rank * share_size(trial) : 0);
 }
@@ -43,7 +43,7 @@ void trial_fill(struct trial *trial) {
     struct bench_rank *self = trial->self;
     trial->seed = self->fills;
     self->fills += trial->cells;
-    device_set(&self->device, trial->receive, POISON,
+    device_set(&self->device, receive_cell(trial, 0), POISON,
                trial->cells * trial_cell_size(trial->row->bytes));
     for (uint64_t cell = 0; cell < trial->cells; cell++) {
         uint8_t *bytes = device_edit(&self->device, input_of(trial, cell));
@@ -126,5 +126,7 @@ struct operation_call trial_call(const struct trial *trial, uint64_t cell) {
     call.send = input_of(trial, cell);
     call.receive = output_of(trial, cell);
     call.op = trial->op;
+    call.rank = (int)trial->self->rank;
+    call.stream = trial->self->device.stream;
     return call;
 }

@@ -16,7 +16,7 @@ struct trial {
     const struct bench_row *row;
     enum bench_place place;
     ncclRedOp_t op;
-    uint8_t *send, *receive; /* the first cells */
+    uint64_t offset; /* of the first cell, in both of the rank's buffers */
     uint64_t cells;
     uint64_t seed; /* of the first cell's data */
     uint64_t wrong;

@@ -164,7 +164,6 @@ int doctor_gpu_rank(struct bench_rank *self, int64_t duration) {
             line.product_tflops = &tflops;
         }
         line.copy_gb_per_second = time_copy(self, duration / 3);
-        device_close(device);
     }
     doctor_rank_print(stdout, &result_gpu_schema, &line);
     return CLI_OK;

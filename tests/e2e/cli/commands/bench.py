@@ -382,6 +382,7 @@ class Usage(Case):
             ("reduce --with A", "NAME=VALUE"),
             ("reduce" + " --against a" * 4, "at most 3 times"),
             ("reduce --then gather -n 3", "before --then"),
+            ("reduce -n 3 --then gather --hosts localhost --rsh false", "cannot go with -n"),
             ("reduce --json --then gather", "give --json-lines"),
             ("reduce --then gather -e 1T", "of this host's memory"),
             ("reduce -d int4", "no type is called 'int4'"),
