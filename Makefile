@@ -3,7 +3,7 @@
 BUILD ?= build
 STAGES := lint native asan tsan fuzz verbs arm
 
-.PHONY: all needs install packages test-ecosystem test-managers demo test test-gpu test-programs format clean $(STAGES:%=test-%)
+.PHONY: all needs install packages test-ecosystem test-managers demo test test-gpu test-programs soak format clean $(STAGES:%=test-%)
 # Targets share the build folder, each uses every core by itself, and `needs` must end before `all`.
 .NOTPARALLEL:
 
@@ -38,6 +38,14 @@ test-managers: needs all
 
 test-programs:
 	@scripts/build native "$(BUILD)"
+
+# The long forms of the seeded tests. CI runs the brief ones.
+FAULTS ?= 10000
+ROUNDS ?= 10000
+soak: test-programs
+	@BUILD="$(BUILD)" tests/e2e/soak/soak.py --faults $(FAULTS) $(if $(SEED),--seed $(SEED))
+	@BRAID_DEVICE=cpu ROUNDS=$(ROUNDS) "$(BUILD)/tests/nccl_abandoned"
+	@BUILD="$(BUILD)" ROUNDS=$(ROUNDS) python3 -B tests/e2e/library/growth.py
 
 test-gpu: test-programs
 	@scripts/test-gpu "$(BUILD)"

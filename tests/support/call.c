@@ -76,7 +76,7 @@ static void write_output(const struct call *call, uint8_t *to) {
         int from = (int)share;
         if (reduces(call))
             from = ALL_RANKS;
-        else if (operation == BROADCAST || operation == SCATTER)
+        else if (operation == BROADCAST || operation == SCATTER || operation == RECEIVE)
             from = call->root;
         else if (operation == SHIFT)
             from = (self->rank + self->size - call->root) % self->size;
@@ -93,9 +93,9 @@ static void measure(struct call *call) {
     bool gathers = operation == ALL_GATHER || operation == GATHER || operation == ALL_TO_ALL;
     call->input_count = scatters ? all : call->count;
     call->output_count = gathers ? all : call->count;
-    if (!root && (operation == BROADCAST || operation == SCATTER))
+    if (operation == RECEIVE || (!root && (operation == BROADCAST || operation == SCATTER)))
         call->input_count = 0;
-    if (!root && (operation == REDUCE || operation == GATHER))
+    if (operation == SEND || (!root && (operation == REDUCE || operation == GATHER)))
         call->output_count = 0;
 }
 
@@ -125,18 +125,18 @@ void call_open(struct call *call, const struct rank *self) {
     call->input_at = GUARD + shift;
     call->output_at =
         ROUND_UP(call->input_at + call->input_count * size, GUARD) + GUARD + 2 * shift;
-    if (call->in_place && call->operation != ALL_TO_ALL && call->operation != SHIFT) {
+    if (call->in_place && call->operation != ALL_TO_ALL && call->operation < SHIFT) {
         size_t share = (size_t)self->rank * call->count * size;
         call->output_at = call->input_at + (call->input_count > call->count ? share : 0);
         call->input_at += call->output_count > call->count ? share : 0;
     }
     call->bytes = GUARD + MAX(call->input_at + call->input_count * size,
                               call->output_at + call->output_count * size);
-    call->memory = device_allocate(call->bytes);
+    call->memory = call->lent ? call->lent : device_allocate(call->bytes);
     hide_from_sanitizer(true);
     CHECK((call->image = malloc(call->bytes)));
     hide_from_sanitizer(false);
-    call->seed = (uint32_t)mix(call->operation, call->count, call->seed);
+    call->seed = (uint32_t)mix(MIN(call->operation, SEND), call->count, call->seed);
 }
 
 void call_fill(struct call *call) {
@@ -155,9 +155,10 @@ static ncclResult_t shift(const struct call *call, const void *in, void *out, cu
     int to = (self->rank + call->root) % self->size;
     int from = (self->rank + self->size - call->root) % self->size;
     NCCL(ncclGroupStart());
-    NCCL(ncclSend(in, call->count, call->type, to, self->comm, stream));
-    NCCL(ncclRecv(out, call->count, call->type, from, self->comm, stream));
-    return ncclGroupEnd();
+    ncclResult_t sent = ncclSend(in, call->count, call->type, to, self->comm, stream);
+    ncclResult_t received = ncclRecv(out, call->count, call->type, from, self->comm, stream);
+    ncclResult_t ended = ncclGroupEnd();
+    return sent ? sent : received ? received : ended;
 }
 
 static ncclResult_t issue(const struct call *call, ncclRedOp_t op, cudaStream_t stream) {
@@ -181,21 +182,30 @@ static ncclResult_t issue(const struct call *call, ncclRedOp_t op, cudaStream_t 
         return ncclGather(in, out, call->count, call->type, call->root, comm, stream);
     case SCATTER:
         return ncclScatter(in, out, call->count, call->type, call->root, comm, stream);
+    case SEND:
+        return ncclSend(in, call->count, call->type, call->root, comm, stream);
+    case RECEIVE:
+        return ncclRecv(out, call->count, call->type, call->root, comm, stream);
     default:
         return shift(call, in, out, stream);
     }
 }
 
-void call_issue(const struct call *call, cudaStream_t stream) {
+ncclResult_t call_attempt(const struct call *call, cudaStream_t stream) {
     ncclRedOp_t op = call->op;
     uint64_t scale;
     make_scale(call, call->self->rank, &scale);
     if (call->op == SCALED_SUM)
         NCCL(ncclRedOpCreatePreMulSum(&op, &scale, call->type, ncclScalarHostImmediate,
                                       call->self->comm));
-    NCCL(issue(call, op, stream));
+    ncclResult_t outcome = issue(call, op, stream);
     if (call->op == SCALED_SUM)
         NCCL(ncclRedOpDestroy(op, call->self->comm));
+    return outcome;
+}
+
+void call_issue(const struct call *call, cudaStream_t stream) {
+    NCCL(call_attempt(call, stream));
 }
 
 void call_check(struct call *call) {
@@ -221,7 +231,8 @@ void call_check(struct call *call) {
 }
 
 void call_close(struct call *call) {
-    NCCL(ncclMemFree(call->memory));
+    if (!call->lent)
+        NCCL(ncclMemFree(call->memory));
     hide_from_sanitizer(true);
     free(call->image);
     hide_from_sanitizer(false);

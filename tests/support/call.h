@@ -14,7 +14,10 @@ enum call_operation {
     GATHER,
     SCATTER,
     SHIFT, /* each rank sends to the rank `root` further on, and receives likewise */
-    CALL_OPERATIONS
+    CALL_OPERATIONS,
+    /* The two ends of a transfer, which only they make. `root` is the other end. */
+    SEND,
+    RECEIVE,
 };
 
 /* As `op`: a PreMulSum, with a scale that differs between ranks. */
@@ -28,10 +31,12 @@ struct call {
     int root;
     bool in_place;     /* where the operation has such a form */
     unsigned misalign; /* by this many elements and more, differently on each rank */
+    /* If set, call_open takes `bytes` from here. On a GPU, freeing memory waits for all kernels. */
+    uint8_t *lent;
+    uint32_t seed; /* of the data */
 
     /* call_open sets the rest. */
     const struct rank *self;
-    uint32_t seed;
     uint8_t *memory, *image; /* both buffers with their guards; and what that should hold */
     size_t bytes, input_at, output_at, input_count, output_count;
 };
@@ -40,6 +45,8 @@ void call_open(struct call *call, const struct rank *self);
 /* Gives it new data. All ranks fill a call equally often. */
 void call_fill(struct call *call);
 void call_issue(const struct call *call, cudaStream_t stream);
+/* The same, for a call that may fail. */
+ncclResult_t call_attempt(const struct call *call, cudaStream_t stream);
 /* Waits for the rank's stream. */
 void call_check(struct call *call);
 void call_close(struct call *call);

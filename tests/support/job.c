@@ -1,5 +1,6 @@
 #include "support/job.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,6 +37,16 @@ void job_fail(const char *file, int line, const char *format, ...) {
 void job_expect_exit(int status) {
     if (shared)
         shared->statuses[own_rank] = W_EXITCODE(status, 0);
+}
+
+void job_join(const char *path, int rank, int size) {
+    own_rank = rank;
+    job_size = size;
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    CHECK(size <= JOB_RANKS_MAX && fd >= 0 && ftruncate(fd, sizeof *shared) == 0);
+    void *mapped = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    CHECK(mapped != MAP_FAILED && close(fd) == 0);
+    shared = mapped;
 }
 
 void job_barrier(void) {

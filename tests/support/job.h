@@ -10,6 +10,9 @@ enum { JOB_RANKS_MAX = 32, JOB_SHARE_MAX = 256 };
 /* Fails the test unless every rank returns, or exits with 0, within the hang guard. */
 void job_run(int size, void (*body)(int rank, void *context), void *context);
 
+/* For ranks that another program has started. They all name one file, which is empty at first. */
+void job_join(const char *path, int rank, int size);
+
 /* The rest is for the ranks. cmocka's assertions do not cross a fork, so they use these. */
 
 _Noreturn void job_fail(const char *file, int line, const char *format, ...)

@@ -322,11 +322,15 @@ class Case(unittest.TestCase):
                     outcome.result()
 
 
-def main():
+def skip_without_labs():
     probe = subprocess.run(
         [BUILD / "braid", "lab", "pair", "true"], capture_output=True, text=True, check=False
     )
     if "cannot make namespaces" in probe.stderr or "privileged container" in probe.stderr:
         print("skipped:", probe.stderr)
         sys.exit(77)
+
+
+def main():
+    skip_without_labs()
     unittest.main()
