@@ -24,6 +24,8 @@ int lab_control_listen(void) {
 
 /* A far end that is down takes the carrier away. One that only leaves its bridge does not. */
 static void change(const struct lab *lab, struct lab_device *device, enum lab_verb verb) {
+    struct netlink_state far;
+    device->gains_carrier = netlink_query(lab->hub, device->far_index, &far) && !far.up;
     device->cut = verb != LAB_MEND;
     LAB_MUST(
         netlink_set(lab->hub, device->far_index, verb != LAB_CUT, device->cut ? 0 : device->bridge),

@@ -8,23 +8,23 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "util/text.h"
-
 /* What only a rank is told. */
 static const char *const rank_settings[] = {"RANK",        "WORLD_SIZE",  "LOCAL_RANK",
                                             "MASTER_ADDR", "MASTER_PORT", "LOCAL_WORLD_SIZE",
                                             "NCCL_HOSTID"};
 
+void lab_set_variable(const char *name, const char *value) {
+    LAB_MUST(setenv(name, value, 1) == 0, "cannot set %s: %m", name);
+}
+
 /* The NIC enforces --memlock by itself. The real limit is for programs that read it. */
 static void prepare_for_rdma(const struct lab_node *node) {
     struct rlimit limit;
     const char *usual = getenv("LD_LIBRARY_PATH");
-    if (!usual || !cli_starts_with(usual, LAB_RDMA_LIBRARIES))
-        LAB_MUST(
-            setenv("LD_LIBRARY_PATH",
-                   usual && *usual ? cli_join(LAB_RDMA_LIBRARIES, ":", usual) : LAB_RDMA_LIBRARIES,
-                   1) == 0,
-            "cannot set LD_LIBRARY_PATH: %m");
+    if (!usual || !*usual)
+        lab_set_variable("LD_LIBRARY_PATH", LAB_RDMA_LIBRARIES);
+    else if (!cli_starts_with(usual, LAB_RDMA_LIBRARIES))
+        lab_set_variable("LD_LIBRARY_PATH", cli_join(LAB_RDMA_LIBRARIES, ":", usual));
     /* Under `braid lab exec`, this process has come with the limit of another node. */
     if (prlimit(1, RLIMIT_MEMLOCK, NULL, &limit) != 0)
         return;
@@ -44,11 +44,10 @@ void lab_enter(const struct lab_node *node, uint32_t number, int namespace) {
     for (size_t i = 0; i < COUNT_OF(rank_settings); i++)
         unsetenv(rank_settings[i]);
     /* So that `braid up` in a lab never reads or writes the machine's own configuration. */
-    const char *root = cli_format(LAB_FOLDER "/%s", name);
-    LAB_MUST(cli_folder_make(root, 0755) && setenv("BRAID_ROOT", root, 1) == 0 &&
-                 setenv("BRAID_STATE_DIR", cli_format("%s/var/lib/braid", root), 1) == 0 &&
-                 setenv("BRAID_LAB_NODE", cli_format("%u", number), 1) == 0,
-             "cannot give %s a folder of its own: %m", name);
+    const char *root = lab_files_make_folder(cli_format(LAB_FOLDER "/%s", name));
+    lab_set_variable("BRAID_ROOT", root);
+    lab_set_variable("BRAID_STATE_DIR", cli_format("%s/var/lib/braid", root));
+    lab_set_variable("BRAID_LAB_NODE", cli_format("%u", number));
 }
 
 /* Like ssh, it fails with 255, and joins its arguments into a line for the shell. */

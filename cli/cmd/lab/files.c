@@ -9,17 +9,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "util/text.h"
-
 #define PLAIN (MS_NOSUID | MS_NODEV)
 #define KERNEL_SYS LAB_FOLDER "/sys"
 #define MACHINE_DEV LAB_FOLDER "/dev"
 
-static void make_folder(const char *path) {
-    LAB_MUST(mkdir(path, 0755) == 0, "cannot make %s in the lab: %m", path);
+const char *lab_files_make_folder(const char *path) {
+    LAB_MUST(cli_folder_make(path, 0755), "cannot make %s in the lab: %m", path);
+    return path;
 }
 
-static void make_link(const char *target, const char *path) {
+void lab_files_make_link(const char *folder, const char *name, const char *target) {
+    const char *path = cli_format("%s/%s", lab_files_make_folder(folder), name);
     LAB_MUST(symlink(target, path) == 0, "cannot make %s in the lab: %m", path);
 }
 
@@ -28,32 +28,16 @@ static void cover(const char *path) {
              "cannot mount a tmpfs on %s in the lab: %m", path);
 }
 
-static bool is_dots(const char *name) {
-    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
-}
-
-/* Through these, a tool that is run on a node would configure the machine's own network. */
-static bool is_withheld(const char *name) {
-    static const char *const names[] = {"NetworkManager", "braid-lab", "dbus", "netns",
-                                        "netplan",        "systemd",   "udev"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
-}
-
 /* Shows an entry of an open folder in another. One that the user may not reach stays out. */
 static void carry_over(int folder, const char *name, const char *into) {
-    char from[PATH_MAX];
-    char to[PATH_MAX];
     char target[PATH_MAX] = "";
     struct stat status;
-    base_format(from, sizeof from, "/proc/self/fd/%d/%s", folder, name);
-    base_format(to, sizeof to, "%s/%s", into, name);
+    const char *from = cli_format("/proc/self/fd/%d/%s", folder, name);
+    const char *to = cli_format("%s/%s", into, name);
     if (lstat(to, &status) == 0 || lstat(from, &status) != 0)
         return;
     if (readlink(from, target, sizeof target - 1) > 0)
-        make_link(target, to);
+        lab_files_make_link(into, name, target);
     else if (S_ISDIR(status.st_mode) ? mkdir(to, 0755) == 0 : cli_file_set(to, ""))
         (void)mount(from, to, NULL, MS_BIND | MS_REC, NULL);
 }
@@ -64,34 +48,36 @@ static DIR *open_folder(const char *path) {
     return folder;
 }
 
-/* Carries over what `into` lacks, and closes the folder. `is_left_out` may be NULL. */
-static void carry_all(DIR *folder, const char *into, bool (*is_left_out)(const char *name)) {
+/* Carries over what `into` lacks, and closes the folder. */
+static void carry_all(DIR *folder, const char *into, struct texts left_out) {
     for (const struct dirent *entry; (entry = readdir(folder));)
-        if (!is_left_out || !is_left_out(entry->d_name))
+        if (!ARRAY_FIND(left_out, entry->d_name))
             carry_over(dirfd(folder), entry->d_name, into);
     closedir(folder);
 }
 
 /* A folder made in the machine's own /run or /tmp would be left there if the lab were killed. */
 static void make_own_run(void) {
+    /* Through these, a tool that is run on a node would configure the machine's own network. */
+    struct texts withheld =
+        TEXTS_OF("NetworkManager", "braid-lab", "dbus", "netns", "netplan", "systemd", "udev");
     DIR *folder = open_folder("/run");
     cover("/run");
-    carry_all(folder, "/run", is_withheld);
+    carry_all(folder, "/run", withheld);
 }
 
 /* The files only show that a user may open the devices: the stand-in does not use them. */
 void lab_files_add_verbs_devices(void) {
     DIR *folder = open_folder("/dev");
-    make_folder(MACHINE_DEV);
+    lab_files_make_folder(MACHINE_DEV);
     LAB_MUST(mount("/dev", MACHINE_DEV, NULL, MS_BIND | MS_REC, NULL) == 0 &&
                  mount("lab", "/dev", "tmpfs", MS_NOSUID, "mode=755") == 0,
              "cannot give the lab its own /dev: %m");
     /* The kernel looks for pts beside this one, on the same mount. */
-    make_link(MACHINE_DEV "/ptmx", "/dev/ptmx");
-    make_folder("/dev/infiniband");
+    lab_files_make_link("/dev", "ptmx", MACHINE_DEV "/ptmx");
     for (uint32_t slot = 0; slot < LAB_MANAGEMENT; slot++)
-        make_link("/dev/null", cli_format("/dev/infiniband/uverbs%u", slot));
-    carry_all(folder, "/dev", NULL);
+        lab_files_make_link("/dev/infiniband", cli_format("uverbs%u", slot), "/dev/null");
+    carry_all(folder, "/dev", (struct texts){0});
 }
 
 static void replace_in_etc(const char *name, const char *text) {
@@ -103,12 +89,11 @@ static void replace_in_etc(const char *name, const char *text) {
 }
 
 static void name_hosts(const struct lab *lab) {
-    char text[64 * LAB_NODES_MAX] = "127.0.0.1 localhost\n::1 localhost\n";
+    const char *text = "127.0.0.1 localhost\n::1 localhost\n";
     for (uint32_t node = 0; node < lab->node_count; node++) {
-        char address[INET_ADDRSTRLEN] = "127.0.1.1";
-        if (lab->has[LAB_MANAGEMENT])
-            lab_address_text(lab->nodes[node].devices[LAB_MANAGEMENT].address, address);
-        base_append(text, sizeof text, "%s node%u\n", address, node);
+        struct subnet address = lab->nodes[node].devices[LAB_MANAGEMENT].ipv4;
+        text = cli_format("%s%s node%u\n", text,
+                          address.prefix ? subnet_address_text(address) : "127.0.1.1", node);
     }
     replace_in_etc("hosts", text);
     /* The machine's name servers are out of reach, and each lookup would wait for them. */
@@ -122,12 +107,10 @@ void lab_files_share(const struct lab *lab) {
              "cannot mount the lab's own /proc: %m; run it as root, or in a privileged container");
     LAB_MUST(realpath("/proc/self/exe", command), "cannot find the command's own file: %m");
     make_own_run();
-    make_folder(LAB_FOLDER);
-    make_folder(LAB_SCRATCH);
-    make_folder(KERNEL_SYS);
-    make_folder(LAB_FOLDER "/pci");
-    make_folder(LAB_FOLDER "/bin");
-    make_link(command, LAB_FOLDER "/bin/braid");
+    lab_files_make_folder(LAB_SCRATCH);
+    lab_files_make_folder(KERNEL_SYS);
+    lab_files_make_folder(LAB_FOLDER "/pci");
+    lab_files_make_link(LAB_FOLDER "/bin", "braid", command);
     name_hosts(lab);
 }
 
@@ -143,33 +126,23 @@ static void mount_sys(const char *path) {
 /* A veth has no port or PCI device. Its folder is replaced by one that has both, and otherwise
  * links to the kernel's. */
 static void dress_half(const struct lab_device *device, uint32_t port, uint32_t half) {
-    const char *name = device->name;
-    char real[BASE_TEXT_MAX];
-    char shown[BASE_TEXT_MAX];
-    char target[PATH_MAX];
-    char path[PATH_MAX];
-    base_format(real, sizeof real, KERNEL_SYS "/class/net/%s", name);
-    base_format(shown, sizeof shown, "/sys/class/net/%s", name);
+    struct texts own = TEXTS_OF(".", "..", "phys_port_name");
+    const char *real = cli_format(KERNEL_SYS "/class/net/%s", device->name);
+    const char *shown = cli_format("/sys/class/net/%s", device->name);
     DIR *folder = open_folder(real);
     cover(shown);
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        base_format(target, sizeof target, "%s/%s", real, entry->d_name);
-        base_format(path, sizeof path, "%s/%s", shown, entry->d_name);
-        if (!is_dots(entry->d_name) && strcmp(entry->d_name, "phys_port_name") != 0)
-            make_link(target, path);
-    }
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (!ARRAY_FIND(own, entry->d_name))
+            lab_files_make_link(shown, entry->d_name, cli_format("%s/%s", real, entry->d_name));
     closedir(folder);
 
-    base_format(path, sizeof path, "%s/phys_port_name", shown);
+    const char *path = cli_format("%s/phys_port_name", shown);
     LAB_MUST(cli_file_set(path, port ? "p1\n" : "p0\n"), "cannot write %s: %m", path);
-    if (device->pci[0]) {
-        base_format(target, sizeof target, "/sys/%s", device->pci);
-    } else {
-        base_format(target, sizeof target, LAB_FOLDER "/pci/%04u:01:00.%u", 2 * half, port);
-        make_folder(target);
-    }
-    base_format(path, sizeof path, "%s/device", shown);
-    make_link(target, path);
+    const char *pci =
+        device->pci[0]
+            ? cli_format("/sys/%s", device->pci)
+            : lab_files_make_folder(cli_format(LAB_FOLDER "/pci/%04u:01:00.%u", 2 * half, port));
+    lab_files_make_link(shown, "device", pci);
 }
 
 /* Nothing can be made in sysfs. So a folder of it is replaced by one that has the node's own
@@ -178,19 +151,17 @@ static void add_to_sys(uint32_t node, const char *name) {
     const char *shown = cli_format("/sys/%s", name);
     DIR *kernels = opendir(cli_format(KERNEL_SYS "/%s", name));
     cover(shown);
-    carry_all(open_folder(cli_format(LAB_RDMA_SYS "/%s", node, name)), shown, NULL);
+    carry_all(open_folder(cli_format(LAB_RDMA_SYS "/%s", node, name)), shown, (struct texts){0});
     if (kernels)
-        carry_all(kernels, shown, NULL);
+        carry_all(kernels, shown, (struct texts){0});
 }
 
 void lab_files_show_node(const struct lab_node *node, uint32_t number) {
-    char groups[BASE_TEXT_MAX];
     int fd = open("/sys/fs/cgroup", O_PATH | O_CLOEXEC);
     mount_sys(KERNEL_SYS);
     mount_sys("/sys");
     /* Programs read their limits there. */
-    base_format(groups, sizeof groups, "/proc/self/fd/%d", fd);
-    (void)mount(groups, "/sys/fs/cgroup", NULL, MS_BIND | MS_REC, NULL);
+    (void)mount(cli_format("/proc/self/fd/%d", fd), "/sys/fs/cgroup", NULL, MS_BIND | MS_REC, NULL);
     cover(LAB_FOLDER "/pci");
     if (lab_has_rdma(node)) {
         add_to_sys(number, "devices");

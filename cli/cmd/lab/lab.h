@@ -8,9 +8,8 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 
-#include "cli.h"
 #include "util/netlink.h"
-#include "util/text.h"
+#include "util/subnet.h"
 
 #define LAB_FOLDER "/run/braid-lab"
 #define LAB_SCRATCH LAB_FOLDER "/scratch"
@@ -42,9 +41,8 @@ enum lab_addressing { LAB_SUBNET_30, LAB_SUBNET_24, LAB_PLANES, LAB_LINK_LOCAL, 
 struct lab_device {
     char name[IF_NAMESIZE]; /* empty if the node has no such device */
     uint32_t mtu;
-    uint64_t rate; /* bits a second, or 0 */
-    uint32_t address;
-    uint8_t prefix; /* 0 if it has no IPv4 address */
+    uint64_t rate;      /* bits a second, or 0 */
+    struct subnet ipv4; /* all zeros if it has no address */
 
     /* Of a half, with --rdma. */
     double loss, stale;
@@ -54,6 +52,7 @@ struct lab_device {
     int index;             /* in its node */
     int far_index, bridge; /* in the hub, or 0 */
     bool cut;
+    bool gains_carrier; /* and so a link-local address, which has not been awaited yet */
 };
 
 struct lab_port {
@@ -100,6 +99,7 @@ struct lab {
     FILE *report;
     char **command;
 
+    int namespace; /* the hub's */
     struct netlink *hub;
     struct cx_lab *connectx; /* with --rdma */
 };
@@ -110,12 +110,11 @@ struct lab_place {
     bool management;
 };
 
-/* topology.c, which does no I/O */
+/* topology.c */
 
-/* On failure, `why` says what is wrong with the text. */
-bool lab_cabling_parse(const char *text, uint32_t nodes_max, struct lab_cabling *made,
-                       char why[BASE_TEXT_MAX]);
-bool lab_topology_parse(const char *text, struct lab *lab, char why[BASE_TEXT_MAX]);
+/* These two fill in zeroed memory. A text that is wrong ends the command as wrong usage. */
+void lab_cabling_parse(const char *text, uint32_t nodes_max, struct lab_cabling *made);
+void lab_topology_parse(const char *text, struct lab *lab);
 /* "s0" or "1.0"; NULL if the port has no cable. */
 const char *lab_far_end(const struct lab_port *port);
 bool lab_place_parse(const char *text, size_t length, struct lab_place *place);
@@ -125,7 +124,6 @@ void lab_topology_settle(struct lab *lab);
 static inline bool lab_has_rdma(const struct lab_node *node) {
     return node->devices[0].pci[0];
 }
-const char *lab_address_text(uint32_t address, char text[INET_ADDRSTRLEN]);
 
 /* supervisor.c */
 
@@ -137,16 +135,21 @@ _Noreturn void lab_run(struct lab *lab);
 
 /* `namespace` is the node's network, open in this process. */
 void lab_enter(const struct lab_node *node, uint32_t number, int namespace);
+void lab_set_variable(const char *name, const char *value);
 int lab_exec(int argc, char **argv);
 
 /* network.c, in the supervisor */
 
 void lab_network_build(struct lab *lab);
 /* Waits until every device shows the carrier that it should, and its addresses can be used. */
-void lab_network_await(const struct lab *lab);
+void lab_network_await(struct lab *lab);
+void lab_network_enter(int namespace);
 
 /* files.c */
 
+/* These make the folders above too. The first returns `path`. */
+const char *lab_files_make_folder(const char *path);
+void lab_files_make_link(const char *folder, const char *name, const char *target);
 /* In the supervisor: its own /proc, and LAB_FOLDER. */
 void lab_files_share(const struct lab *lab);
 /* In the supervisor: a /dev that also has /dev/infiniband. */

@@ -1,7 +1,6 @@
 /* Builds the hub and the nodes. Between calls the supervisor is in the hub's namespace. */
 #include "cmd/lab/lab.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
 #include <linux/if_tun.h>
@@ -30,7 +29,7 @@ static int open_namespace(void) {
     return fd;
 }
 
-static void enter(int namespace) {
+void lab_network_enter(int namespace) {
     LAB_MUST(setns(namespace, CLONE_NEWNET) == 0, "cannot enter a network namespace: %m");
 }
 
@@ -39,8 +38,7 @@ static void enter(int namespace) {
 static void configure(const char *family, const char *name, const char *value) {
     static const char *const scopes[] = {"all", "default"};
     for (size_t i = 0; i < COUNT_OF(scopes); i++) {
-        char path[BASE_TEXT_MAX];
-        base_format(path, sizeof path, "/proc/sys/net/%s/conf/%s/%s", family, scopes[i], name);
+        const char *path = cli_format("/proc/sys/net/%s/conf/%s/%s", family, scopes[i], name);
         LAB_MUST(cli_file_set(path, value) || (errno == ENOENT && strcmp(family, "ipv6") == 0),
                  "cannot write %s in the lab: %m", path);
     }
@@ -53,9 +51,8 @@ static struct netlink *open_netlink(void) {
 }
 
 static int add_to_hub(struct builder *builder, const char *kind, bool is_switch) {
-    char name[IF_NAMESIZE];
     int index = builder->next_index++;
-    base_format(name, sizeof name, "%s%d", kind, index);
+    const char *name = cli_format("%s%d", kind, index);
     LAB_MUST(netlink_add(builder->lab->hub,
                          (struct netlink_device){kind, name, index, LAB_MTU_MAX, is_switch}) &&
                  netlink_set(builder->lab->hub, index, true, 0),
@@ -69,7 +66,7 @@ static void limit(struct netlink *netlink, int index, uint64_t rate) {
 }
 
 static uint32_t gateway_of(const struct lab_device *device) {
-    return (device->address & ~0xffU) | 1;
+    return (device->ipv4.address & ~0xffU) | 1;
 }
 
 static bool is_a_switch(const struct lab *lab, uint32_t segment) {
@@ -83,19 +80,17 @@ static bool is_a_switch(const struct lab *lab, uint32_t segment) {
 /* The spine is the bridge of the one segment. */
 static void add_leaf(struct builder *builder, struct lab_leaf *leaf) {
     struct netlink *hub = builder->lab->hub;
-    char name[IF_NAMESIZE], far[IF_NAMESIZE];
-    int namespace = open_namespace();
     leaf->bridge = add_to_hub(builder, "bridge", true);
     leaf->uplink = builder->next_index++;
-    base_format(name, sizeof name, "up%d", leaf->uplink);
-    base_format(far, sizeof far, "down%d", leaf->uplink);
+    const char *name = cli_format("up%d", leaf->uplink);
+    const char *far = cli_format("down%d", leaf->uplink);
     LAB_MUST(netlink_add_veth(
                  hub, (struct netlink_device){"veth", name, leaf->uplink, .mtu = LAB_MTU_MAX},
-                 (struct netlink_device){"veth", far, .mtu = LAB_MTU_MAX}, namespace) &&
+                 (struct netlink_device){"veth", far, .mtu = LAB_MTU_MAX},
+                 builder->lab->namespace) &&
                  netlink_set(hub, leaf->uplink, true, leaf->bridge) &&
                  netlink_set(hub, (int)if_nametoindex(far), true, builder->cables[0]),
              "cannot join a leaf switch to the spine: %m; the kernel must have the module veth");
-    close(namespace);
 }
 
 static void build_hub(struct builder *builder) {
@@ -115,7 +110,7 @@ static void build_hub(struct builder *builder) {
         /* The gateway answers ARP, and leads nowhere. */
         builder->shared[slot] = add_to_hub(builder, "bridge", true);
         LAB_MUST(netlink_add_address(lab->hub, builder->shared[slot], gateway_of(device),
-                                     device->prefix),
+                                     device->ipv4.prefix),
                  "cannot give the gateway its address: %m");
     }
 }
@@ -128,13 +123,13 @@ static int bridge_of(const struct builder *builder, const struct lab_port *port)
 static void add_veth(struct builder *builder, struct lab_node *node, uint32_t slot) {
     struct lab_device *device = &node->devices[slot];
     struct netlink *hub = builder->lab->hub;
-    char name[IF_NAMESIZE];
     device->far_index = builder->next_index++;
+    device->gains_carrier = true;
     if (slot >= LAB_MANAGEMENT)
         device->bridge = builder->shared[slot];
     else if (node->ports[slot / LAB_HALVES].leads != LAB_UNCABLED)
         device->bridge = bridge_of(builder, &node->ports[slot / LAB_HALVES]);
-    base_format(name, sizeof name, "far%d", device->far_index);
+    const char *name = cli_format("far%d", device->far_index);
     LAB_MUST(netlink_add_veth(
                  hub, (struct netlink_device){"veth", name, device->far_index, LAB_MTU_MAX, false},
                  (struct netlink_device){"veth", device->name, 0, device->mtu, false},
@@ -169,8 +164,8 @@ static void add_device(struct builder *builder, struct lab_node *node, uint32_t 
     LAB_MUST(netlink_set_mtu(node->netlink, device->index, device->mtu) &&
                  netlink_set(node->netlink, device->index, true, 0),
              "cannot bring up %s: %m", device->name);
-    LAB_MUST(!device->prefix ||
-                 netlink_add_address(node->netlink, device->index, device->address, device->prefix),
+    LAB_MUST(!device->ipv4.prefix || netlink_add_address(node->netlink, device->index,
+                                                         device->ipv4.address, device->ipv4.prefix),
              "cannot give %s its address: %m", device->name);
     if (slot == LAB_MANAGEMENT || slot == LAB_WIFI)
         LAB_MUST(netlink_add_default_route(node->netlink, device->index, gateway_of(device),
@@ -223,12 +218,10 @@ static void build_node(struct builder *builder, uint32_t number) {
 
 void lab_network_build(struct lab *lab) {
     struct builder builder = {.lab = lab, .next_index = FIRST_HUB_INDEX};
-    int hub = open_namespace();
+    lab->namespace = open_namespace();
     build_hub(&builder);
     for (uint32_t node = 0; node < lab->node_count; node++)
         build_node(&builder, node);
-    enter(hub);
-    close(hub);
     lab_network_await(lab);
 }
 
@@ -261,12 +254,11 @@ static bool is_ready(const struct lab *lab, const struct lab_node *node,
         return true;
     bool has_carrier = near.up && far.up;
     return near.running == has_carrier && far.running == has_carrier &&
-           (!has_carrier || has_usable_ipv6(device->name));
+           (!has_carrier || !device->gains_carrier || has_usable_ipv6(device->name));
 }
 
-void lab_network_await(const struct lab *lab) {
+void lab_network_await(struct lab *lab) {
     int64_t deadline = base_now() + READY_WITHIN_SECONDS * SECOND;
-    int hub = open_namespace();
     for (uint32_t leaf = 0; leaf < lab->leaf_count; leaf++)
         for (struct netlink_state state;
              netlink_query(lab->hub, lab->leaves[leaf].uplink, &state) && !state.running;
@@ -274,16 +266,16 @@ void lab_network_await(const struct lab *lab) {
             LAB_MUST(base_now() < deadline, "the uplink of s%u has not settled in %d s", leaf,
                      READY_WITHIN_SECONDS);
     for (uint32_t number = 0; number < lab->node_count; number++) {
-        const struct lab_node *node = &lab->nodes[number];
-        enter(node->namespace);
+        struct lab_node *node = &lab->nodes[number];
+        lab_network_enter(node->namespace);
         for (uint32_t slot = 0; slot < LAB_SLOTS; slot++) {
             while (!is_ready(lab, node, &node->devices[slot])) {
                 LAB_MUST(base_now() < deadline, "%s of node %u has not settled in %d s",
                          node->devices[slot].name, number, READY_WITHIN_SECONDS);
                 base_sleep(MILLISECOND);
             }
+            node->devices[slot].gains_carrier = false;
         }
     }
-    enter(hub);
-    close(hub);
+    lab_network_enter(lab->namespace);
 }

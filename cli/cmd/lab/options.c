@@ -166,9 +166,8 @@ static const struct cli_option options[] = {
 };
 
 static void settle(struct texts operands) {
-    char why[BASE_TEXT_MAX];
-    if (operands.count && !lab_topology_parse(operands.items[0], &lab, why))
-        cli_refuse("%s", why);
+    if (operands.count)
+        lab_topology_parse(operands.items[0], &lab);
     if (operands.count < 2)
         cli_refuse("give a topology and a command: braid lab ring:4 -- braid bench all_reduce");
     if (nodes_named > lab.node_count)
@@ -227,9 +226,8 @@ static int run_control(enum lab_verb verb, int argc, char **argv) {
 int cli_lab(int argc, char **argv) {
     static const struct cli_syntax syntax = {
         .options = options,
-        .operands = "TOPOLOGY -- COMMAND...\ncut [--silent] WHERE\nmend WHERE\nlose WHERE "
-                    "SHARE\nreport\nexec NODE "
-                    "COMMAND...",
+        .operands = "TOPOLOGY -- COMMAND...\ncut [--silent] WHERE\nmend WHERE\nlose WHERE SHARE\n"
+                    "report\nexec NODE COMMAND...",
         .command_at = 2,
         .help =
             "Run a command on each node of an emulated cluster. TOPOLOGY is pair, ring:N, "

@@ -12,8 +12,6 @@
 #include <sys/stat.h>
 #include <sys/timerfd.h>
 
-#include "util/text.h"
-
 #define HALF_RATE ((uint64_t)200 * 1000 * 1000 * 1000)
 #define PCIE_RATE ((uint64_t)111 * 1000 * 1000 * 1000)
 #define TICK (20 * MILLISECOND)
@@ -21,14 +19,10 @@
 enum { TICKS_A_CENSUS = 10, CORES_TO_SPIN_MIN = 4, TIMER = LAB_NODES_MAX };
 
 static struct {
-    int state_file, events, hub;
+    int state_file, events;
     int sources[TIMER + 1]; /* each node's netlink socket, and the timer */
     uint32_t ticks;
 } supervisor;
-
-static void enter(int namespace) {
-    LAB_MUST(setns(namespace, CLONE_NEWNET) == 0, "cannot enter a network namespace: %m");
-}
 
 static void tell_everyone(struct cx_lab *shared) {
     for (uint32_t process = 0; process < CX_PROCESSES; process++)
@@ -129,9 +123,9 @@ static void follow_port(struct lab *lab, uint32_t number, uint32_t slot, bool ac
 static void follow_node(struct lab *lab, uint32_t node) {
     struct ifaddrs *entries;
     struct netdev netdev;
-    enter(lab->nodes[node].namespace);
+    lab_network_enter(lab->nodes[node].namespace);
     LAB_MUST(getifaddrs(&entries) == 0, "cannot list the addresses of node %u: %m", node);
-    enter(supervisor.hub);
+    lab_network_enter(lab->namespace);
     for (uint32_t slot = 0; slot < CX_HALVES; slot++) {
         read_netdev(entries, &lab->connectx->nodes[node].halves[slot], &netdev);
         follow_gids(lab, node, slot, &netdev);
@@ -149,7 +143,6 @@ void lab_rdma_follow(struct lab *lab) {
 /* Processes */
 
 static void clear_up_after(struct cx_lab *shared, uint32_t process) {
-    char path[BASE_TEXT_MAX];
     for (uint32_t i = 0; i < CX_QUEUE_PAIRS; i++) {
         struct cx_queue_pair *queue_pair = &shared->queue_pairs[i];
         /* The rest of the table has never been touched, and takes no memory. */
@@ -157,8 +150,7 @@ static void clear_up_after(struct cx_lab *shared, uint32_t process) {
             break;
         if (queue_pair->owner != process + 1)
             continue;
-        base_format(path, sizeof path, CX_QUEUE_FILE, atomic_exchange(&queue_pair->number, 0));
-        unlink(path);
+        unlink(cli_format(CX_QUEUE_FILE, atomic_exchange(&queue_pair->number, 0)));
         cx_write_off(shared, queue_pair);
         queue_pair->owner = 0;
     }
@@ -228,11 +220,11 @@ static void watch(uint32_t source, int fd) {
 static void watch_node(const struct lab *lab, uint32_t node) {
     struct sockaddr_nl groups = {AF_NETLINK, .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
                                                           RTMGRP_IPV6_IFADDR};
-    enter(lab->nodes[node].namespace);
+    lab_network_enter(lab->nodes[node].namespace);
     int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
     LAB_MUST(fd >= 0 && bind(fd, (struct sockaddr *)&groups, sizeof groups) == 0,
              "cannot watch the devices of node %u: %m", node);
-    enter(supervisor.hub);
+    lab_network_enter(lab->namespace);
     watch(node, fd);
 }
 
@@ -270,7 +262,7 @@ static void set_up_node(struct lab *lab, uint32_t number) {
 }
 
 static struct cx_lab *make_state(void) {
-    LAB_MUST(cli_folder_make(CX_QUEUES, 0755), "cannot make " CX_QUEUES ": %m");
+    lab_files_make_folder(CX_QUEUES);
     supervisor.state_file = open(CX_STATE_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     LAB_MUST(supervisor.state_file >= 0 &&
                  ftruncate(supervisor.state_file, sizeof(struct cx_lab)) == 0,
@@ -298,7 +290,6 @@ int lab_rdma_start(struct lab *lab) {
     lab_rdma_library_install();
     lab_files_add_verbs_devices();
 
-    supervisor.hub = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     supervisor.events = epoll_create1(EPOLL_CLOEXEC);
     watch(TIMER, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
     LAB_MUST(timerfd_settime(supervisor.sources[TIMER], 0, &ticking, NULL) == 0,

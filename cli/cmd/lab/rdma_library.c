@@ -6,8 +6,6 @@
 #include <glob.h>
 #include <sys/mount.h>
 
-#include "util/text.h"
-
 #define LIBRARY LAB_RDMA_LIBRARIES "/libibverbs.so.1"
 #define CACHE "/etc/ld.so.cache"
 #define CACHE_MAGIC "glibc-ld.so.cache1.1"
@@ -63,7 +61,7 @@ static struct cache *add_to_cache(const struct cache *old, size_t *size, const c
     uint32_t end = (uint32_t)*size + shift;
     *size = end + strlen(path) + 1;
 
-    char *bytes = cli_keep(cli_allocate(1, *size));
+    char *bytes = cli_new(1, *size);
     struct cache *made = memcpy(bytes, old, before);
     memcpy(bytes + before + shift, (const char *)old + before, end - shift - before);
     memcpy(bytes + end, path, strlen(path) + 1);

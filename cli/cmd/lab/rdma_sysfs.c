@@ -4,17 +4,10 @@
 
 #include <fcntl.h>
 #include <glob.h>
-#include <limits.h>
 #include <stddef.h>
-
-#include "util/text.h"
 
 #define DRAFT CX_FOLDER "/draft"
 #define NO_GID "0000:0000:0000:0000:0000:0000:0000:0000"
-
-struct file {
-    const char *name, *text;
-};
 
 /* The two `data` counters count words of four bytes. */
 static const struct {
@@ -35,45 +28,35 @@ static const struct {
 
 /* Replaces a file whole, so that a reader never finds it empty. */
 static void put(const char *folder, const char *name, const char *text) {
-    char path[PATH_MAX];
-    char line[BASE_TEXT_MAX];
-    base_format(path, sizeof path, "%s/%s", folder, name);
-    base_format(line, sizeof line, "%s\n", text);
-    LAB_MUST(cli_file_set(DRAFT, line) && rename(DRAFT, path) == 0, "cannot write %s: %m", path);
+    const char *path = cli_format("%s/%s", folder, name);
+    LAB_MUST(cli_file_set(DRAFT, cli_format("%s\n", text)) && rename(DRAFT, path) == 0,
+             "cannot write %s: %m", path);
 }
 
 static const char *make_folder(const char *parent, const char *name) {
-    const char *path = cli_format("%s/%s", parent, name);
-    LAB_MUST(cli_folder_make(path, 0755), "cannot make %s: %m", path);
-    return path;
-}
-
-static void make_link(const char *folder, const char *name, const char *target) {
-    LAB_MUST(symlink(target, cli_format("%s/%s", folder, name)) == 0, "cannot make %s/%s: %m",
-             folder, name);
+    return lab_files_make_folder(cli_format("%s/%s", parent, name));
 }
 
 /* What changes */
 
-static void find_port(const struct lab *lab, uint32_t node, uint32_t slot, char port[PATH_MAX]) {
-    base_format(port, PATH_MAX, LAB_RDMA_SYS "/%s/infiniband/%s/ports/1", node,
-                lab->nodes[node].devices[slot].pci, lab->connectx->nodes[node].halves[slot].name);
+static const char *port_of(const struct lab *lab, uint32_t node, uint32_t slot) {
+    return cli_format(LAB_RDMA_SYS "/%s/infiniband/%s/ports/1", node,
+                      lab->nodes[node].devices[slot].pci,
+                      lab->connectx->nodes[node].halves[slot].name);
 }
 
 void lab_rdma_sysfs_show_port(const struct lab *lab, uint32_t node, uint32_t slot) {
-    char port[PATH_MAX];
+    const char *port = port_of(lab, node, slot);
     bool active = lab->connectx->nodes[node].halves[slot].port_changes % 2;
-    find_port(lab, node, slot, port);
     put(port, "state", active ? "4: ACTIVE" : "1: DOWN");
     put(port, "phys_state", active ? "5: LinkUp" : "3: Disabled");
 }
 
 /* In groups of two bytes, with every zero. */
-static const char *hex_text(const void *bytes, size_t size, char text[sizeof NO_GID]) {
-    text[0] = '\0';
-    for (size_t i = 0; i < size; i++)
-        base_append(text, sizeof NO_GID, "%s%02x", i && i % 2 == 0 ? ":" : "",
-                    ((const uint8_t *)bytes)[i]);
+static const char *hex_text(const void *bytes, size_t size) {
+    const char *text = "";
+    for (const uint8_t *at = bytes; at < (const uint8_t *)bytes + size; at += 2)
+        text = cli_join(text, ":", cli_format("%02x%02x", at[0], at[1]));
     return text;
 }
 
@@ -81,69 +64,51 @@ static const char *hex_text(const void *bytes, size_t size, char text[sizeof NO_
 void lab_rdma_sysfs_show_gid(const struct lab *lab, uint32_t node, uint32_t slot, uint32_t index,
                              const char *netdev) {
     const struct cx_gid *gid = &lab->connectx->nodes[node].halves[slot].gids[index];
-    const struct file attributes[] = {{"types", gid->version == 1 ? "IB/RoCE v1" : "RoCE v2"},
-                                      {"ndevs", netdev}};
-    char port[PATH_MAX];
-    char name[PATH_MAX];
-    char text[sizeof NO_GID];
-    find_port(lab, node, slot, port);
-    for (size_t i = 0; i < COUNT_OF(attributes); i++) {
-        base_format(name, sizeof name, "%s/gid_attrs/%s/%u", port, attributes[i].name, index);
-        if (gid->version)
-            put("", name, attributes[i].text);
-        else
-            unlink(name);
+    const char *port = port_of(lab, node, slot);
+    if (gid->version) {
+        put(port, cli_format("gid_attrs/types/%u", index),
+            gid->version == 1 ? "IB/RoCE v1" : "RoCE v2");
+        put(port, cli_format("gid_attrs/ndevs/%u", index), netdev);
+    } else {
+        unlink(cli_format("%s/gid_attrs/types/%u", port, index));
+        unlink(cli_format("%s/gid_attrs/ndevs/%u", port, index));
     }
-    base_format(name, sizeof name, "gids/%u", index);
-    put(port, name, gid->version ? hex_text(&gid->value, sizeof gid->value, text) : NO_GID);
+    put(port, cli_format("gids/%u", index),
+        gid->version ? hex_text(&gid->value, sizeof gid->value) : NO_GID);
 }
 
 void lab_rdma_sysfs_show_counters(const struct lab *lab, uint32_t node, uint32_t slot) {
     static uint64_t shown[CX_NODES][CX_HALVES][COUNT_OF(counters)];
     const uint8_t *all = (const uint8_t *)&lab->connectx->nodes[node].halves[slot].counters;
     for (size_t i = 0; i < COUNT_OF(counters); i++) {
-        char port[PATH_MAX];
-        char text[32];
         uint64_t value = *(const _Atomic uint64_t *)(all + counters[i].offset) / counters[i].unit;
-        if (value == shown[node][slot][i])
-            continue;
+        if (value != shown[node][slot][i])
+            put(port_of(lab, node, slot), counters[i].name, cli_format("%ju", (uintmax_t)value));
         shown[node][slot][i] = value;
-        find_port(lab, node, slot, port);
-        base_format(text, sizeof text, "%ju", (uintmax_t)value);
-        put(port, counters[i].name, text);
     }
 }
 
 /* What stays */
 
-static void put_all(const char *folder, const struct file *files) {
-    for (; files->name; files++)
-        put(folder, files->name, files->text);
-}
-
 static void make_port(const char *port) {
     static const char *const folders[] = {"gids",  "gid_attrs/types", "gid_attrs/ndevs",
                                           "pkeys", "counters",        "hw_counters"};
-    static const struct file files[] = {{"link_layer", "Ethernet"},
-                                        {"rate", "200 Gb/sec (2X NDR)"},
-                                        {"lid", "0x0"},
-                                        {"pkeys/0", "0xffff"},
-                                        {"gids/0", NO_GID},
-                                        {"counters/port_rcv_errors", "0"},
-                                        {"counters/symbol_error", "0"},
-                                        {0}};
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         make_folder(port, folders[i]);
-    put_all(port, files);
+    put(port, "link_layer", "Ethernet");
+    put(port, "rate", "200 Gb/sec (2X NDR)");
+    put(port, "lid", "0x0");
+    put(port, "pkeys/0", "0xffff");
+    put(port, "gids/0", NO_GID);
+    put(port, "counters/port_rcv_errors", "0");
+    put(port, "counters/symbol_error", "0");
     for (size_t i = 0; i < COUNT_OF(counters); i++)
         put(port, counters[i].name, "0");
     /* As links to one file, the empty entries take one page. */
     int gids = open(cli_format("%s/gids", port), O_PATH | O_CLOEXEC);
-    for (uint32_t index = 1; index < CX_GIDS; index++) {
-        char name[8];
-        base_format(name, sizeof name, "%u", index);
-        LAB_MUST(linkat(gids, "0", gids, name, 0) == 0, "cannot make the GIDs of %s: %m", port);
-    }
+    for (uint32_t index = 1; index < CX_GIDS; index++)
+        LAB_MUST(linkat(gids, "0", gids, cli_format("%u", index), 0) == 0,
+                 "cannot make the GIDs of %s: %m", port);
     close(gids);
 }
 
@@ -167,20 +132,17 @@ static const char *numa_node(void) {
 }
 
 static void make_pci_device(const char *folder, const char *class, uint32_t vendor, uint32_t part) {
-    static const struct file link[] = {{"max_link_speed", "32.0 GT/s PCIe"},
-                                       {"current_link_speed", "32.0 GT/s PCIe"},
-                                       {"max_link_width", "4"},
-                                       {"current_link_width", "4"},
-                                       {0}};
-    put_all(folder, link);
-    put_all(folder, (const struct file[]){{"class", class},
-                                          {"vendor", cli_format("0x%04x", vendor)},
-                                          {"device", cli_format("0x%04x", part)},
-                                          {"subsystem_vendor", cli_format("0x%04x", vendor)},
-                                          {"subsystem_device", "0x0000"},
-                                          {"numa_node", numa_node()},
-                                          {0}});
-    make_link(folder, "subsystem", "/sys/bus/pci");
+    put(folder, "max_link_speed", "32.0 GT/s PCIe");
+    put(folder, "current_link_speed", "32.0 GT/s PCIe");
+    put(folder, "max_link_width", "4");
+    put(folder, "current_link_width", "4");
+    put(folder, "class", class);
+    put(folder, "vendor", cli_format("0x%04x", vendor));
+    put(folder, "device", cli_format("0x%04x", part));
+    put(folder, "subsystem_vendor", cli_format("0x%04x", vendor));
+    put(folder, "subsystem_device", "0x0000");
+    put(folder, "numa_node", numa_node());
+    lab_files_make_link(folder, "subsystem", "/sys/bus/pci");
 }
 
 static void make_half(const struct lab *lab, uint32_t node, uint32_t slot, const char *root) {
@@ -189,32 +151,28 @@ static void make_half(const struct lab *lab, uint32_t node, uint32_t slot, const
     const char *name = halves[slot].name;
     const char *shown = cli_format("/sys/%s", device->pci);
     const char *function = make_folder(root, device->pci);
-    char guid[sizeof NO_GID];
-    char image[sizeof NO_GID];
     make_pci_device(function, "0x020000", CX_VENDOR, CX_PART);
-    make_link(make_folder(function, "net"), device->name,
-              cli_format("/sys/class/net/%s", device->name));
+    lab_files_make_link(make_folder(function, "net"), device->name,
+                        cli_format("/sys/class/net/%s", device->name));
 
     const char *rdma = make_folder(function, cli_format("infiniband/%s", name));
-    put_all(rdma, (const struct file[]){
-                      {"fw_ver", CX_FIRMWARE},
-                      {"hca_type", "MT4129"},
-                      {"node_type", "1: CA"},
-                      {"node_guid", hex_text(&halves[slot].guid, sizeof(uint64_t), guid)},
-                      {"sys_image_guid", hex_text(&halves[0].guid, sizeof(uint64_t), image)},
-                      {0}});
-    make_link(rdma, "device", shown);
+    put(rdma, "fw_ver", CX_FIRMWARE);
+    put(rdma, "hca_type", "MT4129");
+    put(rdma, "node_type", "1: CA");
+    put(rdma, "node_guid", hex_text(&halves[slot].guid, sizeof(uint64_t)));
+    put(rdma, "sys_image_guid", hex_text(&halves[0].guid, sizeof(uint64_t)));
+    lab_files_make_link(rdma, "device", shown);
     make_port(make_folder(rdma, "ports/1"));
     lab_rdma_sysfs_show_port(lab, node, slot);
-    make_link(make_folder(root, "class/infiniband"), name,
-              cli_format("%s/infiniband/%s", shown, name));
+    lab_files_make_link(make_folder(root, "class/infiniband"), name,
+                        cli_format("%s/infiniband/%s", shown, name));
 
     const char *place = cli_format("infiniband_verbs/uverbs%u", slot);
     const char *verbs = make_folder(function, place);
     put(verbs, "ibdev", name);
-    make_link(verbs, "device", shown);
-    make_link(make_folder(root, "class/infiniband_verbs"), cli_format("uverbs%u", slot),
-              cli_format("%s/%s", shown, place));
+    lab_files_make_link(verbs, "device", shown);
+    lab_files_make_link(make_folder(root, "class/infiniband_verbs"), cli_format("uverbs%u", slot),
+                        cli_format("%s/%s", shown, place));
 }
 
 static bool machine_has_bus(uint32_t domain, uint32_t bus) {
@@ -236,8 +194,8 @@ static void make_pcie_link(struct lab *lab, uint32_t node, uint32_t link, const 
     const char *bus = cli_format("%s/pci_bus/%04x:01", bridge, domain);
     make_pci_device(make_folder(root, bridge), "0x060400", 0x10de, 0x22ce);
     make_folder(root, bus);
-    make_link(make_folder(root, "class/pci_bus"), cli_format("%04x:01", domain),
-              cli_format("/sys/%s", bus));
+    lab_files_make_link(make_folder(root, "class/pci_bus"), cli_format("%04x:01", domain),
+                        cli_format("/sys/%s", bus));
     for (uint32_t port = 0; port < LAB_PORTS; port++) {
         struct lab_device *device = &lab->nodes[node].devices[port * LAB_HALVES + link];
         base_format(device->pci, sizeof device->pci, "%s/%04x:01:00.%u", bridge, domain, port);

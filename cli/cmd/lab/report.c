@@ -3,8 +3,6 @@
 
 #include <sys/wait.h>
 
-#include "util/text.h"
-
 static json_t *number_if(bool known, json_int_t number) {
     return known ? json_integer(number) : json_null();
 }
@@ -14,21 +12,6 @@ static json_t *json_of_rank(const struct lab_rank *rank, uint32_t number) {
         "{s:i, s:i, s:b, s:o, s:o}", "rank", number, "node", rank->node, "running", rank->pid != 0,
         "exit", number_if(!rank->pid && WIFEXITED(rank->status), WEXITSTATUS(rank->status)),
         "signal", number_if(!rank->pid && WIFSIGNALED(rank->status), WTERMSIG(rank->status)));
-}
-
-static json_t *json_of_cable(const struct lab_node *node, uint32_t slot) {
-    const struct lab_port *port = slot < LAB_MANAGEMENT ? &node->ports[slot / LAB_HALVES] : NULL;
-    if (!port || port->leads == LAB_UNCABLED)
-        return json_null();
-    return port->leads == LAB_TO_SWITCH ? json_sprintf("s%u", port->far)
-                                        : json_sprintf("%u.%u", port->far, port->far_port);
-}
-
-static json_t *json_of_address(const struct lab_device *device) {
-    char text[INET_ADDRSTRLEN];
-    return device->prefix
-               ? json_sprintf("%s/%u", lab_address_text(device->address, text), device->prefix)
-               : json_null();
 }
 
 static json_t *json_of_rdma_half(const struct cx_half *half) {
@@ -55,6 +38,22 @@ static json_t *json_of_rdma_node(const struct cx_node *node) {
                      "peak_inbound_bytes", (json_int_t)node->inbound_peak);
 }
 
+static json_t *json_of_device(const struct lab_node *node, const struct cx_node *nic, uint32_t slot,
+                              struct netlink_state state) {
+    const struct lab_device *device = &node->devices[slot];
+    bool is_half = slot < LAB_MANAGEMENT;
+    return json_pack(
+        "{s:s, s:s, s:o, s:o, s:s?, s:s?, s:i, s:b, s:b, s:I, s:I, s:I, s:I, s:o*}", "name",
+        device->name, "kind", lab_kinds[slot], "port", number_if(is_half, slot / LAB_HALVES),
+        "half", number_if(is_half, slot % LAB_HALVES), "cable",
+        is_half ? lab_far_end(&node->ports[slot / LAB_HALVES]) : NULL, "address",
+        device->ipv4.prefix ? subnet_text(device->ipv4) : NULL, "mtu", state.mtu, "carrier",
+        state.running, "cut", device->cut, "tx_bytes", (json_int_t)state.tx_bytes, "rx_bytes",
+        (json_int_t)state.rx_bytes, "tx_packets", (json_int_t)state.tx_packets, "rx_packets",
+        (json_int_t)state.rx_packets, "rdma",
+        nic && is_half ? json_of_rdma_half(&nic->halves[slot]) : NULL);
+}
+
 static json_t *json_of_node(const struct lab *lab, uint32_t number) {
     const struct lab_node *node = &lab->nodes[number];
     const struct cx_node *nic = lab->rdma ? &lab->connectx->nodes[number] : NULL;
@@ -63,21 +62,8 @@ static json_t *json_of_node(const struct lab *lab, uint32_t number) {
         const struct lab_device *device = &node->devices[slot];
         struct netlink_state state;
         /* The command may have removed a device. */
-        if (!device->name[0] || !netlink_query(node->netlink, device->index, &state))
-            continue;
-        json_array_append_new(
-            devices, json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:i, s:b, s:b, s:I, s:I, s:I, s:I}",
-                               "name", device->name, "kind", lab_kinds[slot], "port",
-                               number_if(slot < LAB_MANAGEMENT, slot / LAB_HALVES), "half",
-                               number_if(slot < LAB_MANAGEMENT, slot % LAB_HALVES), "cable",
-                               json_of_cable(node, slot), "address", json_of_address(device), "mtu",
-                               state.mtu, "carrier", state.running, "cut", device->cut, "tx_bytes",
-                               (json_int_t)state.tx_bytes, "rx_bytes", (json_int_t)state.rx_bytes,
-                               "tx_packets", (json_int_t)state.tx_packets, "rx_packets",
-                               (json_int_t)state.rx_packets));
-        if (nic && slot < LAB_MANAGEMENT)
-            json_object_set_new(json_array_get(devices, json_array_size(devices) - 1), "rdma",
-                                json_of_rdma_half(&nic->halves[slot]));
+        if (device->name[0] && netlink_query(node->netlink, device->index, &state))
+            json_array_append_new(devices, json_of_device(node, nic, slot, state));
     }
     return json_pack("{s:i, s:o, s:o, s:o*}", "node", number, "name",
                      json_sprintf("node%u", number), "devices", devices, "rdma",

@@ -10,8 +10,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "util/text.h"
-
 #define TIME_TO_FOLLOW SECOND /* for the other ranks to notice a failure, and say what they saw */
 #define TIME_TO_END (5 * SECOND)
 #define NEVER INT64_MAX
@@ -25,16 +23,6 @@ struct supervision {
 
 /* A rank */
 
-static void set_text(const char *name, const char *value) {
-    LAB_MUST(setenv(name, value, 1) == 0, "cannot set %s: %m", name);
-}
-
-static void set_number(const char *name, uint32_t value) {
-    char text[16];
-    base_format(text, sizeof text, "%u", value);
-    set_text(name, text);
-}
-
 static void set_environment(const struct lab *lab, uint32_t rank) {
     uint32_t node = lab->ranks[rank].node;
     uint32_t before = 0;
@@ -43,36 +31,31 @@ static void set_environment(const struct lab *lab, uint32_t rank) {
         locals += lab->ranks[other].node == node;
         before += lab->ranks[other].node == node && other < rank;
     }
-    set_number("RANK", rank);
-    set_number("WORLD_SIZE", lab->rank_count);
-    set_number("LOCAL_RANK", before);
-    set_number("LOCAL_WORLD_SIZE", locals);
-    set_text("BRAID_LAB_SCRATCH", LAB_SCRATCH);
+    lab_set_variable("RANK", cli_format("%u", rank));
+    lab_set_variable("WORLD_SIZE", cli_format("%u", lab->rank_count));
+    lab_set_variable("LOCAL_RANK", cli_format("%u", before));
+    lab_set_variable("LOCAL_WORLD_SIZE", cli_format("%u", locals));
+    lab_set_variable("BRAID_LAB_SCRATCH", LAB_SCRATCH);
     if (lab->has[LAB_MANAGEMENT]) {
-        char text[INET_ADDRSTRLEN];
         const struct lab_node *first = &lab->nodes[lab->ranks[0].node];
-        set_text("MASTER_ADDR", lab_address_text(first->devices[LAB_MANAGEMENT].address, text));
-        set_number("MASTER_PORT", 29500);
+        lab_set_variable("MASTER_ADDR", subnet_address_text(first->devices[LAB_MANAGEMENT].ipv4));
+        lab_set_variable("MASTER_PORT", "29500");
     }
-    char *path;
     const char *usual = getenv("PATH");
-    LAB_MUST(asprintf(&path, LAB_FOLDER "/bin:%s", usual && *usual ? usual : "/usr/bin:/bin") > 0,
-             "out of host memory");
-    set_text("PATH", path);
+    lab_set_variable("PATH",
+                     cli_format(LAB_FOLDER "/bin:%s", usual && *usual ? usual : "/usr/bin:/bin"));
 }
 
 static _Noreturn void exec_rank(const struct lab *lab, uint32_t rank, const sigset_t *usual) {
-    const struct lab_node *node = &lab->nodes[lab->ranks[rank].node];
-    char name[16];
-    base_format(name, sizeof name, "node%u", lab->ranks[rank].node);
-    lab_enter(node, lab->ranks[rank].node, node->namespace);
+    uint32_t node = lab->ranks[rank].node;
+    lab_enter(&lab->nodes[node], node, lab->nodes[node].namespace);
     set_environment(lab, rank);
     LAB_MUST(rank == 0 || dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0,
              "cannot open /dev/null: %m");
     LAB_MUST(!lab->json || dup2(STDERR_FILENO, STDOUT_FILENO) >= 0, "cannot redirect stdout: %m");
     sigprocmask(SIG_SETMASK, usual, NULL);
     execvp(lab->command[0], lab->command);
-    _Exit(CLI_FAIL(127, "cannot run %s on %s: %m", lab->command[0], name));
+    _Exit(CLI_FAIL(127, "cannot run %s on node%u: %m", lab->command[0], node));
 }
 
 /* The supervisor */
@@ -151,7 +134,7 @@ static int supervise(struct lab *lab, const sigset_t *awaited, const sigset_t *u
             exec_rank(lab, rank, usual);
     }
     signal(SIGPIPE, SIG_IGN);
-    while (state.running) {
+    for (uint32_t mark = cli_keep_mark(); state.running; cli_keep_release(mark)) {
         int ready = poll(events, COUNT_OF(events), 100);
         if (ready > 0 && events[0].revents)
             take_signal(&state, events[0].fd);
@@ -170,12 +153,10 @@ static int supervise(struct lab *lab, const sigset_t *awaited, const sigset_t *u
 
 /* Makes the next child process 1 of a new namespace, with the rights to make the others. */
 static void gain_rights(void) {
-    char users[32];
-    char groups[32];
     if (unshare(CLONE_NEWPID) == 0)
         return;
-    base_format(users, sizeof users, "0 %u 1", geteuid());
-    base_format(groups, sizeof groups, "0 %u 1", getegid());
+    const char *users = cli_format("0 %u 1", geteuid());
+    const char *groups = cli_format("0 %u 1", getegid());
     LAB_MUST(unshare(CLONE_NEWUSER) == 0 && cli_file_set("/proc/self/setgroups", "deny") &&
                  cli_file_set("/proc/self/uid_map", users) &&
                  cli_file_set("/proc/self/gid_map", groups) && unshare(CLONE_NEWPID) == 0,

@@ -1,9 +1,10 @@
 /* From a topology's text to cables, and from cables to names and addresses. */
 #include "cmd/lab/lab.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
 #include <string.h>
+
+#include "util/options.h"
 
 #define ADDRESS(a, b, c, d) ((uint32_t)(a) << 24 | (uint32_t)(b) << 16 | (uint32_t)(c) << 8 | (d))
 
@@ -16,15 +17,12 @@ struct cabling {
     struct {
         uint32_t segment, seats;
     } switches[LAB_SWITCHES_MAX];
-    char *why;
 };
 
 struct end {
     bool is_switch;
     uint32_t number, port;
 };
-
-#define REFUSE(cabling, ...) (base_format((cabling)->why, BASE_TEXT_MAX, __VA_ARGS__), false)
 
 /* Moves past a number below `limit`. */
 static bool take_number(const char **at, uint32_t limit, uint32_t *number) {
@@ -48,33 +46,34 @@ static bool take_end(const char **at, uint32_t nodes_max, struct end *end) {
            take_number(at, LAB_PORTS, &end->port);
 }
 
-static bool plug(struct cabling *cabling, struct end near, struct end far, uint32_t segment,
+static void plug(struct cabling *cabling, struct end near, struct end far, uint32_t segment,
                  uint32_t seat) {
     struct lab_port *port = &cabling->made->ports[near.number][near.port];
     if (port->leads != LAB_UNCABLED)
-        return REFUSE(cabling, "port %u.%u has two cables", near.number, near.port);
+        cli_refuse("port %u.%u has two cables", near.number, near.port);
     *port = (struct lab_port){far.is_switch ? LAB_TO_SWITCH : LAB_TO_NODE, far.number, far.port,
                               segment, seat};
     cabling->made->node_count = MAX(cabling->made->node_count, near.number + 1);
-    return true;
 }
 
-static bool add_cable(struct cabling *cabling, struct end a, struct end b) {
+static void add_cable(struct cabling *cabling, struct end a, struct end b) {
     if (a.is_switch && b.is_switch)
-        return REFUSE(cabling, "a cable cannot join two switches; use one for both");
+        cli_refuse("a cable cannot join two switches; use one for both");
     if (!a.is_switch && !b.is_switch) {
         uint32_t segment = cabling->made->segment_count++;
-        return plug(cabling, a, b, segment, 0) && plug(cabling, b, a, segment, 1);
+        plug(cabling, a, b, segment, 0);
+        plug(cabling, b, a, segment, 1);
+        return;
     }
     struct end node = a.is_switch ? b : a;
     struct end box = a.is_switch ? a : b;
     if (!cabling->switches[box.number].seats)
         cabling->switches[box.number].segment = cabling->made->segment_count++;
-    return plug(cabling, node, box, cabling->switches[box.number].segment,
-                cabling->switches[box.number].seats++);
+    plug(cabling, node, box, cabling->switches[box.number].segment,
+         cabling->switches[box.number].seats++);
 }
 
-static bool parse_list(struct cabling *cabling, const char *text) {
+static void parse_list(struct cabling *cabling, const char *text) {
     static const char separators[] = ", ";
     for (const char *at = text; *(at += strspn(at, separators));) {
         const char *start = at;
@@ -82,69 +81,64 @@ static bool parse_list(struct cabling *cabling, const char *text) {
         struct end b;
         if (!take_end(&at, cabling->nodes_max, &a) || !take_word(&at, "-") ||
             !take_end(&at, cabling->nodes_max, &b) || !strchr(separators, *at))
-            return REFUSE(
-                cabling,
+            cli_refuse(
                 "'%.*s' is not pair, ring:N, chain:N, switch:N, leaves:LxN, or a cable such as "
                 "0.0-1.1 or 0.0-s0 (nodes 0 to %u, ports 0 and 1, switches s0 to s%d)",
                 (int)MIN(strcspn(start, separators), 40), start, cabling->nodes_max - 1,
                 LAB_SWITCHES_MAX - 1);
-        if (!add_cable(cabling, a, b))
-            return false;
+        add_cable(cabling, a, b);
     }
-    return cabling->made->node_count || REFUSE(cabling, "the list of cables is empty");
+    if (!cabling->made->node_count)
+        cli_refuse("the list of cables is empty");
 }
 
-static bool parse_leaves(struct cabling *cabling, const char *text, const char *at) {
+static void parse_leaves(struct cabling *cabling, const char *text, const char *at) {
     uint32_t most = cabling->nodes_max, leaves, each;
     if (!take_number(&at, most + 1, &leaves) || !take_word(&at, "x") ||
         !take_number(&at, most + 1, &each) || *at || leaves < 2 || !each || leaves * each > most)
-        return REFUSE(cabling,
-                      "'%.40s' must be as in leaves:2x4, with 2 or more leaf switches and at most "
-                      "%u nodes in all",
-                      text, most);
+        cli_refuse("'%.40s' must be as in leaves:2x4, with 2 or more leaf switches and at most "
+                   "%u nodes in all",
+                   text, most);
     cabling->made->segment_count = 1;
     cabling->made->leaf_count = leaves;
     for (uint32_t node = 0; node < leaves * each; node++)
-        (void)plug(cabling, (struct end){false, node, 0}, (struct end){true, node / each, 0}, 0,
-                   node);
-    return true;
+        plug(cabling, (struct end){false, node, 0}, (struct end){true, node / each, 0}, 0, node);
 }
 
-bool lab_cabling_parse(const char *text, uint32_t nodes_max, struct lab_cabling *made,
-                       char why[BASE_TEXT_MAX]) {
-    struct cabling cabling = {.made = made, .nodes_max = nodes_max, .why = why};
-    const char *at = text;
-    memset(made, 0, sizeof *made);
-    why[0] = '\0';
-    if (take_word(&at, "leaves:"))
-        return parse_leaves(&cabling, text, at);
-    bool ring = take_word(&at, "ring:");
-    bool chain = !ring && take_word(&at, "chain:");
-    bool star = !ring && !chain && take_word(&at, "switch:");
-    if (!ring && !chain && !star)
-        return parse_list(&cabling, strcmp(text, "pair") == 0 ? "0.0-1.0" : text);
-
+static uint32_t parse_count(const struct cabling *cabling, const char *text, const char *at) {
     uint32_t count;
-    if (!take_number(&at, nodes_max + 1, &count) || *at || count < 2)
-        return REFUSE(&cabling, "the number of nodes in '%.40s' must be from 2 to %u", text,
-                      nodes_max);
-    for (uint32_t node = 0; node < count - chain; node++)
-        (void)add_cable(&cabling, (struct end){false, node, 0},
-                        star ? (struct end){true, 0, 0}
-                             : (struct end){false, (node + 1) % count, 1});
-    return true;
+    if (!take_number(&at, cabling->nodes_max + 1, &count) || *at || count < 2)
+        cli_refuse("the number of nodes in '%.40s' must be from 2 to %u", text, cabling->nodes_max);
+    return count;
 }
 
-bool lab_topology_parse(const char *text, struct lab *lab, char why[BASE_TEXT_MAX]) {
-    struct lab_cabling cabling;
-    if (!lab_cabling_parse(text, LAB_NODES_MAX, &cabling, why))
-        return false;
+void lab_cabling_parse(const char *text, uint32_t nodes_max, struct lab_cabling *made) {
+    struct cabling cabling = {.made = made, .nodes_max = nodes_max};
+    const char *at = text;
+    if (take_word(&at, "leaves:")) {
+        parse_leaves(&cabling, text, at);
+    } else if (take_word(&at, "switch:")) {
+        for (uint32_t node = 0, count = parse_count(&cabling, text, at); node < count; node++)
+            add_cable(&cabling, (struct end){.number = node}, (struct end){.is_switch = true});
+    } else if (take_word(&at, "ring:") || take_word(&at, "chain:")) {
+        uint32_t count = parse_count(&cabling, text, at);
+        uint32_t cables = cli_starts_with(text, "ring:") ? count : count - 1;
+        for (uint32_t node = 0; node < cables; node++)
+            add_cable(&cabling, (struct end){false, node, 0},
+                      (struct end){false, (node + 1) % count, 1});
+    } else {
+        parse_list(&cabling, strcmp(text, "pair") == 0 ? "0.0-1.0" : text);
+    }
+}
+
+void lab_topology_parse(const char *text, struct lab *lab) {
+    struct lab_cabling cabling = {0};
+    lab_cabling_parse(text, LAB_NODES_MAX, &cabling);
     lab->node_count = cabling.node_count;
     lab->segment_count = cabling.segment_count;
     lab->leaf_count = cabling.leaf_count;
     for (uint32_t node = 0; node < cabling.node_count; node++)
         memcpy(lab->nodes[node].ports, cabling.ports[node], sizeof cabling.ports[node]);
-    return true;
 }
 
 const char *lab_far_end(const struct lab_port *port) {
@@ -180,22 +174,17 @@ bool lab_place_covers(struct lab_place place, uint32_t node, uint32_t slot) {
            (place.half == LAB_ANY || place.half == (int)slot % LAB_HALVES);
 }
 
-static void address_half(struct lab *lab, uint32_t node, uint32_t slot) {
-    struct lab_device *device = &lab->nodes[node].devices[slot];
+static struct subnet address_of_half(const struct lab *lab, uint32_t node, uint32_t slot) {
     const struct lab_port *port = &lab->nodes[node].ports[slot / LAB_HALVES];
     uint32_t plane = 100 + slot % LAB_HALVES;
     if (port->leads == LAB_UNCABLED || lab->addressing == LAB_NO_ADDRESS)
-        return;
-    if (lab->addressing == LAB_LINK_LOCAL) {
-        device->address = ADDRESS(169, 254, 1 + node, 1 + slot);
-        device->prefix = 16;
-    } else if (lab->addressing == LAB_PLANES) {
-        device->address = ADDRESS(10, plane, 0, 1 + LAB_PORTS * node + slot / LAB_HALVES);
-        device->prefix = 24;
-    } else {
-        device->address = ADDRESS(10, plane, port->segment, 1 + port->seat);
-        device->prefix = lab->addressing == LAB_SUBNET_30 && port->leads == LAB_TO_NODE ? 30 : 24;
-    }
+        return (struct subnet){0};
+    if (lab->addressing == LAB_LINK_LOCAL)
+        return (struct subnet){ADDRESS(169, 254, 1 + node, 1 + slot), 16};
+    if (lab->addressing == LAB_PLANES)
+        return (struct subnet){ADDRESS(10, plane, 0, 1 + LAB_PORTS * node + slot / LAB_HALVES), 24};
+    bool is_narrow = lab->addressing == LAB_SUBNET_30 && port->leads == LAB_TO_NODE;
+    return (struct subnet){ADDRESS(10, plane, port->segment, 1 + port->seat), is_narrow ? 30 : 24};
 }
 
 static void settle_node(struct lab *lab, uint32_t node) {
@@ -204,10 +193,10 @@ static void settle_node(struct lab *lab, uint32_t node) {
         {.name = "enP2p1s0f0np0"},
         {.name = "enp1s0f1np1"},
         {.name = "enP2p1s0f1np1"},
-        {"enP7s7", 1500, lab->management_rate, ADDRESS(192, 168, 0, 10 + node), .prefix = 24},
-        {"wlP9s9", 1500, 50000000, ADDRESS(192, 168, 50, 10 + node), .prefix = 24},
-        {"docker0", 1500, 0, ADDRESS(172, 17, 0, 1), .prefix = 16},
-        {"tailscale0", 1280, 0, ADDRESS(100, 64, 0, 10 + node), .prefix = 10},
+        {"enP7s7", 1500, lab->management_rate, .ipv4 = {ADDRESS(192, 168, 0, 10 + node), 24}},
+        {"wlP9s9", 1500, 50000000, .ipv4 = {ADDRESS(192, 168, 50, 10 + node), 24}},
+        {"docker0", 1500, 0, .ipv4 = {ADDRESS(172, 17, 0, 1), 16}},
+        {"tailscale0", 1280, 0, .ipv4 = {ADDRESS(100, 64, 0, 10 + node), 10}},
     };
     struct lab_device *devices = lab->nodes[node].devices;
     bool renamed = lab->mixed_names && node % 2;
@@ -216,7 +205,7 @@ static void settle_node(struct lab *lab, uint32_t node) {
         if (renamed)
             base_format(devices[slot].name, IF_NAMESIZE, "eth%u",
                         (slot + 1 + node / 2) % LAB_MANAGEMENT);
-        address_half(lab, node, slot);
+        devices[slot].ipv4 = address_of_half(lab, node, slot);
     }
     for (uint32_t slot = LAB_MANAGEMENT; slot < LAB_SLOTS; slot++)
         if (lab->has[slot])
@@ -228,8 +217,4 @@ static void settle_node(struct lab *lab, uint32_t node) {
 void lab_topology_settle(struct lab *lab) {
     for (uint32_t node = 0; node < lab->node_count; node++)
         settle_node(lab, node);
-}
-
-const char *lab_address_text(uint32_t address, char text[INET_ADDRSTRLEN]) {
-    return inet_ntop(AF_INET, &(uint32_t){htonl(address)}, text, INET_ADDRSTRLEN);
 }

@@ -77,7 +77,7 @@ static void find_routes(struct study *study) {
         segments.next[i + 1] = segments.first[port->segment];
         segments.first[port->segment] = (uint16_t)(i + 1);
     }
-    study->routes = cli_keep(cli_allocate((size_t)count * count, sizeof *study->routes));
+    study->routes = cli_new((size_t)count * count, sizeof *study->routes);
     for (uint32_t to = 0; to < count; to++)
         find_routes_to(study, &segments, to);
 }

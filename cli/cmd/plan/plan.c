@@ -92,12 +92,10 @@ static const struct cli_option options[] = {
 static void take_operands(struct texts operands) {
     struct texts names = {.items = (const char **)operation_names,
                           .count = COUNT_OF(operation_names)};
-    char why[BASE_TEXT_MAX];
     if (operands.count > 0)
         study.call.operation = cli_option_choice("operation", operands.items[0], names);
-    if (operands.count > 1 &&
-        !lab_cabling_parse(operands.items[1], STUDY_NODES_MAX, &study.cables, why))
-        cli_refuse("%s", why);
+    if (operands.count > 1)
+        lab_cabling_parse(operands.items[1], STUDY_NODES_MAX, &study.cables);
     if (operands.count < 3)
         cli_refuse("give an operation, a topology and a size: braid plan all_reduce ring:4 16K");
     study.operation = operands.items[0];

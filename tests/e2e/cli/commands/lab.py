@@ -86,6 +86,12 @@ class Cabling(LabCase):
         heard = self.listen("chain:3 --no-management", *expected)
         self.assertEqual(dict(zip(expected, heard, strict=True)), expected)
 
+    def test_a_device_that_has_lost_its_addresses_holds_up_no_cut(self):
+        if not shutil.which("ip"):
+            self.skipTest("there is no ip command")
+        steps = "ip address flush dev enP7s7 && braid lab cut 0.0 && braid lab mend 0"
+        self.braid("lab pair --ranks 0 -- sh -c", steps)
+
     def test_a_cut_at_a_switch_spares_the_others(self):
         before, after = self.listen("switch:3", "cut 1.0", "cut 2.management")
         management = {"0.enP7s7": ["1.enP7s7"], "1.enP7s7": ["0.enP7s7"]}
