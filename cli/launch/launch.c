@@ -243,7 +243,7 @@ static int run_connected(struct launch_job *job) {
     launcher.job = job;
     (void)cluster_file_load(&launcher.remembered);
     launcher.status = LAUNCH_GO_ON;
-    launcher.nodes = cli_keep(cli_allocate(job->remote->count, sizeof *launcher.nodes));
+    launcher.nodes = cli_new(job->remote->count, sizeof *launcher.nodes);
     REMOTE_EACH (node, job->remote)
         launcher.ranks += node->slots;
     if (launcher.ranks > LAUNCH_RANKS_MAX)

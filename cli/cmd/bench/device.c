@@ -76,7 +76,7 @@ void device_open(uint32_t local_rank, struct device *device) {
 
 void device_make_stage(struct device *device, size_t size) {
     if (device->is_gpu)
-        device->stage = cli_keep(cli_allocate(size, 1));
+        device->stage = cli_new(size, 1);
 }
 
 uint8_t *device_allocate(const struct device *device, size_t size) {

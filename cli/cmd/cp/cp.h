@@ -64,8 +64,7 @@ struct cp_entry {
 };
 
 struct cp_list {
-    struct cp_entry *entries;
-    uint32_t count, capacity;
+    struct ARRAY_OF(struct cp_entry) entries;
     int root; /* the sender's */
     /* Tells the source folder from all others, on any machine. */
     char identity[BASE_TEXT_MAX];

@@ -2,7 +2,6 @@
  * file system lacks that, by dropping each block once it has been used. */
 #include "cmd/cp/cp.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
  * rest is broadcast a block at a time, each with its checksum, while threads work the disks. */
 #include "cmd/cp/cp.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -142,22 +141,22 @@ static void choose_offsets(struct copy *copy, bool compare_all) {
     struct cp_list *list = &copy->list;
     uint64_t needed = 0;
     uint64_t reserved = 0; /* by a copy that was cut short, beyond what it wrote too */
-    for (uint32_t i = 0; copy->writes && i < list->count; i++) {
+    for (uint32_t i = 0; copy->writes && i < list->entries.count; i++) {
+        struct cp_entry *entry = &list->entries.items[i];
         bool partial = false;
         struct stat status;
-        int fd = S_ISREG(list->entries[i].mode)
-                     ? find_candidate(&list->entries[i], compare_all, &copy->from[i], &partial)
-                     : -1;
+        int fd = S_ISREG(entry->mode) ? find_candidate(entry, compare_all, &copy->from[i], &partial)
+                                      : -1;
         if (partial && fstat(fd, &status) == 0)
-            reserved += MIN(list->entries[i].size, (uint64_t)status.st_blocks * S_BLKSIZE);
+            reserved += MIN(entry->size, (uint64_t)status.st_blocks * S_BLKSIZE);
         if (fd >= 0)
             close(fd);
     }
-    cp_agree(copy->from, list->count, true);
-    for (uint32_t i = 0; i < list->count; i++)
+    cp_agree(copy->from, list->entries.count, true);
+    for (uint32_t i = 0; i < list->entries.count; i++)
         copy->total += copy->from[i];
-    for (uint32_t i = 0; i < list->count; i++) {
-        struct cp_entry *entry = &list->entries[i];
+    for (uint32_t i = 0; i < list->entries.count; i++) {
+        struct cp_entry *entry = &list->entries.items[i];
         if (copy->from[i])
             compare_entry(copy, entry, copy->from[i], compare_all);
         bool wanted = copy->writes && S_ISREG(entry->mode) && !entry->whole;
@@ -166,10 +165,10 @@ static void choose_offsets(struct copy *copy, bool compare_all) {
     }
     if (copy->writes)
         cp_place_check_room(needed - MIN(needed, reserved));
-    cp_agree(copy->from, list->count, false);
+    cp_agree(copy->from, list->entries.count, false);
     copy->done = copy->total = 0;
-    for (uint32_t i = 0; i < list->count; i++)
-        copy->total += copy->from[i] == SKIP ? 0 : list->entries[i].size - copy->from[i];
+    for (uint32_t i = 0; i < list->entries.count; i++)
+        copy->total += copy->from[i] == SKIP ? 0 : list->entries.items[i].size - copy->from[i];
 }
 
 /* Returns whether there was a block to send. */
@@ -237,10 +236,10 @@ static void receive_file(struct copy *copy, const struct cp_entry *entry, uint64
 
 static void sum_up(const struct copy *copy, const char *idle) {
     struct cp_outcome outcome = {.moved = (int64_t)copy->done, .idle = idle};
-    for (uint32_t i = 0; i < copy->list.count; i++) {
-        outcome.files += S_ISREG(copy->list.entries[i].mode);
-        outcome.bytes += (int64_t)copy->list.entries[i].size;
-        outcome.skipped_files += copy->list.entries[i].whole;
+    ARRAY_EACH (entry, copy->list.entries) {
+        outcome.files += S_ISREG(entry->mode);
+        outcome.bytes += (int64_t)entry->size;
+        outcome.skipped_files += entry->whole;
     }
     cp_tell((struct cp_message){.outcome = &outcome});
 }
@@ -256,13 +255,13 @@ void cp_files(const char *path, bool compare_all) {
     copy.writes = cp_rank && !idle;
     if (copy.writes)
         cp_place_make_folders(list);
-    copy.from = cli_allocate(list->count, sizeof *copy.from);
+    copy.from = cli_allocate(list->entries.count, sizeof *copy.from);
     cp_tasks_start(DISK_THREADS);
     choose_offsets(&copy, compare_all);
     cp_tell_progress(0, copy.total);
-    for (uint32_t i = 0; i < list->count; i++)
+    for (uint32_t i = 0; i < list->entries.count; i++)
         if (copy.from[i] != SKIP)
-            (cp_rank ? receive_file : send_file)(&copy, &list->entries[i], copy.from[i]);
+            (cp_rank ? receive_file : send_file)(&copy, &list->entries.items[i], copy.from[i]);
     while (cp_rank ? cp_task_collect() != NULL : send_oldest(&copy)) {
     }
     if (copy.writes)

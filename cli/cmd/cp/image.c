@@ -2,7 +2,6 @@
  * block is of full size, and its trailer says how much of it counts. */
 #include "cmd/cp/cp.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,7 +1,6 @@
 /* The list of what is to be copied: made by the sender, and checked by each receiver. */
 #include "cmd/cp/cp.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
 #include <limits.h>
@@ -30,12 +29,10 @@ static void add(struct cp_list *list, const char *path, const char *target,
                              .size = S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0,
                              .modified = status->st_mtim,
                              .followed = followed};
-    if (list->count == CP_ENTRIES_MAX || (bytes += encoded_size(&entry)) > CP_LIST_MAX)
+    if (list->entries.count == CP_ENTRIES_MAX || (bytes += encoded_size(&entry)) > CP_LIST_MAX)
         cp_fail("there are more than %d files, or %d MiB of names; copy the folder in parts",
                 CP_ENTRIES_MAX, CP_LIST_MAX >> 20);
-    if (!RESERVE(list->entries, list->capacity, list->count + 1))
-        cp_fail("out of host memory");
-    list->entries[list->count++] = entry;
+    *ARRAY_ADD(list->entries) = entry;
 }
 
 /* A snapshot in a Hugging Face cache is links to ../../blobs, which would dangle without them. */
@@ -108,11 +105,11 @@ static void put_string(struct writer *writer, const char *text) {
     put_bytes(writer, text, strlen(text) + 1);
 }
 
-static const char *get_string(struct reader *reader, const uint8_t *end) {
-    const char *text = (const char *)get_view(reader, 1);
-    if (!text || !memchr(text, '\0', (size_t)(end - (const uint8_t *)text)))
+static const char *get_string(struct reader *reader) {
+    const char *text =
+        (const char *)get_view(reader, strnlen((const char *)reader->bytes, reader->left) + 1);
+    if (!text)
         cp_fail("the list of files is damaged");
-    get_view(reader, strlen(text));
     return text;
 }
 
@@ -128,16 +125,15 @@ static bool stays_inside(const char *path) {
     }
 }
 
-static void decode(struct cp_list *list, const uint8_t *bytes, size_t size) {
-    struct reader reader = reader_on(bytes, size);
-    list->entries = cli_allocate(list->count, sizeof *list->entries);
-    for (struct cp_entry *entry = list->entries; entry < list->entries + list->count; entry++) {
+static void decode(struct cp_list *list, uint64_t count, struct reader reader) {
+    while (list->entries.count < count) {
+        struct cp_entry *entry = ARRAY_ADD(list->entries);
         entry->mode = get_u32(&reader);
         entry->size = get_u64(&reader);
         entry->modified.tv_sec = (time_t)get_u64(&reader);
         entry->modified.tv_nsec = get_u32(&reader);
-        entry->path = get_string(&reader, bytes + size);
-        entry->target = get_string(&reader, bytes + size);
+        entry->path = get_string(&reader);
+        entry->target = get_string(&reader);
         if (*entry->path ? !stays_inside(entry->path) : !S_ISDIR(entry->mode))
             cp_fail("the list of files has a path that leads outside: %s", entry->path);
     }
@@ -145,17 +141,16 @@ static void decode(struct cp_list *list, const uint8_t *bytes, size_t size) {
 
 void cp_list_share(struct cp_list *list) {
     uint8_t sum[CP_SUM];
-    uint64_t sizes[2] = {list->count, 0};
-    for (uint32_t i = 0; i < list->count; i++)
-        sizes[1] += encoded_size(&list->entries[i]);
+    uint64_t sizes[2] = {list->entries.count, 0};
+    ARRAY_EACH (entry, list->entries)
+        sizes[1] += encoded_size(entry);
     cp_broadcast(sizes, sizeof sizes);
     cp_broadcast(list->identity, sizeof list->identity);
     if (sizes[0] > CP_ENTRIES_MAX || sizes[1] > CP_LIST_MAX)
         cp_fail("the list of files is too long");
-    uint8_t *bytes = cli_keep(cli_allocate(sizes[1] + CP_SUM, 1));
+    uint8_t *bytes = cli_new(sizes[1] + CP_SUM, 1);
     struct writer writer = writer_on(bytes, sizes[1]);
-    for (uint32_t i = 0; i < list->count; i++) {
-        const struct cp_entry *entry = &list->entries[i];
+    ARRAY_EACH (entry, list->entries) {
         put_u32(&writer, entry->mode);
         put_u64(&writer, entry->size);
         put_u64(&writer, (uint64_t)entry->modified.tv_sec);
@@ -168,7 +163,6 @@ void cp_list_share(struct cp_list *list) {
     cp_sum(bytes, sizes[1], sum);
     if (memcmp(sum, bytes + sizes[1], sizeof sum) != 0)
         cp_fail("the list of files was damaged on its way; run `braid doctor`");
-    list->count = (uint32_t)sizes[0];
     if (cp_rank != 0)
-        decode(list, bytes, sizes[1]);
+        decode(list, sizes[0], reader_on(bytes, sizes[1]));
 }

@@ -3,7 +3,6 @@
 #include "cmd/cp/cp.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/file.h>
@@ -101,7 +100,7 @@ const char *cp_place_open(const char *path, const struct cp_list *list) {
                      ? cli_format("%s%s", getenv("HOME") ? getenv("HOME") : "~", path + 1)
                      : path;
     struct stat status;
-    mode_t first = list->entries->mode;
+    mode_t first = list->entries.items->mode;
     place.mode = stat(place.path, &status) == 0 ? status.st_mode : 0;
     if (!cli_folder_make(place.path, S_ISDIR(first) ? (first & 0777) | S_IRWXU : 0755) ||
         (place.root = open(place.path, FOLDER & ~O_NOFOLLOW)) < 0)
@@ -124,8 +123,7 @@ const char *cp_place_open(const char *path, const struct cp_list *list) {
 }
 
 void cp_place_make_folders(const struct cp_list *list) {
-    for (const struct cp_entry *entry = list->entries; entry < list->entries + list->count;
-         entry++) {
+    ARRAY_EACH (entry, list->entries) {
         const char *name;
         struct stat status;
         int parent = open_parent(entry, &name);
@@ -237,12 +235,12 @@ static void remove_partials(void) {
 }
 
 void cp_place_close(const struct cp_list *list) {
-    for (uint32_t i = 0; i < list->count; i++)
-        if (S_ISLNK(list->entries[i].mode))
-            make_link(&list->entries[i]);
+    ARRAY_EACH (entry, list->entries)
+        if (S_ISLNK(entry->mode))
+            make_link(entry);
     remove_partials();
-    for (uint32_t i = list->count; i-- > 0;) {
-        const struct cp_entry *entry = &list->entries[i];
+    for (uint32_t i = list->entries.count; i-- > 0;) {
+        const struct cp_entry *entry = &list->entries.items[i];
         const char *name;
         if (!S_ISDIR(entry->mode))
             continue;

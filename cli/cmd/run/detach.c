@@ -120,7 +120,7 @@ static struct detached_jobs list_jobs(void) {
     int count = scandir(file_of(".", ""), &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
         const char *name = ((struct dirent *)cli_keep(entries[i]))->d_name;
-        uint64_t *status = cli_keep(cli_allocate(1, sizeof *status));
+        uint64_t *status = cli_new(1, sizeof *status);
         struct statx log;
         char line[16] = "";
         if (!run_name_is_valid(name) ||

@@ -19,7 +19,7 @@ struct row {
 struct rows ARRAY_OF(struct row);
 
 static const char *label(const char *name, const char *value) {
-    char *escaped = cli_keep(cli_allocate(2 * strlen(value) + 1, 1));
+    char *escaped = cli_new(2 * strlen(value) + 1, 1);
     for (char *at = escaped; *value; value++) {
         if (strchr("\\\"\n", *value))
             *at++ = '\\';

@@ -31,7 +31,7 @@ static const struct top_report *first_to_list(struct top_reports reports, const 
 }
 
 static const double *keep_figure(double figure) {
-    double *kept = cli_keep(cli_allocate(1, sizeof *kept));
+    double *kept = cli_new(1, sizeof *kept);
     *kept = figure;
     return kept;
 }
