@@ -8,6 +8,9 @@
 
 #include "base/base.h"
 
+/* So "%jd" prints an int64_t. */
+_Static_assert(_Generic((int64_t)0, intmax_t : true, default : false), "int64_t is intmax_t");
+
 enum { CLI_OK = 0, CLI_FAULT = 1, CLI_USAGE = 2 };
 
 /* Each takes its own arguments, with "braid NAME" as the first, and returns the exit status. */

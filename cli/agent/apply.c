@@ -20,7 +20,7 @@ static const char *list_edits(const char *manager, struct inventory_devices devi
     bool netplan = strcmp(manager, NETPLAN) == 0;
     NODE_TRY(node_netplan_edit(devices, states, netplan, edits));
     NODE_TRY(node_keyfile_edit(devices, states, !netplan, edits));
-    ARRAY_PUT(*edits, node_path(SYSCTL_FILE))->value = sysctl_text(states);
+    ARRAY_PUT(*edits, NODE_PATH(SYSCTL_FILE))->value = sysctl_text(states);
     return NULL;
 }
 

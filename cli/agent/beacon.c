@@ -84,9 +84,8 @@ static bool raise_halves(void) {
     int64_t end = base_now() + patience;
     for (bool waiting = raised.count; waiting && base_now() < end;) {
         base_sleep(50 * MILLISECOND);
-        struct netlink_links links = netlink_list_links();
         waiting = false;
-        ARRAY_EACH (link, links)
+        ARRAY_EACH (link, netlink_list_links())
             waiting |= !link->carrier && ARRAY_FIND(raised, link->name);
     }
     return raised.count;
@@ -99,8 +98,7 @@ const char *node_listen(const struct listen_request *request, struct nothing *re
     prefix = cli_format("braid %.32s ", request->token);
     udp_port = (uint16_t)request->port;
     listener_count = 0;
-    struct inventory_devices devices = node_inventory_devices();
-    ARRAY_EACH (device, devices) {
+    ARRAY_EACH (device, node_inventory_devices()) {
         if (!device->is_half || !device->up || listener_count == HALVES_MAX)
             continue;
         struct listener *listener = &listeners[listener_count++];
@@ -160,8 +158,7 @@ static void take_frame(struct listener *listener, enum method method, const uint
         /* Subtype 3 is a hardware address, which is no text. */
         const char *port =
             texts[PORT][0] && texts[PORT][0] != 3 ? texts[PORT] + 1 : texts[PORT_TEXT];
-        const char *sender = cli_format("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2],
-                                        mac[3], mac[4], mac[5]);
+        const char *sender = netlink_mac_text(mac);
         *ARRAY_PUT(listener->heard.switches, sender) =
             (struct beacon_switch){sender, cli_printable(texts[SYSTEM_NAME]), cli_printable(port)};
     }
@@ -244,8 +241,7 @@ const char *node_neighbours(const struct neighbour_request *request,
                             struct neighbour_report *reply) {
     if (request->raise && raise_halves())
         base_sleep(2 * SECOND); /* until the link-local addresses can be used */
-    struct inventory_devices devices = node_inventory_devices();
-    ARRAY_EACH (device, devices)
+    ARRAY_EACH (device, node_inventory_devices())
         if (device->is_half && device->carrier)
             ping_all_nodes(device, &reply->found);
     return NULL;

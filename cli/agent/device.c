@@ -48,7 +48,7 @@ struct device_state node_device_save(const char *name) {
                                  .master = link->master,
                                  .addresses = link->addresses,
                                  .leased = link->leased,
-                                 .entries = cli_keep(cli_allocate(1, sizeof *state.entries))};
+                                 .entries = cli_new(1, sizeof *state.entries)};
     *state.entries = entries_of(link->index);
     ARRAY_EACH (route, state.entries->routes)
         if (route->of_note && route->protocol != RTPROT_KERNEL)

@@ -17,7 +17,7 @@ bool node_file_read(const char *path, struct file_state **state) {
     *state = NULL;
     if (lstat(path, &status) != 0)
         return errno == ENOENT;
-    *state = cli_keep(cli_allocate(1, sizeof **state));
+    *state = cli_new(1, sizeof **state);
     if (readlink(path, target, sizeof target - 1) > 0) {
         (*state)->link = base64_encode(target, strlen(target));
         return true;
@@ -58,7 +58,7 @@ const char *node_path_digest(const char *path) {
 const char *node_file_restore(const char *path, const struct file_state *state) {
     size_t size = 0;
     bool done;
-    const char *bytes = state && content_of(state) ? base64_decode(content_of(state), &size) : NULL;
+    const char *bytes = state ? base64_decode(content_of(state), &size) : NULL;
     if (state && !bytes)
         return cli_format("the journal's copy of %s is damaged", path);
     if (node_file_matches(path, state))

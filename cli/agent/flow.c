@@ -234,8 +234,8 @@ const char *node_rdma_join(const struct probe_request *request, struct probe_rep
     ARRAY_EACH (end, request->targets) {
         size_t sizes[2];
         struct path *path = path_of(end);
-        const char *bytes = end->offer ? base64_decode(end->offer, &sizes[0]) : NULL;
-        const char *target = end->buffer ? base64_decode(end->buffer, &sizes[1]) : NULL;
+        const char *bytes = base64_decode(end->offer, &sizes[0]);
+        const char *target = base64_decode(end->buffer, &sizes[1]);
         if (!path || !bytes || !target || sizes[1] != sizeof path->target)
             return "the other end's offer is damaged";
         struct reader offer = reader_on(bytes, sizes[0]);

@@ -2,7 +2,6 @@
 #include "agent/node.h"
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <limits.h>
 #include <linux/capability.h>
 #include <stdlib.h>
@@ -43,7 +42,7 @@ static void describe_pins(struct health *health) {
         const char *value = getenv(names[i]);
         char *in_file =
             value ? NULL
-                  : setting_find_in_files(node_path("%s", ""), names[i], where, sizeof where);
+                  : setting_find_in_files(node_under_root(""), names[i], where, sizeof where);
         if (in_file)
             value = cli_keep(in_file);
         const char *at_login = node_field("/etc/environment", cli_format("%s=", names[i]));
@@ -70,8 +69,7 @@ static int64_t lockable_memory(void) {
 /* Whether logind removes this user's shared memory at the last logout, which is its default. */
 static bool loses_shared_memory(const char *user) {
     const char *value = node_field("/etc/systemd/logind.conf", "RemoveIPC=");
-    struct texts names = node_list("/etc/systemd/logind.conf.d");
-    ARRAY_EACH (name, names) {
+    ARRAY_EACH (name, node_list("/etc/systemd/logind.conf.d", "*")) {
         const char *later =
             node_field(cli_format("/etc/systemd/logind.conf.d/%s", *name), "RemoveIPC=");
         value = *later ? later : value;
@@ -86,18 +84,16 @@ static bool loses_shared_memory(const char *user) {
 static void describe_failures(struct health *health) {
     enum { FILES_MAX = 64, TEXT_MAX = 1 << 16 };
     char folder[PATH_MAX];
-    glob_t found;
-
     telemetry_state_path(folder, sizeof folder, TELEMETRY_FAILURES);
-    if (!*folder || glob(cli_format("%s/*.txt", folder), 0, NULL, &found) != 0)
+    if (!*folder)
         return;
-    for (size_t i = 0; i < MIN(found.gl_pathc, FILES_MAX); i++) {
-        const char *text = cli_file_read(found.gl_pathv[i], TEXT_MAX, NULL);
+    struct texts paths = texts_glob(cli_format("%s/*.txt", folder));
+    paths.count = MIN(paths.count, FILES_MAX);
+    ARRAY_EACH (path, paths) {
+        const char *text = cli_file_read(*path, TEXT_MAX, NULL);
         if (text)
-            *ARRAY_ADD(health->failures) =
-                (struct pair){cli_printable(basename(found.gl_pathv[i])), text};
+            *ARRAY_ADD(health->failures) = (struct pair){cli_printable(basename(*path)), text};
     }
-    globfree(&found);
 }
 
 static int64_t meminfo_bytes(const char *key) {
@@ -105,10 +101,8 @@ static int64_t meminfo_bytes(const char *key) {
 }
 
 static bool can_open_verbs(void) {
-    struct texts names = node_list("/dev/infiniband");
-    ARRAY_EACH (name, names)
-        if (cli_starts_with(*name, "uverbs") &&
-            access(node_path("/dev/infiniband/%s", *name), R_OK | W_OK) == 0)
+    ARRAY_EACH (name, node_list("/dev/infiniband", "uverbs*"))
+        if (access(NODE_PATH("/dev/infiniband/%s", *name), R_OK | W_OK) == 0)
             return true;
     return false;
 }
@@ -146,10 +140,8 @@ static bool is_job(const char *pid) {
                               : "";
     if (strcmp(command, "run-rank") == 0 || strcmp(command, "run-node") == 0)
         return true;
-    struct texts tasks = node_list(cli_format("/proc/%s/task", pid));
-    ARRAY_EACH (task, tasks)
-        if (!strcmp(node_read("/proc/%s/task/%s/comm", pid, *task), "braid-progress"))
-            return true;
+    if (node_process_uses_braid(pid))
+        return true;
     const char *maps = cli_file_read(cli_format("/proc/%s/maps", pid), 16 << 20, NULL);
     return maps && strstr(maps, "/libnccl") &&
            (strstr(maps, "/dev/infiniband/uverbs") || strstr(maps, "/dev/shm/nccl-"));
@@ -159,17 +151,14 @@ struct texts node_jobs(void) {
     struct texts jobs = {0};
     struct stat own = {0};
     (void)stat("/proc/self/ns/net", &own);
-    struct texts entries = node_list("/proc/self/..");
-    ARRAY_EACH (entry, entries) {
+    ARRAY_EACH (entry, node_list("/proc/self/..", "[0-9]*")) {
         const char *pid = *entry;
         struct stat network;
-        uint64_t number;
         /* One with a network of its own does not use these ports. */
-        if (cli_parse_number(pid, &number) &&
-            (stat(cli_format("/proc/%s/ns/net", pid), &network) != 0 ||
+        if ((stat(cli_format("/proc/%s/ns/net", pid), &network) != 0 ||
              network.st_ino == own.st_ino) &&
             is_job(pid))
-            *ARRAY_ADD(jobs) = cli_format("%s (pid %s)", node_read("/proc/%s/comm", pid), pid);
+            *ARRAY_ADD(jobs) = cli_format("%s (pid %s)", NODE_READ("/proc/%s/comm", pid), pid);
     }
     return jobs;
 }

@@ -2,30 +2,21 @@
 #include "agent/node.h"
 
 #include <dirent.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <sodium.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/cause.h"
 
-static const char *under_root(const char *path) {
+const char *node_under_root(const char *path) {
     const char *root = setting_text(SETTING_ROOT);
     const char *moved = cli_format("%s%s", root ? root : "", path);
     bool kernels = cli_starts_with(path, "/sys/") || cli_starts_with(path, "/proc/") ||
                    cli_starts_with(path, "/dev/");
     return root && kernels && access(moved, F_OK) != 0 ? cli_format("%s", path) : moved;
-}
-
-const char *node_path(const char *format, ...) {
-    char path[PATH_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(path, sizeof path, format, arguments);
-    va_end(arguments);
-    return under_root(path);
 }
 
 struct fabric_sysfs node_sysfs(void) {
@@ -34,21 +25,17 @@ struct fabric_sysfs node_sysfs(void) {
 }
 
 bool node_has(const char *path) {
-    return access(under_root(path), F_OK) == 0;
+    return access(node_under_root(path), F_OK) == 0;
 }
 
-const char *node_read(const char *format, ...) {
-    char text[PATH_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    (void)base_read_line(text, BASE_TEXT_MAX, "%s", under_root(text));
+const char *node_first_line(const char *path) {
+    char text[BASE_TEXT_MAX] = "";
+    (void)base_read_line(text, sizeof text, "%s", node_under_root(path));
     return cli_printable(text);
 }
 
 const char *node_field(const char *path, const char *key) {
-    char *rest = cli_file_read(under_root(path), NODE_FILE_MAX, NULL);
+    char *rest = cli_file_read(node_under_root(path), NODE_FILE_MAX, NULL);
     for (const char *line; (line = strsep(&rest, "\n"));) {
         if (!cli_starts_with(line, key))
             continue;
@@ -58,12 +45,12 @@ const char *node_field(const char *path, const char *key) {
     return "";
 }
 
-struct texts node_list(const char *folder) {
+struct texts node_list(const char *folder, const char *pattern) {
     struct texts names = {0};
     struct dirent **entries = NULL;
-    int count = scandir(under_root(folder), &entries, NULL, alphasort);
+    int count = scandir(node_under_root(folder), &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
-        if (entries[i]->d_name[0] != '.')
+        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
             *ARRAY_ADD(names) = cli_format("%s", entries[i]->d_name);
         free(entries[i]);
     }
@@ -73,7 +60,7 @@ struct texts node_list(const char *folder) {
 
 const char *node_link(const char *path) {
     char target[PATH_MAX] = "";
-    if (readlink(under_root(path), target, sizeof target - 1) < 0)
+    if (readlink(node_under_root(path), target, sizeof target - 1) < 0)
         return "";
     return cli_format("%s", strrchr(target, '/') ? strrchr(target, '/') + 1 : target);
 }
@@ -94,15 +81,10 @@ const char *node_must_run(const char *line) {
     return task.status ? cli_format("`%s` failed: %s", line, remote_task_complaint(&task)) : NULL;
 }
 
-const char *node_home(void) {
-    return getenv("HOME") ? getenv("HOME") : "";
-}
-
 const char *node_digest(const void *bytes, size_t size) {
     uint8_t digest[crypto_generichash_BYTES_MIN];
-    char text[2 * sizeof digest + 1];
     crypto_generichash(digest, sizeof digest, bytes, size, NULL, 0);
-    return cli_format("%s", sodium_bin2hex(text, sizeof text, digest, sizeof digest));
+    return cli_hex(digest, sizeof digest);
 }
 
 const char *node_cause(result outcome) {

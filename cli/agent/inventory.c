@@ -21,12 +21,9 @@ static int64_t number_in(const char *text) {
     return strtoll(text, NULL, 10);
 }
 
-static const char *session_word(int word) {
-    char *rest = cli_format("%s", getenv("SSH_CONNECTION") ? getenv("SSH_CONNECTION") : "");
-    const char *found = NULL;
-    while (word-- >= 0)
-        found = strsep(&rest, " ");
-    return found ? cli_format("%.*s", (int)strcspn(found, "%"), found) : "";
+static const char *session_word(uint32_t word) {
+    struct texts words = texts_split_at(getenv("SSH_CONNECTION"), " ");
+    return word < words.count ? texts_split_at(words.items[word], "%").items[0] : "";
 }
 
 static void describe_rdma(struct inventory_device *device, const struct fabric_rdma_port *port,
@@ -145,20 +142,19 @@ static bool comes_before(const struct inventory_device *a, const struct inventor
 
 static void describe_slot(struct inventory_device *half) {
     const char *folder = cli_format("/sys/class/net/%s/device", half->name);
-    half->current_link_width = number_in(node_read("%s/current_link_width", folder));
-    half->current_link_speed = number_in(node_read("%s/current_link_speed", folder));
-    half->max_link_width = number_in(node_read("%s/max_link_width", folder));
-    half->max_link_speed = number_in(node_read("%s/max_link_speed", folder));
+    half->current_link_width = number_in(NODE_READ("%s/current_link_width", folder));
+    half->current_link_speed = number_in(NODE_READ("%s/current_link_speed", folder));
+    half->max_link_width = number_in(NODE_READ("%s/max_link_width", folder));
+    half->max_link_speed = number_in(NODE_READ("%s/max_link_speed", folder));
     half->pcie_errors =
         number_in(node_field(cli_format("%s/aer_dev_fatal", folder), "TOTAL_ERR_FATAL")) +
         number_in(node_field(cli_format("%s/aer_dev_nonfatal", folder), "TOTAL_ERR_NONFATAL"));
     half->pcie_corrected =
         number_in(node_field(cli_format("%s/aer_dev_correctable", folder), "TOTAL_ERR_COR"));
-    struct texts sensors = node_list(cli_format("%s/hwmon", folder));
-    ARRAY_EACH (sensor, sensors) {
+    ARRAY_EACH (sensor, node_list(cli_format("%s/hwmon", folder), "*")) {
         const char *path = cli_format("%s/hwmon/%s/temp1", folder, *sensor);
-        half->celsius = number_in(node_read("%s_input", path)) / 1000;
-        half->celsius_limit = number_in(node_read("%s_crit", path)) / 1000;
+        half->celsius = number_in(NODE_READ("%s_input", path)) / 1000;
+        half->celsius_limit = number_in(NODE_READ("%s_crit", path)) / 1000;
     }
 }
 
@@ -172,9 +168,9 @@ static void describe_half(const struct listing *listing, struct inventory_device
     if (carries_session(listing, half->name) && !cli_starts_with(session, "fe80:"))
         half->reached_at = session;
     half->arp_ignore =
-        MAX(number_in(node_read("/proc/sys/net/ipv4/conf/all/arp_ignore")),
-            number_in(node_read("/proc/sys/net/ipv4/conf/%s/arp_ignore", half->name)));
-    half->forwarding = number_in(node_read("/proc/sys/net/ipv4/conf/%s/forwarding", half->name));
+        MAX(number_in(NODE_READ("/proc/sys/net/ipv4/conf/all/arp_ignore")),
+            number_in(NODE_READ("/proc/sys/net/ipv4/conf/%s/arp_ignore", half->name)));
+    half->forwarding = number_in(NODE_READ("/proc/sys/net/ipv4/conf/%s/forwarding", half->name));
     describe_slot(half);
 }
 
@@ -219,10 +215,9 @@ static const char *management_address(const struct listing *listing) {
 }
 
 static const char *gpu_driver(void) {
-    const char *line = node_read("/proc/driver/nvidia/version");
-    for (char *rest = cli_format("%s", line), *word; (word = strsep(&rest, " "));)
-        if (fnmatch("[0-9]*.[0-9]*", word, 0) == 0)
-            return word;
+    ARRAY_EACH (word, texts_split_at(node_first_line("/proc/driver/nvidia/version"), " "))
+        if (fnmatch("[0-9]*.[0-9]*", *word, 0) == 0)
+            return *word;
     return "";
 }
 
@@ -242,7 +237,7 @@ const char *node_inventory(const struct nothing *request, struct inventory *repl
         (struct inventory){.hostname = cli_printable(system.nodename),
                            .kernel = cli_format("%s", system.release),
                            .os = cli_printable(node_field("/etc/os-release", "PRETTY_NAME=")),
-                           .product = node_read("/sys/class/dmi/id/product_name"),
+                           .product = NODE_READ("/sys/class/dmi/id/product_name"),
                            .gpu_driver = gpu_driver(),
                            .identity = cli_format("%jx", (uintmax_t)fabric_namespace()),
                            .management = management_address(&listing),

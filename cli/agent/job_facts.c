@@ -36,7 +36,7 @@ static void add_addresses(struct job_addresses *addresses, const struct fabric_n
 }
 
 struct job_addresses job_list_addresses(void) {
-    struct fabric *fabric = cli_keep(cli_allocate(1, sizeof *fabric));
+    struct fabric *fabric = cli_new(1, sizeof *fabric);
     struct job_addresses addresses = {0};
     if (fabric_scan(fabric) != OK)
         return addresses;
@@ -65,14 +65,10 @@ static uint16_t find_free_port(void) {
     return port;
 }
 
-static const char *to_hex(const void *bytes, size_t size) {
-    return sodium_bin2hex(cli_keep(cli_allocate(2 * size + 1, 1)), 2 * size + 1, bytes, size);
-}
-
 static const char *gather_network(struct job_facts *facts) {
     uint8_t random[NODE_TOKEN / 2];
     randombytes_buf(random, sizeof random);
-    facts->token = to_hex(random, sizeof random);
+    facts->token = cli_hex(random, sizeof random);
     NODE_TRY(node_tcp_listen(facts->token, &facts->probe_port));
     facts->free_port = find_free_port();
     facts->addresses = job_list_addresses();
@@ -97,13 +93,13 @@ static const char *gather_docker(const char *name, struct job_docker *docker) {
 }
 
 const char *job_gather_facts(const struct job_request *request, struct job_facts *facts) {
-    *facts = (struct job_facts){.path = getenv("PATH") ? getenv("PATH") : ""};
+    *facts = (struct job_facts){.path = cli_getenv("PATH")};
     if (request->wants_network)
         NODE_TRY(gather_network(facts));
     if (request->wants_id) {
         struct bootstrap_id id;
         NODE_TRY(node_cause(bootstrap_id_create_fresh(&id)));
-        facts->id = to_hex(id.bytes, sizeof id);
+        facts->id = cli_hex(id.bytes, sizeof id);
     }
     return request->image ? gather_docker(request->image, &facts->docker) : NULL;
 }

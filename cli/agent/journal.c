@@ -24,11 +24,10 @@ static const char *find_journal(enum node_scope scope) {
     const char *folder = setting_text(SETTING_STATE_DIR);
     const char *fresh = NULL;
     if (!folder && scope == NODE_SYSTEM)
-        return node_path("/var/lib/braid/journal.json");
+        return NODE_PATH("/var/lib/braid/journal.json");
     if (!folder)
-        folder = node_path("%s/.local/state/braid", node_home());
-    struct netlink_links links = netlink_list_links();
-    ARRAY_EACH (link, links) {
+        folder = NODE_PATH("%s/.local/state/braid", cli_getenv("HOME"));
+    ARRAY_EACH (link, netlink_list_links()) {
         const char *path = cli_format("%s/%s-%s.json", folder, kind, link->mac);
         if (!*link->mac || (*link->kind && strcmp(link->kind, "veth") != 0))
             continue;
@@ -62,7 +61,7 @@ const char *node_journal_read(enum node_scope scope, struct journal **journal) {
         return cli_format("%s has format %jd, and this braid reads format %d; use the braid that "
                           "wrote it",
                           path, (intmax_t)json_integer_value(format), FORMAT);
-    struct journal *read = cli_keep(cli_allocate(1, sizeof *read));
+    struct journal *read = cli_new(1, sizeof *read);
     const char *why = schema_unpack(&journal_schema, json, read);
     if (why)
         return cli_format("%s is damaged: %s", path, why);

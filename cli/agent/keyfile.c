@@ -7,25 +7,19 @@
 
 #define FOLDER "/etc/NetworkManager/system-connections"
 
-static char *trim(char *text) {
-    for (size_t length = strlen(text); length && strchr(" \t\r", text[length - 1]);)
-        text[--length] = '\0';
-    return text + strspn(text, " \t");
-}
-
 /* Names each value "group.key". */
 static struct pairs read_keys(char *rest) {
     struct pairs keys = {0};
     const char *group = "";
     for (char *line; (line = strsep(&rest, "\n"));) {
-        line = trim(line);
+        line = cli_trim(line);
         if (*line == '[') {
             group = cli_format("%.*s", (int)strcspn(line + 1, "]"), line + 1);
             if (strcmp(group, "802-3-ethernet") == 0)
                 group = "ethernet";
         } else if (*line != '#' && strchr(line, '=')) {
-            const char *key = trim(strsep(&line, "="));
-            ARRAY_PUT(keys, cli_format("%s.%s", group, key))->value = trim(line);
+            const char *key = cli_trim(strsep(&line, "="));
+            ARRAY_PUT(keys, cli_format("%s.%s", group, key))->value = cli_trim(line);
         }
     }
     return keys;
@@ -35,12 +29,11 @@ static struct pairs read_keys(char *rest) {
 static bool applies_to(struct pairs keys, const struct inventory_device *device) {
     const char *name = pairs_value(keys, "connection.interface-name");
     const char *mac = pairs_value(keys, "ethernet.mac-address");
-    char *patterns = cli_format("%s", pairs_value(keys, "match.interface-name"));
     if (*name || *mac)
         return (!*name || strcmp(name, device->name) == 0) &&
                (!*mac || strcasecmp(mac, device->mac) == 0);
-    for (const char *pattern; (pattern = strsep(&patterns, ";"));)
-        if (fnmatch(pattern, device->name, 0) == 0)
+    ARRAY_EACH (pattern, texts_split_at(pairs_value(keys, "match.interface-name"), ";"))
+        if (fnmatch(*pattern, device->name, 0) == 0)
             return true;
     return false;
 }
@@ -69,9 +62,8 @@ static struct net_profile profile_of(const char *path, struct pairs keys,
 }
 
 const char *node_keyfile_profiles(struct inventory_devices devices, struct net_profiles *profiles) {
-    struct texts names = node_list(FOLDER);
-    ARRAY_EACH (name, names) {
-        const char *path = node_path(FOLDER "/%s", *name);
+    ARRAY_EACH (name, node_list(FOLDER, "*")) {
+        const char *path = NODE_PATH(FOLDER "/%s", *name);
         char *text = cli_file_read(path, NODE_FILE_MAX, NULL);
         if (!text)
             return cli_format("cannot read %s: %m", path);
@@ -88,8 +80,8 @@ static const char *profile_text(const struct device_state *state) {
         "[connection]\nid=braid-%s\nuuid=%.8s-%.4s-4%.3s-8%.3s-%.12s\ntype=ethernet\n"
         "interface-name=%s\nautoconnect-priority=100\n\n[ethernet]\nmtu=%jd\n\n"
         "[ipv6]\nmethod=%s\naddr-gen-mode=eui64\n\n[ipv4]\nmethod=manual\nnever-default=true\n",
-        state->name, id, id + 8, id + 12, id + 15, id + 18, state->name, (intmax_t)state->mtu,
-        *node_read("/proc/sys/net/ipv6/conf/all/disable_ipv6") == '0' ? "link-local" : "ignore");
+        state->name, id, id + 8, id + 12, id + 15, id + 18, state->name, state->mtu,
+        *NODE_READ("/proc/sys/net/ipv6/conf/all/disable_ipv6") == '0' ? "link-local" : "ignore");
     for (uint32_t i = 0; i < state->addresses.count; i++)
         text = cli_format("%saddress%u=%s\n", text, i + 1, state->addresses.items[i]);
     for (uint32_t i = 0; i < state->routes.count; i++) {
@@ -113,7 +105,7 @@ const char *node_keyfile_edit(struct inventory_devices devices, struct device_st
     }
     ARRAY_EACH (state, planned)
         if (ours && state->addresses.count)
-            ARRAY_PUT(*edits, node_path(FOLDER "/braid-%s.nmconnection", state->name))->value =
+            ARRAY_PUT(*edits, NODE_PATH(FOLDER "/braid-%s.nmconnection", state->name))->value =
                 profile_text(state);
     return NULL;
 }

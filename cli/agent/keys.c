@@ -12,8 +12,8 @@
 #define IDENTITY "/.ssh/braid_ed25519"
 
 static const char *cluster_key_path(void) {
-    const char *chosen = getenv("BRAID_KEY_FILE");
-    return chosen && *chosen ? chosen : node_path("%s/.config/braid/cluster.key", node_home());
+    const char *chosen = cli_getenv("BRAID_KEY_FILE");
+    return *chosen ? chosen : NODE_PATH("%s/.config/braid/cluster.key", cli_getenv("HOME"));
 }
 
 static const char *text_of(const char *path) {
@@ -46,11 +46,8 @@ static const char *make_identity(const char *path) {
 
 static struct texts list_host_keys(void) {
     struct texts keys = {0};
-    struct texts names = node_list("/etc/ssh");
-    ARRAY_EACH (name, names) {
-        if (!cli_starts_with(*name, "ssh_host_") || !cli_ends_with(*name, "_key.pub"))
-            continue;
-        const char *key = public_key_in(node_path("/etc/ssh/%s", *name));
+    ARRAY_EACH (name, node_list("/etc/ssh", "ssh_host_*_key.pub")) {
+        const char *key = public_key_in(NODE_PATH("/etc/ssh/%s", *name));
         if (key)
             *ARRAY_ADD(keys) = cli_printable(key);
     }
@@ -58,7 +55,7 @@ static struct texts list_host_keys(void) {
 }
 
 const char *node_keys(const struct keys_request *request, struct keys_reply *reply) {
-    const char *identity = node_path("%s" IDENTITY, node_home());
+    const char *identity = NODE_PATH("%s" IDENTITY, cli_getenv("HOME"));
     const char *public = cli_format("%s.pub", identity);
     *reply = (struct keys_reply){.cluster_key = text_of(cluster_key_path()), .public_key = ""};
     if (request->ssh) {
@@ -96,10 +93,10 @@ static const char *host_section(const struct ssh_peer *peer) {
         cli_format("Host %s\n    IdentityFile ~" IDENTITY "\n", texts_join(peer->names, " "));
     /* To name one key would otherwise switch these off. */
     for (size_t i = 0; i < COUNT_OF(usual); i++)
-        if (node_has(cli_format("%s/.ssh/%s", node_home(), usual[i])))
+        if (node_has(cli_format("%s/.ssh/%s", cli_getenv("HOME"), usual[i])))
             text = cli_format("%s    IdentityFile ~/.ssh/%s\n", text, usual[i]);
     if (peer->port != 22)
-        text = cli_format("%s    Port %jd\n", text, (intmax_t)peer->port);
+        text = cli_format("%s    Port %jd\n", text, peer->port);
     /* The name may be one that only the laptop knows. */
     if (*peer->name && *peer->address && !resolves(peer->name))
         text = cli_format("%sHost %s\n    HostName %s\n", text, peer->name, peer->address);
@@ -111,8 +108,7 @@ static const char *known_host_lines(const struct ssh_peer *peer) {
     const char *lines = "";
     ARRAY_EACH (name, peer->names)
         names = cli_join(names, ",",
-                         peer->port == 22 ? *name
-                                          : cli_format("[%s]:%jd", *name, (intmax_t)peer->port));
+                         peer->port == 22 ? *name : cli_format("[%s]:%jd", *name, peer->port));
     ARRAY_EACH (key, peer->host_keys)
         lines = cli_format("%s%s %s\n", lines, names, *key);
     return lines;
@@ -134,7 +130,7 @@ const char *node_trust(const struct trust_request *request, struct trust_reply *
         blocks[CONFIG] = cli_join(blocks[CONFIG], "", host_section(peer));
     }
     for (size_t i = 0; i < COUNT_OF(files) && request->peers.count; i++) {
-        const char *path = node_path("%s/.ssh/%s", node_home(), files[i]);
+        const char *path = NODE_PATH("%s/.ssh/%s", cli_getenv("HOME"), files[i]);
         NODE_TRY(update_file(path, blocks[i], true, request->dry, &reply->files));
     }
     return NULL;

@@ -17,7 +17,7 @@ bool node_manager_is_running(const char *manager) {
 const char *node_manager_find(struct inventory_devices devices) {
     bool claimed = false;
     ARRAY_EACH (device, devices) {
-        const char *path = cli_format("/run/NetworkManager/devices/%jd", (intmax_t)device->index);
+        const char *path = cli_format("/run/NetworkManager/devices/%jd", device->index);
         claimed |= device->is_half && strcmp(node_field(path, "managed="), "true") == 0;
     }
     if (claimed && node_manager_is_running(NETWORK_MANAGER))
@@ -34,8 +34,7 @@ const char *node_manager_reload(const char *manager, bool running, struct device
         return NULL;
     if (strcmp(manager, NETPLAN) == 0)
         return node_networkd_reload(states, ours);
-    struct netlink_links links = netlink_list_links();
-    ARRAY_EACH (link, links) {
+    ARRAY_EACH (link, netlink_list_links()) {
         const struct device_state *state = ARRAY_FIND(states, link->name);
         if (ours && state && state->addresses.count && link->carrier)
             line = cli_format("%s && nmcli --wait 0 connection up id %s", line,
@@ -56,9 +55,8 @@ static bool has_addresses(const struct netlink_link *link, const struct device_s
 
 const char *node_manager_await(struct device_states states, int64_t timeout) {
     for (int64_t deadline = base_now() + timeout;; base_sleep(100 * MILLISECOND)) {
-        struct netlink_links links = netlink_list_links();
         const char *late = NULL;
-        ARRAY_EACH (link, links) {
+        ARRAY_EACH (link, netlink_list_links()) {
             const struct device_state *state = ARRAY_FIND(states, link->name);
             if (state && !has_addresses(link, state))
                 late = link->name;

@@ -12,8 +12,7 @@ struct definition {
     const char *id;
     struct texts files;
     json_t *yaml;
-    uint32_t planned,
-        others; /* how many of the devices that it applies to are in the plan, and not */
+    uint32_t planned, others; /* of the devices that it applies to: in the plan, and not */
 };
 struct definitions ARRAY_OF(struct definition);
 
@@ -41,14 +40,11 @@ static int by_name(const void *a, const void *b) {
 
 /* Each name with its path, as netplan takes them: in order, and of one name only the first. */
 static struct pairs list_files(void) {
-    static const char *const folders[] = {"/run/netplan", "/etc/netplan", "/lib/netplan"};
     struct pairs files = {0};
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        struct texts names = node_list(folders[i]);
-        ARRAY_EACH (name, names)
-            if (cli_ends_with(*name, ".yaml") && !ARRAY_FIND(files, *name))
-                *ARRAY_ADD(files) = (struct pair){*name, node_path("%s/%s", folders[i], *name)};
-    }
+    ARRAY_EACH (folder, TEXTS_OF("/run/netplan", "/etc/netplan", "/lib/netplan"))
+        ARRAY_EACH (name, node_list(*folder, "*.yaml"))
+            if (!ARRAY_FIND(files, *name))
+                *ARRAY_ADD(files) = (struct pair){*name, NODE_PATH("%s/%s", *folder, *name)};
     if (files.count)
         qsort(files.items, files.count, sizeof *files.items, by_name);
     return files;
@@ -69,8 +65,7 @@ static void merge(struct definition *definition, json_t *more, const char *path)
 static const char *read_definitions(struct definitions *definitions) {
     static const char *const sections[] = {"ethernets", "bonds",   "bridges",      "vlans",
                                            "wifis",     "tunnels", "dummy-devices"};
-    struct pairs files = list_files();
-    ARRAY_EACH (file, files) {
+    ARRAY_EACH (file, list_files()) {
         json_t *yaml;
         NODE_TRY(node_yaml_read(file->value, &yaml));
         for (size_t i = 0; i < COUNT_OF(sections); i++) {
@@ -155,8 +150,7 @@ static const char *add_dependents(struct definitions definitions, struct texts *
                 return cli_format(
                     "%s:%jd: %s joins a cabled fabric port to another device; take the port out "
                     "of it",
-                    definition->files.items[0], (intmax_t)line_of(definition),
-                    cli_printable(definition->id));
+                    definition->files.items[0], line_of(definition), cli_printable(definition->id));
             if (ours || ARRAY_FIND(*ids, scalar_at(definition->yaml, "link")))
                 (void)ARRAY_PUT(*ids, definition->id);
         }
@@ -193,8 +187,7 @@ static const char *device_text(struct definitions definitions,
         text = cli_format("%s      match: {name: %s}\n", text, name);
     text = cli_format("%s      renderer: networkd\n      optional: true\n      accept-ra: false\n"
                       "      mtu: %jd\n      addresses: %s\n%s",
-                      text, (intmax_t)state->mtu,
-                      quoted(schema_pack(&texts_schema, &state->addresses)),
+                      text, state->mtu, quoted(schema_pack(&texts_schema, &state->addresses)),
                       state->routes.count ? "      routes:\n" : "");
     ARRAY_EACH (route, state->routes)
         text = cli_format("%s        - {to: %s, via: %s, from: %s}\n", text, route->to, route->via,
@@ -238,7 +231,7 @@ const char *node_netplan_edit(struct inventory_devices devices, struct device_st
         ARRAY_EACH (path, definition->files)
             NODE_TRY(node_yaml_without(*path, retired, &ARRAY_PUT(*edits, *path)->value));
     }
-    ARRAY_PUT(*edits, node_path(OWN_FILE))->value =
+    ARRAY_PUT(*edits, NODE_PATH(OWN_FILE))->value =
         ours ? own_text(definitions, devices, planned) : NULL;
     return NULL;
 }

@@ -15,11 +15,10 @@ bool node_networkd_is_masked(void) {
 
 static bool matches(const char *file, const struct netlink_link *link) {
     const char *mac = node_field(file, "PermanentMACAddress=");
-    char *patterns = cli_format("%s", node_field(file, "Name="));
     if (*mac && strcasecmp(mac, link->mac) == 0)
         return true;
-    for (const char *pattern; (pattern = strsep(&patterns, " "));)
-        if (fnmatch(pattern, link->name, 0) == 0)
+    ARRAY_EACH (pattern, texts_split_at(node_field(file, "Name="), " "))
+        if (fnmatch(*pattern, link->name, 0) == 0)
             return true;
     return false;
 }
@@ -39,7 +38,7 @@ static const char *aside(const char *name) {
 }
 
 static const char *path_of(const char *name) {
-    return node_path(FOLDER "/%s", name);
+    return NODE_PATH(FOLDER "/%s", name);
 }
 
 /* netplan writes all of networkd's files anew, and networkd restarts each device whose file is a
@@ -48,15 +47,14 @@ static const char *path_of(const char *name) {
 const char *node_networkd_generate(struct device_states states) {
     const char *root = setting_text(SETTING_ROOT);
     struct netlink_links links = netlink_list_links();
-    struct texts before = node_list(FOLDER);
+    struct texts before = node_list(FOLDER, "*");
     ARRAY_EACH (name, before) {
         (void)unlink(path_of(aside(*name)));
         (void)!link(path_of(*name), path_of(aside(*name)));
     }
     const char *why = node_must_run(
         root ? cli_format("netplan generate --root-dir %s", cli_quote(root)) : "netplan generate");
-    struct texts after = node_list(FOLDER);
-    ARRAY_EACH (name, after)
+    ARRAY_EACH (name, node_list(FOLDER, "*"))
         if (!ARRAY_FIND(before, *name) && is_for_bystander(*name, links, states))
             (void)unlink(path_of(*name));
     ARRAY_EACH (name, before) {
@@ -71,9 +69,8 @@ const char *node_networkd_generate(struct device_states states) {
 }
 
 const char *node_networkd_reload(struct device_states states, bool ours) {
-    struct netlink_links links = netlink_list_links();
     const char *names = "";
-    ARRAY_EACH (link, links)
+    ARRAY_EACH (link, netlink_list_links())
         if (ARRAY_FIND(states, link->name))
             names = cli_format("%s %s", names, cli_quote(link->name));
     /* Reloading reconfigures what changed. The rest is for a device that has left its file. */

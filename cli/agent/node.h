@@ -5,7 +5,6 @@
 #include "agent/requests.h"
 #include "fabric/device.h"
 #include "ssh/remote.h"
-#include "util/base64.h"
 #include "util/subnet.h"
 
 /* Passes on what went wrong. */
@@ -19,23 +18,24 @@
 /* host.c */
 
 /* A path under BRAID_ROOT. In /sys, /proc and /dev, that is only for what exists there. */
-const char *node_path(const char *format, ...) PRINTF_LIKE(1, 2);
+const char *node_under_root(const char *path);
+#define NODE_PATH(...) node_under_root(cli_format(__VA_ARGS__))
 /* The same rule, for src/fabric. */
 struct fabric_sysfs node_sysfs(void);
 bool node_has(const char *path);
-/* The first line of a file, or "". Like node_has, node_list and node_link, it applies node_path. */
-const char *node_read(const char *format, ...) PRINTF_LIKE(1, 2);
+/* The first line of a file, or "". Like node_has and the next three, it looks under the root. */
+const char *node_first_line(const char *path);
+#define NODE_READ(...) node_first_line(cli_format(__VA_ARGS__))
 /* What follows `key` on the first line that begins with it, or "". */
 const char *node_field(const char *path, const char *key);
-/* A folder's names, in order, without the hidden ones. */
-struct texts node_list(const char *folder);
+/* The names in a folder that match a pattern, in order, without the hidden ones. */
+struct texts node_list(const char *folder, const char *pattern);
 /* The last part of a link's target, or "". */
 const char *node_link(const char *path);
 /* Runs a line for the shell here. */
 struct remote_task node_run(const char *line, int64_t patience);
 /* Returns NULL, or the line and its complaint. */
 const char *node_must_run(const char *line);
-const char *node_home(void);
 const char *node_digest(const void *bytes, size_t size);
 /* NULL, or the cause of a failure of the library's. */
 const char *node_cause(result outcome);
@@ -46,6 +46,7 @@ enum { NODE_FILE_MAX = 1 << 20 };
 
 struct inventory_devices node_inventory_devices(void);
 struct texts node_jobs(void);
+bool node_process_uses_braid(const char *pid);
 
 /* What the rest of the agent needs of the files that change a node; see change.h */
 

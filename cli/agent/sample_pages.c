@@ -1,13 +1,13 @@
 /* Finds and reads the pages that ranks publish. /proc shows a container's processes too. A page is
  * another process's word, so nothing in it is trusted. */
-#include "agent/sample.h"
+#include "agent/node.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -95,7 +95,7 @@ static void add_process(struct sample *sample, int fd, pid_t pid) {
 }
 
 /* Anyone may read the names of a process's threads. */
-static bool uses_braid(const char *pid) {
+bool node_process_uses_braid(const char *pid) {
     char text[BASE_TEXT_MAX];
     bool found = false;
     base_format(text, sizeof text, "/proc/%s/task", pid);
@@ -133,29 +133,22 @@ static bool search_process(struct sample *sample, pid_t pid) {
 
 /* A rank holds its file's lock for as long as it lives. */
 static void search_folders(struct sample *sample) {
-    glob_t found;
-    if (glob(TELEMETRY_JOB_FOLDERS "*/" TELEMETRY_NAME "-*", 0, NULL, &found) != 0)
-        return;
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        int fd = open(found.gl_pathv[i], O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    ARRAY_EACH (path, texts_glob(TELEMETRY_JOB_FOLDERS "*/" TELEMETRY_NAME "-*")) {
+        int fd = open(*path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
         if (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0)
             add_process(sample, fd, 0);
         if (fd >= 0)
             close(fd);
     }
-    globfree(&found);
 }
 
 void sample_processes(struct sample *sample) {
     size_t closed = 0;
-    DIR *folder = opendir("/proc");
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        uint64_t pid;
-        if (cli_parse_number(entry->d_name, &pid) && uses_braid(entry->d_name))
-            closed += !search_process(sample, (pid_t)pid);
+    ARRAY_EACH (path, texts_glob("/proc/[0-9]*")) {
+        const char *pid = basename(*path);
+        if (node_process_uses_braid(pid))
+            closed += !search_process(sample, (pid_t)strtol(pid, NULL, 10));
     }
-    if (folder)
-        closedir(folder);
     size_t open_to_us = sample->processes.count;
     search_folders(sample);
     sample->hidden = (int64_t)(closed - MIN(closed, sample->processes.count - open_to_us));

@@ -72,7 +72,7 @@ static bool take_signals(int signals) {
 static bool may_wait_longer(int64_t silence) {
     if (job_timeout() && silence >= job_timeout())
         return CLI_FAIL(false, "the launcher was silent for %jd s (BRAID_TIMEOUT)",
-                        (intmax_t)(job_timeout() / SECOND));
+                        (job_timeout() / SECOND));
     return !node_journal_is_open() || silence < TRIAL_TIMEOUT;
 }
 

@@ -10,10 +10,10 @@
 /* The kernel's reports of GPU faults since boot; NULL if its log is not ours to read. */
 static struct xid_list *find_xids(void) {
     char record[8192];
-    int fd = open(node_path("/dev/kmsg"), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int fd = open(NODE_PATH("/dev/kmsg"), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
         return NULL;
-    struct xid_list *xids = cli_keep(cli_allocate(1, sizeof *xids));
+    struct xid_list *xids = cli_new(1, sizeof *xids);
     for (;;) {
         ssize_t size = read(fd, record, sizeof record - 1);
         if (size < 0 && errno == EPIPE) /* the kernel overwrote some records */

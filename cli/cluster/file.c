@@ -14,7 +14,7 @@ const char *cluster_file_path(void) {
         return cli_format("%s/cluster.json", state);
     if (configuration && *configuration == '/')
         return cli_format("%s/braid/cluster.json", configuration);
-    return cli_format("%s/.config/braid/cluster.json", getenv("HOME") ? getenv("HOME") : "");
+    return cli_format("%s/.config/braid/cluster.json", cli_getenv("HOME"));
 }
 
 const char *cluster_file_text(void) {

@@ -41,7 +41,6 @@ const char *remote_own_build(void) {
     static const char *build;
     crypto_generichash_state state;
     uint8_t digest[crypto_generichash_BYTES_MIN];
-    char text[2 * sizeof digest + 1];
     if (build)
         return build;
     if (sodium_init() < 0)
@@ -50,6 +49,5 @@ const char *remote_own_build(void) {
     digest_file(&state, remote_own_command());
     digest_file(&state, remote_own_library());
     crypto_generichash_final(&state, digest, sizeof digest);
-    sodium_bin2hex(text, sizeof text, digest, sizeof digest);
-    return build = cli_format(BRAID_VERSION "-%.16s", text);
+    return build = cli_format(BRAID_VERSION "-%.16s", cli_hex(digest, sizeof digest));
 }

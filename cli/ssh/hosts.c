@@ -66,19 +66,12 @@ static const char *enter(struct remote *remote, const struct entry *entry) {
                : NULL;
 }
 
-static char *trim(char *text) {
-    size_t length = strlen(text);
-    while (length && strchr(BLANKS "\r\n", text[length - 1]))
-        text[--length] = '\0';
-    return text + strspn(text, BLANKS);
-}
-
 static const char *parse_list(struct remote *remote, const char *text) {
     const char *why = NULL;
     char *rest = cli_format("%s", text);
     for (char *item; !why && (item = strsep(&rest, ",\n"));) {
         struct entry entry = {0};
-        if (*(item = trim(item)) && !(why = parse_host(item, &entry)))
+        if (*(item = cli_trim(item)) && !(why = parse_host(item, &entry)))
             why = enter(remote, &entry);
     }
     return why;
@@ -124,7 +117,7 @@ static const char *parse_line(struct remote *remote, char *line) {
     char *rest;
     line[strcspn(line, "#")] = '\0';
     close_up(line);
-    if (strchr(line, ',') && !strchr(line, '=') && !strpbrk(trim(line), BLANKS))
+    if (strchr(line, ',') && !strchr(line, '=') && !strpbrk(cli_trim(line), BLANKS))
         return parse_list(remote, line);
     char *word = strtok_r(line, BLANKS, &rest);
     if (!word)
@@ -141,7 +134,7 @@ static const char *parse_line(struct remote *remote, char *line) {
 /* As Notepad and PowerShell save it. */
 static char *from_utf16(char *bytes, size_t *size) {
     size_t room = 2 * *size;
-    char *text = cli_keep(cli_allocate(room + 1, 1));
+    char *text = cli_new(room + 1, 1);
     char *to = text;
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1)

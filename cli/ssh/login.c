@@ -98,7 +98,7 @@ static struct remote_task staging_task(void) {
     const char *second = library ? cli_file_read(library, FILE_MAX, &sizes[1]) : NULL;
     if (!first || !second)
         return (struct remote_task){0};
-    char *both = cli_keep(cli_allocate(sizes[0] + sizes[1], 1));
+    char *both = cli_new(sizes[0] + sizes[1], 1);
     memcpy(mempcpy(both, first, sizes[0]), second, sizes[1]);
     const char *line = cli_format(
         "set -e; umask 022; s=" STAGE "; b=%s; mkdir -p \"$s\"; t=$(mktemp -d \"$s/.XXXXXX\"); "

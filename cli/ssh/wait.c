@@ -68,11 +68,10 @@ static const char *text_of(const struct queue *queue) {
 
 const char *remote_task_complaint(const struct remote_task *task) {
     const char *last = NULL;
-    char *rest = cli_format("%s", task->err);
     if (task->status < 0)
         return "it did not answer in time";
-    for (const char *line; (line = strsep(&rest, "\r\n"));)
-        last = *line ? line : last;
+    ARRAY_EACH (line, texts_split_at(task->err, "\r\n"))
+        last = **line ? *line : last;
     return last ? cli_printable(cli_format("%.500s", last))
                 : cli_format("the command there ended with status %d", task->status);
 }

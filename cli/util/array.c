@@ -1,5 +1,6 @@
 #include "util/array.h"
 
+#include <glob.h>
 #include <string.h>
 
 struct any_array ARRAY_OF(char);
@@ -9,7 +10,7 @@ void *array_add(void *array, size_t item_size) {
     memcpy(&any, array, sizeof any);
     if (any.count == any.capacity) {
         any.capacity = MAX(2 * any.capacity, 4);
-        char *larger = cli_keep(cli_allocate(any.capacity, item_size));
+        char *larger = cli_new(any.capacity, item_size);
         any.items = any.count ? memcpy(larger, any.items, any.count * item_size) : larger;
     }
     char *item = any.items + any.count * item_size;
@@ -43,11 +44,25 @@ void texts_add_all(struct texts *texts, struct texts more) {
         *ARRAY_ADD(*texts) = *text;
 }
 
-struct texts texts_split(const char *list) {
+struct texts texts_split_at(const char *text, const char *separators) {
     struct texts items = {0};
-    for (char *rest = cli_format("%s", list); rest;)
-        *ARRAY_ADD(items) = strsep(&rest, ",");
+    for (char *rest = text ? cli_format("%s", text) : NULL; rest;)
+        *ARRAY_ADD(items) = strsep(&rest, separators);
     return items;
+}
+
+struct texts texts_split(const char *list) {
+    return texts_split_at(list, ",");
+}
+
+struct texts texts_glob(const char *pattern) {
+    struct texts paths = {0};
+    glob_t found = {0};
+    (void)glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        *ARRAY_ADD(paths) = cli_format("%s", found.gl_pathv[i]);
+    globfree(&found);
+    return paths;
 }
 
 const char *texts_quote(struct texts words) {

@@ -17,9 +17,12 @@ struct pair {
 };
 struct pairs ARRAY_OF(struct pair);
 
+/* `array` is evaluated once, so it may be a call. The outer loop only holds its value. */
 #define ARRAY_EACH(item, array)                                                                    \
-    for (__typeof__ (&*(array).items)(item) = (array).items;                                       \
-         (item) && (item) < (array).items + (array).count; (item)++)
+    for (__typeof__(array) item##_of = (array), *item##_once = &item##_of; item##_once;            \
+         item##_once = NULL)                                                                       \
+        for (__typeof__ (&*item##_of.items)(item) = item##_of.items;                               \
+             (item) && (item) < item##_of.items + item##_of.count; (item)++)
 /* Appends an item of zeros and returns it. Earlier items may move. */
 #define ARRAY_ADD(array)                                                                           \
     ((__typeof__((array).items))array_add(&(array), sizeof(__typeof__(*(array).items))))
@@ -44,6 +47,10 @@ void texts_add_all(struct texts *texts, struct texts more);
 #define TEXTS_ADD(texts, ...) texts_add_all(texts, TEXTS_OF(__VA_ARGS__))
 /* The items of a list with commas. They may be empty. */
 struct texts texts_split(const char *list);
+/* The same at any of the separators. NULL has no item. */
+struct texts texts_split_at(const char *text, const char *separators);
+/* The paths that match a pattern, in order. */
+struct texts texts_glob(const char *pattern);
 /* A line for a POSIX shell. */
 const char *texts_quote(struct texts words);
 /* "" if there are none. */

@@ -88,29 +88,20 @@ bool netlink_send_singly(struct netlink *netlink, int index, bool singly) {
     return netlink_exchange(netlink, message, NULL, NULL);
 }
 
-static int on_attribute(const struct nlattr *attribute, void *data) {
-    struct netlink_state *state = data;
-    struct rtnl_link_stats64 counters = {0};
-    const void *payload = mnl.attr_get_payload(attribute);
-    size_t size = mnl.attr_get_payload_len(attribute);
-    if (mnl.attr_get_type(attribute) == IFLA_MTU)
-        memcpy(&state->mtu, payload, MIN(size, sizeof state->mtu));
-    if (mnl.attr_get_type(attribute) == IFLA_STATS64) {
-        memcpy(&counters, payload, MIN(size, sizeof counters));
-        state->tx_bytes = counters.tx_bytes;
-        state->rx_bytes = counters.rx_bytes;
-        state->tx_packets = counters.tx_packets;
-        state->rx_packets = counters.rx_packets;
-    }
-    return MNL_CB_OK;
-}
-
 static int on_link(const struct nlmsghdr *message, void *data) {
     const struct ifinfomsg *header = mnl.nlmsg_get_payload(message);
+    struct netlink_attributes found = netlink_parse(message, sizeof *header);
     struct netlink_state *state = data;
-    state->up = header->ifi_flags & IFF_UP;
-    state->running = header->ifi_flags & IFF_RUNNING;
-    return mnl.attr_parse(message, sizeof *header, on_attribute, data);
+    struct rtnl_link_stats64 counters = {0};
+    netlink_read(found.at[IFLA_STATS64], &counters, sizeof counters);
+    *state = (struct netlink_state){.up = header->ifi_flags & IFF_UP,
+                                    .running = header->ifi_flags & IFF_RUNNING,
+                                    .tx_bytes = counters.tx_bytes,
+                                    .rx_bytes = counters.rx_bytes,
+                                    .tx_packets = counters.tx_packets,
+                                    .rx_packets = counters.rx_packets};
+    netlink_read(found.at[IFLA_MTU], &state->mtu, sizeof state->mtu);
+    return MNL_CB_OK;
 }
 
 bool netlink_query(struct netlink *netlink, int index, struct netlink_state *state) {
@@ -158,89 +149,73 @@ bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gate
         netlink, (struct netlink_new_route){.via = gateway, .metric = metric, .index = index});
 }
 
-struct replay {
-    struct nlmsghdr *message;
-    struct netlink_entry entry;
-    bool by_object; /* its next hop is one of the kernel's objects, and may not also be spelt out */
-    bool expired;
-};
-
 static uint32_t time_left(uint32_t seconds, uint32_t age) {
     return seconds == UINT32_MAX ? seconds : seconds - MIN(seconds, age);
 }
 
-static int copy_of_address(const struct nlattr *attribute, void *data) {
-    struct replay *replay = data;
-    struct ifa_cacheinfo life;
-    uint16_t type = mnl.attr_get_type(attribute);
-    const void *payload = mnl.attr_get_payload(attribute);
-    size_t size = mnl.attr_get_payload_len(attribute);
-    if (type == IFA_CACHEINFO && size == sizeof life) {
-        payload = memcpy(&life, payload, size);
-        life.ifa_prefered = time_left(life.ifa_prefered, replay->entry.age);
-        life.ifa_valid = time_left(life.ifa_valid, replay->entry.age);
-        replay->expired = !life.ifa_valid;
-    }
-    mnl.attr_put(replay->message, type, size, payload);
-    return MNL_CB_OK;
+/* Each of these two begins the request, and takes out of `rest` what is not to be copied as it is.
+ * To add what has expired, it returns NULL. */
+
+static struct nlmsghdr *replay_address(struct netlink *netlink, struct netlink_entry entry,
+                                       bool add, struct netlink_attributes *rest) {
+    struct ifaddrmsg header = *(struct ifaddrmsg *)mnl.nlmsg_get_payload(entry.message);
+    struct ifa_cacheinfo life = {.ifa_prefered = UINT32_MAX, .ifa_valid = UINT32_MAX};
+    header.ifa_index = (uint32_t)entry.index;
+    struct nlmsghdr *message =
+        netlink_begin(netlink, add ? RTM_NEWADDR : RTM_DELADDR, add, &header, sizeof header);
+    *rest = netlink_parse(entry.message, sizeof header);
+    netlink_read(rest->at[IFA_CACHEINFO], &life, sizeof life);
+    rest->at[IFA_CACHEINFO] = NULL;
+    life.ifa_prefered = time_left(life.ifa_prefered, entry.age);
+    life.ifa_valid = time_left(life.ifa_valid, entry.age);
+    mnl.attr_put(message, IFA_CACHEINFO, sizeof life, &life);
+    return add && !life.ifa_valid ? NULL : message;
 }
 
-static int find_object(const struct nlattr *attribute, void *data) {
-    ((struct replay *)data)->by_object |= mnl.attr_get_type(attribute) == RTA_NH_ID;
-    return MNL_CB_OK;
-}
-
-static int copy_of_route(const struct nlattr *attribute, void *data) {
-    struct replay *replay = data;
+static struct nlmsghdr *replay_route(struct netlink *netlink, struct netlink_entry entry, bool add,
+                                     struct netlink_attributes *rest) {
+    struct rtmsg header = *(struct rtmsg *)mnl.nlmsg_get_payload(entry.message);
     struct rta_cacheinfo life = {0};
-    uint16_t type = mnl.attr_get_type(attribute);
-    const void *payload = mnl.attr_get_payload(attribute);
-    size_t size = mnl.attr_get_payload_len(attribute);
-    if (replay->by_object && (type == RTA_OIF || type == RTA_GATEWAY || type == RTA_VIA))
-        return MNL_CB_OK;
-    if (type == RTA_OIF)
-        mnl.attr_put_u32(replay->message, type, (uint32_t)replay->entry.index);
-    else if (type == RTA_CACHEINFO)
-        memcpy(&life, payload, MIN(size, sizeof life));
-    else
-        mnl.attr_put(replay->message, type, size, payload);
-    if (life.rta_expires) {
-        uint32_t left = time_left((uint32_t)(MAX(life.rta_expires, 0) / sysconf(_SC_CLK_TCK)),
-                                  replay->entry.age);
-        mnl.attr_put_u32(replay->message, RTA_EXPIRES, left);
-        replay->expired = !left;
-    }
-    return MNL_CB_OK;
+    header.rtm_flags &= RTNH_F_ONLINK; /* the others are the kernel's reports */
+    struct nlmsghdr *message =
+        netlink_begin(netlink, add ? RTM_NEWROUTE : RTM_DELROUTE, false, &header, sizeof header);
+    message->nlmsg_flags |= add ? NLM_F_CREATE | NLM_F_APPEND : 0;
+    *rest = netlink_parse(entry.message, sizeof header);
+    /* A next hop that is one of the kernel's objects may not also be spelt out. */
+    if (rest->at[RTA_NH_ID])
+        rest->at[RTA_GATEWAY] = rest->at[RTA_VIA] = NULL;
+    else if (rest->at[RTA_OIF])
+        mnl.attr_put_u32(message, RTA_OIF, (uint32_t)entry.index);
+    netlink_read(rest->at[RTA_CACHEINFO], &life, sizeof life);
+    rest->at[RTA_OIF] = rest->at[RTA_CACHEINFO] = NULL;
+    if (!life.rta_expires)
+        return message;
+    uint32_t left =
+        time_left((uint32_t)(MAX(life.rta_expires, 0) / sysconf(_SC_CLK_TCK)), entry.age);
+    mnl.attr_put_u32(message, RTA_EXPIRES, left);
+    return add && !left ? NULL : message;
 }
 
 bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add) {
     const struct nlmsghdr *listed = entry.message;
-    struct replay replay = {.entry = entry};
+    struct netlink_attributes rest;
     if (entry.size < NLMSG_SPACE(sizeof(struct rtmsg)) || entry.size > NETLINK_BUFFER_SIZE / 2 ||
         listed->nlmsg_len != entry.size) {
         errno = EBADMSG;
         return false;
     }
-    if (listed->nlmsg_type == RTM_NEWADDR) {
-        struct ifaddrmsg header = *(struct ifaddrmsg *)mnl.nlmsg_get_payload(listed);
-        header.ifa_index = (uint32_t)entry.index;
-        replay.message =
-            netlink_begin(netlink, add ? RTM_NEWADDR : RTM_DELADDR, add, &header, sizeof header);
-        (void)mnl.attr_parse(listed, sizeof header, copy_of_address, &replay);
-    } else {
-        struct rtmsg header = *(struct rtmsg *)mnl.nlmsg_get_payload(listed);
-        header.rtm_flags &= RTNH_F_ONLINK; /* the others are the kernel's reports */
-        replay.message = netlink_begin(netlink, add ? RTM_NEWROUTE : RTM_DELROUTE, false, &header,
-                                       sizeof header);
-        replay.message->nlmsg_flags |= add ? NLM_F_CREATE | NLM_F_APPEND : 0;
-        (void)mnl.attr_parse(listed, sizeof header, find_object, &replay);
-        (void)mnl.attr_parse(listed, sizeof header, copy_of_route, &replay);
-    }
-    if (add && replay.expired) {
+    struct nlmsghdr *message = listed->nlmsg_type == RTM_NEWADDR
+                                   ? replay_address(netlink, entry, add, &rest)
+                                   : replay_route(netlink, entry, add, &rest);
+    if (!message) {
         errno = ETIME;
         return false;
     }
-    return netlink_exchange(netlink, replay.message, NULL, NULL);
+    for (size_t type = 0; type < COUNT_OF(rest.at); type++)
+        if (rest.at[type])
+            mnl.attr_put(message, (uint16_t)type, mnl.attr_get_payload_len(rest.at[type]),
+                         mnl.attr_get_payload(rest.at[type]));
+    return netlink_exchange(netlink, message, NULL, NULL);
 }
 
 /* Traffic control */

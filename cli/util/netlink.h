@@ -68,6 +68,11 @@ struct netlink_routes netlink_list_routes(void);
 struct netlink_addresses netlink_addresses_of(int index);
 struct netlink_routes netlink_routes_of(int index);
 
+static inline const char *netlink_mac_text(const uint8_t mac[6]) {
+    return cli_format("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
+                      mac[5]);
+}
+
 /* Opens libmnl, before netlink_open. Returns NULL, or what went wrong. */
 const char *netlink_load(void);
 struct netlink *netlink_open(void);

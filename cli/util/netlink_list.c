@@ -10,29 +10,17 @@
 
 #include <linux/rtnetlink.h>
 
-#include "util/base64.h"
 #include "util/subnet.h"
-
-struct attributes {
-    const struct nlattr *at[64];
-};
 
 struct listed {
     const struct nlmsghdr *message;
     const void *header;
-    struct attributes attributes;
+    struct netlink_attributes attributes;
 };
 struct listing ARRAY_OF(struct listed);
 
-static int on_attribute(const struct nlattr *attribute, void *data) {
-    struct attributes *found = data;
-    if (mnl.attr_get_type(attribute) < COUNT_OF(found->at))
-        found->at[mnl.attr_get_type(attribute)] = attribute;
-    return MNL_CB_OK;
-}
-
 static int on_message(const struct nlmsghdr *message, void *data) {
-    void *copy = cli_keep(cli_allocate(message->nlmsg_len, 1));
+    void *copy = cli_new(message->nlmsg_len, 1);
     ARRAY_ADD(*(struct listing *)data)->message = memcpy(copy, message, message->nlmsg_len);
     return MNL_CB_OK;
 }
@@ -64,17 +52,17 @@ static struct listing dump(uint16_t type, unsigned header_size) {
                       strerror(error)));
     ARRAY_EACH (one, listing) {
         one->header = mnl.nlmsg_get_payload(one->message);
-        (void)mnl.attr_parse(one->message, header_size, on_attribute, &one->attributes);
+        one->attributes = netlink_parse(one->message, header_size);
     }
     return listing;
 }
 
 static uint32_t number_of(const struct nlattr *attribute) {
-    return attribute ? mnl.attr_get_u32(attribute) : 0;
+    return attribute ? *(uint32_t *)mnl.attr_get_payload(attribute) : 0;
 }
 
 static const char *text_of(const struct nlattr *attribute) {
-    return attribute ? mnl.attr_get_str(attribute) : "";
+    return attribute ? mnl.attr_get_payload(attribute) : "";
 }
 
 static const char *address_of(int family, const struct nlattr *attribute) {
@@ -91,9 +79,9 @@ static const char *device_of(const struct nlattr *attribute) {
 static struct netlink_link read_link(const struct listed *listed) {
     const struct ifinfomsg *header = listed->header;
     const struct nlattr *const *at = listed->attributes.at;
-    struct attributes info = {0};
+    struct netlink_attributes info = {0};
     if (at[IFLA_LINKINFO])
-        (void)mnl.attr_parse_nested(at[IFLA_LINKINFO], on_attribute, &info);
+        (void)mnl.attr_parse_nested(at[IFLA_LINKINFO], netlink_on_attribute, &info);
     struct netlink_link link = {.name = text_of(at[IFLA_IFNAME]),
                                 .kind = text_of(info.at[IFLA_INFO_KIND]),
                                 .mac = "",
@@ -173,8 +161,7 @@ struct netlink_links netlink_list_links(void) {
 
 struct netlink_routes netlink_list_routes(void) {
     struct netlink_routes routes = {0};
-    struct listing listing = dump(RTM_GETROUTE, sizeof(struct rtmsg));
-    ARRAY_EACH (listed, listing) {
+    ARRAY_EACH (listed, dump(RTM_GETROUTE, sizeof(struct rtmsg))) {
         struct netlink_route route = read_route(listed);
         if (route.of_note && route.table != RT_TABLE_LOCAL)
             *ARRAY_ADD(routes) = route;
@@ -184,8 +171,7 @@ struct netlink_routes netlink_list_routes(void) {
 
 struct netlink_addresses netlink_addresses_of(int index) {
     struct netlink_addresses addresses = {0};
-    struct listing listing = dump(RTM_GETADDR, sizeof(struct ifaddrmsg));
-    ARRAY_EACH (listed, listing) {
+    ARRAY_EACH (listed, dump(RTM_GETADDR, sizeof(struct ifaddrmsg))) {
         const struct ifaddrmsg *header = listed->header;
         bool configured = header->ifa_family == AF_INET6 && header->ifa_flags & IFA_F_PERMANENT &&
                           header->ifa_scope != RT_SCOPE_LINK;
@@ -197,8 +183,7 @@ struct netlink_addresses netlink_addresses_of(int index) {
 
 struct netlink_routes netlink_routes_of(int index) {
     struct netlink_routes routes = {0};
-    struct listing listing = dump(RTM_GETROUTE, sizeof(struct rtmsg));
-    ARRAY_EACH (listed, listing) {
+    ARRAY_EACH (listed, dump(RTM_GETROUTE, sizeof(struct rtmsg))) {
         const struct rtmsg *header = listed->header;
         const struct nlattr *device = listed->attributes.at[RTA_OIF];
         bool configured = header->rtm_family == AF_INET6 && header->rtm_protocol != RTPROT_KERNEL;

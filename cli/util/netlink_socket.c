@@ -34,6 +34,25 @@ void netlink_close(struct netlink *netlink) {
     free(netlink);
 }
 
+int netlink_on_attribute(const struct nlattr *attribute, void *data) {
+    struct netlink_attributes *found = data;
+    if (mnl.attr_get_type(attribute) < COUNT_OF(found->at))
+        found->at[mnl.attr_get_type(attribute)] = attribute;
+    return MNL_CB_OK;
+}
+
+struct netlink_attributes netlink_parse(const struct nlmsghdr *message, unsigned header_size) {
+    struct netlink_attributes found = {0};
+    (void)mnl.attr_parse(message, header_size, netlink_on_attribute, &found);
+    return found;
+}
+
+void netlink_read(const struct nlattr *attribute, void *value, size_t size) {
+    if (attribute)
+        memcpy(value, mnl.attr_get_payload(attribute),
+               MIN(size, mnl.attr_get_payload_len(attribute)));
+}
+
 struct nlmsghdr *netlink_begin(struct netlink *netlink, uint16_t type, bool create,
                                const void *header, size_t size) {
     memset(netlink->buffer, 0, sizeof netlink->buffer);

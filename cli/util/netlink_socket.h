@@ -22,8 +22,6 @@
     X(attr_nest_end)                                                                               \
     X(attr_parse)                                                                                  \
     X(attr_parse_nested)                                                                           \
-    X(attr_get_u32)                                                                                \
-    X(attr_get_str)                                                                                \
     X(attr_get_type)                                                                               \
     X(attr_get_payload)                                                                            \
     X(attr_get_payload_len)
@@ -36,12 +34,17 @@ extern struct mnl_functions {
 /* netlink_libc.c */
 struct netlink_links netlink_list_links_by_libc(void);
 
-static inline const char *netlink_mac_text(const uint8_t mac[6]) {
-    return cli_format("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
-                      mac[5]);
-}
-
 enum { NETLINK_BUFFER_SIZE = 32768 }; /* the most that the kernel puts in one part of a dump */
+
+/* A message's attributes by type; NULL for those that it lacks. */
+struct netlink_attributes {
+    const struct nlattr *at[64];
+};
+struct netlink_attributes netlink_parse(const struct nlmsghdr *message, unsigned header_size);
+/* libmnl's callback, which fills in a struct netlink_attributes. */
+int netlink_on_attribute(const struct nlattr *attribute, void *data);
+/* Copies as much as fits of an attribute, which may be NULL. */
+void netlink_read(const struct nlattr *attribute, void *value, size_t size);
 
 /* Starts a request in the socket's buffer, which its answer overwrites. */
 struct nlmsghdr *netlink_begin(struct netlink *netlink, uint16_t type, bool create,

@@ -98,7 +98,7 @@ static const char *unpack(const struct schema *schema, const json_t *json, void 
     case SCHEMA_KIND_POINTER:
         if (json_is_null(json))
             break;
-        *(void **)value = cli_keep(cli_allocate(1, schema->item->size));
+        *(void **)value = cli_new(1, schema->item->size);
         return unpack(schema->item, json, *(void **)value);
     case SCHEMA_KIND_ARRAY:
         return unpack_array(schema, json, value);
@@ -170,7 +170,7 @@ const char *schema_unpack(const struct schema *schema, const json_t *json, void 
 }
 
 void *schema_copy(const struct schema *schema, const void *value) {
-    void *copy = cli_keep(cli_allocate(1, schema->size));
+    void *copy = cli_new(1, schema->size);
     (void)unpack(schema, cli_json_keep(schema_pack(schema, value)), copy);
     return copy;
 }

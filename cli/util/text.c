@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <sodium.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,6 +110,36 @@ bool cli_starts_with(const char *text, const char *start) {
 
 bool cli_ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+char *cli_trim(char *text) {
+    for (size_t length = strlen(text); length && strchr(" \t\r\n", text[length - 1]);)
+        text[--length] = '\0';
+    return text + strspn(text, " \t");
+}
+
+const char *cli_getenv(const char *name) {
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
+const char *cli_hex(const void *bytes, size_t size) {
+    return sodium_bin2hex(cli_new(2 * size + 1, 1), 2 * size + 1, bytes, size);
+}
+
+enum { BASE64 = sodium_base64_VARIANT_ORIGINAL };
+
+const char *base64_encode(const void *bytes, size_t size) {
+    size_t room = sodium_base64_encoded_len(size, BASE64);
+    return sodium_bin2base64(cli_new(room, 1), room, bytes, size, BASE64);
+}
+
+const char *base64_decode(const char *text, size_t *size) {
+    size_t length = text ? strlen(text) : 0;
+    uint8_t *bytes = cli_new(length + 1, 1);
+    if (!text || sodium_base642bin(bytes, length, text, length, NULL, size, NULL, BASE64) != 0)
+        return NULL;
+    return (char *)bytes;
 }
 
 /* The last key that the start of a format takes from its arguments, which are all pointers. */

@@ -28,6 +28,15 @@ const char *cli_quote_all(const char *const *words);
 const char *cli_printable(const char *text);
 bool cli_starts_with(const char *text, const char *start);
 bool cli_ends_with(const char *text, const char *end);
+/* Cuts the blanks and line ends from the end, and skips the blanks at the start. */
+char *cli_trim(char *text);
+/* "" if it is not set. */
+const char *cli_getenv(const char *name);
+
+const char *cli_hex(const void *bytes, size_t size);
+const char *base64_encode(const void *bytes, size_t size);
+/* Ends in a zero that `size` does not count. NULL if the text is NULL, or not base64. */
+const char *base64_decode(const char *text, size_t *size);
 
 /* Unpacks as json_unpack does. Returns NULL, or what is wrong, with the field's name. */
 const char *cli_unpack(const json_t *value, const char *format, ...);

@@ -7,7 +7,7 @@ static const char *owner_of(const struct map_node *node, const char *device) {
     const struct net_profile *profile = map_profile(node, device);
     if (!profile)
         return "";
-    return profile->line ? cli_format(", from %s:%jd", profile->file, (intmax_t)profile->line)
+    return profile->line ? cli_format(", from %s:%jd", profile->file, profile->line)
                          : cli_format(", from %s", profile->file);
 }
 
@@ -19,9 +19,9 @@ static const char *removal_of(const struct map_node *node, const struct netlink_
     enum { MAIN_TABLE = 254 };
     const char *device = route->device;
     intmax_t table = route->table;
-    return doctor_on(node, "sudo %s route del %s%s%s%s", ip_for(route), route->to,
-                     *device ? " dev " : "", *device ? cli_quote(device) : "",
-                     table == MAIN_TABLE ? "" : cli_format(" table %jd", table));
+    return ON(node, "sudo %s route del %s%s%s%s", ip_for(route), route->to, *device ? " dev " : "",
+              *device ? cli_quote(device) : "",
+              table == MAIN_TABLE ? "" : cli_format(" table %jd", table));
 }
 
 static void check_routes(struct doctor *doctor, struct map_half *half) {
@@ -32,7 +32,7 @@ static void check_routes(struct doctor *doctor, struct map_half *half) {
                  "a default route leads through it%s, so other traffic can be lost there",
                  owner_of(half->node, half->name)),
              .mend = cli_format("braid up; or %s", removal_of(half->node, route)),
-             .confirm = doctor_on(half->node, "%s route show default", ip_for(route)));
+             .confirm = ON(half->node, "%s route show default", ip_for(route)));
     route = map_rival_route(half);
     if (!half->segment || !route)
         return;
@@ -44,7 +44,7 @@ static void check_routes(struct doctor *doctor, struct map_half *half) {
                  .seen = cli_format(
                      "several halves of a node are in %s, so the kernel sends by only one",
                      subnet_text(subnet_network(half->address))),
-                 .mend = "braid up", .confirm = doctor_on(half->node, "ip route"));
+                 .mend = "braid up", .confirm = ON(half->node, "ip route"));
             return;
         }
     }
@@ -57,14 +57,14 @@ static void check_routes(struct doctor *doctor, struct map_half *half) {
                         *device ? device : "no device", lit ? "" : " (which has no carrier)",
                         owner_of(half->node, device), subnet_text(subnet_network(half->address))),
          .mend = cli_format("braid up; or %s", removal_of(half->node, route)),
-         .confirm = doctor_on(half->node, "ip route show table all"));
+         .confirm = ON(half->node, "ip route show table all"));
 }
 
 static void check_presence(struct doctor *doctor, struct map_half *half) {
     struct map_half *partner = map_next_partner(&doctor->map, half);
     const struct map_half *twin = map_twin(half);
     const char *master = half->device->master;
-    const char *look = doctor_on(half->node, "ip address show %s", cli_quote(half->name));
+    const char *look = ON(half->node, "ip address show %s", cli_quote(half->name));
     bool expected = map_planned(half) && map_planned(half)->addresses.count;
     if (half->address.prefix)
         return;
@@ -92,8 +92,8 @@ static void check_presence(struct doctor *doctor, struct map_half *half) {
 
 static void check_partner(struct doctor *doctor, struct map_half *half, struct map_half *partner) {
     struct map_half *meant = NULL;
-    const char *ping = doctor_on(half->node, "ping -c 3 -I %s %s", cli_quote(half->name),
-                                 subnet_address_text(partner->address));
+    const char *ping = ON(half->node, "ping -c 3 -I %s %s", cli_quote(half->name),
+                          subnet_address_text(partner->address));
     if (!half->address.prefix || !partner->address.prefix ||
         subnet_joins(half->address, partner->address))
         return;
@@ -104,7 +104,7 @@ static void check_partner(struct doctor *doctor, struct map_half *half, struct m
     if (half->address.address == partner->address.address)
         FIND(doctor, "duplicate-address", .key = "", .half = half, .other = partner, .breaks = true,
              .seen = cli_format("both have %s", subnet_address_text(half->address)),
-             .mend = "braid up", .confirm = doctor_on(half->node, "ip -brief address"));
+             .mend = "braid up", .confirm = ON(half->node, "ip -brief address"));
     else if (meant)
         FIND(doctor, "crossed-cables", .key = "", .half = half, .other = partner, .breaks = true,
              .seen = cli_format("%s is cabled to %s, but its addresses are for %s",
@@ -134,13 +134,11 @@ static void check_mtu(struct doctor *doctor, struct map_half *half) {
     const char *address = partner ? map_address_text(partner) : NULL;
     FIND(doctor, "mtu-differs", .key = cli_format("%u", half->segment->index), .half = odd,
          .breaks = true,
-         .seen = cli_format("its MTU is %jd, and that of %s is %jd", (intmax_t)odd->mtu,
-                            doctor_name(right), (intmax_t)right->mtu),
-         .mend =
-             cli_format("braid up; or %s", doctor_on(odd->node, "sudo ip link set %s mtu %jd",
-                                                     cli_quote(odd->name), (intmax_t)right->mtu)),
-         .confirm =
-             doctor_on(odd->node, "ping -c 3 -M do -s %jd -I %s %s", (intmax_t)right->mtu - 48,
+         .seen = cli_format("its MTU is %jd, and that of %s is %jd", odd->mtu, doctor_name(right),
+                            right->mtu),
+         .mend = cli_format("braid up; or %s", ON(odd->node, "sudo ip link set %s mtu %jd",
+                                                  cli_quote(odd->name), right->mtu)),
+         .confirm = ON(odd->node, "ping -c 3 -M do -s %jd -I %s %s", right->mtu - 48,
                        cli_quote(odd->name), address ? address : "PEER"));
 }
 
@@ -163,13 +161,12 @@ static void advise(struct doctor *doctor, struct map_half *half) {
              .seen = "a half may answer ARP for its twin, and so draw the traffic of both",
              .mend = "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 "
                      "net.ipv4.conf.all.arp_announce=2",
-             .confirm = doctor_on(half->node, "ip neigh"));
+             .confirm = ON(half->node, "ip neigh"));
     if (half->mtu < 4200)
         FIND(doctor, "small-mtu", DOCTOR_ADVICE, "", half->node,
-             .seen = cli_format("the MTU is %jd; jumbo frames are about 5%% faster",
-                                (intmax_t)half->mtu),
+             .seen = cli_format("the MTU is %jd; jumbo frames are about 5%% faster", half->mtu),
              .mend = "braid up --mtu 9000",
-             .confirm = doctor_on(half->node, "ip link show %s", cli_quote(half->name)));
+             .confirm = ON(half->node, "ip link show %s", cli_quote(half->name)));
 }
 
 void doctor_addresses(struct doctor *doctor) {

@@ -43,8 +43,7 @@ static bool clashes(const struct links *links, const struct link *link) {
 
 static void list_links(struct links *links) {
     struct doctor *doctor = links->doctor;
-    links->at =
-        cli_keep(cli_allocate(doctor->map.remote.count * MAP_HALVES_MAX, sizeof *links->at));
+    links->at = cli_new(doctor->map.remote.count * MAP_HALVES_MAX, sizeof *links->at);
     EACH_HALF (half, &doctor->map) {
         struct map_half *partner = map_next_partner(&doctor->map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(half) ||
@@ -63,14 +62,14 @@ static void list_links(struct links *links) {
 static const char *stock_test(const struct link *link) {
     struct map_half *const *ends = link->ends;
     if (!link->paths[0])
-        return cli_format("%s; %s", doctor_on(ends[0]->node, "iperf3 -s"),
-                          doctor_on(ends[1]->node, "iperf3 --bidir -P 16 --bind-dev %s -c %s",
-                                    cli_quote(ends[1]->name), map_address_text(ends[0])));
-    return cli_format("%s; %s",
-                      doctor_on(ends[0]->node, "ib_write_bw -R --report_gbits -d %s",
-                                cli_quote(ends[0]->device->rdma)),
-                      doctor_on(ends[1]->node, "ib_write_bw -R --report_gbits -d %s %s",
-                                cli_quote(ends[1]->device->rdma), map_address_text(ends[0])));
+        return cli_format("%s; %s", ON(ends[0]->node, "iperf3 -s"),
+                          ON(ends[1]->node, "iperf3 --bidir -P 16 --bind-dev %s -c %s",
+                             cli_quote(ends[1]->name), map_address_text(ends[0])));
+    return cli_format(
+        "%s; %s",
+        ON(ends[0]->node, "ib_write_bw -R --report_gbits -d %s", cli_quote(ends[0]->device->rdma)),
+        ON(ends[1]->node, "ib_write_bw -R --report_gbits -d %s %s",
+           cli_quote(ends[1]->device->rdma), map_address_text(ends[0])));
 }
 
 /* `unopened` is the half whose own device refused, or NULL if it is the traffic that fails. */
@@ -86,10 +85,10 @@ static void report_failure(struct doctor *doctor, struct link *link, const struc
     if (unopened)
         FIND(doctor, "rdma-fails", .key = "unopened", .half = unopened, .breaks = true,
              .seen = cli_format("its RDMA device is listed, but cannot be used: %s", failure),
-             .mend = doctor_on(unopened->node, "sudo apt install ibverbs-providers; if it is "
-                                               "there already: sudo reboot"),
-             .confirm = doctor_on(unopened->node, "ibv_devinfo -v -d %s",
-                                  cli_quote(unopened->device->rdma)));
+             .mend = ON(unopened->node, "sudo apt install ibverbs-providers; if it is "
+                                        "there already: sudo reboot"),
+             .confirm =
+                 ON(unopened->node, "ibv_devinfo -v -d %s", cli_quote(unopened->device->rdma)));
     else
         FIND(doctor, "rdma-fails", .key = "", .half = link->ends[0], .other = link->ends[1],
              .breaks = true, .seen = cli_format("IP passes, but RDMA does not: %s", failure),
@@ -272,12 +271,12 @@ static void judge_counters(struct doctor *doctor, struct map_half *half,
             FIND(doctor, "packet-loss", .key = cli_format("%u", half->segment->index), .half = half,
                  .seen = cli_format("%s of %s rose by %jd during the measurement", counter->name,
                                     doctor_name(half), growth),
-                 .mend = half->segment->kind == MAP_SWITCH
-                             ? doctor_on(half->node, "sudo ethtool -A %s rx on tx on",
-                                         cli_quote(half->name))
-                             : "plug the cable in again, or replace it",
-                 .confirm = doctor_on(half->node, "rdma statistic show; ethtool -S %s",
-                                      cli_quote(half->name)),
+                 .mend =
+                     half->segment->kind == MAP_SWITCH
+                         ? ON(half->node, "sudo ethtool -A %s rx on tx on", cli_quote(half->name))
+                         : "plug the cable in again, or replace it",
+                 .confirm =
+                     ON(half->node, "rdma statistic show; ethtool -S %s", cli_quote(half->name)),
                  .at_switch = half->segment->kind == MAP_SWITCH
                                   ? "turn on flow control, or PFC and ECN, on these nodes' ports"
                                   : NULL);
@@ -291,7 +290,7 @@ static void record(struct links *links) {
     double both = 1e9;
     double round_trip = 0;
     bool rdma = true;
-    doctor->paths = cli_keep(cli_allocate(links->count, sizeof *doctor->paths));
+    doctor->paths = cli_new(links->count, sizeof *doctor->paths);
     EACH_LINK (link, links) {
         double cable = 0;
         if (link->failed)

@@ -35,7 +35,7 @@ static bool judge(struct doctor *doctor, const struct doctor_rank *ranks) {
 /* Runs it on all nodes. Returns rank 0 if all went well, and otherwise NULL. */
 static const struct doctor_rank *run_on_braid(struct doctor *doctor, const char *arguments,
                                               const char *doing) {
-    struct doctor_rank *ranks = cli_keep(cli_allocate(REMOTE_NODES_MAX, sizeof *ranks));
+    struct doctor_rank *ranks = cli_new(REMOTE_NODES_MAX, sizeof *ranks);
     const struct map_node *first = map_next_node(&doctor->map, NULL);
     uint32_t lost = remote_count_faults(&doctor->map.remote);
     doctor_enlist_all(doctor, ranks, NULL, cli_format("bench " DOCTOR_JOB_FLAGS " %s", arguments));
@@ -239,7 +239,7 @@ void doctor_nccl(struct doctor *doctor) {
     doctor_line(doctor, first, 0, &bench_line_schema, &heading);
     const char *name = heading.library.name;
     take_rows(doctor, first, NCCL);
-    doctor->results.deep->nccl = cli_keep(cli_allocate(1, sizeof name));
+    doctor->results.deep->nccl = cli_new(1, sizeof name);
     *doctor->results.deep->nccl = name;
     EACH_NODE (node, &doctor->map) {
         if (!doctor_complaint(&ranks[node->index]))

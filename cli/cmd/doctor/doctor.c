@@ -181,7 +181,7 @@ int cli_doctor(int argc, char **argv) {
 
     request.doctor.logs = cli_json_keep(json_array());
     if (request.deep)
-        request.doctor.results.deep = cli_keep(cli_allocate(1, sizeof(struct result_deep)));
+        request.doctor.results.deep = cli_new(1, sizeof(struct result_deep));
     /* Now, and not after the minutes of a soak. */
     int status = request.report || request.deep ? doctor_report_check(request.report) : CLI_OK;
     if (status != CLI_OK)

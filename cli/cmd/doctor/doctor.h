@@ -52,7 +52,7 @@ void doctor_find(struct doctor *doctor, struct finding finding);
 uint32_t doctor_count(const struct doctor *doctor, enum doctor_level level, const char *check);
 void doctor_print_findings(const struct doctor *doctor, FILE *file);
 /* "on spark1: COMMAND" */
-const char *doctor_on(const struct map_node *node, const char *format, ...) PRINTF_LIKE(2, 3);
+#define ON(node, ...) cli_format("on %s: %s", (node)->name, cli_format(__VA_ARGS__))
 /* "spark1 enp1s0f0np0" */
 const char *doctor_name(const struct map_half *half);
 /* Whether it is on a segment, and nothing has been found against it. */

@@ -1,19 +1,9 @@
 /* What the doctor has found, merged by cause. */
 #include "cmd/doctor/doctor.h"
 
-#include <stdarg.h>
 #include <string.h>
 
 static const char *const levels[] = {"fault", "advice", "note"};
-
-const char *doctor_on(const struct map_node *node, const char *format, ...) {
-    char command[BASE_MESSAGE_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(command, sizeof command, format, arguments);
-    va_end(arguments);
-    return cli_format("on %s: %s", node->name, command);
-}
 
 const char *doctor_name(const struct map_half *half) {
     return cli_format("%s %s", half->node->name, half->name);

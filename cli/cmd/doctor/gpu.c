@@ -11,7 +11,7 @@ enum { REPLAYS_MAX = 100, BUSY_PERCENT = 50 };
 static const char *clock_text(const struct nvml_gpu *gpu) {
     if (!gpu->clock || !gpu->max_clock)
         return " back";
-    return cli_format(" at %jd of %jd MHz", (intmax_t)*gpu->clock, (intmax_t)*gpu->max_clock);
+    return cli_format(" at %jd of %jd MHz", *gpu->clock, *gpu->max_clock);
 }
 
 static bool is_busy_and_slow(const struct nvml_gpu *gpu) {
@@ -23,8 +23,8 @@ static bool is_busy_and_slow(const struct nvml_gpu *gpu) {
 static void check_gpu(struct doctor *doctor, const struct map_node *node,
                       const struct nvml_gpu *gpu) {
     int64_t reasons = gpu->throttling ? *gpu->throttling : 0;
-    const char *heat = gpu->celsius ? cli_format(", at %jd C", (intmax_t)*gpu->celsius) : "";
-    const char *look = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,TEMPERATURE");
+    const char *heat = gpu->celsius ? cli_format(", at %jd C", *gpu->celsius) : "";
+    const char *look = ON(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,TEMPERATURE");
     /* The power cap is left out, since a GB10 meets it in normal use. */
     if (reasons & (NVML_SLOWDOWN | NVML_THERMAL | NVML_POWER_BRAKE))
         FIND(doctor, "gpu-throttled", .node = node,
@@ -33,19 +33,17 @@ static void check_gpu(struct doctor *doctor, const struct map_node *node,
                                 reasons & NVML_THERMAL ? "heat" : "power supply or heat", heat),
              .mend = reasons & NVML_THERMAL
                          ? "clear the node's vents, and do not stack it on another"
-                         : doctor_on(node, POWER_CYCLE),
+                         : ON(node, POWER_CYCLE),
              .confirm = look);
     else if (is_busy_and_slow(gpu))
         FIND(doctor, "gpu-low-power", .node = node,
              .seen = cli_format("the GPU is busy, yet runs%s, and every other node waits for it",
                                 clock_text(gpu)),
-             .mend = doctor_on(node, POWER_CYCLE), .confirm = look);
+             .mend = ON(node, POWER_CYCLE), .confirm = look);
     if (gpu->replays && *gpu->replays > REPLAYS_MAX)
         FIND(doctor, "gpu-replays", .node = node,
-             .seen = cli_format("the GPU's PCIe link has replayed %jd packets",
-                                (intmax_t)*gpu->replays),
-             .mend = doctor_on(node, POWER_CYCLE),
-             .confirm = doctor_on(node, "nvidia-smi -q | grep -i replay"));
+             .seen = cli_format("the GPU's PCIe link has replayed %jd packets", *gpu->replays),
+             .mend = ON(node, POWER_CYCLE), .confirm = ON(node, "nvidia-smi -q | grep -i replay"));
 }
 
 static void check_xids(struct doctor *doctor, const struct map_node *node) {
@@ -56,8 +54,8 @@ static void check_xids(struct doctor *doctor, const struct map_node *node) {
         FIND(doctor, "gpu-xid", program ? DOCTOR_ADVICE : DOCTOR_FAULT, node->name, node,
              .seen = cli_format("the driver has logged Xid %jd since boot", number),
              .mend = program ? "nothing, unless jobs fail: a program's own bug is the usual cause"
-                             : doctor_on(node, "sudo reboot"),
-             .confirm = doctor_on(node, "sudo dmesg | grep Xid"));
+                             : ON(node, "sudo reboot"),
+             .confirm = ON(node, "sudo dmesg | grep Xid"));
     }
 }
 
@@ -72,8 +70,8 @@ void doctor_gpus(struct doctor *doctor) {
             FIND(doctor, "gpu-driver", .node = node, .breaks = true,
                  .seen = cli_format(
                      "NVML fails to start, with error %jd, as after an update with no reboot",
-                     (intmax_t)health->nvml_error),
-                 .mend = doctor_on(node, "sudo reboot"), .confirm = doctor_on(node, "nvidia-smi"));
+                     health->nvml_error),
+                 .mend = ON(node, "sudo reboot"), .confirm = ON(node, "nvidia-smi"));
         ARRAY_EACH (gpu, health->gpus)
             check_gpu(doctor, node, gpu);
         if (node->setup.xids)
@@ -109,8 +107,8 @@ static void take_timing(struct timings *timings, const struct map_node *node,
     if (doctor_complaint(rank)) {
         doctor->bad_gpu[node->index] = true;
         FIND(doctor, "gpu-fails", .node = node, .breaks = true, .seen = doctor_complaint(rank),
-             .mend = doctor_on(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
-             .confirm = doctor_on(node, "nvidia-smi; sudo dmesg | grep Xid"));
+             .mend = ON(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
+             .confirm = ON(node, "nvidia-smi; sudo dmesg | grep Xid"));
     }
     if (!doctor_line(doctor, rank, 0, &result_gpu_schema, &gpu) || !gpu.model)
         return;
@@ -194,8 +192,8 @@ void doctor_gpu_speed(struct doctor *doctor) {
         if (slowness(&timings, node))
             FIND(doctor, "gpu-slow", .node = node,
                  .seen = cli_format("%s. Every other node waits for it", slowness(&timings, node)),
-                 .mend = doctor_on(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
-                 .confirm = doctor_on(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,PIDS"));
+                 .mend = ON(node, "stop what else uses the GPU; if it stays: " POWER_CYCLE),
+                 .confirm = ON(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,PIDS"));
         if (gpu->watchdog)
             FIND(doctor, "gpu-watchdog", DOCTOR_ADVICE, "", node,
                  .seen = "the GPU has a kernel execution timeout, as when it drives a display. The "

@@ -62,7 +62,7 @@ static double time_work(struct bench_rank *self, struct work *work, int64_t dura
 
 /* Whole numbers from -8 to 8, so that every sum is exact in any order. */
 static int8_t *make_rows(uint32_t period) {
-    int8_t *rows = cli_keep(cli_allocate(period, PRODUCT_SIDE));
+    int8_t *rows = cli_new(period, PRODUCT_SIDE);
     for (size_t i = 0; i < (size_t)period * PRODUCT_SIDE; i++)
         rows[i] = (int8_t)((int)(pattern_mix((uint64_t)period << 32 | i) % 17) - 8);
     return rows;

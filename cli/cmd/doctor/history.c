@@ -15,9 +15,9 @@ static void check_fragments(struct doctor *doctor, struct map_half *half) {
                      .seen = cli_format(
                          "%s gives %s to %s, which will take this half's traffic once it is up",
                          profile->file, *address, profile->name),
-                     .mend = doctor_on(half->node, "take %s out of %s", profile->name,
-                                       cli_quote(profile->file)),
-                     .confirm = doctor_on(half->node, "sudo netplan get; nmcli connection"));
+                     .mend = ON(half->node, "take %s out of %s", profile->name,
+                                cli_quote(profile->file)),
+                     .confirm = ON(half->node, "sudo netplan get; nmcli connection"));
     }
 }
 
@@ -31,9 +31,9 @@ void doctor_reboot(struct doctor *doctor) {
             trouble && !node->setup.root ? "only root can read the network's files" : NULL;
         if (trouble && !doctor->skipped)
             FIND(doctor, "bad-network-file", .node = node, .seen = trouble,
-                 .mend = doctor_on(
-                     node, "correct that file, or at boot no device gets an address from netplan"),
-                 .confirm = doctor_on(node, "sudo netplan get"));
+                 .mend = ON(node,
+                            "correct that file, or at boot no device gets an address from netplan"),
+                 .confirm = ON(node, "sudo netplan get"));
         HALVES_OF (half, node) {
             if (trouble || !doctor_is_sound(half) || !half->address.prefix)
                 continue;
@@ -42,8 +42,7 @@ void doctor_reboot(struct doctor *doctor) {
                 FIND(doctor, "not-persistent", .key = "", .half = half,
                      .seen =
                          cli_format("it will not be so after a reboot: %s", map_boot_trouble(half)),
-                     .mend = "braid up",
-                     .confirm = doctor_on(node, "sudo netplan get; nmcli connection"));
+                     .mend = "braid up", .confirm = ON(node, "sudo netplan get; nmcli connection"));
         }
     }
 }
@@ -58,10 +57,9 @@ static const char *drift_of(const struct map_half *half, const struct device_sta
         if (!found || !half->device->forwarding)
             return cli_format("%s no longer routes to %s", doctor_name(half), wanted->to);
     }
-    return half->mtu == planned->mtu
-               ? NULL
-               : cli_format("the MTU of %s was %jd, and is %jd", doctor_name(half),
-                            (intmax_t)planned->mtu, (intmax_t)half->mtu);
+    return half->mtu == planned->mtu ? NULL
+                                     : cli_format("the MTU of %s was %jd, and is %jd",
+                                                  doctor_name(half), planned->mtu, half->mtu);
 }
 
 void doctor_drift(struct doctor *doctor) {
@@ -75,18 +73,18 @@ void doctor_drift(struct doctor *doctor) {
         if (node->setup.pending)
             FIND(doctor, "up-cut-short", .key = "", .node = node,
                  .seen = "a `braid up` is under way, or was cut short", .mend = "braid up",
-                 .confirm = doctor_on(node, "pgrep -af 'braid node'; sudo grep -c '\"pending\"' "
-                                            "/var/lib/braid/journal.json"));
+                 .confirm = ON(node, "pgrep -af 'braid node'; sudo grep -c '\"pending\"' "
+                                     "/var/lib/braid/journal.json"));
         ARRAY_EACH (path, node->setup.edited)
             FIND(doctor, "file-edited", DOCTOR_ADVICE, node->name, node,
                  .seen = cli_format("%s has changed since `braid up`", *path),
                  .mend = "nothing, if that was meant; `braid down` will stop at it",
-                 .confirm = doctor_on(node, "ls -l %s", cli_quote(*path)));
+                 .confirm = ON(node, "ls -l %s", cli_quote(*path)));
         HALVES_OF (half, node)
             if (doctor_is_sound(half) && map_planned(half) && drift_of(half, map_planned(half)))
                 FIND(doctor, "changed-since-up", .key = "", .half = half,
                      .seen = drift_of(half, map_planned(half)), .mend = "braid up",
-                     .confirm = doctor_on(node, "ip address; ip route"));
+                     .confirm = ON(node, "ip address; ip route"));
     }
     doctor->skipped = any || unread ? unread : "`braid up` has not changed these nodes' network";
 }

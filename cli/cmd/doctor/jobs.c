@@ -43,7 +43,7 @@ const char *doctor_complaint(const struct doctor_rank *rank) {
         return cli_format("rank %u did not end in time, and was stopped", rank->rank);
     if (!ending->status || ending->stopped)
         return NULL;
-    return cli_format("rank %u ended with status %jd", rank->rank, (intmax_t)ending->status);
+    return cli_format("rank %u ended with status %jd", rank->rank, ending->status);
 }
 
 bool doctor_saw_wrong(const struct doctor_rank *rank) {
@@ -137,8 +137,7 @@ void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *do
             jobs[i] = requests[i] ? job : NULL;
             any |= requests[i] != NULL;
         }
-        const char *shown =
-            cli_format("%s: %jd s", doing, (intmax_t)((base_now() - start) / SECOND));
+        const char *shown = cli_format("%s: %jd s", doing, ((base_now() - start) / SECOND));
         shown = seconds >= 1 ? cli_format("%s of about %.0f", shown, seconds) : shown;
         (void)remote_ask(remote, shown, false, requests, replies, MAP_PATIENCE);
         for (uint32_t i = 0; i < remote->count; i++) {

@@ -27,12 +27,12 @@ static void check_ports_exist(struct doctor *doctor, struct map_node *node) {
         FIND(doctor, "container", .key = node->name, .node = node, .breaks = true,
              .seen = "this container does not see the fabric's ports",
              .mend = "docker run --network host --device /dev/infiniband --ulimit memlock=-1 ...",
-             .confirm = doctor_on(node, "ip link"));
+             .confirm = ON(node, "ip link"));
     else if (expected && doctor->map.remote.count > 1)
         FIND(doctor, "no-nic", .node = node, .breaks = true,
              .seen = "it has no fabric port. With no cable in it, the ConnectX leaves the PCI bus",
-             .mend = doctor_on(node, "plug the cable in, then: sudo reboot"),
-             .confirm = doctor_on(node, "lspci -d 15b3:"));
+             .mend = ON(node, "plug the cable in, then: sudo reboot"),
+             .confirm = ON(node, "lspci -d 15b3:"));
 }
 
 static struct subnet intended_address(const struct map_half *half) {
@@ -72,15 +72,15 @@ static void report_lost(struct doctor *doctor, struct map_half *half, struct map
     if (!half->was_up)
         FIND(doctor, "port-down", .key = map_port_text(half), .half = half, .breaks = true,
              .seen = "it is switched off",
-             .mend = cli_format("braid up; or %s",
-                                doctor_on(half->node, "sudo ip link set %s up", quoted)),
-             .confirm = doctor_on(half->node, "ip link show %s", quoted));
+             .mend =
+                 cli_format("braid up; or %s", ON(half->node, "sudo ip link set %s up", quoted)),
+             .confirm = ON(half->node, "ip link show %s", quoted));
     else if (!half->carrier)
         FIND(doctor, "no-carrier", .key = key, .half = half,
              .other = far && !far->carrier ? far : NULL, .breaks = true,
              .seen = cli_format("there is no link at %s", ends),
              .mend = "plug the cable in again, or replace it; if it was moved: braid up",
-             .confirm = doctor_on(half->node, "ethtool %s", quoted),
+             .confirm = ON(half->node, "ethtool %s", quoted),
              .at_switch = far ? NULL : "see that the port is enabled, at 200 Gb/s");
     else
         FIND(doctor, "silent-link", .key = key, .half = half, .other = far, .breaks = true,
@@ -88,9 +88,9 @@ static void report_lost(struct doctor *doctor, struct map_half *half, struct map
                                 ends),
              .mend = "plug the cable in again, or reboot both ends with it in; if it was moved: "
                      "braid up",
-             .confirm = partner ? doctor_on(half->node, "ping -c 3 -I %s %s", quoted,
-                                            subnet_address_text(intended_address(partner)))
-                                : doctor_on(half->node, "ping -c 3 ff02::1%%%s", quoted),
+             .confirm = partner ? ON(half->node, "ping -c 3 -I %s %s", quoted,
+                                     subnet_address_text(intended_address(partner)))
+                                : ON(half->node, "ping -c 3 ff02::1%%%s", quoted),
              .at_switch =
                  far ? NULL : "see that the port is in the same bridge and VLAN as the others");
     if (far)
@@ -123,7 +123,7 @@ static void check_speed(struct doctor *doctor, struct map_half *half) {
                                 mixed ? "and others that it talks to at" : "where a Spark's can do",
                                 (double)(mixed ? fastest : CONNECTX_SPEED) / 1000),
              .mend = "use a 200 Gb/s cable, and the same speed on every port",
-             .confirm = doctor_on(half->node, "ethtool %s", cli_quote(half->name)),
+             .confirm = ON(half->node, "ethtool %s", cli_quote(half->name)),
              .at_switch = half->segment->kind == MAP_SWITCH
                               ? "turn auto-negotiation off, and set the port's speed"
                               : NULL);
@@ -164,7 +164,7 @@ static void check_slot(struct doctor *doctor, struct map_half *half) {
     const char *pci = device->pci;
     /* Both ports' functions are on one link. */
     const char *key = cli_format("%s %.*s", half->node->name, (int)strcspn(pci, "."), pci);
-    const char *look = doctor_on(half->node, "sudo lspci -vv -s %s", cli_quote(pci));
+    const char *look = ON(half->node, "sudo lspci -vv -s %s", cli_quote(pci));
     intmax_t width = device->current_link_width;
     intmax_t speed = device->current_link_speed;
     intmax_t limit = device->celsius_limit ? device->celsius_limit : HOT_CELSIUS;
@@ -173,10 +173,9 @@ static void check_slot(struct doctor *doctor, struct map_half *half) {
     if ((width && width < full) || (speed && speed < device->max_link_speed)) {
         FIND(doctor, "pcie-link", .key = key, .half = half,
              .seen = cli_format("its PCIe link trained at x%jd and %jd GT/s, not x%jd and %jd",
-                                width, speed, full, (intmax_t)device->max_link_speed),
-             .mend =
-                 doctor_on(half->node,
-                           "sudo poweroff, unplug it for a minute, and start it with the cable in"),
+                                width, speed, full, device->max_link_speed),
+             .mend = ON(half->node,
+                        "sudo poweroff, unplug it for a minute, and start it with the cable in"),
              .confirm = cli_format("%s | grep LnkSta", look));
         half->faulted = true;
     }
@@ -185,15 +184,15 @@ static void check_slot(struct doctor *doctor, struct map_half *half) {
              .half = half,
              .seen = cli_format(
                  "its PCIe link has had %jd errors that were corrected, and %jd that were not",
-                 (intmax_t)device->pcie_corrected, (intmax_t)device->pcie_errors),
-             .mend = doctor_on(half->node, "sudo fwupdmgr refresh && sudo fwupdmgr upgrade"),
+                 device->pcie_corrected, device->pcie_errors),
+             .mend = ON(half->node, "sudo fwupdmgr refresh && sudo fwupdmgr upgrade"),
              .confirm = cli_format("%s | grep -E 'UESta|CESta'", look));
     if (device->celsius >= limit - 5)
         FIND(doctor, "nic-hot", .key = half->node->name, .half = half,
-             .seen = cli_format("the NIC is at %jd C, and its limit is %jd",
-                                (intmax_t)device->celsius, limit),
+             .seen =
+                 cli_format("the NIC is at %jd C, and its limit is %jd", device->celsius, limit),
              .mend = "clear the node's vents, and do not stack it on another",
-             .confirm = doctor_on(half->node, "sensors 'mlx5-*'"));
+             .confirm = ON(half->node, "sensors 'mlx5-*'"));
 }
 
 void doctor_pcie(struct doctor *doctor) {

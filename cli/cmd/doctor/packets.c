@@ -15,7 +15,7 @@ static struct probe **probe_of(struct probes *probes, const struct map_half *hal
 
 /* One from each sound half to its next partner. */
 static struct probes *aim_all(struct map *map, struct map_batch *batch) {
-    struct probes *probes = cli_keep(cli_allocate(1, sizeof *probes));
+    struct probes *probes = cli_new(1, sizeof *probes);
     EACH_HALF (half, map) {
         const struct map_half *partner = map_next_partner(map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(partner))
@@ -44,7 +44,7 @@ static const char *opening(struct map *map, const struct map_node *node) {
             commands =
                 cli_join(commands, " && ", cli_format("sudo %s %s", format, cli_quote(half->name)));
     }
-    return doctor_on(
+    return ON(
         node,
         "%s%sopen a range of TCP ports to all nodes and to itself, and set BRAID_PORTS=LOW-HIGH",
         commands, *commands ? "; and " : "");
@@ -52,8 +52,8 @@ static const char *opening(struct map *map, const struct map_node *node) {
 
 static const char *ping_of(const struct map_half *half, const struct probe *probe, intmax_t size) {
     intmax_t headers = strchr(probe->target.to, ':') ? 48 : 28;
-    return doctor_on(half->node, "ping -c 3 -M do -s %jd -I %s %s", size - headers,
-                     cli_quote(half->name), probe->target.to);
+    return ON(half->node, "ping -c 3 -M do -s %jd -I %s %s", size - headers, cli_quote(half->name),
+              probe->target.to);
 }
 
 static bool got_nothing(const struct probe *probe) {
@@ -79,7 +79,7 @@ static bool check_arp(struct doctor *doctor, const struct map_half *from, struct
                                 doctor_name(other), to->name),
              .mend = "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 "
                      "net.ipv4.conf.all.arp_announce=2 && sudo ip neigh flush all",
-             .confirm = doctor_on(from->node, "ip neigh show %s", address));
+             .confirm = ON(from->node, "ip neigh show %s", address));
         return true;
     }
     return false;
@@ -135,7 +135,7 @@ static void report_short(struct doctor *doctor, struct map_half *half, struct ma
         FIND(doctor, "path-mtu", .key = cli_format("%u", half->segment->index), .half = half,
              .other = name_both ? partner : NULL, .breaks = true,
              .seen = cli_format("packets of %jd bytes pass, and those of %jd do not", largest,
-                                (intmax_t)probe->target.mtu),
+                                probe->target.mtu),
              .mend = cli_format("if the path cannot be changed: braid up --mtu %jd", largest),
              .confirm = ping_of(half, probe, probe->target.mtu),
              .at_switch = half->segment->kind == MAP_CABLE
@@ -194,9 +194,8 @@ static void judge_connection(struct doctor *doctor, const struct connection *con
          .seen = cli_format("%s cannot connect to %s at %s (%s)", from->name,
                             from == to ? "itself" : "it", probe->target.to, probe->result.failure),
          .mend = opening(&doctor->map, to),
-         .confirm = cli_format(
-             "%s; %s", doctor_on(to, "nc -l %jd", (intmax_t)probe->target.tcp),
-             doctor_on(from, "nc -zv %s %jd", probe->target.to, (intmax_t)probe->target.tcp)));
+         .confirm = cli_format("%s; %s", ON(to, "nc -l %jd", probe->target.tcp),
+                               ON(from, "nc -zv %s %jd", probe->target.to, probe->target.tcp)));
 }
 
 /* Launchers meet on the management network, and ranks of one node on its own addresses. */

@@ -35,24 +35,24 @@ static void check_half(struct doctor *doctor, struct map_half *half) {
     if (!rdma)
         FIND(doctor, "no-rdma-device", .key = half->node->name, .half = half,
              .seen = "it has no RDMA device, so TCP is used, which is much slower",
-             .mend = doctor_on(half->node, "sudo modprobe mlx5_ib"),
-             .confirm = doctor_on(half->node, "rdma link"));
+             .mend = ON(half->node, "sudo modprobe mlx5_ib"),
+             .confirm = ON(half->node, "rdma link"));
     else if (!strstr(state, "ACTIVE") || !has_gid(half, -1))
         FIND(doctor, "no-gid", .half = half,
              .seen = strstr(state, "ACTIVE")
                          ? cli_format("%s has no RoCE v2 GID for %s", rdma, map_address_text(half))
                          : cli_format("the port of %s is in the state %s", rdma, state),
-             .mend = doctor_on(half->node, "sudo ip link set %s down && sudo ip link set %s up",
-                               quoted, quoted),
-             .confirm = doctor_on(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
+             .mend = ON(half->node, "sudo ip link set %s down && sudo ip link set %s up", quoted,
+                        quoted),
+             .confirm = ON(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
     else if (pin && (!*pin->value || !has_gid(half, strtoll(pin->value, NULL, 10))))
         FIND(doctor, "stale-gid-index", DOCTOR_ADVICE, half->node->name, .half = half,
              .seen = cli_format("NCCL_IB_GID_INDEX is '%s' in %s, which is not the RoCE v2 GID of "
                                 "the half's address. "
                                 "Braid goes on without it, and NCCL fails",
                                 pin->value, pin->where),
-             .mend = doctor_on(half->node, "unset NCCL_IB_GID_INDEX"),
-             .confirm = doctor_on(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
+             .mend = ON(half->node, "unset NCCL_IB_GID_INDEX"),
+             .confirm = ON(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
     doctor->no_rdma[half->node->index] |= !rdma || !strstr(state, "ACTIVE") || !has_gid(half, -1);
 }
 
@@ -76,15 +76,14 @@ static void check_node(struct doctor *doctor, struct map_node *node) {
         lacks(doctor, node,
               (struct finding){"no-verbs", .key = node->name,
                                .seen = "/dev/infiniband cannot be opened, so TCP is used",
-                               .mend = doctor_on(node, "sudo modprobe ib_uverbs"),
-                               .confirm = doctor_on(node, "ibv_devinfo")});
+                               .mend = ON(node, "sudo modprobe ib_uverbs"),
+                               .confirm = ON(node, "ibv_devinfo")});
     if (!health->verbs_library)
         lacks(doctor, node,
-              (struct finding){
-                  "no-verbs", .key = node->name,
-                  .seen = "libibverbs.so.1 is missing, so TCP is used",
-                  .mend = doctor_on(node, "sudo apt install libibverbs1 ibverbs-providers"),
-                  .confirm = doctor_on(node, "ibv_devinfo")});
+              (struct finding){"no-verbs", .key = node->name,
+                               .seen = "libibverbs.so.1 is missing, so TCP is used",
+                               .mend = ON(node, "sudo apt install libibverbs1 ibverbs-providers"),
+                               .confirm = ON(node, "ibv_devinfo")});
     if (memlock >= 0 && memlock < MEMLOCK_LEAST)
         lacks(doctor, node,
               (struct finding){
@@ -93,18 +92,18 @@ static void check_node(struct doctor *doctor, struct map_node *node) {
                       "only %s of memory may be locked, %s", cli_size_text((uint64_t)memlock),
                       has_room ? "so the CPU copies what RDMA would reach directly, which is slower"
                                : "too little for RDMA's buffers"),
-                  .mend = doctor_on(node, "echo '* - memlock unlimited' | sudo tee "
-                                          "/etc/security/limits.d/memlock.conf, and log in again"),
-                  .confirm = doctor_on(node, "ulimit -l")});
+                  .mend = ON(node, "echo '* - memlock unlimited' | sudo tee "
+                                   "/etc/security/limits.d/memlock.conf, and log in again"),
+                  .confirm = ON(node, "ulimit -l")});
     if (health->cma_free > health->cma_total) {
         doctor->no_rdma[node->index] = true;
         FIND(doctor, "cma", .node = node, .breaks = true,
              .seen = cli_format("CmaFree is above CmaTotal under kernel %s, with which ibv_reg_mr "
                                 "fails with ENOMEM",
                                 node->inventory.kernel),
-             .mend = doctor_on(node, "add kho=off to GRUB_CMDLINE_LINUX in /etc/default/grub, "
-                                     "then: sudo update-grub && sudo reboot"),
-             .confirm = doctor_on(node, "grep Cma /proc/meminfo"));
+             .mend = ON(node, "add kho=off to GRUB_CMDLINE_LINUX in /etc/default/grub, "
+                              "then: sudo update-grub && sudo reboot"),
+             .confirm = ON(node, "grep Cma /proc/meminfo"));
     }
 }
 

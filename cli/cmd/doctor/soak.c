@@ -29,7 +29,7 @@ static bool is_fit(const struct doctor *doctor, const struct map_half *half) {
 }
 
 static struct schedule make_schedule(const struct doctor *doctor) {
-    struct schedule schedule = {0, cli_keep(cli_allocate(doctor->path_count, sizeof(uint32_t)))};
+    struct schedule schedule = {0, cli_new(doctor->path_count, sizeof(uint32_t))};
     for (bool any = true; any; schedule.count += any) {
         bool busy[REMOTE_NODES_MAX] = {0};
         any = false;
@@ -378,7 +378,7 @@ void doctor_soak_cluster(struct doctor *doctor) {
     doctor_run(doctor, ranks, "Soaking the whole cluster", seconds);
     struct result_soak *entry = judge(&(struct soak){doctor, ranks, NULL});
     uint32_t relayed = count_distant_pairs(map);
-    entry->ways = cli_keep(cli_allocate(1, sizeof *entry->ways));
+    entry->ways = cli_new(1, sizeof *entry->ways);
     EACH_NODE (node, map) {
         EACH_NODE (peer, map) {
             const char *paths = paths_to(&ranks[node->index], ranks[peer->index].rank);

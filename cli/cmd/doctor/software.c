@@ -110,8 +110,8 @@ static bool check_pin(struct doctor *doctor, struct map_node *node, const char *
              .seen =
                  cli_format("%s is '%s' in %s, which names %s", name, list, pin->where,
                             wifi ? cli_format("only Wi-Fi, %s", wifi) : "no device with a link"),
-             .mend = doctor_on(node, "unset %s; Braid needs no such setting", name),
-             .confirm = doctor_on(node, "ip -brief link"));
+             .mend = ON(node, "unset %s; Braid needs no such setting", name),
+             .confirm = ON(node, "ip -brief link"));
     return !wired;
 }
 
@@ -123,9 +123,9 @@ static void check_memory(struct doctor *doctor, struct map_node *node) {
              .seen = cli_format("only %s is available. A GB10's GPU shares it, and the node "
                                 "freezes when it runs out",
                                 cli_size_text((uint64_t)available)),
-             .mend = doctor_on(
-                 node, "stop what holds it; see: ps aux --sort=-rss | head; du -sh /dev/shm"),
-             .confirm = doctor_on(node, "free -h"));
+             .mend =
+                 ON(node, "stop what holds it; see: ps aux --sort=-rss | head; du -sh /dev/shm"),
+             .confirm = ON(node, "free -h"));
     if (health->removes_ipc)
         FIND(doctor, "remove-ipc", DOCTOR_ADVICE, "", node,
              .seen = "logind removes the user's shared memory at the last logout, which kills "

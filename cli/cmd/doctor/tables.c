@@ -24,7 +24,7 @@ static const char *size_text(int64_t bytes) {
 }
 
 static const char *laps_text(const struct result_soak *soak, int64_t laps) {
-    return soak->bytes ? cli_format("%jd", (intmax_t)laps) : "-";
+    return soak->bytes ? cli_format("%jd", laps) : "-";
 }
 
 static const char *path_name(const char *from, const char *to) {

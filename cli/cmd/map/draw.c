@@ -55,9 +55,9 @@ static const char *half_text(struct map *map, const struct map_half *half, bool 
     const struct map_half *twin = map_twin(half);
     bool told = !first && twin && twin->segment == half->segment && twin->carrier == half->carrier;
     const char *text = cli_format(
-        "%-7s %-14s %-18s MTU %-5jd %-9s %s",
-        first ? cli_format("port %jd", (intmax_t)half->port) : "", cli_printable(half->name),
-        half->address.prefix ? subnet_text(half->address) : "-", (intmax_t)half->mtu,
+        "%-7s %-14s %-18s MTU %-5jd %-9s %s", first ? cli_format("port %jd", half->port) : "",
+        cli_printable(half->name), half->address.prefix ? subnet_text(half->address) : "-",
+        half->mtu,
         half->carrier && half->speed ? cli_format("%g Gb/s", (double)half->speed / 1000) : "",
         told ? "" : far_end(map, half));
     size_t length = strlen(text);
@@ -127,8 +127,8 @@ static void draw_lanes(FILE *file, const struct lane *lanes, uint32_t count, uin
 void map_draw(struct map *map, FILE *file) {
     struct map_node *order[REMOTE_NODES_MAX + 1] = {0};
     uint32_t nodes = map_order(map, order);
-    struct row *rows = cli_keep(cli_allocate(nodes * (MAP_HALVES_MAX + 3), sizeof *rows));
-    struct lane *lanes = cli_keep(cli_allocate(map->segment_count, sizeof *lanes));
+    struct row *rows = cli_new(nodes * (MAP_HALVES_MAX + 3), sizeof *rows);
+    struct lane *lanes = cli_new(map->segment_count, sizeof *lanes);
     uint32_t count = 0;
     for (uint32_t i = 0; i < nodes; i++)
         count += add_node(map, order[i], i ? order[i - 1] : NULL, order[i + 1], rows + count);

@@ -47,8 +47,7 @@ static void paint_cable(const struct canvas *canvas, const struct map_half *half
             from.y, to.x, to.y);
     struct point label = edge_towards(canvas, from, to, 34);
     label.y -= 7;
-    paint_text(canvas->file, label, " text-anchor=\"middle\"",
-               cli_format("port %jd", (intmax_t)half->port));
+    paint_text(canvas->file, label, " text-anchor=\"middle\"", cli_format("port %jd", half->port));
 }
 
 static void paint_box(FILE *file, struct point centre, double width, double height) {
@@ -67,9 +66,8 @@ static void paint_node(const struct canvas *canvas, struct map_node *node) {
     HALVES_OF (half, node) {
         at.y += LINE;
         paint_text(canvas->file, at, half->segment ? "" : " fill=\"#8c959f\"",
-                   cli_format("%jd %-14s %-18s MTU %-4jd %s", (intmax_t)half->port, half->name,
-                              half->address.prefix ? subnet_text(half->address) : "-",
-                              (intmax_t)half->mtu,
+                   cli_format("%jd %-14s %-18s MTU %-4jd %s", half->port, half->name,
+                              half->address.prefix ? subnet_text(half->address) : "-", half->mtu,
                               half->carrier ? cli_format("%g Gb/s", (double)half->speed / 1000)
                                             : "no link"));
     }

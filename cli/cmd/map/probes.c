@@ -11,7 +11,7 @@ bool map_serve(struct map *map) {
 }
 
 struct probe *map_batch_add(struct map_batch *batch, const struct map_node *node) {
-    struct probe *probe = cli_keep(cli_allocate(1, sizeof *probe));
+    struct probe *probe = cli_new(1, sizeof *probe);
     probe->target.to = "";
     *ARRAY_ADD(batch->probes[node->index]) = probe;
     return probe;

@@ -78,8 +78,7 @@ const char *map_boot_trouble(const struct map_half *half) {
         if (profile->manual)
             why = cli_format("%s has autoconnect=false", file);
         else if (mtu != half->mtu)
-            why = cli_format("%s gives the MTU %jd, not %jd", file, (intmax_t)mtu,
-                             (intmax_t)half->mtu);
+            why = cli_format("%s gives the MTU %jd, not %jd", file, mtu, half->mtu);
         else
             return NULL;
     }
@@ -98,7 +97,7 @@ const char *map_link_local_text(const struct map_half *half) {
 }
 
 const char *map_port_text(const struct map_half *half) {
-    return cli_format("%s port %jd", half->node->name, (intmax_t)half->port);
+    return cli_format("%s port %jd", half->node->name, half->port);
 }
 
 bool map_is_hardware(const struct map_half *half) {

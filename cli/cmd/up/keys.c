@@ -22,9 +22,8 @@ static bool is_key(const char *text) {
 
 static const char *make_key(void) {
     uint8_t bytes[KEY_BYTES];
-    char text[2 * KEY_BYTES + 1];
     randombytes_buf(bytes, sizeof bytes);
-    return cli_format(KEY_START "%s\n", sodium_bin2hex(text, sizeof text, bytes, sizeof bytes));
+    return cli_format(KEY_START "%s\n", cli_hex(bytes, sizeof bytes));
 }
 
 /* ssh's files have no quoting for anything else. */

@@ -320,10 +320,10 @@ static const char *check_sessions(struct up *up) {
 }
 
 const char *up_plan(struct up *up) {
-    struct planner *planner = cli_keep(cli_allocate(1, sizeof *planner));
+    struct planner *planner = cli_new(1, sizeof *planner);
     planner->up = up;
     planner->map = &up->map;
-    planner->kept = cli_keep(cli_allocate(up->map.segment_count, sizeof(bool)));
+    planner->kept = cli_new(up->map.segment_count, sizeof(bool));
     if (up->map.remote.count > HOSTS_MAX)
         return cli_format("a subnet has room for %d nodes", HOSTS_MAX);
     memset(planner->kept, true, up->map.segment_count);

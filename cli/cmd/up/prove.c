@@ -15,7 +15,7 @@ static bool holds_plan(struct up *up, const struct map_half *half) {
             return CLI_FAIL(false, "%s: %s did not get the address %s", half->node->name,
                             half->name, *address);
     return half->mtu == state->mtu || CLI_FAIL(false, "%s: %s did not keep the MTU %jd",
-                                               half->node->name, half->name, (intmax_t)state->mtu);
+                                               half->node->name, half->name, state->mtu);
 }
 
 static void ping_partner(struct map *map, struct map_batch *batch, const struct map_half *half,

@@ -38,8 +38,7 @@ static void show_half(FILE *file, const struct map_half *half, const struct devi
     const char *master = half->device->master;
     fprintf(file, "  %-14s %s, %s", cli_printable(half->name),
             changed("", list_of(half->device->addresses), list_of(state->addresses)),
-            changed("MTU ", cli_format("%jd", (intmax_t)half->mtu),
-                    cli_format("%jd", (intmax_t)state->mtu)));
+            changed("MTU ", cli_format("%jd", half->mtu), cli_format("%jd", state->mtu)));
     if (half->was_up != state->up)
         fputs(half->was_up ? ", take it down" : ", bring it up", file);
     if (*master && (!state->master || strcmp(master, state->master) != 0))
