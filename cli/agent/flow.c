@@ -2,7 +2,6 @@
  * counting, with a thread for each stream. */
 #include "agent/node.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>

@@ -1,7 +1,6 @@
 /* Reads and edits netplan's files, in any of YAML's styles. */
 #include "agent/change.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
 

@@ -106,19 +106,6 @@ struct schema {
      .schema = of,                                                                                 \
      SCHEMA_IS_##__VA_ARGS__},
 
-/* A field's key is its member's name. After the schema may come `presence` and `only_with`. */
-#define SCHEMA_FIELD(type, member, ...)                                                            \
-    { .key = #member, .offset = offsetof(struct type, member), .schema = __VA_ARGS__ }
-
-#define SCHEMA_STRUCT(type, ...)                                                                   \
-    {                                                                                              \
-        .kind = SCHEMA_KIND_STRUCT, .size = sizeof(struct type),                                   \
-        .fields = (const struct schema_field[]) {                                                  \
-            __VA_ARGS__, {                                                                         \
-                0                                                                                  \
-            }                                                                                      \
-        }                                                                                          \
-    }
 #define SCHEMA_POINTER(to)                                                                         \
     (&(const struct schema){.kind = SCHEMA_KIND_POINTER, .size = sizeof(void *), .item = (to)})
 #define SCHEMA_ARRAY(of)                                                                           \

@@ -89,13 +89,6 @@ const char *cli_quote(const char *text) {
     return quoted;
 }
 
-const char *cli_quote_all(const char *const *words) {
-    const char *line = "";
-    for (; *words; words++)
-        line = cli_join(line, " ", cli_quote(*words));
-    return line;
-}
-
 const char *cli_printable(const char *text) {
     char *copy = cli_format("%s", text);
     for (char *at = copy; *at; at++)
@@ -140,48 +133,6 @@ const char *base64_decode(const char *text, size_t *size) {
     if (!text || sodium_base642bin(bytes, length, text, length, NULL, size, NULL, BASE64) != 0)
         return NULL;
     return (char *)bytes;
-}
-
-/* The last key that the start of a format takes from its arguments, which are all pointers. */
-static const char *last_key(const char *format, size_t length, va_list arguments) {
-    const char *key = NULL;
-    uint64_t objects = 0; /* a bit for each open bracket, set for '{' */
-    bool at_key = false;
-    for (const char *at = format; at < format + length; at++) {
-        const char *argument = strchr("siIbfFoO%", *at) ? va_arg(arguments, const char *) : NULL;
-        if (strchr(" ,:?!*%", *at))
-            continue;
-        if (at_key && *at == 's') {
-            key = argument;
-            at_key = false;
-            continue;
-        }
-        if (*at == '{' || *at == '[')
-            objects = objects << 1 | (*at == '{');
-        if (*at == '}' || *at == ']')
-            objects >>= 1;
-        at_key = objects & 1;
-    }
-    return key;
-}
-
-const char *cli_unpack(const json_t *value, const char *format, ...) {
-    json_error_t error;
-    va_list arguments;
-    va_start(arguments, format);
-    int status = json_vunpack_ex((json_t *)value, &error, 0, format, arguments);
-    va_end(arguments);
-    if (status == 0)
-        return NULL;
-    /* Jansson names a field that is missing, but not one of the wrong type. */
-    va_start(arguments, format);
-    const char *key = last_key(format, MIN((size_t)error.position, strlen(format)), arguments);
-    va_end(arguments);
-    if (!key)
-        return cli_format("%s", value ? error.text : "there is no JSON value");
-    if (json_error_code(&error) == json_error_item_not_found)
-        return cli_format("the field \"%s\" is missing", key);
-    return cli_format("the field \"%s\" is wrong: %s", key, error.text);
 }
 
 void cli_set_text(json_t *object, const char *key, const char *text) {

@@ -22,8 +22,6 @@ const char *cli_join(const char *list, const char *between, const char *item);
 const char *cli_size_text(uint64_t bytes);
 /* One word for a POSIX shell, whatever the text holds. */
 const char *cli_quote(const char *text);
-/* Words up to a NULL, each quoted. */
-const char *cli_quote_all(const char *const *words);
 /* With '?' for each control character, so that another's text cannot drive the terminal. */
 const char *cli_printable(const char *text);
 bool cli_starts_with(const char *text, const char *start);
@@ -37,9 +35,6 @@ const char *cli_hex(const void *bytes, size_t size);
 const char *base64_encode(const void *bytes, size_t size);
 /* Ends in a zero that `size` does not count. NULL if the text is NULL, or not base64. */
 const char *base64_decode(const char *text, size_t *size);
-
-/* Unpacks as json_unpack does. Returns NULL, or what is wrong, with the field's name. */
-const char *cli_unpack(const json_t *value, const char *format, ...);
 
 void cli_set_text(json_t *object, const char *key, const char *text);
 /* Walks an array, which may be NULL. */

@@ -2,7 +2,6 @@
  * node takes part in one cable's measurement at a time, since its ports share its PCIe links. */
 #include "cmd/doctor/doctor.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { TRIES = 4, FAST_SPEED = 25000, FAST_STREAMS = 8, LOSSES_MAX = 10 };
@@ -20,12 +19,9 @@ struct link {
 
 struct links {
     struct doctor *doctor;
-    struct link *at;
-    uint32_t count, rounds;
+    struct ARRAY_OF(struct link) all;
+    uint32_t rounds;
 };
-
-#define EACH_LINK(one, all)                                                                        \
-    for (struct link *one = (all)->at; one < (all)->at + (all)->count; one++)
 
 static bool share_cable(const struct link *a, const struct link *b) {
     return a->ends[0]->segment == b->ends[0]->segment && a->ends[0]->node == b->ends[0]->node &&
@@ -33,7 +29,7 @@ static bool share_cable(const struct link *a, const struct link *b) {
 }
 
 static bool clashes(const struct links *links, const struct link *link) {
-    for (const struct link *other = links->at; other < link; other++)
+    for (const struct link *other = links->all.items; other < link; other++)
         for (int i = 0; i < 4; i++)
             if (other->round == link->round && !share_cable(other, link) &&
                 other->ends[i / 2]->node == link->ends[i % 2]->node)
@@ -43,7 +39,6 @@ static bool clashes(const struct links *links, const struct link *link) {
 
 static void list_links(struct links *links) {
     struct doctor *doctor = links->doctor;
-    links->at = cli_new(doctor->map.remote.count * MAP_HALVES_MAX, sizeof *links->at);
     EACH_HALF (half, &doctor->map) {
         struct map_half *partner = map_next_partner(&doctor->map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(half) ||
@@ -51,7 +46,7 @@ static void list_links(struct links *links) {
             doctor->walled[partner->node->index] ||
             (partner < half && map_next_partner(&doctor->map, partner) == half))
             continue;
-        struct link *link = &links->at[links->count++];
+        struct link *link = ARRAY_ADD(links->all);
         *link = (struct link){.ends = {half, partner}, .suspect = {true, true}};
         while (clashes(links, link))
             link->round++;
@@ -107,7 +102,7 @@ static struct probe *add_rdma_probe(struct map_batch *batch, const struct link *
 static void open_paths(struct links *links) {
     struct doctor *doctor = links->doctor;
     struct map_batch batch = {0};
-    EACH_LINK (link, links) {
+    ARRAY_EACH (link, links->all) {
         if (doctor->no_rdma[link->ends[0]->node->index] ||
             doctor->no_rdma[link->ends[1]->node->index])
             continue;
@@ -117,7 +112,7 @@ static void open_paths(struct links *links) {
                         doctor_address(link->ends[i], link->ends[!i]));
     }
     map_batch_run(&doctor->map, &batch, PROBE_RDMA_OPEN, "Opening RDMA", 0);
-    EACH_LINK (link, links) {
+    ARRAY_EACH (link, links->all) {
         report_failure(doctor, link, link->paths[0], link->ends[0]);
         report_failure(doctor, link, link->paths[1], link->ends[1]);
         for (int i = 0; i < 2 && link->paths[0] && !link->failed; i++) {
@@ -127,7 +122,7 @@ static void open_paths(struct links *links) {
         }
     }
     map_batch_run(&doctor->map, &batch, PROBE_RDMA_JOIN, "Opening RDMA", 0);
-    EACH_LINK (link, links)
+    ARRAY_EACH (link, links->all)
         for (int i = 0; i < 2; i++)
             report_failure(doctor, link, link->joins[i], NULL);
 }
@@ -147,7 +142,7 @@ static void add_flow(struct map_batch *batch, struct link *link, int to) {
 /* The best of the cable's other halves. */
 static double twin_rate(const struct links *links, const struct link *link, int to) {
     double best = 0;
-    EACH_LINK (other, links)
+    ARRAY_EACH (other, links->all)
         best = other != link && share_cable(other, link) ? MAX(best, other->gbps[to]) : best;
     return best;
 }
@@ -166,7 +161,7 @@ static double nominal_rate(const struct link *link) {
 }
 
 static bool is_wanted(const struct links *links, const struct link *link, int to) {
-    EACH_LINK (other, links)
+    ARRAY_EACH (other, links->all)
         if (share_cable(other, link) && other->suspect[to])
             return true;
     return false;
@@ -176,14 +171,14 @@ static bool is_wanted(const struct links *links, const struct link *link, int to
 static void measure(struct links *links, uint32_t round, uint32_t plane, int to) {
     struct map_batch batch = {0};
     bool together = plane == MAP_PLANES_MAX;
-    EACH_LINK (link, links) {
+    ARRAY_EACH (link, links->all) {
         link->flow = NULL;
         if (!link->failed && link->round == round &&
             (together || (link->ends[0]->plane == plane && is_wanted(links, link, to))))
             add_flow(&batch, link, to);
     }
     map_batch_run(&links->doctor->map, &batch, PROBE_FLOW, "Measuring each half", 0);
-    EACH_LINK (link, links) {
+    ARRAY_EACH (link, links->all) {
         if (!link->flow)
             continue;
         *(together ? &link->together : &link->gbps[to]) = link->flow->result.gbps;
@@ -199,7 +194,7 @@ static void measure_halves(struct links *links) {
         for (uint32_t step = 0; step < links->rounds * 2 * MAP_PLANES_MAX; step++)
             measure(links, step / (2 * MAP_PLANES_MAX), step % MAP_PLANES_MAX,
                     (int)(step / MAP_PLANES_MAX % 2));
-        EACH_LINK (link, links)
+        ARRAY_EACH (link, links->all)
             for (int to = 0; to < 2; to++)
                 link->suspect[to] &=
                     !link->failed && (link->gbps[to] <= TWIN_SHARE * twin_rate(links, link, to) ||
@@ -211,13 +206,13 @@ static void measure_halves(struct links *links) {
 
 static void time_tcp_links(struct links *links) {
     struct map_batch batch = {0};
-    EACH_LINK (link, links)
+    ARRAY_EACH (link, links->all)
         link->flow = link->paths[0] ? NULL
                                     : map_aim(&batch, link->ends[0]->node, link->ends[0]->name,
                                               link->ends[1]->node,
                                               doctor_address(link->ends[1], link->ends[0]));
     map_batch_run(&links->doctor->map, &batch, PROBE_PING, "Measuring each half", 2500);
-    EACH_LINK (link, links)
+    ARRAY_EACH (link, links->all)
         if (link->flow)
             link->round_trip = link->flow->result.round_trip;
 }
@@ -225,7 +220,7 @@ static void time_tcp_links(struct links *links) {
 /* On a switch a half is in two links, and is to blame if both are slow. */
 static bool is_slow_elsewhere(const struct links *links, const struct link *link,
                               const struct map_half *half) {
-    EACH_LINK (other, links)
+    ARRAY_EACH (other, links->all)
         if (other != link && (other->suspect[0] || other->suspect[1]) &&
             (other->ends[0] == half || other->ends[1] == half))
             return true;
@@ -290,19 +285,18 @@ static void record(struct links *links) {
     double both = 1e9;
     double round_trip = 0;
     bool rdma = true;
-    doctor->paths = cli_new(links->count, sizeof *doctor->paths);
-    EACH_LINK (link, links) {
+    ARRAY_EACH (link, links->all) {
         double cable = 0;
         if (link->failed)
             continue;
-        EACH_LINK (other, links)
+        ARRAY_EACH (other, links->all)
             cable += share_cable(other, link) ? other->together : 0;
         least = MIN(least, MIN(link->gbps[0], link->gbps[1]));
         most = MAX(most, MAX(link->gbps[0], link->gbps[1]));
         both = MIN(both, cable);
         round_trip = MAX(round_trip, link->round_trip);
         rdma &= link->paths[0] != NULL;
-        struct doctor_path *path = &doctor->paths[doctor->path_count++];
+        struct doctor_path *path = ARRAY_ADD(doctor->paths);
         for (int i = 0; i < 2; i++) {
             path->ends[i] = link->ends[i];
             path->queue_pairs[i] = link->paths[i] ? link->paths[i]->result.queue_pair : 0;
@@ -329,7 +323,7 @@ static const struct loss_counters *read_counters(struct map *map) {
 void doctor_bandwidth(struct doctor *doctor) {
     struct links links = {.doctor = doctor};
     list_links(&links);
-    if (!links.count) {
+    if (!links.all.count) {
         doctor->skipped = "no half is left to measure";
         return;
     }
@@ -338,7 +332,7 @@ void doctor_bandwidth(struct doctor *doctor) {
     time_tcp_links(&links);
     measure_halves(&links);
     const struct loss_counters *after = read_counters(&doctor->map);
-    EACH_LINK (link, &links)
+    ARRAY_EACH (link, links.all)
         judge(&links, link);
     EACH_HALF (half, &doctor->map)
         judge_counters(doctor, half, &before[half->node->index], &after[half->node->index]);

@@ -1,7 +1,6 @@
 /* `braid doctor`: its options, and the order of its checks. */
 #include "cmd/doctor/doctor.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { SOAK_SECONDS = 120, SOAK_SECONDS_MAX = 24 * 3600 };

@@ -12,6 +12,7 @@ enum doctor_level { DOCTOR_FAULT, DOCTOR_ADVICE, DOCTOR_NOTE };
 struct doctor_path {
     struct map_half *ends[2];
     int64_t queue_pairs[2]; /* the nodes' numbers for its ends; 0 over TCP */
+    uint32_t turn;          /* in the deep check under way, from 1; or 0 if it is left out */
 };
 
 struct doctor {
@@ -23,9 +24,8 @@ struct doctor {
     const char *skipped; /* why it could not look, or NULL */
     bool no_rdma[REMOTE_NODES_MAX], walled[REMOTE_NODES_MAX];
     bool deaf[REMOTE_NODES_MAX]; /* its firewall has been named already, for dropping ping */
-    bool broken;               /* a fault has been named that a collective would only meet again */
-    struct doctor_path *paths; /* one for each of the measurements */
-    uint32_t path_count;
+    bool broken; /* a fault has been named that a collective would only meet again */
+    struct ARRAY_OF(struct doctor_path) paths; /* one for each of the measurements */
 
     /* For --deep */
     uint32_t soak_seconds;
@@ -99,6 +99,7 @@ bool doctor_line(struct doctor *doctor, const struct doctor_rank *rank, uint32_t
 /* Says what comes next, where no terminal shows the progress. */
 void doctor_announce(const char *doing);
 #define DOCTOR_TELL_US "attach the report of `braid doctor --deep` to a bug report"
+#define DOCTOR_POWER_CYCLE "sudo poweroff, and unplug its power supply for a minute"
 
 /* report.c */
 
@@ -121,6 +122,7 @@ doctor_check doctor_bandwidth;                                      /* bandwidth
 doctor_check doctor_rdma;                                           /* rdma.c */
 doctor_check doctor_versions, doctor_settings;                      /* software.c */
 doctor_check doctor_reboot, doctor_drift;                           /* history.c */
-doctor_check doctor_gpus, doctor_gpu_speed;                         /* gpu.c */
+doctor_check doctor_gpus;                                           /* gpu.c */
+doctor_check doctor_gpu_speed;                                      /* gpu_speed.c */
 doctor_check doctor_writes, doctor_soak_paths, doctor_soak_cluster; /* soak.c */
 doctor_check doctor_collective, doctor_timings, doctor_nccl;        /* collectives.c */

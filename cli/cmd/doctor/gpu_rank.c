@@ -1,7 +1,6 @@
 /* Times this node's GPU at a fixed matrix product and a copy, and checks both results. */
 #include "cmd/doctor/ranks.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "cmd/doctor/product.h"

@@ -1,8 +1,6 @@
 /* What a reboot will bring, and what has changed since `braid up`. */
 #include "cmd/doctor/doctor.h"
 
-#include <string.h>
-
 /* An old fragment that gives a half a second subnet, or its subnet to another device. */
 static void check_fragments(struct doctor *doctor, struct map_half *half) {
     ARRAY_EACH (profile, half->node->setup.profiles) {

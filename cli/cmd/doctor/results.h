@@ -53,8 +53,8 @@ SCHEMA(soak_line,
     TEXT(wrong, OPTIONAL),
     NUMBER_OR_NULL(from, OPTIONAL), /* the rank that sent the wrong data, if that is known */
     TEXT(memory, OPTIONAL),         /* "gpu" or "host" */
-    FLAG(graphs, WITH(memory)), NUMBER(bytes, WITH(memory)), NUMBER(small_laps, WITH(memory)),
-    NUMBER(bulk_laps, WITH(memory)), TEXTS(failed_devices, WITH(memory)));
+    NUMBER(bytes, WITH(memory)), NUMBER(small_laps, WITH(memory)), NUMBER(bulk_laps, WITH(memory)),
+    TEXTS(failed_devices, WITH(memory)));
 
 SCHEMA(bench_library_name, TEXT(name));
 

@@ -12,44 +12,37 @@
 #define LOG_PATHS "NCCL_DEBUG=INFO NCCL_DEBUG_FILE="
 #define AGAIN "braid doctor --deep --soak 600"
 
-#define EACH_PATH(one, doctor)                                                                     \
-    for (struct doctor_path *one = (doctor)->paths; one < (doctor)->paths + (doctor)->path_count;  \
-         one++)
-
-/* Turns in which no node has two paths, since a node has one GPU, and its ports share PCIe links.
- */
-struct schedule {
-    uint32_t count;
-    uint32_t *turns; /* of each path, from 1; or 0 if it is left out */
-};
-
 static bool is_fit(const struct doctor *doctor, const struct map_half *half) {
     return doctor_is_sound(half) && !half->node->remote->fault &&
            !doctor->bad_gpu[half->node->index];
 }
 
-static struct schedule make_schedule(const struct doctor *doctor) {
-    struct schedule schedule = {0, cli_new(doctor->path_count, sizeof(uint32_t))};
-    for (bool any = true; any; schedule.count += any) {
+/* Gives out turns in which no node has two paths, since a node has one GPU, and its ports share
+ * PCIe links. Returns how many. */
+static uint32_t assign_turns(struct doctor *doctor) {
+    ARRAY_EACH (path, doctor->paths)
+        path->turn = 0;
+    for (uint32_t count = 0;; count++) {
         bool busy[REMOTE_NODES_MAX] = {0};
-        any = false;
-        for (uint32_t i = 0; i < doctor->path_count; i++) {
-            struct map_half *const *ends = doctor->paths[i].ends;
-            if (schedule.turns[i] || !is_fit(doctor, ends[0]) || !is_fit(doctor, ends[1]) ||
+        bool any = false;
+        ARRAY_EACH (path, doctor->paths) {
+            struct map_half *const *ends = path->ends;
+            if (path->turn || !is_fit(doctor, ends[0]) || !is_fit(doctor, ends[1]) ||
                 busy[ends[0]->node->index] || busy[ends[1]->node->index])
                 continue;
-            schedule.turns[i] = schedule.count + 1;
+            path->turn = count + 1;
             busy[ends[0]->node->index] = true;
             busy[ends[1]->node->index] = true;
             any = true;
         }
+        if (!any)
+            return count;
     }
-    return schedule;
 }
 
-#define EACH_PATH_IN_TURN(one, doctor, schedule, turn)                                             \
-    EACH_PATH (one, doctor)                                                                        \
-        if ((schedule).turns[one - (doctor)->paths] == (turn))
+#define EACH_PATH_IN_TURN(one, doctor, number)                                                     \
+    ARRAY_EACH (one, (doctor)->paths)                                                              \
+        if ((one)->turn == (number))
 
 static const char *name_of(const struct doctor_path *path) {
     return cli_format("between %s and %s", doctor_name(path->ends[0]), doctor_name(path->ends[1]));
@@ -57,11 +50,10 @@ static const char *name_of(const struct doctor_path *path) {
 
 /* Raw writes */
 
-static void time_writes(struct doctor *doctor, struct schedule schedule, uint32_t turn,
-                        uint32_t bytes) {
+static void time_writes(struct doctor *doctor, uint32_t turn, uint32_t bytes) {
     struct map_batch batch = {0};
     struct probe *flows[REMOTE_NODES_MAX] = {0};
-    EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+    EACH_PATH_IN_TURN (path, doctor, turn) {
         if (!path->queue_pairs[0])
             continue;
         struct probe *timer = map_batch_add(&batch, path->ends[0]->node);
@@ -73,10 +65,10 @@ static void time_writes(struct doctor *doctor, struct schedule schedule, uint32_
         echo->target.sends = true;
     }
     map_batch_run(&doctor->map, &batch, PROBE_FLOW, "Timing writes", 0);
-    EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+    EACH_PATH_IN_TURN (path, doctor, turn) {
         const struct probe *flow = flows[path->ends[0]->node->index];
         struct result_measurement *measurement =
-            &doctor->results.measurements.items[path - doctor->paths];
+            &doctor->results.measurements.items[path - doctor->paths.items];
         if (!flow)
             continue;
         if (*flow->result.failure)
@@ -92,12 +84,12 @@ static void time_writes(struct doctor *doctor, struct schedule schedule, uint32_
 }
 
 void doctor_writes(struct doctor *doctor) {
-    struct schedule schedule = make_schedule(doctor);
+    uint32_t turns = assign_turns(doctor);
     double least = 1e9;
     double most = 0;
-    for (uint32_t turn = 1; turn <= schedule.count; turn++) {
-        time_writes(doctor, schedule, turn, 8);
-        time_writes(doctor, schedule, turn, 8192);
+    for (uint32_t turn = 1; turn <= turns; turn++) {
+        time_writes(doctor, turn, 8);
+        time_writes(doctor, turn, 8192);
     }
     ARRAY_EACH (measurement, doctor->results.measurements) {
         double time = measurement->write_8_us;
@@ -318,14 +310,14 @@ static const char *settings_for(const struct doctor_path *path, uint32_t end) {
 }
 
 void doctor_soak_paths(struct doctor *doctor) {
-    struct schedule schedule = make_schedule(doctor);
+    uint32_t turns = assign_turns(doctor);
     uint32_t count = 0;
     uint32_t sound = 0;
-    for (uint32_t turn = 1; turn <= schedule.count && !doctor->map.remote.interruption; turn++) {
+    for (uint32_t turn = 1; turn <= turns && !doctor->map.remote.interruption; turn++) {
         struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
-        double seconds = doctor->soak_seconds * PATHS_SHARE / schedule.count;
-        const char *doing = cli_format("Soaking paths, turn %u of %u", turn, schedule.count);
-        EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+        double seconds = doctor->soak_seconds * PATHS_SHARE / turns;
+        const char *doing = cli_format("Soaking paths, turn %u of %u", turn, turns);
+        EACH_PATH_IN_TURN (path, doctor, turn) {
             doctor_announce(cli_format("%s: %s", doing, name_of(path)));
             for (uint32_t end = 0; end < 2; end++)
                 ranks[path->ends[end]->node->index] =
@@ -336,7 +328,7 @@ void doctor_soak_paths(struct doctor *doctor) {
                                          .ranks = 2};
         }
         doctor_run(doctor, ranks, doing, seconds);
-        EACH_PATH_IN_TURN (path, doctor, schedule, turn) {
+        EACH_PATH_IN_TURN (path, doctor, turn) {
             if (path->ends[0]->node->remote->fault || path->ends[1]->node->remote->fault)
                 continue;
             sound += judge(&(struct soak){doctor, ranks, path})->sound;
@@ -366,7 +358,7 @@ void doctor_soak_cluster(struct doctor *doctor) {
     struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
     struct map *map = &doctor->map;
     uint32_t count = map->remote.count - remote_count_faults(&map->remote);
-    double seconds = doctor->soak_seconds * (doctor->path_count ? 1 - PATHS_SHARE : 1);
+    double seconds = doctor->soak_seconds * (doctor->paths.count ? 1 - PATHS_SHARE : 1);
     if (doctor->broken || count < 2) {
         doctor->skipped = count < 2 ? "there is one node" : "it would only meet the faults above";
         return;

@@ -246,9 +246,7 @@ static struct texts list_failed_devices(void) {
 }
 
 static void print_totals(const struct soak *soak) {
-    bool on_gpu = soak->self->device.is_gpu;
-    struct soak_line line = {.memory = on_gpu ? "gpu" : "host",
-                             .graphs = on_gpu,
+    struct soak_line line = {.memory = soak->self->device.is_gpu ? "gpu" : "host",
                              .bytes = (int64_t)(soak->words * sizeof(uint64_t)),
                              .small_laps =
                                  (int64_t)(soak->slots[0] / link_slots(bursts[0].channel)),

@@ -11,7 +11,7 @@ static bool gain_root_if_needed(struct up *up) {
            remote_gain_root(remote, true) || up->skip_missing;
 }
 
-static int restore(struct up *up, FILE *out) {
+static int restore(struct up *up) {
     uint32_t missing = remote_count_faults(&up->map.remote);
     /* The keys go last, since a second try may need them. */
     if (!up_roll_back(up, true, false, "Restoring the network") ||
@@ -20,15 +20,14 @@ static int restore(struct up *up, FILE *out) {
     if (missing)
         fputs(
             "The nodes that answered are as `braid up` found them. Run this again for the rest.\n",
-            out);
+            up->out);
     else
-        fputs("Every node is as `braid up` found it.\n", out);
+        fputs("Every node is as `braid up` found it.\n", up->out);
     return missing || up_forget(up) ? CLI_OK : CLI_FAULT;
 }
 
 static int run(struct up *up) {
     struct remote *remote = &up->map.remote;
-    FILE *out = up->json ? stderr : stdout;
     bool any = false;
     if (remote_gather(remote, false) != CLI_OK)
         return CLI_FAULT;
@@ -42,24 +41,20 @@ static int run(struct up *up) {
     if (!up_check_idle(up) || !up_review(up, true, &any))
         return CLI_FAIL(CLI_FAULT, "nothing was changed");
     if (!any) {
-        fputs("`braid up` has changed nothing here, so there is nothing to restore.\n", out);
+        fputs("`braid up` has changed nothing here, so there is nothing to restore.\n", up->out);
         if (up->dry || !remote->remembered || remote_count_faults(remote))
             return CLI_OK;
         return up_forget(up) ? CLI_OK : CLI_FAULT;
     }
-    bool shown = up_show(up, out);
+    bool shown = up_show(up);
     if (up->dry) {
-        fputs("That is what would change.\n", out);
+        fputs("That is what would change.\n", up->out);
         return CLI_OK;
     }
     int status = shown ? up_confirm(up) : CLI_OK;
-    return status == CLI_OK ? restore(up, out) : status;
+    return status == CLI_OK ? restore(up) : status;
 }
 
 int cli_down(int argc, char **argv) {
-    static struct up up;
-    up_parse(&up, true, argc, argv);
-    int status = run(&up);
-    remote_close(&up.map.remote);
-    return status == CLI_OK && up.json ? cli_json_print(stdout, up_describe(&up, !up.dry)) : status;
+    return up_main(true, argc, argv, run);
 }

@@ -1,4 +1,4 @@
-/* What `up` and `down` share: their flags, and the checks before any change. */
+/* What `up` and `down` share: their flags, their start and end, and the checks before a change. */
 #include "cmd/up/up.h"
 
 #include <string.h>
@@ -8,7 +8,7 @@ static void take_routes(struct cli_value value) {
     up->routes = strcmp(value.option, "--routes") == 0 ? UP_ROUTES_ON : UP_ROUTES_OFF;
 }
 
-void up_parse(struct up *up, bool down, int argc, char **argv) {
+static void parse(struct up *up, bool down, int argc, char **argv) {
     const struct cli_option up_options[] = {
         {"-y --yes", "Do not ask", .flag = &up->yes},
         {"--dry-run", "Show the change, and stop", .flag = &up->dry},
@@ -42,6 +42,17 @@ void up_parse(struct up *up, bool down, int argc, char **argv) {
         .help = "Put back what `braid up` found: addresses, routes, files and keys.\v"
                 "Example:\n  braid down --dry-run"};
     cli_parse(down ? &down_syntax : &up_syntax, argc, argv);
+}
+
+int up_main(bool down, int argc, char **argv, int (*run)(struct up *up)) {
+    static struct up up;
+    parse(&up, down, argc, argv);
+    up.out = up.json ? stderr : stdout;
+    int status = run(&up);
+    remote_close(&up.map.remote);
+    if (status != CLI_OK && up.map.remote.interruption)
+        cli_end_by_signal(up.map.remote.interruption);
+    return status == CLI_OK && up.json ? cli_json_print(stdout, up_describe(&up, !up.dry)) : status;
 }
 
 int up_confirm(const struct up *up) {

@@ -44,17 +44,17 @@ bool up_review(struct up *up, bool wholly, bool *any) {
     return review(up, wholly, false, cut_short, any) && review(up, wholly, true, cut_short, any);
 }
 
-int up_recover(struct up *up, FILE *out, bool *any) {
+int up_recover(struct up *up, bool *any) {
     if (!up_review(up, false, any))
         return CLI_FAIL(CLI_FAULT, "nothing was changed");
     if (!*any)
         return CLI_OK;
-    (void)up_show(up, out);
+    (void)up_show(up);
     if (up->dry) {
-        fputs("That would be undone first, and the plan made afterwards.\n", out);
+        fputs("That would be undone first, and the plan made afterwards.\n", up->out);
         return CLI_OK;
     }
-    fputs("That must be undone before a plan can be made.\n", out);
+    fputs("That must be undone before a plan can be made.\n", up->out);
     int status = up_confirm(up);
     if (status != CLI_OK)
         return status;

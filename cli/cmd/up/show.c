@@ -47,7 +47,8 @@ static void show_half(FILE *file, const struct map_half *half, const struct devi
     show_routes(file, half, state);
 }
 
-bool up_show(struct up *up, FILE *file) {
+bool up_show(struct up *up) {
+    FILE *file = up->out;
     bool any = false;
     EACH_NODE (node, &up->map) {
         const struct up_change *change = &up->changes[node->index];

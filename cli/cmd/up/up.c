@@ -63,7 +63,7 @@ static bool read_nodes(struct up *up) {
     return !remote_count_faults(&up->map.remote) && up_check_idle(up);
 }
 
-static bool look(struct up *up, FILE *out) {
+static bool look(struct up *up) {
     struct map *map = &up->map;
     bool ready = true;
     EACH_NODE (node, map)
@@ -71,8 +71,8 @@ static bool look(struct up *up, FILE *out) {
     if (!ready)
         return false;
     map_find_cables(map, true, up->listen_seconds);
-    map_draw(map, out);
-    (void)fflush(out);
+    map_draw(map, up->out);
+    (void)fflush(up->out);
     return !remote_count_faults(&map->remote) && is_cabled(map);
 }
 
@@ -139,7 +139,7 @@ static int commit(struct up *up) {
     return status;
 }
 
-static void conclude(struct up *up, bool changed, FILE *out) {
+static void conclude(struct up *up, bool changed) {
     bool network = false;
     bool lasting = true;
     bool small = false;
@@ -150,49 +150,48 @@ static void conclude(struct up *up, bool changed, FILE *out) {
         HALVES_OF (half, node)
             small |= half->segment && half->mtu < 9000 && !up->mtu && !map_planned(half);
     }
-    fprintf(out, "%s Every half carries full-size packets.\n",
+    fprintf(up->out, "%s Every half carries full-size packets.\n",
             network ? "The fabric is up." : "The network fits the cabling, and is kept as it is.");
     if (!changed && !up->recovered)
-        fputs("Nothing was changed.\n", out);
+        fputs("Nothing was changed.\n", up->out);
     if (!lasting)
-        fprintf(out, "It lasts until a reboot, since %s.\n",
+        fprintf(up->out, "It lasts until a reboot, since %s.\n",
                 up->no_persist ? "--no-persist was given"
                                : "neither netplan nor NetworkManager is there to keep it");
     if (small)
-        fputs("Its MTU is small; `braid up --mtu 9000` would raise it.\n", out);
+        fputs("Its MTU is small; `braid up --mtu 9000` would raise it.\n", up->out);
     EACH_NODE (node, &up->map)
         if (up->changes[node->index].plan.address)
-            fprintf(out, "  %s is %s to all nodes\n", node->name,
+            fprintf(up->out, "  %s is %s to all nodes\n", node->name,
                     up->changes[node->index].plan.address);
 }
 
 static int run(struct up *up) {
-    FILE *out = up->json ? stderr : stdout;
     struct remote *remote = &up->map.remote;
     bool cut_short;
     if (remote_gather(remote, true) != CLI_OK || remote_count_faults(remote) ||
         !remote_gain_root(remote, true) || !read_nodes(up))
         return CLI_FAULT;
-    int status = up_recover(up, out, &cut_short);
+    int status = up_recover(up, &cut_short);
     if (status != CLI_OK || (cut_short && up->dry))
         return status;
-    if ((cut_short && !read_nodes(up)) || !look(up, out))
+    if ((cut_short && !read_nodes(up)) || !look(up))
         return CLI_FAULT;
     const char *why = up_plan(up);
     if (why)
         return CLI_FAIL(CLI_FAULT, "%s", why);
     if (!apply(up, true) || !up_share_keys(up, true))
         return CLI_FAULT;
-    bool changes = up_show(up, out);
+    bool changes = up_show(up);
     if (up->dry) {
-        fputs(changes ? "That is what would change.\n" : "Nothing would change.\n", out);
+        fputs(changes ? "That is what would change.\n" : "Nothing would change.\n", up->out);
         return CLI_OK;
     }
     status = changes ? up_confirm(up) : CLI_OK;
     if (status != CLI_OK)
         return status;
 
-    (void)fflush(out);
+    (void)fflush(up->out);
     remote_defer_signals(&up->map.remote);
     if (!up_share_keys(up, false) || !apply(up, false) || !up_prove(up))
         return undo(up, false);
@@ -200,16 +199,10 @@ static int run(struct up *up) {
         return CLI_FAULT;
     if (changes)
         up_try_logins(up);
-    conclude(up, changes, out);
+    conclude(up, changes);
     return CLI_OK;
 }
 
 int cli_up(int argc, char **argv) {
-    static struct up up;
-    up_parse(&up, false, argc, argv);
-    int status = run(&up);
-    remote_close(&up.map.remote);
-    if (status != CLI_OK && up.map.remote.interruption)
-        cli_end_by_signal(up.map.remote.interruption);
-    return status == CLI_OK && up.json ? cli_json_print(stdout, up_describe(&up, !up.dry)) : status;
+    return up_main(false, argc, argv, run);
 }

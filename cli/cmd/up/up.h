@@ -20,6 +20,7 @@ struct up {
     enum { UP_ROUTES_AS_BEFORE, UP_ROUTES_ON, UP_ROUTES_OFF } routes;
     uint32_t mtu; /* 0 unless it was asked for */
     uint32_t listen_seconds;
+    FILE *out; /* for the text */
     bool recovered;
     struct up_change changes[REMOTE_NODES_MAX];
 
@@ -35,7 +36,8 @@ static inline struct device_state *up_state_of(const struct up *up, const struct
 
 /* options.c */
 
-void up_parse(struct up *up, bool down, int argc, char **argv);
+/* Parses the arguments, runs the command, and prints its JSON. Returns an exit status. */
+int up_main(bool down, int argc, char **argv, int (*run)(struct up *up));
 /* Returns an exit status. */
 int up_confirm(const struct up *up);
 /* False, with a message, while a job runs. */
@@ -55,7 +57,7 @@ const char *up_plan(struct up *up);
 /* show.c */
 
 /* Lists the plans of the nodes that change, and the files. Returns whether there is anything. */
-bool up_show(struct up *up, FILE *file);
+bool up_show(struct up *up);
 json_t *up_describe(struct up *up, bool applied);
 
 /* rollback.c. `wholly` and `user` are as in rollback_request. */
@@ -65,7 +67,7 @@ bool up_review(struct up *up, bool wholly, bool *any);
 bool up_roll_back(struct up *up, bool wholly, bool user, const char *doing);
 /* Shows what an earlier run left uncommitted, if `any`, asks, and undoes it. Returns an exit
  * status. */
-int up_recover(struct up *up, FILE *out, bool *any);
+int up_recover(struct up *up, bool *any);
 
 /* keys.c */
 
