@@ -1,5 +1,5 @@
 /* `braid node`: what runs on each node for map, up, down and doctor. It looks and acts, and the
- * command at the other end does the judging. One thread, but for those of echo.c and flow.c. */
+ * command at the other end does the judging. One thread, but for those of the probes. */
 #pragma once
 
 #include "agent/requests.h"
