@@ -41,7 +41,8 @@ void link_health_hear(struct link_path *path) {
     path->ctrl_msg_due |= !link_health_is_audible(path);
     if (!path->heard || session->now - path->heard_at > GAP)
         path->steady_since = session->now;
-    path->last_word_at = path->heard_at = session->heard_at = session->now;
+    path->heard_at = session->heard_at = session->now;
+    path->last_word_after = path->polled_at;
     session->ever_heard = true;
 }
 
@@ -99,7 +100,7 @@ void link_health_choose(struct link_session *session) {
 }
 
 static bool is_heard_since(const struct link_path *path, int64_t since) {
-    return link_health_is_audible(path) && path->last_word_at > since;
+    return link_health_is_audible(path) && path->last_word_after > since;
 }
 
 bool link_session_hears_by(const struct link_session *session, uint32_t half, int64_t since) {
@@ -161,10 +162,13 @@ bool link_session_is_adjacent(const struct link_session *session) {
     return false;
 }
 
+/* A path on which the peer has acknowledged a FENCED has outlived that loss, whatever the clock of
+ * a process that stalls may say. */
 bool link_session_is_heard(const struct link_session *session, int64_t since) {
     LIST_EACH (path, session->paths) {
-        if (path->chosen && is_heard_since(path, since))
-            return true;
+        if (path->chosen &&
+            (!is_heard_since(path, since) || path->acknowledged < session->fenced_up_to))
+            return false;
     }
-    return false;
+    return session->chosen > 0;
 }

@@ -100,6 +100,7 @@ static void report_arrivals(struct link_session *session, uint32_t path) {
 static void fence(struct link_session *session, struct link_path **at) {
     struct link_path *path = *at;
     uint32_t id = path->id;
+    bool had_worked = path->heard && path->traits.tier != LINK_RELAY;
     *at = path->next;
     session->events->path_lost(session, path);
     close_path(path);
@@ -109,6 +110,8 @@ static void fence(struct link_session *session, struct link_path **at) {
     put_u8(&message, LINK_SAY_FENCED);
     put_u32(&message, id);
     link_session_say(session, &message);
+    if (had_worked)
+        session->fenced_up_to = link_commands_end(session);
     report_arrivals(session, id);
     link_health_choose(session);
     session->moved = true;
@@ -222,6 +225,7 @@ void link_session_receive(struct link_session *session, bool tick) {
         /* Part of a slot counts as movement; a heartbeat does not. */
         if (path->transport->ops->poll(path->transport, &sink, tick) && since_slot < MILLISECOND)
             session->moved = true;
+        path->polled_at = session->now;
         if (path->transport->confirms)
             link_stripe_count_delivery(path, path->transport->confirmed);
     }

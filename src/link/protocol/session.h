@@ -66,7 +66,9 @@ struct link_path {
     bool resting;                 /* they would, but for loss: its own, or a measurement of it */
     bool ctrl_msg_due, ctrl_msg_refused;
     int64_t spoken_at, heard_at, steady_since, slot_put_at, slot_landed_at;
-    int64_t last_word_at;  /* heard_at, without the allowance for time in which we did not run */
+    int64_t polled_at;
+    int64_t
+        last_word_after;   /* the poll before it: a word may wait long for a process that stalls */
     uint64_t acknowledged; /* how much of our command stream the peer had obeyed, as said here */
     bool carried;          /* any slot, outwards */
     uint64_t puts;         /* of slots */
@@ -193,6 +195,7 @@ struct link_session {
 
     struct queue commands_out, commands_in;
     uint64_t commands_acknowledged, commands_sent, commands_received; /* offsets in bytes */
+    uint64_t fenced_up_to; /* the end of the latest FENCED, for a direct path that had worked */
     uint32_t command_path;
     uint64_t turns;
     /* Large slots are acknowledged one by one, and timed. It begins as soon as there is a second
@@ -224,9 +227,10 @@ void link_session_receive(struct link_session *session, bool tick);
 void link_session_settle(struct link_session *session, bool tick);
 /* Whether a path that needs no other process, and no management network, is in good health. */
 bool link_session_is_adjacent(const struct link_session *session);
-/* Whether the peer has spoken, lately and after `since`, on any path that slots take. */
+/* Whether every path that slots take has shown life: lately, after `since`, and after the latest
+ * loss of a direct path. */
 bool link_session_is_heard(const struct link_session *session, int64_t since);
-/* The same, on any path by that half. Its cable is then sound. */
+/* Whether the peer has spoken, lately and after `since`, by that half. Its cable is then sound. */
 bool link_session_hears_by(const struct link_session *session, uint32_t half, int64_t since);
 /* Whether some communicator still has both ends. */
 bool link_session_is_in_use(const struct link_session *session);
