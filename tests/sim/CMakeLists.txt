@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/mutate.cmake)
 
-add_library(braid_sim OBJECT dial.c fault.c job.c main.c ring.c transport.c world.c)
+add_library(braid_sim OBJECT dial.c fault.c job.c loss.c main.c ring.c transport.c world.c)
 target_link_libraries(braid_sim PUBLIC braid_core)
 
 function(add_simulator name)
@@ -51,3 +51,6 @@ plant(a_resend_that_misses_the_last_slot stream.c
 plant(a_credit_lost_with_its_path stream.c
     "in->credit_due = session->credits_due = true;" "" "not finish")
 plant(a_cable_that_is_heard_one_way health.c "path->hears_us &&" "" "not finish")
+plant(a_lossy_half_that_is_never_tried_again loss.c
+    "        retry_lossy_halves(session);" "        ;" "still taken for lossy")
+plant(a_loss_that_one_end_keeps_to_itself loss.c "    tell_figures(session);" "" "disagree")

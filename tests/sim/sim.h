@@ -16,7 +16,9 @@ enum {
 struct sim_line {
     int64_t cut_until[2]; /* by the sending side */
     int64_t latency;
-    bool shows_cut; /* by loss of carrier */
+    bool shows_cut;            /* by loss of carrier */
+    uint32_t loss_percents[2]; /* by the sending side */
+    bool has_lost;
 };
 
 struct sim_cable {
@@ -70,6 +72,7 @@ struct sim_contact {
     X(management_puts, "puts on the management network")                                           \
     X(reused_rings, "rings reused")                                                                \
     X(refused_rings, "transit rings refused")                                                      \
+    X(demotions, "samples of a demoted half")                                                      \
     X(freezes, "nodes frozen")                                                                     \
     X(deaths, "nodes killed")                                                                      \
     X(lasting_cuts, "cables left cut")                                                             \
@@ -175,6 +178,18 @@ void sim_ties_step(void);
 /* Whether slots between living neighbours take both halves of their cable, and nothing else. */
 bool sim_ties_are_direct(void);
 void sim_tie_lose_path(struct link_contact *contact, const struct link_path *path);
+
+/* loss.c */
+void sim_loss_begin(void);
+bool sim_loss_is_on(void);
+struct transport_packets *sim_loss_device(uint32_t node, const struct sim_way *way);
+/* Counts a message's packets, and returns how long their losses delay it. */
+int64_t sim_loss_send(const struct sim_way *way, uint32_t side, struct transport_packets *packets);
+void sim_loss_step(const struct sim_node *node);
+/* Whether both ends of every cable demote the same halves. */
+bool sim_loss_is_agreed(void);
+void sim_loss_end(void);
+bool sim_loss_is_forgotten(void);
 
 /* job.c */
 void sim_jobs_make(void);

@@ -30,6 +30,7 @@ struct sim_end {
     struct message *first, *last;
     struct message *flying; /* those before it have arrived, and wait for a poll */
     int64_t fails_at;       /* when the transport gives up */
+    struct transport_packets own_packets, *packets;
 };
 
 struct connection {
@@ -53,6 +54,7 @@ static struct message *send_message(struct sim_end *from, uint32_t length) {
         sim_fail("out of memory");
     *message =
         (struct message){.due = sim.now + from->connection->way->line->latency, .length = length};
+    message->due += sim_loss_send(from->connection->way, from->side, from->packets);
     *(to->first ? &to->last->next : &to->first) = message;
     to->last = message;
     to->flying = to->flying ? to->flying : message;
@@ -86,6 +88,17 @@ static bool sim_ctrl_msg(struct transport_path *transport, const uint8_t *ctrl_m
     if (message)
         memcpy(message->bytes, ctrl_msg, length);
     return message;
+}
+
+static bool sim_pad(struct transport_path *transport) {
+    struct sim_end *end = (struct sim_end *)transport;
+    (void)sim_loss_send(end->connection->way, end->side, end->packets);
+    return true;
+}
+
+static bool sim_count(const struct transport_path *transport, struct transport_packets *packets) {
+    *packets = *((const struct sim_end *)transport)->packets;
+    return true;
 }
 
 static bool sim_flush(struct transport_path *transport) {
@@ -160,7 +173,7 @@ static void sim_close(struct transport_path *transport) {
 void sim_transport_connect(const struct sim_tie *tie, const struct sim_way *way,
                            struct sim_end *ends[2]) {
     static const struct transport_ops ops = {"sim",    sim_put,   sim_ctrl_msg, sim_flush,
-                                             sim_poll, sim_close, NULL,         NULL};
+                                             sim_poll, sim_close, sim_pad,      sim_count};
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         sim_fail("out of memory");
@@ -174,6 +187,9 @@ void sim_transport_connect(const struct sim_tie *tie, const struct sim_way *way,
                                        .side = side,
                                        .node = tie->nodes[side],
                                        .fails_at = SIM_NEVER};
+        ends[side]->base.counters = way->rdma ? way->half : 0;
+        ends[side]->packets =
+            way->rdma ? sim_loss_device(tie->nodes[side], way) : &ends[side]->own_packets;
     }
 }
 

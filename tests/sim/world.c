@@ -5,6 +5,7 @@
  * giving a peer up. */
 #define TIME_TO_FINISH (25 * SECOND)
 #define TIME_TO_RETURN (5 * SECOND)
+#define TIME_TO_RETRY (40 * SECOND) /* a lossy half, at the most */
 #define PATIENT_TIMEOUT (60 * SECOND)
 #define IMPATIENT_TIMEOUT (1200 * MILLISECOND)
 /* Ticks are far rarer than the product's, and still come more often than heartbeats. */
@@ -117,6 +118,7 @@ static void make_world(uint64_t seed) {
     }
     lay_cables();
     sim_jobs_make();
+    sim_loss_begin();
 }
 
 static void review_contacts(struct sim_node *node) {
@@ -151,6 +153,7 @@ static bool turn(struct sim_node *node) {
     review_contacts(node);
     bool moved = link_mesh_turn(&node->mesh, sim.now, tick);
     moved |= sim_jobs_step(node);
+    sim_loss_step(node);
     return node->busy |= moved;
 }
 
@@ -230,6 +233,12 @@ void sim_run(uint64_t seed) {
     make_world(seed);
     storm();
     await(sim_jobs_are_done, TIME_TO_FINISH, "the work did not finish");
+    if (sim_loss_is_on()) {
+        sim_fault_mend_all();
+        await(sim_loss_is_agreed, TIME_TO_FINISH, "two ends disagree on which half is demoted");
+        sim_loss_end();
+        await(sim_loss_is_forgotten, TIME_TO_RETRY, "a sound half is still taken for lossy");
+    }
     if (!sim.impatient && sim_one_in(4)) {
         sim_fault_mend_all();
         await(sim_ties_are_direct, TIME_TO_RETURN, "a mended cable was not used again");

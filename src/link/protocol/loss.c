@@ -169,10 +169,17 @@ void link_loss_pad(struct link_session *session) {
         continue;
 }
 
-/* A device's counters serve one measurement at a time. */
+static bool is_any_device_measured(const struct link_bus *buses) {
+    for (uint32_t i = 0; i < LINK_BUSES_MAX; i++)
+        if (buses[i].measured)
+            return true;
+    return false;
+}
+
+/* One device at a time, or the slots for other peers would have none to turn to. */
 static void begin_measurement(struct link_path *path) {
     struct link_bus *bus = path->transport->counters ? path->bus : NULL;
-    if (!is_sound(path) || (bus && bus->measured))
+    if (!is_sound(path) || (bus && is_any_device_measured(path->session->buses)))
         return;
     if (bus)
         bus->measured = path;
@@ -304,8 +311,7 @@ bool link_loss_judge(struct link_session *session) {
     struct link_loss *loss = &session->loss;
     if (loss->measurement.path)
         review_measurement(&loss->measurement);
-    if (!loss->in_round && loss->retry_at && session->now >= loss->retry_at &&
-        link_session_is_in_use(session))
+    if (!loss->in_round && loss->retry_at && session->now >= loss->retry_at)
         retry_lossy_halves(session);
     bool any_due = false;
     LIST_EACH (path, session->paths) {

@@ -152,6 +152,15 @@ static void on_a_switch_only_the_paths_to_the_lossy_port_are_blamed(void **state
     }
 }
 
+static void so_too_where_both_its_halves_are_lossy_and_stay_in_use(void **state) {
+    start(state, 4);
+    wires.nodes[0].halves[0].loss = wires.nodes[0].halves[1].loss = 0.05;
+    run(20 * SECOND);
+    for (uint32_t own = 0; own < wires.count; own++)
+        EACH_PEER (peer, own)
+            assert_int_equal(job.ever_lossy[own][peer], own == 0 || peer == 0 ? BOTH : 0);
+}
+
 static void slight_loss_and_congestion_are_false_alarms_that_cost_little(void **state) {
     start(state, 2);
     wires.nodes[0].halves[1].loss = 0.001;
@@ -193,6 +202,7 @@ int main(int argc, char **argv) {
         OVER_BOTH(of_two_lossy_halves_only_a_much_worse_one_is_demoted),
         OVER_BOTH(a_demoted_half_takes_over_when_its_twin_is_cut),
         OVER_BOTH(on_a_switch_only_the_paths_to_the_lossy_port_are_blamed),
+        OVER_BOTH(so_too_where_both_its_halves_are_lossy_and_stay_in_use),
         OVER_BOTH(slight_loss_and_congestion_are_false_alarms_that_cost_little),
         OVER_BOTH(what_is_resent_to_a_stopped_peer_is_not_loss),
         OVER_BOTH(a_sound_fabric_is_never_padded),
