@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures striping, init, failover and aborts on lab clusters. See docs/performance.md.
+"""Measures striping, init, failover, loss and aborts on lab clusters. See docs/performance.md.
 
 Usage: bench/cabling.py BUILD_DIR [PART...], after `make test-programs`.
 """
@@ -102,6 +102,44 @@ def failover() -> Rows:
     yield "mended until used again", returns, "s (under 5)"
 
 
+def pace(group: Any, done: Callable[[], bool]) -> float:
+    """Checked all-reduces of 4 KiB a second, until `done`."""
+    calls, start = 0, time.monotonic()
+    while not calls or not done():
+        group.call("all_reduce", 4096, times=100)
+        calls += 100
+    return calls / (time.monotonic() - start)
+
+
+def pace_for(group: Any, seconds: float) -> float:
+    end = time.monotonic() + seconds
+    return pace(group, lambda: time.monotonic() > end)
+
+
+def time_loss(lab: str) -> tuple[float, ...]:
+    """Paces, and then the seconds until the warning. The lossy one spans three retries."""
+    with rig().Cluster(lab, after_up=True) as cluster:
+        group = cluster.init()
+        cluster.settled = False
+        healthy = pace_for(group, 3)
+        for node in (0, 1):
+            cluster.lose(f"{node}.0.1", "1%")
+        start = time.monotonic()
+        pace(group, lambda: bool(cluster.warnings()) or time.monotonic() > start + 10)
+        warned = time.monotonic() - start
+        lossy = pace_for(group, 16)
+        cluster.cut("0.0.1")
+        return healthy, pace_for(group, 3), lossy, warned
+
+
+def loss() -> Rows:
+    names = ["healthy", "a half cut", "a half loses 1%", "until it is named"]
+    for transport, lab in [("TCP", "pair"), ("RDMA", "pair --rdma")]:
+        figures = zip(*(time_loss(lab) for _ in range(3)), strict=True)
+        for name, values, unit in zip(names, figures, [*["calls/s"] * 3, "s"], strict=True):
+            yield f"{transport}, {name}", list(values), unit
+
+
 def death() -> Rows:
     times = []
     for rank in range(4):
@@ -129,7 +167,7 @@ def abort() -> Rows:
 
 def main() -> None:
     parts: dict[str, Callable[[], Rows]] = {
-        p.__name__: p for p in (striping, rdma, init, failover, death, abort)
+        p.__name__: p for p in (striping, rdma, init, failover, loss, death, abort)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)

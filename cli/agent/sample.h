@@ -16,7 +16,8 @@ SCHEMA(sample_rank,
     FIELD(struct sample_rank_numbers, waits_for, SCHEMA_ARRAY(&number_schema)));
 
 /* A process's use of a network device. */
-SCHEMA(sample_use, TEXT(device), NUMBER(failovers), FLAG(out), FLAG(for_data));
+SCHEMA(sample_use, TEXT(device), NUMBER(failovers), FLAG(out), FLAG(for_data),
+    REAL(loss, OPTIONAL));
 
 SCHEMA(sample_process,
     TEXT(id), TEXT(namespace), TEXT(host), TEXT(job), NUMBER(pid), REAL(silent_seconds),

@@ -84,10 +84,12 @@ static void add_process(struct sample *sample, int fd, pid_t pid) {
                                        .on_management = page.links.on_management};
     for (uint32_t i = 0; i < MIN(page.links.device_count, TELEMETRY_DEVICES_MAX); i++) {
         const struct telemetry_device *device = &page.links.devices[i];
-        *ARRAY_ADD(process->devices) = (struct sample_use){.device = TEXT_OF(device->name),
-                                                           .failovers = device->failovers,
-                                                           .out = device->out,
-                                                           .for_data = device->for_data};
+        *ARRAY_ADD(process->devices) =
+            (struct sample_use){.device = TEXT_OF(device->name),
+                                .failovers = device->failovers,
+                                .out = device->out,
+                                .loss = device->loss * TELEMETRY_LOSS_UNIT,
+                                .for_data = device->for_data};
     }
     for (uint32_t i = 0; i < MIN(page.comm_count, TELEMETRY_COMMS_MAX); i++)
         if (seconds_between(page.comms[i].at, page.at) * SECOND <= TELEMETRY_EXPIRY)

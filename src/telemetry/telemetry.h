@@ -18,6 +18,7 @@
 #define TELEMETRY_PERIOD (100 * MILLISECOND)
 /* An entry that the page has left this far behind is of a communicator that has ended. */
 #define TELEMETRY_EXPIRY (4 * TELEMETRY_PERIOD)
+#define TELEMETRY_LOSS_UNIT 1e-4
 
 enum {
     TELEMETRY_COMMS_MAX = 128,
@@ -44,7 +45,8 @@ struct telemetry_device {
     char name[16];
     uint32_t failovers;
     uint32_t out;      /* a path through it is lost now */
-    uint32_t for_data; /* it is not on the management network */
+    uint16_t for_data; /* it is not on the management network */
+    uint16_t loss;     /* of its worst lossy path, in TELEMETRY_LOSS_UNITs; 0 in a page of 0.1.0 */
 };
 
 struct telemetry_links {

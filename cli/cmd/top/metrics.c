@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { METRICS_MAX = 5 };
+enum { METRICS_MAX = 6 };
 
 /* A group of them shares its labels. */
 struct metric {
@@ -54,6 +54,8 @@ static void print_halves(FILE *file, const struct top_view *view) {
         {"half_receive_bytes_total", "Bytes received, by RDMA and TCP."},
         {"half_errors_total", "Damaged, lost and reordered packets."},
         {"half_failovers_total", "Times that running ranks have lost the half."},
+        {"half_loss_ratio",
+         "The share of packets that the worst lossy path through the half loses."},
     };
     struct rows rows = {0};
     ARRAY_EACH (node, view->nodes) {
@@ -62,7 +64,7 @@ static void print_halves(FILE *file, const struct top_view *view) {
             *ARRAY_ADD(rows) = (struct row){
                 cli_format("%s,%s", label("Hostname", node->name), label("device", sample->device)),
                 {sample->carrier && !half->out, (double)sample->tx_bytes, (double)sample->rx_bytes,
-                 (double)sample->errors, (double)half->failovers}};
+                 (double)sample->errors, (double)half->failovers, half->loss}};
         }
     }
     print_group(file, group, rows);

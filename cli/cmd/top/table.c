@@ -66,6 +66,8 @@ static void print_half(const struct pen *pen, const char *node, const struct top
     fprintf(pen->file, "%-*s  %-15s %-4s  ", pen->name_width, node, sample->device, sample->port);
     if (half->out)
         paint(pen, RED, 5, "out");
+    else if (half->loss > 0)
+        paint(pen, RED, 5, "lossy");
     else
         paint(pen, GREEN, 5, sample->carrier ? "up" : "down");
     fprintf(pen->file, " %9.2f %9.2f %7jd %10jd\n", half->tx_rate * 8e-9, half->rx_rate * 8e-9,

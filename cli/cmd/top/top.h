@@ -34,6 +34,7 @@ struct top_half {
     struct sample_device sample;
     double tx_rate, rx_rate; /* bytes a second */
     int64_t new_errors, failovers;
+    double loss; /* the share of packets that its worst lossy path loses */
     bool out;
 };
 
@@ -54,7 +55,7 @@ static const struct schema top_half_schema =
     SCHEMA_OF(top_half, SAMPLED(TEXT, device), SAMPLED(TEXT, port), SAMPLED(FLAG, rdma),
               SAMPLED(FLAG, carrier), SAMPLED(NUMBER, tx_bytes), SAMPLED(NUMBER, rx_bytes),
               SAMPLED(NUMBER, errors), REAL(tx_rate), REAL(rx_rate), NUMBER(new_errors), FLAG(out),
-              NUMBER(failovers));
+              NUMBER(failovers), REAL(loss));
 
 SCHEMA(top_node, TEXT(name), ARRAY(top_half, halves),
        FIELD(struct sample_gpus, gpus, SCHEMA_ARRAY(&sample_gpu_schema)), NUMBER(hidden_processes),

@@ -150,7 +150,11 @@ static void add_half(struct top_view *view, struct top_node *node, const struct 
         for_data |= use->for_data;
         half.out |= use->out;
         half.failovers += use->failovers;
+        half.loss = MAX(half.loss, use->loss);
     }
+    if (half.loss > 0)
+        add_problem(view, cli_format("%s: a path through %s loses %.1f%% of its packets",
+                                     node->name, now->device, 100 * half.loss));
     if (half.out)
         add_problem(view, cli_format("%s: %s is out, %s; traffic goes another way", node->name,
                                      now->device,

@@ -22,6 +22,21 @@ static uint32_t devices_out(const struct link_peer *peer, int64_t now) {
     return out;
 }
 
+static void add_losses(const struct link_peer *peer, struct telemetry_device *devices) {
+    const struct link_session *session = &peer->contact.session;
+    int own = !link_contact_is_dialled_from_here(&peer->contact);
+    LIST_EACH (conn, session->loss.troubled ? peer->conns : NULL) {
+        const struct link_path *path = link_session_find_path(session, conn->path_id);
+        if (!path || !link_loss_watches(path))
+            continue;
+        struct link_loss_figure figure = link_loss_of(&session->loss.halves[path->traits.half]);
+        struct telemetry_device *device = &devices[conn->spec.nic_pair.nics[own]];
+        uint16_t loss = (uint16_t)(figure.per_million / (TELEMETRY_LOSS_UNIT * LINK_MILLION));
+        if (figure.lossy && loss > device->loss)
+            device->loss = loss;
+    }
+}
+
 void link_telemetry_update(int64_t now) {
     static struct telemetry_links links;
     static int64_t due;
@@ -31,10 +46,13 @@ void link_telemetry_update(int64_t now) {
         return;
     due = now + TELEMETRY_PERIOD;
     links.on_management = false;
+    for (uint32_t i = 0; i < info->fabric.count; i++)
+        links.devices[i].loss = 0;
     LIST_EACH (contact, link_locked_mesh()->contacts) {
         if (contact->session.lost[0] || !link_session_is_in_use(&contact->session))
             continue;
         out |= devices_out((const struct link_peer *)contact, now);
+        add_losses((const struct link_peer *)contact, links.devices);
         LIST_EACH (path, contact->session.tier == LINK_MANAGEMENT ? contact->session.paths : NULL)
             links.on_management |= path->chosen && path->flow.put_bytes;
     }

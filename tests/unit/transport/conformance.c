@@ -168,6 +168,24 @@ static void what_came_before_a_close_is_delivered_and_then_the_path_breaks(void 
     cable_free(cable);
 }
 
+static void pads_are_never_seen_and_delay_few_messages(void **state) {
+    (void)state;
+    struct cable *cable = cable_make(kind);
+    struct transport_path *path = cable->ends[0].path;
+    struct transport_packets packets;
+    assert_int_equal(!path->ops->pad, kind->transport == CABLE_SHM);
+    for (uint32_t round = 0; path->ops->pad && round < 20; round++) {
+        for (int pads = 0; path->ops->pad(path); pads++)
+            assert_true((uint64_t)pads * path->pad_bytes < TRANSPORT_PUT_MAX);
+        send_one(cable, 0, round % 2, 400);
+        cable_drain(cable);
+    }
+    /* qemu-user passes on only the first word of TCP_INFO. */
+    if (path->ops->count && path->ops->count(path, &packets))
+        assert_true(packets.sent >= 20 && packets.lost < packets.sent);
+    cable_free(cable);
+}
+
 static void nothing_lands_after_a_close(void **state) {
     (void)state;
     struct cable *cable = cable_lay(kind);
@@ -200,6 +218,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_message_that_is_out_of_limits_breaks_the_path_unsent),
         cmocka_unit_test(a_path_that_its_sink_breaks_neither_delivers_nor_sends_again),
         cmocka_unit_test(what_came_before_a_close_is_delivered_and_then_the_path_breaks),
+        cmocka_unit_test(pads_are_never_seen_and_delay_few_messages),
         cmocka_unit_test(nothing_lands_after_a_close),
     };
     int failures = 0;

@@ -269,6 +269,19 @@ static void puts_from_and_to_unregistered_memory_are_staged_in_order(void **stat
     }
 }
 
+static void pads_do_not_pass_for_buffers_that_the_peer_has_emptied(void **state) {
+    (void)state;
+    struct cable *cable = cable_lay(&cable_verbs);
+    struct cable_end *end = &cable->ends[0];
+    cable->unregistered[1] = true;
+    cable_join(cable);
+    for (int i = 0; i < VERBS_STAGE_BUFFERS; i++)
+        assert_true(cable_try_put(end, 5000) && end->path->ops->pad(end->path));
+    assert_false(cable_try_put(end, 5000));
+    cable_drain(cable);
+    cable_free(cable);
+}
+
 static void a_put_too_long_for_the_stage_is_not_posted(void **state) {
     (void)state;
     struct cable *cable = cable_make(&cable_verbs);
@@ -361,6 +374,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_put_to_a_forgotten_region_fails),
         cmocka_unit_test(a_put_from_outside_its_own_region_fails),
         cmocka_unit_test(puts_from_and_to_unregistered_memory_are_staged_in_order),
+        cmocka_unit_test(pads_do_not_pass_for_buffers_that_the_peer_has_emptied),
         cmocka_unit_test(a_put_too_long_for_the_stage_is_not_posted),
         cmocka_unit_test(puts_that_ask_for_it_are_confirmed_without_the_peers_help),
         cmocka_unit_test(a_message_that_no_transport_would_send_breaks_the_receiver),

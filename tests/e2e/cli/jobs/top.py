@@ -85,6 +85,15 @@ class Jobs(TopCase):
         (half,) = [half for half in view["nodes"][1]["halves"] if half["device"] == "enp1s0f0np0"]
         self.assertGreaterEqual(half["failovers"], 1)
 
+    def test_a_lossy_half_is_a_problem_with_its_figure(self):
+        self.braid("lab", "lose", "1.0.0", "5%")
+        self.addCleanup(self.braid, "lab", "lose", "1.0.0", "0")
+        problem = "node1: a path through enp1s0f0np0 loses"
+        view = self.until(lambda view, comm: problem in str(view["problems"]))
+        (half,) = [half for half in view["nodes"][1]["halves"] if half["loss"]]
+        self.assertEqual(half["device"], "enp1s0f0np0")
+        self.assertTrue(0.01 < half["loss"] < 0.2, half)
+
 
 class Nodes(TopCase):
     def test_a_failed_job_leaves_its_last_state(self):
