@@ -9,7 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-struct launcher {
+/* This host's ranks. */
+struct children {
     const struct bench_options *options;
     struct bench_shared *shared;
     pid_t pids[BENCH_RANKS_MAX]; /* 0 once a rank has ended */
@@ -18,24 +19,24 @@ struct launcher {
     int64_t kill_at; /* not 0 once the ranks have been told to end */
 };
 
-static void signal_all(const struct launcher *launcher, int number) {
-    for (uint32_t i = 0; i < launcher->options->own_ranks; i++)
-        if (launcher->pids[i] > 0)
-            kill(launcher->pids[i], number);
+static void signal_all(const struct children *children, int number) {
+    for (uint32_t i = 0; i < children->options->own_ranks; i++)
+        if (children->pids[i] > 0)
+            kill(children->pids[i], number);
 }
 
 /* Returns whether this is the first failure, and so the one to speak of. */
-static bool end_all(struct launcher *launcher) {
+static bool end_all(struct children *children) {
     bool first =
-        atomic_compare_exchange_strong(&launcher->shared->failure, &(int){CLI_OK}, CLI_FAULT);
-    if (!launcher->kill_at) {
-        launcher->kill_at = base_now() + BENCH_GRACE_SECONDS * SECOND;
-        signal_all(launcher, SIGTERM);
+        atomic_compare_exchange_strong(&children->shared->failure, &(int){CLI_OK}, CLI_FAULT);
+    if (!children->kill_at) {
+        children->kill_at = base_now() + BENCH_GRACE_SECONDS * SECOND;
+        signal_all(children, SIGTERM);
     }
     return first;
 }
 
-static void start(struct launcher *launcher, uint32_t index, const sigset_t *usual_mask) {
+static void start(struct children *children, uint32_t index, const sigset_t *usual_mask) {
     pid_t parent = getpid();
     pid_t pid = fork();
     if (pid == 0) {
@@ -43,48 +44,48 @@ static void start(struct launcher *launcher, uint32_t index, const sigset_t *usu
             _exit(CLI_FAULT);
         sigprocmask(SIG_SETMASK, usual_mask, NULL);
         static struct bench_rank self;
-        self = (struct bench_rank){.options = launcher->options,
-                                   .shared = launcher->shared,
-                                   .rank = launcher->options->first_rank + index};
+        self = (struct bench_rank){.options = children->options,
+                                   .shared = children->shared,
+                                   .rank = children->options->first_rank + index};
         bench_fail_as(&self);
-        int status = launcher->options->program(&self);
+        int status = children->options->program(&self);
         if (status != CLI_OK)
-            launcher->shared->failure = status;
+            children->shared->failure = status;
         exit(CLI_OK); /* The other ranks are finishing too, and must not be cut short. */
     }
     if (pid < 0) {
         cli_say("cannot start a rank: %m; see `ulimit -u`");
-        end_all(launcher);
+        end_all(children);
         return;
     }
-    launcher->pids[index] = pid;
-    launcher->running++;
+    children->pids[index] = pid;
+    children->running++;
 }
 
-static bool was_not_asked_for(const struct launcher *launcher, int status) {
-    bool overdue = launcher->kill_at && base_now() > launcher->kill_at;
+static bool was_not_asked_for(const struct children *children, int status) {
+    bool overdue = children->kill_at && base_now() > children->kill_at;
     return WIFSIGNALED(status) && WTERMSIG(status) != SIGTERM && WTERMSIG(status) != SIGALRM &&
-           !launcher->interruption && !overdue;
+           !children->interruption && !overdue;
 }
 
-static void reap(struct launcher *launcher) {
-    for (uint32_t i = 0; i < launcher->options->own_ranks; i++) {
+static void reap(struct children *children) {
+    for (uint32_t i = 0; i < children->options->own_ranks; i++) {
         int status;
         char text[BASE_TEXT_MAX];
-        if (!launcher->pids[i] || waitpid(launcher->pids[i], &status, WNOHANG) <= 0)
+        if (!children->pids[i] || waitpid(children->pids[i], &status, WNOHANG) <= 0)
             continue;
-        launcher->pids[i] = 0;
-        launcher->running--;
+        children->pids[i] = 0;
+        children->running--;
         /* A crash is the cause, even if another rank was quicker to speak of its effect. */
-        bool crashed = was_not_asked_for(launcher, status);
-        if (status != 0 && (end_all(launcher) || crashed))
-            cli_say("rank %u %s", launcher->options->first_rank + i, cli_ending_text(status, text));
+        bool crashed = was_not_asked_for(children, status);
+        if (status != 0 && (end_all(children) || crashed))
+            cli_say("rank %u %s", children->options->first_rank + i, cli_ending_text(status, text));
     }
 }
 
-static void report_stall(const struct launcher *launcher) {
-    const struct bench_options *options = launcher->options;
-    uint32_t index = launcher->shared->library;
+static void report_stall(const struct children *children) {
+    const struct bench_options *options = children->options;
+    uint32_t index = children->shared->library;
     const char *whose = "";
     if (index)
         whose = cli_format(", in the turn of --against number %u", index);
@@ -93,43 +94,43 @@ static void report_stall(const struct launcher *launcher) {
     cli_say("the ranks made no progress for %u s (-T)%s", options->timeout, whose);
 }
 
-static void watch(struct launcher *launcher, const sigset_t *awaited) {
-    int64_t patience = launcher->options->timeout * SECOND;
+static void watch(struct children *children, const sigset_t *awaited) {
+    int64_t patience = children->options->timeout * SECOND;
     int64_t progress_at = base_now();
     unsigned progress = 0;
-    while (launcher->running) {
+    while (children->running) {
         int number = sigtimedwait(awaited, NULL, &(struct timespec){.tv_nsec = 200 * MILLISECOND});
         if (number > 0 && number != SIGCHLD) {
-            launcher->interruption = number;
-            end_all(launcher);
+            children->interruption = number;
+            end_all(children);
         }
-        reap(launcher);
-        if (progress != launcher->shared->progress) {
-            progress = launcher->shared->progress;
+        reap(children);
+        if (progress != children->shared->progress) {
+            progress = children->shared->progress;
             progress_at = base_now();
         }
-        if (patience && base_now() - progress_at > patience && end_all(launcher))
-            report_stall(launcher);
-        if (launcher->kill_at && base_now() > launcher->kill_at)
-            signal_all(launcher, SIGKILL);
+        if (patience && base_now() - progress_at > patience && end_all(children))
+            report_stall(children);
+        if (children->kill_at && base_now() > children->kill_at)
+            signal_all(children, SIGKILL);
     }
 }
 
 int bench_launch(const struct bench_options *options) {
-    struct launcher launcher = {.options = options};
-    launcher.shared = mmap(NULL, sizeof *launcher.shared, PROT_READ | PROT_WRITE,
+    struct children children = {.options = options};
+    children.shared = mmap(NULL, sizeof *children.shared, PROT_READ | PROT_WRITE,
                            MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (launcher.shared == MAP_FAILED)
+    if (children.shared == MAP_FAILED)
         return CLI_FAIL(CLI_FAULT, "out of host memory");
 
     sigset_t awaited;
     sigset_t usual;
     cli_signals_take(&awaited, &usual);
-    for (uint32_t i = 0; i < options->own_ranks && !launcher.kill_at; i++)
-        start(&launcher, i, &usual);
-    watch(&launcher, &awaited);
-    bench_ids_remove_file(options, launcher.shared);
-    if (launcher.interruption)
-        cli_end_by_signal(launcher.interruption);
-    return launcher.shared->failure;
+    for (uint32_t i = 0; i < options->own_ranks && !children.kill_at; i++)
+        start(&children, i, &usual);
+    watch(&children, &awaited);
+    bench_ids_remove_file(options, children.shared);
+    if (children.interruption)
+        cli_end_by_signal(children.interruption);
+    return children.shared->failure;
 }

@@ -7,11 +7,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-struct request {
-    int32_t verb, node, port, half, management, unused;
-    double share;
-};
-
 static const struct sockaddr_un address = {AF_UNIX, LAB_FOLDER "/control"};
 
 int lab_control_listen(void) {
@@ -81,17 +76,17 @@ static void lose(struct lab *lab, struct lab_place place, double share, FILE *re
         fprintf(reply, "%cno cable is plugged in there", CLI_USAGE);
 }
 
-static void answer(struct lab *lab, const struct request *request, FILE *reply) {
-    struct lab_place place = {request->node, request->port, request->half, request->management};
+static void answer(struct lab *lab, const struct lab_request *request, FILE *reply) {
+    struct lab_place place = request->place;
     if (request->verb == LAB_REPORT) {
         fputc(CLI_OK, reply);
         (void)cli_json_print(reply, lab_report(lab));
-    } else if ((uint32_t)request->node >= lab->node_count) {
-        fprintf(reply, "%cthere is no node %d: the nodes are 0 to %u", CLI_USAGE, request->node,
+    } else if ((uint32_t)place.node >= lab->node_count) {
+        fprintf(reply, "%cthere is no node %d: the nodes are 0 to %u", CLI_USAGE, place.node,
                 lab->node_count - 1);
     } else if (request->verb == LAB_LOSE) {
         lose(lab, place, request->share, reply);
-    } else if (!change_all(lab, place, (enum lab_verb)request->verb)) {
+    } else if (!change_all(lab, place, request->verb)) {
         fprintf(reply, "%cno cable is plugged in there", CLI_USAGE);
     } else {
         fputc(CLI_OK, reply);
@@ -101,7 +96,7 @@ static void answer(struct lab *lab, const struct request *request, FILE *reply) 
 void lab_control_serve(struct lab *lab, int listener) {
     /* A caller that has been stopped must not hold up the supervisor for long. */
     static const struct timeval patience = {.tv_sec = 5};
-    struct request request;
+    struct lab_request request;
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (fd < 0)
         return;
@@ -114,9 +109,7 @@ void lab_control_serve(struct lab *lab, int listener) {
     (void)fclose(reply);
 }
 
-int lab_control_ask(enum lab_verb verb, struct lab_place place, double share) {
-    struct request request = {(int32_t)verb,    place.node, place.port, place.half,
-                              place.management, 0,          share};
+int lab_control_ask(struct lab_request request) {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof address) != 0)
         return CLI_FAIL(CLI_USAGE, "cut, mend, lose and report work only inside a lab (%s: %m)",

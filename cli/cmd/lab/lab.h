@@ -160,10 +160,15 @@ void lab_files_show_node(const struct lab_node *node, uint32_t number);
 /* control.c: requests from inside the lab */
 
 enum lab_verb { LAB_CUT, LAB_CUT_SILENTLY, LAB_MEND, LAB_LOSE, LAB_REPORT };
+struct lab_request {
+    enum lab_verb verb;
+    struct lab_place place;
+    double share; /* for LAB_LOSE */
+};
 int lab_control_listen(void);
 void lab_control_serve(struct lab *lab, int listener);
-/* Returns the exit status. `share` is for LAB_LOSE. */
-int lab_control_ask(enum lab_verb verb, struct lab_place place, double share);
+/* Returns the exit status. */
+int lab_control_ask(struct lab_request request);
 
 /* report.c, in the supervisor */
 

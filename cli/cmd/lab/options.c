@@ -204,7 +204,7 @@ static int run_control(enum lab_verb verb, int argc, char **argv) {
                 "their way there; or print the devices' counters as JSON."};
     struct texts operands = cli_parse(&syntax, argc, argv);
     uint32_t wanted = verb == LAB_REPORT ? 1 : verb == LAB_LOSE ? 3 : 2;
-    struct lab_place place = {0};
+    struct lab_request request = {.verb = silent ? LAB_CUT_SILENTLY : verb};
     if (silent && verb != LAB_CUT)
         cli_refuse("--silent goes with cut");
     if (verb == LAB_LOSE && operands.count == 2)
@@ -214,13 +214,11 @@ static int run_control(enum lab_verb verb, int argc, char **argv) {
     if (operands.count > wanted)
         cli_refuse("'%s' is one argument too many", operands.items[wanted]);
     const char *where = operands.items[verb != LAB_REPORT];
-    if (verb != LAB_REPORT && !lab_place_parse(where, strlen(where), &place))
+    if (verb != LAB_REPORT && !lab_place_parse(where, strlen(where), &request.place))
         cli_refuse("'%s' is not NODE, NODE.PORT, NODE.PORT.HALF or NODE.management", where);
-    double share =
-        verb == LAB_LOSE
-            ? parse_share((struct cli_value){.option = "the share", .text = operands.items[2]})
-            : 0;
-    return lab_control_ask(silent ? LAB_CUT_SILENTLY : verb, place, share);
+    if (verb == LAB_LOSE)
+        request.share = parse_share((struct cli_value){"the share", .text = operands.items[2]});
+    return lab_control_ask(request);
 }
 
 int cli_lab(int argc, char **argv) {
