@@ -171,6 +171,7 @@ void comm_call_log_poll_audit(struct comm *comm, int64_t now) {
 result comm_call_log_audit(struct comm *comm) {
     comm->watchdog->audit_wanted = comm->has_rooted_calls && comm->size > 1;
     comm->has_rooted_calls = false;
+    link_group_wake(comm->links);
     while (comm->watchdog->audit_wanted && comm->error == OK && !comm_is_stopped(comm))
         if (!link_drive())
             base_sleep(50 * MICROSECOND);

@@ -45,6 +45,8 @@ static struct link_request request_for(struct comm_init_job *job) {
                                    .memory = &comm->device->memory,
                                    .gone = exec_gone(comm->exec->status),
                                    .on_tick = comm_watchdog_tick,
+                                   .is_idle = comm_watchdog_is_idle,
+                                   .started = &comm->exec->status->started,
                                    .on_oob_msg = comm_oob_receive,
                                    .owner = comm,
                                    .cancel = job->parent ? &job->cancelled : &comm->cancel_join};

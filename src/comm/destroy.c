@@ -59,8 +59,12 @@ static void stop_work(struct comm *comm, enum comm_state before, const char *rea
     if (comm_state_is_stopped(before))
         return;
     /* The links first: the peers must get nothing that is published after the release. */
-    if (has_links(comm, before))
+    if (has_links(comm, before)) {
         link_group_leave(comm->links, reason);
+        link_lock();
+        comm_telemetry_end_locked(comm);
+        link_unlock();
+    }
     if (comm->exec)
         exec_abort(comm->exec);
 }

@@ -131,6 +131,7 @@ void comm_check_faults(struct comm *comm, int64_t now) {
 }
 
 static void await_failure(struct comm *comm) {
+    link_group_wake(comm->links);
     while (!comm->error && !comm_is_stopped(comm))
         if (!link_drive())
             base_sleep(100 * MICROSECOND);

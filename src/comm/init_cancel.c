@@ -71,6 +71,7 @@ result comm_init_job_connect(struct comm_init_job *job, result (*connect)(struct
     job->next_connecting = parent->init_jobs;
     parent->init_jobs = job;
     pthread_mutex_unlock(&lock);
+    link_group_wake(parent->links);
 
     result outcome = connect(job);
 

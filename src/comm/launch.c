@@ -148,6 +148,9 @@ static result launch(const struct comm_call *calls, uint32_t count) {
         if (bound == ERR_SYSTEM || bound == ERR_CUDA)
             drop_calls(calls, count, bound);
         TRY(bound);
+        /* Only a hint: if the group falls asleep just now, the program's start wakes it. */
+        if (link_group_is_asleep(exec->links))
+            link_group_wake(exec->links);
         exec->next = NULL;
         *last = exec;
         last = &exec->next;

@@ -171,6 +171,8 @@ result comm_launch(const struct comm_call *calls, uint32_t count);
 double comm_predict(const struct comm_call *calls, uint32_t count);
 
 /* telemetry.c */
+/* For one that has been stopped. It leaves `braid top` a moment later. */
+void comm_telemetry_end_locked(const struct comm *comm);
 void comm_span_begin(const struct comm_call *calls, uint32_t count, struct telemetry_span *span);
 
 /* signature.c */
@@ -182,6 +184,7 @@ bool comm_signature_needs_all(struct link_signature signature);
 /* watchdog.c. The caller frees what the first gives. */
 struct comm_watchdog *comm_watchdog_make(uint32_t size);
 bool comm_watchdog_tick(void *context);
+bool comm_watchdog_is_idle(void *context);
 
 /* call_log.c */
 void comm_call_log_receive(struct comm *comm, uint32_t rank, struct reader *message);

@@ -56,6 +56,10 @@ void comm_telemetry(struct comm *comm, int64_t now) {
         put(comm, now);
 }
 
+void comm_telemetry_end_locked(const struct comm *comm) {
+    telemetry_end_comm(&comm->watchdog->shown);
+}
+
 void comm_publish_failure(struct comm *comm) {
     struct telemetry_comm *shown = &comm->watchdog->shown;
     base_format(shown->error, sizeof shown->error, "%s", comm->why);

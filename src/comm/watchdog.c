@@ -211,3 +211,20 @@ bool comm_watchdog_tick(void *context) {
         check_stall(comm, now);
     return (running || fresh) && comm->device->is_asynchronous;
 }
+
+/* A failed communicator is never idle, since a replay may yet hold its stream. */
+bool comm_watchdog_is_idle(void *context) {
+    const struct comm *comm = context;
+    const struct comm_watchdog *watchdog = comm->watchdog;
+    const struct exec_status *status = comm->exec->status;
+    enum comm_state state = comm->state;
+    if (comm->init_jobs || state < COMM_READY)
+        return false;
+    if (comm_state_is_stopped(state))
+        return true;
+    bool is_failing = comm->error != OK || watchdog->dropped != OK || watchdog->mismatch[0] ||
+                      word_observe(&status->fault.kind);
+    bool has_news = comm->size > 1 && watchdog->gossiped != comm_call_log_count(comm);
+    return !is_failing && !has_news && !watchdog->audit_wanted &&
+           word_observe(&status->finished) == word_observe(&status->started);
+}

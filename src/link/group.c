@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "link/peer.h"
+#include "link/sleep.h"
 #include "link/state.h"
 
 static struct link_group *groups; /* under the lock */
@@ -12,11 +13,16 @@ static struct link_group *groups; /* under the lock */
 struct link_group *link_group_make(const struct link_request *request, uint64_t id) {
     BASE_ASSERT(link_lock_is_held());
     struct link_group *group = calloc(1, sizeof *group + request->size * sizeof group->members[0]);
-    if (!group)
+    if (!group || !link_sleep_add(group)) {
+        free(group);
         return NULL;
+    }
     group->request = *request;
     group->id = id == LINK_TRANSIT_GROUP ? 1 : id;
     group->next = groups;
+    group->previous_next = &groups;
+    if (groups)
+        groups->previous_next = &group->next;
     groups = group;
     return group;
 }
@@ -24,6 +30,21 @@ struct link_group *link_group_make(const struct link_request *request, uint64_t 
 struct link_group *link_groups(void) {
     BASE_ASSERT(link_lock_is_held());
     return groups;
+}
+
+void link_group_wake_locked(struct link_group *group) {
+    BASE_ASSERT(link_lock_is_held());
+    link_sleep_wake(group);
+}
+
+void link_group_wake(struct link_group *group) {
+    link_lock();
+    link_sleep_wake(group);
+    link_unlock();
+}
+
+bool link_group_is_asleep(const struct link_group *group) {
+    return atomic_load_explicit(&group->asleep, memory_order_relaxed);
 }
 
 bool link_group_is_untried(const struct link_group *group, uint32_t peer) {
@@ -135,7 +156,9 @@ void link_group_leave(struct link_group *group, const char *reason) {
 
 void link_group_free(struct link_group *group) {
     link_lock();
+    link_sleep_wake(group);
     group->freed = true;
+    group->request.started = &group->started; /* the executor's word is about to go */
     EACH_MEMBER (member, group) {
         if (member->pair)
             link_pair_close(link_session_of(member), member->pair);
@@ -169,19 +192,38 @@ static bool reclaim(struct link_group *group) {
     return all;
 }
 
-bool link_groups_tick(void) {
+/* A peer may keep its end for as long as it likes, and its CLOSE wakes the group. */
+static bool waits_only_for_peers(const struct link_group *group) {
+    EACH_MEMBER (member, group) {
+        if (member->pair->peer_stage == LINK_CLOSED || link_session_of(member)->lost[0])
+            return false;
+    }
+    return true;
+}
+
+static void destroy(struct link_group *group) {
+    link_sleep_remove(group);
+    *group->previous_next = group->next;
+    if (group->next)
+        group->next->previous_next = group->previous_next;
+    queue_free(&group->view);
+    free(group);
+}
+
+bool link_groups_tick(int64_t now) {
     BASE_ASSERT(link_lock_is_held());
     bool in_flight = false;
-    for (struct link_group **at = &groups; *at;) {
-        struct link_group *group = *at;
-        if (!group->freed && group->request.on_tick(group->request.owner))
-            in_flight |= group->needs_driving;
-        if (group->freed && reclaim(group)) {
-            *at = group->next;
-            queue_free(&group->view);
-            free(group);
+    for (struct link_group *next = link_sleep_take_awake(); next;) {
+        struct link_group *group = next;
+        const struct link_request *request = &group->request;
+        next = group->next_awake;
+        if (!group->freed) {
+            in_flight |= request->on_tick(request->owner) && group->needs_driving;
+            link_sleep_put_back(group, request->is_idle(request->owner), now);
+        } else if (reclaim(group)) {
+            destroy(group);
         } else {
-            at = &group->next;
+            link_sleep_put_back(group, waits_only_for_peers(group), now);
         }
     }
     return in_flight;

@@ -16,11 +16,20 @@ struct link_member {
 };
 
 struct link_group {
-    struct link_group *next;
+    struct link_group *next, **previous_next;
     struct link_request request;
     uint64_t id;
     bool derived, needs_driving, writes_to_peers, joined, freed;
     struct queue view; /* this rank's part of the hello */
+
+    /* For sleep.c. */
+    atomic_bool asleep;
+    bool stirred;     /* since the last tick */
+    uint32_t started; /* the executor's word, as of then */
+    uint32_t sleeper; /* its place among them */
+    int64_t busy_at;
+    struct link_group *next_awake;
+
     struct link_member members[];
 };
 
@@ -44,6 +53,6 @@ static inline struct link_session *link_session_of(const struct link_member *mem
 struct link_group *link_group_make(const struct link_request *request, uint64_t id);
 /* The head of that list. */
 struct link_group *link_groups(void);
-/* Calls each group's `on_tick`, and reclaims the groups that have been freed. Returns whether work
- * is in flight that needs the progress thread. */
-bool link_groups_tick(void);
+/* Calls the `on_tick` of each group that is awake, and reclaims those that have been freed. Returns
+ * whether work is in flight that needs the progress thread. */
+bool link_groups_tick(int64_t now);

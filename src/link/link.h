@@ -12,7 +12,7 @@
 #include "link/tier.h"
 #include "link/word.h"
 
-/* The links' lock, which is not recursive. The two callbacks of a request run under it, and other
+/* The links' lock, which is not recursive. The callbacks of a request run under it, and other
  * threads take it to share data with them. Its holder must not block, and of this file's functions
  * may call only those that end in `_locked`, on whatever thread. */
 void link_lock(void);
@@ -60,10 +60,16 @@ struct link_request {
     struct link_memory *memory;
     /* A word for each rank, which becomes 1 when no more slots will come from that rank. */
     uint32_t *gone;
-    /* Called about once a millisecond until the group is freed, on any thread, with the links
+    /* Called about once a millisecond while the group is awake, on any thread, with the links
      * locked. It returns whether work is in flight that will not drive the links itself. */
     bool (*on_tick)(void *owner);
-    /* Called likewise, with what a peer has passed to link_group_send_oob_locked. May be NULL. */
+    /* Called after that. A group that has been idle for a second sleeps, and costs next to nothing.
+     * It is woken by link_group_wake, by a peer's slot, message or loss, and within a tick by a
+     * change of `started`, which the executor must make whenever it begins to use the rings. */
+    bool (*is_idle)(void *owner);
+    const uint32_t *started;
+    /* Called like `on_tick`, with what a peer has passed to link_group_send_oob_locked. May be
+     * NULL. */
     void (*on_oob_msg)(void *owner, uint32_t peer, struct reader *message);
     void *owner;
     const atomic_bool *cancel; /* ends a join that is waiting, when it turns true; or NULL */
@@ -124,6 +130,12 @@ bool link_group_is_freed_by_locked(struct link_group *group, uint32_t peer);
 enum { LINK_OOB_MAX = 8 << 10 };
 void link_group_send_oob_locked(struct link_group *group, uint32_t peer,
                                 const struct writer *message);
+
+/* Any thread. The group has ticks, and its rings are polled, for the next second at least. */
+void link_group_wake(struct link_group *group);
+void link_group_wake_locked(struct link_group *group);
+/* Any thread, with no lock. The answer may be stale. */
+bool link_group_is_asleep(const struct link_group *group);
 
 /* Whether the group has rings that only move while some thread drives the links. */
 bool link_group_needs_driving(const struct link_group *group);

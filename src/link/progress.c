@@ -7,6 +7,7 @@
 #include "link/connect/report.h"
 #include "link/connect/telemetry.h"
 #include "link/group.h"
+#include "link/sleep.h"
 #include "link/state.h"
 
 #define TICK MILLISECOND
@@ -36,11 +37,13 @@ static struct {
 /* With the lock. */
 static bool turn(int64_t now, bool tick) {
     tick |= now - progress.ticked_at >= TICK;
+    if (tick)
+        link_sleep_watch();
     bool moved = link_mesh_turn(link_locked_mesh(), now, tick);
     if (tick) {
         progress.ticked_at = now;
         link_telemetry_update(now);
-        progress.in_flight = link_groups_tick();
+        progress.in_flight = link_groups_tick(now);
         LIST_EACH (contact, link_locked_mesh()->contacts)
             link_report_traffic((struct link_peer *)contact);
     }
@@ -101,8 +104,8 @@ static void nap(int64_t longest) {
     const struct link_mesh *mesh = link_locked_mesh();
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
     bool joining = link_groups();
-    LIST_EACH (group, link_groups())
-        needed |= group->joined;
+    for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
+        needed = group->joined;
     LIST_EACH (contact, mesh->contacts) {
         joining |= !contact->probed && contact->session.paths;
         LIST_EACH (path, contact->session.paths) {

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 static struct telemetry_page *page;
+static bool ended[TELEMETRY_COMMS_MAX];
 
 /* A memfd leaves nothing behind, but only its owner and root can reach it. */
 static int open_page(uint64_t process) {
@@ -58,25 +59,59 @@ void telemetry_put_links(const struct telemetry_links *links, int64_t now) {
     page->version++;
     page->links = *links;
     page->at = now;
+    /* A communicator that sleeps puts nothing. Others' times must stay those of their counts. */
+    for (uint32_t i = 0; i < page->comm_count; i++)
+        if (!ended[i] && !page->comms[i].running && now - page->comms[i].at > 2 * TELEMETRY_PERIOD)
+            page->comms[i].at = now;
     page->magic = TELEMETRY_MAGIC; /* readers pass over the page until it has links */
     page->version++;
 }
 
+static struct telemetry_comm *find_entry(const struct telemetry_comm *comm) {
+    for (struct telemetry_comm *at = page->comms; at < page->comms + page->comm_count; at++)
+        if (at->id == comm->id && at->rank == comm->rank)
+            return at;
+    return NULL;
+}
+
+/* Of two entries, a full page keeps the one for which this is greater. */
+static int64_t interest_of(const struct telemetry_comm *comm) {
+    return comm->running || comm->error[0] ? INT64_MAX : comm->since;
+}
+
+/* NULL if the page has no room for it. */
+static struct telemetry_comm *choose_entry(const struct telemetry_comm *comm) {
+    struct telemetry_comm *dullest = page->comms;
+    for (struct telemetry_comm *at = page->comms; at < page->comms + page->comm_count; at++) {
+        if (ended[at - page->comms] && page->at - at->at > TELEMETRY_EXPIRY)
+            return at;
+        if (interest_of(at) < interest_of(dullest))
+            dullest = at;
+    }
+    if (page->comm_count < TELEMETRY_COMMS_MAX)
+        return &page->comms[page->comm_count];
+    return interest_of(dullest) < interest_of(comm) ? dullest : NULL;
+}
+
 void telemetry_put_comm(const struct telemetry_comm *comm) {
-    struct telemetry_comm *place = NULL;
     if (!page)
         return;
-    for (struct telemetry_comm *at = page->comms; at < page->comms + page->comm_count; at++)
-        if ((at->id == comm->id && at->rank == comm->rank) ||
-            (!place && page->at - at->at > TELEMETRY_EXPIRY))
-            place = at;
-    if (!place && page->comm_count == TELEMETRY_COMMS_MAX)
+    struct telemetry_comm *place = find_entry(comm);
+    if (!place)
+        place = choose_entry(comm);
+    if (!place)
         return;
     page->version++;
-    if (!place)
-        place = &page->comms[page->comm_count++];
+    page->comm_count += place == &page->comms[page->comm_count];
     *place = *comm;
     page->version++;
+    ended[place - page->comms] = false;
+}
+
+void telemetry_end_comm(const struct telemetry_comm *comm) {
+    const struct telemetry_comm *place = page ? find_entry(comm) : NULL;
+    if (place)
+        ended[place - page->comms] = true;
 }
 
 void telemetry_save_failure(uint32_t rank, const char *why) {

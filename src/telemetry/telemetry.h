@@ -72,10 +72,13 @@ struct telemetry_page {
  * before the links' threads start. A process that can have no page does without. */
 result telemetry_start(uint64_t process);
 
-/* These three do no I/O. Their callers hold the links' lock. */
+/* These four do no I/O. Their callers hold the links' lock. */
 
 void telemetry_put_links(const struct telemetry_links *links, int64_t now);
+/* The entry stays on the page, with no further put, until it is ended. On a full page it takes the
+ * place of the one whose latest call is the oldest, if its own is later. */
 void telemetry_put_comm(const struct telemetry_comm *comm);
+void telemetry_end_comm(const struct telemetry_comm *comm);
 /* Queues `why` and the page, as text, for a file in the state folder. base_flush waits for it. */
 void telemetry_save_failure(uint32_t rank, const char *why);
 /* A path in the user's state folder; empty if there is none. Any thread. */

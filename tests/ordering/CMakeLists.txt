@@ -6,7 +6,8 @@ enable_language(CXX)
 
 set(protocol health.c ctrl_msg.c loss.c pair.c session.c stream.c stripe.c)
 list(TRANSFORM protocol PREPEND ${PROJECT_SOURCE_DIR}/src/link/protocol/)
-add_library(braid_modelled OBJECT tcp_pool.c shm.c slots.c ${protocol})
+add_library(braid_modelled OBJECT tcp_pool.c shm.c slots.c ${protocol}
+    ${PROJECT_SOURCE_DIR}/src/link/sleep.c)
 target_link_libraries(braid_modelled PUBLIC braid_core)
 target_compile_options(braid_modelled PRIVATE -fsanitize=thread -O1 -U_FORTIFY_SOURCE)
 target_compile_definitions(braid_modelled PRIVATE memcpy=__tsan_memcpy)

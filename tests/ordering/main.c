@@ -23,6 +23,7 @@ static const struct check {
      &slots_cross_a_worker,
      300,
      {"sender's ready", "sender's freed", "receiver's ready", "receiver's freed", "in.written"}},
+    {"a replay wakes a sleeper", &a_replay_wakes_a_sleeper, 300, {"sender's ready"}},
     {"control messages fill the shared queue",
      &ctrl_msgs_fill_the_shared_queue,
      500,

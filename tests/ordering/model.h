@@ -43,7 +43,7 @@ unsigned model_below(unsigned bound);
 
 extern const struct model_scenario executors_share_a_ring, slots_cross_shared_memory,
     slots_cross_a_worker, ctrl_msgs_fill_the_shared_queue, a_worker_sends_and_sleeps,
-    a_worker_receives;
+    a_worker_receives, a_replay_wakes_a_sleeper;
 
 struct transport_path;
 /* shm.c: two ends of a new path. */

@@ -1,7 +1,6 @@
 /* Slots from one executor to another: through one ring, and through two with the real session and
  * a real transport between. The executors keep the rules of slot.h, by word.h. */
-#include "link/protocol/session.h"
-#include "link/word.h"
+#include "link/sleep.h"
 #include "model.h"
 
 enum { CHANNEL = LINK_COLLECTIVE_SMALL, OVER_A_LAP = (1 << LINK_SMALL_SLOTS_LOG2) + 4, GROUP = 1 };
@@ -11,9 +10,13 @@ static uint8_t *rings[2];
 static uint32_t *gone;
 static uint32_t slots;
 static uint32_t workers; /* at each end */
-static struct link_session sessions[2];
+static struct link_peer peers[2];
 static struct link_pair *pairs[2];
 static bool has_read_all; /* only tells the links when to stop */
+
+static struct link_session *session_of(enum side side) {
+    return &peers[side].contact.session;
+}
 
 static void write_slots(uint32_t first) {
     for (uint32_t sequence = first; sequence < slots; sequence += workers) {
@@ -122,30 +125,30 @@ static void progress(struct link_session *session, bool pooled) {
             pool_work();
         link_session_receive(session, true);
         link_session_settle(session, true);
-        if (session == &sessions[SENDER] && pairs[SENDER]->out[CHANNEL].received == slots)
+        if (session == session_of(SENDER) && pairs[SENDER]->out[CHANNEL].received == slots)
             link_pair_leave(session, pairs[SENDER], "");
     }
 }
 
 static void progress_of_sender(void) {
-    progress(&sessions[SENDER], false);
+    progress(session_of(SENDER), false);
 }
 
 static void progress_of_receiver(void) {
-    progress(&sessions[RECEIVER], false);
+    progress(session_of(RECEIVER), false);
 }
 
 static void join_by_shared_memory(void) {
     struct transport_path *ends[2];
     shm_open_both(ends);
     for (enum side side = SENDER; side <= RECEIVER; side++)
-        open_session(&sessions[side], ends[side], side == SENDER);
-    open_pairs(&sessions[SENDER], &sessions[RECEIVER]);
+        open_session(session_of(side), ends[side], side == SENDER);
+    open_pairs(session_of(SENDER), session_of(RECEIVER));
 }
 
 static void free_sessions(void) {
-    link_session_free(&sessions[SENDER]);
-    link_session_free(&sessions[RECEIVER]);
+    link_session_free(session_of(SENDER));
+    link_session_free(session_of(RECEIVER));
 }
 
 const struct model_scenario slots_cross_shared_memory = {
@@ -154,15 +157,66 @@ const struct model_scenario slots_cross_shared_memory = {
     {write_even, progress_of_sender, progress_of_receiver, read_even}};
 
 static void join_by_worker(void) {
-    open_session(&sessions[SENDER], pool_open_loop(), true);
-    open_pairs(&sessions[SENDER], &sessions[SENDER]);
+    open_session(session_of(SENDER), pool_open_loop(), true);
+    open_pairs(session_of(SENDER), session_of(SENDER));
 }
 
 static void progress_over_worker(void) {
-    progress(&sessions[SENDER], true);
-    link_session_free(&sessions[SENDER]);
+    progress(session_of(SENDER), true);
+    link_session_free(session_of(SENDER));
     transport_stop();
 }
 
 const struct model_scenario slots_cross_a_worker = {
     join_by_worker, NULL, {write_even, progress_over_worker, pool_run, read_even}};
+
+/* The sender is now a replayed graph, and its group sleeps whenever it seems idle. */
+static struct link_group *group;
+static _Atomic uint32_t *programs; /* started, then finished: relaxed, as a kernel stores them */
+
+static void join_a_sleeper(void) {
+    join_by_shared_memory();
+    slots = 1 + model_below(3);
+    programs = model_allocate(2 * sizeof *programs, 2 * sizeof *programs);
+    group = calloc(1, sizeof *group + sizeof group->members[0]);
+    model_assert(group && link_sleep_add(group));
+    group->request = (struct link_request){.size = 1, .started = (const uint32_t *)&programs[0]};
+    group->members[0] = (struct link_member){.peer = &peers[SENDER], .pair = pairs[SENDER]};
+}
+
+static void replay(void) {
+    while (!group->asleep)
+        model_yield();
+    atomic_store_explicit(&programs[0], 1, memory_order_relaxed);
+    /* The worst order in which they may be seen. */
+    atomic_store_explicit(&programs[1], 1, memory_order_relaxed);
+    for (unsigned delay = model_below(2) * model_below(64); delay; delay--)
+        model_yield();
+    write_slots(0);
+}
+
+static void progress_of_sleeper(void) {
+    for (int64_t now = 0; !has_read_all; now += SECOND, model_yield()) {
+        link_sleep_watch();
+        link_session_send(session_of(SENDER), 0, true);
+        link_session_receive(session_of(SENDER), true);
+        link_session_settle(session_of(SENDER), true);
+        if (link_sleep_take_awake())
+            link_sleep_put_back(group, word_observe(&programs[1]) == word_observe(&programs[0]),
+                                now);
+        if (pairs[SENDER]->out[CHANNEL].received == slots)
+            link_pair_leave(session_of(SENDER), pairs[SENDER], "");
+    }
+}
+
+static void free_the_sleeper(void) {
+    link_sleep_wake(group);
+    link_sleep_remove(link_sleep_take_awake());
+    free(group);
+    free_sessions();
+}
+
+const struct model_scenario a_replay_wakes_a_sleeper = {
+    join_a_sleeper,
+    free_the_sleeper,
+    {replay, progress_of_sleeper, progress_of_receiver, read_even}};

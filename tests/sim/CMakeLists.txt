@@ -54,3 +54,6 @@ plant(a_cable_that_is_heard_one_way health.c "path->hears_us &&" "" "not finish"
 plant(a_lossy_half_that_is_never_tried_again loss.c
     "        retry_lossy_halves(session);" "        ;" "still taken for lossy")
 plant(a_loss_that_one_end_keeps_to_itself loss.c "    tell_figures(session);" "" "disagree")
+plant(a_command_that_leaves_its_pair_asleep pair.c
+    "    link_pair_wake(pair);\n    switch" "    switch" "not finish")
+plant(a_close_that_nobody_answers pair.c "if (pair->claimed)" "if (true)" "not finish")

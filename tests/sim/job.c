@@ -30,6 +30,7 @@ struct rank {
     uint32_t gone, oob_msgs_sent, oob_msgs_heard;
     int64_t acts_at, aborts_at;
     bool aborted, cut_off;
+    bool absent; /* its init failed before it had claimed the pair */
 };
 
 struct job {
@@ -228,12 +229,16 @@ static bool open_rank(struct rank *rank) {
         return false;
     rank->peer = (struct sim_contact *)link_mesh_meet(&sim.nodes[rank->node].mesh,
                                                       job->ranks[!side].node + 1);
+    rank->aborted = sim_one_in(64);
+    rank->absent = rank->aborted && essence(job, 0, side) % 2;
+    if (rank->absent) {
+        rank->stage = FREED;
+        return true;
+    }
     rank->peer->users++;
     rank->pair = link_pair_find(session_of(rank), (struct link_name){job->group, side, !side});
-    if (sim_one_in(64)) {
-        rank->aborted = true;
+    if (rank->aborted)
         return leave(rank);
-    }
     rank->pair->gone = &rank->gone;
     rank->pair->on_oob_msg = on_oob_msg;
     rank->pair->listener = rank;
@@ -251,7 +256,20 @@ static bool must_abort(struct rank *rank) {
         sim_fail("a rank of communicator %d is said to be gone", (int)rank->job->group);
     if (session->lost[0] && !rank->gone)
         sim_fail("a rank of communicator %d was not told of a loss", (int)rank->job->group);
-    return sim.now >= rank->aborts_at || session->lost[0] || (rank->gone && other->aborted);
+    return sim.now >= rank->aborts_at || session->lost[0] || (rank->gone && other->aborted) ||
+           other->absent;
+}
+
+static void on_wake(void *unused) {
+    (void)unused;
+}
+
+/* Half the communicators sleep whenever they can, so that the session has to wake them. */
+static void sleep_or_wake(const struct rank *rank, bool moved) {
+    if (moved)
+        link_pair_wake(rank->pair);
+    else if (essence(rank->job, 1, 0) % 2 && link_pair_is_idle(rank->pair))
+        link_pair_sleep(rank->pair, on_wake, NULL);
 }
 
 static bool run_rank(struct rank *rank) {
@@ -262,6 +280,7 @@ static bool run_rank(struct rank *rank) {
         moved |= step_flow(rank, flow);
         done &= flow->cursors[side_of(rank)].next == flow->slots;
     }
+    sleep_or_wake(rank, moved);
     rank->aborted = must_abort(rank);
     if (!rank->aborted && !(done && link_pair_is_delivered(session_of(rank), rank->pair)))
         return moved;

@@ -20,8 +20,7 @@ struct credit {
 
 static uint32_t gather_credits(const struct link_session *session, struct credit *credits) {
     uint32_t count = 0;
-    for (uint32_t i = 0; i < session->pair_count; i++) {
-        struct link_pair *pair = session->pairs[i];
+    EACH_AWAKE (pair, session, 0) {
         EACH_CHANNEL (channel, link_pair_is_live(pair) ? pair->ins_open : 0) {
             if (pair->in[channel].credit_due && count < CREDITS_MAX)
                 credits[count++] =

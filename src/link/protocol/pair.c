@@ -1,7 +1,33 @@
 /* A pair of ranks, from its opening to its close, and the commands of each stage. */
 #include "link/protocol/private.h"
 
+static void set_awake(const struct link_pair *pair, bool awake) {
+    uint64_t *word = &pair->session->awake[pair->index / 64];
+    uint64_t bit = (uint64_t)1 << pair->index % 64;
+    *word = awake ? *word | bit : *word & ~bit;
+}
+
+void link_pair_sleep(struct link_pair *pair, void (*on_wake)(void *sleeper), void *sleeper) {
+    pair->on_wake = on_wake;
+    pair->sleeper = sleeper;
+    set_awake(pair, false);
+}
+
+void link_pair_wake(struct link_pair *pair) {
+    void (*on_wake)(void *sleeper) = pair->on_wake;
+    if (!on_wake)
+        return;
+    pair->on_wake = NULL;
+    set_awake(pair, true);
+    on_wake(pair->sleeper);
+}
+
 static struct link_pair *find_or_make(struct link_session *session, struct link_name name) {
+    /* Nearly every command is about a pair that is in use. */
+    EACH_AWAKE (pair, session, 0) {
+        if (memcmp(&pair->name, &name, sizeof name) == 0)
+            return pair;
+    }
     uint32_t index = session->pair_count;
     for (uint32_t i = session->pair_count; i-- > 0;) {
         struct link_pair *pair = session->pairs[i];
@@ -15,8 +41,10 @@ static struct link_pair *find_or_make(struct link_session *session, struct link_
     struct link_pair *pair = calloc(1, sizeof *pair);
     if (!pair)
         return NULL;
+    pair->session = session;
     pair->name = name;
     pair->index = index;
+    set_awake(pair, true);
     pair->generation = ++session->generation;
     session->pair_count = MAX(session->pair_count, index + 1);
     return session->pairs[index] = pair;
@@ -44,6 +72,7 @@ struct link_pair *link_pair_find(struct link_session *session, struct link_name 
 }
 
 void link_pair_free(struct link_session *session, struct link_pair *pair) {
+    set_awake(pair, false);
     session->pairs[pair->index] = NULL;
     while (session->pair_count && !session->pairs[session->pair_count - 1])
         session->pair_count--;
@@ -62,6 +91,7 @@ void link_pair_put_name(const struct link_pair *pair, enum link_command kind,
 void link_pair_mark_gone(struct link_pair *pair) {
     if (pair->gone)
         word_publish(pair->gone, 1);
+    link_pair_wake(pair);
 }
 
 void link_pair_open(struct link_session *session, struct link_pair *pair,
@@ -242,6 +272,7 @@ bool link_pair_obey(struct link_session *session, enum link_command kind, struct
     struct link_pair *pair = message->failed ? NULL : find_or_make(session, name);
     if (!pair)
         return false;
+    link_pair_wake(pair);
     switch (kind) {
     case LINK_SAY_OPEN:
         return take_open(pair, message);

@@ -18,6 +18,21 @@ static inline uint64_t link_commands_end(const struct link_session *session) {
     return session->commands_acknowledged + queue_length(&session->commands_out);
 }
 
+/* The first pair that is awake, from that index on; or NULL. */
+static inline struct link_pair *link_next_awake(const struct link_session *session,
+                                                uint32_t index) {
+    for (; index < session->pair_count; index = (index | 63) + 1) {
+        uint64_t bits = session->awake[index / 64] >> index % 64;
+        if (bits)
+            return session->pairs[index + (uint32_t)__builtin_ctzll(bits)];
+    }
+    return NULL;
+}
+
+#define EACH_AWAKE(pair, session, first)                                                           \
+    for (struct link_pair *pair = link_next_awake(session, first); pair;                           \
+         pair = link_next_awake(session, pair->index + 1))
+
 /* Visits the channels whose bits are set in `mask`. */
 #define EACH_CHANNEL(channel, mask)                                                                \
     for (uint32_t left_ = (mask), channel; left_ && (channel = (uint32_t)__builtin_ctz(left_), 1); \

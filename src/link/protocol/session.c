@@ -175,23 +175,30 @@ void link_session_begin(struct link_session *session, int64_t now, bool tick) {
         if (path->ctrl_msg_refused)
             link_ctrl_msg_send(path);
     }
-    for (uint32_t i = 0; i < session->pair_count; i++)
-        if (link_pair_is_live(session->pairs[i]))
-            link_stream_collect(session, session->pairs[i], tick);
+    EACH_AWAKE (pair, session, 0) {
+        if (link_pair_is_live(pair))
+            link_stream_collect(session, pair, tick);
+    }
 }
 
-bool link_session_put(struct link_session *session) {
+/* Serves the pairs whose indices lie from `first` to before `end`. */
+static bool put_between(struct link_session *session, uint32_t first, uint32_t end) {
     bool any = false;
-    uint32_t count = session->pair_count;
-    uint32_t first = MIN(session->first_pair, count);
-    for (uint32_t i = first; i < first + count; i++) {
-        struct link_pair *pair = session->pairs[i < count ? i : i - count];
+    EACH_AWAKE (pair, session, first) {
+        if (pair->index >= end)
+            break;
         if (link_pair_is_live(pair) && link_stream_send(session, pair)) {
             session->first_pair = pair->index + 1;
             any = true;
         }
     }
     return any;
+}
+
+bool link_session_put(struct link_session *session) {
+    uint32_t first = session->first_pair;
+    bool any = put_between(session, first, LINK_PAIRS_MAX);
+    return put_between(session, 0, first) || any;
 }
 
 /* Control messages come after slots, which have carried what credit they could. They acknowledge

@@ -118,6 +118,7 @@ enum link_stage {
 
 /* Two ranks of one communicator. Whichever end names it first brings it into being. */
 struct link_pair {
+    struct link_session *session;
     struct link_name name;
     uint32_t index, peer_index;
     uint16_t generation, peer_generation;
@@ -129,6 +130,8 @@ struct link_pair {
     uint32_t *gone; /* set to 1 once no more will come from the peer; or NULL */
     void (*on_oob_msg)(void *listener, uint32_t peer, struct reader *oob_msg); /* or NULL */
     void *listener;
+    void (*on_wake)(void *sleeper); /* NULL unless it sleeps */
+    void *sleeper;
     uint32_t spread; /* if not 0, slots take the paths in turn, so that each is tried */
     uint64_t plain_bytes, sent_bytes; /* of its slots, before packing and after */
     uint8_t outs_open, ins_open;      /* a bit for each channel */
@@ -204,6 +207,8 @@ struct link_session {
     bool compares_paths;
     bool credits_due, moved, backed_up;
     struct link_loss loss;
+
+    uint64_t awake[LINK_PAIRS_MAX / 64]; /* a bit for each pair that a turn must look at */
 };
 
 void link_session_init(struct link_session *session, const struct link_events *events,
@@ -271,6 +276,12 @@ void link_pair_open_in(struct link_session *session, struct link_pair *pair, uin
 /* Whether every slot that the executor has published is with a transport, or with the peer. */
 bool link_pair_is_sent(const struct link_session *session, const struct link_pair *pair);
 bool link_pair_is_delivered(const struct link_session *session, const struct link_pair *pair);
+/* Whether it has nothing to send, no slot and no credit, as far as its rings show. */
+bool link_pair_is_idle(const struct link_pair *pair);
+/* Turns pass over an idle pair from now on, until it is woken: by its owner, before the executor's
+ * next slot can move, or by anything that concerns it in the session. Waking calls `on_wake`. */
+void link_pair_sleep(struct link_pair *pair, void (*on_wake)(void *sleeper), void *sleeper);
+void link_pair_wake(struct link_pair *pair);
 /* After this the session never touches the pair's rings or its `gone` word. */
 void link_pair_leave(struct link_session *session, struct link_pair *pair, const char *reason);
 void link_pair_close(struct link_session *session, struct link_pair *pair);

@@ -126,12 +126,16 @@ bool link_stream_credit(struct link_pair *pair, uint32_t channel, uint32_t recei
     return true;
 }
 
+static bool is_next_consumed(const struct link_in *in, uint32_t channel) {
+    return in->consumed < in->received &&
+           word_observe(in->ring + link_freed_at(link_place(channel, in->consumed))) ==
+               link_lap(channel, in->consumed) + 1;
+}
+
 void link_stream_collect(struct link_session *session, struct link_pair *pair, bool tick) {
     EACH_CHANNEL (channel, pair->ins_open) {
         struct link_in *in = &pair->in[channel];
-        while (in->consumed < in->received &&
-               word_observe(in->ring + link_freed_at(link_place(channel, in->consumed))) ==
-                   link_lap(channel, in->consumed) + 1)
+        while (is_next_consumed(in, channel))
             in->consumed++;
 
         /* Credit mostly rides on slots going the other way. It gets a control message of its own
@@ -221,6 +225,8 @@ void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {
     bool fits = read_label(tag, length, &label);
     struct link_pair *pair = label.pair < session->pair_count ? session->pairs[label.pair] : NULL;
     bool wanted = pair && pair->stage == LINK_OPEN && pair->peer_stage <= LINK_OPEN;
+    if (wanted && pair->on_wake)
+        link_pair_wake(pair);
     if (!fits || (wanted && !take_slot(pair, label, length)))
         transport_break(path->transport, "the peer sent a slot that was not due");
 }
@@ -238,6 +244,7 @@ void link_stream_report(struct link_session *session, struct link_pair *pair, ui
         link_session_say(session, &message);
         /* The last credit may have gone down with the path. */
         in->credit_due = session->credits_due = true;
+        link_pair_wake(pair);
     }
 }
 
@@ -266,6 +273,23 @@ static bool has_nothing_to_send(const struct link_pair *pair, bool until_receive
             return false;
     }
     return true;
+}
+
+static bool owes_credit(const struct link_pair *pair) {
+    EACH_CHANNEL (channel, pair->ins_open) {
+        const struct link_in *in = &pair->in[channel];
+        if (in->credit_due || in->told_received != in->received ||
+            in->told_consumed != in->consumed || is_next_consumed(in, channel))
+            return true;
+    }
+    return false;
+}
+
+bool link_pair_is_idle(const struct link_pair *pair) {
+    if (pair->session->lost[0])
+        return true;
+    /* Slots may overtake the peer's OPEN, which wakes the pair when it comes. */
+    return !link_pair_is_live(pair) || (has_nothing_to_send(pair, false) && !owes_credit(pair));
 }
 
 bool link_pair_is_sent(const struct link_session *session, const struct link_pair *pair) {

@@ -1,6 +1,7 @@
-"""Communicators that are given up half made, over RDMA. ROUNDS sets how often."""
+"""Over RDMA: communicators that are given up half made (ROUNDS times), and ones that sleep."""
 
 import os
+import time
 
 from cluster import MEBIBYTE, Case, Cluster, main
 
@@ -25,6 +26,18 @@ class Abandoned(Case):
                 print(*group.ask("abandon", kind, ROUNDS), sep="\n")
             self.assertLess(pinned(cluster), before + PINNED_SLACK)
             group.call("all_reduce")
+
+
+class Idle(Case):
+    def test_a_communicator_that_slept_through_a_cut_works(self):
+        with Cluster("ring:3 --rdma") as cluster:
+            group = cluster.init()
+            group.call("all_reduce")
+            cluster.settled = False
+            time.sleep(1.5)
+            cluster.cut("0.0")
+            time.sleep(2)
+            group.call("alltoall")
 
 
 if __name__ == "__main__":

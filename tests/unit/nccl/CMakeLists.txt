@@ -7,6 +7,7 @@ foreach(name collectives failures groups lifecycle nonblocking recovery split)
 endforeach()
 braid_test(nccl_failure_record failure_record.c LIBRARIES braid_ranks LABELS threads)
 braid_test(nccl_init_cancel init_cancel.c LIBRARIES braid_ranks LABELS threads)
+braid_test(nccl_idle idle.c LIBRARIES braid_ranks LABELS gpu)
 # An emulator's threads, descriptors and heap are not the program's.
 braid_test(nccl_leaks leaks.c LIBRARIES braid_ranks LABELS gpu native)
 braid_test(nccl_abandoned abandoned.c LIBRARIES braid_ranks LABELS native)
