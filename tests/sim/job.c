@@ -30,7 +30,8 @@ struct rank {
     uint32_t gone, oob_msgs_sent, oob_msgs_heard;
     int64_t acts_at, aborts_at;
     bool aborted, cut_off;
-    bool absent; /* its init failed before it had claimed the pair */
+    uint32_t closed_in; /* the incarnation of the session in which its pair became quiet; or 0 */
+    bool absent;        /* its init failed before it had claimed the pair */
 };
 
 struct job {
@@ -301,8 +302,9 @@ static void free_rank(struct rank *rank) {
  * session, this end may have opened its pair in a later one, in which nobody will answer. */
 static bool waits_in_vain(const struct rank *rank) {
     const struct rank *other = &rank->job->ranks[!side_of(rank)];
+    bool was_in_another = other->closed_in && other->closed_in != rank->peer->contact.incarnation;
     return (sim.nodes[other->node].dead && !session_of(rank)->ever_heard) ||
-           (other->cut_off && rank->pair->peer_stage == LINK_UNOPENED);
+           ((other->cut_off || was_in_another) && rank->pair->peer_stage == LINK_UNOPENED);
 }
 
 static bool step_rank(struct rank *rank) {
@@ -322,6 +324,7 @@ static bool step_rank(struct rank *rank) {
     }
     if (!link_pair_is_quiet(session_of(rank), rank->pair))
         return false;
+    rank->closed_in = rank->peer->contact.incarnation;
     free_rank(rank);
     return true;
 }
