@@ -37,9 +37,8 @@ SCHEMA(health,
     FLAG(removes_ipc), /* logind removes the user's shared memory at the last logout */
     TEXT(installed),   /* the build of the `braid` on the PATH, or "" */
     MAP(health_pin, pins), MAP(health_image, images), STRUCT(nvml_gpus, gpus), NUMBER(nvml_error),
-    PAIRS(failures)); /* the last state
-                                                                                     of failed jobs,
-                                                                                     by file */
+    /* The last state of failed jobs, by file. */
+    PAIRS(failures));
 
 /* Of lost and damaged packets, on each half. */
 SCHEMA(loss_counter, TEXT(device), TEXT(name), NUMBER(value));

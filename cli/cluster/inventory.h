@@ -44,9 +44,8 @@ SCHEMA(inventory,
     TEXT(management), /* the address by which other nodes can best log in */
     NUMBER(ssh_port), FLAG(container), TEXTS(rdma_devices), STRUCT(inventory_devices, devices),
     FIELD(struct netlink_routes, routes, SCHEMA_ARRAY(&inventory_route_schema)),
-    TEXT(routes_trouble, OPTIONAL)); /* why none
-                                                                                          could be
-                                                                                          listed */
+    /* Why no route could be listed. */
+    TEXT(routes_trouble, OPTIONAL));
 
 /* `address` has no prefix, and may be of either family. */
 static inline bool inventory_has_address(const struct inventory_device *device,

@@ -23,10 +23,8 @@ SCHEMA(probe_target,
     NUMBER(mtu), NUMBER(streams),
     NUMBER(queue_pair), /* the node's number for it, from 1 */
     TEXT(offer, OPTIONAL), TEXT(buffer, OPTIONAL), FLAG(sends),
-    NUMBER(write_bytes)); /* the size of
-                                                                                      the writes to
-                                                                                      time, in place
-                                                                                      of a flow */
+    /* The size of the writes to time, in place of a flow. */
+    NUMBER(write_bytes));
 
 SCHEMA(probe_result,
     TEXT(failure),    /* or "" */

@@ -60,7 +60,7 @@ struct schema {
 #define SCHEMA_AS_MAP(of, ...)                                                                     \
     struct ARRAY_OF(struct of), SCHEMA_MAP(of, 0, &of##_schema), __VA_ARGS__
 #define SCHEMA_AS_KEY(member) const char *, NULL, member
-/* Any other type, with its schema or NULL. */
+/* Any other type, with its schema, or with NULL to keep it out of the JSON. */
 #define SCHEMA_AS_FIELD(type, member, schema, ...) type, schema, member, __VA_ARGS__
 
 /* What may follow a field's name, which is written without the "SCHEMA_IS_". */
