@@ -15,8 +15,13 @@ enum { MUCH_BETTER = 3 };
 #define TOLERATED 0.002
 enum { SUSPECT_AT = 3, PACKET_BYTES = 4096 };
 
+/* Under 300 Mbit/s over TCP, which may be on a slow network. Over RDMA other peers wait for the
+ * device, so it is twice that. A tick that comes late catches up, within a limit. */
+#define TCP_PAD_EVERY (250 * MICROSECOND)
+#define RDMA_PAD_EVERY (60 * MICROSECOND)
+
 enum {
-    PADS_A_TICK = 16,
+    PADS_A_TICK_MAX = 32,
     /* One half in three million that loses 1% would pass this many packets without a loss. */
     SENT_IF_PERFECT = 1500,
     /* At 0.1% these lose 4 and at 1% 41, and LOSSY_FROM makes 13. */
@@ -28,6 +33,9 @@ enum {
     SAMPLES_WITH_LOSS_MIN = 4,
 };
 #define MEASUREMENT_MAX (10 * SECOND)
+/* After a longer pause, at either end, it starts again, and other peers get their turn meanwhile.
+ */
+#define PAUSE_MAX SECOND
 
 /* Both the wait to try a lossy half again and the trust after a false alarm double from this. */
 #define FIRST_WAIT (2 * SECOND)
@@ -105,6 +113,12 @@ bool link_loss_rests(const struct link_path *path) {
 
 /* Sampling */
 
+static void end_measurement(struct link_path *path) {
+    if (path->bus && path->bus->measured == path)
+        path->bus->measured = NULL;
+    path->session->loss.measurement.path = NULL;
+}
+
 static bool has_been_busy(const struct link_path *path) {
     return path->puts != path->sample.puts || path->slot_landed_at != path->sample.slot_landed_at;
 }
@@ -129,6 +143,7 @@ static void weigh_traffic(struct link_path *path, int32_t lost) {
 
 static void add_to_measurement(struct link_path *path, int32_t sent, int32_t lost) {
     struct link_measurement *measurement = &path->session->loss.measurement;
+    measurement->counted_at = path->session->now;
     /* The first sample still has what was on its way before the half began to rest. */
     if (!measurement->samples++)
         return;
@@ -146,7 +161,10 @@ void link_loss_sample(struct link_path *path, struct transport_packets packets) 
     int32_t lost = (int32_t)(packets.lost - sample->packets.lost);
     /* What is resent to a peer that is cut off or stopped says nothing of the half. */
     bool counts = sample->sound && is_sound(path);
-    if (counts && path == path->session->loss.measurement.path)
+    const struct link_measurement *measurement = &path->session->loss.measurement;
+    if (path == measurement->path && path->session->now - measurement->counted_at > PAUSE_MAX)
+        end_measurement(path);
+    else if (counts && path == measurement->path)
         add_to_measurement(path, sent, lost);
     else if (counts && has_been_busy(path) && !shares_a_measurement(path))
         weigh_traffic(path, lost);
@@ -161,12 +179,20 @@ void link_loss_sample(struct link_path *path, struct transport_packets packets) 
 
 /* Measuring */
 
+static bool pad(struct transport_path *transport) {
+    const struct transport_ops *ops = transport->ops;
+    return ops->pad(transport) || (ops->flush(transport) && ops->pad(transport));
+}
+
 void link_loss_pad(struct link_session *session) {
-    struct link_path *path = session->loss.measurement.path;
+    struct link_measurement *measurement = &session->loss.measurement;
+    const struct link_path *path = measurement->path;
     if (!path || !is_sound(path))
         return;
-    for (int pads = 0; pads < PADS_A_TICK && path->transport->ops->pad(path->transport); pads++)
-        continue;
+    int64_t every = path->traits.tier == LINK_RDMA ? RDMA_PAD_EVERY : TCP_PAD_EVERY;
+    measurement->padded_at = MAX(measurement->padded_at, session->now - PADS_A_TICK_MAX * every);
+    while (measurement->padded_at < session->now && pad(path->transport))
+        measurement->padded_at += every;
 }
 
 static bool is_any_device_measured(const struct link_bus *buses) {
@@ -183,14 +209,8 @@ static void begin_measurement(struct link_path *path) {
         return;
     if (bus)
         bus->measured = path;
-    path->session->loss.measurement =
-        (struct link_measurement){.path = path, .began_at = path->session->now};
-}
-
-static void end_measurement(struct link_path *path) {
-    if (path->bus && path->bus->measured == path)
-        path->bus->measured = NULL;
-    path->session->loss.measurement.path = NULL;
+    path->session->loss.measurement = (struct link_measurement){
+        .path = path, .began_at = path->session->now, .counted_at = path->session->now};
 }
 
 static struct link_loss_figure figure_of(const struct link_measurement *measurement) {

@@ -40,7 +40,7 @@ struct link_loss_sample {
 
 struct link_measurement {
     struct link_path *path; /* or NULL */
-    int64_t began_at;
+    int64_t began_at, padded_at, counted_at;
     uint32_t samples, samples_with_loss;
     int64_t sent, puts, lost;
 };

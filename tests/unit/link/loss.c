@@ -183,6 +183,25 @@ static void what_is_resent_to_a_stopped_peer_is_not_loss(void **state) {
     assert_true(wires_path(1, 0, 1, job.tier)->chosen);
 }
 
+static void a_twin_whose_measurement_a_stop_interrupts_does_not_pass_for_sound(void **state) {
+    start(state, 2);
+    const struct link_loss *loss = &wires.nodes[1].sessions[0].loss;
+    wires.nodes[0].halves[0].loss = wires.nodes[0].halves[1].loss = 0.01;
+    for (int ticks = 0; !job.ever_lossy[1][0]; ticks++) {
+        assert_true(ticks < 5000);
+        run(MILLISECOND);
+    }
+    assert_non_null(loss->measurement.path);
+    wires.nodes[0].stopped = wires.nodes[1].stopped = true;
+    run(35 * SECOND);
+    wires.nodes[0].stopped = wires.nodes[1].stopped = false;
+    for (int ticks = 0; loss->in_round; ticks++) {
+        assert_true(ticks < 5000);
+        run(MILLISECOND);
+    }
+    assert_int_equal(job.ever_lossy[1][0], BOTH);
+}
+
 static void a_sound_fabric_is_never_padded(void **state) {
     start(state, 3);
     run(5 * SECOND);
@@ -205,6 +224,7 @@ int main(int argc, char **argv) {
         OVER_BOTH(so_too_where_both_its_halves_are_lossy_and_stay_in_use),
         OVER_BOTH(slight_loss_and_congestion_are_false_alarms_that_cost_little),
         OVER_BOTH(what_is_resent_to_a_stopped_peer_is_not_loss),
+        OVER_BOTH(a_twin_whose_measurement_a_stop_interrupts_does_not_pass_for_sound),
         OVER_BOTH(a_sound_fabric_is_never_padded),
     };
     return RUN_TESTS(tests, argc, argv);
