@@ -2,6 +2,7 @@
  * Any thread may call anything here. */
 #pragma once
 
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdarg.h>
@@ -82,7 +83,7 @@ void base_log_refresh(void);
 const char *base_last_error(void);
 
 /* snprintf for messages: cuts the text short where it does not fit. Here and in the log, where %m
- * says that descriptors have run out, the limit is named after the text. */
+ * says that a limit on files has been met, that is named after the text. */
 void base_format_list(char *text, size_t size, const char *format, va_list arguments)
     PRINTF_LIKE(3, 0);
 void base_format(char *text, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -91,6 +92,9 @@ void base_append(char *text, size_t size, const char *format, ...) PRINTF_LIKE(3
 void base_home_path(char *path, size_t size, const char *name);
 /* Reads the first line of a small file, such as one in sysfs. */
 bool base_read_line(char *line, size_t size, const char *path_format, ...) PRINTF_LIKE(3, 4);
+/* Whatever the umask, the owner can use what these two make. The second opens it for writing. */
+void base_make_folder(const char *path, unsigned mode);
+int base_create_file(const char *path, int flags);
 
 /* Times are nanoseconds on the monotonic clock. */
 #define MICROSECOND ((int64_t)1000)
@@ -98,6 +102,8 @@ bool base_read_line(char *line, size_t size, const char *path_format, ...) PRINT
 #define SECOND (1000 * MILLISECOND)
 int64_t base_now(void);
 void base_sleep(int64_t duration);
+/* How many are ready. It may return 0 early, and works under a limit that has been lowered. */
+int base_poll(struct pollfd *fds, size_t count, int64_t timeout);
 
 /* Starts a thread that takes none of the application's signals. */
 result base_thread_start(const char *name, void *(*run)(void *), void *argument, pthread_t *thread);
@@ -105,12 +111,30 @@ result base_thread_start(const char *name, void *(*run)(void *), void *argument,
 int base_thread_try(const char *name, void *(*run)(void *), void *argument, pthread_t *thread);
 result base_thread_fail(const char *name, int error);
 
+/* A signal handler may call exit(), and an exit handler then call Braid, on a thread that was in
+ * the middle of something. A critical section, which nests, marks what such a call must not meet.
+ */
+void base_critical_begin(void);
+void base_critical_end(void);
+bool base_is_in_critical_section(void);
+/* A mutex, as a critical section. */
+void base_lock(pthread_mutex_t *lock);
+void base_unlock(pthread_mutex_t *lock);
+
+/* Between these two, which nest, no new descriptor gets 0, 1 or 2. The second returns `fd`, and
+ * both keep errno. */
+void base_stdio_hold(void);
+int base_stdio_release(int fd);
+/* Wraps every call that makes descriptors, a library's too. It must give an int. */
+#define BASE_OPEN(call) (base_stdio_hold(), base_stdio_release((int)(call)))
+
 /* A recursive lock that fork() takes too, so that a child finds whatever it guards whole. Hold it
  * briefly, and take no other lock meanwhile. */
 void base_fork_hold(void);
 void base_fork_allow(void);
-/* Wraps a call that gives a socket or a memfd without blocking. Forked children do not keep it. */
-#define BASE_OWN(call) (base_fork_hold(), base_own_and_allow(call))
+/* BASE_OPEN for a socket or a memfd, from a call that does not block. Forked children do not keep
+ * it. */
+#define BASE_OWN(call) (base_fork_hold(), base_own_and_allow(BASE_OPEN(call)))
 int base_own_and_allow(int fd);
 /* Comes before the process takes anything that a child cannot use: threads, devices, their locks.
  * Fails in every child that is forked from then on. */
@@ -122,6 +146,8 @@ bool base_fork_has_inherited(void);
 void base_describe_memory(char *text, size_t size);
 /* `ulimit -n`. */
 uint64_t base_descriptor_limit(void);
+/* `ulimit -f`, in bytes. Going beyond it raises SIGXFSZ, with a memfd too. */
+uint64_t base_file_size_limit(void);
 
 /* The cores that this process may run on. */
 uint32_t base_core_count(void);

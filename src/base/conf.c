@@ -29,7 +29,7 @@ static void read_line(const char *path, char *line, visitor *visit, void *contex
 }
 
 static void read_file(const char *path, bool expected, visitor *visit, void *context) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int fd = BASE_OPEN(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     if (fd < 0 && !expected)
         return;
     char *text = fd < 0 ? NULL : malloc(FILE_MAX + 1);

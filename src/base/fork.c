@@ -19,7 +19,7 @@ static uint32_t owned_count, owned_capacity;
 static bool claimed, inherited;
 
 static void take_lock(void) {
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
 }
 
 static void after_fork_in_child(void) {
@@ -33,6 +33,7 @@ static void after_fork_in_child(void) {
     inherited = claimed;
     /* The thread has a new id here, so it no longer counts as the holder. */
     lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    base_critical_end();
     errno = saved;
 }
 
@@ -49,7 +50,7 @@ void base_fork_hold(void) {
 }
 
 void base_fork_allow(void) {
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
 }
 
 int base_own_and_allow(int fd) {

@@ -1,3 +1,4 @@
+#include "base/signals.h"
 #include "base/spool.h"
 
 #include <errno.h>
@@ -43,7 +44,7 @@ static void write_line(const uint8_t *record, size_t size) {
     int fd;
     memcpy(&fd, record, sizeof fd);
     for (size_t done = offsetof(struct line, text); done < size;) {
-        ssize_t count = write(fd, record + done, size - done);
+        ssize_t count = base_write_quietly(fd, record + done, size - done);
         if (count > 0)
             done += (size_t)count;
         else if (count < 0 && errno == EAGAIN)
@@ -97,9 +98,9 @@ static void complain(const char *level, const char *format, va_list arguments) {
     char message[BASE_MESSAGE_MAX];
     base_format_list(message, sizeof message, format, arguments);
     prepare_for_fork();
-    pthread_mutex_lock(&last_error_lock);
+    sigset_t mask = base_lock_masked(&last_error_lock);
     memcpy(last_error, message, strlen(message) + 1);
-    pthread_mutex_unlock(&last_error_lock);
+    base_unlock_masked(&last_error_lock, &mask);
     /* The file first, since it is the less likely to block. */
     if (file >= 0)
         put_line(file, level, message);
@@ -169,7 +170,7 @@ static void open_file(const char *pattern) {
             base_append(path, sizeof path, "%c", *at);
         }
     }
-    file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+    file = base_create_file(path, O_APPEND);
     if (file < 0)
         base_warn("NCCL_DEBUG_FILE: cannot open %s: %m; logging to stdout", path);
 }
@@ -191,8 +192,8 @@ void base_log_refresh(void) {
 const char *base_last_error(void) {
     static _Thread_local char copy[BASE_MESSAGE_MAX];
     prepare_for_fork();
-    pthread_mutex_lock(&last_error_lock);
+    sigset_t mask = base_lock_masked(&last_error_lock);
     memcpy(copy, last_error, sizeof copy);
-    pthread_mutex_unlock(&last_error_lock);
+    base_unlock_masked(&last_error_lock, &mask);
     return copy;
 }

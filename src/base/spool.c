@@ -4,6 +4,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/signals.h"
+
 #define FLUSH_TIMEOUT SECOND
 #define EXIT_FLUSH_TIMEOUT (5 * SECOND)
 
@@ -70,7 +72,7 @@ void base_spool_add(struct base_spool *spool, const void *record, size_t size) {
     }
     uint32_t header = (uint32_t)size;
     size_t needed = sizeof header + size;
-    pthread_mutex_lock(&spool->lock);
+    sigset_t mask = base_lock_masked(&spool->lock);
     /* After one drop, shorter records are dropped too, so that the count stands for one gap. */
     bool fits = !spool->dropped && queue_length(&spool->records) + needed <= BASE_SPOOL_BYTES;
     uint8_t *room = fits ? queue_extend(&spool->records, needed) : NULL;
@@ -82,7 +84,7 @@ void base_spool_add(struct base_spool *spool, const void *record, size_t size) {
     }
     spool->added++;
     pthread_cond_signal(&spool->has_work);
-    pthread_mutex_unlock(&spool->lock);
+    base_unlock_masked(&spool->lock, &mask);
 }
 
 /* A stall costs one timeout, and not one for each line. Only the exit waits again. */
@@ -93,7 +95,7 @@ static void await_written(struct base_spool *spool, int64_t deadline, bool exiti
     int cancel_state;
     /* A thread that was cancelled in the wait would keep the lock. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&spool->lock);
+    sigset_t mask = base_lock_masked(&spool->lock);
     uint64_t target = spool->added;
     while (spool->written < target && (exiting || !spool->stalled)) {
         if (pthread_cond_timedwait(&spool->has_written, &spool->lock, &until) == ETIMEDOUT) {
@@ -101,7 +103,7 @@ static void await_written(struct base_spool *spool, int64_t deadline, bool exiti
             break;
         }
     }
-    pthread_mutex_unlock(&spool->lock);
+    base_unlock_masked(&spool->lock, &mask);
     pthread_setcancelstate(cancel_state, NULL);
 }
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -15,33 +14,12 @@ int64_t base_now(void) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+/* To a deadline, since what a fast interval timer leaves of a relative sleep may never shrink. */
 void base_sleep(int64_t duration) {
-    struct timespec left = {duration / SECOND, duration % SECOND};
-    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    int64_t deadline = base_now() + duration;
+    const struct timespec until = {deadline / SECOND, deadline % SECOND};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {
     }
-}
-
-int base_thread_try(const char *name, void *(*run)(void *), void *argument, pthread_t *thread) {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!error)
-        pthread_setname_np(*thread, name);
-    return error;
-}
-
-result base_thread_fail(const char *name, int error) {
-    errno = error;
-    return FAIL(ERR_SYSTEM, "cannot start the thread %s: %m; see `ulimit -u`", name);
-}
-
-result base_thread_start(const char *name, void *(*run)(void *), void *argument,
-                         pthread_t *thread) {
-    int error = base_thread_try(name, run, argument, thread);
-    return error ? base_thread_fail(name, error) : OK;
 }
 
 void base_describe_memory(char *text, size_t size) {
@@ -58,11 +36,6 @@ void base_describe_memory(char *text, size_t size) {
         base_append(text, size, "; `ulimit -l` is %ju KiB", (uintmax_t)limit.rlim_cur >> 10);
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
         base_append(text, size, "; `ulimit -v` is %ju KiB", (uintmax_t)limit.rlim_cur >> 10);
-}
-
-uint64_t base_descriptor_limit(void) {
-    struct rlimit limit;
-    return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 1024;
 }
 
 uint32_t base_core_count(void) {

@@ -32,7 +32,7 @@ static result look_up(const char *host, struct bootstrap_id_fields *fields) {
     fields->numeric = !error;
     wanted.ai_flags = 0;
     if (error)
-        error = getaddrinfo(host, NULL, &wanted, &found);
+        error = BASE_OPEN(getaddrinfo(host, NULL, &wanted, &found));
     if (error)
         return FAIL(ERR_SYSTEM, "NCCL_COMM_ID=%s: cannot look up the host: %s", fields->comm_id_env,
                     gai_strerror(error));
@@ -61,7 +61,7 @@ result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields) {
 static bool is_here(const struct fabric_address *address) {
     struct sockaddr_storage place;
     socklen_t size = fabric_address_to_socket(address, 0, 0, &place);
-    int fd = socket(place.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = BASE_OPEN(socket(place.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (fd < 0)
         return errno != EAFNOSUPPORT;
     bool here = bind(fd, (struct sockaddr *)&place, size) == 0 || errno != EADDRNOTAVAIL;

@@ -9,8 +9,8 @@
 enum {
     NCCL_BOOTSTRAP = 1,   /* the kind of socket that NCCL says it has opened */
     DECLINE = 0x21445242, /* "BRD!"; the protocol follows */
-    DECLINE_PATIENCE_MS = 1000,
 };
+#define DECLINE_PATIENCE SECOND
 
 void bootstrap_foreign_decline(const struct bootstrap_id *id) {
     struct bootstrap_id_head head;
@@ -26,7 +26,10 @@ void bootstrap_foreign_decline(const struct bootstrap_id *id) {
     if (conn.fd < 0)
         return;
     (void)connect(conn.fd, (struct sockaddr *)&place, sizeof place);
-    if (poll(&conn, 1, DECLINE_PATIENCE_MS) > 0)
+    int64_t deadline = base_now() + DECLINE_PATIENCE;
+    for (int64_t left = DECLINE_PATIENCE; left > 0 && !conn.revents; left = deadline - base_now())
+        base_poll(&conn, 1, left);
+    if (conn.revents)
         (void)send(conn.fd, hello, sizeof hello, MSG_NOSIGNAL);
     close(conn.fd);
 }

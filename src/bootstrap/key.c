@@ -48,7 +48,7 @@ result bootstrap_key_load(uint8_t key[BOOTSTRAP_KEY_BYTES]) {
     const char *named = setting_text(SETTING_KEY_FILE);
     const char *paths[] = {named ? named : own, "/etc/braid/cluster.key"};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        int fd = open(paths[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        int fd = BASE_OPEN(open(paths[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK));
         if (fd < 0 && !named && (errno == ENOENT || errno == ENOTDIR))
             continue;
         if (fd < 0)

@@ -239,7 +239,7 @@ void bootstrap_loop_serve(struct bootstrap_loop *loop, int wake_fd, int64_t unti
             until = MIN(until, conn->deadline);
     }
     int64_t wait = MAX(0, MIN(until - base_now(), 60 * SECOND));
-    if (poll(loop->polled, count, (int)DIVIDE_UP(wait, MILLISECOND)) > 0) {
+    if (base_poll(loop->polled, count, ROUND_UP(wait, MILLISECOND)) > 0) {
         /* Connections that handlers add go in front of the ones that were polled. */
         polled = loop->polled + 1 + listeners;
         LIST_EACH (conn, loop->conns) {

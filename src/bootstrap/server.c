@@ -212,7 +212,7 @@ static result make_server(struct server **server) {
     if (!*server)
         return FAIL_MEMORY();
     **server = (struct server){.maker = getpid(),
-                               .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                               .wake_fd = BASE_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
                                .loop = {.handler = &handler, .owner = *server}};
     return (*server)->wake_fd >= 0 ? OK : FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
 }

@@ -26,7 +26,7 @@ static void free_comm(struct comm *comm) {
 }
 
 void comm_reap(void) {
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     for (struct comm **at = &destroyed; *at;) {
         struct comm *comm = *at;
         if (comm->callers || (comm->exec && !exec_is_released(comm->exec))) {
@@ -36,16 +36,16 @@ void comm_reap(void) {
             free_comm(comm);
         }
     }
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
 }
 
 bool comm_hand_over(struct comm *parent, struct comm **handle, struct comm *child) {
-    pthread_mutex_lock(&handle_lock);
+    base_lock(&handle_lock);
     bool wanted = !comm_is_destroyed(parent);
     /* PyTorch spins on the handle. */
     if (wanted)
         __atomic_store_n(handle, child, __ATOMIC_RELEASE);
-    pthread_mutex_unlock(&handle_lock);
+    base_unlock(&handle_lock);
     return wanted;
 }
 
@@ -109,9 +109,9 @@ static void await_released_kernels(struct comm *comm) {
 
 void comm_release(struct comm *comm, const char *reason) {
     enum comm_state before;
-    pthread_mutex_lock(&handle_lock);
+    base_lock(&handle_lock);
     bool first = comm_state_apply(&comm->state, COMM_ON_DESTROY, &before);
-    pthread_mutex_unlock(&handle_lock);
+    base_unlock(&handle_lock);
     if (!first)
         return;
     comm->magic = 0;
@@ -125,10 +125,10 @@ void comm_release(struct comm *comm, const char *reason) {
     }
     stop_work(comm, before, reason);
     await_released_kernels(comm);
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     comm->next = destroyed;
     destroyed = comm;
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     comm_reap();
 }
 

@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/signals.h"
+
 #define LAST_CALLS_TIME SECOND
 #define RELEASE_TIME (5 * SECOND)
 /* Longer than the gap between two kernels that are queued. */
@@ -124,18 +126,18 @@ static void add_handler(void) {
 void comm_exit_register(struct comm *comm) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, add_handler);
-    pthread_mutex_lock(&lock);
+    sigset_t mask = base_lock_masked(&lock);
     comm->next_registered = registered;
     registered = comm;
-    pthread_mutex_unlock(&lock);
+    base_unlock_masked(&lock, &mask);
 }
 
 void comm_exit_unregister(struct comm *comm) {
-    pthread_mutex_lock(&lock);
+    sigset_t mask = base_lock_masked(&lock);
     struct comm **at = &registered;
     while (*at && *at != comm)
         at = &(*at)->next_registered;
     if (*at)
         *at = comm->next_registered;
-    pthread_mutex_unlock(&lock);
+    base_unlock_masked(&lock, &mask);
 }

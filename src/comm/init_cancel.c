@@ -54,7 +54,7 @@ static bool find_peer_failure(struct comm_init_job *job) {
 void comm_init_jobs_poll(struct comm *parent) {
     if (!parent->init_jobs)
         return;
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     for (struct comm_init_job *job = parent->init_jobs; job; job = job->next_connecting) {
         /* Before it leaves the child, so that nobody hears of that without the cause. */
         if (find_peer_failure(job))
@@ -62,25 +62,25 @@ void comm_init_jobs_poll(struct comm *parent) {
         if (job->peers_told || comm_is_destroyed(job->is_split ? parent : job->comm))
             job->cancelled = true;
     }
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
 }
 
 result comm_init_job_connect(struct comm_init_job *job, result (*connect)(struct comm_init_job *)) {
     struct comm *parent = job->parent;
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     job->next_connecting = parent->init_jobs;
     parent->init_jobs = job;
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     link_group_wake(parent->links);
 
     result outcome = connect(job);
 
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     struct comm_init_job *_Atomic *at = &parent->init_jobs;
     while (*at != job)
         at = &(*at)->next_connecting;
     *at = job->next_connecting;
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     if (outcome == OK)
         return OK;
     link_lock();

@@ -71,7 +71,7 @@ static void keep(struct comm_inbox *inbox, const struct tagged *tagged, uint32_t
 result comm_inbox_listen(struct comm_init_job *job, uint64_t series) {
     struct comm_inbox *inbox = job->parent->inbox;
     job->ticket = (struct comm_ticket){series, 0};
-    pthread_mutex_lock(&inbox->lock);
+    base_lock(&inbox->lock);
     struct comm_ticket *next = find_series(inbox, series);
     if (!next && RESERVE(inbox->next_tickets, inbox->series_capacity, inbox->series_count + 1)) {
         next = &inbox->next_tickets[inbox->series_count++];
@@ -82,13 +82,13 @@ result comm_inbox_listen(struct comm_init_job *job, uint64_t series) {
         job->next_listening = inbox->listening;
         inbox->listening = job;
     }
-    pthread_mutex_unlock(&inbox->lock);
+    base_unlock(&inbox->lock);
     return next ? OK : FAIL_MEMORY();
 }
 
 void comm_inbox_forget(struct comm_init_job *job) {
     struct comm_inbox *inbox = job->parent->inbox;
-    pthread_mutex_lock(&inbox->lock);
+    base_lock(&inbox->lock);
     struct comm_init_job **at = &inbox->listening;
     while (*at && *at != job)
         at = &(*at)->next_listening;
@@ -98,7 +98,7 @@ void comm_inbox_forget(struct comm_init_job *job) {
             if (is_same_ticket(inbox->messages[i].ticket, job->ticket))
                 inbox->messages[i] = inbox->messages[--inbox->count];
     }
-    pthread_mutex_unlock(&inbox->lock);
+    base_unlock(&inbox->lock);
 }
 
 static void receive_tagged(struct comm *comm, uint32_t peer, struct reader *message) {
@@ -108,10 +108,10 @@ static void receive_tagged(struct comm *comm, uint32_t peer, struct reader *mess
     tagged.ticket.number = get_u64(message);
     tagged.tag = get_u8(message);
     get_bytes(message, tagged.bytes, MIN(message->left, sizeof tagged.bytes));
-    pthread_mutex_lock(&inbox->lock);
+    base_lock(&inbox->lock);
     if (!has_ended(inbox, tagged.ticket))
         keep(inbox, &tagged, comm->size * TAGGED_FOR_EACH_RANK_MAX);
-    pthread_mutex_unlock(&inbox->lock);
+    base_unlock(&inbox->lock);
 }
 
 void comm_oob_receive(void *context, uint32_t peer, struct reader *message) {
@@ -178,7 +178,7 @@ bool comm_oob_tagged_find(const struct comm_init_job *job, enum comm_oob_tag tag
                           void *bytes, size_t size) {
     struct comm_inbox *inbox = job->parent->inbox;
     bool found = false;
-    pthread_mutex_lock(&inbox->lock);
+    base_lock(&inbox->lock);
     for (uint32_t i = 0; i < inbox->count && !found; i++) {
         struct tagged *tagged = &inbox->messages[i];
         found = is_same_ticket(tagged->ticket, job->ticket) && tagged->tag == tag &&
@@ -188,7 +188,7 @@ bool comm_oob_tagged_find(const struct comm_init_job *job, enum comm_oob_tag tag
             *tagged = inbox->messages[--inbox->count];
         }
     }
-    pthread_mutex_unlock(&inbox->lock);
+    base_unlock(&inbox->lock);
     return found;
 }
 

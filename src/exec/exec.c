@@ -9,7 +9,7 @@ static result choose(const struct exec_backend **backend) {
     if (wanted && !gpu && !setting_is(SETTING_DEVICE, "cpu"))
         return FAIL(ERR_USAGE, "BRAID_DEVICE=%s is neither cpu nor gpu", wanted);
     if (!wanted || gpu)
-        TRY(exec_cuda_load(backend));
+        TRY((result)BASE_OPEN(exec_cuda_load(backend)));
     if (!*backend && gpu)
         return FAIL(ERR_CUDA, "BRAID_DEVICE=gpu is set, and CUDA finds no GPU; see nvidia-smi");
     if (!*backend)
@@ -20,10 +20,10 @@ static result choose(const struct exec_backend **backend) {
 static result get_backend(const struct exec_backend **backend) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static const struct exec_backend *chosen;
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     result outcome = chosen ? OK : choose(&chosen);
     *backend = chosen;
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     return outcome;
 }
 
@@ -37,7 +37,7 @@ result exec_uses_gpu(bool *gpu) {
 result exec_device_find(int ordinal, struct exec_device **device) {
     const struct exec_backend *backend;
     TRY(get_backend(&backend));
-    return backend->find(ordinal, device);
+    return (result)BASE_OPEN(backend->find(ordinal, device));
 }
 
 result exec_allocate(size_t size, void **bytes) {

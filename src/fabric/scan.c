@@ -193,11 +193,11 @@ static result scan(bool with_unplugged, struct fabric *fabric) {
 }
 
 result fabric_scan(struct fabric *fabric) {
-    return scan(false, fabric);
+    return (result)BASE_OPEN(scan(false, fabric));
 }
 
 result fabric_scan_all(struct fabric *fabric) {
-    return scan(true, fabric);
+    return (result)BASE_OPEN(scan(true, fabric));
 }
 
 uint64_t fabric_namespace(void) {

@@ -27,7 +27,7 @@ bool fabric_watch_drain(int watch) {
 }
 
 int fabric_ioctl(unsigned long request, void *argument) {
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = BASE_OPEN(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     int error = fd < 0 || ioctl(fd, request, argument) != 0 ? errno : 0;
     if (fd >= 0)
         close(fd);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "link/protocol/session.h"
@@ -36,12 +37,19 @@ static off_t ring_set_offset(uint32_t number) {
     return (off_t)(TRANSPORT_SHM_BYTES + number * ring_offset(LINK_CHANNELS));
 }
 
+/* The file is sparse, but `ulimit -f` counts its length. So it holds the ring sets that fit. */
+static bool set_size(int fd) {
+    uint64_t size = MIN((uint64_t)ring_set_offset(2 * LINK_PAIRS_MAX), base_file_size_limit());
+    errno = EFBIG;
+    return size >= TRANSPORT_SHM_BYTES && ftruncate(fd, (off_t)size) == 0;
+}
+
 struct link_arena *link_arena_open(int fd, enum transport_shm_side side) {
     struct link_arena *arena = NULL;
     bool ready = fd >= 0;
     if (!ready) {
         fd = BASE_OWN(memfd_create("braid", MFD_CLOEXEC));
-        ready = fd >= 0 && ftruncate(fd, ring_set_offset(2 * LINK_PAIRS_MAX)) == 0;
+        ready = fd >= 0 && set_size(fd);
     }
     if (ready)
         arena = malloc(sizeof *arena);
@@ -85,6 +93,12 @@ static result map_ring_set(struct link_arena *arena, uint32_t number) {
         arena->ring_sets[arena->count++] = NULL;
     if (arena->ring_sets[number])
         return OK;
+    struct stat file;
+    if (fstat(arena->fd, &file) == 0 && file.st_size < ring_set_offset(number + 1))
+        return FAIL(ERR_SYSTEM,
+                    "shared memory needs a file of %jd MiB, and `ulimit -f` allowed %jd; raise "
+                    "that, or set NCCL_SHM_DISABLE=1",
+                    (intmax_t)ring_set_offset(number + 1) >> 20, (intmax_t)file.st_size >> 20);
     struct link_ring_set *ring_set = calloc(1, sizeof *ring_set);
     if (!ring_set)
         return FAIL_MEMORY();
@@ -106,10 +120,10 @@ result link_arena_ring_set(struct link_arena *arena, bool own, uint32_t index,
                            struct link_ring_set **ring_set) {
     uint32_t number =
         2 * index + (arena->side == (own ? TRANSPORT_SHM_SECOND : TRANSPORT_SHM_FIRST));
-    pthread_mutex_lock(&arena->lock);
+    base_lock(&arena->lock);
     result outcome = map_ring_set(arena, number);
     *ring_set = outcome == OK ? arena->ring_sets[number] : NULL;
-    pthread_mutex_unlock(&arena->lock);
+    base_unlock(&arena->lock);
     return outcome;
 }
 
@@ -129,13 +143,13 @@ result link_ring_set_pin(struct link_ring_set *ring_set, uint32_t channel,
     if (!memory->pin)
         return OK;
     result outcome = OK;
-    pthread_mutex_lock(&ring_set->arena->lock);
+    base_lock(&ring_set->arena->lock);
     if (ring_set->pinned_by[channel] != memory)
         outcome = memory->pin(memory, *view, ring_offset(channel + 1) - ring_offset(channel),
                               &ring_set->views[channel]);
     if (outcome == OK)
         ring_set->pinned_by[channel] = memory;
     *view = ring_set->views[channel];
-    pthread_mutex_unlock(&ring_set->arena->lock);
+    base_unlock(&ring_set->arena->lock);
     return outcome;
 }

@@ -53,11 +53,11 @@ void link_cuda_ipc_take(struct link_group *group, struct link_member *member,
     const uint8_t *handle = get_view(hello, LINK_IPC_HANDLE_BYTES);
     if (!offered || !handle || !member->direct || !memory->cuda_ipc)
         return;
-    pthread_mutex_lock(&opening);
+    base_lock(&opening);
     member->ipc_rings[true] = member->peer->info.node == link_self()->node
                                   ? memory->cuda_ipc->open(memory, handle, true)
                                   : open_once(member->peer, memory, handle);
-    pthread_mutex_unlock(&opening);
+    base_unlock(&opening);
 }
 
 void link_cuda_ipc_settle(struct link_member *member, bool accepted) {

@@ -39,12 +39,25 @@ void link_collect(void) {
     }
 }
 
+/* A signal handler has called exit() on a thread that holds something, for which the others may be
+ * waiting. The peers will learn of the end from the closing of the sockets. */
+static void stop_after_interruption(void) {
+    int64_t deadline = base_now() + 100 * MILLISECOND;
+    const struct timespec until = {deadline / SECOND, deadline % SECOND};
+    link_abandon();
+    link_request_stop();
+    (void)pthread_clockjoin_np(threads[LINK_PROGRESS_THREAD], NULL, CLOCK_MONOTONIC, &until);
+}
+
 /* A rank may exit right after its last call, while what it sent is still in its rings. And the
  * threads must stop before the CUDA driver takes the rings away. */
 static void stop_at_exit(void) {
-    /* A signal handler may call exit() on a thread that it has interrupted under the lock. */
-    if (link_self()->pid != (uint32_t)getpid() || link_lock_is_held())
+    if (link_self()->pid != (uint32_t)getpid())
         return;
+    if (link_is_interrupted()) {
+        stop_after_interruption();
+        return;
+    }
     link_drain_for_exit();
     link_request_stop();
     pthread_join(threads[LINK_PROGRESS_THREAD], NULL);
@@ -93,9 +106,9 @@ result link_engine_start(void) {
     static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
     static bool started;
     TRY(base_fork_claim());
-    pthread_mutex_lock(&starting);
+    base_lock(&starting);
     result outcome = started ? OK : start();
     started = outcome == OK;
-    pthread_mutex_unlock(&starting);
+    base_unlock(&starting);
     return outcome;
 }

@@ -151,7 +151,9 @@ void link_group_leave(struct link_group *group, const char *reason) {
     link_lock();
     link_group_leave_locked(group, reason);
     link_unlock();
+    base_critical_begin();
     transport_progress_sends(base_now());
+    base_critical_end();
 }
 
 void link_group_free(struct link_group *group) {

@@ -17,6 +17,9 @@
  * may call only those that end in `_locked`, on whatever thread. */
 void link_lock(void);
 void link_unlock(void);
+/* Whether the caller runs in a signal handler, or in the exit that one has begun, and its thread
+ * was in the middle of something that a further call would wait for. It must then make none. */
+bool link_is_interrupted(void);
 
 /* The ranks of one communicator, as one of them sees them. */
 struct link_group;

@@ -19,9 +19,9 @@ static void reclaim(void) {
 
 void link_mr_reclaim(void) {
     BASE_ASSERT(!link_lock_is_held());
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     reclaim();
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
 }
 
 static bool register_ring(struct link_block *ring, uint32_t devices) {
@@ -55,7 +55,7 @@ static bool remember(struct link_block *ring) {
 
 void link_mr_register_ring(struct link_peer *peer, struct link_block *ring) {
     BASE_ASSERT(!link_lock_is_held());
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     if (remember(ring)) {
         ring->registered_for = peer->contact.node;
         transport_region_forget(&ring->region, ~peer->rdma_devices);
@@ -64,16 +64,16 @@ void link_mr_register_ring(struct link_peer *peer, struct link_block *ring) {
         if (ring->is_staged)
             transport_region_forget(&ring->region, TRANSPORT_ALL_DEVICES);
     }
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
 }
 
 void link_mr_register_for_path(struct link_peer *peer, const struct transport_path *queue_pair) {
     BASE_ASSERT(!link_lock_is_held());
     uint32_t device = transport_verbs_device(queue_pair);
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     peer->rdma_devices |= device;
     for (uint32_t i = 0; i < ring_count; i++)
         if (rings[i]->registered_for == peer->contact.node && !rings[i]->is_staged)
             (void)register_ring(rings[i], device);
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
 }

@@ -26,14 +26,14 @@ void link_pool_init(struct link_pool *pool, size_t slab_size, link_allocator *al
 }
 
 static struct link_block *reuse(struct link_pool *pool, size_t size) {
-    pthread_mutex_lock(&lists);
+    base_lock(&lists);
     struct link_block **at = &pool->free;
     while (*at && (*at)->size != size)
         at = &(*at)->next;
     struct link_block *block = *at;
     if (block)
         *at = block->next;
-    pthread_mutex_unlock(&lists);
+    base_unlock(&lists);
     return block;
 }
 
@@ -70,9 +70,9 @@ static result take_locked(struct link_pool *pool, size_t size, struct link_block
 }
 
 result link_pool_take(struct link_pool *pool, size_t size, struct link_block **block) {
-    pthread_mutex_lock(&pool->lock);
+    base_lock(&pool->lock);
     result outcome = take_locked(pool, ROUND_UP(size, ALIGNMENT), block);
-    pthread_mutex_unlock(&pool->lock);
+    base_unlock(&pool->lock);
     return outcome;
 }
 
@@ -80,8 +80,8 @@ void link_pool_give(struct link_block *block) {
     if (!block)
         return;
     block->registered_for = 0;
-    pthread_mutex_lock(&lists);
+    base_lock(&lists);
     block->next = block->pool->free;
     block->pool->free = block;
-    pthread_mutex_unlock(&lists);
+    base_unlock(&lists);
 }

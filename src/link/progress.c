@@ -61,13 +61,16 @@ bool link_drive(void) {
     int64_t now = base_now();
     atomic_store_explicit(&progress.driven_at, now, memory_order_relaxed);
     bool moved = false;
+    base_critical_begin(); /* a socket that this thread is copying for is its own meanwhile */
     if (link_try_lock()) {
         moved = turn(now, false);
         link_unlock();
     }
     /* Send before receiving, since the peer is waiting too. */
     moved |= transport_progress_sends(now);
-    return transport_progress_receives(now) || moved;
+    moved |= transport_progress_receives(now);
+    base_critical_end();
+    return moved;
 }
 
 void link_wake(void) {
@@ -82,12 +85,14 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
     for (int64_t nap = 10 * MICROSECOND;; nap += nap / 2) {
         int64_t now = base_now();
         nap = MIN(nap, link_backoff(now - began, MILLISECOND));
+        base_critical_begin();
         bool moved = transport_progress_receives(now);
         link_lock();
         moved |= turn(now, false);
         bool finished = done(context);
         link_unlock();
         moved |= transport_progress_sends(now);
+        base_critical_end();
         if (finished || now > deadline)
             return finished;
         if (moved)
@@ -115,12 +120,10 @@ static void nap(int64_t longest) {
     }
     link_unlock();
 
-    struct timespec length = {0, needed    ? longest
-                                 : joining ? NAP_WHILE_JOINING
-                                           : NAP_WITHOUT_GROUPS};
+    int64_t length = needed ? longest : joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
     progress.napping = true;
     if (!progress.woken)
-        (void)ppoll(fds, count, &length, NULL);
+        (void)base_poll(fds, count, length);
     progress.napping = false;
     if (fds[0].revents)
         link_eventfd_clear(LINK_PROGRESS_THREAD);

@@ -12,7 +12,7 @@ static struct {
     struct link_mesh mesh;
 
     int eventfds[LINK_THREADS];
-    atomic_bool stopping;
+    atomic_bool stopping, abandoned;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .eventfds = {-1, -1}};
 
 /* Set before the mutex is taken, and cleared after it is released. A signal handler that calls
@@ -29,7 +29,7 @@ result link_state_open(const struct link_peer_info *self, const struct link_mesh
     memcpy(state.mesh.host, self->host, sizeof state.mesh.host);
     state.stopping = false;
     for (int thread = 0; thread < LINK_THREADS; thread++) {
-        state.eventfds[thread] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        state.eventfds[thread] = BASE_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
         if (state.eventfds[thread] < 0)
             return FAIL(ERR_SYSTEM, "cannot make an eventfd: %m");
     }
@@ -81,6 +81,15 @@ bool link_lock_is_wanted(void) {
 
 bool link_lock_is_held(void) {
     return holds_lock;
+}
+
+void link_abandon(void) {
+    state.abandoned = true;
+}
+
+bool link_is_interrupted(void) {
+    return holds_lock || base_is_in_critical_section() ||
+           atomic_load_explicit(&state.abandoned, memory_order_relaxed);
 }
 
 const struct link_peer_info *link_self(void) {

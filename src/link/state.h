@@ -20,6 +20,8 @@ bool link_try_lock(void);
 bool link_lock_is_wanted(void);
 /* Whether the calling thread holds it, or was taking it when a signal came. */
 bool link_lock_is_held(void);
+/* For an exit that has interrupted the links: from now on they are so for every thread. */
+void link_abandon(void);
 
 /* Any thread. These do not change once the threads run, but for this process's `fabric`, which only
  * the control thread may read without the lock. */

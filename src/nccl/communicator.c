@@ -12,9 +12,10 @@ ncclResult_t pncclCommFinalize(ncclComm_t comm) {
     return comm ? entry_flushed(finalize(comm)) : ncclSuccess;
 }
 
-/* A forked child's destructors may end its copy of a handle, which must not harm the parent. */
+/* A forked child's destructors may end its copy of a handle, which must not harm the parent. And an
+ * exit handler may run on a thread that a signal took in the middle of a call. */
 static bool is_nothing_to_end(ncclComm_t handle) {
-    return !handle || base_fork_has_inherited();
+    return !handle || base_fork_has_inherited() || link_is_interrupted();
 }
 
 TWIN(ncclCommDestroy);

@@ -15,6 +15,9 @@ result entry_check_handle(const char *function, ncclComm_t handle, struct comm *
     if (base_fork_has_inherited())
         return FAIL(ERR_USAGE, "%s: comm belongs to the process that this one was forked from",
                     function);
+    if (link_is_interrupted())
+        return FAIL(ERR_USAGE, "%s was called while a signal had interrupted another call",
+                    function);
     return OK;
 }
 

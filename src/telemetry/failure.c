@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -40,11 +39,11 @@ static int open_record(uint32_t rank) {
     base_append(path, sizeof path, "/rank-%u.txt", rank);
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        (void)mkdir(path, 0755);
+        base_make_folder(path, 0755);
         *slash = '/';
     }
     unlink(path); /* a container's root may own the last one */
-    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    return base_create_file(path, O_EXCL);
 }
 
 static void write_record(const uint8_t *record, size_t size) {

@@ -29,11 +29,11 @@ static int open_page(uint64_t process) {
 
 static void make_page(uint64_t process) {
     const char *job = setting_text(SETTING_JOB);
-    int fd = open_page(process);
+    int fd = sizeof *page <= base_file_size_limit() ? open_page(process) : -1;
     if (fd < 0)
         return;
     /* Allocated now, since a full file system would otherwise end the process with SIGBUS. */
-    void *bytes = fallocate(fd, 0, 0, sizeof *page) == 0
+    void *bytes = TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, sizeof *page)) == 0
                       ? mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
                       : MAP_FAILED;
     if (bytes == MAP_FAILED) {

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -60,21 +59,24 @@ static struct {
 static void put_event(const char *event) {
     char text[BASE_MESSAGE_MAX];
     BASE_ASSERT(base_may_block());
-    pthread_mutex_lock(&file.lock);
+    base_lock(&file.lock);
     base_format(text, sizeof text, "%s\n%s%s", file.end ? "," : "[", event, closing);
     ssize_t size = (ssize_t)strlen(text);
-    if (file.fd >= 0 && file.end < FILE_MAX &&
+    bool is_allowed = (uint64_t)(file.end + size) <= base_file_size_limit();
+    if (file.fd >= 0 && file.end < FILE_MAX && is_allowed &&
         pwrite(file.fd, text, (size_t)size, file.end) == size) {
         file.end += size - (ssize_t)strlen(closing);
     } else if (file.fd >= 0) {
         base_warn("BRAID_TRACE: the trace ends here, since %s",
-                  file.end < FILE_MAX ? "its file cannot be written" : "it has reached 1 GiB");
-        if (ftruncate(file.fd, file.end) == 0)
+                  !is_allowed           ? "it has reached `ulimit -f`"
+                  : file.end < FILE_MAX ? "its file cannot be written"
+                                        : "it has reached 1 GiB");
+        if (is_allowed && ftruncate(file.fd, file.end) == 0)
             (void)!pwrite(file.fd, closing, strlen(closing), file.end);
         close(file.fd);
         file.fd = -1;
     }
-    pthread_mutex_unlock(&file.lock);
+    base_unlock(&file.lock);
 }
 
 static bool open_file(const char *folder) {
@@ -88,9 +90,9 @@ static bool open_file(const char *folder) {
         file.process = file.process * 31 + (uint8_t)*at;
     }
     file.process = (file.process % 509) << 22 | (uint32_t)getpid();
-    (void)mkdir(folder, 0777);
+    base_make_folder(folder, 0777);
     base_format(text, sizeof text, "%s/%s-%d.json", folder, host, getpid());
-    file.fd = open(text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    file.fd = base_create_file(text, O_TRUNC | O_NOFOLLOW);
     if (file.fd < 0) {
         base_warn("BRAID_TRACE: cannot write %s: %m", text);
         return false;

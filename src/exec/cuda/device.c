@@ -181,13 +181,13 @@ result gpu_device_find(int ordinal, struct exec_device **found) {
     CUcontext context;
     unsigned long long id;
     TRY(find_context(ordinal, &context, &id));
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     struct gpu_device *device = devices;
     while (device && device->id != id)
         device = device->next;
     result outcome = device ? OK : add_device(context, id);
     *found = (struct exec_device *)(device ? device : devices);
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     return outcome;
 }
 

@@ -297,7 +297,7 @@ void link_control_forget(struct link_peer *peer) {
 /* One descriptor for the loop to wait on, in place of three. */
 static int open_waker(int watch) {
     struct epoll_event readable = {.events = EPOLLIN};
-    int waker = epoll_create1(EPOLL_CLOEXEC);
+    int waker = BASE_OPEN(epoll_create1(EPOLL_CLOEXEC));
     if (waker >= 0 &&
         epoll_ctl(waker, EPOLL_CTL_ADD, link_eventfd(LINK_CONTROL_THREAD), &readable) == 0) {
         /* Without these, heartbeats find what has failed. */

@@ -112,10 +112,11 @@ struct looks {
 /* A descriptor may have been closed meanwhile, but what it shows is only a hint. */
 static uint32_t take_looks(struct looks *looks) {
     uint32_t moved = 0;
-    if (looks->count && poll(looks->fds, looks->count, 0) > 0)
-        for (nfds_t i = 0; i < looks->count; i++)
-            if (looks->fds[i].revents && attempt(looks->jobs[i], false))
-                moved |= 1U << looks->workers[i];
+    /* poll fails if `ulimit -n` has been lowered far enough, and then all are tried. */
+    int ready = looks->count ? poll(looks->fds, looks->count, 0) : 0;
+    for (nfds_t i = 0; ready && i < looks->count; i++)
+        if ((ready < 0 || looks->fds[i].revents) && attempt(looks->jobs[i], false))
+            moved |= 1U << looks->workers[i];
     looks->count = 0;
     return moved;
 }

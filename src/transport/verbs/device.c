@@ -42,11 +42,13 @@ static bool load_library(char why[BASE_TEXT_MAX]) {
 
 static struct ibv_context *open_by_name(const char *name, char why[BASE_TEXT_MAX]) {
     struct ibv_context *context = NULL;
+    base_stdio_hold();
     struct ibv_device **devices = verbs.get_device_list(NULL);
     errno = ENODEV;
     for (struct ibv_device **device = devices; device && *device && !context; device++)
         if (strcmp((*device)->name, name) == 0)
             context = verbs.open_device(*device);
+    base_stdio_release(0);
     if (!context)
         base_format(why, BASE_TEXT_MAX,
                     "libibverbs cannot open %s: %m; install ibverbs-providers, and give a "
@@ -59,13 +61,13 @@ static struct ibv_context *open_by_name(const char *name, char why[BASE_TEXT_MAX
 
 static int watch_locked(void) {
     static int watch = -1;
-    return watch = watch < 0 ? epoll_create1(EPOLL_CLOEXEC) : watch;
+    return watch = watch < 0 ? BASE_OPEN(epoll_create1(EPOLL_CLOEXEC)) : watch;
 }
 
 int transport_verbs_watch(void) {
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     int watch = watch_locked();
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     return watch;
 }
 
@@ -147,7 +149,7 @@ int64_t transport_verbs_tend(int64_t now) {
     static int64_t looked_at;
     struct epoll_event news;
     int64_t due = INT64_MAX;
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     bool look = now - looked_at >= LOOK_EVERY;
     bool listen = look || epoll_wait(watch_locked(), &news, 1, 0) > 0;
     looked_at = look ? now : looked_at;
@@ -158,7 +160,7 @@ int64_t transport_verbs_tend(int64_t now) {
             close_domain(domain);
         due = looked_at + LOOK_EVERY;
     }
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     return due;
 }
 
@@ -212,13 +214,13 @@ static struct verbs_domain *find_or_open(const char *name, char why[BASE_TEXT_MA
 }
 
 struct verbs_domain *verbs_domain_hold(const char *device, char why[BASE_TEXT_MAX]) {
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     struct verbs_domain *domain = find_or_open(device, why);
     if (domain) {
         uint32_t holders = ++domain->holders;
         domain->most_holders = MAX(domain->most_holders, holders);
     }
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     return domain;
 }
 
@@ -309,12 +311,12 @@ static bool register_with(struct verbs_domain *domain, struct transport_region *
 bool transport_region_register(struct transport_region *region, uint32_t devices,
                                char why[BASE_TEXT_MAX]) {
     bool registered = true;
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     EACH_DOMAIN (domain) {
         if (registered && devices >> domain->index & 1)
             registered = register_with(domain, region, why);
     }
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
     return registered;
 }
 
@@ -327,11 +329,11 @@ static void forget_at(struct verbs_domain *domain, const struct transport_region
 }
 
 void transport_region_forget(struct transport_region *region, uint32_t devices) {
-    pthread_mutex_lock(&lock);
+    base_lock(&lock);
     for (uint32_t i = 0; i < TRANSPORT_DOMAINS_MAX; i++)
         if (devices >> i & 1 && atomic_exchange(&region->keys[i].opening, 0) && domains[i])
             forget_at(domains[i], region);
-    pthread_mutex_unlock(&lock);
+    base_unlock(&lock);
 }
 
 struct transport_target transport_region_target(const struct transport_region *region,

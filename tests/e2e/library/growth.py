@@ -1,9 +1,9 @@
-"""Over RDMA: communicators that are given up half made (ROUNDS times), and ones that sleep."""
+"""Over RDMA: communicators given up half made (ROUNDS times), that sleep, or in a daemon."""
 
 import os
 import time
 
-from cluster import MEBIBYTE, Case, Cluster, main
+from cluster import MEBIBYTE, Case, Cluster, main, wait_until
 
 SPLIT, INIT = 0, 4  # see tests/support/abandon.h
 ROUNDS = int(os.environ.get("ROUNDS", "200"))
@@ -13,6 +13,10 @@ PINNED_SLACK = 48 * MEBIBYTE
 
 def pinned(cluster):
     return max(node["rdma"]["peak_pinned_bytes"] for node in cluster.report()["nodes"])
+
+
+def descriptors(puppet):
+    return set(os.listdir(f"/proc/{puppet.pid}/fd"))
 
 
 class Abandoned(Case):
@@ -38,6 +42,16 @@ class Idle(Case):
             cluster.cut("0.0")
             time.sleep(2)
             group.call("alltoall")
+
+
+class Guest(Case):
+    def test_no_rdma_device_takes_the_place_of_closed_stdio(self):
+        with Cluster("pair --rdma") as cluster:
+            for puppet in cluster.puppets:
+                puppet.ask("close-output")
+            cluster.init().call("all_reduce")
+            for puppet in cluster.puppets:
+                wait_until(lambda p=puppet: not descriptors(p) & {"1", "2"}, "free numbers")
 
 
 if __name__ == "__main__":

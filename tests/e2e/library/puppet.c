@@ -20,6 +20,7 @@
  *   abandon C KIND ROUNDS     see support/abandon.h; the text is what the process held
  *   set NAME VALUE            a setting, before the first init
  *   shell COMMAND             the text is what it prints
+ *   close-output              closes stdout and stderr
  *   block-stderr              makes stderr a full pipe that nobody reads
  *   drain-stderr              empties that pipe; the text is the next line that comes through it
  *   stop, exit                have no answer */
@@ -315,6 +316,13 @@ static ncclResult_t set(char *words) {
     return ncclSuccess;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): every order has this type */
+static ncclResult_t close_output(char *words) {
+    (void)words;
+    CHECK(close(STDOUT_FILENO) == 0 && close(STDERR_FILENO) == 0);
+    return ncclSuccess;
+}
+
 static FILE *stderr_pipe;
 static size_t stderr_filler; /* bytes */
 
@@ -357,6 +365,7 @@ static void obey(char *line) {
                   {"churn", churn},
                   {"until-error", until_error},
                   {"churn-norm", churn_norm},
+                  {"close-output", close_output},
                   {"block-stderr", block_stderr},
                   {"drain-stderr", drain_stderr},
                   {"abort", abort_a_waiter}};

@@ -4,3 +4,7 @@ target_compile_definitions(base_settings PRIVATE SETTINGS_PAGE="${PROJECT_SOURCE
 braid_test(base_files files.c LIBRARIES braid_job)
 braid_test(base_cores cores.c)
 braid_test(base_log log.c LIBRARIES braid_job)
+# A sanitizer needs descriptors of its own, and handles faults itself.
+if(NOT BRAID_SANITIZE)
+    braid_test(base_guest guest.c LIBRARIES braid_job LABELS native)
+endif()

@@ -16,6 +16,8 @@ braid_test(nccl_allocation allocation.c LIBRARIES braid_ranks)
 
 # A sanitizer needs memory and descriptors of its own, and Python cannot load a library that has one.
 if(NOT BRAID_SANITIZE)
+    braid_test(nccl_guest guest.c LIBRARIES braid_ranks LABELS native)
+    braid_test(nccl_guest_exit guest_exit.c LIBRARIES braid_ranks LABELS native)
     braid_test(nccl_limits limits.c LIBRARIES braid_ranks LABELS native)
     braid_test(nccl_unreached unreached.c LIBRARIES braid_ranks LABELS native)
     braid_test(nccl_stall stall.c LIBRARIES braid_ranks LABELS native)

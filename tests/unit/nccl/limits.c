@@ -58,10 +58,54 @@ static void a_rank_with_too_few_descriptors_to_connect_names_the_limit(void **st
         job_run(2, connect_with_few_descriptors, &spare);
 }
 
+static ncclResult_t init_alone(void) {
+    ncclComm_t comm;
+    ncclResult_t got = ncclCommInitAll(&comm, 1, NULL);
+    return got == ncclSuccess ? ncclCommDestroy(comm) : got;
+}
+
+struct limit {
+    unsigned resource;
+    rlim_t spare;
+    const char *words;
+};
+
+static void init_within(int rank, void *context) {
+    const struct limit *limit = context;
+    struct rlimit before;
+    char pages[64];
+    (void)rank;
+    setenv("BRAID_DEVICE", "cpu", true);
+    CHECK(base_read_line(pages, sizeof pages, "/proc/self/statm"));
+    rlim_t used = limit->resource == RLIMIT_AS
+                      ? strtoull(pages, NULL, 10) * (rlim_t)sysconf(_SC_PAGESIZE)
+                      : 1;
+    /* The limit on threads does not bind root. It counts all of a user's, and this one has none. */
+    if (limit->resource == RLIMIT_NPROC && geteuid() == 0)
+        (void)!setuid(61234);
+    CHECK(getrlimit(limit->resource, &before) == 0);
+    CHECK(!setrlimit(limit->resource, &(struct rlimit){used + limit->spare, before.rlim_max}));
+    ncclResult_t got = init_alone();
+    CHECK(setrlimit(limit->resource, &before) == 0);
+    if (got != ncclSuccess && !strstr(ncclGetLastError(NULL), "memory"))
+        REFUSED(got, ncclSystemError, limit->words);
+    CHECK(got != ncclSuccess || limit->spare || geteuid() == 0);
+    NCCL(init_alone());
+}
+
+static void an_init_that_lacks_threads_or_address_space_says_so_and_can_be_repeated(void **state) {
+    (void)state;
+    for (rlim_t spare = 0; spare < 7; spare++)
+        job_run(1, init_within, &(struct limit){RLIMIT_NPROC, spare, "`ulimit -u`"});
+    for (rlim_t spare = 0; spare < 16 << 20; spare += 1 << 20)
+        job_run(1, init_within, &(struct limit){RLIMIT_AS, spare, "`ulimit -v`"});
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_with_no_memory_for_its_rings_fails_on_every_rank),
         cmocka_unit_test(a_rank_with_too_few_descriptors_to_connect_names_the_limit),
+        cmocka_unit_test(an_init_that_lacks_threads_or_address_space_says_so_and_can_be_repeated),
     };
     return RUN_TESTS(tests, argc, argv);
 }
