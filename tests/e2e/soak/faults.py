@@ -37,9 +37,16 @@ CLUSTERS = {
 }
 
 WEIGHTS = {"stalls": 8, "half flaps": 4, "cable flaps": 3, "management flaps": 2, "lossy halves": 3}
-# Most end before any of Braid's timers does. The longer ones end among them, or beyond.
-SECONDS = [(0.001, 0.02)] * 7 + [(0.02, 0.2)] * 8 + [(0.2, 0.9)] * 4 + [(0.9, 3.5)]
-FAULTS_A_SECOND = 25
+# Most faults end before any of Braid's timers does. The longer ones end among them, or beyond.
+BRIEF, SHORT, LONG, LONGEST = (0.001, 0.02), (0.02, 0.2), (0.2, 0.9), (0.9, 3.5)
+# A storm's faults a second, and their lengths. Many long ones hold the job still, and test how it
+# recovers. Brief or sparse ones strike it while data moves.
+TEMPERS = [
+    (40, [BRIEF]),
+    (25, [BRIEF] * 4 + [SHORT]),
+    (15, [BRIEF] * 8 + [SHORT] * 3 + [LONG]),
+    (25, [BRIEF] * 7 + [SHORT] * 8 + [LONG] * 4 + [LONGEST]),
+]
 
 
 def draw_place(chance, cluster, kind):
@@ -57,16 +64,18 @@ def draw_storm(chance, cluster):
     storm = []
     busy_until = {}
     start = 0.0
+    rate, lengths = chance.choice(TEMPERS)
+    kinds = chance.sample(list(WEIGHTS), chance.choice([1, 2, 3, 5, 5, 5]))
     for _ in range(chance.randint(1, 60)):
-        kind = chance.choices(list(WEIGHTS), WEIGHTS.values())[0]
+        kind = chance.choices(kinds, [WEIGHTS[kind] for kind in kinds])[0]
         place = draw_place(chance, cluster, kind)
-        seconds = chance.uniform(*chance.choice(SECONDS))
+        seconds = chance.uniform(*chance.choice(lengths))
         silent = chance.random() < 0.5
         share = chance.choice([0.001, 0.01, 0.05, 0.3])
         if busy_until.get((kind, place), -1) < start:
             busy_until[kind, place] = start + seconds
             storm.append(Fault(kind, place, start, seconds, silent, share))
-            start += chance.expovariate(FAULTS_A_SECOND)
+            start += chance.expovariate(rate)
     return storm
 
 

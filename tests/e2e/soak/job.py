@@ -40,6 +40,7 @@ class Job:
         self.log = (self.folder / "log").open("a", buffering=1)
         self.began = time.monotonic()
         self.faults = Counter()
+        self.moving = 0  # faults since whose predecessor some rank has got on
         self.ranks = []
         size = len(self.cluster.nodes)
         for process, node in enumerate(self.cluster.nodes):
@@ -119,11 +120,15 @@ class Job:
         events = [(fault.start, True, fault) for fault in storm]
         events += [(fault.start + fault.seconds, False, fault) for fault in storm]
         began = time.monotonic()
+        seen = None
         for at, begins, fault in sorted(events, key=lambda event: event[0]):
             time.sleep(max(0, began + at - time.monotonic()))
             self.check_alive()
             self.strike(fault, begins)
-            self.faults[fault.kind] += begins
+            if begins:
+                self.faults[fault.kind] += 1
+                before, seen = seen, self.whereabouts()
+                self.moving += seen != before
 
     def run(self):
         # The ranks of `programs` say so before their first init, and the others' after a census.
@@ -154,7 +159,7 @@ class Job:
                 raise Failure(f"hang: process {process} does not exit") from None
 
     def counts(self):
-        counts = Counter(rounds=self.rounds())
+        counts = Counter({"rounds": self.rounds(), "faults that struck a moving job": self.moving})
         for line in (line for lines in self.said() for line in lines):
             number, _, what = line.partition(" ")
             if what:
