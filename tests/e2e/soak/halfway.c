@@ -146,7 +146,9 @@ void halfway_through_making(struct player *player, struct team *team) {
     ncclResult_t state = ncclInProgress;
     if (making.made)
         NCCL(ncclCommGetAsyncError(making.made, &state));
-    if (state != ncclInProgress)
+    /* An id is forgotten if its maker aborts before any rank has come with it. */
+    bool turned_away = state == ncclSystemError && has_rendezvous(&making);
+    if (state != ncclInProgress && !turned_away)
         SUCCEEDS_OR(ncclRemoteError, state);
     NCCL(ncclCommAbort(making.made));
     team_abort(player, team);

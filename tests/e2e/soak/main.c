@@ -160,6 +160,8 @@ int main(int argc, char **argv) {
     announce(game.players, "in the last census");
     if (recovers)
         census_compare();
+    for (int i = 0; i < PLAYERS_MAX; i++)
+        NCCL(ncclMemFree(game.players[i].memory));
     print_counts(&game);
     puts("done");
     while (getchar() != EOF)
