@@ -28,6 +28,18 @@ result bootstrap_id_create_fresh(struct bootstrap_id *id);
 void bootstrap_id_discard(const struct bootstrap_id *id);
 /* The same, unless a rank has come with it already. */
 void bootstrap_id_discard_if_unused(const struct bootstrap_id *id);
+/* Where the maker of an id listens. */
+struct bootstrap_maker {
+    uint64_t namespace; /* or 0, and then it has one of the addresses */
+    const struct fabric_address *addresses;
+    uint32_t address_count;
+    uint64_t local; /* for bootstrap_connect_local there */
+};
+/* Gives a socket whose bytes reach the maker by some other way than IP; or -1. */
+typedef int bootstrap_tunnel_opener(const struct bootstrap_maker *maker);
+/* From then on, a join that cannot reach the maker at once tries that too. */
+void bootstrap_use_tunnels(bootstrap_tunnel_opener *open);
+
 /* Blocks until every rank has joined, or `cancel` (which may be NULL) turns true. Ranks that are
  * late are waited for, and named. */
 result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t rank,

@@ -54,6 +54,10 @@ result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields) {
     crypto_generichash(fields->secret, sizeof fields->secret, (const uint8_t *)&fields->port,
                        sizeof fields->port, key, sizeof key);
     sodium_memzero(key, sizeof key);
+    uint32_t digest[crypto_generichash_BYTES_MIN / 4];
+    crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)"listener", 8,
+                       fields->secret, sizeof fields->secret);
+    fields->listener = digest[0];
     return OK;
 }
 

@@ -6,9 +6,12 @@
 
 #define CANCEL_CHECK_EVERY (10 * MILLISECOND)
 #define REDIAL_EVERY (250 * MILLISECOND)
+/* A maker that has been silent for this long, while its host answers, is named. */
+#define LATE_AFTER (10 * SECOND)
 
 enum {
     DIALS_MAX = 128,
+    TUNNEL = DIALS_MAX,      /* in place of a place's number */
     RANK_ZERO_TIMEOUTS = 10, /* how many times BRAID_TIMEOUT it has, to open NCCL_COMM_ID's port */
 };
 
@@ -23,7 +26,10 @@ struct join {
     uint32_t place_count, dialling, cut_off_count;
     int64_t redial_at;
     int64_t began, timeout, deadline, retries_end;
-    int64_t silence; /* of the chosen connection, not counting pauses of this process */
+    /* Neither counts pauses of this process. */
+    int64_t silence;  /* of the chosen connection, that counts against the timeout */
+    int64_t lateness; /* how long the maker has been silent while its host answered */
+    bool tunnelled, is_last_try;
     struct bootstrap_claim claim;
     uint32_t reminders;
     bool answered; /* by something that is not this rendezvous */
@@ -38,6 +44,12 @@ struct join {
     result outcome;
     char attempts[BASE_MESSAGE_MAX / 2];
 };
+
+static bootstrap_tunnel_opener *_Atomic open_tunnel;
+
+void bootstrap_use_tunnels(bootstrap_tunnel_opener *open) {
+    open_tunnel = open;
+}
 
 static void finish(struct join *join, result outcome) {
     join->done = true;
@@ -96,7 +108,7 @@ static void on_message(struct bootstrap_conn *conn, struct reader *message) {
     enum bootstrap_reply reply = get_u8(message);
     if (reply == BOOTSTRAP_WAITING) {
         get_text(message, text, sizeof text);
-        join->silence = 0;
+        join->silence = join->lateness = 0;
         if (text[0])
             base_warn("rank %u of %u is still waiting for these ranks to call init: %s", join->rank,
                       join->size, text);
@@ -124,8 +136,11 @@ static bool waits_for_rank_zero(struct join *join) {
     return true;
 }
 
-static const char *name_place(const struct bootstrap_place *place,
+static const char *name_place(const struct join *join, const struct bootstrap_conn *conn,
                               char text[FABRIC_ADDRESS_TEXT_MAX]) {
+    if (conn->label == TUNNEL)
+        return "the end of a relay";
+    const struct bootstrap_place *place = &join->places[conn->label];
     return place->local ? "this host" : fabric_address_text(&place->address, text);
 }
 
@@ -135,29 +150,25 @@ static bool is_cut_off(int error) {
            error == EADDRNOTAVAIL;
 }
 
-/* The id may hold an address that every host has, such as Docker's. */
-static bool is_own(const struct join *join, const struct fabric_address *address) {
-    for (uint32_t i = 0; i < join->fabric.count; i++)
-        for (uint32_t a = 0; a < join->fabric.nics[i].address_count; a++)
-            if (memcmp(join->fabric.nics[i].addresses[a].bytes, address->bytes,
-                       sizeof address->bytes) == 0)
-                return true;
-    return false;
-}
-
 static void on_ended(struct bootstrap_conn *conn) {
     struct join *join = conn->owner;
-    const struct bootstrap_place *place = &join->places[conn->label];
     char address[FABRIC_ADDRESS_TEXT_MAX];
     if (conn == join->chosen) {
         finish(join,
                FAIL(ERR_REMOTE,
                     "rank %u lost the rendezvous (at %s: %s); the process that made the id must "
                     "live until all ranks have called init, and an id serves only once",
-                    join->rank, name_place(place, address), conn->why));
+                    join->rank, name_place(join, conn, address), conn->why));
         return;
     }
     join->dialling--;
+    if (conn->label == TUNNEL) {
+        /* Under NCCL_COMM_ID, rank 0 may only be late. */
+        join->tunnelled = !join->fields.comm_id_env[0];
+        join->refused |= join->tunnelled;
+        return;
+    }
+    const struct bootstrap_place *place = &join->places[conn->label];
     /* A listener with very many callers turns some away. */
     bool turned_away = conn->error == ECONNRESET || conn->error == EPIPE || conn->error == EAGAIN;
     join->answered |= !conn->error;
@@ -168,8 +179,9 @@ static void on_ended(struct bootstrap_conn *conn) {
         dial(join, conn->label);
         return;
     }
-    join->refused |=
-        (!conn->error || conn->error == ECONNREFUSED) && !is_own(join, &place->address);
+    /* The id may hold an address that every host has, such as Docker's. */
+    join->refused |= (!conn->error || conn->error == ECONNREFUSED) &&
+                     !fabric_has_address(&join->fabric, &place->address);
     if (is_cut_off(conn->error)) {
         join->cut_off[conn->label] = true;
         join->cut_off_count++;
@@ -178,18 +190,37 @@ static void on_ended(struct bootstrap_conn *conn) {
         return;
     join->listed[conn->label] = true;
     base_append(join->attempts, sizeof join->attempts, "%s%s%s%s: %s",
-                join->attempts[0] ? "; " : "", name_place(place, address),
+                join->attempts[0] ? "; " : "", name_place(join, conn, address),
                 place->through ? " from " : "", place->through ? place->through->name : "",
                 conn->why);
 }
 
+static const struct bootstrap_handler handler = {on_proven, on_message, on_ended};
+
 static void dial(struct join *join, uint32_t place) {
-    static const struct bootstrap_handler handler = {on_proven, on_message, on_ended};
     struct bootstrap_conn *conn = bootstrap_loop_dial(&join->loop, &join->places[place], join->key,
-                                                      join->deadline, &handler, join);
+                                                      INT64_MAX, &handler, join);
     if (conn) {
         conn->label = place;
         join->dialling++;
+        bootstrap_conn_watch_host(conn);
+    }
+}
+
+static void try_tunnel(struct join *join) {
+    const struct bootstrap_id_fields *fields = &join->fields;
+    bootstrap_tunnel_opener *open = open_tunnel;
+    if (!open || join->tunnelled || join->chosen)
+        return;
+    int fd =
+        open(&(struct bootstrap_maker){fields->namespace, fields->addresses, fields->address_count,
+                                       bootstrap_id_local_name(fields)});
+    struct bootstrap_conn *conn =
+        fd < 0 ? NULL : bootstrap_loop_dial_over(&join->loop, fd, join->key, &handler, join);
+    if (conn) {
+        conn->label = TUNNEL;
+        join->dialling++;
+        join->tunnelled = true;
     }
 }
 
@@ -199,9 +230,12 @@ static bool may_redial(const struct join *join) {
 }
 
 static void redial(struct join *join) {
-    if (!may_redial(join) || base_now() < join->redial_at)
+    if (base_now() < join->redial_at)
         return;
     join->redial_at = base_now() + REDIAL_EVERY;
+    try_tunnel(join);
+    if (!may_redial(join))
+        return;
     join->cut_off_count = 0;
     for (uint32_t place = 0; place < join->place_count; place++) {
         if (join->cut_off[place])
@@ -277,8 +311,42 @@ static result fail_silent(const struct join *join) {
     return FAIL(ERR_REMOTE,
                 "rank %u: the process that made the id (usually rank 0; at %s) has been silent for "
                 "%d s (BRAID_TIMEOUT); see whether it is stopped, and check its cables",
-                join->rank, name_place(&join->places[join->chosen->label], address),
-                (int)(join->timeout / SECOND));
+                join->rank, name_place(join, join->chosen, address), (int)(join->timeout / SECOND));
+}
+
+/* Whether the maker's host holds a connection for it. Under NCCL_COMM_ID, what has not yet proved
+ * the key may be some other program, which is not waited for for ever. */
+static bool maker_exists(const struct join *join) {
+    bool is_unsure = join->fields.comm_id_env[0] && !join->chosen &&
+                     join->lateness > RANK_ZERO_TIMEOUTS * join->timeout;
+    LIST_EACH (conn, is_unsure ? NULL : join->loop.conns) {
+        if (bootstrap_conn_is_accepted(conn) && bootstrap_conn_host_answers(conn))
+            return true;
+    }
+    return false;
+}
+
+/* Of a turn's time, only so much can have passed with this process running. */
+static void count_time(struct join *join, int64_t passed) {
+    int64_t ran = MIN(passed, 4 * CANCEL_CHECK_EVERY);
+    join->deadline += passed - ran;
+    if (setting_text(SETTING_TIMEOUT) || !maker_exists(join)) {
+        join->silence += join->chosen ? ran : 0;
+        return;
+    }
+    if (join->lateness < LATE_AFTER && join->lateness + ran >= LATE_AFTER)
+        base_warn("rank %u waits for the process that made the id (usually rank 0), which has not "
+                  "answered for %d s. Its host answers, so it is stopped or starved; "
+                  "BRAID_TIMEOUT, if it is set, ends such a wait",
+                  join->rank, (int)(LATE_AFTER / SECOND));
+    join->lateness += ran;
+    join->silence = 0;
+    join->deadline = MAX(join->deadline, base_now() + join->timeout);
+}
+
+static void end_overdue_calls(struct join *join) {
+    LIST_EACH (conn, join->chosen || base_now() < join->deadline ? NULL : join->loop.conns)
+        bootstrap_conn_fail(conn, ETIMEDOUT);
 }
 
 /* As long as NCCL would go on dialling, if either of its settings is given: each wait is longer
@@ -288,6 +356,14 @@ static int64_t time_of_retries(void) {
     if (!setting_text(SETTING_SOCKET_RETRY_CNT) && !setting_text(SETTING_SOCKET_RETRY_SLEEP_MSEC))
         return 0;
     return count * (count + 1) / 2 * setting_number(SETTING_SOCKET_RETRY_SLEEP_MSEC) * MILLISECOND;
+}
+
+static bool has_hope(struct join *join) {
+    if (!join->dialling && !may_redial(join) && base_now() < join->deadline && !join->is_last_try) {
+        join->is_last_try = true;
+        try_tunnel(join);
+    }
+    return join->dialling || may_redial(join);
 }
 
 static result run(struct join *join, const struct bootstrap_id *id) {
@@ -306,7 +382,8 @@ static result run(struct join *join, const struct bootstrap_id *id) {
     join->deadline = join->retries_end + join->timeout;
     for (uint32_t place = 0; place < join->place_count; place++)
         dial(join, place);
-    while (!join->done && (join->dialling || may_redial(join))) {
+    join->redial_at = join->began + REDIAL_EVERY;
+    for (int64_t before = join->began; !join->done && has_hope(join);) {
         if (join->cancel && *join->cancel)
             return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init",
                         join->rank);
@@ -317,10 +394,11 @@ static result run(struct join *join, const struct bootstrap_id *id) {
         if (join->chosen && join->silence > join->timeout)
             return fail_silent(join);
         redial(join);
-        int64_t before = base_now();
-        bootstrap_loop_serve(&join->loop, -1, before + CANCEL_CHECK_EVERY);
-        if (join->chosen)
-            join->silence += MIN(base_now() - before, 2 * CANCEL_CHECK_EVERY);
+        bootstrap_loop_serve(&join->loop, -1, base_now() + CANCEL_CHECK_EVERY);
+        int64_t now = base_now();
+        count_time(join, now - before);
+        before = now;
+        end_overdue_calls(join);
     }
     return join->done ? join->outcome : fail_unreached(join);
 }

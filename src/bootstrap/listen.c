@@ -37,22 +37,31 @@ static bool shares_a_subnet(const struct fabric *fabric, const struct fabric_nic
     return false;
 }
 
+static bool lacks_a_listener(const struct bootstrap_loop *loop, const struct fabric_nic *nic) {
+    for (uint32_t i = 0; i < loop->listener_count; i++)
+        if (loop->listeners[i].device == nic->index)
+            return false;
+    /* The last place is the local socket's. */
+    return loop->listener_count + 1 < BOOTSTRAP_LISTENERS_MAX;
+}
+
 /* Where devices share a subnet, routing would send every reply by the first of them. A connection
  * that a device's own listener accepts is answered by that device. */
-static void listen_on_each_device(struct bootstrap_loop *loop, const struct fabric *fabric,
-                                  uint16_t port) {
+void bootstrap_loop_listen_on_devices(struct bootstrap_loop *loop, const struct fabric *fabric,
+                                      uint16_t port) {
     struct sockaddr_storage address;
     struct fabric_address any = fabric_loopback;
-    int main_fd = loop->listeners[loop->listener_count - 1].fd;
+    int main_fd = loop->listeners[0].fd;
     memset(any.bytes + 12, 0, 4);
     socklen_t size = fabric_address_to_socket(&any, port, 0, &address);
     for (uint32_t i = 0; i < fabric->count; i++) {
         const struct fabric_nic *nic = &fabric->nics[i];
-        if (!shares_a_subnet(fabric, nic))
+        if (!shares_a_subnet(fabric, nic) || !lacks_a_listener(loop, nic))
             continue;
         /* Only now: the kernel would otherwise be free to give out a port that is in use. */
         set_option(main_fd, SOL_SOCKET, SO_REUSEPORT, 1);
-        listen_on(loop, &address, size, nic->name);
+        if (listen_on(loop, &address, size, nic->name))
+            loop->listeners[loop->listener_count - 1].device = nic->index;
     }
 }
 
@@ -126,7 +135,7 @@ result bootstrap_loop_listen(struct bootstrap_loop *loop, const struct fabric *f
     const char *range = setting_text(SETTING_PORTS);
     TRY(range ? listen_in_range(loop, range, port) : listen_anywhere(loop, port));
     if (fabric)
-        listen_on_each_device(loop, fabric, *port);
+        bootstrap_loop_listen_on_devices(loop, fabric, *port);
     return OK;
 }
 
@@ -143,10 +152,14 @@ uint64_t bootstrap_listen_conditions(const struct fabric *fabric) {
     return digest[0];
 }
 
-result bootstrap_loop_listen_local(struct bootstrap_loop *loop, uint64_t name) {
+bool bootstrap_loop_try_local(struct bootstrap_loop *loop, uint64_t name) {
     struct sockaddr_storage address;
     socklen_t size = local_address(name, &address);
-    return listen_on(loop, &address, size, NULL)
+    return listen_on(loop, &address, size, NULL);
+}
+
+result bootstrap_loop_listen_local(struct bootstrap_loop *loop, uint64_t name) {
+    return bootstrap_loop_try_local(loop, name)
                ? OK
                : FAIL(ERR_SYSTEM, "cannot listen on a local socket: %m");
 }

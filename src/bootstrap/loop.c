@@ -98,6 +98,31 @@ struct bootstrap_conn *bootstrap_loop_dial(struct bootstrap_loop *loop,
     return conn;
 }
 
+struct bootstrap_conn *bootstrap_loop_dial_over(struct bootstrap_loop *loop, int fd,
+                                                const uint8_t *key,
+                                                const struct bootstrap_handler *handler,
+                                                void *owner) {
+    struct bootstrap_conn *conn = add_conn(loop, BOOTSTRAP_CALLER, key, INT64_MAX);
+    if (!conn) {
+        close(fd);
+        return NULL;
+    }
+    conn->handler = handler;
+    conn->owner = owner;
+    conn->fd = fd;
+    return conn;
+}
+
+int bootstrap_connect_local(uint64_t name) {
+    struct sockaddr_storage address;
+    socklen_t size = local_address(name, &address);
+    int fd = open_socket(address.ss_family);
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, size) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
 static bool is_stranger(const struct bootstrap_conn *conn) {
     return conn->state < BOOTSTRAP_PROVEN && conn->cipher.role == BOOTSTRAP_LISTENER;
 }

@@ -56,6 +56,7 @@ struct bootstrap_conn {
 struct bootstrap_listener {
     int fd;
     uint32_t label;
+    uint32_t device; /* the index of the one that it is tied to; or 0 */
 };
 
 /* Fill in the first three fields to accept connections, and zero the rest. */
@@ -86,6 +87,9 @@ struct bootstrap_place {
  * NULL. */
 result bootstrap_loop_listen(struct bootstrap_loop *loop, const struct fabric *fabric,
                              uint16_t *port);
+/* After that, for devices that are new in `fabric`. */
+void bootstrap_loop_listen_on_devices(struct bootstrap_loop *loop, const struct fabric *fabric,
+                                      uint16_t port);
 /* Listens on that port of `address`, or with NULL of every address. On failure, see errno. */
 bool bootstrap_loop_listen_at(struct bootstrap_loop *loop, const struct fabric_address *address,
                               uint16_t port);
@@ -93,12 +97,21 @@ bool bootstrap_loop_listen_at(struct bootstrap_loop *loop, const struct fabric_a
 const char *bootstrap_port_parse(const char *text, uint16_t *port);
 /* While this stays the same, bootstrap_loop_listen would open the same kind of listeners. */
 uint64_t bootstrap_listen_conditions(const struct fabric *fabric);
+/* Listens on the local socket of that name. The second logs no failure. */
 result bootstrap_loop_listen_local(struct bootstrap_loop *loop, uint64_t name);
+bool bootstrap_loop_try_local(struct bootstrap_loop *loop, uint64_t name);
 /* NULL only when memory has run out; any other failure reaches the handler. */
 struct bootstrap_conn *bootstrap_loop_dial(struct bootstrap_loop *loop,
                                            const struct bootstrap_place *place, const uint8_t *key,
                                            int64_t deadline,
                                            const struct bootstrap_handler *handler, void *owner);
+/* The same over a connected socket, which it takes over. */
+struct bootstrap_conn *bootstrap_loop_dial_over(struct bootstrap_loop *loop, int fd,
+                                                const uint8_t *key,
+                                                const struct bootstrap_handler *handler,
+                                                void *owner);
+/* A socket that is connected to the local listener of that name, and does not block; or -1. */
+int bootstrap_connect_local(uint64_t name);
 /* Waits until something happens, `wake_fd` (or -1) turns readable, or `until`; then serves. */
 void bootstrap_loop_serve(struct bootstrap_loop *loop, int wake_fd, int64_t until);
 void bootstrap_loop_stop_listening(struct bootstrap_loop *loop);
@@ -114,10 +127,20 @@ void bootstrap_conn_close(struct bootstrap_conn *conn);
  */
 int bootstrap_conn_detach(struct bootstrap_conn *conn);
 
+/* Whether the other end's kernel has accepted it, as it does for a process that is stopped. */
+static inline bool bootstrap_conn_is_accepted(const struct bootstrap_conn *conn) {
+    return conn->state != BOOTSTRAP_CONNECTING && conn->state != BOOTSTRAP_OVER;
+}
+
+/* After the first, the second says whether that kernel has answered in the last three seconds. */
+void bootstrap_conn_watch_host(const struct bootstrap_conn *conn);
+bool bootstrap_conn_host_answers(const struct bootstrap_conn *conn);
+/* The largest packet that is known to pass; or 0. */
+uint32_t bootstrap_conn_path_mtu(const struct bootstrap_conn *conn);
 /* Whether the kernel keeps having to send again, or has had packets with a gap before them. */
 bool bootstrap_conn_is_losing_packets(const struct bootstrap_conn *conn);
 
-/* For loop.c. */
+/* For this folder. */
 void bootstrap_conn_begin(struct bootstrap_conn *conn);
 void bootstrap_conn_serve(struct bootstrap_conn *conn);
 void bootstrap_conn_fail(struct bootstrap_conn *conn, int error);

@@ -339,6 +339,8 @@ static result listen_comm_id_env(struct server *server, const struct bootstrap_i
         return FAIL_MEMORY();
     bootstrap_id_derive(fields, server->loop.key);
     TRY(bootstrap_comm_id_env_listen(fields, &server->loop));
+    /* Only tunnels need it. Another job may have the name, with this port on another address. */
+    (void)bootstrap_loop_try_local(&server->loop, bootstrap_id_local_name(fields));
     return start(server);
 }
 

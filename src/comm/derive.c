@@ -112,7 +112,10 @@ result comm_shrink(const struct comm_target *target, struct comm *parent, const 
             own = size;
         if (!excluded[rank])
             job->partners[size++] = rank;
+        else
+            comm_watchdog_exclude(parent, rank);
     }
+    comm_count_call(parent);
     job->partner_count = size;
     return comm_init_job_submit(job, parent->device, size, own);
 }

@@ -132,21 +132,21 @@ void comm_release(struct comm *comm, const char *reason) {
     comm_reap();
 }
 
-result comm_await(struct comm *comm, int64_t deadline, bool *idle) {
+result comm_await(struct comm *comm) {
+    bool idle;
     for (int64_t nap = 5 * MICROSECOND;; nap = MIN(nap + nap / 2, MILLISECOND)) {
-        TRY(exec_is_idle(comm->exec, idle));
+        TRY(exec_is_idle(comm->exec, &idle));
         TRY(comm->error);
-        if (*idle || base_now() > deadline)
+        if (idle || comm->exec->is_overdue)
             return OK;
         base_sleep(nap);
     }
 }
 
 static result drain(struct comm *comm) {
-    bool idle;
     if (comm_is_stopped(comm))
         return OK;
-    TRY(comm_await(comm, INT64_MAX, &idle));
+    TRY(comm_await(comm));
     TRY(link_group_drain(comm->links));
     return comm_call_log_audit(comm);
 }

@@ -151,6 +151,7 @@ static result launch(const struct comm_call *calls, uint32_t count) {
         /* Only a hint: if the group falls asleep just now, the program's start wakes it. */
         if (link_group_is_asleep(exec->links))
             link_group_wake(exec->links);
+        comm_count_call(calls[i].comm);
         exec->next = NULL;
         *last = exec;
         last = &exec->next;

@@ -195,6 +195,8 @@ bool comm_oob_tagged_find(const struct comm_init_job *job, enum comm_oob_tag tag
 /* It also waits until the partner has left, as the reason comes after COMM_OOB_DESTROYED. */
 static bool has_left_without_sending(struct comm_init_job *job, uint32_t rank) {
     link_lock();
+    if (!comm_oob_tagged_find(job, COMM_TAG_BEGUN, rank, NULL, 0))
+        link_group_await_locked(job->parent->links, rank);
     bool left = rank != job->parent->rank && comm_peer_is_gone_locked(job->parent, rank) &&
                 link_group_has_left_locked(job->parent->links, rank);
     link_unlock();

@@ -29,6 +29,11 @@ struct comm {
     _Atomic(result) error;
     char why[BASE_MESSAGE_MAX];
 
+    /* A rank that is lost while no call runs fails nothing, and is an asynchronous error until the
+     * next call. The watchdog then sets the second to the first and one; otherwise it is 0. */
+    atomic_uint calls;
+    _Atomic uint64_t calls_at_loss;
+
     atomic_uint pending;         /* inits, splits and the like that run in the background */
     _Atomic(result) async_error; /* how the latest of those failed */
     atomic_uint callers;     /* calls in progress or in open groups, which an abort must outlast */
@@ -68,6 +73,12 @@ static inline bool comm_is_destroyed(const struct comm *comm) {
 struct comm_ticket {
     uint64_t series, number;
 };
+
+/* For the thread that uses the communicator. */
+static inline void comm_count_call(struct comm *comm) {
+    uint32_t calls = atomic_load_explicit(&comm->calls, memory_order_relaxed);
+    atomic_store_explicit(&comm->calls, calls + 1, memory_order_relaxed);
+}
 
 /* The making of one communicator, from the call that asks for it until it is ready or has failed.
  */
@@ -185,6 +196,8 @@ bool comm_signature_needs_all(struct link_signature signature);
 struct comm_watchdog *comm_watchdog_make(uint32_t size);
 bool comm_watchdog_tick(void *context);
 bool comm_watchdog_is_idle(void *context);
+/* Any thread. A shrink has left that rank out. */
+void comm_watchdog_exclude(struct comm *comm, uint32_t rank);
 
 /* call_log.c */
 void comm_call_log_receive(struct comm *comm, uint32_t rank, struct reader *message);
@@ -229,8 +242,8 @@ void comm_exit_register(struct comm *comm);
 void comm_exit_unregister(struct comm *comm);
 
 /* destroy.c */
-/* Waits until the executor is idle, the communicator has failed, or `deadline`. */
-result comm_await(struct comm *comm, int64_t deadline, bool *idle);
+/* Waits until the executor is idle or overdue, or the communicator has failed. */
+result comm_await(struct comm *comm);
 /* Applies an event that stops the communicator. If it was not stopped already, this leaves the
  * peers with `reason` and releases the kernels. False if the state refuses the event. */
 bool comm_stop(struct comm *comm, enum comm_event event, const char *reason);

@@ -52,6 +52,9 @@ result comm_async_error(const struct comm *comm) {
     result error = comm->async_error;
     if (error != OK || comm_is_stopped(comm))
         return error;
+    if (comm->error == OK && comm->state == COMM_READY &&
+        comm->calls_at_loss == (uint64_t)comm->calls + 1)
+        return ERR_REMOTE;
     return comm->error;
 }
 

@@ -140,14 +140,9 @@ static result run(struct comm *comm, struct selftest *selftest) {
     TRY(prepare(comm, selftest));
     if (!selftest->count)
         return OK;
-    bool finished;
-    int64_t deadline = base_now() + setting_number(SETTING_TIMEOUT) * SECOND;
-    comm->exec->deadline = deadline;
-    result outcome = comm_launch(selftest->calls, selftest->count);
-    comm->exec->deadline = 0;
-    TRY(outcome);
-    TRY(comm_await(comm, deadline, &finished));
-    return verify(comm, selftest, finished && base_now() < deadline);
+    TRY(comm_launch(selftest->calls, selftest->count));
+    TRY(comm_await(comm));
+    return verify(comm, selftest, !comm->exec->is_overdue);
 }
 
 result comm_selftest(struct comm *comm) {

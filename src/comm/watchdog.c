@@ -16,10 +16,15 @@ struct comm_watchdog *comm_watchdog_make(uint32_t size) {
     if (!watchdog)
         return NULL;
     watchdog->patience = setting_number(SETTING_PATIENCE) * SECOND;
+    watchdog->timeout = setting_number(SETTING_TIMEOUT) * SECOND;
     watchdog->ends_process = !setting_is(SETTING_ON_FAILURE, "wait");
     if (policy && watchdog->ends_process && !setting_is(SETTING_ON_FAILURE, "exit"))
         base_warn("BRAID_ON_FAILURE=%s is neither exit nor wait; using exit", policy);
     return watchdog;
+}
+
+void comm_watchdog_exclude(struct comm *comm, uint32_t rank) {
+    comm->watchdog->peers[rank].is_excluded = true;
 }
 
 /* Neighbours in rank order are enough: if any two ranks' calls differ, two neighbours' do. */
@@ -117,7 +122,10 @@ static void warn_of_wait(struct comm *comm, const struct exec_wait *wait, int64_
     char call[BASE_TEXT_MAX];
     char who[BASE_MESSAGE_MAX / 2];
     uint32_t peer = (uint32_t)wait->peer_plus_one - 1;
-    uint32_t late = count_late(comm, wait->signature, &peer);
+    bool is_collective = !(wait->signature.words[1] & EXEC_SIGNATURE_MESSAGE);
+    /* What a silent rank last said of its calls is out of date. */
+    bool is_silent = is_collective && comm_find_silent_rank(comm, &peer);
+    uint32_t late = is_silent ? 0 : count_late(comm, wait->signature, &peer);
     comm_signature_describe(wait->signature, call, sizeof call);
     link_group_explain_locked(comm->links, peer, who, sizeof who);
     if (late)
@@ -207,8 +215,10 @@ bool comm_watchdog_tick(void *context) {
     gossip(comm, now);
     if (watchdog->audit_wanted)
         comm_call_log_poll_audit(comm, now);
-    if (running && now - watchdog->started_at > STALL && !watchdog->mismatch[0])
+    bool is_stalled = running && now - watchdog->started_at > STALL;
+    if (is_stalled && !watchdog->mismatch[0])
         check_stall(comm, now);
+    comm_watch_waits(comm, running || fresh, is_stalled, now);
     return (running || fresh) && comm->device->is_asynchronous;
 }
 

@@ -19,11 +19,12 @@ struct comm_peer {
     uint32_t round;           /* of our latest question that it has answered */
     bool has_entry;           /* which is yet to be compared */
     bool blames;              /* it has failed because another rank is missing */
+    atomic_bool is_excluded;  /* by a shrink, so the application knows if it is lost */
     struct comm_entry latest; /* of its collectives */
 };
 
 struct comm_watchdog {
-    int64_t patience;
+    int64_t patience, timeout;
     bool ends_process;
 
     /* The program that is running. */
@@ -33,6 +34,10 @@ struct comm_watchdog {
     uint64_t gossiped; /* collectives that the neighbours have been told of */
     int64_t gossip_at, held_since;
     int64_t audit_ends; /* or 0 */
+
+    /* waits.c's. */
+    uint32_t calls;
+    int64_t busy_at, looked_at, tested_for;
 
     /* What the caller's thread asks for, without the lock, and then waits for. */
     atomic_bool audit_wanted;               /* compare the call logs now */
@@ -67,6 +72,11 @@ void comm_call_log_poll_audit(struct comm *comm, int64_t now);
 void comm_mismatch_record(struct comm *comm, const char *text, bool final);
 void comm_mismatch_describe(const struct comm *comm, uint32_t peer, struct link_signature own,
                             struct link_signature other, char *text, size_t size);
+
+/* waits.c */
+/* `is_stalled` says that the running program has taken long. */
+void comm_watch_waits(struct comm *comm, bool is_busy, bool is_stalled, int64_t now);
+bool comm_find_silent_rank(const struct comm *comm, uint32_t *silent);
 
 /* telemetry.c */
 void comm_telemetry(struct comm *comm, int64_t now);

@@ -26,7 +26,7 @@ struct exec {
     bool *packs; /* for each rank, whether both ends have asked for packing; the owner sets them */
     uint32_t speed;   /* of the fastest way to a peer, nominal, in Mbit/s; the owner sets it */
     void *own_stream; /* for work that is Braid's own */
-    int64_t deadline; /* if not 0, when exec_run stops waiting in host memory */
+    atomic_bool is_overdue; /* any thread may set it, and exec_run stops waiting in host memory */
 
     /* What exec_bind has made, for exec_run. */
     struct exec_program *program;

@@ -1,4 +1,4 @@
-/* What changes while a job runs: carrier, and what lies behind a device's name. */
+/* What changes while a job runs: carrier, devices and their addresses. */
 #include "fabric/fabric.h"
 
 #include <errno.h>
@@ -8,8 +8,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+/* Containers' devices come and go, and must leave room for those of a cable. */
+enum { KEPT_FOR_DATA = 4 };
+
 int fabric_watch_open(void) {
-    struct sockaddr_nl groups = {.nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK};
+    struct sockaddr_nl groups = {.nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
     int fd = BASE_OWN(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
     if (fd < 0 || bind(fd, (struct sockaddr *)&groups, sizeof groups) == 0)
         return fd;
@@ -43,21 +46,58 @@ bool fabric_nic_has_carrier(const struct fabric_nic *nic) {
     return error ? error != ENODEV : (argument.ifr_flags & IFF_RUNNING) != 0;
 }
 
+static bool is_listed(const struct fabric_nic *nic, const struct fabric_address *address) {
+    for (uint32_t a = 0; a < nic->address_count; a++)
+        if (memcmp(nic->addresses[a].bytes, address->bytes, sizeof address->bytes) == 0)
+            return true;
+    return false;
+}
+
+bool fabric_has_address(const struct fabric *fabric, const struct fabric_address *address) {
+    for (uint32_t i = 0; i < fabric->count; i++)
+        if (is_listed(&fabric->nics[i], address))
+            return true;
+    return false;
+}
+
+static bool are_of_one_kind(const struct fabric_address *a, const struct fabric_address *b) {
+    return fabric_address_is_v4(a) == fabric_address_is_v4(b) &&
+           fabric_address_is_scoped(a) == fabric_address_is_scoped(b);
+}
+
+/* Its own place, or that of one which has gone, or the first that is free. */
+static uint32_t place_for(const struct fabric_nic *nic, const struct fabric_nic *fresh,
+                          const struct fabric_address *address) {
+    bool is_new = !is_listed(nic, address);
+    uint32_t a = 0;
+    for (; a < nic->address_count; a++) {
+        const struct fabric_address *old = &nic->addresses[a];
+        if (is_new ? are_of_one_kind(old, address) && !is_listed(fresh, old)
+                   : memcmp(old->bytes, address->bytes, sizeof address->bytes) == 0)
+            break;
+    }
+    return a;
+}
+
 static void update_nic(struct fabric_nic *nic, const struct fabric_nic *fresh) {
     nic->index = fresh->index;
     nic->mtu = fresh->mtu;
     /* A port that has RDMA keeps its name while its device is away. */
-    if (nic->rdma_name[0] && fresh->rdma_name[0]) {
+    if (fresh->rdma_name[0]) {
         memcpy(nic->rdma_name, fresh->rdma_name, sizeof nic->rdma_name);
         nic->rdma_port = fresh->rdma_port;
+        nic->excluded_rdma = fresh->excluded_rdma;
+        nic->has_roce_v1 = fresh->has_roce_v1;
         nic->roce_v1_index = fresh->roce_v1_index;
     }
-    for (uint32_t a = 0; a < nic->address_count; a++) {
-        struct fabric_address *address = &nic->addresses[a];
-        address->gid_index = FABRIC_NO_GID;
-        for (uint32_t b = 0; b < fresh->address_count; b++)
-            if (memcmp(address->bytes, fresh->addresses[b].bytes, sizeof address->bytes) == 0)
-                address->gid_index = fresh->addresses[b].gid_index;
+    for (uint32_t a = 0; a < nic->address_count; a++)
+        nic->addresses[a].gid_index = FABRIC_NO_GID;
+    for (uint32_t b = 0; b < fresh->address_count; b++) {
+        uint32_t a = place_for(nic, fresh, &fresh->addresses[b]);
+        if (a == FABRIC_ADDRESSES_MAX)
+            continue;
+        nic->addresses[a] = fresh->addresses[b];
+        nic->address_count = MAX(nic->address_count, a + 1);
     }
 }
 
@@ -67,9 +107,28 @@ static bool is_same_device(const struct fabric_nic *a, const struct fabric_nic *
             (strcmp(a->rdma_name, b->rdma_name) == 0 && a->rdma_port == b->rdma_port));
 }
 
-void fabric_update(struct fabric *fabric, const struct fabric *fresh) {
+const struct fabric_nic *fabric_find_nic(const struct fabric *fabric,
+                                         const struct fabric_nic *nic) {
     for (uint32_t i = 0; i < fabric->count; i++)
-        for (uint32_t j = 0; j < fresh->count; j++)
-            if (is_same_device(&fabric->nics[i], &fresh->nics[j]))
-                update_nic(&fabric->nics[i], &fresh->nics[j]);
+        if (is_same_device(&fabric->nics[i], nic))
+            return &fabric->nics[i];
+    return NULL;
+}
+
+void fabric_update(struct fabric *fabric, const struct fabric *fresh) {
+    for (const struct fabric_nic *nic = fresh->nics; nic < fresh->nics + fresh->count; nic++) {
+        const struct fabric_nic *known = fabric_find_nic(fabric, nic);
+        uint32_t room = FABRIC_NICS_MAX - (nic->role == FABRIC_DATA ? 0 : KEPT_FOR_DATA);
+        if (known)
+            update_nic(&fabric->nics[known - fabric->nics], nic);
+        else if (fabric->count < room)
+            fabric->nics[fabric->count++] = *nic;
+    }
+}
+
+bool fabric_extends(const struct fabric *later, const struct fabric *earlier) {
+    for (uint32_t i = 0; i < earlier->count; i++)
+        if (i >= later->count || later->nics[i].address_count < earlier->nics[i].address_count)
+            return false;
+    return true;
 }

@@ -9,42 +9,45 @@
 #define EXIT_COMMANDS_TIMEOUT (100 * MILLISECOND)
 #define RELAY_LINGER (2 * SECOND)
 
-static const struct link_member *first_undelivered(const struct link_group *group) {
-    EACH_MEMBER (member, group) {
-        if (!link_pair_is_delivered(link_session_of(member), member->pair))
-            return member;
-    }
-    return NULL;
-}
-
 struct waiting {
-    const struct link_group *group;
+    struct link_group *group; /* or NULL, for all */
     const struct link_member *unready;
+    int64_t left, looked_at;
 };
 
-static bool is_drained(void *context) {
+/* Time does not count while this process is not running, nor while the peer is waited for. */
+static bool is_drained_or_overdue(void *context) {
     struct waiting *waiting = context;
-    waiting->unready = first_undelivered(waiting->group);
-    return !waiting->unready;
+    const struct link_mesh *mesh = link_locked_mesh();
+    waiting->unready = NULL;
+    LIST_EACH (group, link_groups()) {
+        if (!waiting->unready && (!waiting->group || group == waiting->group))
+            waiting->unready = link_group_await_delivery(group);
+    }
+    if (!waiting->unready)
+        return true;
+    const struct link_contact *contact = &waiting->unready->peer->contact;
+    if (!contact->liveness.is_late || !mesh->waits_for_the_late)
+        waiting->left -= MIN(mesh->now - waiting->looked_at, 2 * LINK_HEARTBEAT);
+    waiting->looked_at = mesh->now;
+    return waiting->left < 0 || contact->session.lost[0];
+}
+
+/* Returns a member that lacks a slot; or NULL. */
+static const struct link_member *await_delivery(struct link_group *group, int64_t timeout) {
+    struct waiting waiting = {.group = group, .left = timeout, .looked_at = base_now()};
+    link_await(is_drained_or_overdue, &waiting, INT64_MAX);
+    return waiting.unready;
 }
 
 result link_group_drain(struct link_group *group) {
-    struct waiting waiting = {.group = group};
-    if (link_await(is_drained, &waiting, base_now() + link_timeout()))
+    const struct link_member *unready = await_delivery(group, link_timeout());
+    if (!unready)
         return OK;
     char peer[BASE_MESSAGE_MAX / 2];
-    link_group_explain(group, link_rank_of(group, waiting.unready), peer, sizeof peer);
+    link_group_explain(group, link_rank_of(group, unready), peer, sizeof peer);
     return FAIL(ERR_REMOTE, "rank %u could not hand its last data to %s within BRAID_TIMEOUT",
                 group->request.rank, peer);
-}
-
-static bool all_delivered(void *unused) {
-    (void)unused;
-    LIST_EACH (group, link_groups()) {
-        if (first_undelivered(group))
-            return false;
-    }
-    return true;
 }
 
 static bool all_commands_sent(void *unused) {
@@ -64,7 +67,7 @@ static bool has_done_relaying(void *leaving_since) {
 }
 
 void link_drain_for_exit(void) {
-    link_await(all_delivered, NULL, base_now() + EXIT_DELIVERY_TIMEOUT);
+    (void)await_delivery(NULL, EXIT_DELIVERY_TIMEOUT);
     link_lock();
     LIST_EACH (group, link_groups())
         link_group_leave_locked(group, "its process exited");

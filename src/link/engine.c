@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "link/connect/control.h"
+#include "link/connect/tunnel.h"
 #include "link/cuda_ipc.h"
 #include "link/drain.h"
 #include "link/peer.h"
@@ -67,7 +68,7 @@ static void stop_at_exit(void) {
 
 static result prepare(void) {
     static const struct link_mesh_owner owner = {link_peer_make_contact, link_relay_pool_take,
-                                                 link_relay_pool_give, link_control_path_lost};
+                                                 link_relay_pool_give, link_control_path_lost, link_control_doubts, link_control_message};
     struct link_peer_info self;
     TRY(base_log_start());
     TRY(link_peer_info_make(&self));
@@ -94,6 +95,7 @@ static result start(void) {
     if (outcome == OK)
         outcome = start_threads();
     if (outcome == OK) {
+        bootstrap_use_tunnels(link_tunnel_open);
         (void)atexit(stop_at_exit);
         return OK;
     }

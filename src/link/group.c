@@ -74,6 +74,8 @@ void link_group_explain_locked(struct link_group *group, uint32_t peer, char *te
         base_append(text, size, ", which has left: %s", member->pair->farewell);
     } else if (session->lost[0]) {
         base_append(text, size, ", which is out of reach: %s", session->lost);
+    } else if (member->peer->contact.liveness.is_late) {
+        link_peer_describe_lateness(member->peer, text, size);
     } else if (session->tier <= LINK_MANAGEMENT) {
         base_append(text, size, " over ");
         if (member->ipc_rings[true])

@@ -56,3 +56,8 @@ struct link_group *link_groups(void);
 /* Calls the `on_tick` of each group that is awake, and reclaims those that have been freed. Returns
  * whether work is in flight that needs the progress thread. */
 bool link_groups_tick(int64_t now);
+
+/* wait.c. The first is link_liveness_await, and names a peer that is late. The second does that for
+ * each member that lacks a slot which was published, and returns the first of them; or NULL. */
+int64_t link_member_await(struct link_group *group, const struct link_member *member);
+const struct link_member *link_group_await_delivery(struct link_group *group);

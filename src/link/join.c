@@ -19,8 +19,8 @@
 /* Up to this many ranks, small rings are granted at init, so that a small send never waits for its
  * receive. Beyond it they would be mostly wasted. */
 enum { EAGER_RANKS_MAX = 16 };
-/* A peer that answers nowhere may yet be reached through others, who are still connecting. */
-#define RELAY_PATIENCE (8 * SECOND)
+/* For a process of this host whose socket has failed. No cable can come back and mend that. */
+#define LOCAL_PATIENCE (8 * SECOND)
 /* The dialling end knows more about what went wrong, so it gets this long to say so first. */
 #define DIALLER_FIRST (2 * SECOND)
 /* A peer that has no path by now may have dialled, and found no descriptor free here. */
@@ -110,7 +110,7 @@ static bool lacks_descriptors(char why[BASE_TEXT_MAX]) {
     return false;
 }
 
-static void give_up_if_unheard(struct link_peer *peer, int64_t since) {
+static void give_up_if_unheard(struct link_peer *peer, int64_t since, int64_t waited) {
     struct link_session *session = &peer->contact.session;
     int64_t timeout = link_timeout();
     char why[BASE_TEXT_MAX];
@@ -118,6 +118,7 @@ static void give_up_if_unheard(struct link_peer *peer, int64_t since) {
         return;
     /* Unauthenticated connections can take the last descriptors for a moment. */
     bool starved = !session->paths && base_now() - since > DIAL_DUE && lacks_descriptors(why);
+    bool is_local = link_peers_share_memory(link_self(), &peer->info);
     if (!starved)
         peer->starved_at = 0;
     else if (!peer->starved_at)
@@ -125,9 +126,9 @@ static void give_up_if_unheard(struct link_peer *peer, int64_t since) {
     if (starved && base_now() - peer->starved_at > DIAL_DUE) {
         link_session_lose(session, why);
     } else if (peer->probed_at && !session->paths &&
-               base_now() - MAX(peer->probed_at, since) > MIN(RELAY_PATIENCE, timeout)) {
+               waited > (is_local ? MIN(LOCAL_PATIENCE, timeout) : timeout)) {
         link_session_lose(session, peer->trouble);
-    } else if (base_now() - since > timeout + DIALLER_FIRST) {
+    } else if (waited > timeout + DIALLER_FIRST) {
         base_format(why, sizeof why,
                     "nothing has come from it for %d s since the rendezvous (BRAID_TIMEOUT); see "
                     "its log, and check the cables, the addresses and any firewall",
@@ -140,6 +141,7 @@ struct waiting {
     struct link_group *group;
     enum stage stage;
     int64_t since;
+    int64_t late_at;                   /* when a rank was last found not to be running */
     const struct link_member *unready; /* the first; and before it, any that never will be */
     bool hopeless;
 };
@@ -152,7 +154,9 @@ static bool is_decided(void *context) {
     EACH_MEMBER (member, waiting->group) {
         if (has_reached(waiting->group, member, VIEWED))
             continue;
-        give_up_if_unheard(member->peer, waiting->since);
+        give_up_if_unheard(member->peer, waiting->since, link_member_await(waiting->group, member));
+        if (member->peer->contact.liveness.is_late)
+            waiting->late_at = base_now();
         if (link_session_of(member)->lost[0] || (!failed && member->pair->peer_stage > LINK_OPEN))
             failed = member;
         if (!late && !has_reached(waiting->group, member, waiting->stage))
@@ -179,7 +183,7 @@ static result await_members(struct link_group *group, enum stage stage) {
             return FAIL(ERR_REMOTE, "rank %u cannot connect to %s", rank, peer);
         /* An init that is aborted just as the rendezvous ends has nobody to tell. */
         if (!group->derived && stage != VIEWED &&
-            base_now() - waiting.since >
+            base_now() - MAX(waiting.since, waiting.late_at) >
                 OPENING_TIMEOUTS * setting_number(SETTING_TIMEOUT) * SECOND)
             return FAIL(ERR_REMOTE,
                         "rank %u cannot connect to %s; it met the others and went no "

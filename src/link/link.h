@@ -121,6 +121,15 @@ void link_group_trust(struct link_group *group);
 void link_group_explain(struct link_group *group, uint32_t peer, char *text, size_t size);
 void link_group_explain_locked(struct link_group *group, uint32_t peer, char *text, size_t size);
 
+/* A peer's silence counts against BRAID_TIMEOUT only while one of these is called at least once a
+ * second. The second is for every peer that has yet to get a slot that was published. */
+void link_group_await_locked(struct link_group *group, uint32_t peer);
+void link_group_await_delivery_locked(struct link_group *group);
+/* Whether nothing comes from the peer at present. */
+bool link_group_is_silent_locked(const struct link_group *group, uint32_t peer);
+/* Whether the peer was lost before it had left the group. Users are told once for each process. */
+bool link_group_report_loss_locked(struct link_group *group, uint32_t peer);
+
 /* Whether the peer's process has ended, or been silent for too long. */
 bool link_group_has_lost_locked(struct link_group *group, uint32_t peer);
 /* Whether it is lost, or has said why it takes no more part. */

@@ -29,6 +29,29 @@ struct link_peer *link_peer_find(const struct link_peer_info *info) {
     return peer;
 }
 
+void link_peer_hand_to_control(struct link_peer *peer) {
+    BASE_ASSERT(link_lock_is_held());
+    peer->in_control = true;
+    link_notify(LINK_CONTROL_THREAD);
+}
+
+uint32_t link_peer_crowding(void) {
+    enum { PEERS_EACH = 16 };
+    uint32_t peers = 0;
+    LIST_EACH (contact, link_locked_mesh()->contacts)
+        peers++;
+    return 1 + peers / PEERS_EACH;
+}
+
+void link_peer_describe_lateness(const struct link_peer *peer, char *text, size_t size) {
+    const struct link_contact *contact = &peer->contact;
+    base_append(text, size, ", which has said nothing for %d s: %s",
+                (int)((contact->mesh->now - contact->session.heard_at) / SECOND),
+                contact->liveness.answered_at
+                    ? "its host answers, so it is stopped or starved"
+                    : "it is stopped or starved, or a process that relays for it is");
+}
+
 void link_peer_describe_paths(const struct link_peer *peer, char *text, size_t size) {
     BASE_ASSERT(link_lock_is_held());
     const char *joint = "";

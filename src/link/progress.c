@@ -44,8 +44,7 @@ static bool turn(int64_t now, bool tick) {
         progress.ticked_at = now;
         link_telemetry_update(now);
         progress.in_flight = link_groups_tick(now);
-        LIST_EACH (contact, link_locked_mesh()->contacts)
-            link_report_traffic((struct link_peer *)contact);
+        link_report_traffic();
     }
     return moved;
 }

@@ -24,6 +24,7 @@ result link_state_open(const struct link_peer_info *self, const struct link_mesh
     state.verbs = transport_verbs_options_from_settings();
     state.mesh = (struct link_mesh){.owner = owner,
                                     .timeout = setting_number(SETTING_TIMEOUT) * SECOND,
+                                    .waits_for_the_late = !setting_text(SETTING_TIMEOUT),
                                     .now = base_now(),
                                     .map.own = self->node};
     memcpy(state.mesh.host, self->host, sizeof state.mesh.host);
@@ -109,9 +110,9 @@ struct link_mesh *link_locked_mesh(void) {
     return &state.mesh;
 }
 
-struct fabric *link_locked_fabric(void) {
+struct link_peer_info *link_locked_self(void) {
     BASE_ASSERT(holds_lock);
-    return &state.self.fabric;
+    return &state.self;
 }
 
 void link_notify(enum link_thread thread) {

@@ -30,9 +30,9 @@ const struct transport_verbs_options *link_verbs_options(void);
 /* BRAID_TIMEOUT. */
 int64_t link_timeout(void);
 
-/* With the lock, and valid while it is held. Only the control thread changes the fabric. */
+/* With the lock, and valid while it is held. Only the control thread changes the second. */
 struct link_mesh *link_locked_mesh(void);
-struct fabric *link_locked_fabric(void);
+struct link_peer_info *link_locked_self(void);
 
 /* Each thread sleeps on an eventfd. Any thread may notify it, with or without the lock. */
 enum link_thread { LINK_PROGRESS_THREAD, LINK_CONTROL_THREAD, LINK_THREADS };

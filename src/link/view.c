@@ -37,15 +37,15 @@ static struct link_reach reach_by(const struct link_session *session, uint32_t s
 }
 
 static struct link_reach see(const struct link_member *member, uint32_t size) {
-    struct link_route route;
+    struct link_distance distance;
     if (!member->peer)
         return (struct link_reach){.tier = LINK_SHM};
     const struct link_contact *contact = &member->peer->contact;
     if (contact->session.tier < LINK_RELAY ||
-        !link_map_find_route(&contact->mesh->map, contact->node, 0, &route))
+        !link_map_find_distance(&contact->mesh->map, contact->node, &distance))
         return reach_by(&contact->session, size, 1);
-    const struct link_contact *first = link_mesh_find(contact->mesh, route.nodes[1]);
-    return reach_by(&(first ? first : contact)->session, size, route.hops);
+    const struct link_contact *first = link_mesh_find(contact->mesh, distance.first);
+    return reach_by(&(first ? first : contact)->session, size, distance.hops);
 }
 
 /* Devices that share a PCIe link get no more than it carries. */

@@ -12,12 +12,15 @@ bool fuzz_advert(struct reader *input) {
     for (uint32_t i = 0; i < map.count; i++) {
         FUZZ_CHECK(i == 0 || map.adverts[i - 1].node < map.adverts[i].node);
         FUZZ_CHECK(map.adverts[i].version != LINK_PEER_DEAD || !map.adverts[i].count);
+        struct link_distance distance;
+        bool is_cabled = link_map_find_distance(&map, map.adverts[i].node, &distance);
         for (uint32_t which = 0; which < LINK_ROUTES_EACH; which++) {
             struct link_route route;
             if (!link_map_find_route(&map, map.adverts[i].node, which, &route))
                 continue;
             FUZZ_CHECK(route.nodes[0] == OWN && route.nodes[route.hops] == map.adverts[i].node);
             FUZZ_CHECK(link_map_allows(&map, &route));
+            FUZZ_CHECK(is_cabled && distance.hops <= route.hops);
             routed = true;
         }
     }

@@ -93,6 +93,15 @@ static void give_ring(struct link_contact *unused, struct link_block *ring) {
     spare = ring;
 }
 
+static void doubts(struct link_contact *contact) {
+    (void)contact;
+}
+
+static void take_message(struct link_contact *contact, uint8_t kind, struct reader *message) {
+    (void)contact, (void)kind;
+    message->failed = true;
+}
+
 static void path_lost(struct link_contact *contact, const struct link_path *path) {
     (void)contact;
     complained |= strstr(path->transport->fault, "the peer sent") != NULL;
@@ -307,7 +316,8 @@ static void stock_rings(void) {
 }
 
 bool fuzz_mesh(struct reader *input) {
-    static const struct link_mesh_owner owner = {make_contact, take_ring, give_ring, path_lost};
+    static const struct link_mesh_owner owner = {make_contact, take_ring, give_ring,
+                                                 path_lost,    doubts,    take_message};
     mesh =
         (struct link_mesh){.owner = &owner, .timeout = 2 * SECOND, .now = SECOND, .map.own = OWN};
     complained = false;

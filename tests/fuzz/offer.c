@@ -21,7 +21,7 @@ void fuzz_offer_seed(uint32_t number, struct writer *seed) {
     static struct link_peer_info dialler, listener;
     const struct link_peer_info *infos[2] = {&dialler, &listener};
     struct link_nic_pairs nic_pairs;
-    struct link_choice choice;
+    struct link_choice choice = {0};
     fuzz_make_peer_info(1, &dialler);
     fuzz_make_peer_info(2, &listener);
     link_nic_pairs_direct(infos, &nic_pairs);

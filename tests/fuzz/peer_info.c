@@ -41,7 +41,7 @@ bool fuzz_peer_info(struct reader *input) {
     bool chose = false;
     for (int direct = 0; direct < 2; direct++) {
         struct link_nic_pairs nic_pairs;
-        struct link_choice choice;
+        struct link_choice choice = {0};
         (direct ? link_nic_pairs_direct : link_nic_pairs_indirect)(infos, &nic_pairs);
         link_choose_conns(infos, &nic_pairs, &nic_pairs, 1, &choice);
         FUZZ_CHECK(choice.count <= LINK_CONNS_MAX);

@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/mutate.cmake)
 
-add_library(braid_sim OBJECT dial.c fault.c job.c loss.c main.c ring.c transport.c world.c)
+add_library(braid_sim OBJECT check.c dial.c fault.c job.c loss.c main.c ring.c transport.c trial.c world.c)
 target_link_libraries(braid_sim PUBLIC braid_core)
 
 function(add_simulator name)
@@ -50,7 +50,12 @@ plant(a_resend_that_misses_the_last_slot stream.c
     "out->received); sequence < out->sent;" "out->received); sequence + 1 < out->sent;" "not finish")
 plant(a_credit_lost_with_its_path stream.c
     "in->credit_due = session->credits_due = true;" "" "not finish")
-plant(a_cable_that_is_heard_one_way health.c "path->hears_us &&" "" "not finish")
+plant(a_timeout_that_runs_while_nobody_waits liveness.c
+    "if (only_holds_rings(session))" "if (true)" "which lives")
+plant(a_refusal_that_is_always_believed liveness.c
+    "return contact->session.commands_acknowledged < mark;" "return true;" "which lives")
+plant(a_stopped_relay_taken_for_a_dead_host liveness.c
+    "is_behind_a_suspect(contact);" "false;" "which lives")
 plant(a_lossy_half_that_is_never_tried_again loss.c
     "        retry_lossy_halves(session);" "        ;" "still taken for lossy")
 plant(a_loss_that_one_end_keeps_to_itself loss.c "    tell_figures(session);" "" "disagree")

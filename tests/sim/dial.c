@@ -1,8 +1,6 @@
 /* A model of src/link/connect: it makes a path of each way, makes it again when it is lost, and
- * finds out by a refused call that a process has ended. An answer may be late, or never come. */
+ * notes the calls that are refused. An answer may be late, or never come. */
 #include "sim.h"
-
-#define LAST_WORDS (300 * MILLISECOND)
 
 struct sim_tie *sim_tie_find(uint32_t a, uint32_t b) {
     for (struct sim_tie *tie = sim.ties; tie < sim.ties + sim.tie_count; tie++)
@@ -63,6 +61,7 @@ static void adopt(struct link_contact *contact, struct sim_way *way, uint32_t si
         path->speaks_after = link_session_grant_again(session);
     way->path_ids[side] = way->offered_id;
     way->worked[side] = true;
+    way->refusal_marks[side] = 0;
     ((struct sim_node *)contact->mesh)->busy = true;
     SIM_TRACE("node %u adds path %u, of tier %d, to node %u", (uint32_t)contact->mesh->map.own - 1,
               path->id, way->tier, (uint32_t)contact->node - 1);
@@ -72,7 +71,7 @@ static void offer(struct sim_tie *tie, struct sim_way *way, struct link_contact 
     struct link_contact *callee = link_mesh_admit(&sim.nodes[tie->nodes[1]].mesh, tie->nodes[0] + 1,
                                                   caller->incarnation, !caller->session.ever_heard);
     if (!callee) {
-        link_session_lose(&caller->session, "it had given this process up for lost");
+        link_liveness_take_rejection(caller);
         return;
     }
     struct sim_end *ends[2];
@@ -104,14 +103,12 @@ static void take_answer(struct sim_way *way, struct link_contact *caller) {
 static void step_way(struct sim_tie *tie, struct sim_way *way, uint32_t side,
                      struct link_contact *contact) {
     const struct sim_node *far = &sim.nodes[tie->nodes[!side]];
-    const struct link_session *session = &contact->session;
     if (sim.now < way->retry_at[side])
         return;
     if (!side && way->accepted) {
         take_answer(way, contact);
-    } else if (sim_line_is_whole(way->line) && far->dead) {
-        if (!session->paths || session->now - session->heard_at > LAST_WORDS)
-            link_contact_mark_dead(contact);
+    } else if (sim_way_refuses(tie, way, side)) {
+        sim_check_note_refusal(way, side, contact);
     } else if (!side && sim_line_is_whole(way->line) && sim_runs(far)) {
         offer(tie, way, contact);
     } else if (!side) {
@@ -143,7 +140,7 @@ static bool step_side(struct sim_tie *tie, uint32_t side) {
     }
     if (!side && !contact->probed && (settled || sim.now > 250 * MILLISECOND))
         link_contact_set_probed(contact);
-    return settled;
+    return !sim_check_step(tie, side, contact) && settled;
 }
 
 void sim_ties_step(void) {

@@ -8,8 +8,7 @@ static int64_t duration(void) {
     return sim_up_to(scales[sim_below(COUNT_OF(scales))]);
 }
 
-/* `ways` has a bit for each direction. */
-static void cut(struct sim_line *line, uint32_t ways, bool shows, int64_t until) {
+void sim_fault_cut(struct sim_line *line, uint32_t ways, bool shows, int64_t until) {
     for (uint32_t side = 0; side < 2; side++)
         if (ways >> side & 1)
             line->cut_until[side] = until;
@@ -24,7 +23,7 @@ static void cut_cable(void) {
     int64_t until = sim_one_in(4) ? SIM_NEVER : sim.now + duration();
     for (uint32_t half = 0; half < SIM_HALVES; half++)
         if (halves >> half & 1)
-            cut(&cable->halves[half], ways, shows, until);
+            sim_fault_cut(&cable->halves[half], ways, shows, until);
     SIM_TRACE("cable %u-%u is cut%s: halves %u, directions %u, until %.3f", cable->nodes[0],
               cable->nodes[1], shows ? "" : " silently", halves, ways, (double)until / SECOND);
 }
@@ -32,7 +31,7 @@ static void cut_cable(void) {
 static void cut_management(void) {
     struct sim_tie *tie = &sim.ties[sim_below(sim.tie_count)];
     uint32_t ways = 1 + sim_below(3);
-    cut(&tie->management, ways, false, sim.now + duration());
+    sim_fault_cut(&tie->management, ways, false, sim.now + duration());
     SIM_TRACE("the management network fails between %u and %u", tie->nodes[0], tie->nodes[1]);
 }
 
@@ -57,7 +56,7 @@ static bool is_joined(const struct sim_node *without, bool for_good) {
     return reached == living;
 }
 
-static void kill_node(struct sim_node *node) {
+void sim_fault_kill(struct sim_node *node) {
     for (uint32_t i = 0; i < sim.node_count; i++)
         if (sim.nodes[i].dead)
             return;
@@ -87,7 +86,7 @@ void sim_fault_strike(void) {
         SIM_TRACE("node %u freezes until %.3f", node->index, (double)node->frozen_until / SECOND);
         sim_tallies.freezes++;
     } else {
-        kill_node(node);
+        sim_fault_kill(node);
     }
 }
 

@@ -275,6 +275,7 @@ static void sleep_or_wake(const struct rank *rank, bool moved) {
 
 static bool run_rank(struct rank *rank) {
     struct job *job = rank->job;
+    (void)link_liveness_await(&rank->peer->contact);
     bool moved = send_oob_msg(rank);
     bool done = rank->oob_msgs_sent == job->oob_msgs && rank->oob_msgs_heard == job->oob_msgs;
     EACH_FLOW (flow, job) {

@@ -35,6 +35,7 @@ struct sim_way {
     uint32_t path_ids[2];
     bool worked[2];
     int64_t retry_at[2];
+    uint64_t refusal_marks[2];
     struct sim_end *accepted; /* the dialling end, while the answer is on its way */
     uint32_t offered_id, offered_incarnation, failures;
 };
@@ -44,6 +45,8 @@ struct sim_tie {
     uint32_t nodes[2];
     bool cabled, settled;
     struct sim_line management;
+    bool is_usurped;       /* another machine has that address, and refuses */
+    int64_t checked_at[2]; /* when each side's round of calls began; or 0 */
     uint32_t way_count;
     struct sim_way ways[SIM_WAYS_MAX];
 };
@@ -58,12 +61,13 @@ struct sim_node {
 struct sim_contact {
     struct link_contact contact;
     uint32_t users;
+    uint64_t mark; /* trial.c's */
 };
 
 /* What a run has been through, to show that the checks had something to check. */
 #define SIM_TALLIES(X)                                                                             \
     X(slots, "slots checked")                                                                      \
-    X(oob_msgs, "mails checked")                                                                   \
+    X(oob_msgs, "out-of-band messages checked")                                                    \
     X(fences, "paths fenced")                                                                      \
     X(relay_fences, "relayed paths fenced")                                                        \
     X(lost_puts, "puts lost with a path")                                                          \
@@ -76,6 +80,7 @@ struct sim_contact {
     X(freezes, "nodes frozen")                                                                     \
     X(deaths, "nodes killed")                                                                      \
     X(lasting_cuts, "cables left cut")                                                             \
+    X(trials, "trials of who is dead")                                                             \
     X(lost_sessions, "sessions lost")
 
 struct sim_tallies {
@@ -97,7 +102,8 @@ struct sim {
     struct sim_node nodes[SIM_NODES_MAX];
     struct sim_cable cables[SIM_CABLES_MAX];
     struct sim_tie ties[SIM_NODES_MAX * SIM_NODES_MAX / 2];
-    bool recovering; /* a path was fenced in this step */
+    const struct sim_node *may_be_lost; /* although it lives; or NULL */
+    bool recovering;                    /* a path was fenced in this step */
 };
 
 extern struct sim sim;
@@ -146,9 +152,25 @@ void sim_print(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* world.c */
 void sim_run(uint64_t seed);
+/* Gives every node a turn, and lets some time pass. */
+void sim_step(void);
+
+/* trial.c */
+void sim_trial(void);
+
+/* check.c */
+void sim_check_doubts(struct link_contact *contact);
+/* Returns whether there is more to do. */
+bool sim_check_step(struct sim_tie *tie, uint32_t side, struct link_contact *contact);
+bool sim_way_refuses(const struct sim_tie *tie, const struct sim_way *way, uint32_t side);
+void sim_check_note_refusal(struct sim_way *way, uint32_t side, struct link_contact *contact);
 
 /* fault.c */
 void sim_fault_strike(void);
+/* `ways` has a bit for each direction. */
+void sim_fault_cut(struct sim_line *line, uint32_t ways, bool shows, int64_t until);
+/* Unless one has died already, or the others need it to reach each other. */
+void sim_fault_kill(struct sim_node *node);
 /* Ends the faults, and leaves the living nodes some way to each other. */
 void sim_fault_calm(void);
 void sim_fault_mend_all(void);

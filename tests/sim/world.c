@@ -63,6 +63,11 @@ static void give_ring(struct link_contact *contact, struct link_block *ring) {
     sim_ring_give(ring);
 }
 
+static void take_message(struct link_contact *contact, uint8_t kind, struct reader *message) {
+    (void)contact, (void)kind;
+    message->failed = true;
+}
+
 static void lay_cable(uint32_t a, uint32_t b) {
     if (a == b || sim_tie_find(a, b) || sim.cable_count == SIM_CABLES_MAX)
         return;
@@ -91,8 +96,8 @@ static void lay_cables(void) {
 }
 
 static void make_world(uint64_t seed) {
-    static const struct link_mesh_owner owner = {make_contact, take_ring, give_ring,
-                                                 sim_tie_lose_path};
+    static const struct link_mesh_owner owner = {make_contact,      take_ring,        give_ring,
+                                                 sim_tie_lose_path, sim_check_doubts, take_message};
     static const uint32_t sizes[] = {2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5, 0};
     static const uint32_t depths[] = {1, 3, 16, 256};
     sim = (struct sim){.seed = seed, .random = sim_mix(seed), .now = MILLISECOND};
@@ -113,6 +118,7 @@ static void make_world(uint64_t seed) {
         sim.nodes[i].mesh =
             (struct link_mesh){.owner = &owner,
                                .timeout = sim.impatient ? IMPATIENT_TIMEOUT : PATIENT_TIMEOUT,
+                               .waits_for_the_late = !sim.impatient || seed % 2,
                                .now = sim.now,
                                .map.own = i + 1};
     }
@@ -129,7 +135,8 @@ static void review_contacts(struct sim_node *node) {
         if (!why[0])
             continue;
         check_cause(why);
-        if (!sim.impatient && !sim.nodes[contact->node - 1].dead)
+        const struct sim_node *peer = &sim.nodes[contact->node - 1];
+        if (!sim.impatient && !peer->dead && peer != sim.may_be_lost && node != sim.may_be_lost)
             sim_fail("node %u gave up node %d, which lives: %s", node->index,
                      (int)contact->node - 1, why);
         if (((struct sim_contact *)contact)->users || !sim_one_in(8))
@@ -202,6 +209,10 @@ static void pass_time(bool busy) {
     sim.now = MIN(sim.now + pause, MAX(arrival, sim.now + 4 * MILLISECOND));
 }
 
+void sim_step(void) {
+    pass_time(turn_all());
+}
+
 static void storm(void) {
     uint32_t odds = 8U << sim_below(4);
     int64_t from = sim_one_in(2) ? 0 : sim_up_to(sim.calm_at);
@@ -218,7 +229,7 @@ static void storm(void) {
 }
 
 static void await(bool (*done)(void), int64_t patience, const char *failure) {
-    for (int64_t deadline = sim.now + patience; !done(); pass_time(turn_all())) {
+    for (int64_t deadline = sim.now + patience; !done(); sim_step()) {
         if (sim.now < deadline)
             continue;
         for (uint32_t i = 0; sim_tracing && i < sim.node_count; i++)
@@ -242,6 +253,8 @@ void sim_run(uint64_t seed) {
     if (!sim.impatient && sim_one_in(4)) {
         sim_fault_mend_all();
         await(sim_ties_are_direct, TIME_TO_RETURN, "a mended cable was not used again");
+        if (sim_one_in(8))
+            sim_trial();
     }
     end_world();
 }

@@ -215,7 +215,7 @@ static result host_run(struct exec *list) {
         int64_t now = moved ? 0 : base_now();
         if (moved || !idle_since)
             idle_since = now;
-        if (list->deadline && now > list->deadline)
+        if (!moved && list->is_overdue)
             break;
         if (now - idle_since > NAP_AFTER)
             nap(list);

@@ -1,10 +1,11 @@
-/* The listening end of a handshake, which is offered a path. */
+/* The listening end of a handshake, which is offered a path or asked about the session. */
 #include "link/connect/answer.h"
 
 #include <errno.h>
 
 #include "link/connect/arp.h"
 #include "link/connect/conn.h"
+#include "link/connect/devices.h"
 #include "link/connect/mtu.h"
 #include "link/connect/offer.h"
 #include "link/connect/retry.h"
@@ -39,9 +40,9 @@ static struct link_conn *admit(const struct offer *offer) {
     link_lock();
     struct link_peer *peer = (struct link_peer *)link_mesh_admit(
         link_locked_mesh(), offer->dialler.node, offer->incarnation, offer->fresh);
-    struct link_conn *conn = peer ? link_conn_find(peer, offer->number) : NULL;
+    bool fits = peer && link_devices_take(peer, &offer->dialler);
+    struct link_conn *conn = fits ? link_conn_find(peer, offer->number) : NULL;
     if (conn) {
-        link_peer_introduce(peer, &offer->dialler);
         conn->spec = offer->spec;
         peer->in_control = true;
     }
@@ -125,11 +126,30 @@ static void answer_offer(struct bootstrap_conn *handshake, struct offer *offer) 
     link_conn_end_attempt(conn);
 }
 
-static void on_offer(struct bootstrap_conn *handshake, struct reader *message) {
+/* The asker may have new addresses, and no path on which to tell of them. */
+static void answer_query(struct bootstrap_conn *handshake, struct reader *query) {
+    struct link_peer_info asker;
+    link_peer_info_decode(query, &asker);
+    uint32_t incarnation = get_u32(query);
+    if (query->failed)
+        return;
+    link_lock();
+    struct link_peer *peer = (struct link_peer *)link_mesh_find(link_locked_mesh(), asker.node);
+    if (peer && link_devices_take(peer, &asker))
+        peer->in_control = true;
+    bool stands = link_mesh_has_session(link_locked_mesh(), asker.node, incarnation);
+    link_unlock();
+    uint8_t verdict = stands ? LINK_ACCEPTED : LINK_SESSION_OVER;
+    bootstrap_conn_send(handshake, &(struct writer){.bytes = &verdict, .size = 1, .used = 1}, -1);
+}
+
+static void on_request(struct bootstrap_conn *handshake, struct reader *message) {
     struct offer offer;
-    if (read_offer(link_self(), message, &offer))
+    if (get_u8(message) == LINK_QUERY)
+        answer_query(handshake, message);
+    else if (read_offer(link_self(), message, &offer))
         answer_offer(handshake, &offer);
     bootstrap_conn_close(handshake);
 }
 
-const struct bootstrap_handler link_answer_handler = {.message = on_offer};
+const struct bootstrap_handler link_answer_handler = {.message = on_request};

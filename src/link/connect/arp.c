@@ -93,4 +93,7 @@ void link_nic_pairs_cabled(const struct link_peer_info *const infos[2],
         if (is_cabled)
             cabled->items[cabled->count++] = nic_pair;
     }
+    for (uint32_t i = 0; i < answered->count; i++)
+        if (link_nic_pair_is_routed(infos, answered->items[i]))
+            link_nic_pairs_add(cabled, answered->items[i]);
 }

@@ -1,6 +1,7 @@
 /* What both ends do with a conn. */
 #include "link/connect/conn.h"
 
+#include "link/connect/devices.h"
 #include "link/mr.h"
 #include "link/peer.h"
 #include "link/state.h"
@@ -8,18 +9,6 @@
 /* For the first word on a new path. Only a queue pair can be made and yet not work. */
 #define SOCKET_PATIENCE (10 * SECOND)
 #define QUEUE_PAIR_PATIENCE (2 * SECOND)
-#define RESCAN_EVERY (200 * MILLISECOND)
-
-void link_rescan_nics(void) {
-    static int64_t scanned_at;
-    struct fabric fresh;
-    if (base_now() - scanned_at < RESCAN_EVERY || fabric_scan(&fresh) != OK)
-        return;
-    scanned_at = base_now();
-    link_lock();
-    fabric_update(link_locked_fabric(), &fresh);
-    link_unlock();
-}
 
 struct link_conn *link_conn_find(struct link_peer *peer, uint32_t number) {
     BASE_ASSERT(link_lock_is_held());
@@ -71,7 +60,7 @@ bool link_conn_open_rdma(struct link_conn *conn, struct writer *endpoint, char w
     /* Since the last scan the GID may have moved, or the whole device have gone and come back. Or
      * the memlock limit may be taken up by rings that are out of use. */
     if (!open_queue_pair(conn, endpoint, why)) {
-        link_rescan_nics();
+        link_devices_rescan();
         link_mr_reclaim();
         if (!open_queue_pair(conn, endpoint, why))
             return false;
@@ -123,6 +112,7 @@ void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t pr
     if (rdma)
         path->speaks_after = link_session_grant_again(session);
     conn->path_id = id;
+    conn->refusal_mark = 0;
     /* The dialling end goes on trying a conn that it has given up, and waits to see it work. */
     if (own)
         conn->given_up = false;

@@ -7,7 +7,7 @@
 #include "link/peer.h"
 
 /* Both ends keep these, and only the dialling end makes paths. When a path is lost, the other end
- * dials only to learn whether the process is alive. */
+ * dials only to learn whether the address has passed to another machine. */
 struct link_conn {
     struct link_conn *next;
     struct link_peer *peer;
@@ -19,12 +19,14 @@ struct link_conn {
     uint32_t path_id; /* 0 while it has no path */
     bool worked;      /* ever */
     bool was_unheard; /* its latest path never spoke, and that is yet to be dealt with */
-    bool given_up;    /* it never has, and no init waits for it; RDMA is still tried now and then */
+    bool given_up;    /* it never has, and no init waits for it; it is still tried now and then */
+    bool is_late;     /* it was found after the first probe, and has yet to work */
     bool drops_packets; /* its latest attempt made a path, which never spoke */
     bool misdirected;   /* its path is in use, although ARP points at another device */
     int64_t lost_at;    /* 0 once its path is back in use */
     int64_t earlier_loss_at;
     char why[BASE_TEXT_MAX];
+    uint64_t refusal_mark; /* from link_liveness_mark_refusal, since its latest path; or 0 */
     uint32_t failures;
     uint32_t rounds; /* attempts since it was given up */
     bool v1_failed;  /* so the next attempt keeps to RoCE v2 */
@@ -34,7 +36,8 @@ struct link_conn {
 
     /* An attempt in progress. */
     struct bootstrap_conn *handshake;
-    int64_t deadline, offered_at;
+    int64_t connect_deadline, deadline; /* until the call is accepted, and after */
+    int64_t offered_at;
     uint32_t offered_id;
     struct transport_path *queue_pair;
     struct link_arena *arena;
@@ -47,5 +50,3 @@ void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t pr
 /* Opens this end of the conn's queue pair, and describes it. False, with the cause, on failure. */
 bool link_conn_open_rdma(struct link_conn *conn, struct writer *endpoint, char why[BASE_TEXT_MAX]);
 void link_conn_end_attempt(struct link_conn *conn);
-/* Reads this host's devices again, unless that has just been done. */
-void link_rescan_nics(void);

@@ -16,11 +16,12 @@ struct chooser {
 /* What a NIC pair is like, taking the worse of its two ends. */
 struct quality {
     enum fabric_role role;
-    bool can_rdma, device_excluded, address_excluded, scoped, ambiguous;
+    bool can_rdma, device_excluded, address_excluded, scoped, ambiguous, routed;
 };
 
 static struct quality quality_of(const struct chooser *chooser, struct link_nic_pair nic_pair) {
-    struct quality quality = {.can_rdma = link_nic_pair_is_direct(nic_pair)};
+    struct quality quality = {.can_rdma = link_nic_pair_is_direct(nic_pair),
+                              .routed = link_nic_pair_is_routed(chooser->infos, nic_pair)};
     for (int end = 0; end < 2; end++) {
         const struct fabric_nic *nic = link_nic_pair_nic(chooser->infos, nic_pair, end);
         if (!nic)
@@ -40,10 +41,11 @@ static struct quality quality_of(const struct chooser *chooser, struct link_nic_
 }
 
 /* Lower is better. A subnet that somebody gave to one device says more than a link-local address
- * does. One that several devices share says less: ARP may then swap them at any moment. */
+ * does. One that several devices share says less: ARP may then swap them at any moment. A
+ * router comes last. */
 static uint32_t rank_nic_pair(const struct chooser *chooser, struct link_nic_pair nic_pair) {
     struct quality quality = quality_of(chooser, nic_pair);
-    uint32_t doubt = quality.scoped ? 1 : quality.ambiguous ? 2 : 0;
+    uint32_t doubt = quality.routed ? 3 : quality.scoped ? 1 : quality.ambiguous ? 2 : 0;
     return (uint32_t)quality.role << 20 | (uint32_t)quality.device_excluded << 19 |
            (uint32_t)quality.address_excluded << 18 | doubt << 16 |
            (uint32_t)nic_pair.nics[0] << 8 | nic_pair.nics[1];
@@ -61,14 +63,41 @@ static void sort(const struct chooser *chooser, struct link_nic_pairs *nic_pairs
     }
 }
 
-static bool is_taken(const struct link_choice *choice, uint32_t from, uint32_t to,
-                     struct link_nic_pair nic_pair) {
-    for (uint32_t i = from; i < to; i++) {
-        const uint8_t *nics = choice->specs[i].nic_pair.nics;
-        if (nics[0] == nic_pair.nics[0] || nics[1] == nic_pair.nics[1])
+bool link_choice_takes(const struct link_choice *choice, bool rdma, struct link_nic_pair nic_pair) {
+    for (const struct link_conn_spec *spec = choice->specs; spec < choice->specs + choice->count;
+         spec++) {
+        const uint8_t *nics = spec->nic_pair.nics;
+        if ((spec->tier == LINK_RDMA) == rdma &&
+            (nics[0] == nic_pair.nics[0] || nics[1] == nic_pair.nics[1]))
             return true;
     }
     return false;
+}
+
+/* Whether a conn of the kind being chosen has a role up to `worst`, on devices that are allowed. */
+static bool has_an_allowed_conn(const struct chooser *chooser, enum fabric_role worst) {
+    for (uint32_t i = 0; i < chooser->choice->count; i++) {
+        const struct link_conn_spec *spec = &chooser->choice->specs[i];
+        struct quality quality = quality_of(chooser, spec->nic_pair);
+        if ((spec->tier == LINK_RDMA) == chooser->rdma && quality.role <= worst &&
+            !quality.device_excluded)
+            return true;
+    }
+    return false;
+}
+
+static const struct link_conn_spec *find_standby(const struct chooser *chooser) {
+    for (uint32_t i = 0; i < chooser->choice->count; i++) {
+        const struct link_conn_spec *spec = &chooser->choice->specs[i];
+        if (spec->tier != LINK_RDMA && quality_of(chooser, spec->nic_pair).role != FABRIC_DATA)
+            return spec;
+    }
+    return NULL;
+}
+
+bool link_choice_has_standby(const struct link_peer_info *const infos[2],
+                             struct link_choice *choice) {
+    return find_standby(&(struct chooser){infos, choice, false});
 }
 
 static struct link_conn_spec *add(const struct chooser *chooser,
@@ -89,18 +118,16 @@ static struct link_conn_spec *add(const struct chooser *chooser,
 static void choose_rdma(struct chooser *chooser, const struct link_nic_pairs *cabled) {
     struct link_choice *choice = chooser->choice;
     struct link_nic_pairs nic_pairs = *cabled;
-    bool overriding = false;
     chooser->rdma = true;
     link_nic_pairs_add_unproved(chooser->infos, &nic_pairs);
     sort(chooser, &nic_pairs);
-    for (uint32_t i = 0; i < nic_pairs.count; i++) {
+    for (uint32_t i = 0; i < nic_pairs.count && choice->count < LINK_CONNS_MAX; i++) {
         struct quality quality = quality_of(chooser, nic_pairs.items[i]);
-        if (!quality.can_rdma || is_taken(choice, 0, choice->count, nic_pairs.items[i]) ||
-            (quality.device_excluded && choice->count && !overriding))
+        if (!quality.can_rdma || link_choice_takes(choice, true, nic_pairs.items[i]) ||
+            (quality.device_excluded && has_an_allowed_conn(chooser, FABRIC_LAST_RESORT)))
             continue;
         struct link_conn_spec *spec = add(chooser, &nic_pairs, i);
         spec->tier = LINK_RDMA;
-        overriding |= quality.device_excluded;
     }
 }
 
@@ -117,25 +144,21 @@ static enum link_tier socket_tier(const struct link_peer_info *const infos[2],
 static void choose_sockets(struct chooser *chooser, const struct link_nic_pairs *answered) {
     struct link_choice *choice = chooser->choice;
     struct link_nic_pairs nic_pairs = *answered;
-    uint32_t first = choice->count;
-    bool overriding = false;
     chooser->rdma = false;
     sort(chooser, &nic_pairs);
-    for (uint32_t i = 0; i < nic_pairs.count; i++) {
+    for (uint32_t i = 0; i < nic_pairs.count && choice->count < LINK_CONNS_MAX; i++) {
         struct quality quality = quality_of(chooser, nic_pairs.items[i]);
         bool for_data = quality.role == FABRIC_DATA;
-        overriding |= i == 0 && quality.device_excluded;
-        bool is_unwanted = for_data && quality.device_excluded && !overriding;
+        bool is_unwanted =
+            for_data && quality.device_excluded && has_an_allowed_conn(chooser, FABRIC_DATA);
         /* Beside RDMA its heartbeats tell a lost packet from a dead cable. */
-        bool is_heartbeat_only = is_unwanted && is_taken(choice, 0, first, nic_pairs.items[i]);
-        if (is_taken(choice, first, choice->count, nic_pairs.items[i]) ||
-            (is_unwanted && !is_heartbeat_only))
+        bool is_heartbeat_only = is_unwanted && link_choice_takes(choice, true, nic_pairs.items[i]);
+        if (link_choice_takes(choice, false, nic_pairs.items[i]) ||
+            (is_unwanted && !is_heartbeat_only) || (!for_data && find_standby(chooser)))
             continue;
         struct link_conn_spec *spec = add(chooser, &nic_pairs, i);
         spec->tier =
             is_heartbeat_only ? LINK_CONTROL_ONLY : socket_tier(chooser->infos, quality.role);
-        if (!for_data)
-            break;
     }
 }
 
@@ -162,47 +185,76 @@ static uint32_t thread_count(const struct link_peer_info *const infos[2],
     return count;
 }
 
-/* The same number on each NIC pair for data. */
+/* The same number on each NIC pair for data. The specs from `first` on are new. */
 static void add_streams(const struct link_peer_info *const infos[2], uint32_t sharers,
-                        struct link_choice *choice) {
-    uint32_t nic_pairs = 0;
-    while (nic_pairs < choice->count && choice->specs[nic_pairs].tier == LINK_TCP)
-        nic_pairs++;
-    uint32_t count = nic_pairs ? thread_count(infos, choice->specs[0].nic_pair, sharers) : 0;
-    for (uint32_t i = 0; count && i < nic_pairs; i++) {
-        choice->specs[i].stream.threads = (uint8_t)count;
-        choice->specs[i].stream.number = (uint8_t)i;
+                        uint32_t first, struct link_choice *choice) {
+    struct link_conn_spec *added[LINK_CONNS_MAX];
+    const struct link_conn_spec *earlier = NULL;
+    uint32_t count = 0;
+    uint32_t streams = 0; /* that the earlier specs have, bulk or not */
+    uint32_t for_bulk = 0;
+    for (struct link_conn_spec *spec = choice->specs; spec < choice->specs + choice->count; spec++) {
+        if (spec->tier == LINK_RDMA && !earlier)
+            sharers = 0;
+        if (spec->tier == LINK_TCP && spec >= choice->specs + first) {
+            added[count++] = spec;
+        } else if (spec->tier == LINK_TCP) {
+            earlier = spec;
+            streams++;
+            for_bulk += spec->stream.for_bulk;
+        }
     }
-    for (uint32_t i = 0; count && i < MAX(count / nic_pairs, 1) * nic_pairs; i++) {
-        choice->specs[choice->count] = choice->specs[i % nic_pairs];
-        choice->specs[choice->count].stream.number = (uint8_t)(nic_pairs + i);
-        choice->specs[choice->count++].stream.for_bulk = true;
+    uint32_t threads = earlier            ? earlier->stream.threads
+                       : count && sharers ? thread_count(infos, added[0]->nic_pair, sharers)
+                                          : 0;
+    if (!threads || !count)
+        return;
+    uint32_t each = earlier ? for_bulk / MAX(streams - for_bulk, 1) : MAX(threads / count, 1);
+    for (uint32_t i = 0; i < count; i++)
+        added[i]->stream = (struct transport_tcp_stream){(uint8_t)threads, (uint8_t)streams++, false};
+    for (uint32_t i = 0; i < each * count && choice->count < LINK_CONNS_MAX; i++) {
+        struct link_conn_spec *spec = &choice->specs[choice->count++];
+        *spec = *added[i % count];
+        spec->stream.number = (uint8_t)streams++;
+        spec->stream.for_bulk = true;
     }
+}
+
+/* An RDMA conn's handshake takes TCP, between its own devices if those have answered. */
+static void choose_setup(const struct chooser *chooser, const struct link_nic_pairs *answered,
+                         struct link_conn_spec *rdma) {
+    const struct link_choice *choice = chooser->choice;
+    const struct link_conn_spec *standby = find_standby(chooser);
+    const struct link_conn_spec *first = NULL;
+    for (const struct link_conn_spec *spec = choice->specs; spec < choice->specs + choice->count;
+         spec++) {
+        if (spec->tier == LINK_RDMA)
+            continue;
+        first = first ? first : spec;
+        rdma->spare_setup = standby ? standby->nic_pair : spec->nic_pair;
+    }
+    if (first && !link_nic_pairs_have(answered, rdma->nic_pair))
+        rdma->setup = first->nic_pair;
 }
 
 void link_choose_conns(const struct link_peer_info *const infos[2],
                        const struct link_nic_pairs *answered, const struct link_nic_pairs *cabled,
                        uint32_t sharers, struct link_choice *choice) {
     struct chooser chooser = {infos, choice, false};
-    *choice = (struct link_choice){0};
+    uint32_t first = choice->count;
     if (!answered->count)
         return;
     if (link_peers_share_memory(infos[0], infos[1])) {
-        struct link_conn_spec *spec = add(&chooser, answered, 0);
-        spec->tier = LINK_SHM;
+        if (!first)
+            add(&chooser, answered, 0)->tier = LINK_SHM;
         return;
     }
     choose_rdma(&chooser, cabled);
     uint32_t first_socket = choice->count;
     choose_sockets(&chooser, answered);
-    for (struct link_conn_spec *rdma = choice->specs; rdma < choice->specs + first_socket; rdma++) {
-        if (!link_nic_pairs_have(answered, rdma->nic_pair))
-            rdma->setup = choice->specs[first_socket].nic_pair;
-        /* The management network, if there is one. */
-        rdma->spare_setup = choice->specs[choice->count - 1].nic_pair;
-    }
-    if (sharers)
-        add_streams(infos, sharers, choice);
+    for (uint32_t i = first; i < first_socket; i++)
+        choose_setup(&chooser, answered, &choice->specs[i]);
+    add_streams(infos, sharers, first, choice);
 }
 
 struct link_traits link_conn_spec_traits(const struct link_peer_info *const infos[2],

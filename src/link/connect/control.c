@@ -5,13 +5,16 @@
 #include <unistd.h>
 
 #include "link/connect/answer.h"
+#include "link/connect/check.h"
 #include "link/connect/conn.h"
+#include "link/connect/devices.h"
 #include "link/connect/dial.h"
 #include "link/connect/loss.h"
 #include "link/connect/mtu.h"
 #include "link/connect/probe.h"
 #include "link/connect/report.h"
 #include "link/connect/retry.h"
+#include "link/connect/tunnel.h"
 #include "link/peer.h"
 #include "link/relay_pool.h"
 #include "link/state.h"
@@ -20,14 +23,10 @@
 #define WHILE_DEGRADED (10 * MILLISECOND)
 #define WHILE_RETRYING (250 * MILLISECOND)
 
-/* A refused connection means that the process has ended, unless a firewall refuses it. So the peer
- * must also have been silent for this long, which lets what it last sent arrive. */
-#define SILENCE_AFTER_REFUSAL (300 * MILLISECOND)
-#define REFUSAL_MEMORY (2 * SECOND)
-/* For a peer that has never been heard: how often to probe for liveness, and how long a refusal
- * must stand. */
-#define LIVENESS_PROBE_EVERY (300 * MILLISECOND)
-#define REFUSAL_TIMEOUT (700 * MILLISECOND)
+/* A step that comes later than it was due by this much shows that the thread was not running. */
+#define ABSENCE (50 * MILLISECOND)
+/* What an attempt gets, once a peer that was stopped runs again. */
+#define AFTER_WAKING (2 * SECOND)
 
 /* Listens, dials and carries the handshakes. Once the thread runs, it is that thread's alone. */
 static struct bootstrap_loop loop;
@@ -43,30 +42,17 @@ void link_control_close(void) {
     bootstrap_loop_close(&loop);
 }
 
-/* With the lock. */
-static void break_conns_without_carrier(struct link_peer *peer) {
-    const struct link_peer_info *infos[2];
-    int own = link_peer_infos(peer, infos);
-    LIST_EACH (conn, peer->conns) {
-        const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
-        struct link_path *path = link_session_find_path(&peer->contact.session, conn->path_id);
-        if (path && nic && nic->down)
-            transport_break(path->transport, "no carrier");
-    }
+void link_control_doubts(struct link_contact *contact) {
+    link_peer_hand_to_control((struct link_peer *)contact);
 }
 
-static void check_carrier(void) {
-    const struct fabric *fabric = &link_self()->fabric;
-    bool down[FABRIC_NICS_MAX] = {0};
-    for (uint32_t i = 0; i < fabric->count; i++)
-        down[i] = !fabric_nic_has_carrier(&fabric->nics[i]);
-    link_lock();
-    for (uint32_t i = 0; i < fabric->count; i++)
-        link_locked_fabric()->nics[i].down = down[i];
-    LIST_EACH (contact, link_locked_mesh()->contacts)
-        break_conns_without_carrier((struct link_peer *)contact);
-    link_unlock();
-    link_notify(LINK_PROGRESS_THREAD);
+void link_control_message(struct link_contact *contact, uint8_t kind, struct reader *message) {
+    if (kind == LINK_SAY_DEVICES)
+        link_devices_receive((struct link_peer *)contact, message);
+    else if (kind == LINK_SAY_TUNNEL)
+        link_tunnel_receive((struct link_peer *)contact, message);
+    else
+        message->failed = true;
 }
 
 void link_control_path_lost(struct link_contact *contact, const struct link_path *path) {
@@ -77,7 +63,7 @@ void link_control_path_lost(struct link_contact *contact, const struct link_path
             continue;
         conn->path_id = 0;
         conn->worked |= path->heard;
-        conn->was_unheard = !path->heard;
+        conn->was_unheard = !path->heard && !contact->liveness.is_late;
         if (conn->worked && !conn->lost_at) {
             conn->lost_at = contact->session.now;
             conn->failures = 0;
@@ -86,15 +72,15 @@ void link_control_path_lost(struct link_contact *contact, const struct link_path
         if (!conn->worked || path->heard)
             base_format(conn->why, sizeof conn->why, "%s", path->transport->fault);
     }
-    peer->in_control = true;
-    link_notify(LINK_CONTROL_THREAD);
+    link_peer_hand_to_control(peer);
 }
 
 /* With the lock. The next init tests the path, as the first would have. */
 static void take_up(struct link_conn *conn, const struct link_path *path) {
     base_info("%s to %s works now", path->traits.name, conn->peer->info.host);
-    conn->given_up = false;
+    conn->given_up = conn->is_late = false;
     conn->peer->trusted = false;
+    link_report_recovery();
 }
 
 /* With the lock. Returns whether the conn has settled: it is in use, or never will be. */
@@ -108,7 +94,7 @@ static bool review_conn(struct link_conn *conn) {
         link_conn_fail_locked(conn, LINK_PATH_UNHEARD, why);
     }
     if (path && link_path_is_usable(path) && !path->traits.probation) {
-        if (conn->given_up)
+        if (conn->given_up || conn->is_late)
             take_up(conn, path);
         conn->worked = true;
         if (conn->lost_at)
@@ -118,29 +104,8 @@ static bool review_conn(struct link_conn *conn) {
     return conn->given_up || (conn->worked && !conn->lost_at);
 }
 
-static bool has_ended(const struct link_peer *peer, int64_t now) {
-    const struct link_session *session = &peer->contact.session;
-    if (peer->arena)
-        return !session->paths;
-    return peer->refused_at && now - peer->refused_at < REFUSAL_MEMORY &&
-           (!session->paths || session->now - session->heard_at > SILENCE_AFTER_REFUSAL);
-}
-
 static bool is_awaited(const struct link_peer *peer) {
     return peer->users && !peer->contact.session.ever_heard && !peer->contact.session.lost[0];
-}
-
-/* One that is on the map has been heard by others, who will relay for it or mark it dead. */
-static void give_up_if_refused(struct link_peer *peer, int64_t now) {
-    char why[BASE_TEXT_MAX];
-    if (!is_awaited(peer) || !peer->probes_refused_at ||
-        now - peer->probes_refused_at < REFUSAL_TIMEOUT ||
-        link_map_find(&link_locked_mesh()->map, peer->info.node))
-        return;
-    base_format(why, sizeof why, "its process has ended, or a firewall refuses its port %u",
-                peer->info.port);
-    bool is_local = link_peers_share_memory(link_self(), &peer->info);
-    link_session_lose(&peer->contact.session, is_local ? "its process has ended" : why);
 }
 
 /* With the lock, once every conn has been tried. Processes that share memory keep their rings in
@@ -156,10 +121,15 @@ static void finish_probing(struct link_peer *peer, int64_t now) {
     }
 }
 
+/* With the lock. */
+static bool looks_for_cables(const struct link_peer *peer) {
+    return peer->probed_at && !link_peers_share_memory(link_self(), &peer->info) && !peer->arena &&
+           (peer->users || peer->contact.session.ever_heard);
+}
+
 /* With the lock. Returns how soon the peer needs another look; 0 for not until something happens.
  */
 static int64_t review(struct link_peer *peer, int64_t now) {
-    struct link_contact *contact = &peer->contact;
     bool settled = true;
     bool tried = true;
     bool retried = false;
@@ -168,17 +138,16 @@ static int64_t review(struct link_peer *peer, int64_t now) {
         tried &= conn->worked || conn->given_up;
         retried |= link_conn_is_retried(conn);
     }
-    if (has_ended(peer, now))
-        link_contact_mark_dead(contact);
-    give_up_if_refused(peer, now);
     if (!peer->probe && tried)
         finish_probing(peer, now);
     link_report_health(peer, now);
-    if (peer->probe || !tried)
+    if ((peer->probe && !peer->probed_at) || !tried)
         return link_backoff(now - peer->wanted_at, WHILE_CONNECTING);
     if (!settled || is_awaited(peer))
         return WHILE_DEGRADED;
-    return retried ? WHILE_RETRYING : 0;
+    if (retried || peer->probe)
+        return WHILE_RETRYING;
+    return looks_for_cables(peer) ? MAX(peer->probe_at - now, WHILE_CONNECTING) : 0;
 }
 
 static void step_conn(struct link_conn *conn, int64_t now) {
@@ -187,8 +156,13 @@ static void step_conn(struct link_conn *conn, int64_t now) {
                (!conn->given_up || link_conn_is_retried(conn)) &&
                (conn->worked || link_contact_is_dialled_from_here(&conn->peer->contact)) &&
                !conn->peer->arena;
+    bool is_late = conn->peer->contact.liveness.is_late;
     link_unlock();
-    if (conn->handshake && now > conn->deadline) {
+    bool accepted = conn->handshake && bootstrap_conn_is_accepted(conn->handshake);
+    /* Further calls would only fill the queue that a stopped process has yet to accept. */
+    if (accepted && is_late)
+        conn->deadline = MAX(conn->deadline, now + AFTER_WAKING);
+    if (conn->handshake && now > (accepted ? conn->deadline : conn->connect_deadline)) {
         link_conn_fail(conn, LINK_DIAL_FAILED, "it did not answer in time");
         link_conn_end_attempt(conn);
     } else if (conn->handshake && link_mtu_check_offer(conn, now)) {
@@ -213,20 +187,16 @@ static void join_self(struct link_peer *peer) {
     link_unlock();
 }
 
-/* With the lock. In a large job the peers are slower to dial, and there are more to probe. */
-static bool is_liveness_probe_due(struct link_peer *peer, int64_t now) {
-    bool busy = peer->probe || peer->contact.session.paths || !is_awaited(peer);
-    LIST_EACH (conn, peer->conns)
-        busy |= !conn->given_up;
-    if (!busy && !peer->liveness_probe_at) {
-        int64_t peers = 0;
-        LIST_EACH (contact, link_locked_mesh()->contacts)
-            peers++;
-        peer->liveness_probe_at = now + LIVENESS_PROBE_EVERY * (1 + peers / 16);
+/* No time counts against a cable while either end is not running. */
+static void excuse(struct link_peer *peer, bool is_late, int64_t now) {
+    int64_t absence = peer->due_at && now - peer->due_at > ABSENCE ? now - peer->due_at : 0;
+    link_probe_excuse(peer, is_late && peer->due_at ? now - peer->stepped_at : absence);
+    link_check_excuse(peer, absence);
+    LIST_EACH (conn, peer->conns) {
+        conn->deadline += absence;
+        conn->connect_deadline += absence;
     }
-    if (busy)
-        peer->liveness_probe_at = 0;
-    return !busy && now >= peer->liveness_probe_at;
+    peer->stepped_at = now;
 }
 
 /* Returns false for a peer that is lost, once it has nothing in progress. */
@@ -235,26 +205,44 @@ static bool step_peer(struct link_peer *peer, int64_t now) {
     bool lost = peer->contact.session.lost[0];
     bool first = !lost && peer->wanted_at && !peer->dialled &&
                  link_contact_is_dialled_from_here(&peer->contact);
+    bool is_late = peer->contact.liveness.is_late;
     peer->dialled |= first;
-    bool probe_liveness = is_liveness_probe_due(peer, now);
+    if (!lost)
+        link_devices_exchange(peer);
+    bool again = looks_for_cables(peer) && !peer->probe && now >= peer->probe_at;
     link_unlock();
     if (lost) {
         link_probe_end(peer);
+        link_check_end(peer);
         LIST_EACH (conn, peer->conns)
             link_conn_end_attempt(conn);
         return false;
     }
-    if (first && peer->info.node == link_self()->node) {
+    excuse(peer, is_late, now);
+    if (first && peer->info.node == link_self()->node)
         join_self(peer);
-    } else if (first || probe_liveness) {
-        link_probe_start(peer, &loop, !first);
-    }
+    else if (first || again)
+        link_probe_start(peer, &loop);
     link_relay_pool_fill(peer);
     if (peer->probe)
         link_probe_step(peer, now);
     LIST_EACH (conn, peer->conns)
         step_conn(conn, now);
     return true;
+}
+
+/* Of two waits, either of which may be 0 for none. */
+static int64_t sooner(int64_t a, int64_t b) {
+    return a && b ? MIN(a, b) : a + b;
+}
+
+/* With the lock. What other threads have asked for since the step began. */
+static bool has_work_waiting(const struct link_peer *peer) {
+    const struct link_contact *contact = &peer->contact;
+    bool undialled =
+        peer->wanted_at && !peer->dialled && link_contact_is_dialled_from_here(contact);
+    return undialled || peer->wants_relay_rings || (peer->news && peer->introduced) ||
+           (peer->told_version != link_self()->version && !peer->arena);
 }
 
 /* A peer that is `in_control` is not freed, so the lock can be let go in the middle of the list. */
@@ -268,17 +256,19 @@ static int64_t step_peers(void) {
         int64_t now = base_now();
         link_unlock();
         bool lives = step_peer(peer, now);
+        if (lives)
+            link_check_step(peer, &loop, now);
         link_lock();
-        int64_t again = lives ? review(peer, now) : 0;
+        int64_t again = lives ? sooner(review(peer, now), link_check_next_step(peer)) : 0;
         LIST_EACH (conn, peer->conns) {
-            if (conn->handshake && !again)
-                again = WHILE_DEGRADED;
+            if (conn->handshake)
+                again = sooner(again, WHILE_DEGRADED);
         }
-        bool undialled =
-            peer->wanted_at && !peer->dialled && link_contact_is_dialled_from_here(contact);
-        if (lives && (undialled || peer->wants_relay_rings))
+        /* One that has just been lost may still have calls to end. */
+        if (lives && (has_work_waiting(peer) || contact->session.lost[0]))
             again = WHILE_CONNECTING;
         peer->in_control = again > 0;
+        peer->due_at = again ? now + again : 0;
         if (again)
             soonest = MIN(soonest, now + again);
     }
@@ -287,6 +277,7 @@ static int64_t step_peers(void) {
 }
 
 void link_control_forget(struct link_peer *peer) {
+    free(peer->news);
     while (peer->conns) {
         struct link_conn *conn = peer->conns;
         peer->conns = conn->next;
@@ -313,19 +304,23 @@ static int open_waker(int watch) {
 void *link_control_run(void *unused) {
     int watch = fabric_watch_open();
     int waker = open_waker(watch);
+    uint32_t version = 0;
     /* Paths are mended here, so this thread does not wait for the log either. */
     base_nonblocking_begin();
-    /* The carrier may have changed between the scan of the devices and the start of the watch. */
-    check_carrier();
-    while (!link_is_stopping()) {
+    /* The devices may have changed between their scan and the start of the watch. */
+    for (bool changed = true; !link_is_stopping(); changed = fabric_watch_drain(watch)) {
         link_eventfd_clear(LINK_CONTROL_THREAD);
-        if (fabric_watch_drain(watch))
-            check_carrier();
-        int64_t devices_due = transport_verbs_tend(base_now());
-        int64_t loss_due = link_loss_tend(base_now());
+        int64_t due = link_devices_tend(changed, base_now());
+        if (version != link_self()->version)
+            bootstrap_loop_listen_on_devices(&loop, &link_self()->fabric, link_self()->port);
+        version = link_self()->version;
+        int64_t dues[] = {transport_verbs_tend(base_now()), link_loss_tend(base_now()),
+                          link_tunnels_tend(base_now())};
+        for (size_t i = 0; i < COUNT_OF(dues); i++)
+            due = MIN(due, dues[i]);
         int64_t peers_due = step_peers();
         if (!link_is_stopping())
-            bootstrap_loop_serve(&loop, waker, MIN(MIN(devices_due, loss_due), peers_due));
+            bootstrap_loop_serve(&loop, waker, MIN(due, peers_due));
     }
     return unused;
 }

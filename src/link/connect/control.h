@@ -13,5 +13,7 @@ void *link_control_run(void *unused);
 
 /* For the mesh: on any thread, with the lock. */
 void link_control_path_lost(struct link_contact *contact, const struct link_path *path);
+void link_control_doubts(struct link_contact *contact);
+void link_control_message(struct link_contact *contact, uint8_t kind, struct reader *message);
 /* For a peer that has been taken out of the mesh. */
 void link_control_forget(struct link_peer *peer);

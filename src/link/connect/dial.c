@@ -4,16 +4,19 @@
 #include <errno.h>
 
 #include "link/connect/arp.h"
+#include "link/connect/check.h"
 #include "link/connect/conn.h"
+#include "link/connect/devices.h"
 #include "link/connect/mtu.h"
 #include "link/connect/offer.h"
 #include "link/connect/retry.h"
 #include "link/peer.h"
 #include "link/state.h"
 
-/* A dial for a conn that has worked has time for one more SYN. A first dial gets BRAID_TIMEOUT. */
+/* A first dial has time for three SYNs, and a later one for two. TCP waits longer before each. */
+#define FIRST_PATIENCE (3500 * MILLISECOND)
 #define MENDING_PATIENCE (1500 * MILLISECOND)
-/* A dial that ARP sends to the wrong device never gets through, so it ends sooner. */
+/* Once it is accepted, a first dial gets BRAID_TIMEOUT; but not where ARP may turn it astray. */
 #define ARP_PATIENCE (4 * SECOND)
 #define ANSWER_PATIENCE (10 * SECOND)
 /* A path that is back must prove itself, and for longer if it has come and gone before. */
@@ -51,6 +54,7 @@ static void send_offer(struct link_conn *conn, const struct writer *endpoint) {
     struct link_contact *contact = &conn->peer->contact;
     uint8_t bytes[LINK_OFFER_MAX];
     struct writer offer = writer_on(bytes, sizeof bytes);
+    put_u8(&offer, LINK_OFFER);
     link_peer_info_encode(link_self(), &offer);
     link_lock();
     put_u32(&offer, contact->incarnation);
@@ -114,11 +118,13 @@ static void on_answer(struct bootstrap_conn *handshake, struct reader *answer) {
     char why[BASE_TEXT_MAX];
     enum link_verdict verdict = get_u8(answer);
     conn->lost_offers = 0;
-    if (verdict == LINK_ACCEPTED && !answer->failed) {
+    if (verdict == LINK_ACCEPTED && link_mtu_check_route(conn)) {
+        /* It is offered again, with smaller packets. */
+    } else if (verdict == LINK_ACCEPTED && !answer->failed) {
         take_acceptance(conn, answer);
     } else if (verdict == LINK_SESSION_OVER) {
         link_lock();
-        link_session_lose(&conn->peer->contact.session, "it had given this process up for lost");
+        link_liveness_take_rejection(&conn->peer->contact);
         link_unlock();
     } else if (verdict != LINK_MISDIRECTED || !link_conn_try_alternative(conn)) {
         get_text(answer, why, sizeof why);
@@ -131,8 +137,10 @@ static void on_answer(struct bootstrap_conn *handshake, struct reader *answer) {
 static void on_ended(struct bootstrap_conn *handshake) {
     struct link_conn *conn = handshake->owner;
     conn->handshake = NULL;
-    if (handshake->error == ECONNREFUSED && conn->worked)
-        conn->peer->refused_at = base_now();
+    link_lock();
+    if (handshake->error == ECONNREFUSED)
+        link_check_note_refusal(conn);
+    link_unlock();
     fail_attempt(conn, LINK_DIAL_FAILED, handshake->why);
 }
 
@@ -148,7 +156,7 @@ void link_conn_dial(struct link_conn *conn, struct bootstrap_loop *loop, int64_t
     }
     /* A device that has been away may have a new index. */
     if (nic && conn->failures)
-        link_rescan_nics();
+        link_devices_rescan();
     struct bootstrap_place place = link_nic_pair_place(infos, conn->spec.setup, own);
     if (conn->sized) {
         link_lock();
@@ -159,12 +167,14 @@ void link_conn_dial(struct link_conn *conn, struct bootstrap_loop *loop, int64_t
     place.packet_max = link_mtu_limit(conn);
     if (own && !link_nic_pair_is_direct(conn->spec.setup))
         place.address = conn->dialler;
-    int64_t patience = conn->worked ? MENDING_PATIENCE : link_timeout();
+    bool is_first = !conn->worked && !conn->given_up;
+    int64_t patience = is_first ? link_timeout() : MENDING_PATIENCE;
     if (link_nic_pair_has_arp_flux(infos, conn->spec.setup))
         patience = MIN(patience, ARP_PATIENCE);
     conn->deadline = now + patience;
+    conn->connect_deadline = now + MIN(patience, FIRST_PATIENCE);
     conn->handshake =
-        bootstrap_loop_dial(loop, &place, conn->peer->info.key, conn->deadline, &handler, conn);
+        bootstrap_loop_dial(loop, &place, conn->peer->info.key, INT64_MAX, &handler, conn);
     if (!conn->handshake)
         link_conn_fail(conn, LINK_DIAL_FAILED, "this process is out of memory");
 }

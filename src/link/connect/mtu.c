@@ -48,6 +48,17 @@ void link_mtu_pad(const struct link_conn *conn, struct writer *message) {
     put_bytes(message, zeros, size - MIN(size, message->used));
 }
 
+bool link_mtu_check_route(struct link_conn *conn) {
+    uint32_t size = conn->spec.tier == LINK_RDMA ? packet_size(conn) : 0;
+    uint32_t passes = size ? bootstrap_conn_path_mtu(conn->handshake) : 0;
+    if (passes < BOOTSTRAP_SAFE_PACKET || passes >= size)
+        return false;
+    link_lock();
+    conn->spec.packet_max = passes;
+    link_unlock();
+    return true;
+}
+
 bool link_mtu_check_offer(struct link_conn *conn, int64_t now) {
     uint32_t size = packet_size(conn);
     if (!conn->offered_at || now - conn->offered_at < PATIENCE || size <= BOOTSTRAP_SAFE_PACKET ||

@@ -12,8 +12,8 @@ const struct fabric_address *link_nic_pair_address(const struct link_peer_info *
     return &link_nic_pair_nic(infos, nic_pair, end)->addresses[nic_pair.addresses[end]];
 }
 
-static void add(struct link_nic_pairs *nic_pairs, struct link_nic_pair nic_pair) {
-    if (nic_pairs->count < LINK_NIC_PAIRS_MAX)
+void link_nic_pairs_add(struct link_nic_pairs *nic_pairs, struct link_nic_pair nic_pair) {
+    if (nic_pairs->count < LINK_NIC_PAIRS_MAX && !link_nic_pairs_have(nic_pairs, nic_pair))
         nic_pairs->items[nic_pairs->count++] = nic_pair;
 }
 
@@ -27,7 +27,7 @@ static void add_between(const struct link_peer_info *const infos[2], uint8_t own
         for (uint8_t j = 0; j < b->address_count; j++) {
             bool v4 = fabric_address_is_v4(&a->addresses[i]);
             if (!found[v4] && fabric_address_on_link(&a->addresses[i], &b->addresses[j])) {
-                add(nic_pairs, (struct link_nic_pair){{own, peer}, {i, j}});
+                link_nic_pairs_add(nic_pairs, (struct link_nic_pair){{own, peer}, {i, j}});
                 found[v4] = true;
             }
         }
@@ -47,9 +47,37 @@ void link_nic_pairs_direct(const struct link_peer_info *const infos[2],
                            struct link_nic_pairs *nic_pairs) {
     nic_pairs->count = 0;
     if (infos[0]->namespace == infos[1]->namespace)
-        add(nic_pairs, loopback);
+        link_nic_pairs_add(nic_pairs, loopback);
     else
         add_all_between(infos, false, nic_pairs);
+}
+
+static void add_routable(const struct link_peer_info *const infos[2], uint8_t own, uint8_t peer,
+                         struct link_nic_pairs *nic_pairs) {
+    const struct fabric_nic *a = &infos[0]->fabric.nics[own];
+    const struct fabric_nic *b = &infos[1]->fabric.nics[peer];
+    if (a->role != FABRIC_DATA || b->role != FABRIC_DATA || a->infiniband || b->infiniband)
+        return;
+    for (uint8_t i = 0; i < a->address_count; i++) {
+        for (uint8_t j = 0; j < b->address_count; j++) {
+            const struct fabric_address *from = &a->addresses[i];
+            const struct fabric_address *to = &b->addresses[j];
+            if (fabric_address_is_v4(from) == fabric_address_is_v4(to) &&
+                !fabric_address_is_scoped(from) && !fabric_address_is_scoped(to) &&
+                !fabric_address_on_link(from, to))
+                link_nic_pairs_add(nic_pairs, (struct link_nic_pair){{own, peer}, {i, j}});
+        }
+    }
+}
+
+void link_nic_pairs_routable(const struct link_peer_info *const infos[2],
+                             struct link_nic_pairs *nic_pairs) {
+    nic_pairs->count = 0;
+    if (infos[0]->namespace == infos[1]->namespace)
+        return;
+    for (uint8_t own = 0; own < infos[0]->fabric.count; own++)
+        for (uint8_t peer = 0; peer < infos[1]->fabric.count; peer++)
+            add_routable(infos, own, peer, nic_pairs);
 }
 
 void link_nic_pairs_indirect(const struct link_peer_info *const infos[2],
@@ -60,7 +88,7 @@ void link_nic_pairs_indirect(const struct link_peer_info *const infos[2],
         for (uint8_t j = 0; j < nic->address_count && !nic->infiniband; j++)
             if (!fabric_address_is_scoped(&nic->addresses[j]) &&
                 infos[0]->namespace != infos[1]->namespace)
-                add(nic_pairs, (struct link_nic_pair){{LINK_NO_NIC, peer}, {0, j}});
+                link_nic_pairs_add(nic_pairs, (struct link_nic_pair){{LINK_NO_NIC, peer}, {0, j}});
     }
 }
 
@@ -73,6 +101,13 @@ bool link_nic_pairs_have(const struct link_nic_pairs *nic_pairs, struct link_nic
 
 bool link_nic_pair_is_direct(struct link_nic_pair nic_pair) {
     return nic_pair.nics[0] != LINK_NO_NIC;
+}
+
+bool link_nic_pair_is_routed(const struct link_peer_info *const infos[2],
+                             struct link_nic_pair nic_pair) {
+    return link_nic_pair_is_direct(nic_pair) &&
+           !fabric_address_on_link(link_nic_pair_address(infos, nic_pair, 0),
+                                   link_nic_pair_address(infos, nic_pair, 1));
 }
 
 void link_nic_pairs_add_unproved(const struct link_peer_info *const infos[2],
@@ -99,7 +134,7 @@ struct bootstrap_place link_nic_pair_place(const struct link_peer_info *const in
         return place;
     place.from = link_nic_pair_address(infos, nic_pair, own);
     /* Only where it must: a socket that is tied to a half misses what arrives at its twin. */
-    if (fabric_address_is_scoped(place.from) ||
+    if (fabric_address_is_scoped(place.from) || link_nic_pair_is_routed(infos, nic_pair) ||
         fabric_is_ambiguous(&infos[own]->fabric, place.from))
         place.through = link_nic_pair_nic(infos, nic_pair, own);
     return place;

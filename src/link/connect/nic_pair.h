@@ -20,12 +20,21 @@ struct link_nic_pairs {
 /* Pairs of devices that have a subnet in common, link-local ones included. */
 void link_nic_pairs_direct(const struct link_peer_info *const infos[2],
                            struct link_nic_pairs *nic_pairs);
+/* Pairs of devices for data that have none, and that a router may join. */
+void link_nic_pairs_routable(const struct link_peer_info *const infos[2],
+                             struct link_nic_pairs *nic_pairs);
 /* The peer's other addresses, for when none of those answers. */
 void link_nic_pairs_indirect(const struct link_peer_info *const infos[2],
                              struct link_nic_pairs *nic_pairs);
 
 bool link_nic_pairs_have(const struct link_nic_pairs *nic_pairs, struct link_nic_pair nic_pair);
+/* Unless the list has it, or is full. */
+void link_nic_pairs_add(struct link_nic_pairs *nic_pairs, struct link_nic_pair nic_pair);
+/* Whether it names a device at each end. */
 bool link_nic_pair_is_direct(struct link_nic_pair nic_pair);
+/* Whether it does, and their addresses lie in different subnets. */
+bool link_nic_pair_is_routed(const struct link_peer_info *const infos[2],
+                             struct link_nic_pair nic_pair);
 const struct fabric_nic *link_nic_pair_nic(const struct link_peer_info *const infos[2],
                                            struct link_nic_pair nic_pair, int end);
 const struct fabric_address *link_nic_pair_address(const struct link_peer_info *const infos[2],

@@ -14,12 +14,25 @@ static bool open_rdma_device(const char *device, char why[BASE_TEXT_MAX]) {
     return false;
 }
 
-static void open_rdma_devices(struct link_peer_info *info) {
-    for (uint32_t i = 0; i < info->fabric.count; i++) {
-        struct fabric_nic *nic = &info->fabric.nics[i];
-        if (nic->rdma_name[0] && !open_rdma_device(nic->rdma_name, info->rdma_trouble))
+/* Those that `known` does not have open already. */
+static void open_rdma_devices(struct fabric *fabric, const struct fabric *known,
+                              char trouble[BASE_TEXT_MAX]) {
+    for (struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++) {
+        const struct fabric_nic *earlier = known ? fabric_find_nic(known, nic) : NULL;
+        bool is_open = earlier && earlier->rdma_name[0];
+        if (nic->rdma_name[0] && !is_open && !open_rdma_device(nic->rdma_name, trouble))
             nic->rdma_name[0] = '\0';
     }
+}
+
+result link_peer_info_rescan(const struct fabric *known, struct fabric *updated) {
+    struct fabric fresh;
+    char trouble[BASE_TEXT_MAX];
+    TRY(fabric_scan(&fresh));
+    open_rdma_devices(&fresh, known, trouble);
+    *updated = *known;
+    fabric_update(updated, &fresh);
+    return OK;
 }
 
 result link_peer_info_make(struct link_peer_info *info) {
@@ -50,7 +63,7 @@ result link_peer_info_make(struct link_peer_info *info) {
         (void)gethostname(info->host, sizeof info->host - 1);
     }
     TRY(fabric_scan(&info->fabric));
-    open_rdma_devices(info);
+    open_rdma_devices(&info->fabric, NULL, info->rdma_trouble);
     return OK;
 }
 
@@ -68,6 +81,7 @@ void link_peer_info_encode(const struct link_peer_info *info, struct writer *wri
     put_u8(writer, (uint8_t)info->tcp_threads);
     put_u16(writer, info->cores);
     put_text(writer, info->rdma_trouble);
+    put_u32(writer, info->version);
     fabric_encode(&info->fabric, writer);
 }
 
@@ -85,6 +99,7 @@ void link_peer_info_decode(struct reader *reader, struct link_peer_info *info) {
     info->tcp_threads = (int8_t)get_u8(reader);
     info->cores = get_u16(reader);
     get_text(reader, info->rdma_trouble, sizeof info->rdma_trouble);
+    info->version = get_u32(reader);
     fabric_decode(reader, &info->fabric);
 }
 

@@ -18,11 +18,14 @@ struct link_peer_info {
     int8_t tcp_threads; /* for bulk TCP, as set; or -1 */
     uint16_t cores;
     char rdma_trouble[BASE_TEXT_MAX]; /* why RDMA hardware is out of use; else empty */
+    uint32_t version;                 /* of the fabric, which changes only by fabric_update */
     struct fabric fabric;
 };
 
 /* Everything but the port. Opens the RDMA devices, and leaves out those that cannot be used. */
 result link_peer_info_make(struct link_peer_info *info);
+/* The fabric that this process now has, given the one that it had. */
+result link_peer_info_rescan(const struct fabric *known, struct fabric *updated);
 void link_peer_info_encode(const struct link_peer_info *info, struct writer *writer);
 void link_peer_info_decode(struct reader *reader, struct link_peer_info *info);
 bool link_peers_share_memory(const struct link_peer_info *a, const struct link_peer_info *b);

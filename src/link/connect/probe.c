@@ -1,9 +1,6 @@
 /* The dialling end dials a new peer by every NIC pair at once, and makes conns of those that
- * answer. While a peer stays unheard, either end does the same only to learn whether the process is
- * alive. */
+ * answer. It goes on trying the devices that are left, for as long as the session lasts. */
 #include "link/connect/probe.h"
-
-#include <errno.h>
 
 #include "link/connect/arp.h"
 #include "link/connect/conn.h"
@@ -16,6 +13,10 @@
 #define PROBE_PATIENCE (250 * MILLISECOND)
 /* When nothing at all has answered. It covers one lost SYN. */
 #define SILENCE_PATIENCE (1500 * MILLISECOND)
+/* How long a NIC pair that has accepted the call may be slower than the first to answer. */
+#define HANDSHAKE_PATIENCE (5 * SECOND)
+/* Nothing reports a cable that begins to work without a change of carrier here. */
+#define PROBE_EVERY (2 * SECOND)
 
 struct attempt {
     struct link_nic_pair nic_pair;
@@ -26,10 +27,10 @@ struct attempt {
 struct link_probe {
     struct link_peer *peer;
     struct bootstrap_loop *loop;
-    bool liveness_only, tried_indirect;
+    bool is_first, tried_indirect;
     int64_t started_at, enough_at;
     uint32_t count;
-    struct attempt attempts[2 * LINK_NIC_PAIRS_MAX];
+    struct attempt attempts[3 * LINK_NIC_PAIRS_MAX];
 };
 
 static void on_proven(struct bootstrap_conn *handshake) {
@@ -39,16 +40,7 @@ static void on_proven(struct bootstrap_conn *handshake) {
         MIN(probe->enough_at, now + PROBE_PATIENCE + MIN(3 * (now - probe->started_at), SECOND));
     probe->attempts[handshake->label] =
         (struct attempt){probe->attempts[handshake->label].nic_pair, NULL, true};
-    probe->peer->probes_refused_at = 0;
     bootstrap_conn_close(handshake);
-}
-
-/* Elsewhere the refusal may be another host's, or this one's: docker0 has one address on all. */
-static bool only_the_peer_could_refuse(const struct link_peer_info *const infos[2],
-                                       struct link_nic_pair nic_pair) {
-    if (!link_nic_pair_is_direct(nic_pair))
-        return !link_nic_pair_nic(infos, nic_pair, 1);
-    return link_nic_pair_nic(infos, nic_pair, 0)->role != FABRIC_LAST_RESORT;
 }
 
 static void on_ended(struct bootstrap_conn *handshake) {
@@ -60,60 +52,28 @@ static void on_ended(struct bootstrap_conn *handshake) {
     int own = link_peer_infos(peer, infos);
     link_nic_pair_name(infos, nic_pair, false, own, name, sizeof name);
     probe->attempts[handshake->label].handshake = NULL;
-    if (handshake->error == ECONNREFUSED && probe->enough_at == INT64_MAX &&
-        !peer->probes_refused_at && only_the_peer_could_refuse(infos, nic_pair))
-        peer->probes_refused_at = base_now();
+    if (peer->answered.count)
+        return;
     link_lock();
     base_format(peer->trouble, sizeof peer->trouble, "port %u, %s: %s", peer->info.port, name,
                 handshake->why);
     link_unlock();
 }
 
-static void dial_nic_pairs(struct link_probe *probe, bool direct) {
+static void dial_nic_pairs(struct link_probe *probe, const struct link_nic_pairs *nic_pairs) {
     static const struct bootstrap_handler handler = {.proven = on_proven, .ended = on_ended};
     const struct link_peer_info *infos[2];
-    struct link_nic_pairs nic_pairs;
     int own = link_peer_infos(probe->peer, infos);
-    if (direct)
-        link_nic_pairs_direct(infos, &nic_pairs);
-    else
-        link_nic_pairs_indirect(infos, &nic_pairs);
-    for (uint32_t i = 0; i < nic_pairs.count; i++) {
-        struct bootstrap_place place = link_nic_pair_place(infos, nic_pairs.items[i], own);
+    for (uint32_t i = 0; i < nic_pairs->count; i++) {
+        struct bootstrap_place place = link_nic_pair_place(infos, nic_pairs->items[i], own);
         struct bootstrap_conn *handshake =
-            bootstrap_loop_dial(probe->loop, &place, infos[!own]->key,
-                                probe->started_at + link_timeout(), &handler, probe);
+            bootstrap_loop_dial(probe->loop, &place, infos[!own]->key, INT64_MAX, &handler, probe);
         if (handshake) {
             handshake->label = probe->count;
             probe->attempts[probe->count++] =
-                (struct attempt){nic_pairs.items[i], handshake, false};
+                (struct attempt){nic_pairs->items[i], handshake, false};
         }
     }
-}
-
-void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop, bool liveness_only) {
-    struct link_probe *probe = malloc(sizeof *probe);
-    peer->probe = probe;
-    if (!probe) {
-        link_lock();
-        link_session_lose(&peer->contact.session, "this process is out of memory");
-        link_unlock();
-        return;
-    }
-    *probe = (struct link_probe){.peer = peer,
-                                 .loop = loop,
-                                 .liveness_only = liveness_only,
-                                 .started_at = base_now(),
-                                 .enough_at = INT64_MAX};
-    dial_nic_pairs(probe, true);
-}
-
-void link_probe_end(struct link_peer *peer) {
-    for (uint32_t p = 0; peer->probe && p < peer->probe->count; p++)
-        if (peer->probe->attempts[p].handshake)
-            bootstrap_conn_close(peer->probe->attempts[p].handshake);
-    free(peer->probe);
-    peer->probe = NULL;
 }
 
 static bool devices_have_answered(const struct link_nic_pairs *answered,
@@ -124,39 +84,140 @@ static bool devices_have_answered(const struct link_nic_pairs *answered,
     return false;
 }
 
-static void conclude(struct link_peer *peer, const struct link_nic_pairs *answered) {
+/* The dialling end's conns are in the order of their numbers. */
+static void list_specs(const struct link_peer *peer, struct link_choice *choice) {
+    choice->count = 0;
+    LIST_EACH (conn, peer->conns)
+        choice->specs[choice->count++] = conn->spec;
+}
+
+/* A node of the job would forward in its kernel, and far more slowly than it relays. */
+static bool has_a_router(const struct link_peer_info *const infos[2],
+                         struct link_nic_pair nic_pair) {
+    struct fabric_address router;
+    bool has = fabric_find_router(link_nic_pair_nic(infos, nic_pair, 0),
+                                  link_nic_pair_address(infos, nic_pair, 0),
+                                  link_nic_pair_address(infos, nic_pair, 1), &router);
+    link_lock();
+    LIST_EACH (contact, has ? link_locked_mesh()->contacts : NULL)
+        has &= !fabric_has_address(&((const struct link_peer *)contact)->info.fabric, &router);
+    link_unlock();
+    return has;
+}
+
+/* Keeps those that could give the peer a further conn. */
+static void keep_promising(const struct link_peer *peer, struct link_nic_pairs *nic_pairs) {
     const struct link_peer_info *infos[2];
+    struct link_choice choice;
+    uint32_t kept = 0;
+    link_peer_infos(peer, infos);
+    list_specs(peer, &choice);
+    enum fabric_role worst = link_choice_has_standby(infos, &choice) ? FABRIC_DATA
+                             : choice.count                          ? FABRIC_MANAGEMENT
+                                                                     : FABRIC_LAST_RESORT;
+    for (uint32_t i = 0; i < nic_pairs->count; i++) {
+        struct link_nic_pair nic_pair = nic_pairs->items[i];
+        bool is_promising = !devices_have_answered(&peer->answered, nic_pair) &&
+                            !link_choice_takes(&choice, false, nic_pair);
+        for (int end = 0; end < 2 && link_nic_pair_is_direct(nic_pair); end++)
+            is_promising &= link_nic_pair_nic(infos, nic_pair, end)->role <= worst;
+        if (is_promising &&
+            (!link_nic_pair_is_routed(infos, nic_pair) || has_a_router(infos, nic_pair)))
+            nic_pairs->items[kept++] = nic_pair;
+    }
+    nic_pairs->count = kept;
+}
+
+void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop) {
+    const struct link_peer_info *infos[2];
+    struct link_nic_pairs nic_pairs;
+    struct link_probe *probe = peer->probe = malloc(sizeof *probe);
+    int64_t now = base_now();
+    link_lock();
+    if (!probe && !peer->probed_at)
+        link_session_lose(&peer->contact.session, "this process is out of memory");
+    peer->probe_at = now + PROBE_EVERY * link_peer_crowding();
+    link_unlock();
+    if (!probe)
+        return;
+    *probe = (struct link_probe){.peer = peer,
+                                 .loop = loop,
+                                 .is_first = !peer->probed_at,
+                                 .tried_indirect = peer->answered.count,
+                                 .started_at = now,
+                                 .enough_at = INT64_MAX};
+    link_peer_infos(peer, infos);
+    link_nic_pairs_direct(infos, &nic_pairs);
+    keep_promising(peer, &nic_pairs);
+    dial_nic_pairs(probe, &nic_pairs);
+    link_nic_pairs_routable(infos, &nic_pairs);
+    keep_promising(peer, &nic_pairs);
+    dial_nic_pairs(probe, &nic_pairs);
+}
+
+void link_probe_excuse(struct link_peer *peer, int64_t length) {
+    struct link_probe *probe = peer->probe;
+    if (!probe)
+        return;
+    probe->started_at += length;
+    if (probe->enough_at != INT64_MAX)
+        probe->enough_at += length;
+}
+
+void link_probe_end(struct link_peer *peer) {
+    for (uint32_t p = 0; peer->probe && p < peer->probe->count; p++)
+        if (peer->probe->attempts[p].handshake)
+            bootstrap_conn_close(peer->probe->attempts[p].handshake);
+    free(peer->probe);
+    peer->probe = NULL;
+}
+
+static void conclude(struct link_peer *peer, const struct link_nic_pairs *answers) {
+    const struct link_peer_info *infos[2];
+    struct link_nic_pairs *answered = &peer->answered;
     struct link_choice choice;
     uint32_t peers = 0;
     uint32_t sharers = 1;
     struct link_nic_pairs cabled;
+    /* A device may have gained RDMA, with no new answer. */
+    uint64_t versions = (uint64_t)link_self()->version + peer->info.version;
+    bool is_first = peer->probe->is_first;
+    link_probe_end(peer);
+    if (!is_first && !answers->count && versions == peer->chosen_versions)
+        return;
+    peer->chosen_versions = versions;
+    for (uint32_t i = 0; i < answers->count; i++)
+        link_nic_pairs_add(answered, answers->items[i]);
     link_peer_infos(peer, infos);
     link_nic_pairs_cabled(infos, answered, &cabled);
     link_lock();
-    for (uint32_t i = 0; i < cabled.count; i++)
+    for (uint32_t i = 0; i < cabled.count && is_first; i++)
         peer->arp_broke_probe |= !devices_have_answered(answered, cabled.items[i]);
     LIST_EACH (contact, link_locked_mesh()->contacts) {
         const struct link_peer_info *info = &((const struct link_peer *)contact)->info;
         peers++;
         sharers += info->namespace == infos[0]->namespace && info->node != infos[0]->node;
     }
+    list_specs(peer, &choice);
+    uint32_t known = choice.count;
     link_choose_conns(infos, answered, &cabled, transport_tcp_suits_streams(peers) ? sharers : 0,
                       &choice);
-    for (uint32_t i = 0; i < choice.count; i++) {
+    for (uint32_t i = known; i < choice.count; i++) {
         struct link_conn *conn = link_conn_find(peer, i);
-        if (conn)
-            conn->spec = choice.specs[i];
+        if (!conn)
+            break;
+        conn->spec = choice.specs[i];
+        conn->is_late = !is_first;
     }
     if (!answered->count && !peer->trouble[0])
         base_format(peer->trouble, sizeof peer->trouble, "none of its addresses answers");
     link_unlock();
-    link_probe_end(peer);
 }
 
 /* Whether these two devices, and no others of their hosts, were given one subnet. */
 static bool is_dedicated_subnet(const struct link_peer_info *const infos[2],
                                 struct link_nic_pair nic_pair) {
-    bool meant = link_nic_pair_is_direct(nic_pair);
+    bool meant = link_nic_pair_is_direct(nic_pair) && !link_nic_pair_is_routed(infos, nic_pair);
     for (int end = 0; end < 2 && meant; end++) {
         const struct fabric_address *address = link_nic_pair_address(infos, nic_pair, end);
         meant = link_nic_pair_nic(infos, nic_pair, end)->role == FABRIC_DATA &&
@@ -196,12 +257,25 @@ static const struct link_nic_pair *missing_half(const struct link_probe *probe,
 static void conclude_if_enough(struct link_probe *probe, const struct link_nic_pairs *answered,
                                int64_t waited_until) {
     /* One lost packet must not cost the job a half. */
-    const struct link_nic_pair *missing = missing_half(probe, answered);
+    const struct link_nic_pair *missing = probe->is_first ? missing_half(probe, answered) : NULL;
     if (waited_until - (missing ? SILENCE_PATIENCE : 0) < probe->enough_at)
         return;
+    link_lock();
     if (missing)
         link_report_missing_half(probe->peer, *missing);
+    link_unlock();
     conclude(probe->peer, answered);
+}
+
+static void dial_indirectly(struct link_probe *probe) {
+    const struct link_peer_info *infos[2];
+    struct link_nic_pairs nic_pairs;
+    link_peer_infos(probe->peer, infos);
+    link_nic_pairs_indirect(infos, &nic_pairs);
+    /* The kernel would take the default route, which is the management network's. */
+    if (!setting_is(SETTING_MANAGEMENT, "off"))
+        dial_nic_pairs(probe, &nic_pairs);
+    probe->tried_indirect = true;
 }
 
 void link_probe_step(struct link_peer *peer, int64_t now) {
@@ -211,31 +285,21 @@ void link_probe_step(struct link_peer *peer, int64_t now) {
     bool handshaking = false;
     for (uint32_t p = 0; p < probe->count; p++) {
         const struct bootstrap_conn *handshake = probe->attempts[p].handshake;
-        /* One that was refused on the spot is over before on_ended has heard of it. */
-        bool accepted = handshake && handshake->state != BOOTSTRAP_CONNECTING &&
-                        handshake->state != BOOTSTRAP_OVER;
+        bool accepted = handshake && bootstrap_conn_is_accepted(handshake);
         connecting |= handshake && !accepted;
         handshaking |= accepted;
-        if (probe->attempts[p].answered && answered.count < LINK_NIC_PAIRS_MAX)
-            answered.items[answered.count++] = probe->attempts[p].nic_pair;
+        if (probe->attempts[p].answered)
+            link_nic_pairs_add(&answered, probe->attempts[p].nic_pair);
     }
-    if (handshaking)
-        peer->probes_refused_at = 0;
     /* Something is there if it has accepted the connection, however slow its handshake. */
-    if (handshaking && now - 5 * SECOND < probe->enough_at)
-        return;
     int64_t waited = now - probe->started_at;
-    if (probe->liveness_only) {
-        if (!connecting || waited >= PROBE_PATIENCE)
-            link_probe_end(peer);
-    } else if (answered.count) {
+    int64_t longest = probe->is_first ? link_timeout() : HANDSHAKE_PATIENCE;
+    if (handshaking && now - HANDSHAKE_PATIENCE < probe->enough_at && waited < longest)
+        return;
+    if (answered.count)
         conclude_if_enough(probe, &answered, connecting ? now : INT64_MAX);
-    } else if (!probe->tried_indirect) {
-        probe->tried_indirect = !connecting || waited >= PROBE_PATIENCE;
-        /* The kernel would take the default route, which is the management network's. */
-        if (probe->tried_indirect && !setting_is(SETTING_MANAGEMENT, "off"))
-            dial_nic_pairs(probe, false);
-    } else if (!connecting || waited >= SILENCE_PATIENCE) {
+    else if (!probe->tried_indirect && (!connecting || waited >= PROBE_PATIENCE))
+        dial_indirectly(probe);
+    else if (!connecting || waited >= SILENCE_PATIENCE)
         conclude(peer, &answered);
-    }
 }

@@ -12,14 +12,26 @@
 #define DOUBTING (3 * SECOND)
 #define REMINDER_EVERY (5 * setting_number(SETTING_PATIENCE) * SECOND)
 
-/* Warns the first time that the process comes here. */
-#define WARN_ONCE(...)                                                                             \
+/* How many conns have come to work that once did not. Under the lock. */
+static uint32_t recoveries;
+
+/* Warns the first time that the process comes here, and again once `era` has changed. */
+#define WARN_IN(era, ...)                                                                          \
     do {                                                                                           \
-        static bool warned_;                                                                       \
-        if (!warned_)                                                                              \
+        static uint32_t warned_in_ = UINT32_MAX;                                                   \
+        if (warned_in_ != (era))                                                                   \
             base_warn(__VA_ARGS__);                                                                \
-        warned_ = true;                                                                            \
+        warned_in_ = (era);                                                                        \
     } while (0)
+/* For what a setting or a configuration causes. */
+#define WARN_ONCE(...) WARN_IN(0, __VA_ARGS__)
+/* For a fault that can go away, and then come again. */
+#define WARN_OF_FAULT(...) WARN_IN(recoveries, __VA_ARGS__)
+
+void link_report_recovery(void) {
+    BASE_ASSERT(link_lock_is_held());
+    recoveries++;
+}
 
 /* Each end reports only its own settings, which the other may not have. */
 static void report_override(const struct link_conn *conn) {
@@ -69,9 +81,9 @@ static void report_misdirection(const struct link_conn *conn) {
 void link_report_missing_half(const struct link_peer *peer, struct link_nic_pair nic_pair) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(peer, infos);
-    WARN_ONCE(
+    WARN_OF_FAULT(
         "%s does not reach %s on %s, although they share a subnet, so the job goes on without "
-        "its bandwidth; `braid doctor` finds the cause",
+        "its bandwidth until it does; `braid doctor` finds the cause",
         link_nic_pair_nic(infos, nic_pair, own)->name,
         link_nic_pair_nic(infos, nic_pair, !own)->name, peer->info.host);
 }
@@ -125,11 +137,11 @@ static void report_failed_rdma(const struct link_conn *conn) {
                            ? "; another device answers ARP for its address: run "
                              "`sysctl net.ipv4.conf.all.arp_ignore=1` on every node"
                            : "; check that no switch or firewall drops UDP port 4791";
-    WARN_ONCE("%s to %s does not work (%s)%s. It is tried again now and then%s",
-              link_conn_spec_traits(infos, &conn->spec, own).name, conn->peer->info.host, conn->why,
-              conn->peer->contact.session.tier == LINK_TCP ? ", so the much slower TCP is used"
-                                                           : "",
-              cure);
+    WARN_OF_FAULT(
+        "%s to %s does not work (%s)%s. It is tried again now and then%s",
+        link_conn_spec_traits(infos, &conn->spec, own).name, conn->peer->info.host, conn->why,
+        conn->peer->contact.session.tier == LINK_TCP ? ", so the much slower TCP is used" : "",
+        cure);
 }
 
 static void report_fallback(const struct link_peer *peer) {
@@ -145,25 +157,51 @@ static void report_fallback(const struct link_peer *peer) {
             report_failed_rdma(conn);
     }
     if (tcp && !tried_rdma && explain_tcp(peer, cause, sizeof cause))
-        WARN_ONCE("%s is reached over TCP, which is much slower than RDMA: %s", peer->info.host,
-                  cause);
+        WARN_OF_FAULT("%s is reached over TCP, which is much slower than RDMA: %s", peer->info.host,
+                      cause);
 }
 
-void link_report_traffic(struct link_peer *peer) {
+/* The path by which slots have gone over the management network since they last had a better way;
+ * or NULL. */
+static const struct link_path *find_management_use(struct link_session *session) {
+    LIST_EACH (path, session->paths) {
+        if (path->traits.tier != LINK_MANAGEMENT)
+            continue;
+        path->carried &= session->tier >= LINK_MANAGEMENT;
+        if (path->carried)
+            return path;
+    }
+    return NULL;
+}
+
+static void report_management_use(struct link_peer *peer, const struct link_path *path) {
+    struct link_distance distance;
+    bool is_cabled = link_map_find_distance(&link_locked_mesh()->map, peer->info.node, &distance);
+    base_warn("data for %s goes over the management network (%s), which is slow, because %s, or "
+              "set BRAID_MANAGEMENT=control to forbid it",
+              peer->info.host, path->traits.name,
+              is_cabled ? "the processes that would relay it do not answer; see whether one is "
+                          "stopped"
+                        : "no working cable leads there, directly or through other ranks' nodes; "
+                          "check the cables and their addresses");
+}
+
+void link_report_traffic(void) {
     BASE_ASSERT(link_lock_is_held());
-    const struct link_session *session = &peer->contact.session;
-    if (!peer->reported && peer->trusted) {
-        peer->reported = true;
-        report_fallback(peer);
+    static bool was_on_management;
+    bool is_on_management = false;
+    LIST_EACH (contact, link_locked_mesh()->contacts) {
+        struct link_peer *peer = (struct link_peer *)contact;
+        if (!peer->reported && peer->trusted) {
+            peer->reported = true;
+            report_fallback(peer);
+        }
+        const struct link_path *path = find_management_use(&contact->session);
+        if (path && !was_on_management && !is_on_management)
+            report_management_use(peer, path);
+        is_on_management |= path != NULL;
     }
-    LIST_EACH (path, session->tier == LINK_MANAGEMENT ? session->paths : NULL) {
-        if (path->chosen && path->carried)
-            WARN_ONCE(
-                "data for %s goes over the management network (%s), which is slow, because "
-                "no working cable leads there, directly or through other ranks' nodes; check "
-                "the cables and their addresses, or set BRAID_MANAGEMENT=control to forbid it",
-                peer->info.host, path->traits.name);
-    }
+    was_on_management = is_on_management;
 }
 
 /* Whether a better path still leaves the same device, so that its cable is sound. The dialling

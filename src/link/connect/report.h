@@ -3,9 +3,11 @@
 
 #include "link/connect/conn.h"
 
-/* On the control thread. */
+/* On the control thread, with the lock. */
 void link_report_missing_half(const struct link_peer *peer, struct link_nic_pair nic_pair);
 /* On the control thread, with the lock: conns that are lost, or back. */
 void link_report_health(struct link_peer *peer, int64_t now);
 /* At each tick, with the lock: data that takes a slow path. */
-void link_report_traffic(struct link_peer *peer);
+void link_report_traffic(void);
+/* With the lock. A conn works that did not, so the warnings of such faults may come again. */
+void link_report_recovery(void);

@@ -1,6 +1,6 @@
 /* What follows a failed attempt at a conn. One that has worked is simply made again. One that never
  * has holds up an init, so it gets a second attempt, at other addresses if it can, and is then
- * given up. */
+ * given up. That lets the init go on, and the conn is still tried now and then. */
 #include "link/connect/retry.h"
 
 #include "link/connect/arp.h"
@@ -10,7 +10,8 @@
 
 #define RETRY_FIRST (10 * MILLISECOND)
 #define RETRY_LONGEST (400 * MILLISECOND)
-/* For RDMA that has been given up. An attempt can block the control thread for a second. */
+/* For a conn that has been given up. Only the attempts that get past the call grow rarer, since one
+ * of those can block the control thread for a second. */
 #define ROUND_FIRST SECOND
 #define ROUND_LONGEST (60 * SECOND)
 
@@ -26,6 +27,7 @@ static bool can_turn_to_v1(const struct link_conn *conn) {
     const struct link_peer_info *infos[2];
     link_peer_infos(conn->peer, infos);
     return spec->tier == LINK_RDMA && !spec->roce_v1 && !conn->v1_failed &&
+           !link_nic_pair_is_routed(infos, spec->nic_pair) &&
            fabric_address_is_v4(link_nic_pair_address(infos, spec->nic_pair, 0)) &&
            link_nic_pair_nic(infos, spec->nic_pair, 0)->has_roce_v1 &&
            link_nic_pair_nic(infos, spec->nic_pair, 1)->has_roce_v1;
@@ -60,8 +62,9 @@ bool link_conn_try_alternative(struct link_conn *conn) {
 
 bool link_conn_is_retried(const struct link_conn *conn) {
     BASE_ASSERT(link_lock_is_held());
-    return conn->given_up && conn->spec.tier == LINK_RDMA && is_dialled_from_here(conn) &&
-           conn->peer->contact.session.ever_heard;
+    const struct link_peer *peer = conn->peer;
+    return conn->given_up && conn->spec.tier != LINK_SHM && is_dialled_from_here(conn) &&
+           (peer->contact.session.ever_heard || (peer->users && conn->spec.tier != LINK_RDMA));
 }
 
 /* The two NIC pairs for the handshake take turns, so that a path can be mended by whichever
@@ -107,7 +110,7 @@ void link_conn_fail_locked(struct link_conn *conn, enum link_failure failure, co
         if (!has_spare && !has_another_attempt(conn, failure)) {
             conn->given_up = true;
             delay = MIN(ROUND_FIRST << MIN(conn->rounds, 10), ROUND_LONGEST);
-            conn->rounds++;
+            conn->rounds = failure == LINK_DIAL_FAILED ? 0 : conn->rounds + 1;
         }
     }
     conn->retry_at = base_now() + delay;

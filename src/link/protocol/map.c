@@ -42,7 +42,9 @@ void link_advert_encode(const struct link_advert *advert, struct writer *writer)
     put_u64(writer, advert->version);
     put_text(writer, advert->host);
     put_u32(writer, advert->count);
-    put_bytes(writer, advert->neighbours, advert->count * sizeof *advert->neighbours);
+    put_u32(writer, advert->suspect_count);
+    put_bytes(writer, advert->neighbours,
+              (advert->count + advert->suspect_count) * sizeof *advert->neighbours);
 }
 
 /* A full map makes room by forgetting whoever has been dead longest. */
@@ -75,17 +77,20 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert) {
     news.version = get_u64(advert);
     get_text(advert, news.host, sizeof news.host);
     news.count = get_count(advert, LINK_NEIGHBOURS_MAX);
-    size_t size = news.count * sizeof *news.neighbours;
+    news.suspect_count = get_count(advert, LINK_NEIGHBOURS_MAX - news.count);
+    uint32_t listed = news.count + news.suspect_count;
+    size_t size = listed * sizeof *news.neighbours;
     const uint8_t *neighbours = get_view(advert, size);
     struct link_advert *known = find(map, news.node);
     if (advert->failed || (known && known->version >= news.version))
         return 0;
     if (!known)
         known = insert(map, news.node);
-    if (!known || !RESERVE(known->neighbours, known->capacity, news.count + 1))
+    if (!known || !RESERVE(known->neighbours, known->capacity, listed + 1))
         return 0;
     /* A dead node has no neighbours, whatever its advert lists: the search would follow them. */
-    news.count = news.version == LINK_PEER_DEAD ? 0 : news.count;
+    if (news.version == LINK_PEER_DEAD)
+        news.count = news.suspect_count = 0;
     news.neighbours = known->neighbours;
     news.capacity = known->capacity;
     memcpy(news.neighbours, neighbours, size);
@@ -101,7 +106,7 @@ void link_map_mark_dead(struct link_map *map, uint64_t node) {
         advert = insert(map, node);
     if (advert && node != map->own && advert->version != LINK_PEER_DEAD) {
         advert->version = LINK_PEER_DEAD;
-        advert->count = 0;
+        advert->count = advert->suspect_count = 0;
         advert->stamp = ++map->stamp;
     }
 }
@@ -128,8 +133,7 @@ bool link_map_allows(const struct link_map *map, const struct link_route *route)
 }
 
 /* Breadth first. Of the nodes one hop nearer, each remembers the first and the last to find it. */
-static void search(struct link_map *map) {
-    map->searched_stamp = map->stamp;
+static void search_routes(struct link_map *map) {
     for (uint32_t i = 0; i < map->count; i++)
         map->adverts[i].hops = map->adverts[i].queued_after = NOWHERE;
     struct link_advert *last = find(map, map->own);
@@ -154,12 +158,51 @@ static void search(struct link_map *map) {
     }
 }
 
+/* Breadth first too. A suspect cannot bring its advert up to date, so one end's word is enough. */
+static void search_distances(struct link_map *map) {
+    for (uint32_t i = 0; i < map->count; i++)
+        map->adverts[i].distance.hops = map->adverts[i].queued_after = NOWHERE;
+    struct link_advert *last = find(map, map->own);
+    if (!last)
+        return;
+    last->distance.hops = 0;
+    for (uint32_t at = (uint32_t)(last - map->adverts); at != NOWHERE;
+         at = map->adverts[at].queued_after) {
+        const struct link_advert *from = &map->adverts[at];
+        for (uint32_t i = 0; i < from->count + from->suspect_count; i++) {
+            struct link_advert *to = find(map, from->neighbours[i]);
+            if (!to || to->distance.hops != NOWHERE || to->version == LINK_PEER_DEAD)
+                continue;
+            to->distance.hops = from->distance.hops + 1;
+            to->distance.first = from->distance.hops ? from->distance.first : to->node;
+            last->queued_after = (uint32_t)(to - map->adverts);
+            last = to;
+        }
+    }
+}
+
+static void search(struct link_map *map) {
+    if (map->searched_stamp == map->stamp)
+        return;
+    map->searched_stamp = map->stamp;
+    search_routes(map);
+    search_distances(map);
+}
+
+bool link_map_find_distance(struct link_map *map, uint64_t to, struct link_distance *distance) {
+    search(map);
+    const struct link_advert *at = find(map, to);
+    if (!at || !at->distance.hops || at->distance.hops > LINK_HOPS_MAX)
+        return false;
+    *distance = at->distance;
+    return true;
+}
+
 _Static_assert(LINK_ROUTES_EACH == 2, "the search keeps a first and a last");
 
 bool link_map_find_route(struct link_map *map, uint64_t to, uint32_t which,
                          struct link_route *route) {
-    if (map->searched_stamp != map->stamp)
-        search(map);
+    search(map);
     const struct link_advert *at = find(map, to);
     if (!at || !at->hops || at->hops > LINK_HOPS_MAX)
         return false;

@@ -1,5 +1,6 @@
 /* Who is cabled to whom, as far as one process has heard. Each process says which others it is
- * adjacent to, and two are joined when both say so. Pure. */
+ * adjacent to, and two are joined when both say so. It also names its suspects: neighbours that have
+ * fallen silent, while nothing shows that their cable has failed. Pure. */
 #pragma once
 
 #include "base/base.h"
@@ -12,17 +13,24 @@ enum {
     LINK_HOST_MAX = 64,
 };
 
+/* How far a node is by cable, if every suspect comes back. */
+struct link_distance {
+    uint32_t hops;
+    uint64_t first; /* the node at the end of the first hop */
+};
+
 struct link_advert {
     uint64_t node;
     uint64_t version; /* the node's own count; LINK_PEER_DEAD once another has found it gone */
     uint64_t stamp;   /* the map's count of changes when this one was made */
     char host[LINK_HOST_MAX];
-    uint32_t count, capacity;
-    uint64_t *neighbours; /* in order */
+    uint32_t count, suspect_count, capacity;
+    uint64_t *neighbours; /* in order; and after them the suspects */
 
     /* What the latest search found. */
     uint32_t hops, queued_after;
     uint32_t before[LINK_ROUTES_EACH];
+    struct link_distance distance;
 };
 
 #define LINK_PEER_DEAD UINT64_MAX
@@ -52,6 +60,8 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert);
 void link_map_mark_dead(struct link_map *map, uint64_t node);
 void link_map_free(struct link_map *map);
 
+/* False if no cables lead there within LINK_HOPS_MAX. */
+bool link_map_find_distance(struct link_map *map, uint64_t to, struct link_distance *distance);
 bool link_map_joins(const struct link_map *map, uint64_t a, uint64_t b);
 bool link_map_allows(const struct link_map *map, const struct link_route *route);
 /* One of the shortest routes from `own`. False if there is none, or `which` would only repeat

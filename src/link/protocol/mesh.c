@@ -4,8 +4,6 @@
 #define ABSENCE (2 * LINK_HEARTBEAT)
 /* New neighbours come many at a time. An advert waits this long per contact, to list them all. */
 #define ADVERT_DELAY_EACH (500 * MICROSECOND)
-/* The report that a process is dead may arrive before its last messages do. */
-#define LAST_WORDS (2 * LINK_HEARTBEAT)
 /* How long slots wait for a relay that the map promises before they take the management network. */
 #define RELAY_PATIENCE (5 * SECOND)
 
@@ -33,8 +31,8 @@ static void on_message(struct link_session *session, uint8_t kind, struct reader
         contact->transits_wanted |= 1U << get_count(message, LINK_HOPS_MAX - 1);
     } else if (kind == LINK_SAY_PROBED) {
         contact->probed = true;
-    } else {
-        message->failed = true;
+    } else if (kind != LINK_SAY_NOTHING) {
+        contact->mesh->owner->message(contact, kind, message);
     }
 }
 
@@ -74,7 +72,7 @@ struct link_contact *link_mesh_admit(struct link_mesh *mesh, uint64_t node, uint
     if (!fresh || !incarnation)
         return NULL;
     if (contact && contact->incarnation)
-        link_session_lose(&contact->session, "it had given this process up for lost");
+        link_liveness_take_rejection(contact);
     contact = link_mesh_meet(mesh, node);
     if (contact)
         contact->incarnation = incarnation;
@@ -87,7 +85,7 @@ void link_mesh_forget(struct link_contact *contact) {
     while (*at != contact)
         at = &(*at)->next;
     *at = contact->next;
-    mesh->lost_neighbour |= contact->adjacent;
+    mesh->lost_neighbour |= contact->adjacent || contact->suspect;
     size_t place = mesh->forgotten_count++ % COUNT_OF(mesh->forgotten);
     mesh->forgotten[place].node = contact->node;
     mesh->forgotten[place].incarnation = contact->incarnation;
@@ -102,36 +100,31 @@ void link_contact_set_probed(struct link_contact *contact) {
     contact->probed = true;
 }
 
-void link_contact_mark_dead(struct link_contact *contact) {
-    link_map_mark_dead(&contact->mesh->map, contact->node);
-    link_session_lose(&contact->session, "its process has ended");
+bool link_mesh_has_session(const struct link_mesh *mesh, uint64_t node, uint32_t incarnation) {
+    const struct link_contact *contact = link_mesh_find(mesh, node);
+    return contact && contact->incarnation == incarnation;
 }
 
-static bool is_said_to_have_ended(const struct link_contact *contact) {
-    const struct link_mesh *mesh = contact->mesh;
-    if (contact->adjacent || mesh->now - contact->session.heard_at < LAST_WORDS)
-        return false;
-    const struct link_advert *advert = link_map_find(&mesh->map, contact->node);
-    return advert && advert->version == LINK_PEER_DEAD;
+/* A cable that has failed loses its paths. That of a process which is only stopped keeps them. */
+static bool is_suspect(const struct link_contact *contact) {
+    enum link_tier tier = contact->session.tier;
+    return tier == LINK_RDMA || tier == LINK_TCP ||
+           (contact->was_adjacent && contact->liveness.is_late && contact->liveness.answered_at);
 }
 
 static void check_on(struct link_contact *contact) {
     struct link_mesh *mesh = contact->mesh;
     struct link_session *session = &contact->session;
-    if (session->ever_heard && !session->lost[0] && mesh->now - session->heard_at > mesh->timeout) {
-        char why[BASE_TEXT_MAX];
-        base_format(why, sizeof why, "nothing has come from it for %d s (BRAID_TIMEOUT)",
-                    (int)(mesh->timeout / SECOND));
-        link_session_lose(session, why);
-    }
-    if (!session->lost[0] && is_said_to_have_ended(contact))
-        link_session_lose(session, "its process has ended");
+    link_liveness_judge(contact);
     bool adjacent = link_session_is_adjacent(session);
+    bool suspect = !adjacent && is_suspect(contact);
     if (adjacent && !contact->adjacent)
         contact->joined_at = mesh->now;
-    mesh->gained_neighbour |= adjacent && !contact->adjacent;
-    mesh->lost_neighbour |= !adjacent && contact->adjacent;
+    mesh->gained_neighbour |= (adjacent && !contact->adjacent) || (suspect && !contact->suspect);
+    mesh->lost_neighbour |= !adjacent && (contact->adjacent || (contact->suspect && !suspect));
     contact->adjacent = adjacent;
+    contact->was_adjacent |= adjacent;
+    contact->suspect = suspect;
     if (session->lost[0])
         link_transit_free(contact);
 }
@@ -145,6 +138,10 @@ static void advertise(struct link_mesh *mesh) {
     LIST_EACH (contact, mesh->contacts) {
         if (contact->adjacent && own.count < LINK_NEIGHBOURS_MAX)
             neighbours[own.count++] = contact->node;
+    }
+    LIST_EACH (contact, mesh->contacts) {
+        if (contact->suspect && own.count + own.suspect_count < LINK_NEIGHBOURS_MAX)
+            neighbours[own.count + own.suspect_count++] = contact->node;
     }
     uint8_t bytes[LINK_COMMAND_MAX];
     struct writer encoded = writer_on(bytes, sizeof bytes);
@@ -181,10 +178,11 @@ static void tell_map(struct link_contact *contact) {
 
 static void weigh_management(struct link_contact *contact) {
     struct link_mesh *mesh = contact->mesh;
-    struct link_route route;
+    struct link_distance distance;
     bool carried = contact->session.tier < LINK_MANAGEMENT;
-    bool promised = !carried && link_map_find_route(&mesh->map, contact->node, 0, &route);
-    if (!promised)
+    bool promised = !carried && link_map_find_distance(&mesh->map, contact->node, &distance);
+    /* No relay can be made to a peer that is not running. */
+    if (!promised || contact->liveness.in_doubt)
         contact->carried_at = mesh->now;
     contact->session.spares_management =
         carried || (promised && mesh->now - contact->carried_at < RELAY_PATIENCE);
@@ -220,8 +218,16 @@ void link_mesh_refresh(struct link_mesh *mesh) {
 
 static void excuse_absence(struct link_mesh *mesh) {
     EACH_LIVE (contact, mesh) {
-        if (mesh->now - contact->session.now > ABSENCE)
-            link_session_excuse(&contact->session, mesh->now - contact->session.now);
+        int64_t absence = mesh->now - contact->session.now;
+        if (absence <= ABSENCE)
+            continue;
+        link_session_excuse(&contact->session, absence);
+        link_liveness_excuse(contact, absence);
+        contact->carried_at += absence;
+        if (absence > SECOND) {
+            mesh->slept = absence;
+            mesh->woke_at = mesh->now;
+        }
     }
 }
 

@@ -5,11 +5,18 @@
 #pragma once
 
 #include "link/pool.h"
+#include "link/protocol/liveness.h"
 #include "link/protocol/map.h"
 #include "link/protocol/session.h"
 
 /* Commands of the mesh. */
-enum { LINK_SAY_ADVERT = LINK_SAY_OWNER, LINK_SAY_TRANSIT, LINK_SAY_PROBED };
+enum {
+    LINK_SAY_ADVERT = LINK_SAY_OWNER,
+    LINK_SAY_TRANSIT,
+    LINK_SAY_PROBED,
+    LINK_SAY_NOTHING,    /* only its acknowledgement matters */
+    LINK_SAY_MESH_OWNER, /* this and all above go to the mesh's owner */
+};
 
 /* The two rings that carry frames of one level to and from a neighbour. */
 struct link_transit {
@@ -31,8 +38,12 @@ struct link_contact {
     uint32_t last_id;     /* of a path, at the end that makes them */
     bool probed;          /* every direct path that there will be for now is in use at both ends */
 
+    struct link_liveness liveness;
+
     /* The rest is the mesh's own. */
-    bool adjacent;
+    bool adjacent, was_adjacent;
+    bool suspect;       /* as the map has it */
+    int64_t queried_at; /* when the dialling end was last asked whether the session stands */
     int64_t joined_at;   /* when the map last had it next to this process */
     int64_t carried_at;  /* when slots last had a better way than the management network, or none */
     uint64_t told_stamp; /* it has had the map's changes up to here */
@@ -53,13 +64,18 @@ struct link_mesh_owner {
     void (*give_ring)(struct link_contact *contact, struct link_block *ring);
     /* For direct paths. The transport's fault says why. */
     void (*path_lost)(struct link_contact *contact, const struct link_path *path);
+    /* The peer has fallen silent. The owner dials it for as long as `liveness.in_doubt` holds. */
+    void (*doubts)(struct link_contact *contact);
+    /* One of the owner's commands. May fail the reader. */
+    void (*message)(struct link_contact *contact, uint8_t kind, struct reader *message);
 };
 
-/* Set the first five fields, with `map.own`, and zero the rest. */
+/* Set the first six fields, with `map.own`, and zero the rest. */
 struct link_mesh {
     const struct link_mesh_owner *owner;
     char host[LINK_HOST_MAX];
-    int64_t timeout; /* for a process that is silent on every path */
+    int64_t timeout;         /* of a wait for a process that is silent on every path */
+    bool waits_for_the_late; /* the timeout does not run while that process's host answers */
     int64_t now;
     struct link_map map;
 
@@ -74,6 +90,7 @@ struct link_mesh {
     uint32_t forgotten_count;
     uint64_t turns, last_ticket;
     int64_t advertised_at;
+    int64_t slept, woke_at; /* the latest long time in which this process did not run */
     bool gained_neighbour, lost_neighbour;
     /* When it last passed on a frame that a communicator needs, and last a slot. */
     int64_t relied_on_at, relayed_slot_at;
@@ -96,8 +113,8 @@ static inline bool link_contact_is_dialled_from_here(const struct link_contact *
 
 /* At the dialling end. */
 void link_contact_set_probed(struct link_contact *contact);
-/* For a process that has been found to have ended. The others are told. */
-void link_contact_mark_dead(struct link_contact *contact);
+/* Whether this end has that session with that process. */
+bool link_mesh_has_session(const struct link_mesh *mesh, uint64_t node, uint32_t incarnation);
 
 /* Sends and receives what it can, and returns whether any slot or command moved. */
 bool link_mesh_turn(struct link_mesh *mesh, int64_t now, bool tick);

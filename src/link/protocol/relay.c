@@ -18,12 +18,14 @@
 #define FIRST_WORD_PATIENCE (2 * SECOND)
 #define DOUBLINGS_MAX 3
 #define STALL_MEMORY (30 * SECOND)
+#define QUERY_EVERY SECOND
 
 enum {
     IS_PUT = 1,
     IS_FRESH = 2,   /* the sender has never heard from the receiver */
     IS_NEEDED = 4,  /* a communicator depends on the path */
-    IS_REFUSAL = 8, /* the session is over at the answering end; there are no bytes */
+    IS_REFUSAL = 8, /* the session is over at the sender; there are no bytes */
+    IS_QUERY = 16,  /* from the answering end, for a refusal if one is due; there are no bytes */
 };
 
 struct envelope {
@@ -197,10 +199,24 @@ static void tend_as_maker(struct link_contact *contact, uint32_t which) {
     }
 }
 
+/* A maker that has given this process up makes no more paths, and so cannot say that it has. */
+static void query_maker(struct link_contact *contact) {
+    struct link_mesh *mesh = contact->mesh;
+    struct envelope query = {.flags = IS_QUERY, .incarnation = contact->incarnation};
+    if (contact->session.paths || !contact->session.ever_heard ||
+        mesh->now - contact->queried_at < QUERY_EVERY)
+        return;
+    contact->queried_at = mesh->now;
+    if (link_map_find_route(&mesh->map, contact->node, 0, &query.route) && query.route.hops > 1)
+        (void)launch(mesh, &query, (struct reader){0}, &(uint64_t){0});
+}
+
 void link_relay_tend(struct link_contact *contact) {
     /* The other end's map may be behind, so only the maker goes by it. */
-    if (!link_contact_is_dialled_from_here(contact))
+    if (!link_contact_is_dialled_from_here(contact)) {
+        query_maker(contact);
         return;
+    }
     for (uint32_t which = 0; which < LINK_ROUTES_EACH; which++) {
         struct link_relay *relay = contact->relays[which];
         if (relay && !link_map_allows(&contact->mesh->map, &relay->next.route))
@@ -209,19 +225,27 @@ void link_relay_tend(struct link_contact *contact) {
     }
 }
 
-static struct link_contact *accept_relay(struct link_mesh *mesh, const struct envelope *envelope) {
+static struct envelope reversed(const struct envelope *envelope) {
     const struct link_route *there = &envelope->route;
     struct envelope back = *envelope;
     for (uint32_t hop = 0; hop <= there->hops; hop++)
         back.route.nodes[hop] = there->nodes[there->hops - hop];
-    struct link_contact *contact =
-        link_mesh_admit(mesh, there->nodes[0], envelope->incarnation, envelope->flags & IS_FRESH);
-    /* A dialler that has never heard this end cannot time it out, and would dial for ever. The last
-     * hop may not wait for room. If there is none, the next attempt gets the refusal. */
-    if (!contact) {
-        back.flags = IS_REFUSAL;
-        (void)launch(mesh, &back, (struct reader){0}, &(uint64_t){0});
-    }
+    return back;
+}
+
+/* The last hop may not wait for room. If there is none, the next attempt gets the refusal. */
+static void refuse(const struct link_mesh *mesh, const struct envelope *envelope) {
+    struct envelope back = reversed(envelope);
+    back.flags = IS_REFUSAL;
+    (void)launch(mesh, &back, (struct reader){0}, &(uint64_t){0});
+}
+
+static struct link_contact *accept_relay(struct link_mesh *mesh, const struct envelope *envelope) {
+    struct envelope back = reversed(envelope);
+    struct link_contact *contact = link_mesh_admit(
+        mesh, envelope->route.nodes[0], envelope->incarnation, envelope->flags & IS_FRESH);
+    if (!contact)
+        refuse(mesh, envelope);
     if (!contact || envelope->id <= contact->last_relay_ids[envelope->which])
         return NULL;
     if (contact->relays[envelope->which])
@@ -232,9 +256,8 @@ static struct link_contact *accept_relay(struct link_mesh *mesh, const struct en
 
 static void take_refusal(const struct link_mesh *mesh, const struct envelope *envelope) {
     struct link_contact *contact = link_mesh_find(mesh, envelope->route.nodes[0]);
-    if (contact && link_contact_is_dialled_from_here(contact) &&
-        contact->incarnation == envelope->incarnation)
-        link_session_lose(&contact->session, "it had given this process up for lost");
+    if (contact && contact->incarnation == envelope->incarnation)
+        link_liveness_take_rejection(contact);
 }
 
 static void deliver(struct link_mesh *mesh, const struct envelope *envelope,
@@ -293,8 +316,10 @@ static bool serve_frame(struct link_contact *from, uint32_t level, const struct 
         return pass_on(from, &envelope, made, frame);
     if (envelope.flags & IS_REFUSAL)
         take_refusal(mesh, &envelope);
-    else
+    else if (!(envelope.flags & IS_QUERY))
         deliver(mesh, &envelope, &body);
+    else if (!link_mesh_has_session(mesh, envelope.route.nodes[0], envelope.incarnation))
+        refuse(mesh, &envelope);
     return true;
 }
 

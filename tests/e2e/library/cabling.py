@@ -1,13 +1,11 @@
 """Any cabling works with no settings, and the data takes the cables."""
 
-import os
 import signal
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from cluster import MEBIBYTE, TRICKLE, Case, Cluster, halves, main, ring_halves
+from cluster import MEBIBYTE, TRICKLE, Case, Cluster, halves, inside, main, ring_halves
 
 ONE_PACKET_AT_A_TIME = [
     f"link set {name} gso_max_segs 1" for name in ("enp1s0f0np0", "enP2p1s0f0np0")
@@ -33,14 +31,6 @@ SPOIL_SLOTS = """table ip switch {
     }
 }
 """
-
-
-def inside(puppet, command, text):
-    """Runs a command that changes the network of a puppet's node."""
-    enter = ["nsenter", f"--target={puppet.pid}", "--net"]
-    if os.readlink(f"/proc/{puppet.pid}/ns/user") != os.readlink("/proc/self/ns/user"):
-        enter += ["--user", "--preserve-credentials"]
-    subprocess.run([*enter, *command.split()], input=text, text=True, check=True)
 
 
 class Cabling(Case):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import struct
@@ -49,6 +50,14 @@ def wait_until(condition, what):
     while not condition():
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.02)
+
+
+def inside(puppet, command, text):
+    """Runs a command that changes the network of a puppet's node."""
+    enter = ["nsenter", f"--target={puppet.pid}", "--net"]
+    if os.readlink(f"/proc/{puppet.pid}/ns/user") != os.readlink("/proc/self/ns/user"):
+        enter += ["--user", "--preserve-credentials"]
+    subprocess.run([*enter, *command.split()], input=text, text=True, check=True)
 
 
 class Puppet:
@@ -225,6 +234,27 @@ class Cluster:
         group = self.start_init(members, slot)
         group.init_seconds = max(map(float, group.successes()))
         return group
+
+    def freeze_during_init(self, rank):
+        """Stops `rank` between the rendezvous and its first connection."""
+        path = self.new_id(self.hand)
+        *early, late = sorted(self.puppets, key=lambda puppet: puppet.rank != rank)
+        for puppet in early:
+            puppet.tell(f"init 0 {path} {puppet.rank} {len(self.puppets)}")
+        (host,) = set(os.listdir(f"/proc/{self.hand.pid}/task")) - {str(self.hand.pid)}
+
+        def both_wait():
+            time.sleep(0.03)
+            return early[0].is_in("poll") and self.hand.is_in("poll", host)
+
+        wait_until(lambda: all(both_wait() for _ in range(5)), "the rendezvous")
+        early[0].signal(signal.SIGSTOP)
+        late.tell(f"init 0 {path} {late.rank} {len(self.puppets)}")
+        wait_until(lambda: early[1].is_in("nanosleep"), "the others to have met")
+
+    def on_node(self, node, command):
+        """For any node, with a rank or without."""
+        return self.hand.ask(f"shell braid lab exec {node} {shlex.quote(command)}")
 
     def cut(self, where, silent=False):
         self.hand.ask(f"shell braid lab cut {'--silent' if silent else ''} {where}")

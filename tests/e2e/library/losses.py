@@ -1,6 +1,5 @@
 """A rank that dies or falls silent is an error that names it. One that only pauses is not."""
 
-import os
 import signal
 import time
 
@@ -22,23 +21,6 @@ class Losses(Case):
         group = cluster.init()
         group.tell("until-error", 300_000)
         time.sleep(0.05)
-
-    def freeze_during_init(self, cluster, rank):
-        """Stops `rank` between the rendezvous and its first connection."""
-        path = cluster.new_id(cluster.hand)
-        *early, late = sorted(cluster.puppets, key=lambda puppet: puppet.rank != rank)
-        for puppet in early:
-            puppet.tell(f"init 0 {path} {puppet.rank} 4")
-        (host,) = set(os.listdir(f"/proc/{cluster.hand.pid}/task")) - {str(cluster.hand.pid)}
-
-        def both_wait():
-            time.sleep(0.03)
-            return early[0].is_in("poll") and cluster.hand.is_in("poll", host)
-
-        wait_until(lambda: all(both_wait() for _ in range(5)), "the rendezvous")
-        early[0].signal(signal.SIGSTOP)
-        late.tell(f"init 0 {path} {late.rank} 4")
-        wait_until(lambda: early[1].is_in("nanosleep"), "the others to have met")
 
     def test_a_rank_that_is_killed_during_calls(self):
         def check(rank, lab):
@@ -78,7 +60,7 @@ class Losses(Case):
             timeout = 1000 if number == signal.SIGKILL else 3
             with Cluster("ring:4 --decoys=docker", BRAID_TIMEOUT=timeout) as cluster:
                 victim = cluster.puppets[rank]
-                self.freeze_during_init(cluster, rank)
+                cluster.freeze_during_init(rank)
                 # Before any call to it, or with those in progress.
                 time.sleep(rank % 2 * 0.6)
                 victim.signal(number)
@@ -103,7 +85,7 @@ class Losses(Case):
         def check(rank):
             with Cluster("ring:4") as cluster:
                 victim = cluster.puppets[rank]
-                self.freeze_during_init(cluster, rank)
+                cluster.freeze_during_init(rank)
                 time.sleep(1.2)
                 victim.signal(signal.SIGCONT)
                 group = cluster.group()

@@ -18,6 +18,8 @@
  *   abort C                   aborts from another thread while an all-reduce waits; the text is
  *                             the seconds until both have returned
  *   abandon C KIND ROUNDS     see support/abandon.h; the text is what the process held
+ *   exchange C PEER           sends a word to that rank, and receives one; the text is any error
+ *   async C                   the code is ncclCommGetAsyncError's
  *   set NAME VALUE            a setting, before the first init
  *   shell COMMAND             the text is what it prints
  *   close-output              closes stdout and stderr
@@ -271,6 +273,31 @@ static ncclResult_t until_error(char *words) {
     return outcome;
 }
 
+static ncclResult_t async_error(char *words) {
+    ncclResult_t outcome;
+    NCCL(ncclCommGetAsyncError(take_comm(&words)->comm, &outcome));
+    return outcome;
+}
+
+static ncclResult_t exchange(char *words) {
+    const struct rank *self = take_comm(&words);
+    int32_t peer = take_number(&words);
+    int32_t *buffer = device_allocate(2 * sizeof *buffer);
+    int32_t word = self->rank;
+    device_put(buffer, &word, sizeof word, self->stream);
+    NCCL(ncclGroupStart());
+    NCCL(ncclSend(buffer, 1, ncclInt32, peer, self->comm, self->stream));
+    NCCL(ncclRecv(buffer + 1, 1, ncclInt32, peer, self->comm, self->stream));
+    ncclResult_t outcome = ncclGroupEnd();
+    while (outcome == ncclSuccess && device_query(self->stream) == DEVICE_BUSY)
+        NCCL(ncclCommGetAsyncError(self->comm, &outcome));
+    if (outcome != ncclSuccess)
+        return outcome;
+    device_get(&word, buffer + 1, sizeof word, self->stream);
+    CHECK(word == peer);
+    return ncclMemFree(buffer);
+}
+
 static int64_t aborted_at;
 
 static void *abort_soon(void *comm) {
@@ -360,6 +387,8 @@ static void obey(char *line) {
                   {"all", all},
                   {"abandon", abandon},
                   {"shell", shell},
+                  {"async", async_error},
+                  {"exchange", exchange},
                   {"set", set},
                   {"call", repeat_call},
                   {"churn", churn},

@@ -42,7 +42,7 @@ static void make_sparks(bool rdma) {
 }
 
 /* `ports` has a bit for each port that is cabled to the other end's port of the same number. */
-static void choose(unsigned ports, bool streams) {
+static void choose_more(unsigned ports, bool streams) {
     struct link_nic_pairs possible;
     struct link_nic_pairs answered = {0};
     link_nic_pairs_direct(infos, &possible);
@@ -53,6 +53,11 @@ static void choose(unsigned ports, bool streams) {
             answered.items[answered.count++] = possible.items[i];
     }
     link_choose_conns(infos, &answered, &answered, streams ? 1 : 0, &choice);
+}
+
+static void choose(unsigned ports, bool streams) {
+    choice.count = 0;
+    choose_more(ports, streams);
 }
 
 /* For each recipe: its medium, tier, devices and address family. */
@@ -83,6 +88,7 @@ TEST(two_cables_give_four_paths_and_none_gives_the_management_network) {
     assert_chosen("tcp:0-0/4 tcp:1-1/4 tcp:2-2/4 tcp:3-3/4 management:4-4/4");
     choose(0, true);
     assert_chosen("management:4-4/4");
+    choice.count = 0;
     link_choose_conns(infos, &(struct link_nic_pairs){0}, &(struct link_nic_pairs){0}, 1, &choice);
     assert_chosen("");
 }

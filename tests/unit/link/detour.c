@@ -45,6 +45,16 @@ static void a_standby_that_lives_is_the_detour(void **state) {
     assert_true(link_session_hears_by(session, 1, lost_at + GRACE));
 }
 
+/* Or the map would lead relays over it. */
+static void a_cable_that_is_heard_one_way_makes_no_neighbour(void **state) {
+    (void)state;
+    wires_make(2, LINK_TCP);
+    assert_true(link_session_is_adjacent(session));
+    LIST_EACH (path, session->paths)
+        path->hears_us = false;
+    assert_false(link_session_is_adjacent(session));
+}
+
 static void a_stall_of_this_process_does_not_revive_a_dead_standby(void **state) {
     (void)state;
     wires_make(2, LINK_RDMA);
@@ -100,6 +110,7 @@ static void a_dead_standby_is_not_named_beside_one_that_lives(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_standby_that_lives_is_the_detour, wires_free),
+        cmocka_unit_test_teardown(a_cable_that_is_heard_one_way_makes_no_neighbour, wires_free),
         cmocka_unit_test_teardown(a_stall_of_this_process_does_not_revive_a_dead_standby,
                                   wires_free),
         cmocka_unit_test_teardown(nor_do_heartbeats_that_came_before_the_pull_and_are_read_after_it,

@@ -62,15 +62,14 @@ static int ask(const struct query *query, struct message *message) {
     return message->header.nlmsg_type == NLMSG_ERROR ? -message->outcome.error : 0;
 }
 
-static int find_next_hop(struct query *query) {
+static int find_next_hop(struct query *query, bool *by_router) {
     struct message message = {
         .header = {.nlmsg_len = BARE_LENGTH, .nlmsg_type = RTM_GETROUTE},
         .route = {.rtm_family = query->family, .rtm_dst_len = (uint8_t)(8 * query->size)}};
     put(&message, RTA_DST, query->address, query->size);
     put(&message, RTA_OIF, &query->netdev, sizeof query->netdev);
     int error = ask(query, &message);
-    if (!error)
-        (void)get(&message, RTA_GATEWAY, query->address, query->size);
+    *by_router = !error && get(&message, RTA_GATEWAY, query->address, query->size);
     return error;
 }
 
@@ -104,7 +103,8 @@ static int find_neighbour(const struct query *query, uint8_t mac[ETH_ALEN]) {
     return error;
 }
 
-static int ask_kernel(int netdev, const union ibv_gid *gid, uint8_t mac[ETH_ALEN]) {
+static int ask_kernel(int netdev, struct cx_route *route) {
+    const union ibv_gid *gid = &route->gid;
     struct query query = {.socket = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE),
                           .netdev = netdev,
                           .family = cx_is_ipv4(gid) ? AF_INET : AF_INET6,
@@ -112,20 +112,20 @@ static int ask_kernel(int netdev, const union ibv_gid *gid, uint8_t mac[ETH_ALEN
     if (query.socket < 0)
         return errno;
     memcpy(query.address, gid->raw + sizeof *gid - query.size, query.size);
-    int error = find_next_hop(&query);
+    int error = find_next_hop(&query, &route->by_router);
     if (!error)
-        error = find_neighbour(&query, mac);
+        error = find_neighbour(&query, route->mac);
     close(query.socket);
     return error;
 }
 
-int cx_resolve(const struct cx_device *device, const struct cx_gid *source,
-               const union ibv_gid *gid, uint8_t mac[ETH_ALEN]) {
+int cx_resolve(const struct cx_device *device, const struct cx_gid *source, struct cx_route *route) {
     static const uint8_t link_local[8] = {0xfe, 0x80};
+    const union ibv_gid *gid = &route->gid;
     const uint8_t *raw = gid->raw;
     if (source->version == 1 && memcmp(raw, link_local, sizeof link_local) == 0) {
         const uint8_t within[] = {raw[8] ^ 2, raw[9], raw[10], raw[13], raw[14], raw[15]};
-        memcpy(mac, within, ETH_ALEN);
+        memcpy(route->mac, within, ETH_ALEN);
         return 0;
     }
     if (cx_is_ipv4(&source->value) != cx_is_ipv4(gid))
@@ -135,9 +135,9 @@ int cx_resolve(const struct cx_device *device, const struct cx_gid *source,
         const struct cx_half *half =
             &cx_lab->nodes[device->node].halves[(device->number + i) % CX_HALVES];
         if (cx_has_gid(half, gid, source->version)) {
-            memcpy(mac, half->mac, ETH_ALEN);
+            memcpy(route->mac, half->mac, ETH_ALEN);
             return 0;
         }
     }
-    return ask_kernel(device->half->netdev, gid, mac);
+    return ask_kernel(device->half->netdev, route);
 }

@@ -24,7 +24,7 @@ bool cx_reaches(const struct cx_queue_pair *from, const struct cx_queue_pair *to
     const struct cx_half *far = cx_half_of(to);
     uint32_t segment = near->segment;
     return (near == far || (segment && segment == far->segment)) &&
-           memcmp(route->mac, far->mac, ETH_ALEN) == 0 &&
+           (route->by_router || memcmp(route->mac, far->mac, ETH_ALEN) == 0) &&
            cx_has_gid(far, &route->gid, route->version);
 }
 

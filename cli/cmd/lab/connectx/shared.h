@@ -119,6 +119,7 @@ struct cx_route {
     uint32_t version; /* of RoCE */
     uint32_t mtu;     /* bytes of payload */
     uint8_t mac[ETH_ALEN];
+    bool by_router; /* the MAC is a router's, which is taken to forward within its segment */
     union ibv_gid gid;
     uint32_t node; /* whose `inbound` counts them */
 };

@@ -74,7 +74,7 @@ static int find_route(const struct cx_device *device, const struct ibv_qp_attr *
         nanosleep(&(struct timespec){.tv_sec = 1}, NULL);
         return ETIMEDOUT;
     }
-    return cx_resolve(device, source, &route->gid, route->mac);
+    return cx_resolve(device, source, route);
 }
 
 /* A peer that does not exist is no error: the packets for it are lost. */

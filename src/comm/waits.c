@@ -1,0 +1,75 @@
+/* Tells the links whom the running program waits for, and tells users of a rank that is lost while
+ * none runs. Part of the watchdog. */
+#include "comm/watchdog.h"
+
+#define LOOK_EVERY (50 * MILLISECOND)
+/* A framework may ask for errors just after a call has finished, and take any for that call's. */
+#define IDLE_AFTER (500 * MILLISECOND)
+
+/* A collective may be waiting behind any rank, and a send or a receive only for its own peer. */
+static void await_peers(struct comm *comm) {
+    bool needs_all = false;
+    for (uint32_t i = 0; i < EXEC_WAITS; i++) {
+        const struct exec_wait *wait = &comm->exec->status->waits[i];
+        uint64_t peer_plus_one = exec_load_relaxed(&wait->peer_plus_one);
+        if (!peer_plus_one)
+            continue;
+        needs_all |= !(exec_load_relaxed(&wait->signature.words[1]) & EXEC_SIGNATURE_MESSAGE);
+        link_group_await_locked(comm->links, (uint32_t)peer_plus_one - 1);
+    }
+    for (uint32_t rank = 0; rank < comm->size && needs_all; rank++)
+        link_group_await_locked(comm->links, rank);
+    link_group_await_delivery_locked(comm->links);
+}
+
+bool comm_find_silent_rank(const struct comm *comm, uint32_t *silent) {
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        if (link_group_is_silent_locked(comm->links, rank)) {
+            *silent = rank;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The self-test's limit is for paths that carry heartbeats and no slots. The links judge a rank
+ * that is silent. */
+static void time_selftest(struct comm *comm, int64_t passed) {
+    struct comm_watchdog *watchdog = comm->watchdog;
+    for (uint32_t rank = 0; rank < comm->size; rank++)
+        link_group_await_locked(comm->links, rank);
+    if (!comm_find_silent_rank(comm, &(uint32_t){0}))
+        watchdog->tested_for += MIN(passed, 4 * LOOK_EVERY);
+    if (watchdog->tested_for > watchdog->timeout)
+        comm->exec->is_overdue = true;
+}
+
+static bool has_lost_a_rank(struct comm *comm) {
+    bool any = false;
+    for (uint32_t rank = 0; rank < comm->size; rank++) {
+        if (word_observe(&exec_gone(comm->exec->status)[rank]) &&
+            !comm->watchdog->peers[rank].is_excluded && !comm_peer_has_destroyed(comm, rank))
+            any |= link_group_report_loss_locked(comm->links, rank);
+    }
+    return any;
+}
+
+void comm_watch_waits(struct comm *comm, bool is_busy, bool is_stalled, int64_t now) {
+    struct comm_watchdog *watchdog = comm->watchdog;
+    uint32_t calls = atomic_load_explicit(&comm->calls, memory_order_relaxed);
+    if (is_busy || calls != watchdog->calls) {
+        watchdog->busy_at = now;
+        watchdog->calls = calls;
+        atomic_store_explicit(&comm->calls_at_loss, 0, memory_order_relaxed);
+    }
+    int64_t passed = now - watchdog->looked_at;
+    if (passed < LOOK_EVERY)
+        return;
+    watchdog->looked_at = now;
+    if (comm->state == COMM_TESTING && is_stalled)
+        time_selftest(comm, passed);
+    else if (is_stalled)
+        await_peers(comm);
+    if (comm->state == COMM_READY && now - watchdog->busy_at > IDLE_AFTER && has_lost_a_rank(comm))
+        comm->calls_at_loss = (uint64_t)calls + 1;
+}

@@ -1,0 +1,68 @@
+/* Where the kernel would send a packet. It is asked, since rules may choose a table by the source.
+ */
+#include "fabric/fabric.h"
+
+#include <linux/rtnetlink.h>
+#include <unistd.h>
+
+struct route_message {
+    struct nlmsghdr header;
+    struct rtmsg route;
+    uint8_t attributes[512];
+};
+
+static void put_attribute(struct route_message *message, uint16_t type, const void *value,
+                          size_t size) {
+    struct rtattr *attribute = (struct rtattr *)((uint8_t *)message + message->header.nlmsg_len);
+    *attribute = (struct rtattr){(uint16_t)RTA_LENGTH(size), type};
+    memcpy(RTA_DATA(attribute), value, size);
+    message->header.nlmsg_len += (uint32_t)RTA_SPACE(size);
+}
+
+/* The answer takes the place of the request. Returns the length of its attributes, or 0. */
+static size_t ask(struct route_message *message) {
+    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (fd < 0)
+        return 0;
+    ssize_t got = send(fd, message, message->header.nlmsg_len, 0);
+    if (got > 0)
+        got = recv(fd, message, sizeof *message, MSG_DONTWAIT);
+    close(fd);
+    got -= (ssize_t)offsetof(struct route_message, attributes);
+    return got > 0 && message->header.nlmsg_type == RTM_NEWROUTE ? (size_t)got : 0;
+}
+
+bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_address *from,
+                        const struct fabric_address *to, struct fabric_address *router) {
+    bool v4 = fabric_address_is_v4(to);
+    size_t size = v4 ? 4 : sizeof to->bytes;
+    size_t start = sizeof to->bytes - size;
+    struct route_message message = {
+        .header = {.nlmsg_len = offsetof(struct route_message, attributes),
+                   .nlmsg_type = RTM_GETROUTE,
+                   .nlmsg_flags = NLM_F_REQUEST},
+        .route = {.rtm_family = v4 ? AF_INET : AF_INET6,
+                  .rtm_dst_len = (uint8_t)(8 * size),
+                  .rtm_src_len = (uint8_t)(8 * size)}};
+    put_attribute(&message, RTA_DST, to->bytes + start, size);
+    put_attribute(&message, RTA_SRC, from->bytes + start, size);
+    put_attribute(&message, RTA_OIF, &nic->index, sizeof nic->index);
+    size_t length = ask(&message);
+
+    bool has_router = false;
+    bool leaves_by_nic = false;
+    *router = *to;
+    for (size_t offset = 0; offset + sizeof(struct rtattr) <= length;) {
+        struct rtattr *at = (struct rtattr *)(message.attributes + offset);
+        if (at->rta_len < sizeof *at || offset + at->rta_len > length)
+            break;
+        offset += RTA_ALIGN(at->rta_len);
+        if (at->rta_type == RTA_GATEWAY && RTA_PAYLOAD(at) == size) {
+            memcpy(router->bytes + start, RTA_DATA(at), size);
+            has_router = true;
+        } else if (at->rta_type == RTA_OIF && RTA_PAYLOAD(at) == sizeof nic->index) {
+            leaves_by_nic = memcmp(RTA_DATA(at), &nic->index, sizeof nic->index) == 0;
+        }
+    }
+    return has_router && leaves_by_nic;
+}
