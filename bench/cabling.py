@@ -8,6 +8,7 @@ import argparse
 import importlib
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -152,6 +153,46 @@ def death() -> Rows:
     yield "SIGKILL until the last error", times, "s (under 2)"
 
 
+def time_idle_death(rank: int, stopped: bool) -> float:
+    with rig().Cluster("ring:4") as cluster:
+        cluster.init()
+        if stopped:
+            cluster.puppets[rank].signal(signal.SIGSTOP)
+        time.sleep(2)
+        start = time.monotonic()
+        cluster.puppets[rank].signal(signal.SIGKILL)
+        rig().wait_until(lambda: len(cluster.warnings("has lost")) == 3, "the warnings")
+        return time.monotonic() - start
+
+
+def idle_death() -> Rows:
+    for name, stopped in [("idle", False), ("idle and stopped", True)]:
+        yield f"SIGKILL, {name}", [time_idle_death(r, stopped) for r in range(4)], "s (under 2)"
+
+
+def time_late_cable(lab: str, silent: bool, after: float) -> float:
+    """From the mending of a cable that was out at init until both its halves are in use."""
+    with rig().Cluster(lab, NCCL_DEBUG="INFO") as cluster:
+        cluster.settled = False
+        cluster.cut("0.0", silent)
+        cluster.init()
+        time.sleep(after)
+        start = time.monotonic()
+        cluster.mend("0.0")
+        found = r"NET/IB \w+ to \w+" if "--rdma" in lab else r"NET/Socket \w+ to \w+"
+        pattern = re.compile(rf"({found}) to node\d works now")
+        rig().wait_until(lambda: len(set(pattern.findall(cluster.log()))) >= 2, "the cable")
+        return time.monotonic() - start
+
+
+def late_cables() -> Rows:
+    for transport, flag in [("TCP", ""), ("RDMA", "--rdma")]:
+        for how, silent in [("pulled", False), ("silent", True)]:
+            labs = [f"{topology} {flag}" for topology in ("pair", "ring:4")]
+            times = [time_late_cable(lab, silent, 0.7 * i) for lab in labs for i in range(4)]
+            yield f"late cable, {how}, {transport}", times, "s (under 5)"
+
+
 def abort() -> Rows:
     times = []
     for _ in range(2 * RUNS):
@@ -167,7 +208,8 @@ def abort() -> Rows:
 
 def main() -> None:
     parts: dict[str, Callable[[], Rows]] = {
-        p.__name__: p for p in (striping, rdma, init, failover, loss, death, abort)
+        p.__name__: p
+        for p in (striping, rdma, init, failover, late_cables, loss, death, idle_death, abort)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)

@@ -61,8 +61,8 @@ result fabric_scan(struct fabric *fabric);
 /* The same, and after them the wired devices that lack only carrier, which may be back in a moment.
  */
 result fabric_scan_all(struct fabric *fabric);
-/* Brings the list up to date from a later scan. No device or address leaves its place: a new address
- * takes the place of one that has gone, and all else that is new goes at the end. */
+/* Brings the list up to date from a later scan. No device or address leaves its place: a new
+ * address takes the place of one that has gone, and all else that is new goes at the end. */
 void fabric_update(struct fabric *fabric, const struct fabric *fresh);
 /* Whether every place of `earlier` is also in `later`, as after fabric_update. */
 bool fabric_extends(const struct fabric *later, const struct fabric *earlier);
@@ -73,7 +73,8 @@ result fabric_apply_settings(struct fabric *fabric);
 /* Whether a list in the syntax of NCCL_SOCKET_IFNAME or NCCL_IB_HCA allows a device. */
 bool fabric_list_allows(const char *list, const char *name, unsigned port);
 
-/* A socket that turns readable when a device or an address comes or goes; -1 where there can be none. */
+/* A socket that turns readable when a device or an address comes or goes; -1 where there can be
+ * none. */
 int fabric_watch_open(void);
 /* Empties it, and returns whether it held anything. */
 bool fabric_watch_drain(int watch);
@@ -86,7 +87,8 @@ bool fabric_neighbour_mac(const struct fabric_nic *nic, const struct fabric_addr
                           uint8_t mac[6]);
 /* Whether the device is left with those defaults. */
 bool fabric_nic_answers_for_others(const struct fabric_nic *nic);
-/* The router by which the kernel sends from that address of `nic` to `to`. False if there is none. */
+/* The router by which the kernel sends from that address of `nic` to `to`. False if there is none.
+ */
 bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_address *from,
                         const struct fabric_address *to, struct fabric_address *router);
 bool fabric_has_address(const struct fabric *fabric, const struct fabric_address *address);

@@ -68,7 +68,8 @@ static void stop_at_exit(void) {
 
 static result prepare(void) {
     static const struct link_mesh_owner owner = {link_peer_make_contact, link_relay_pool_take,
-                                                 link_relay_pool_give, link_control_path_lost, link_control_doubts, link_control_message};
+                                                 link_relay_pool_give,   link_control_path_lost,
+                                                 link_control_doubts,    link_control_message};
     struct link_peer_info self;
     TRY(base_log_start());
     TRY(link_peer_info_make(&self));

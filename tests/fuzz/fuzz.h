@@ -12,6 +12,8 @@
     X(peer_info)                                                                                   \
     X(offer)                                                                                       \
     X(answer)                                                                                      \
+    X(devices)                                                                                     \
+    X(tunnel)                                                                                      \
     X(view)                                                                                        \
     X(tcp)                                                                                         \
     X(verbs)                                                                                       \

@@ -16,11 +16,11 @@ struct link_conn {
     struct fabric_address dialler; /* at the answering end, the handshake's source address */
 
     /* With the lock. */
-    uint32_t path_id; /* 0 while it has no path */
-    bool worked;      /* ever */
-    bool was_unheard; /* its latest path never spoke, and that is yet to be dealt with */
-    bool given_up;    /* it never has, and no init waits for it; it is still tried now and then */
-    bool is_late;     /* it was found after the first probe, and has yet to work */
+    uint32_t path_id;   /* 0 while it has no path */
+    bool worked;        /* ever */
+    bool was_unheard;   /* its latest path never spoke, and that is yet to be dealt with */
+    bool given_up;      /* it never has, and no init waits for it; it is still tried now and then */
+    bool is_late;       /* it was found after the first probe, and has yet to work */
     bool drops_packets; /* its latest attempt made a path, which never spoke */
     bool misdirected;   /* its path is in use, although ARP points at another device */
     int64_t lost_at;    /* 0 once its path is back in use */

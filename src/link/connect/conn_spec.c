@@ -193,7 +193,8 @@ static void add_streams(const struct link_peer_info *const infos[2], uint32_t sh
     uint32_t count = 0;
     uint32_t streams = 0; /* that the earlier specs have, bulk or not */
     uint32_t for_bulk = 0;
-    for (struct link_conn_spec *spec = choice->specs; spec < choice->specs + choice->count; spec++) {
+    for (struct link_conn_spec *spec = choice->specs; spec < choice->specs + choice->count;
+         spec++) {
         if (spec->tier == LINK_RDMA && !earlier)
             sharers = 0;
         if (spec->tier == LINK_TCP && spec >= choice->specs + first) {
@@ -211,7 +212,8 @@ static void add_streams(const struct link_peer_info *const infos[2], uint32_t sh
         return;
     uint32_t each = earlier ? for_bulk / MAX(streams - for_bulk, 1) : MAX(threads / count, 1);
     for (uint32_t i = 0; i < count; i++)
-        added[i]->stream = (struct transport_tcp_stream){(uint8_t)threads, (uint8_t)streams++, false};
+        added[i]->stream =
+            (struct transport_tcp_stream){(uint8_t)threads, (uint8_t)streams++, false};
     for (uint32_t i = 0; i < each * count && choice->count < LINK_CONNS_MAX; i++) {
         struct link_conn_spec *spec = &choice->specs[choice->count++];
         *spec = *added[i % count];

@@ -26,10 +26,10 @@ struct link_choice {
     struct link_conn_spec specs[LINK_CONNS_MAX];
 };
 
-/* Adds to the choice, and changes none of its specs. No device is used twice on a tier, and one management NIC pair stands by. What the settings
- * exclude is used only where nothing else would be left. TCP takes the NIC pairs that have
- * `answered`, and RDMA those that are `cabled`. `sharers` is how many of the job's processes share
- * this host's cores, or 0 for no streams for bulk TCP. */
+/* Adds to the choice, and changes none of its specs. No device is used twice on a tier, and one
+ * management NIC pair stands by. What the settings exclude is used only where nothing else would be
+ * left. TCP takes the NIC pairs that have `answered`, and RDMA those that are `cabled`. `sharers`
+ * is how many of the job's processes share this host's cores, or 0 for no streams for bulk TCP. */
 void link_choose_conns(const struct link_peer_info *const infos[2],
                        const struct link_nic_pairs *answered, const struct link_nic_pairs *cabled,
                        uint32_t sharers, struct link_choice *choice);

@@ -123,8 +123,8 @@ static void finish_probing(struct link_peer *peer, int64_t now) {
 
 /* With the lock. */
 static bool looks_for_cables(const struct link_peer *peer) {
-    return peer->probed_at && !link_peers_share_memory(link_self(), &peer->info) && !peer->arena &&
-           (peer->users || peer->contact.session.ever_heard);
+    return peer->probed_at && peer->info.namespace != link_self()->namespace &&
+           peer->probe_at != INT64_MAX && (peer->users || peer->contact.session.ever_heard);
 }
 
 /* With the lock. Returns how soon the peer needs another look; 0 for not until something happens.

@@ -4,7 +4,8 @@
 #include "link/state.h"
 
 #define RESCAN_AT_MOST_EVERY (200 * MILLISECOND)
-/* An RDMA port and its GIDs follow their network device a moment later, and nothing reports that. */
+/* An RDMA port and its GIDs follow their network device a moment later, and nothing reports that.
+ */
 #define SETTLING (3 * SECOND)
 #define WHILE_SETTLING (500 * MILLISECOND)
 /* Nor does anything report a driver that is loaded late. */
@@ -87,13 +88,28 @@ static int64_t next_scan(void) {
     return may_gain_rdma(link_self()) ? scans.scanned_at + WHILE_RDMA_IS_MISSING : INT64_MAX;
 }
 
+static bool has_a_remote_peer(void) {
+    bool any = false;
+    link_lock();
+    LIST_EACH (contact, link_locked_mesh()->contacts) {
+        const struct link_peer *peer = (struct link_peer *)contact;
+        any |= peer->introduced && peer->info.namespace != link_self()->namespace;
+    }
+    link_unlock();
+    return any;
+}
+
 int64_t link_devices_tend(bool changed, int64_t now) {
     if (changed) {
         scans.changed_at = now;
         check_carrier();
     }
-    if (now >= next_scan())
-        link_devices_rescan();
+    if (now < next_scan())
+        return next_scan();
+    /* The scan is put off until such a peer comes, which wakes this thread. */
+    if (!has_a_remote_peer())
+        return INT64_MAX;
+    link_devices_rescan();
     return next_scan();
 }
 
@@ -117,6 +133,8 @@ void link_devices_receive(struct link_peer *peer, struct reader *message) {
         return;
     peer->news->version = get_u32(message);
     fabric_decode(message, &peer->news->fabric);
+    if (message->failed)
+        peer->news->version = 0;
     link_peer_hand_to_control(peer);
 }
 

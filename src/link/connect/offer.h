@@ -1,8 +1,9 @@
 /* What the two ends of a handshake say.
  *
- * A request begins with its kind. An offer is the dialling end's peer info, the session's incarnation, whether that is fresh, the
- * conn's number, the path's id and probation, the conn's spec, and a queue pair's endpoint or an
- * empty blob. The answer is a verdict, and an endpoint or the cause. Both end in padding.
+ * A request begins with its kind. An offer is the dialling end's peer info, the session's
+ * incarnation, whether that is fresh, the conn's number, the path's id and probation, the conn's
+ * spec, and a queue pair's endpoint or an empty blob. The answer is a verdict, and an endpoint or
+ * the cause. Both end in padding.
  *
  * A query, from either end, is its peer info and the incarnation. The answer is a verdict alone. */
 #pragma once

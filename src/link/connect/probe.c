@@ -121,16 +121,30 @@ static void keep_promising(const struct link_peer *peer, struct link_nic_pairs *
                             !link_choice_takes(&choice, false, nic_pair);
         for (int end = 0; end < 2 && link_nic_pair_is_direct(nic_pair); end++)
             is_promising &= link_nic_pair_nic(infos, nic_pair, end)->role <= worst;
-        if (is_promising &&
-            (!link_nic_pair_is_routed(infos, nic_pair) || has_a_router(infos, nic_pair)))
+        if (is_promising)
             nic_pairs->items[kept++] = nic_pair;
     }
     nic_pairs->count = kept;
 }
 
+static void keep_routed(const struct link_peer_info *const infos[2],
+                        struct link_nic_pairs *nic_pairs) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < nic_pairs->count; i++)
+        if (has_a_router(infos, nic_pairs->items[i]))
+            nic_pairs->items[kept++] = nic_pairs->items[i];
+    nic_pairs->count = kept;
+}
+
 void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop) {
     const struct link_peer_info *infos[2];
-    struct link_nic_pairs nic_pairs;
+    struct link_nic_pairs direct;
+    struct link_nic_pairs routable;
+    link_peer_infos(peer, infos);
+    link_nic_pairs_direct(infos, &direct);
+    link_nic_pairs_routable(infos, &routable);
+    keep_promising(peer, &direct);
+    keep_promising(peer, &routable);
     struct link_probe *probe = peer->probe = malloc(sizeof *probe);
     int64_t now = base_now();
     link_lock();
@@ -146,13 +160,12 @@ void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop) {
                                  .tried_indirect = peer->answered.count,
                                  .started_at = now,
                                  .enough_at = INT64_MAX};
-    link_peer_infos(peer, infos);
-    link_nic_pairs_direct(infos, &nic_pairs);
-    keep_promising(peer, &nic_pairs);
-    dial_nic_pairs(probe, &nic_pairs);
-    link_nic_pairs_routable(infos, &nic_pairs);
-    keep_promising(peer, &nic_pairs);
-    dial_nic_pairs(probe, &nic_pairs);
+    /* Until a device changes, nothing is left to find. */
+    if (!direct.count && !routable.count && peer->answered.count)
+        peer->probe_at = INT64_MAX;
+    keep_routed(infos, &routable);
+    dial_nic_pairs(probe, &direct);
+    dial_nic_pairs(probe, &routable);
 }
 
 void link_probe_excuse(struct link_peer *peer, int64_t length) {

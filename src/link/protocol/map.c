@@ -78,7 +78,7 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert) {
     get_text(advert, news.host, sizeof news.host);
     news.count = get_count(advert, LINK_NEIGHBOURS_MAX);
     news.suspect_count = get_count(advert, LINK_NEIGHBOURS_MAX - news.count);
-    uint32_t listed = news.count + news.suspect_count;
+    size_t listed = (size_t)news.count + news.suspect_count;
     size_t size = listed * sizeof *news.neighbours;
     const uint8_t *neighbours = get_view(advert, size);
     struct link_advert *known = find(map, news.node);
@@ -86,14 +86,15 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert) {
         return 0;
     if (!known)
         known = insert(map, news.node);
-    if (!known || !RESERVE(known->neighbours, known->capacity, listed + 1))
+    if (!known || !RESERVE(known->neighbours, known->capacity, MAX(listed, 1)))
         return 0;
     /* A dead node has no neighbours, whatever its advert lists: the search would follow them. */
     if (news.version == LINK_PEER_DEAD)
         news.count = news.suspect_count = 0;
     news.neighbours = known->neighbours;
     news.capacity = known->capacity;
-    memcpy(news.neighbours, neighbours, size);
+    if (size)
+        memcpy(news.neighbours, neighbours, size);
     qsort(news.neighbours, news.count, sizeof *news.neighbours, by_value);
     news.stamp = ++map->stamp;
     *known = news;

@@ -1,6 +1,6 @@
 /* Who is cabled to whom, as far as one process has heard. Each process says which others it is
- * adjacent to, and two are joined when both say so. It also names its suspects: neighbours that have
- * fallen silent, while nothing shows that their cable has failed. Pure. */
+ * adjacent to, and two are joined when both say so. It also names its suspects: neighbours that
+ * have fallen silent, while nothing shows that their cable has failed. Pure. */
 #pragma once
 
 #include "base/base.h"

@@ -42,8 +42,8 @@ struct link_contact {
 
     /* The rest is the mesh's own. */
     bool adjacent, was_adjacent;
-    bool suspect;       /* as the map has it */
-    int64_t queried_at; /* when the dialling end was last asked whether the session stands */
+    bool suspect;        /* as the map has it */
+    int64_t queried_at;  /* when the dialling end was last asked whether the session stands */
     int64_t joined_at;   /* when the map last had it next to this process */
     int64_t carried_at;  /* when slots last had a better way than the management network, or none */
     uint64_t told_stamp; /* it has had the map's changes up to here */

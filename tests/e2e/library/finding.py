@@ -50,7 +50,9 @@ class LateCables(Finding):
                 ends = cluster.init([0, 1], slot=1)
                 cluster.mend("0.0")
                 self.await_use(cluster, ends, transport, halves("0.0", "1.1"))
-                self.assertEqual(self.used(cluster, cluster.init(slot=2), transport), ring_halves(4))
+                self.assertEqual(
+                    self.used(cluster, cluster.init(slot=2), transport), ring_halves(4)
+                )
                 before, _, after = self.shapes(cluster)
                 self.assertIn("a chain", before)
                 self.assertIn("a ring", after)
@@ -76,7 +78,9 @@ class LateCables(Finding):
                 group = cluster.init()
                 for node in range(2):
                     for half, name in enumerate(HALF_NAMES):
-                        cluster.on_node(node, f"ip address add 10.{half}.0.{node + 1}/24 dev {name}")
+                        cluster.on_node(
+                            node, f"ip address add 10.{half}.0.{node + 1}/24 dev {name}"
+                        )
                 self.await_use(cluster, group, transport, PAIR)
                 cluster.settled = False
 

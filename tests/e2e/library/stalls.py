@@ -1,6 +1,6 @@
 """A healthy job never dies: ranks that are stopped, and links that are silent, are waited for.
 
-Unless a test says otherwise, the settings are the defaults, so outages outlast BRAID_TIMEOUT's 30 s.
+Unless a test says otherwise, the settings are the defaults. So outages outlast 30 s.
 OUTAGE sets their length in seconds."""
 
 import os
@@ -254,7 +254,9 @@ class SlowInits(Case):
         def check(transport):
             with Cluster(f"ring:4 {transport}") as cluster:
                 for node in range(4):
-                    cluster.on_node(node, "tc qdisc add dev enP7s7 root tbf rate 200kbit burst 2k latency 1s")
+                    cluster.on_node(
+                        node, "tc qdisc add dev enP7s7 root tbf rate 200kbit burst 2k latency 1s"
+                    )
                 self.assert_on_cables(cluster, cluster.start_init())
                 cluster.settled = False
 

@@ -151,10 +151,51 @@ static void no_damaged_byte_takes_a_count_out_of_its_range(void **state) {
     }
 }
 
+static void an_update_moves_no_device_and_no_address(void **state) {
+    (void)state;
+    struct fabric_address old = parse("::ffff:192.0.2.1", 120);
+    struct fabric_address renumbered = parse("::ffff:192.0.2.7", 120);
+    struct fabric_address scoped = parse("fe80::1", 64);
+    struct fabric before = {2,
+                            {{.name = "lan", .address_count = 1, .addresses = {old}},
+                             {.name = "unplugged", .address_count = 1, .addresses = {scoped}}}};
+    struct fabric fresh = {2,
+                           {{.name = "late", .address_count = 1, .addresses = {scoped}},
+                            {.name = "lan",
+                             .rdma_name = "roce",
+                             .address_count = 2,
+                             .addresses = {scoped, renumbered}}}};
+    struct fabric after = before;
+    fabric_update(&after, &fresh);
+    assert_int_equal(after.count, 3);
+    assert_string_equal(after.nics[0].rdma_name, "roce");
+    assert_int_equal(after.nics[0].address_count, 2);
+    assert_memory_equal(after.nics[0].addresses[0].bytes, renumbered.bytes, sizeof old.bytes);
+    assert_string_equal(after.nics[1].name, "unplugged");
+    assert_string_equal(after.nics[2].name, "late");
+    assert_true(fabric_extends(&after, &before));
+    assert_false(fabric_extends(&before, &after));
+}
+
+static void containers_that_come_and_go_leave_room_for_a_cable(void **state) {
+    (void)state;
+    struct fabric fabric = {0};
+    struct fabric fresh = {1, {{.role = FABRIC_MANAGEMENT}}};
+    for (int i = 0; i < 2 * FABRIC_NICS_MAX; i++) {
+        base_format(fresh.nics[0].name, sizeof fresh.nics[0].name, "veth%d", i);
+        fabric_update(&fabric, &fresh);
+    }
+    fresh.nics[0] = (struct fabric_nic){.name = "half", .role = FABRIC_DATA};
+    fabric_update(&fabric, &fresh);
+    assert_non_null(fabric_find_nic(&fabric, fresh.nics));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_address_is_on_link_by_prefix_and_family),
         cmocka_unit_test(only_a_link_local_address_takes_a_scope_into_its_socket),
+        cmocka_unit_test(an_update_moves_no_device_and_no_address),
+        cmocka_unit_test(containers_that_come_and_go_leave_room_for_a_cable),
         cmocka_unit_test(lists_follow_nccls_syntax),
         cmocka_unit_test(devices_survive_encoding_and_no_shorter_run_decodes),
         cmocka_unit_test(no_damaged_byte_takes_a_count_out_of_its_range),

@@ -181,6 +181,25 @@ TEST(a_conn_spec_survives_encoding_and_one_for_other_devices_is_refused) {
     assert_true(reader.failed);
 }
 
+TEST(a_cable_that_answers_later_is_added_and_no_conn_changes_its_number) {
+    make_sparks(true);
+    choose(0, true);
+    choose_more(2, true);
+    assert_chosen("management:4-4/4 rdma:2-2/4 rdma:3-3/4 tcp:2-2/4 tcp:3-3/4");
+    assert_int_equal(choice.specs[1].spare_setup.nics[0], MANAGEMENT);
+    choose_more(2, true);
+    assert_int_equal(choice.count, 5);
+}
+
+TEST(it_gets_as_many_streams_as_the_earlier_ones) {
+    make_sparks(false);
+    ends[0].tcp_threads = ends[1].tcp_threads = 2;
+    choose(1, true);
+    choose_more(3, true);
+    assert_chosen(STANDBY " bulk:0-0/4 bulk:1-1/4 tcp:2-2/4 tcp:3-3/4 bulk:2-2/4 bulk:3-3/4");
+    assert_int_equal(choice.specs[choice.count - 1].stream.number, 7);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_half_gets_rdma_with_tcp_and_management_standing_by),
@@ -192,6 +211,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_excluded_address_gives_way_to_another_but_costs_no_half),
         cmocka_unit_test(either_end_can_keep_slots_off_tcp_or_off_management),
         cmocka_unit_test(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end),
+        cmocka_unit_test(a_cable_that_answers_later_is_added_and_no_conn_changes_its_number),
+        cmocka_unit_test(it_gets_as_many_streams_as_the_earlier_ones),
         cmocka_unit_test(a_conn_spec_survives_encoding_and_one_for_other_devices_is_refused),
     };
     return RUN_TESTS(tests, argc, argv);

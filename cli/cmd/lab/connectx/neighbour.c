@@ -119,7 +119,8 @@ static int ask_kernel(int netdev, struct cx_route *route) {
     return error;
 }
 
-int cx_resolve(const struct cx_device *device, const struct cx_gid *source, struct cx_route *route) {
+int cx_resolve(const struct cx_device *device, const struct cx_gid *source,
+               struct cx_route *route) {
     static const uint8_t link_local[8] = {0xfe, 0x80};
     const union ibv_gid *gid = &route->gid;
     const uint8_t *raw = gid->raw;

@@ -198,7 +198,8 @@ void cx_reset(struct cx_qp *qp);
 
 /* neighbour.c */
 
-/* Finds the MAC to which packets for the route's GID go. Returns an errno value, within a second. */
+/* Finds the MAC to which packets for the route's GID go. Returns an errno value, within a second.
+ */
 int cx_resolve(const struct cx_device *device, const struct cx_gid *source, struct cx_route *route);
 
 /* post.c */
