@@ -47,6 +47,10 @@ typedef enum {
 #define FAIL_MEMORY() FAIL(ERR_SYSTEM, "out of host memory")
 void base_fail(const char *format, ...) PRINTF_LIKE(1, 2); /* for FAIL; see base/cause.h */
 
+/* Fail on a value that is not understood: of one setting, and of any of Braid's own. */
+result setting_check(enum setting setting);
+result settings_check(void);
+
 enum { BASE_TEXT_MAX = 256, BASE_MESSAGE_MAX = 1024 };
 
 /* Only builds with the tests check these: a release never aborts somebody else's process. */

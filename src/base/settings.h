@@ -54,18 +54,19 @@ enum setting {
 };
 
 const char *setting_name(enum setting setting);
-/* The value in the environment, else in nccl.conf; NULL where it is unset or empty. */
+/* Whether the name is Braid's own. Such a value that is not understood fails settings_check. */
+bool setting_is_ours(enum setting setting);
+/* The value in the environment, else in nccl.conf; NULL where it is unset or empty. One that is not
+ * understood warns, once, and counts as unset. */
 const char *setting_text(enum setting setting);
 /* Whether the value is `word`, in any case. */
 bool setting_is(enum setting setting, const char *word);
 bool setting_is_numeric(enum setting setting);
-/* The value of a numeric setting. One that is malformed or out of range warns, once, and counts as
- * unset. */
+/* The value of a numeric setting, or its default. */
 int64_t setting_number(enum setting setting);
+/* NAME=value for a message, with the file and line if it is from a file. */
+void setting_describe(enum setting setting, char *text, size_t size);
 
 /* Reads the files afresh for any name, with /etc under `root`. Returns the value on the heap, and
  * gives its file's `path`; or NULL. */
 char *setting_find_in_files(const char *root, const char *name, char *path, size_t size);
-
-/* For settings.c. The files are read once, on first use. */
-const char *setting_in_files(enum setting setting);

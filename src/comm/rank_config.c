@@ -66,9 +66,6 @@ result comm_check_rank_configs(struct comm *comm) {
 
 result comm_agree_on_packing(struct comm *comm) {
     bool own = comm_rank_config_of(comm, comm->rank).packs;
-    if (!own && setting_text(SETTING_PACK) && !setting_is(SETTING_PACK, "off"))
-        return FAIL(ERR_USAGE, "BRAID_PACK=%s is neither lossless nor off",
-                    setting_text(SETTING_PACK));
     uint32_t lacking = comm->size;
     for (uint32_t rank = 0; rank < comm->size && own; rank++) {
         if (!comm_rank_config_of(comm, rank).packs)

@@ -11,15 +11,12 @@
 #define ANSWER_TIME (300 * MILLISECOND)
 
 struct comm_watchdog *comm_watchdog_make(uint32_t size) {
-    const char *policy = setting_text(SETTING_ON_FAILURE);
     struct comm_watchdog *watchdog = calloc(1, sizeof *watchdog + size * sizeof watchdog->peers[0]);
     if (!watchdog)
         return NULL;
     watchdog->patience = setting_number(SETTING_PATIENCE) * SECOND;
     watchdog->timeout = setting_number(SETTING_TIMEOUT) * SECOND;
     watchdog->ends_process = !setting_is(SETTING_ON_FAILURE, "wait");
-    if (policy && watchdog->ends_process && !setting_is(SETTING_ON_FAILURE, "exit"))
-        base_warn("BRAID_ON_FAILURE=%s is neither exit nor wait; using exit", policy);
     return watchdog;
 }
 

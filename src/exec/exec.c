@@ -4,11 +4,9 @@
 #include <stdlib.h>
 
 static result choose(const struct exec_backend **backend) {
-    const char *wanted = setting_text(SETTING_DEVICE);
+    TRY(setting_check(SETTING_DEVICE));
     bool gpu = setting_is(SETTING_DEVICE, "gpu");
-    if (wanted && !gpu && !setting_is(SETTING_DEVICE, "cpu"))
-        return FAIL(ERR_USAGE, "BRAID_DEVICE=%s is neither cpu nor gpu", wanted);
-    if (!wanted || gpu)
+    if (!setting_is(SETTING_DEVICE, "cpu"))
         TRY((result)BASE_OPEN(exec_cuda_load(backend)));
     if (!*backend && gpu)
         return FAIL(ERR_CUDA, "BRAID_DEVICE=gpu is set, and CUDA finds no GPU; see nvidia-smi");

@@ -51,11 +51,8 @@ static void mark(struct fabric_nic *nic) {
 }
 
 result fabric_apply_settings(struct fabric *fabric) {
-    const char *management = setting_text(SETTING_MANAGEMENT);
+    TRY(setting_check(SETTING_MANAGEMENT));
     bool off = setting_is(SETTING_MANAGEMENT, "off");
-    if (management && !off && !setting_is(SETTING_MANAGEMENT, "control") &&
-        !setting_is(SETTING_MANAGEMENT, "data"))
-        return FAIL(ERR_USAGE, "BRAID_MANAGEMENT=%s is none of data, control and off", management);
     uint32_t kept = 0;
     for (uint32_t i = 0; i < fabric->count; i++) {
         mark(&fabric->nics[i]);

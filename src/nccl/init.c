@@ -4,6 +4,7 @@
 static result make_id(const char *function, ncclUniqueId *uniqueId) {
     base_log_refresh();
     TRY(entry_check_pointer(function, "uniqueId", uniqueId));
+    TRY(settings_check());
     return bootstrap_id_create((struct bootstrap_id *)uniqueId);
 }
 
@@ -34,6 +35,7 @@ static result make_target(const char *function, const char *argument, ncclComm_t
     base_log_refresh();
     TRY(entry_check_pointer(function, argument, (void *)handle));
     *handle = NULL;
+    TRY(settings_check());
     *target = (struct comm_target){(struct comm **)handle,
                                    parent ? *comm_config_of(parent)
                                           : (struct comm_config){.blocking = true}};

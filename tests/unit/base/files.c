@@ -45,6 +45,46 @@ static void read_a_long_file(void) {
     CHECK(setting_number(SETTING_TIMEOUT) == 30 && strstr(base_last_error(), "longer than 64 KiB"));
 }
 
+static void read_a_file_as_people_type_it(void) {
+    write_file(".nccl.conf",
+               "\xef\xbb\xbf"
+               "BRAID_TIMEOUT=7\r\nexport  BRAID_PORTS=\"5000-5009\" # open\r\n"
+               "BRAID_JOB='a #1'\rBRAID_PATIENCE=9\t# seconds\nBRAID_LEAF=a#b\nNCCL_NET_PLUGIN=x\n",
+               0);
+    CHECK(setting_number(SETTING_TIMEOUT) == 7 && setting_number(SETTING_PATIENCE) == 9);
+    CHECK(setting_is(SETTING_PORTS, "5000-5009") && setting_is(SETTING_JOB, "a #1"));
+    CHECK(setting_is(SETTING_LEAF, "a#b") && settings_check() == OK && !base_last_error()[0]);
+}
+
+static const struct fault {
+    const char *file, *variable, *message;
+    result outcome;
+} faults[] = {
+    {"\nBRAID_PORT=1-2", NULL, "conf:2: BRAID_PORT is not a setting; did you mean BRAID_PORTS", OK},
+    {"nccl_ib_hca=a", NULL, "conf:1: nccl_ib_hca is not a setting; did you mean NCCL_IB_HCA", OK},
+    {"BRAID_FIREWALL=1", NULL, "conf:1: BRAID_FIREWALL is not a setting", OK},
+    {"#\r\nNCCL_IB_TC: 5", NULL, "conf:2: the line is ignored, because it is not NAME=value", OK},
+    {"set BRAID_TIMEOUT=5", NULL, "conf:1: the line is ignored", OK},
+    {"\n\nBRAID_PACK=1", NULL, "conf:3) is none of lossless, off", ERR_USAGE},
+    {"", "BRAID_PORT", "BRAID_PORT is in the environment, and is not a setting; did you", OK},
+    {"", "BRIAD_DETERMINISTIC", "did you mean BRAID_DETERMINISTIC?", OK},
+};
+
+static void read_a_fault(int rank, void *argument) {
+    const struct fault *fault = argument;
+    (void)rank;
+    write_file(".nccl.conf", fault->file, 0);
+    if (fault->variable)
+        setenv(fault->variable, "1", true);
+    CHECK(settings_check() == fault->outcome && strstr(base_last_error(), fault->message));
+}
+
+static void a_setting_that_does_not_hold_is_named_with_its_place(void **state) {
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        job_run(1, read_a_fault, (void *)&faults[i]);
+}
+
 static void call(int rank, void *body) {
     (void)rank;
     (*(void (**)(void))body)();
@@ -57,6 +97,7 @@ static void call(int rank, void *body) {
     }
 
 IN_A_PROCESS(the_first_line_counts_and_the_environment_wins, read_the_users_file)
+IN_A_PROCESS(a_file_may_be_written_as_a_script_is, read_a_file_as_people_type_it)
 IN_A_PROCESS(a_named_file_replaces_the_users, read_a_named_file)
 IN_A_PROCESS(a_named_file_that_is_missing_is_reported, read_a_missing_file)
 IN_A_PROCESS(a_file_that_is_too_long_is_reported, read_a_long_file)
@@ -64,6 +105,8 @@ IN_A_PROCESS(a_file_that_is_too_long_is_reported, read_a_long_file)
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_line_counts_and_the_environment_wins),
+        cmocka_unit_test(a_file_may_be_written_as_a_script_is),
+        cmocka_unit_test(a_setting_that_does_not_hold_is_named_with_its_place),
         cmocka_unit_test(a_named_file_replaces_the_users),
         cmocka_unit_test(a_named_file_that_is_missing_is_reported),
         cmocka_unit_test(a_file_that_is_too_long_is_reported),

@@ -42,6 +42,45 @@ static void a_bad_number_counts_as_unset_and_warns_once(void **state) {
     assert_int_equal(number_from(SETTING_TIMEOUT, "010"), 10);
 }
 
+static void a_switch_of_ours_takes_the_usual_words(void **state) {
+    (void)state;
+    static const char *const words[] = {"0", "1", "false", "true", "No", "YES", "off", "On"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        assert_int_equal(number_from(SETTING_DETERMINISTIC, words[i]), i % 2);
+        assert_int_equal(settings_check(), OK);
+    }
+}
+
+static void a_value_of_ours_that_is_not_understood_is_an_error(void **state) {
+    (void)state;
+    static const struct {
+        enum setting setting;
+        const char *value, *error;
+    } cases[] = {
+        {SETTING_DETERMINISTIC, "2", "BRAID_DETERMINISTIC=2 is none of 1, true, yes, on, 0, "},
+        {SETTING_ON_FAILURE, "exit, wait", "BRAID_ON_FAILURE=exit, wait is none of exit, wait"},
+        {SETTING_PACK, "loss", "BRAID_PACK=loss is none of lossless, off"},
+        {SETTING_PATIENCE, "5m", "BRAID_PATIENCE=5m is not a whole number from 1 to 1000000"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        set(cases[i].setting, cases[i].value);
+        assert_int_equal(settings_check(), ERR_USAGE);
+        assert_non_null(strstr(base_last_error(), cases[i].error));
+        set(cases[i].setting, "");
+    }
+}
+
+static void nccls_own_values_do_no_harm(void **state) {
+    (void)state;
+    assert_int_equal(number_from(SETTING_IB_TC, "0x6a"), 106);
+    assert_int_equal(number_from(SETTING_IB_DISABLE, "true"), 0);
+    set(SETTING_SOCKET_FAMILY, "IPv4");
+    assert_null(setting_text(SETTING_SOCKET_FAMILY));
+    assert_string_equal(base_last_error(),
+                        "NCCL_SOCKET_FAMILY=IPv4 is none of AF_INET, AF_INET6; ignoring it");
+    assert_int_equal(settings_check(), OK);
+}
+
 static int64_t number_after(enum setting setting, int64_t value) {
     char text[32];
     base_format(text, sizeof text, "%" PRId64, value);
@@ -100,6 +139,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_empty_value_is_unset),
         cmocka_unit_test(a_word_matches_whole_and_in_any_case),
         cmocka_unit_test(a_bad_number_counts_as_unset_and_warns_once),
+        cmocka_unit_test(a_switch_of_ours_takes_the_usual_words),
+        cmocka_unit_test(a_value_of_ours_that_is_not_understood_is_an_error),
+        cmocka_unit_test(nccls_own_values_do_no_harm),
         cmocka_unit_test(the_page_lists_each_setting_once_with_its_range_and_default),
     };
     return RUN_TESTS(tests, argc, argv);

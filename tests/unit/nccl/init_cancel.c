@@ -100,18 +100,16 @@ RANKS_TEST(a_shrink_fails_on_every_survivor_and_takes_its_group_along, 4, OVER_T
     use_and_destroy(self, children[0]);
 }
 
-#define WARNING "neither exit nor wait"
+#define WARNING "something else is amiss"
 
-static void *init_with_a_warning(void *unused) {
-    ncclComm_t comm;
-    NCCL(ncclCommInitAll(&comm, 1, NULL));
-    NCCL(ncclCommDestroy(comm));
+static void *warn(void *unused) {
+    base_warn(WARNING);
     return unused;
 }
 
 static void warn_on_another_thread(void) {
     pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, init_with_a_warning, NULL) == 0);
+    CHECK(pthread_create(&thread, NULL, warn, NULL) == 0);
     CHECK(pthread_join(thread, NULL) == 0);
     CHECK(strstr(ncclGetLastError(NULL), WARNING));
 }
@@ -125,8 +123,6 @@ static void close_after_a_warning(struct exec *exec) {
 
 RANKS_TEST(the_warning_of_another_thread_is_not_sent_as_the_cause, 3, OVER_TCP) {
     enum { SPLIT, SHRINK, SHRINK_IN_A_GROUP };
-    if (self->rank == 1)
-        setenv("BRAID_ON_FAILURE", "other", true);
     for (int call = SPLIT; call <= (self->rank < 2 ? SHRINK_IN_A_GROUP : SPLIT); call++) {
         ncclComm_t child;
         bool grouped = self->rank == 1 && call == SHRINK_IN_A_GROUP;

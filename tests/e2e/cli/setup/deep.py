@@ -208,7 +208,7 @@ def an_nccl_that_hangs_is_a_note_and_a_node_with_no_gpu_is_named():
     give_gpu(0)
     # Opening a pipe that nobody writes takes for ever, and no CPU.
     os.mkfifo(SCRATCH / "libnccl.so.2")
-    export(1, BRAID_PATIENCE="long")
+    export(1, NCCL_SHM_DISABLE="never")
     report = deep(flags=f"--nccl {SCRATCH}/libnccl.so.2", advice=["library-warning node1"])
     same(codes(report), ["library-warning", "nccl-fails"])
     assert "no progress for 30 s" in seen(report, "nccl-fails")
