@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/cause.h"
+#include "link/connect/introduce.h"
 #include "link/cuda_ipc.h"
 #include "link/engine.h"
 #include "link/group.h"
@@ -194,6 +195,24 @@ static result await_members(struct link_group *group, enum stage stage) {
     }
 }
 
+static bool is_member(const struct link_peer *peer, const void *context) {
+    const struct link_group *group = context;
+    EACH_MEMBER (member, group) {
+        if (member->peer == peer)
+            return true;
+    }
+    return false;
+}
+
+static bool has_all_cables(void *context) {
+    struct link_group *group = context;
+    EACH_MEMBER (member, group) {
+        if (!is_cancelled(group) && link_introductions_may_help(member->peer, is_member, group))
+            return false;
+    }
+    return true;
+}
+
 /* From the start, so that a rank which fails at any stage can tell the others. */
 static result name_pair(struct link_group *group, struct link_member *member) {
     struct link_name name = {group->id, group->request.rank, link_rank_of(group, member)};
@@ -288,6 +307,9 @@ static result connect_group(struct link_group *group) {
     EACH_MEMBER (member, group)
         TRY(name_pair(group, member));
     TRY(await_members(group, PROBED));
+    /* Processes outside the group may join two of its ranks by cable. */
+    link_notify(LINK_CONTROL_THREAD);
+    link_await(has_all_cables, group, INT64_MAX);
     link_lock();
     link_mesh_refresh(link_locked_mesh());
     link_unlock();

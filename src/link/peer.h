@@ -7,7 +7,7 @@
 #include "link/protocol/mesh.h"
 
 /* The commands that this layer says, beside the protocol's. */
-enum { LINK_SAY_DEVICES = LINK_SAY_MESH_OWNER, LINK_SAY_TUNNEL };
+enum { LINK_SAY_DEVICES = LINK_SAY_MESH_OWNER, LINK_SAY_TUNNEL, LINK_SAY_INTRODUCTION };
 
 /* The links' lock guards it, but for what only the control thread touches. */
 struct link_peer {
@@ -19,7 +19,7 @@ struct link_peer {
     struct link_ipc_mapping *ipc_mappings; /* under cuda_ipc.c's lock */
     uint32_t users;                        /* members of groups */
     struct transport_tcp_peer tcp;
-    int64_t wanted_at;             /* when a group first had it; or 0 */
+    int64_t wanted_at;             /* when a group or an introduction first named it; or 0 */
     int64_t starved_at;            /* since when no descriptor has been free for it; or 0 */
     bool trusted;                  /* its paths have passed the self-test */
     char trouble[BASE_TEXT_MAX];   /* why the latest dial to it failed */
@@ -27,6 +27,11 @@ struct link_peer {
     bool wants_relay_rings;
     int64_t said_late_at; /* when users were last told that it is not running */
     bool said_lost;
+    struct {
+        uint32_t number; /* in the order in which peers became fit to be introduced; or 0 */
+        uint32_t told;   /* it has been told of the peers up to this number */
+        bool has_told_all;
+    } introduction;
     uint32_t rdma_devices; /* that have had a path to it; under mr.c's lock */
 
     /* The control thread's. */

@@ -13,6 +13,7 @@
     X(offer)                                                                                       \
     X(answer)                                                                                      \
     X(devices)                                                                                     \
+    X(introduction)                                                                                \
     X(tunnel)                                                                                      \
     X(view)                                                                                        \
     X(tcp)                                                                                         \

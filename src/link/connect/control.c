@@ -9,6 +9,7 @@
 #include "link/connect/conn.h"
 #include "link/connect/devices.h"
 #include "link/connect/dial.h"
+#include "link/connect/introduce.h"
 #include "link/connect/loss.h"
 #include "link/connect/mtu.h"
 #include "link/connect/probe.h"
@@ -51,6 +52,8 @@ void link_control_message(struct link_contact *contact, uint8_t kind, struct rea
         link_devices_receive((struct link_peer *)contact, message);
     else if (kind == LINK_SAY_TUNNEL)
         link_tunnel_receive((struct link_peer *)contact, message);
+    else if (kind == LINK_SAY_INTRODUCTION)
+        link_introduction_receive((struct link_peer *)contact, message);
     else
         message->failed = true;
 }
@@ -249,6 +252,7 @@ static bool has_work_waiting(const struct link_peer *peer) {
 static int64_t step_peers(void) {
     int64_t soonest = INT64_MAX;
     link_lock();
+    link_introductions_tend(base_now());
     LIST_EACH (contact, link_locked_mesh()->contacts) {
         struct link_peer *peer = (struct link_peer *)contact;
         if (!peer->in_control)

@@ -1,5 +1,6 @@
 #include "link/connect/peer_info.h"
 
+#include <pwd.h>
 #include <sodium.h>
 #include <unistd.h>
 
@@ -35,11 +36,28 @@ result link_peer_info_rescan(const struct fabric *known, struct fabric *updated)
     return OK;
 }
 
+/* By the user's name, since the number may differ from node to node. */
+static uint64_t hash_job(void) {
+    struct passwd entry;
+    struct passwd *user = NULL;
+    char storage[4096];
+    char text[BASE_MESSAGE_MAX];
+    const char *job = setting_text(SETTING_JOB);
+    (void)BASE_OPEN(getpwuid_r(geteuid(), &entry, storage, sizeof storage, &user));
+    base_format(text, sizeof text, "%u:%s:%s", user ? 0 : geteuid(), user ? user->pw_name : "",
+                job ? job : "");
+    uint64_t digest[crypto_generichash_BYTES_MIN / 8];
+    crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)text, strlen(text), NULL,
+                       0);
+    return digest[0];
+}
+
 result link_peer_info_make(struct link_peer_info *info) {
     TRY(bootstrap_cipher_init());
     *info =
         (struct link_peer_info){.namespace = fabric_namespace(),
                                 .pid = (uint32_t)getpid(),
+                                .job = hash_job(),
                                 .shares_memory = !setting_number(SETTING_SHM_DISABLE),
                                 .writes_directly = setting_number(SETTING_SHM_DIRECT),
                                 .rdma_only = setting_is(SETTING_NET, "IB"),
@@ -74,6 +92,7 @@ void link_peer_info_encode(const struct link_peer_info *info, struct writer *wri
     put_u64(writer, info->namespace);
     put_text(writer, info->host);
     put_u32(writer, info->pid);
+    put_u64(writer, info->job);
     put_u8(writer, info->shares_memory);
     put_u8(writer, info->writes_directly);
     put_u8(writer, info->rdma_only);
@@ -92,6 +111,7 @@ void link_peer_info_decode(struct reader *reader, struct link_peer_info *info) {
     info->namespace = get_u64(reader);
     get_text(reader, info->host, sizeof info->host);
     info->pid = get_u32(reader);
+    info->job = get_u64(reader);
     info->shares_memory = get_u8(reader);
     info->writes_directly = get_u8(reader);
     info->rdma_only = get_u8(reader);

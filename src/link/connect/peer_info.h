@@ -12,6 +12,7 @@ struct link_peer_info {
     uint64_t namespace;
     char host[LINK_HOST_MAX]; /* NCCL_HOSTID, or the host's name */
     uint32_t pid;
+    uint64_t job; /* a hash of its user and of BRAID_JOB */
     bool shares_memory;
     bool writes_directly; /* lets an executor use a shared ring with no thread between */
     bool rdma_only, spares_management;

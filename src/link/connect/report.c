@@ -180,10 +180,11 @@ static void report_management_use(struct link_peer *peer, const struct link_path
     base_warn("data for %s goes over the management network (%s), which is slow, because %s, or "
               "set BRAID_MANAGEMENT=control to forbid it",
               peer->info.host, path->traits.name,
-              is_cabled ? "the processes that would relay it do not answer; see whether one is "
-                          "stopped"
-                        : "no working cable leads there, directly or through other ranks' nodes; "
-                          "check the cables and their addresses");
+              is_cabled
+                  ? "the processes that would relay it do not answer; see whether one is "
+                    "stopped"
+                  : "no working cable leads there, directly or through nodes on which this "
+                    "job has a process; run a rank on each node between, or check the cables");
 }
 
 void link_report_traffic(void) {
