@@ -39,10 +39,10 @@ bool launch_ask(struct launcher *launcher, json_t **requests, json_t **replies) 
     (void)remote_ask(remote, NULL, false, requests, replies, patience);
     if (remote->interruption)
         launch_end_job(launcher, 128 + remote->interruption, 0);
-    REMOTE_EACH (node, remote)
-        if (node->fault)
-            launch_fail_job(
-                launcher, CLI_FAULT,
-                cli_format("lost %s: %s", node->name, node->fault + strlen(REMOTE_LOST)));
+    LAUNCH_EACH (node, launcher)
+        if (node->remote->fault)
+            launch_fail_job(launcher, CLI_FAULT,
+                            cli_format("lost %s: %s", node->remote->name,
+                                       node->remote->fault + strlen(REMOTE_LOST)));
     return launcher->status == LAUNCH_GO_ON;
 }

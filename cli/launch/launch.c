@@ -137,8 +137,8 @@ static void poll_agents(struct launcher *launcher) {
 
 static bool start_agents(struct launcher *launcher) {
     struct remote *remote = launcher->job->remote;
-    remote->agent_grace = JOB_GRACE;
-    REMOTE_EACH (target, remote) {
+    ARRAY_EACH (chosen, launcher->job->nodes) {
+        struct remote_node *target = *chosen;
         if (!target->library)
             return CLI_FAIL(false, "%s has no libnccl.so.2 beside %s", target->name,
                             target->command);
@@ -157,7 +157,7 @@ static bool wants_network(const struct launch_job *job) {
 /* Gives each node its `facts`. */
 static bool open_job(struct launcher *launcher) {
     const struct launch_job *job = launcher->job;
-    json_t *requests[REMOTE_NODES_MAX];
+    json_t *requests[REMOTE_NODES_MAX] = {0};
     json_t *replies[REMOTE_NODES_MAX];
     char folder[PATH_MAX];
     bool well = true;
@@ -167,14 +167,14 @@ static bool open_job(struct launcher *launcher) {
                                   .wants_network = wants_network(job) || job->on_nccl};
     for (uint32_t i = 0; i < launcher->count; i++) {
         request.wants_id = i == 0 && strcmp(job->program.items[0], "braid") == 0;
-        requests[i] =
+        requests[launcher->nodes[i].remote - job->remote->nodes] =
             schema_pack_into(json_pack("{ss}", "do", "job-open"), &job_request_schema, &request);
     }
     if (!launch_ask(launcher, requests, replies))
         return false;
     LAUNCH_EACH (node, launcher) {
-        const char *why =
-            remote_unpack_reply(&job_facts_schema, replies[node - launcher->nodes], &node->facts);
+        const json_t *reply = replies[node->remote - job->remote->nodes];
+        const char *why = remote_unpack_reply(&job_facts_schema, reply, &node->facts);
         if (why)
             well = CLI_FAIL(false, "%s: %s", node->remote->name, why);
     }
@@ -240,12 +240,18 @@ static void abandon_stuck_agents(struct launcher *launcher) {
 static int run_connected(struct launch_job *job) {
     static struct launcher launcher;
     pthread_t thread;
+    job->remote->agent_grace = JOB_GRACE;
+    if (job->arrange && (!job->arrange(job) || job->remote->interruption))
+        return CLI_FAULT;
+    if (!job->nodes.count)
+        REMOTE_EACH (node, job->remote)
+            *ARRAY_ADD(job->nodes) = node;
     launcher.job = job;
     (void)cluster_file_load(&launcher.remembered);
     launcher.status = LAUNCH_GO_ON;
     launcher.nodes = cli_new(job->remote->count, sizeof *launcher.nodes);
-    REMOTE_EACH (node, job->remote)
-        launcher.ranks += node->slots;
+    ARRAY_EACH (node, job->nodes)
+        launcher.ranks += (*node)->slots;
     if (launcher.ranks > LAUNCH_RANKS_MAX)
         return CLI_FAIL(CLI_USAGE, "that makes %u ranks, and a job may have %d", launcher.ranks,
                         LAUNCH_RANKS_MAX);

@@ -20,6 +20,10 @@ _Static_assert((int)LAUNCH_RANKS_MAX <= (int)JOB_RANKS_MAX, "one node may have a
 
 struct launch_job {
     struct remote *remote; /* a node runs as many ranks as it has slots */
+    /* Called once those have logged in, and false to give up. It may fill in `nodes`. */
+    bool (*arrange)(struct launch_job *job);
+    /* Those that run ranks, in the ranks' order. If empty, all of `remote` as they are listed. */
+    struct ARRAY_OF(struct remote_node *) nodes;
     const char *name;
     struct texts program, worker_arguments;
     struct texts settings; /* NAME=VALUE, from the user */

@@ -38,17 +38,18 @@ static json_t *make_dial(const struct launch_node *node, struct launch_probes pr
 }
 
 bool launch_probe_all(struct launcher *launcher, struct launch_probes probes) {
-    json_t *requests[REMOTE_NODES_MAX];
+    const struct remote_node *first = launcher->job->remote->nodes;
+    json_t *requests[REMOTE_NODES_MAX] = {0};
     json_t *replies[REMOTE_NODES_MAX];
-    for (uint32_t i = 0; i < launcher->count; i++)
-        requests[i] = make_dial(&launcher->nodes[i], probes);
+    LAUNCH_EACH (node, launcher)
+        requests[node->remote - first] = make_dial(node, probes);
     if (!launch_ask(launcher, requests, replies))
         return false;
     LAUNCH_EACH (node, launcher) {
         struct probe_reply dialled;
         uint32_t next = 0;
         const char *why =
-            remote_unpack_reply(&probe_reply_schema, replies[node - launcher->nodes], &dialled);
+            remote_unpack_reply(&probe_reply_schema, replies[node->remote - first], &dialled);
         if (why) {
             launch_fail_job(launcher, CLI_FAULT, cli_format("%s: %s", node->remote->name, why));
             return false;

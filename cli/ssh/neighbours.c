@@ -29,7 +29,8 @@ static bool read_inventory(struct remote *remote, uint32_t index, struct invento
                                                       BARE_REQUEST("inventory"), &inventory_schema);
     if (!inventories[index].hostname)
         return false;
-    remote->nodes[index].name = inventories[index].hostname;
+    if (remote->nodes[index].local || remote->nodes[index].alias)
+        remote->nodes[index].name = inventories[index].hostname;
     return true;
 }
 
@@ -47,7 +48,7 @@ static void visit(struct remote *remote, uint32_t from, const char *host,
     (void)read_inventory(remote, (uint32_t)(node - remote->nodes), inventories);
 }
 
-static void walk(struct remote *remote, bool raise, struct inventory *inventories) {
+static void walk(struct remote *remote, bool raise, bool by_sudo, struct inventory *inventories) {
     /* --rsh cannot be told to go through another node. */
     for (uint32_t from = 0; from < (remote->rsh ? 1 : remote->count); from++) {
         bool any_half = false;
@@ -55,7 +56,8 @@ static void walk(struct remote *remote, bool raise, struct inventory *inventorie
             any_half |= device->is_half;
         if (!any_half)
             continue;
-        remote_offer_root(remote, "to look along the cables");
+        if (by_sudo)
+            remote_offer_root(remote, "to look along the cables");
         const struct neighbour_report *report =
             ask_one(remote, from, true, REQUEST("neighbours", neighbour_request, raise),
                     &neighbour_report_schema);
@@ -63,6 +65,13 @@ static void walk(struct remote *remote, bool raise, struct inventory *inventorie
             if (!is_known(inventories, remote->count, found->name))
                 visit(remote, from, cli_format("%s%%%s", found->name, found->value), inventories);
     }
+}
+
+void remote_explore(struct remote *remote) {
+    struct inventory *inventories = cli_new(REMOTE_NODES_MAX, sizeof *inventories);
+    for (uint32_t i = 0; i < remote->count; i++)
+        (void)read_inventory(remote, i, inventories);
+    walk(remote, false, false, inventories);
 }
 
 /* The cables are about to be tried or changed, so the logins move to the management network. */
@@ -99,7 +108,7 @@ int remote_gather(struct remote *remote, bool raise) {
     if (!searching || !read_inventory(remote, 0, inventories))
         return CLI_OK;
     remote->nodes[0].host = inventories[0].hostname;
-    walk(remote, raise, inventories);
+    walk(remote, raise, true, inventories);
     move_to_management(remote, inventories);
     if (remote->count == 1)
         cli_say("no cluster is remembered, and no neighbour answers on a cable, so this is of %s "

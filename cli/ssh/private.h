@@ -5,8 +5,6 @@
 
 /* What follows any "user@". */
 const char *remote_without_user(const char *host);
-/* Returns the node, which may be one that was there, or NULL and says `why`. */
-struct remote_node *remote_add(struct remote *remote, const char *host, const char **why);
 static inline int64_t remote_agent_grace(const struct remote *remote) {
     return remote->agent_grace ? remote->agent_grace : 90 * SECOND;
 }

@@ -74,6 +74,8 @@ bool remote_add_local(struct remote *remote, uint32_t slots);
 void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...)
     PRINTF_LIKE(3, 4);
 uint32_t remote_count_faults(const struct remote *remote);
+/* Returns the node, which may be one that was there, or NULL and says `why`. */
+struct remote_node *remote_add(struct remote *remote, const char *host, const char **why);
 
 /* hosts.c */
 
@@ -95,6 +97,9 @@ void remote_take_option(struct cli_value value);
  * this machine and all that its cables lead to. Returns an exit status, which ignores faulted
  * nodes. */
 int remote_gather(struct remote *remote, bool raise);
+/* Adds and connects all that the cables lead to from nodes that are connected, without sudo. The
+ * first must be this machine. */
+void remote_explore(struct remote *remote);
 
 /* cluster.c: the file in which `braid up` remembers a cluster */
 

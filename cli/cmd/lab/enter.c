@@ -50,6 +50,22 @@ void lab_enter(const struct lab_node *node, uint32_t number, int namespace) {
     lab_set_variable("BRAID_LAB_NODE", cli_format("%u", number));
 }
 
+/* A link-local address, such as "fe80::1%enp1s0f0np0", is the node at that cable's far end. */
+static const char *follow_cable(int nodes, const char *name) {
+    struct lab_node own;
+    uint64_t number;
+    if (!strchr(name, '%') || !cli_parse_number(cli_getenv("BRAID_LAB_NODE"), &number) ||
+        pread(nodes, &own, sizeof own, (off_t)(number * sizeof own)) != sizeof own)
+        return name;
+    for (uint32_t slot = 0; slot < LAB_MANAGEMENT; slot++) {
+        const struct lab_port *port = &own.ports[slot / LAB_HALVES];
+        if (port->leads == LAB_TO_NODE &&
+            strcmp(own.devices[slot].name, strchr(name, '%') + 1) == 0)
+            return cli_format("node%u", port->far);
+    }
+    return name;
+}
+
 /* Like ssh, it fails with 255, and joins its arguments into a line for the shell. */
 int lab_exec(int argc, char **argv) {
     enum { UNREACHABLE = 255 };
@@ -62,6 +78,7 @@ int lab_exec(int argc, char **argv) {
     if (access(LAB_NODES, F_OK) != 0)
         return CLI_FAIL(CLI_USAGE, "exec works only inside a lab");
     int fd = open(LAB_NODES, O_RDONLY | O_CLOEXEC);
+    name = follow_cable(fd, name);
     if (!cli_parse_number(cli_starts_with(name, "node") ? name + 4 : name, &number) ||
         number >= LAB_NODES_MAX ||
         pread(fd, &node, sizeof node, (off_t)(number * sizeof node)) != sizeof node)
