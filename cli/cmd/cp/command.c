@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 struct command {
-    struct remote remote;
+    struct map map;
+    struct launch_job job;
+    uint32_t first_relay; /* the ranks before it are this machine and the hosts */
     struct texts paths;
     bool image, checksum, json;
 
@@ -13,6 +15,10 @@ struct command {
     int64_t sending_since, sent_at, shown_at;
     const struct cp_outcome *outcomes[REMOTE_NODES_MAX];
 };
+
+static const char *name_of(const struct command *command, uint32_t rank) {
+    return command->job.nodes.items[rank]->name;
+}
 
 static void clear_line(struct command *command) {
     if (command->line_open)
@@ -47,9 +53,9 @@ static void show_progress(struct command *command, const struct cp_progress *pro
 
 static int hear(void *listener, uint32_t rank, bool is_error, const char *line, size_t size) {
     struct command *command = listener;
-    if (command->failed || command->remote.interruption || rank >= command->remote.count)
+    if (command->failed || command->map.remote.interruption || rank >= command->job.nodes.count)
         return LAUNCH_GO_ON;
-    const char *name = command->remote.nodes[rank].name;
+    const char *name = name_of(command, rank);
     json_t *json = is_error ? NULL : json_loadb(line, size, 0, NULL);
     struct cp_message message = {0};
     const char *why =
@@ -80,27 +86,31 @@ static double sending_seconds(const struct command *command) {
 static int print_json(const struct command *command) {
     const struct cp_outcome *source = command->outcomes[0];
     json_t *nodes = json_array();
-    for (uint32_t rank = 1; rank < command->remote.count; rank++) {
+    for (uint32_t rank = 1; rank < command->first_relay; rank++) {
         const struct cp_outcome *outcome = command->outcomes[rank];
         json_array_append_new(nodes, json_pack("{so sI sI ss?}", "name",
-                                               cli_json_text(command->remote.nodes[rank].name),
+                                               cli_json_text(name_of(command, rank)),
                                                "written_bytes", (json_int_t)outcome->moved,
                                                "skipped_files", (json_int_t)outcome->skipped_files,
                                                "untouched_because", outcome->idle));
     }
-    json_t *report = json_pack("{sI sI sI sf so}", "files", (json_int_t)source->files, "bytes",
-                               (json_int_t)source->bytes, "sent_bytes", (json_int_t)source->moved,
-                               "seconds", sending_seconds(command), "nodes", nodes);
+    json_t *relays = json_array();
+    for (uint32_t rank = command->first_relay; rank < command->job.nodes.count; rank++)
+        json_array_append_new(relays, cli_json_text(name_of(command, rank)));
+    json_t *report =
+        json_pack("{sI sI sI sf so so}", "files", (json_int_t)source->files, "bytes",
+                  (json_int_t)source->bytes, "sent_bytes", (json_int_t)source->moved, "seconds",
+                  sending_seconds(command), "nodes", nodes, "relays", relays);
     return cli_json_print(stdout, report);
 }
 
 static int print_text(const struct command *command) {
     const struct cp_outcome *source = command->outcomes[0];
     double seconds = sending_seconds(command);
-    for (uint32_t rank = 1; rank < command->remote.count; rank++) {
+    for (uint32_t rank = 1; rank < command->first_relay; rank++) {
         const struct cp_outcome *outcome = command->outcomes[rank];
         int64_t skipped = outcome->skipped_files;
-        printf("%s: ", command->remote.nodes[rank].name);
+        printf("%s: ", name_of(command, rank));
         if (outcome->idle || skipped == source->files)
             puts(outcome->idle ? outcome->idle : "up to date");
         else
@@ -152,7 +162,7 @@ static void parse(struct command *command, int argc, char **argv) {
          .flag = &command->checksum},
         {"--json", "Print the report in JSON", .flag = &command->json},
         {.help = "Nodes:"},
-        REMOTE_OPTIONS(&command->remote),
+        REMOTE_OPTIONS(&command->map.remote),
         {0}};
     const struct cli_syntax syntax = {
         .options = options,
@@ -172,23 +182,37 @@ static void parse(struct command *command, int argc, char **argv) {
         cli_refuse("give SOURCE, which is here, and DEST, the folder on each node");
 }
 
+static bool arrange(struct launch_job *job) {
+    struct command *command = job->listener;
+    return cp_choose_relays(&command->map, job);
+}
+
 int cli_cp(int argc, char **argv) {
     static struct command command;
-    static struct launch_job job = {
-        .remote = &command.remote, .name = "cp", .own = true, .hear = hear, .listener = &command};
+    struct remote *remote = &command.map.remote;
+    struct launch_job *job = &command.job;
+    *job = (struct launch_job){.remote = remote,
+                               .arrange = arrange,
+                               .name = "cp",
+                               .own = true,
+                               .hear = hear,
+                               .listener = &command};
     parse(&command, argc, argv);
-    int status = choose_program(&command, &job);
-    if (status != CLI_OK || (status = remote_choose(&command.remote)) != CLI_OK)
+    int status = choose_program(&command, job);
+    if (status != CLI_OK || (status = remote_choose(remote)) != CLI_OK)
         return status;
-    REMOTE_EACH (node, &command.remote)
+    if (!remote_add_local(remote, 1))
+        return CLI_FAULT;
+    REMOTE_EACH (node, remote)
         node->slots = 1;
-    status = remote_add_local(&command.remote, 1) ? launch_in_foreground(&job) : CLI_FAULT;
+    command.first_relay = remote->count;
+    TEXTS_ADD(&job->program, cli_format("%u", command.first_relay));
+    status = launch_in_foreground(job);
     clear_line(&command);
     if (status != CLI_OK)
         return CLI_FAULT;
-    for (uint32_t rank = 0; rank < command.remote.count; rank++)
+    for (uint32_t rank = 0; rank < command.first_relay; rank++)
         if (!command.outcomes[rank])
-            return CLI_FAIL(CLI_FAULT, "%s ended without a report",
-                            command.remote.nodes[rank].name);
+            return CLI_FAIL(CLI_FAULT, "%s ended without a report", name_of(&command, rank));
     return command.json ? print_json(&command) : print_text(&command);
 }

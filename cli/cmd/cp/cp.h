@@ -1,11 +1,13 @@
 /* `braid cp`. The command launches a job of `braid cp-rank`: rank 0 here, which sends, and one on
- * each node. They speak only through the library's collectives, and tell the command how it goes in
- * lines of JSON. A rank that meets an error ends there, through cp_fail. */
+ * each node. The last may be relays, which only pass the broadcast on. They speak only through the
+ * library's collectives, and tell the command how it goes in lines of JSON. A rank that meets an
+ * error ends there, through cp_fail. */
 #pragma once
 
 #include <sodium.h>
 #include <sys/stat.h>
 
+#include "cmd/map/map.h"
 #include "launch/launch.h"
 
 enum {
@@ -20,6 +22,12 @@ enum {
 /* In DEST: the files that are still arriving. */
 #define CP_PARTIAL ".braid-partial"
 
+/* relays.c, for the command */
+
+/* Gives the job its `nodes`: those of the map, which begin with this machine, and then any others
+ * that their cables need. False if one of the former has failed. */
+bool cp_choose_relays(struct map *map, struct launch_job *job);
+
 /* messages.c */
 
 SCHEMA(cp_progress, FLAG(comparing), /* and not yet sending */
@@ -32,6 +40,7 @@ SCHEMA(cp_message, POINTER(cp_progress, progress, OPTIONAL), POINTER(cp_outcome,
        TEXT(error, OPTIONAL));
 
 extern uint32_t cp_rank;
+extern bool cp_is_relay;
 _Noreturn void cp_fail(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Any thread. */
 void cp_tell(struct cp_message message);

@@ -251,8 +251,9 @@ void cp_files(const char *path, bool compare_all) {
     if (cp_rank == 0)
         cp_list_make(list, path);
     cp_list_share(list);
-    const char *idle = cp_rank ? cp_place_open(path, list) : NULL;
-    copy.writes = cp_rank && !idle;
+    bool receives = cp_rank && !cp_is_relay;
+    const char *idle = receives ? cp_place_open(path, list) : NULL;
+    copy.writes = receives && !idle;
     if (copy.writes)
         cp_place_make_folders(list);
     copy.from = cli_allocate(list->entries.count, sizeof *copy.from);

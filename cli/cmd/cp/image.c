@@ -102,12 +102,12 @@ static uint64_t describe(const char *image, uint8_t sum[CP_SUM]) {
 }
 
 void cp_image(const char *image) {
-    uint8_t own[CP_SUM];
+    uint8_t own[CP_SUM] = {0};
     uint8_t source[CP_SUM];
     uint64_t moved = 0;
-    uint64_t size = describe(image, own);
+    uint64_t size = cp_is_relay ? 0 : describe(image, own);
     cp_broadcast(memcpy(source, own, sizeof own), sizeof source);
-    bool wanted = !size || memcmp(own, source, sizeof own) != 0;
+    bool wanted = !cp_is_relay && (!size || memcmp(own, source, sizeof own) != 0);
     uint64_t anyone = wanted;
     cp_agree(&anyone, 1, true);
     cp_tasks_start(1);

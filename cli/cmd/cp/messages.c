@@ -4,6 +4,7 @@
 #include <stdarg.h>
 
 uint32_t cp_rank;
+bool cp_is_relay;
 
 void cp_tell(struct cp_message message) {
     json_t *json = schema_pack(&cp_message_schema, &message);

@@ -1,15 +1,18 @@
-/* `braid cp-rank files|compare|image SOURCE DEST`: one rank of a copy. */
+/* `braid cp-rank files|compare|image SOURCE DEST FIRST_RELAY`: one rank of a copy. */
 #include "cmd/cp/cp.h"
 
 int cli_cp_rank(int argc, char **argv) {
     struct bootstrap_id id;
     uint64_t rank;
     uint64_t size;
-    if (argc != 4 || sodium_init() < 0 || !launch_id_take(&id) || !getenv("RANK") ||
-        !getenv("WORLD_SIZE") || !cli_parse_number(getenv("RANK"), &rank) ||
+    uint64_t first_relay;
+    if (argc != 5 || !cli_parse_number(argv[4], &first_relay) || sodium_init() < 0 ||
+        !launch_id_take(&id) || !getenv("RANK") || !getenv("WORLD_SIZE") ||
+        !cli_parse_number(getenv("RANK"), &rank) ||
         !cli_parse_number(getenv("WORLD_SIZE"), &size) || !remote_own_library())
         return CLI_FAIL(CLI_USAGE, "`braid cp` runs this command, on each node");
     cp_rank = (uint32_t)rank;
+    cp_is_relay = rank >= first_relay;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     cp_join(&id, (uint32_t)size);

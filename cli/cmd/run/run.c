@@ -1,8 +1,9 @@
 /* The command line of `braid run`. */
 #include "cmd/run/run.h"
 
-static struct remote remote;
-static struct launch_job job = {.remote = &remote};
+static struct map map;
+static struct launch_job job = {.remote = &map.remote};
+static enum { BY_HOSTS, BY_CABLES, UNSAID } order = UNSAID;
 static uint32_t local_ranks;
 static bool detach;
 static int unit_at; /* the place of --print-unit among the arguments, or 0 */
@@ -24,6 +25,10 @@ static void take_setting(struct cli_value value) {
 static void take_nccl(struct cli_value value) {
     job.on_nccl = true;
     job.nccl_library = value.text ? value.text : "";
+}
+
+static void take_order(struct cli_value value) {
+    order = cli_option_choice("order", value.text, TEXTS_OF("hosts", "cables"));
 }
 
 static void take_volume(struct cli_value value) {
@@ -48,7 +53,10 @@ static const struct cli_option options[] = {
      .repeated = &job.worker_arguments},
     {"--no-labels", "Do not put the rank before each line", .flag = &job.unlabelled},
     {.help = "Nodes:"},
-    REMOTE_OPTIONS(&remote),
+    REMOTE_OPTIONS(&map.remote),
+    {"--order=hosts|cables",
+     "Number the ranks as the hosts are listed, or to suit the cables (hosts, if you name them)",
+     .take = take_order},
     {.help = "Network and library:"},
     {"--network=DEVICE",
      "The first node's device for plain TCP, or none (the best that joins every pair)",
@@ -75,10 +83,12 @@ static const struct cli_option options[] = {
 static void check_options(void) {
     if (!job.program.count)
         cli_refuse("name a program, as in `braid run -- python3 train.py`");
-    if (local_ranks && remote.count)
+    if (local_ranks && map.remote.count)
         cli_refuse("-n starts ranks here; for several on each node, write --hosts a:2,b:2");
     if (!job.image && (job.docker_flags.count || job.force))
         cli_refuse("-v, --docker-arg and --force need --docker");
+    if (job.on_nccl && order != UNSAID)
+        cli_refuse("--nccl sets the order that NCCL needs, so it takes no --order");
     if (detach && unit_at)
         cli_refuse("a unit needs no --detach");
     if (job.image && (!*job.image || *job.image == '-'))
@@ -91,6 +101,10 @@ static void check_options(void) {
 static const char *name_of(const char *program) {
     const char *name = strrchr(program, '/') ? strrchr(program, '/') + 1 : program;
     return run_name_is_valid(name) ? name : "job";
+}
+
+static bool follow_cables(struct launch_job *arranged) {
+    return run_order_nodes(&map, arranged);
 }
 
 int cli_run(int argc, char **argv) {
@@ -107,9 +121,12 @@ int cli_run(int argc, char **argv) {
     check_options();
     bool named = job.name;
     job.name = named ? job.name : name_of(job.program.items[0]);
-    int status = local_ranks ? !remote_add_local(&remote, local_ranks) : remote_choose(&remote);
+    int status =
+        local_ranks ? !remote_add_local(job.remote, local_ranks) : remote_choose(job.remote);
     if (status != CLI_OK)
         return status;
+    if (order == BY_CABLES || (order == UNSAID && map.remote.remembered && !job.on_nccl))
+        job.arrange = follow_cables;
     if (!unit_at)
         return detach ? run_detached(&job, named) : launch_in_foreground(&job);
     struct texts arguments = {0};

@@ -1,7 +1,11 @@
 /* `braid run`, `logs` and `stop`. The launcher itself is in launch/. */
 #pragma once
 
+#include "cmd/map/map.h"
 #include "launch/launch.h"
+
+/* Gives the job its `nodes`, in the order that suits their cables. False if one has failed. */
+bool run_order_nodes(struct map *map, struct launch_job *job);
 
 /* detach.c */
 int run_detached(struct launch_job *job, bool named);

@@ -82,6 +82,13 @@ class Containers(Case):
         again = self.report("cp", "--image", "llm:1", "--json", *on(), **self.docker)
         self.assertEqual(again["sent_bytes"], 0)
 
+    def test_a_relay_never_calls_docker(self):
+        self.give_image(data := random.randbytes(100_000), "node0")
+        report = self.report("cp", "--image", "llm:1", "--json", *on("node2"), **self.docker)
+        self.assertTrue((self.folder / "node2/llm:1").read_bytes() == data)
+        (relay,) = report["relays"]
+        self.assertEqual(list((self.folder / relay).iterdir()), [])
+
     def test_a_failure_of_docker_fails_the_copy(self):
         words = ["cp", "--image", "llm:1", *on("node1")]
         self.braid(*words, status=1, says="No such image", **self.docker)
