@@ -37,9 +37,10 @@ struct fabric_nic {
     uint8_t port;            /* on its card, from 1, and so the same for two halves; 0 if unknown */
     uint8_t mac[6];
     enum fabric_role role;
+    bool is_lan;   /* nothing shows that it is a fabric's, whatever its role */
     bool wireless; /* not sent to peers */
     bool down;     /* for whoever watches its carrier; fabric_scan lists none that is */
-    /* NCCL's settings leave it out. It is still used if a peer has no other path. */
+    /* NCCL's settings leave it out. On the fabric it is still used if a peer has no other path. */
     bool excluded_tcp, excluded_rdma;
     uint32_t address_count;
     struct fabric_address addresses[FABRIC_ADDRESSES_MAX];
@@ -80,6 +81,8 @@ int fabric_watch_open(void);
 bool fabric_watch_drain(int watch);
 /* Makes a network ioctl. Returns the errno value, or 0. */
 int fabric_ioctl(unsigned long request, void *argument);
+/* Whether its network is private to the cluster, so that data may cross it in the clear. */
+bool fabric_nic_is_on_fabric(const struct fabric_nic *nic);
 bool fabric_nic_has_carrier(const struct fabric_nic *nic);
 /* Where ARP has told `nic` to send for an IPv4 address. With Linux's defaults, any device of a host
  * may answer for the addresses of the others. */

@@ -53,5 +53,10 @@ void fabric_assign_roles(struct fabric_devices *devices) {
             for_data = false;
         if (device->nic.role != FABRIC_LAST_RESORT)
             device->nic.role = for_data ? FABRIC_DATA : FABRIC_MANAGEMENT;
+        device->nic.is_lan = !proves_a_fabric(device) || is_known_to_be_slow(device);
     }
+}
+
+bool fabric_nic_is_on_fabric(const struct fabric_nic *nic) {
+    return nic->role == FABRIC_DATA && !nic->is_lan;
 }

@@ -298,7 +298,8 @@ static result check_reach(struct link_group *group, const struct link_member *me
     return FAIL(ERR_SYSTEM, "rank %u cannot connect to %s: %s", group->request.rank, peer,
                 link_self()->rdma_only || member->peer->info.rdma_only
                     ? "NCCL_NET=IB is set, and no RDMA port reaches it"
-                    : "only the management network reaches it, and BRAID_MANAGEMENT forbids that");
+                    : "only the management network reaches it, and BRAID_MANAGEMENT forbids that, "
+                      "or NCCL_SOCKET_IFNAME excludes its device at one end");
 }
 
 static result connect_group(struct link_group *group) {

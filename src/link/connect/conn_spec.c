@@ -17,7 +17,27 @@ struct chooser {
 struct quality {
     enum fabric_role role;
     bool can_rdma, device_excluded, address_excluded, scoped, ambiguous, routed;
+    bool barred; /* excluded and off the fabric, where no setting is overridden */
 };
+
+static bool leaves_fabric(const struct link_peer_info *const infos[2],
+                          struct link_nic_pair nic_pair) {
+    const struct fabric_nic *near = link_nic_pair_nic(infos, nic_pair, 0);
+    const struct fabric_nic *far = link_nic_pair_nic(infos, nic_pair, 1);
+    bool is_loopback = !far;
+    return !is_loopback && !(near && fabric_nic_is_on_fabric(near) && fabric_nic_is_on_fabric(far));
+}
+
+bool link_conn_spec_leaves_fabric(const struct link_peer_info *const infos[2],
+                                  const struct link_conn_spec *spec) {
+    return spec->tier >= LINK_TCP && leaves_fabric(infos, spec->nic_pair);
+}
+
+bool link_conn_spec_is_sealed(const struct link_peer_info *const infos[2],
+                              const struct link_conn_spec *spec) {
+    return link_conn_spec_leaves_fabric(infos, spec) &&
+           !(infos[0]->trusts_lan && infos[1]->trusts_lan);
+}
 
 static struct quality quality_of(const struct chooser *chooser, struct link_nic_pair nic_pair) {
     struct quality quality = {.can_rdma = link_nic_pair_is_direct(nic_pair),
@@ -37,6 +57,10 @@ static struct quality quality_of(const struct chooser *chooser, struct link_nic_
         quality.scoped |= fabric_address_is_scoped(address);
         quality.ambiguous |= fabric_is_ambiguous(&chooser->infos[end]->fabric, address);
     }
+    quality.barred =
+        !chooser->rdma && quality.device_excluded && leaves_fabric(chooser->infos, nic_pair);
+    if (quality.barred)
+        quality.role = FABRIC_LAST_RESORT;
     return quality;
 }
 
@@ -86,8 +110,9 @@ static bool has_an_allowed_conn(const struct chooser *chooser, enum fabric_role 
     return false;
 }
 
+/* The latest, which is the best. */
 static const struct link_conn_spec *find_standby(const struct chooser *chooser) {
-    for (uint32_t i = 0; i < chooser->choice->count; i++) {
+    for (uint32_t i = chooser->choice->count; i-- > 0;) {
         const struct link_conn_spec *spec = &chooser->choice->specs[i];
         if (spec->tier != LINK_RDMA && quality_of(chooser, spec->nic_pair).role != FABRIC_DATA)
             return spec;
@@ -153,8 +178,13 @@ static void choose_sockets(struct chooser *chooser, const struct link_nic_pairs 
             for_data && quality.device_excluded && has_an_allowed_conn(chooser, FABRIC_DATA);
         /* Beside RDMA its heartbeats tell a lost packet from a dead cable. */
         bool is_heartbeat_only = is_unwanted && link_choice_takes(choice, true, nic_pairs.items[i]);
+        /* A standby that may carry no data does not keep out one that answers later, and may. */
+        const struct link_conn_spec *standby = find_standby(chooser);
+        bool is_spare = !for_data && standby &&
+                        (quality.barred || !quality_of(chooser, standby->nic_pair).barred);
+        is_heartbeat_only |= quality.barred;
         if (link_choice_takes(choice, false, nic_pairs.items[i]) ||
-            (is_unwanted && !is_heartbeat_only) || (!for_data && find_standby(chooser)))
+            (is_unwanted && !is_heartbeat_only) || is_spare)
             continue;
         struct link_conn_spec *spec = add(chooser, &nic_pairs, i);
         spec->tier =

@@ -63,6 +63,7 @@ result link_peer_info_make(struct link_peer_info *info) {
                                 .rdma_only = setting_is(SETTING_NET, "IB"),
                                 .spares_management = setting_is(SETTING_MANAGEMENT, "control") ||
                                                      setting_is(SETTING_MANAGEMENT, "off"),
+                                .trusts_lan = !setting_number(SETTING_SEAL),
                                 .tcp_threads = (int8_t)setting_number(SETTING_TCP_THREADS),
                                 .cores = (uint16_t)base_core_count()};
     while (!info->node)
@@ -97,6 +98,7 @@ void link_peer_info_encode(const struct link_peer_info *info, struct writer *wri
     put_u8(writer, info->writes_directly);
     put_u8(writer, info->rdma_only);
     put_u8(writer, info->spares_management);
+    put_u8(writer, info->trusts_lan);
     put_u8(writer, (uint8_t)info->tcp_threads);
     put_u16(writer, info->cores);
     put_text(writer, info->rdma_trouble);
@@ -116,6 +118,7 @@ void link_peer_info_decode(struct reader *reader, struct link_peer_info *info) {
     info->writes_directly = get_u8(reader);
     info->rdma_only = get_u8(reader);
     info->spares_management = get_u8(reader);
+    info->trusts_lan = get_u8(reader);
     info->tcp_threads = (int8_t)get_u8(reader);
     info->cores = get_u16(reader);
     get_text(reader, info->rdma_trouble, sizeof info->rdma_trouble);

@@ -16,6 +16,7 @@ struct link_peer_info {
     bool shares_memory;
     bool writes_directly; /* lets an executor use a shared ring with no thread between */
     bool rdma_only, spares_management;
+    bool trusts_lan;
     int8_t tcp_threads; /* for bulk TCP, as set; or -1 */
     uint16_t cores;
     char rdma_trouble[BASE_TEXT_MAX]; /* why RDMA hardware is out of use; else empty */

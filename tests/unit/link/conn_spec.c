@@ -127,6 +127,52 @@ TEST(naming_only_the_management_device_does_not_send_data_there) {
     assert_chosen(STANDBY);
 }
 
+TEST(an_excluded_device_off_the_fabric_carries_no_data_even_as_the_only_way) {
+    for (int end = 0; end < 2; end++) {
+        make_sparks(false);
+        struct fabric_nic *nic = &ends[end].fabric.nics[MANAGEMENT];
+        nic->excluded_tcp = true;
+        choose(1, false);
+        assert_chosen("tcp:0-0/4 tcp:1-1/4 control:4-4/4");
+        ends[!end].fabric.nics[MANAGEMENT].role = nic->role = FABRIC_DATA;
+        nic->is_lan = true;
+        choose(0, false);
+        assert_chosen("control:4-4/4");
+    }
+}
+
+TEST(wifi_stands_by_in_place_of_an_excluded_wire_even_if_it_answers_later) {
+    make_sparks(false);
+    ends[0].fabric.nics[MANAGEMENT].excluded_tcp = true;
+    for (int i = 0; i < 2; i++)
+        ends[0].fabric.nics[i].role = ends[1].fabric.nics[i].role = FABRIC_LAST_RESORT;
+    choose(1, false);
+    assert_chosen("management:0-0/4");
+    choose(0, false);
+    choose_more(1, false);
+    assert_chosen("control:4-4/4 management:0-0/4");
+}
+
+static bool is_sealed(enum link_tier tier, uint8_t near, uint8_t far) {
+    return link_conn_spec_is_sealed(
+        infos, &(struct link_conn_spec){.tier = tier, .nic_pair.nics = {near, far}});
+}
+
+TEST(what_leaves_the_fabric_is_sealed_unless_both_ends_trust_their_lan) {
+    make_sparks(true);
+    ends[1].fabric.nics[1].is_lan = true;
+    assert_false(is_sealed(LINK_TCP, 0, 0));
+    assert_false(is_sealed(LINK_TCP, LINK_NO_NIC, LINK_NO_NIC));
+    assert_true(is_sealed(LINK_TCP, 1, 1));
+    assert_true(is_sealed(LINK_MANAGEMENT, 0, MANAGEMENT));
+    assert_true(is_sealed(LINK_MANAGEMENT, LINK_NO_NIC, 0));
+    for (int trusting = 0; trusting < 4; trusting++) {
+        ends[0].trusts_lan = trusting & 1;
+        ends[1].trusts_lan = trusting & 2;
+        assert_int_equal(is_sealed(LINK_CONTROL_ONLY, MANAGEMENT, MANAGEMENT), trusting != 3);
+    }
+}
+
 TEST(an_excluded_address_gives_way_to_another_but_costs_no_half) {
     make_sparks(true);
     ends[0].fabric.nics[0].addresses[V4].excluded_rdma = true;
@@ -208,6 +254,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_address_with_no_gid_is_not_for_rdma),
         cmocka_unit_test(an_excluded_device_is_left_out_unless_it_is_the_only_way),
         cmocka_unit_test(naming_only_the_management_device_does_not_send_data_there),
+        cmocka_unit_test(an_excluded_device_off_the_fabric_carries_no_data_even_as_the_only_way),
+        cmocka_unit_test(wifi_stands_by_in_place_of_an_excluded_wire_even_if_it_answers_later),
+        cmocka_unit_test(what_leaves_the_fabric_is_sealed_unless_both_ends_trust_their_lan),
         cmocka_unit_test(an_excluded_address_gives_way_to_another_but_costs_no_half),
         cmocka_unit_test(either_end_can_keep_slots_off_tcp_or_off_management),
         cmocka_unit_test(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end),
