@@ -39,6 +39,9 @@ add_executable(communicators communicators.c)
 target_link_libraries(communicators PRIVATE nccl braid_core)
 add_dependencies(figures communicators)
 
+add_executable(sealing sealing.c)
+target_link_libraries(sealing PRIVATE braid_core)
+
 add_executable(planning EXCLUDE_FROM_ALL planning.c)
 target_link_libraries(planning PRIVATE braid_core)
 add_dependencies(figures planning)

@@ -3,7 +3,7 @@
 #include <sodium.h>
 
 enum { RELEASE_BYTES = 20, NONCE_BYTES = 24 };
-enum purpose { FOR_PROOF, FOR_SEALING, FOR_FINGERPRINT };
+enum purpose { FOR_PROOF, FOR_SEALING, FOR_FINGERPRINT, FOR_PATH };
 
 static const char magic[8] = "BRAID\r\n";
 
@@ -83,6 +83,15 @@ bool bootstrap_cipher_verify(const struct bootstrap_cipher *cipher,
     uint8_t expected[BOOTSTRAP_PROOF_BYTES];
     derive(cipher, FOR_PROOF, !cipher->role, expected);
     return crypto_verify_32(expected, proof) == 0;
+}
+
+void bootstrap_cipher_bind(const struct bootstrap_cipher *cipher, enum bootstrap_role role,
+                           uint8_t key[BOOTSTRAP_KEY_BYTES]) {
+    uint8_t both[2][BOOTSTRAP_KEY_BYTES];
+    derive(cipher, FOR_PATH, role, both[0]);
+    memcpy(both[1], key, sizeof both[1]);
+    crypto_generichash(key, BOOTSTRAP_KEY_BYTES, both[1], sizeof both[1], both[0], sizeof both[0]);
+    sodium_memzero(both, sizeof both);
 }
 
 void bootstrap_cipher_seal(struct bootstrap_cipher *cipher, const uint8_t *message, size_t length,

@@ -47,6 +47,9 @@ void bootstrap_cipher_prove(const struct bootstrap_cipher *cipher,
                             uint8_t proof[BOOTSTRAP_PROOF_BYTES]);
 bool bootstrap_cipher_verify(const struct bootstrap_cipher *cipher,
                              const uint8_t proof[BOOTSTRAP_PROOF_BYTES]);
+/* Makes a key, with which `role` will send, depend on this handshake and its key too. */
+void bootstrap_cipher_bind(const struct bootstrap_cipher *cipher, enum bootstrap_role role,
+                           uint8_t key[BOOTSTRAP_KEY_BYTES]);
 /* `sealed` has room for length + BOOTSTRAP_SEAL_BYTES. */
 void bootstrap_cipher_seal(struct bootstrap_cipher *cipher, const uint8_t *message, size_t length,
                            uint8_t *sealed);

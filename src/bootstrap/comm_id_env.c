@@ -50,6 +50,7 @@ result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields) {
     TRY(bootstrap_comm_id_env_parse(fields->comm_id_env, host, &fields->port));
     TRY(look_up(host, fields));
     TRY(bootstrap_key_load(key));
+    fields->keyless = sodium_is_zero(key, sizeof key);
     /* The host is left out, since ranks may spell it differently. */
     crypto_generichash(fields->secret, sizeof fields->secret, (const uint8_t *)&fields->port,
                        sizeof fields->port, key, sizeof key);
@@ -57,7 +58,7 @@ result bootstrap_comm_id_env_resolve(struct bootstrap_id_fields *fields) {
     uint32_t digest[crypto_generichash_BYTES_MIN / 4];
     crypto_generichash((uint8_t *)digest, sizeof digest, (const uint8_t *)"listener", 8,
                        fields->secret, sizeof fields->secret);
-    fields->listener = digest[0];
+    fields->listener = fields->keyless ? 0 : digest[0]; /* see local_name_is_public */
     return OK;
 }
 

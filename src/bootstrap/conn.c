@@ -203,6 +203,12 @@ void bootstrap_conn_close(struct bootstrap_conn *conn) {
     flush(conn);
 }
 
+bool bootstrap_conn_source(const struct bootstrap_conn *conn, struct fabric_address *address) {
+    struct sockaddr_storage own = {0};
+    return getsockname(conn->fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) == 0 &&
+           fabric_address_from_socket((struct sockaddr *)&own, address);
+}
+
 int bootstrap_conn_detach(struct bootstrap_conn *conn) {
     int fd = conn->state == BOOTSTRAP_PROVEN && !queue_length(&conn->out) ? conn->fd : -1;
     if (fd >= 0)

@@ -15,6 +15,12 @@ enum {
     "NCCL_COMM_ID serves one set of ranks, one init at a time: make other communicators with "     \
     "ncclCommSplit, or unset it"
 
+#define BOOTSTRAP_MAKE_A_KEY                                                                       \
+    "`braid up` gives every node a key. Or run `mkdir -p ~/.config/braid && (umask 077; echo "     \
+    "braid-key-1 $(od -vAn -N32 -tx1 /dev/urandom | tr -dc 0-9a-f) "                               \
+    ">~/.config/braid/cluster.key)` "                                                              \
+    "on one node, and copy that file to the others"
+
 /* How an id begins, in every release. NCCL reads the first two fields as its own: it dials the
  * address and sends the token, and so the rendezvous learns of a rank that runs NCCL. */
 struct bootstrap_id_head {
@@ -37,14 +43,16 @@ struct bootstrap_id_fields {
     /* The value of NCCL_COMM_ID, or empty. An id that has one holds nothing else. */
     char comm_id_env[BOOTSTRAP_COMM_ID_ENV_MAX];
     bool numeric; /* it gives an address, and not a name */
+    bool keyless; /* there is no cluster key, so anyone can work out the secret */
 };
 
 /* A rank sends its communicator's size, its rank and its peer info; and under NCCL_COMM_ID its
  * process's mark. It is answered with these. */
 enum bootstrap_reply {
-    BOOTSTRAP_ROSTER,  /* the group, then every peer info */
-    BOOTSTRAP_WAITING, /* text: who is missing, or none in a heartbeat */
-    BOOTSTRAP_REFUSED, /* a result, and text */
+    BOOTSTRAP_ROSTER,    /* the group, then every peer info */
+    BOOTSTRAP_WAITING,   /* text: who is missing, or none in a heartbeat */
+    BOOTSTRAP_REFUSED,   /* a result, and text */
+    BOOTSTRAP_NEEDS_KEY, /* nothing more */
 };
 
 /* Writes as many of the addresses as fit, the first ones first. */
@@ -62,8 +70,10 @@ void bootstrap_foreign_decline(const struct bootstrap_id *id);
 /* Says what a caller runs, whose hello was not understood. False if it is nothing that we know. */
 bool bootstrap_foreign_describe(const struct bootstrap_conn *conn, char text[BASE_TEXT_MAX]);
 
-/* All zeros, with a warning, if there is no key file. */
+/* All zeros if there is no key file. */
 result bootstrap_key_load(uint8_t key[BOOTSTRAP_KEY_BYTES]);
+/* Whether the other end may take part although there is no key; else `why` says what it is. */
+bool bootstrap_keyless_admits(const struct bootstrap_conn *conn, char why[BASE_TEXT_MAX]);
 
 result bootstrap_comm_id_env_parse(const char *text, char host[BOOTSTRAP_COMM_ID_ENV_MAX],
                                    uint16_t *port);

@@ -32,8 +32,9 @@ struct join {
     bool tunnelled, is_last_try;
     struct bootstrap_claim claim;
     uint32_t reminders;
-    bool answered; /* by something that is not this rendezvous */
-    bool refused;  /* by another host */
+    bool answered;                 /* by something that is not this rendezvous */
+    bool refused;                  /* by another host */
+    char untrusted[BASE_TEXT_MAX]; /* what answered, that only a cluster key could vouch for */
 
     uint32_t size, rank;
     const struct writer *peer_info;
@@ -58,8 +59,17 @@ static void finish(struct join *join, result outcome) {
 
 static void on_proven(struct bootstrap_conn *conn) {
     struct join *join = conn->owner;
+    char why[BASE_TEXT_MAX];
     uint8_t bytes[24 + BOOTSTRAP_PEER_INFO_MAX];
     struct writer request = writer_on(bytes, sizeof bytes);
+    /* Peer info holds this process's key, which must reach no stranger. */
+    if (join->fields.keyless && !bootstrap_keyless_admits(conn, why)) {
+        base_format(join->untrusted, sizeof join->untrusted, "%s", why);
+        join->dialling--;
+        join->answered = join->refused = true;
+        bootstrap_conn_close(conn);
+        return;
+    }
     join->chosen = conn;
     LIST_EACH (other, join->loop.conns) {
         if (other != conn)
@@ -76,6 +86,13 @@ static void on_proven(struct bootstrap_conn *conn) {
 static result fail_unreadable(const struct join *join) {
     return FAIL(ERR_INTERNAL, "rank %u: the rendezvous gave an answer that could not be read",
                 join->rank);
+}
+
+static result fail_keyless(const struct join *join, const char *why) {
+    return FAIL(
+        ERR_USAGE,
+        "rank %u needs a cluster key to meet at NCCL_COMM_ID=%s, since %s. " BOOTSTRAP_MAKE_A_KEY,
+        join->rank, join->fields.comm_id_env, why);
 }
 
 static result take_refusal(const struct join *join, struct reader *message) {
@@ -115,9 +132,13 @@ static void on_message(struct bootstrap_conn *conn, struct reader *message) {
         return;
     }
     bootstrap_conn_close(conn);
-    finish(join, reply == BOOTSTRAP_ROSTER    ? take_roster(join, message)
-                 : reply == BOOTSTRAP_REFUSED ? take_refusal(join, message)
-                                              : fail_unreadable(join));
+    finish(join,
+           reply == BOOTSTRAP_ROSTER    ? take_roster(join, message)
+           : reply == BOOTSTRAP_REFUSED ? take_refusal(join, message)
+           : reply == BOOTSTRAP_NEEDS_KEY
+               ? fail_keyless(
+                     join, "rank 0 finds it neither on its fabric, nor its own user's on its host")
+               : fail_unreadable(join));
 }
 
 static void dial(struct join *join, uint32_t place);
@@ -294,6 +315,8 @@ static result read_id(struct join *join, const struct bootstrap_id *id) {
 static result fail_unreached(const struct join *join) {
     const char *attempts =
         join->attempts[0] ? join->attempts : "the id has no address that is usable here";
+    if (join->untrusted[0])
+        return fail_keyless(join, join->untrusted);
     if (join->fields.comm_id_env[0])
         return FAIL(ERR_SYSTEM,
                     "rank %u cannot reach rank 0 at NCCL_COMM_ID=%s (%s). Rank 0 must run there, "

@@ -42,7 +42,6 @@ static result read_file(int fd, const char *path, uint8_t key[BOOTSTRAP_KEY_BYTE
 }
 
 result bootstrap_key_load(uint8_t key[BOOTSTRAP_KEY_BYTES]) {
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
     char own[PATH_MAX];
     base_home_path(own, sizeof own, ".config/braid/cluster.key");
     const char *named = setting_text(SETTING_KEY_FILE);
@@ -58,9 +57,5 @@ result bootstrap_key_load(uint8_t key[BOOTSTRAP_KEY_BYTES]) {
         return outcome;
     }
     memset(key, 0, BOOTSTRAP_KEY_BYTES);
-    if (!atomic_flag_test_and_set(&warned))
-        base_warn("NCCL_COMM_ID is set and there is no cluster key, so anyone who reaches its port "
-                  "can join or stop this job; put one key in %s on every node",
-                  own[0] ? own : paths[1]);
     return OK;
 }

@@ -117,7 +117,10 @@ int bootstrap_connect_local(uint64_t name) {
     struct sockaddr_storage address;
     socklen_t size = local_address(name, &address);
     int fd = open_socket(address.ss_family);
-    if (fd < 0 || connect(fd, (struct sockaddr *)&address, size) == 0)
+    if (fd < 0)
+        return -1;
+    if (connect(fd, (struct sockaddr *)&address, size) == 0 &&
+        (!local_name_is_public(name) || bootstrap_local_peer_is_own(fd)))
         return fd;
     close(fd);
     return -1;

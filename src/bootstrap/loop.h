@@ -135,6 +135,8 @@ static inline bool bootstrap_conn_is_accepted(const struct bootstrap_conn *conn)
 /* After the first, the second says whether that kernel has answered in the last three seconds. */
 void bootstrap_conn_watch_host(const struct bootstrap_conn *conn);
 bool bootstrap_conn_host_answers(const struct bootstrap_conn *conn);
+/* This end's address. False if it has none. */
+bool bootstrap_conn_source(const struct bootstrap_conn *conn, struct fabric_address *address);
 /* The largest packet that is known to pass; or 0. */
 uint32_t bootstrap_conn_path_mtu(const struct bootstrap_conn *conn);
 /* Whether the kernel keeps having to send again, or has had packets with a gap before them. */

@@ -27,7 +27,7 @@ struct server {
     struct bootstrap_root *roots; /* the newest first */
 
     struct bootstrap_loop loop;
-    bool warned;
+    bool warned, warned_of_no_key;
 };
 
 /* Those that listen. A forked child has its parent's entries, but not their threads. */
@@ -96,6 +96,23 @@ static void choose_key(struct bootstrap_conn *conn) {
     base_fork_allow();
     if (secret)
         bootstrap_id_derive(&fields, conn->cipher.key);
+}
+
+/* Anyone may be the caller, so turning it away must not fail the job. */
+static void on_proven(struct bootstrap_conn *conn) {
+    struct server *server = conn->owner;
+    char why[BASE_TEXT_MAX];
+    if (!server->fields.keyless || bootstrap_keyless_admits(conn, why))
+        return;
+    if (!server->warned_of_no_key)
+        base_warn(
+            "the rendezvous at NCCL_COMM_ID=%s turned a caller away, since there is no cluster "
+            "key and %s. " BOOTSTRAP_MAKE_A_KEY,
+            server->fields.comm_id_env, why);
+    server->warned_of_no_key = true;
+    uint8_t reply = BOOTSTRAP_NEEDS_KEY;
+    bootstrap_conn_send(conn, &(struct writer){.bytes = &reply, .size = 1, .used = 1}, -1);
+    bootstrap_conn_close(conn);
 }
 
 static void on_message(struct bootstrap_conn *conn, struct reader *message) {
@@ -207,7 +224,7 @@ static void *serve(void *argument) {
 }
 
 static result make_server(struct server **server) {
-    static const struct bootstrap_handler handler = {.message = on_message, .ended = on_ended};
+    static const struct bootstrap_handler handler = {on_proven, on_message, on_ended};
     *server = malloc(sizeof **server);
     if (!*server)
         return FAIL_MEMORY();

@@ -53,7 +53,7 @@ void fabric_assign_roles(struct fabric_devices *devices) {
             for_data = false;
         if (device->nic.role != FABRIC_LAST_RESORT)
             device->nic.role = for_data ? FABRIC_DATA : FABRIC_MANAGEMENT;
-        device->nic.is_lan = !proves_a_fabric(device) || is_known_to_be_slow(device);
+        device->nic.is_lan = !proves_a_fabric(device);
     }
 }
 

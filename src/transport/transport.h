@@ -147,6 +147,15 @@ uint32_t transport_tcp_usual_threads(uint32_t cores, uint32_t processes, uint32_
 struct transport_path *transport_tcp_open(int fd, struct transport_tcp_stream stream,
                                           struct transport_tcp_peer *peer);
 
+enum { TRANSPORT_KEY_BYTES = 32 };
+/* One end's `out` is the other's `in`. No key may ever serve another path or direction. */
+struct transport_tcp_keys {
+    uint8_t out[TRANSPORT_KEY_BYTES], in[TRANSPORT_KEY_BYTES];
+};
+/* Takes over a connected socket, for a path that encrypts and authenticates all that it carries. It
+ * breaks at the first byte that is not the other end's. NULL if memory has run out. */
+struct transport_path *transport_tcp_open_sealed(int fd, const struct transport_tcp_keys *keys);
+
 /* A shared-memory path lives in the first TRANSPORT_SHM_BYTES of a zeroed memfd, which stays the
  * caller's. It takes over `lifeline`, a socket whose closing shows that the other end has gone.
  * TRANSPORT_SHM_LOOP, with no lifeline (-1), joins a process to itself. NULL, with errno, on

@@ -17,6 +17,7 @@
     X(tunnel)                                                                                      \
     X(view)                                                                                        \
     X(tcp)                                                                                         \
+    X(records)                                                                                     \
     X(verbs)                                                                                       \
     X(id)                                                                                          \
     X(handshake)                                                                                   \

@@ -5,7 +5,7 @@
 #include "fuzz.h"
 #include "transport/verbs/path.h"
 
-#include "transport/tcp/tcp.h"
+#include "transport/tcp/record.h"
 
 enum { DEPTH = 8, CTRL_MSG_TAG = 1 << TRANSPORT_TAG_BITS };
 
@@ -63,6 +63,52 @@ void fuzz_tcp_seed(uint32_t number, struct writer *seed) {
         }
         FUZZ_PIECE (seed)
             put_u64(seed, 0);
+    }
+}
+
+/* A sealed path. Each piece is a frame, which the peer seals unless the next byte is odd, and then
+ * raw bytes. So the fuzzer gets past the cipher too. */
+bool fuzz_records(struct reader *input) {
+    static const struct transport_tcp_keys keys;
+    static uint8_t zeros[TCP_PAD_BYTES * 2];
+    static struct tcp_record record = {.key = keys.in, .source = zeros};
+    int fds[2];
+    FUZZ_CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
+    struct transport_path *path = transport_tcp_open_sealed(fds[0], &keys);
+    arrivals = 0;
+    record.number = 0;
+    for (struct reader piece; fuzz_get_piece(input, &piece) && !transport_is_broken(path);) {
+        get_bytes(&piece, &record.frame, sizeof record.frame);
+        if (get_u8(&piece) % 2 == 0 && record.frame.length <= sizeof zeros) {
+            FUZZ_CHECK(tcp_record_make_room(&record));
+            tcp_record_start_sealing(&record);
+            while (!tcp_cipher_task_finish(&record.task)) {
+            }
+            FUZZ_CHECK(write(fds[1], record.head, sizeof record.head) > 0);
+            FUZZ_CHECK(write(fds[1], record.body, tcp_record_body_bytes(&record)) > 0);
+            record.number++;
+        }
+        FUZZ_CHECK(write(fds[1], piece.bytes, piece.left) == (ssize_t)piece.left);
+        while (path->ops->poll(path, &sink, true)) {
+        }
+    }
+    bool good = arrivals && !transport_is_broken(path);
+    close(fds[1]);
+    while (!transport_is_broken(path))
+        path->ops->poll(path, &sink, true);
+    FUZZ_CHECK(arrivals <= record.number);
+    path->ops->close(path);
+    return good;
+}
+
+void fuzz_records_seed(uint32_t number, struct writer *seed) {
+    static const uint32_t tags[] = {CTRL_MSG_TAG, 2, 3};
+    for (int i = 0; i < 2 && number < COUNT_OF(tags); i++) {
+        FUZZ_PIECE (seed) {
+            put_u32(seed, tags[number]);
+            put_u32(seed, 12);
+            put_u8(seed, 0);
+        }
     }
 }
 

@@ -9,6 +9,7 @@
 #include "link/connect/mtu.h"
 #include "link/connect/offer.h"
 #include "link/connect/retry.h"
+#include "link/connect/seal.h"
 #include "link/peer.h"
 #include "link/state.h"
 
@@ -76,6 +77,10 @@ static enum link_verdict prepare(struct link_conn *conn, struct bootstrap_conn *
     link_lock();
     conn->misdirected = misdirected;
     link_unlock();
+    if (link_conn_is_sealed(conn)) {
+        link_seal_begin(conn, endpoint);
+        return link_seal_agree(conn, handshake, offer->endpoint, why) ? LINK_ACCEPTED : LINK_FAILED;
+    }
     if (conn->spec.tier != LINK_RDMA)
         return LINK_ACCEPTED;
     if (!link_conn_open_rdma(conn, endpoint, why))

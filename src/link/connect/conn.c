@@ -1,7 +1,10 @@
 /* What both ends do with a conn. */
 #include "link/connect/conn.h"
 
+#include <sodium.h>
+
 #include "link/connect/devices.h"
+#include "link/connect/seal.h"
 #include "link/mr.h"
 #include "link/peer.h"
 #include "link/state.h"
@@ -34,6 +37,8 @@ void link_conn_end_attempt(struct link_conn *conn) {
     conn->offered_at = 0;
     conn->queue_pair = NULL;
     conn->arena = NULL;
+    sodium_memzero(conn->secret, sizeof conn->secret);
+    sodium_memzero(&conn->keys, sizeof conn->keys);
 }
 
 static bool open_queue_pair(struct link_conn *conn, struct writer *endpoint,
@@ -84,6 +89,9 @@ static struct transport_path *open_transport(struct link_conn *conn, int socket,
     case LINK_RDMA:
         return queue_pair;
     default:
+        if (link_conn_is_sealed(conn))
+            return transport_tcp_open_sealed(socket, &conn->keys);
+        link_seal_keep_to_fabric(conn, socket);
         return transport_tcp_open(socket, conn->spec.stream, &conn->peer->tcp);
     }
 }

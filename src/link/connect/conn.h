@@ -41,6 +41,8 @@ struct link_conn {
     uint32_t offered_id;
     struct transport_path *queue_pair;
     struct link_arena *arena;
+    uint8_t public_key[TRANSPORT_KEY_BYTES], secret[TRANSPORT_KEY_BYTES]; /* see seal.h */
+    struct transport_tcp_keys keys;
 };
 
 /* With the lock. Finds or makes it; NULL if memory has run out. */

@@ -10,6 +10,7 @@
 #include "link/connect/mtu.h"
 #include "link/connect/offer.h"
 #include "link/connect/retry.h"
+#include "link/connect/seal.h"
 #include "link/peer.h"
 #include "link/state.h"
 
@@ -36,10 +37,28 @@ static int64_t probation_for(const struct link_conn *conn) {
     return flapped ? PROBATION_AFTER_FLAP : PROBATION;
 }
 
+/* Where the kernel routes, only the connection shows which device it has chosen. */
+static void bar_excluded_route(struct link_conn *conn) {
+    struct fabric_address source;
+    const struct fabric *fabric = &link_self()->fabric;
+    if (conn->spec.tier != LINK_MANAGEMENT || link_nic_pair_is_direct(conn->spec.nic_pair) ||
+        !bootstrap_conn_source(conn->handshake, &source))
+        return;
+    link_lock();
+    for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
+        for (uint32_t a = 0; a < nic->address_count && nic->excluded_tcp; a++)
+            if (memcmp(nic->addresses[a].bytes, source.bytes, sizeof source.bytes) == 0)
+                conn->spec.tier = LINK_CONTROL_ONLY;
+    link_unlock();
+}
+
 static bool prepare_transport(struct link_conn *conn, struct writer *endpoint,
                               char why[BASE_TEXT_MAX]) {
     if (conn->spec.tier == LINK_RDMA)
         return link_conn_open_rdma(conn, endpoint, why);
+    bar_excluded_route(conn);
+    if (link_conn_is_sealed(conn))
+        link_seal_begin(conn, endpoint);
     if (conn->spec.tier != LINK_SHM)
         return true;
     conn->arena = link_arena_open(-1, TRANSPORT_SHM_FIRST);
@@ -90,9 +109,14 @@ static void on_proven(struct bootstrap_conn *handshake) {
 }
 
 static void take_acceptance(struct link_conn *conn, struct reader *answer) {
+    char why[BASE_TEXT_MAX];
     int socket = -1;
+    struct reader endpoint = get_blob(answer);
+    if (link_conn_is_sealed(conn) && !link_seal_agree(conn, conn->handshake, endpoint, why)) {
+        link_conn_fail(conn, LINK_SETUP_FAILED, why);
+        return;
+    }
     if (conn->queue_pair) {
-        struct reader endpoint = get_blob(answer);
         transport_verbs_connect(conn->queue_pair, &endpoint);
         if (transport_is_broken(conn->queue_pair)) {
             link_conn_fail(conn, LINK_SETUP_FAILED, conn->queue_pair->fault);

@@ -1,34 +1,20 @@
 /* Puts and control messages as frames on a stream socket. Everything queued leaves in one system
  * call, and a small frame arrives in one; the body of a large one is read straight into its place.
  */
-#include "transport/admit.h"
+#include "transport/tcp/frame.h"
 
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
-#include <sys/uio.h>
 #include <unistd.h>
-
-#include "transport/tcp/tcp.h"
 
 enum {
     QUEUE_DEPTH = 32,
-    CTRL_MSG_TAG = 1 << TRANSPORT_TAG_BITS,
-    PAD_TAG = CTRL_MSG_TAG + 1,
     INBOX_BYTES = 20 << 10,
-    /* What the kernel may hold that it has not begun to send. More would only delay the control
-     * messages behind it, and tie slots to this path before it is known which is free first. */
-    UNSENT_BYTES = 64 << 10,
     READS_PER_POLL = 4, /* so that sending gets its turn under a flood */
 };
 
-struct frame {
-    uint32_t tag, length;
-};
-
 struct outgoing {
-    struct frame frame;
+    struct tcp_frame frame;
     const uint8_t *body;
     uint8_t ctrl_msg[TRANSPORT_CTRL_MSG_MAX];
 };
@@ -40,7 +26,7 @@ struct tcp_path {
     size_t head_sent; /* bytes of the oldest frame that the kernel has taken */
     int send_error;
 
-    struct frame arriving; /* a put whose body is still coming, if its length is not 0 */
+    struct tcp_frame arriving; /* a put whose body is still coming, if its length is not 0 */
     uint32_t arrived;
     bool dropping;
     uint32_t inbox_used;
@@ -52,7 +38,7 @@ static struct outgoing *enqueue(struct transport_path *base, uint32_t tag, uint3
     if (path->tail - path->head == QUEUE_DEPTH)
         return NULL;
     struct outgoing *entry = &path->queue[path->tail++ % QUEUE_DEPTH];
-    entry->frame = (struct frame){tag, length};
+    entry->frame = (struct tcp_frame){tag, length};
     return entry;
 }
 
@@ -62,13 +48,13 @@ static bool tcp_put(struct transport_path *path, const struct transport_put *put
     if (!entry)
         return false;
     entry->body = put->bytes;
-    path->congested |= put->length >= UNSENT_BYTES / 2;
+    path->congested |= put->length >= TCP_UNSENT_BYTES / 2;
     return true;
 }
 
 static bool tcp_ctrl_msg(struct transport_path *path, const uint8_t *ctrl_msg, uint32_t length) {
     struct outgoing *entry =
-        transport_admit_ctrl_msg(path, length) ? enqueue(path, CTRL_MSG_TAG, length) : NULL;
+        transport_admit_ctrl_msg(path, length) ? enqueue(path, TCP_CTRL_MSG_TAG, length) : NULL;
     if (entry)
         entry->body = memcpy(entry->ctrl_msg, ctrl_msg, length);
     return entry;
@@ -79,15 +65,8 @@ static bool tcp_pad(struct transport_path *base) {
     const struct tcp_path *path = (struct tcp_path *)base;
     if (path->tail - path->head >= TCP_PADS_QUEUED_MAX || transport_is_broken(base))
         return false;
-    enqueue(base, PAD_TAG, sizeof zeros)->body = zeros;
+    enqueue(base, TCP_PAD_TAG, sizeof zeros)->body = zeros;
     return true;
-}
-
-static size_t add_piece(struct iovec *piece, const void *bytes, size_t length, size_t *skip) {
-    size_t skipped = MIN(*skip, length);
-    *skip -= skipped;
-    *piece = (struct iovec){(uint8_t *)bytes + skipped, length - skipped};
-    return piece->iov_len > 0;
 }
 
 static bool tcp_flush(struct transport_path *base) {
@@ -101,8 +80,8 @@ static bool tcp_flush(struct transport_path *base) {
     for (uint32_t i = path->head; i != path->tail; i++) {
         const struct outgoing *entry = &path->queue[i % QUEUE_DEPTH];
         size_t *count = &message.msg_iovlen;
-        *count += add_piece(&pieces[*count], &entry->frame, sizeof entry->frame, &skip);
-        *count += add_piece(&pieces[*count], entry->body, entry->frame.length, &skip);
+        *count += tcp_add_piece(&pieces[*count], &entry->frame, sizeof entry->frame, &skip);
+        *count += tcp_add_piece(&pieces[*count], entry->body, entry->frame.length, &skip);
     }
     ssize_t sent = sendmsg(base->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0) {
@@ -113,7 +92,8 @@ static bool tcp_flush(struct transport_path *base) {
     }
     path->head_sent += (size_t)sent;
     while (path->head != path->tail) {
-        size_t whole = sizeof(struct frame) + path->queue[path->head % QUEUE_DEPTH].frame.length;
+        size_t whole =
+            sizeof(struct tcp_frame) + path->queue[path->head % QUEUE_DEPTH].frame.length;
         if (path->head_sent < whole)
             return false;
         path->head_sent -= whole;
@@ -136,23 +116,16 @@ static void advance(struct tcp_path *path, const struct transport_sink *sink, ui
     path->arrived += bytes;
     if (path->arrived < path->arriving.length)
         return;
-    if (path->arriving.tag != PAD_TAG)
+    if (path->arriving.tag != TCP_PAD_TAG)
         sink->on_put(sink->owner, path->arriving.tag, path->arriving.length);
     path->arriving.length = path->arrived = 0;
     path->dropping = false;
 }
 
-static bool is_well_formed(struct frame frame) {
-    if (frame.tag == PAD_TAG)
-        return frame.length == TCP_PAD_BYTES;
-    return frame.tag == CTRL_MSG_TAG ? transport_ctrl_msg_fits(frame.length)
-                                     : transport_put_fits(frame.tag, frame.length);
-}
-
 /* Takes what it can from the front of `bytes`, and returns how much that was. */
 static uint32_t take(struct tcp_path *path, const struct transport_sink *sink, const uint8_t *bytes,
                      uint32_t available) {
-    struct frame frame;
+    struct tcp_frame frame;
     if (path->arriving.length) {
         uint32_t length = MIN(available, path->arriving.length - path->arrived);
         uint8_t *to = place(path, sink);
@@ -164,13 +137,13 @@ static uint32_t take(struct tcp_path *path, const struct transport_sink *sink, c
     if (available < sizeof frame)
         return 0;
     memcpy(&frame, bytes, sizeof frame);
-    if (!is_well_formed(frame)) {
+    if (!tcp_frame_is_well_formed(frame)) {
         transport_break(&path->base, "the peer sent a malformed message");
         return 0;
     }
-    if (frame.tag != CTRL_MSG_TAG) {
+    if (frame.tag != TCP_CTRL_MSG_TAG) {
         path->arriving = frame;
-        path->dropping = frame.tag == PAD_TAG;
+        path->dropping = frame.tag == TCP_PAD_TAG;
         return sizeof frame;
     }
     if (available < sizeof frame + frame.length)
@@ -193,7 +166,7 @@ static size_t read_once(struct tcp_path *path, const struct transport_sink *sink
     uint8_t *direct = place(path, sink);
     size_t wanted = direct ? path->arriving.length - path->arrived : 0;
     /* A large put is likely followed by another: take its header, and leave its body for later. */
-    size_t spare = direct ? sizeof(struct frame) : INBOX_BYTES - path->inbox_used;
+    size_t spare = direct ? sizeof(struct tcp_frame) : INBOX_BYTES - path->inbox_used;
     struct iovec pieces[] = {{direct, wanted}, {path->inbox + path->inbox_used, spare}};
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = 2};
     ssize_t got = direct ? recvmsg(path->base.fd, &message, MSG_DONTWAIT)
@@ -227,19 +200,8 @@ static bool tcp_poll(struct transport_path *base, const struct transport_sink *s
 }
 
 static void tcp_close(struct transport_path *path) {
-    /* A forked child may hold the socket too; this tells the peer all the same. */
-    shutdown(path->fd, SHUT_WR);
-    close(path->fd);
+    tcp_socket_close(path->fd);
     free(path);
-}
-
-/* BBR keeps slowing down to probe, which on a cable with no other traffic only costs time. */
-static void avoid_pacing(int fd) {
-    char name[16] = "";
-    socklen_t size = sizeof name - 1;
-    if (getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &size) == 0 && strcmp(name, "bbr") == 0 &&
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "cubic", 5) != 0)
-        (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
 }
 
 struct transport_path *tcp_plain_open(int fd) {
@@ -250,10 +212,7 @@ struct transport_path *tcp_plain_open(int fd) {
         close(fd);
         return NULL;
     }
-    int on = 1;
-    (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    (void)setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
-    avoid_pacing(fd);
+    tcp_socket_tune(fd);
     path->base.ops = &ops;
     path->base.fd = fd;
     path->base.pad_bytes = TCP_PAD_BYTES;

@@ -5,6 +5,8 @@
 #include <semaphore.h>
 #include <stdlib.h>
 
+#include "transport/tcp/cipher_pool.h"
+
 /* Waking a thread takes longer than a small call does, so it stays up from one layer's to the next.
  */
 #define SPIN_AFTER_PUT (2 * MILLISECOND)
@@ -282,6 +284,7 @@ void transport_start(void (*turn)(void)) {
 }
 
 void transport_stop(void) {
+    tcp_cipher_pool_stop();
     for (uint32_t i = 1; i < pool.count; i++) {
         struct worker *worker = pool.workers[i];
         if (atomic_exchange(&worker->stopping, true))

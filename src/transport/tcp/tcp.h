@@ -1,5 +1,5 @@
-/* The two kinds of TCP path. Private to this folder. Both take over a connected socket, and give
- * NULL if memory has run out. */
+/* The two kinds of TCP path that are not sealed. Private to this folder. Both take over a connected
+ * socket, and give NULL if memory has run out. */
 #pragma once
 
 #include "transport/transport.h"
@@ -8,6 +8,12 @@
  * few at a time would only delay the heartbeats behind them. */
 enum { TCP_PAD_BYTES = 8 << 10, TCP_PADS_QUEUED_MAX = 2 };
 
+/* What the kernel may hold that it has not begun to send. More would only delay the control
+ * messages behind it, and tie slots to this path before it is known which is free first. */
+enum { TCP_UNSENT_BYTES = 64 << 10 };
+
+void tcp_socket_tune(int fd);
+void tcp_socket_close(int fd);
 bool tcp_count(const struct transport_path *path, struct transport_packets *packets);
 /* Its system calls are made in its `ops`. */
 struct transport_path *tcp_plain_open(int fd);

@@ -52,12 +52,17 @@ def wait_until(condition, what):
         time.sleep(0.02)
 
 
-def inside(puppet, command, text):
-    """Runs a command that changes the network of a puppet's node."""
+def entering(puppet):
+    """The words that run a command in the network of a puppet's node."""
     enter = ["nsenter", f"--target={puppet.pid}", "--net"]
     if os.readlink(f"/proc/{puppet.pid}/ns/user") != os.readlink("/proc/self/ns/user"):
         enter += ["--user", "--preserve-credentials"]
-    subprocess.run([*enter, *command.split()], input=text, text=True, check=True)
+    return enter
+
+
+def inside(puppet, command, text):
+    """Runs a command that changes the network of a puppet's node."""
+    subprocess.run([*entering(puppet), *command.split()], input=text, text=True, check=True)
 
 
 class Puppet:

@@ -1,6 +1,7 @@
 """Cables are found for as long as a job runs, and ranks meet through the links that they have."""
 
 import re
+import tempfile
 
 from cluster import MEBIBYTE, Case, Cluster, halves, inside, main, ring_halves, wait_until
 
@@ -155,7 +156,10 @@ class Meeting(Finding):
                 cluster.settled = False
 
         cases = [(t, silent, {}) for t in TRANSPORTS for silent in (False, True)]
-        self.each(check, [*cases, ("", False, {"NCCL_COMM_ID": "192.168.0.10:29400"})])
+        with tempfile.NamedTemporaryFile("w") as key:
+            print("braid-key-1", "5e" * 32, file=key, flush=True)
+            known = {"NCCL_COMM_ID": "192.168.0.10:29400", "BRAID_KEY_FILE": key.name}
+            self.each(check, [*cases, ("", False, known)])
 
 
 if __name__ == "__main__":

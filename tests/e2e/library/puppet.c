@@ -19,6 +19,7 @@
  *                             the seconds until both have returned
  *   abandon C KIND ROUNDS     see support/abandon.h; the text is what the process held
  *   exchange C PEER           sends a word to that rank, and receives one; the text is any error
+ *   spread C TEXT             broadcasts a mebibyte from rank 0, which is that text over and over
  *   async C                   the code is ncclCommGetAsyncError's
  *   set NAME VALUE            a setting, before the first init
  *   shell COMMAND             the text is what it prints
@@ -298,6 +299,22 @@ static ncclResult_t exchange(char *words) {
     return ncclMemFree(buffer);
 }
 
+static ncclResult_t spread(char *words) {
+    static char bytes[2][1 << 20];
+    const struct rank *self = take_comm(&words);
+    size_t size = sizeof bytes[0];
+    size_t length = strlen(words);
+    char *buffer = device_allocate(size);
+    for (size_t i = 0; i < size; i++)
+        bytes[0][i] = words[i % length];
+    memset(bytes[1], 0, size);
+    device_put(buffer, bytes[self->rank != 0], size, self->stream);
+    NCCL(ncclBroadcast(buffer, buffer, size, ncclInt8, 0, self->comm, self->stream));
+    device_get(bytes[1], buffer, size, self->stream);
+    CHECK(memcmp(bytes[0], bytes[1], size) == 0);
+    return ncclMemFree(buffer);
+}
+
 static int64_t aborted_at;
 
 static void *abort_soon(void *comm) {
@@ -389,6 +406,7 @@ static void obey(char *line) {
                   {"shell", shell},
                   {"async", async_error},
                   {"exchange", exchange},
+                  {"spread", spread},
                   {"set", set},
                   {"call", repeat_call},
                   {"churn", churn},

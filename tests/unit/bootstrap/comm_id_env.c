@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "bootstrap/id.h"
 #include "unit/bootstrap/ranks.h"
 
 #define KEY "braid-key-1 000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
@@ -138,16 +139,77 @@ JOB_TEST(a_key_file_that_is_open_malformed_or_missing_is_an_error, 1) {
     REFUSED(init(&comm, 2, 1), ncclSystemError, "/nonexistent/key: No such file");
 }
 
-JOB_TEST(without_a_key_the_job_runs_with_a_warning, 2) {
+static void join_without_a_key(int rank) {
     struct bootstrap_id id;
     struct bootstrap_roster roster;
-    bool host_has_key = access("/etc/braid/cluster.key", F_OK) == 0;
     setenv("HOME", "/nonexistent", true);
     CHECK(bootstrap_id_create(&id) == OK);
     CHECK(bootstrap_join(&id, 2, (uint32_t)rank, &(struct writer){0}, NULL, &roster) == OK);
-    CHECK(host_has_key != !!strstr(base_last_error(), "there is no cluster key"));
     free(roster.storage);
+}
+
+JOB_TEST(without_a_key_one_users_ranks_on_one_host_meet, 2) {
+    join_without_a_key(rank);
+    CHECK(!strstr(base_last_error(), "cluster key"));
     job_barrier();
+}
+
+/* A request that would fail the rendezvous, if it were read. */
+static void send_bad_request(struct bootstrap_conn *conn) {
+    bootstrap_conn_send(conn, &(struct writer){.bytes = (uint8_t[1]){0}, .size = 1, .used = 1}, -1);
+}
+
+static void keep_reply(struct bootstrap_conn *conn, struct reader *message) {
+    *(int *)conn->owner = get_u8(message);
+}
+
+static int reply_at(struct bootstrap_place place, const uint8_t *key) {
+    static const struct bootstrap_handler handler = {send_bad_request, keep_reply, NULL};
+    struct bootstrap_loop loop = {0};
+    int reply = -1;
+    while (reply < 0) {
+        if (!loop.conns)
+            CHECK(bootstrap_loop_dial(&loop, &place, key, INT64_MAX, &handler, &reply));
+        bootstrap_loop_serve(&loop, -1, base_now() + 10 * MILLISECOND);
+    }
+    bootstrap_loop_close(&loop);
+    return reply;
+}
+
+static void call_as_another_user(void) {
+    enum { NOBODY = 65534 };
+    ncclComm_t comm;
+    uint8_t key[BOOTSTRAP_KEY_BYTES];
+    struct bootstrap_id_fields fields = {0};
+    setenv("HOME", "/nonexistent", true);
+    CHECK(seteuid(NOBODY) == 0 && bootstrap_cipher_init() == OK);
+    base_format(fields.comm_id_env, sizeof fields.comm_id_env, "%s", getenv("NCCL_COMM_ID"));
+    CHECK(bootstrap_comm_id_env_resolve(&fields) == OK);
+    uint64_t local = bootstrap_id_derive(&fields, key);
+    struct bootstrap_place over_tcp = {.address = fabric_loopback, .port = port};
+    CHECK(reply_at(over_tcp, key) == BOOTSTRAP_NEEDS_KEY);
+    CHECK(reply_at((struct bootstrap_place){.local = local}, key) == BOOTSTRAP_NEEDS_KEY);
+    /* The other way round: neither a tunnel nor a rank trusts another user's listener. */
+    CHECK(bootstrap_connect_local(local) < 0);
+    REFUSED(init(&comm, 2, 1), ncclInvalidUsage, "is neither this user's");
+    CHECK(seteuid(0) == 0);
+}
+
+static void meet_beside_another_user(int rank, void *context) {
+    (void)context;
+    if (rank == 1)
+        call_as_another_user();
+    join_without_a_key(rank);
+    job_barrier();
+}
+
+static void without_a_key_another_user_can_neither_join_nor_stop_the_job(void **state) {
+    (void)state;
+    if (geteuid() != 0 || access("/etc/braid/cluster.key", F_OK) == 0) {
+        print_message("this needs root, and a host with no key in /etc\n");
+        skip();
+    }
+    job_run(2, meet_beside_another_user, NULL);
 }
 
 JOB_TEST(a_malformed_value_is_an_error, 1) {
@@ -229,7 +291,8 @@ int main(int argc, char **argv) {
         TEST(two_inits_at_once_are_refused_and_the_wait_can_be_cancelled),
         TEST(a_rank_with_another_key_stays_out_and_spoils_nothing),
         TEST(a_key_file_that_is_open_malformed_or_missing_is_an_error),
-        TEST(without_a_key_the_job_runs_with_a_warning),
+        TEST(without_a_key_one_users_ranks_on_one_host_meet),
+        TEST(without_a_key_another_user_can_neither_join_nor_stop_the_job),
         TEST(a_malformed_value_is_an_error),
         TEST(a_rank_zero_that_is_not_braid_is_named),
         TEST(every_port_lies_in_the_range),

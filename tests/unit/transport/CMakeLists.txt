@@ -5,6 +5,7 @@ braid_test(transport_conformance conformance.c LIBRARIES braid_cable LABELS verb
 braid_test(transport_processes processes.c LIBRARIES braid_cable LABELS verbs)
 braid_test(transport_verbs verbs.c LIBRARIES braid_cable LABELS verbs)
 braid_test(transport_framing framing.c LIBRARIES braid_cable)
+braid_test(transport_sealed sealed.c LIBRARIES braid_cable LABELS threads)
 braid_test(transport_pool pool.c LABELS threads)
 
 # Again on the lab's emulated ConnectX, which is stricter than Soft-RoCE.

@@ -13,6 +13,7 @@ enum { REGION_BYTES = CABLE_INBOX_BYTES + CABLE_SOURCE_BYTES, GAP = 3 };
 const struct cable_kind cable_shm = {.name = "shm", .transport = CABLE_SHM};
 const struct cable_kind cable_tcp = {.name = "tcp", .transport = CABLE_TCP};
 const struct cable_kind cable_pooled = {.name = "tcp with threads", .transport = CABLE_POOLED};
+const struct cable_kind cable_sealed = {.name = "sealed tcp", .transport = CABLE_SEALED};
 const struct cable_kind cable_verbs = {"verbs", CABLE_VERBS, {"near0", "far0"}, {256, 256}, false};
 const struct cable_kind cable_verbs_link_local = {
     "verbs over IPv6 link-local", CABLE_VERBS, {"near0", "far0"}, {256, 256}, true};
@@ -83,7 +84,7 @@ struct cable *cable_lay(const struct cable_kind *kind) {
     cable->options = transport_verbs_options_from_settings();
     /* So a message that finds no receive posted fails the test. */
     cable->options.rnr_retries = 0;
-    if (kind->transport == CABLE_TCP || kind->transport == CABLE_POOLED)
+    if (kind->transport != CABLE_SHM && kind->transport != CABLE_VERBS)
         connect_loopback(sockets);
     if (kind->transport == CABLE_SHM) {
         cable->memfd = memfd_create("cable", 0);
@@ -152,6 +153,9 @@ void cable_open(struct cable *cable, int side) {
         end->path = tcp_plain_open(end->socket);
     else if (cable->kind->transport == CABLE_POOLED)
         end->path = tcp_pooled_open(end->socket, (uint32_t)side, !side);
+    else if (cable->kind->transport == CABLE_SEALED)
+        end->path = transport_tcp_open_sealed(
+            end->socket, &(struct transport_tcp_keys){{(uint8_t)side}, {!side}});
     else
         end->path = open_verbs(cable, side);
     assert_non_null(end->path);

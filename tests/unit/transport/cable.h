@@ -15,7 +15,7 @@ enum {
 /* Only a test that has failed waits this long. */
 #define CABLE_HANG_GUARD (60 * SECOND)
 
-enum cable_transport { CABLE_SHM, CABLE_TCP, CABLE_POOLED, CABLE_VERBS };
+enum cable_transport { CABLE_SHM, CABLE_TCP, CABLE_POOLED, CABLE_SEALED, CABLE_VERBS };
 
 struct cable_kind {
     const char *name;
@@ -26,7 +26,7 @@ struct cable_kind {
     bool link_local;
 };
 
-extern const struct cable_kind cable_shm, cable_tcp, cable_pooled, cable_verbs,
+extern const struct cable_kind cable_shm, cable_tcp, cable_pooled, cable_sealed, cable_verbs,
     cable_verbs_link_local, cable_verbs_tiny, cable_verbs_uneven;
 
 struct cable_message {

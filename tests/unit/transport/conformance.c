@@ -205,9 +205,10 @@ static void nothing_lands_after_a_close(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct cable_kind *const kinds[] = {
-        &cable_shm,        &cable_tcp,         &cable_pooled, &cable_verbs, &cable_verbs_link_local,
-        &cable_verbs_tiny, &cable_verbs_uneven};
+    const struct cable_kind *const kinds[] = {&cable_shm,        &cable_tcp,
+                                              &cable_pooled,     &cable_sealed,
+                                              &cable_verbs,      &cable_verbs_link_local,
+                                              &cable_verbs_tiny, &cable_verbs_uneven};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_idle_path_delivers_nothing),
         cmocka_unit_test(puts_of_every_size_land_whole_and_touch_nothing_else),

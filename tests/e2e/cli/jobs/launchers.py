@@ -9,6 +9,14 @@ BENCH = ["bench", "all_reduce", "--sizes", "1K,64K", "--iters", "2", "-w", "0", 
 
 
 class BenchCase(Case):
+    def key(self):
+        """Another launcher's ranks meet on the management network, and so need one."""
+        path = self.folder / "cluster.key"
+        if not path.exists():
+            path.touch(0o600)
+            path.write_text(f"braid-key-1 {'5e' * 32}\n")
+        return path
+
     def assert_ran_on(self, report, hosts):
         self.assertEqual([rank["host"] for rank in report["members"]], hosts)
         self.assertEqual(report["wrong"], 0)
@@ -46,7 +54,7 @@ class Launchers(BenchCase):
         flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", "2"]
         self.assert_ran_on(self.report(*flags, BRAID, *BENCH, program="mpirun"), ["node0"] * 2)
         flags += ["--mca", "plm_rsh_agent", agent, "--mca", "oob_tcp_if_include", "enP7s7"]
-        flags += ["-H", "node1,node3"]
+        flags += ["-H", "node1,node3", "-x", f"BRAID_KEY_FILE={self.key()}"]
         done = self.start(*flags, "-x", "MASTER_ADDR=node1", BRAID, *BENCH, program="mpirun")
         self.assert_ran_on(json.loads(self.finish(done).stdout), ["node1", "node3"])
 
@@ -54,6 +62,7 @@ class Launchers(BenchCase):
         step = {"STEP_NUM_TASKS": 2, "STEP_NODELIST": "node[1-2]", "STEP_TASKS_PER_NODE": "1(x2)"}
         step |= {"PROCID": rank, "NODEID": rank, "LOCALID": 0, "JOB_ID": 5}
         settings = {f"SLURM_{name}": value for name, value in step.items()}
+        settings["BRAID_KEY_FILE"] = self.key()
         return self.start("lab", "exec", f"node{rank + 1}", BRAID, *BENCH, *flags, **settings)
 
     def test_slurms_variables_say_where_to_meet(self):

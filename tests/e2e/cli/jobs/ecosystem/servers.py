@@ -48,6 +48,7 @@ class Torch(BenchCase):
         torchrun = "torchrun --nnodes {nodes} --node-rank {rank} --nproc-per-node 2 --no-python"
         torchrun += " --master-addr {master} --master-port {port}"
         flags = [*on("node1", "node3"), "--fill", "--no-labels"]
+        flags += ["-e", f"BRAID_KEY_FILE={self.key()}"]
         report = self.report("run", *flags, *torchrun.split(), BRAID, *BENCH)
         self.assert_ran_on(report, ["node1", "node1", "node3", "node3"])
 
@@ -89,6 +90,7 @@ class Slurm(BenchCase):
         self.start("-D", program="slurmctld", **conf)
         for node in NODES:
             self.start("lab", "exec", node, "exec slurmd -D", **conf)
+        conf["BRAID_KEY_FILE"] = self.key()
         report = self.report("-w", "node[1-3]", "-n", "4", BRAID, *BENCH, program="srun", **conf)
         self.assert_ran_on(report, ["node1", "node1", "node2", "node3"])
 

@@ -1,0 +1,158 @@
+"""What leaves the fabric, as a lab's wire shows it; and who may meet with no cluster key."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from cluster import INVALID_USAGE, MEBIBYTE, PATIENCE, Case, Cluster, entering, main, wait_until
+
+TEXT = "the-weights-of-a-secret-model"
+MANAGEMENT, WIFI = "enP7s7", "wlP9s9"
+HALVES = ("enp1s0f0np0", "enP2p1s0f0np0")
+
+
+@contextlib.contextmanager
+def tapping(puppet, *words):
+    command = [*entering(puppet), sys.executable, "-SB", Path(__file__).with_name("tap.py"), *words]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as tap:
+        try:
+            assert tap.stdout.readline() == "ready\n"
+            yield tap
+        finally:
+            tap.kill()
+
+
+def counts(tap):
+    return map(int, tap.communicate(timeout=PATIENCE)[0].split())
+
+
+def pull_cable(cluster):
+    cluster.cut("0.0")
+    cluster.settled = False
+
+
+class Wire(Case):
+    def shows_text(self, cluster, group, device=MANAGEMENT):
+        with tapping(cluster.puppets[1], device, "count", TEXT) as tap:
+            group.ask("spread", TEXT)
+            size, found = counts(tap)
+        self.assertGreater(size, MEBIBYTE // 16, "the tensor went another way")
+        return found > 0
+
+    def test_a_pulled_cable_shows_no_tensor_unless_both_ends_trust_their_lan(self):
+        def check(transport, trusting):
+            with Cluster(f"pair {transport}") as cluster:
+                for puppet in cluster.puppets[:trusting]:
+                    puppet.ask("set BRAID_SEAL 0")
+                group = cluster.init()
+                pull_cable(cluster)
+                self.assertEqual(self.shows_text(cluster, group), trusting == 2)
+
+        self.each(check, [("--rdma", 0), ("", 1), ("", 2)])
+
+    def test_nor_does_a_plain_lan_that_is_all_there_is(self):
+        with Cluster("ring:4 --mixed-names", [1, 3], BRAID_MANAGEMENT="control") as cluster:
+            for node in (1, 3):
+                cluster.on_node(node, "ip route del default")
+                cluster.on_node(node, "for n in 0 1 2 3; do ip link set eth$n down; done")
+            self.assertFalse(self.shows_text(cluster, cluster.init(), "eno1"))
+
+    def test_a_cables_socket_does_not_follow_the_default_route_when_its_own_has_gone(self):
+        with Cluster("pair --no-ipv6", after_up=True) as cluster:
+            group = cluster.init()
+            cluster.on_node(0, "ip route replace default via 192.168.0.11")
+            with tapping(cluster.puppets[1], MANAGEMENT, "count", TEXT) as tap:
+                cluster.on_node(0, "; ".join(f"ip route flush dev {half}" for half in HALVES))
+                group.ask("spread", TEXT)
+                _, found = counts(tap)
+            self.assertEqual(found, 0)
+            cluster.settled = False
+
+    def test_an_altered_segment_breaks_its_path_and_the_job_sends_again(self):
+        with Cluster("pair --no-ipv6 --management-rate 100M", after_up=True) as cluster:
+            group = cluster.init()
+            pull_cable(cluster)
+            with tapping(cluster.puppets[1], MANAGEMENT, "alter") as tap:
+                group.churn()
+                tap.wait(PATIENCE)
+                self.assertEqual(tap.stdout.read(), "closed\n")
+            group.stop()
+            group.call("all_reduce", MEBIBYTE)
+            self.assertTrue(cluster.warnings("altered on its way"))
+
+    def test_an_excluded_device_carries_no_data_and_the_job_waits_for_another(self):
+        with Cluster("pair --decoys=wifi,docker", NCCL_SOCKET_IFNAME="^docker,wl") as cluster:
+            for node in range(2):
+                cluster.on_node(node, f"ip link set {MANAGEMENT} down")
+            group = cluster.init()
+            pull_cable(cluster)
+            since, before = time.monotonic(), cluster.sent()
+            group.start("all_reduce", MEBIBYTE)
+            wait_until(lambda: cluster.warnings("The job waits for it"), "the job to wait")
+            self.assertEqual(cluster.data(cluster.sent() - before, since), {})
+            cluster.mend("0.0")
+            group.successes()
+
+    def test_wifi_is_sealed_where_it_is_allowed_and_the_wire_is_not(self):
+        with Cluster("ring:4 --decoys=wifi", [0, 2], NCCL_SOCKET_IFNAME="^enP7") as cluster:
+            self.assertFalse(self.shows_text(cluster, cluster.init(), WIFI))
+            cluster.settled = False
+
+
+class NoKey(Case):
+    def setUp(self):
+        if Path("/etc/braid/cluster.key").exists():
+            self.skipTest("this machine has a cluster key for all its users")
+
+    def cluster(self, lab, ranks, address):
+        cluster = Cluster(lab, ranks, after_up=True, NCCL_COMM_ID=f"{address}:29400", HOME="/none")
+        cluster.settled = False
+        return cluster
+
+    def refusal(self, puppet, path):
+        puppet.tell(f"init 0 {path} 1 2")
+        answer = puppet.answer()
+        self.assertEqual(answer.code, INVALID_USAGE, answer)
+        self.assertIn("needs a cluster key", answer.text)
+        return answer.text
+
+    def test_the_lan_can_neither_join_nor_stop_a_job_even_at_an_address_of_the_fabric(self):
+        with self.cluster("ring:4", [0, 1, 2], "10.100.0.1") as cluster:
+            first, second, outsider = cluster.puppets
+            cluster.on_node(2, "ip route add 10.100.0.1/32 via 192.168.0.10")
+            path = cluster.new_id(first)
+            first.tell(f"init 0 {path} 0 2")
+            self.refusal(outsider, path)
+            wait_until(lambda: cluster.warnings("turned a caller away", "192.168.0.12"), "rank 0")
+            second.tell(f"init 0 {path} 1 2")
+            group = cluster.group([0, 1])
+            group.successes()
+            group.call("all_reduce", MEBIBYTE)
+
+    def test_ranks_of_one_host_meet_at_its_management_address(self):
+        with self.cluster("pair", [0, 0], "192.168.0.10") as cluster:
+            cluster.init().call("all_reduce", MEBIBYTE)
+            self.assert_quiet(cluster)
+
+    def test_the_errors_command_makes_a_key_with_which_ranks_meet_over_the_lan(self):
+        with self.cluster("pair", [0, 1, 0], "192.168.0.10") as cluster:
+            _, second, keyless = cluster.puppets
+            path = cluster.new_id(keyless)
+            keyless.tell(f"init 0 {path} 0 2")
+            error = self.refusal(second, path)
+            keyless.signal(signal.SIGKILL)
+            command = re.search(r"run `(.*)`", error)[1]
+            subprocess.run(["sh", "-c", f"HOME={cluster.folder}; {command}"], check=True)
+            for puppet in cluster.puppets[:2]:
+                puppet.ask(f"set HOME {cluster.folder}")
+                puppet.ask("set NCCL_COMM_ID 192.168.0.10:29401")
+            cluster.init([0, 1]).call("all_reduce", MEBIBYTE)
+
+
+if __name__ == "__main__":
+    main()
