@@ -2,6 +2,7 @@
 #include "comm/private.h"
 
 #include <sodium.h>
+#include <strings.h>
 
 /* Slurm's address is the switches from the top down and then the node, with periods between. The
  * node's name may have periods too, so the pattern tells where it begins. */
@@ -33,9 +34,34 @@ static uint64_t own_leaf(void) {
     return digest[0];
 }
 
+/* NCCL's tree sums in one order at any size, so vLLM and SGLang ask for determinism by naming it
+ * for all-reduce. A bare `Tree` is a recipe's tuning. As in NCCL, a later part overrides. */
+static bool pins_all_reduce_to_tree(const char *list) {
+    static const char prefix[] = "allreduce:";
+    bool pins = false;
+    while (list && *list) {
+        char part[BASE_TEXT_MAX];
+        size_t length = 0;
+        for (; *list && *list != ';'; list++)
+            if (*list != ' ' && length < sizeof part - 1)
+                part[length++] = *list;
+        part[length] = '\0';
+        list += *list == ';';
+        if (strncasecmp(part, prefix, strlen(prefix)) == 0)
+            pins = strcasecmp(part + strlen(prefix), "tree") == 0;
+    }
+    return pins;
+}
+
+static bool is_deterministic(void) {
+    return setting_text(SETTING_DETERMINISTIC)
+               ? setting_number(SETTING_DETERMINISTIC)
+               : pins_all_reduce_to_tree(setting_text(SETTING_ALGO));
+}
+
 void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]) {
     struct writer writer = writer_on(bytes, LINK_RANK_CONFIG_BYTES);
-    put_u8(&writer, (uint8_t)setting_number(SETTING_DETERMINISTIC));
+    put_u8(&writer, is_deterministic());
     put_u8(&writer, setting_is(SETTING_PACK, "lossless"));
     put_u64(&writer, own_leaf());
 }
@@ -58,7 +84,7 @@ result comm_check_rank_configs(struct comm *comm) {
         link_group_explain(comm->links, rank, peer, sizeof peer);
         return FAIL(ERR_USAGE,
                     "BRAID_DETERMINISTIC must be the same on every rank; it is %d on rank %u, and "
-                    "%d on %s",
+                    "%d on %s. Where it is unset, allreduce:tree in NCCL_ALGO counts as 1",
                     own, comm->rank, !own, peer);
     }
     return OK;

@@ -154,6 +154,27 @@ RANKS_TEST(without_the_setting_large_sums_have_other_bits, 6, OVER_SHM) {
     NCCL(ncclCommDestroy(plain.comm));
 }
 
+RANKS_TEST(vllm_and_sglang_ask_for_it_through_nccl_algo, 6, OVER_SHM) {
+    static const struct {
+        const char *algo, *own;
+        bool asks;
+    } cases[] = {{"ring,tree;allreduce:tree", "", true},
+                 {"allreduce:tree", "", true},
+                 {"AllReduce: Tree;broadcast:ring", "", true},
+                 {"allreduce:tree,ring", "", false},
+                 {"Tree", "", false},
+                 {"allreduce:tree", "0", false}};
+    struct table table = table_of(self, ncclFloat32, ncclSum);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct rank other = *self;
+        setenv("NCCL_ALGO", cases[i].algo, true);
+        setenv("BRAID_DETERMINISTIC", cases[i].own, true);
+        NCCL(ncclCommInitRank(&other.comm, self->size, rank_share_id(self, 0), self->rank));
+        CHECK((count_wrong(&other, &table, ALL_REDUCE, 1 << 19) == 0) == cases[i].asks);
+        NCCL(ncclCommDestroy(other.comm));
+    }
+}
+
 RANKS_TEST(ranks_that_differ_in_the_setting_all_fail_at_init, 3, OVER_BOTH) {
     ncclComm_t comm;
     if (self->rank == 1)
@@ -200,6 +221,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(more_ranks_than_a_step_reduces_are_summed_in_runs),
         cmocka_unit_test(a_split_sums_in_the_order_of_its_own_ranks),
         cmocka_unit_test(without_the_setting_large_sums_have_other_bits),
+        cmocka_unit_test(vllm_and_sglang_ask_for_it_through_nccl_algo),
         cmocka_unit_test(ranks_that_differ_in_the_setting_all_fail_at_init),
     };
     const char *scratch = getenv("BRAID_LAB_SCRATCH");

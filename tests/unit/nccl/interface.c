@@ -301,7 +301,7 @@ static void read_numbers(void) {
     BAD(ncclParamGetI8(timeout, &(int8_t){0}), "does not fit");
     BAD(ncclParamGetU8(timeout, &(uint8_t){0}), "BRAID_TIMEOUT is 300, which does not fit");
     BAD(ncclParamGetU8((ncclParamHandle_t)&number, &(uint8_t){0}), "did not come from");
-    BAD(ncclParamBind(&timeout, "NCCL_ALGO"), "no setting called NCCL_ALGO");
+    BAD(ncclParamBind(&timeout, "NCCL_PROTO"), "no setting called NCCL_PROTO");
 }
 
 static void read_wider_numbers(void) {
