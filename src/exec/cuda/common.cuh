@@ -1,5 +1,5 @@
-// What all kernels that run a program share: claiming the communicator, recording calls and faults,
-// checking headers, barriers, and leaving the communicator ready for the next launch.
+// What all kernels that run a program share: recording calls and faults, checking headers, and
+// barriers.
 //
 // Accesses to one line of host memory go there one after another, unless they are one
 // instruction's. So a warp's threads share out the words of a header or of a call log entry.
@@ -27,18 +27,11 @@ constexpr uint32_t POLLS_BETWEEN_CHECKS = 64; // for an abort, and for a peer th
 constexpr uint32_t SMALL_SLOTS = 1 << LINK_SMALL_SLOTS_LOG2;
 constexpr uint32_t SPARE_ROOM = 2; // slots known free beyond another call like this one
 
-// Every thread, before it touches any memory but its arguments and its block's.
+// Every thread, before it touches any memory but its arguments and its block's. No kernel lets the
+// next one start early: programs written for NCCL may read the output without such a wait.
 DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 10 * KERNEL_EARLY_START_FROM
     asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-// Only when the block has no peer left to wait for. A kernel that has started keeps its
-// multiprocessors, which another communicator's might need for the peer to get any further.
-DEVICE void let_next_kernel_start() {
-#if __CUDA_ARCH__ >= 10 * KERNEL_EARLY_START_FROM
-    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -205,21 +198,19 @@ DEVICE void release(const exec_end &end, bool source) {
         SystemWord(*end.released).store(end.released_value, memory_order_release);
 }
 
-// One thread of each block. False if the block must touch no ring. `number` is the launch's.
-DEVICE bool claim(const kernel_launch &launch, const link_signature &signature, uint32_t &number) {
-    number = launch.state->launches + 1;
-    // What a progress thread would send is stopped by the links, which spares a trip to the host.
-    bool aborted = launch.writes_to_peers && is_aborted(launch);
-    uint32_t owner = atomicCAS(&launch.state->owner, KERNEL_FREE, launch.token);
-    if (blockIdx.x == 0)
-        SystemWord(launch.status->started).store(number, memory_order_relaxed);
-    if (owner == KERNEL_FREE || owner == launch.token)
-        return !aborted;
+// Before a block's first write to a ring. What a progress thread would send is stopped by the
+// links, which spares a trip to the host.
+DEVICE uint32_t must_not_write(const kernel_launch &launch) {
+    return launch.writes_to_peers ? SystemWord(launch.status->abort).load(memory_order_relaxed) : 0;
+}
+
+// One thread of a block that has found the communicator in other hands.
+DEVICE void refuse_launch(const kernel_launch &launch, const link_signature &signature,
+                          uint32_t owner) {
     assert((owner != KERNEL_DESTROYED || !launch.captured) &&
            "Braid: this graph's communicator was destroyed or aborted");
     if (owner >= KERNEL_FIRST_TOKEN)
         fail(launch, {signature, {}, 0, EXEC_OVERLAPPED});
-    return false;
 }
 
 // The first block's prefetch warp. It keeps its own count of launches, since finish_launch may
@@ -242,22 +233,6 @@ DEVICE void write_call_log(const kernel_launch &launch, uint32_t calls, Signatur
 // A block that halts skips finish_launch, so the communicator stays closed to later kernels.
 DEVICE void halt(const kernel_launch &launch) {
     atomicCAS(&launch.state->owner, launch.token, KERNEL_HALTED);
-}
-
-// For a whole warp. The last block to finish advances the counters, which all have stopped reading.
-DEVICE bool is_last_to_finish(const kernel_launch &launch, uint32_t lane) {
-    if (gridDim.x == 1)
-        return true;
-    return __any_sync(WHOLE_WARP, lane == 0 && atomicInc(&launch.state->blocks_done,
-                                                         gridDim.x - 1) == gridDim.x - 1);
-}
-
-// One thread of that block.
-DEVICE void finish_launch(const kernel_launch &launch, uint32_t number, uint32_t collectives) {
-    launch.state->collectives = collectives;
-    launch.state->launches = number;
-    SystemWord(launch.status->finished).store(number, memory_order_relaxed);
-    launch.state->owner = KERNEL_FREE;
 }
 
 // __syncthreads_and on a named barrier, which threads reach from different code.

@@ -1,6 +1,7 @@
-// The kernel that runs a program. Workers are dealt among the blocks, and blocks never wait for
-// each other. In a block, the first warp is the sync warp: a thread for each end of a task, which
-// waits for its slot and hands it on. The other warps move the data between two barriers.
+// The kernel that runs a program. Workers are dealt into a share for each block, and blocks never
+// wait for each other. In a block, the first warp is the sync warp: a thread for each end of a
+// task, which waits for its slot and hands it on. The other warps move the data between two
+// barriers.
 //
 // Ordering: the sync warp acquires a slot's word at system scope, and the barrier extends that to
 // the copy threads; the second barrier puts their writes before the sync warp's release.
@@ -16,32 +17,52 @@ enum Verdict { GO_ON, DONE, HALT };
 struct SyncWarp {
     const kernel_launch &launch;
     exec_program *program;
-    uint32_t turn;    // the worker whose task is at hand
-    uint32_t waiting; // workers of this block with tasks left
+    Shares shares{launch, !program->collectives};
+    uint32_t share = blockIdx.x; // has every gridDim.x-th worker, from this one
+    uint32_t turn = share;       // the worker whose task is at hand
+    uint32_t waiting = 0;        // workers of this block with tasks left
     uint32_t collectives = launch.state->collectives;
 
     __device__ exec_worker *worker() const {
         return &EXEC_ARRAY(program, exec_worker, workers)[turn];
     }
 
+    __device__ void add_workers(uint32_t new_shares) {
+        for (uint32_t left = new_shares; left; left &= left - 1)
+            waiting += (program->worker_count + gridDim.x - __ffs(left)) / gridDim.x;
+    }
+
     __device__ void pass_turn() {
         turn += gridDim.x;
         if (turn >= program->worker_count)
-            turn = blockIdx.x;
+            turn = share = shares.after(share);
+    }
+
+    __device__ Verdict enter() {
+        if (!shares.enter(EXEC_ARRAY(program, exec_call, calls)->signature))
+            return HALT;
+        return shares.held ? GO_ON : DONE;
     }
 
     // Goes round the block's workers until one has every slot that its task needs.
     __device__ Verdict find_task(exec_task &task, exec_end &end) {
         if (!waiting)
             return DONE;
+        // The workers of a stored program change under a block that does not hold them.
+        if (!shares.has_entered && !__isShared(program))
+            if (Verdict verdict = enter(); verdict != GO_ON)
+                return verdict;
         for (uint32_t polls = 0, round = 0;; pass_turn()) {
-            round += turn == blockIdx.x;
+            round += turn == shares.first();
             if (worker()->lane == EXEC_NO_LANE)
                 continue;
             task = exec_task_of(program, worker());
             end = threadIdx.x < task.step->sources + task.step->destinations
                       ? exec_end_of(program, counters_of(launch), &task, threadIdx.x)
                       : exec_end{};
+            if (!shares.has_entered)
+                if (Verdict verdict = enter(); verdict != GO_ON)
+                    return verdict;
             bool ready =
                 end.awaited && threadIdx.x >= task.step->sources && is_prefetched(end.counter) &&
                 has_room(room_of(launch, end.counter).load(memory_order_relaxed), end.sequence);
@@ -50,9 +71,25 @@ struct SyncWarp {
                 if (__all_sync(WHOLE_WARP, ready))
                     return GO_ON;
             } while (waiting == 1 && ++polls % POLLS_BETWEEN_CHECKS);
-            if ((waiting == 1 || round % POLLS_BETWEEN_CHECKS == POLLS_BETWEEN_CHECKS - 1) &&
-                must_halt(launch, task.call->signature, end))
+            if (waiting > 1 && round % POLLS_BETWEEN_CHECKS != POLLS_BETWEEN_CHECKS - 1)
+                continue;
+            if (must_halt(launch, task.call->signature, end))
                 return HALT;
+            add_workers(shares.reconsider());
+            if (!shares.held)
+                return DONE;
+        }
+    }
+
+    // DONE only once the block has left.
+    __device__ Verdict next_task(exec_task &task, exec_end &end) {
+        for (;;) {
+            Verdict verdict = find_task(task, end);
+            if (verdict != DONE || !shares.leave())
+                return verdict;
+            waiting = 0;
+            add_workers(shares.held);
+            turn = share = shares.first();
         }
     }
 
@@ -79,18 +116,18 @@ struct SyncWarp {
         if (threadIdx.x == 0)
             exec_worker_advance(program, worker());
         __syncwarp();
+        shares.may_give_back = false;
         waiting -= worker()->lane == EXEC_NO_LANE;
         pass_turn();
     }
 
-    __device__ void finish(uint32_t number) const {
-        if (!is_last_to_finish(launch, threadIdx.x))
+    __device__ void finish() const {
+        if (!shares.is_last)
             return;
         const exec_port *ports = EXEC_ARRAY(program, exec_port, ports);
         for (uint32_t p = threadIdx.x; p < program->port_count; p += KERNEL_WARP)
             advance_counter(launch, exec_counter_of(&ports[p].plan), ports[p].slots);
-        if (threadIdx.x == 0)
-            finish_launch(launch, number, collectives + program->collectives);
+        shares.finish_launch(collectives + program->collectives);
     }
 };
 
@@ -107,13 +144,13 @@ DEVICE void finish_extras(const kernel_launch &launch, const exec_task &task, co
 
 template <bool EXTRAS>
 DEVICE void run_sync_warp(const kernel_launch &launch, exec_program *program, Work &work,
-                          Extras *extras, const uint32_t &number) {
-    SyncWarp sync_warp{launch, program, blockIdx.x,
-                       (program->worker_count + gridDim.x - 1 - blockIdx.x) / gridDim.x};
+                          Extras *extras) {
+    SyncWarp sync_warp{launch, program};
+    sync_warp.add_workers(sync_warp.shares.held);
     for (;;) {
         exec_task task;
         exec_end end;
-        Verdict verdict = sync_warp.find_task(task, end);
+        Verdict verdict = sync_warp.next_task(task, end);
         if (verdict == GO_ON) {
             SyncWarp::describe(task, end, work);
             if (EXTRAS)
@@ -121,7 +158,7 @@ DEVICE void run_sync_warp(const kernel_launch &launch, exec_program *program, Wo
         }
         bool go_on = block_sync_and(verdict == GO_ON);
         if (verdict == DONE)
-            return sync_warp.finish(number);
+            return sync_warp.finish();
         if (!go_on)
             return halt(launch);
         bool expected = write_and_check_headers(
@@ -154,7 +191,6 @@ DEVICE void run_prefetch_warp(const kernel_launch &launch, const exec_program *p
 
 template <bool EXTRAS> DEVICE void run(const kernel_launch &launch, exec_program *program) {
     __shared__ Work work;
-    __shared__ uint32_t number;
     Extras *extras = nullptr;
     if constexpr (EXTRAS) {
         __shared__ Extras storage;
@@ -162,12 +198,11 @@ template <bool EXTRAS> DEVICE void run(const kernel_launch &launch, exec_program
     }
     await_previous_kernel();
     if (threadIdx.x < KERNEL_WARP)
-        return run_sync_warp<EXTRAS>(launch, program, work, extras, number);
+        return run_sync_warp<EXTRAS>(launch, program, work, extras);
     if (is_prefetch_warp())
         return run_prefetch_warp(launch, program);
-    // The claim overlaps the sync warp's first look at the slots.
-    bool go_on = threadIdx.x != KERNEL_WARP ||
-                 claim(launch, EXEC_ARRAY(program, exec_call, calls)->signature, number);
+    // This overlaps the sync warp's first look at the slots.
+    bool go_on = threadIdx.x != KERNEL_WARP || !must_not_write(launch);
     while (block_sync_and(go_on)) {
         if (!EXTRAS)
             combine(work, threadIdx.x - KERNEL_WARP);

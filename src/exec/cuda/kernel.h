@@ -31,6 +31,7 @@ struct kernel_state {
     uint32_t logged;      /* launches */
     uint32_t collectives; /* of all finished launches */
     struct exec_log_position log_position;
+    uint32_t takers[KERNEL_BLOCKS_MAX]; /* like `owner`, for each block's share: see shares.cuh */
 };
 
 /* Every kernel's first argument. The second is the program, or where it is. */

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "exec/cuda/norm.cuh"
+#include "exec/cuda/shares.cuh"
 #include "exec/cuda/small_kernel.h"
 
 static_assert(SMALL_VECS * KERNEL_COPY_THREADS * VEC_BYTES == LINK_SMALL_PAYLOAD,
@@ -25,9 +26,17 @@ DEVICE uint32_t chunk_bytes(const small_program &small, const small_step &step, 
     return step.bytes > before ? min(step.bytes - before, small.chunk_bytes) : 0;
 }
 
-DEVICE void run_small_sync_warp(const kernel_launch &launch, const small_program &small) {
+// Where the copy threads go on, when the block turns to another share.
+struct SmallTurn {
+    uint32_t step, chunk;
+};
+
+struct SmallSyncWarp {
+    const kernel_launch &launch;
+    const small_program &small;
     const uint32_t lane = threadIdx.x;
-    const uint32_t chunk = small.chunks[blockIdx.x];
+    const uint32_t aborted = must_not_write(launch); // the longest trip starts first
+    const bool is_message = small.signature.words[1] & EXEC_SIGNATURE_MESSAGE;
     const uint64_t counters = load_counters(launch, small);
     const uint32_t collectives = launch.state->collectives;
     const uint32_t counter = counter_of_ring(small, lane);
@@ -36,41 +45,80 @@ DEVICE void run_small_sync_warp(const kernel_launch &launch, const small_program
     // Each thread looks after one end of the small program, through all the steps.
     const small_end own = small.ends[min(lane, small.end_count - 1U)];
     const bool is_slot = lane < small.end_count && own.ring != SMALL_BUFFER;
-    uint32_t number = 0;
-    bool go_on = __all_sync(WHOLE_WARP, lane || claim(launch, small.signature, number));
-    const uint64_t sequence = __shfl_sync(WHOLE_WARP, counters, own.ring) + own.first + chunk;
-    const bool known_free =
-        has_room(__shfl_sync(WHOLE_WARP, rooms, own.ring), sequence) && own.ring % 2;
-    const exec_end slot =
-        exec_slot_of(own.at, LINK_COLLECTIVE_SMALL, own.ring % 2, own.ring / 2, sequence);
+    Shares shares{launch, is_message};
+    uint32_t steps_done = 0; // each thread counts those of one share
+    bool halts = false;
 
-    for (const small_step *step = &small.steps[small.first_steps[blockIdx.x]];; step++) {
-        uint32_t index = lane - step->first_end;
-        bool source = index < step->sources;
-        exec_end end = is_slot && index < step->sources + step->destinations ? slot : exec_end{};
-        bool ready = known_free;
-        for (uint32_t polls = 1; go_on && !__all_sync(WHOLE_WARP, ready = ready || is_ready(end));
-             polls++)
-            go_on = polls % POLLS_BETWEEN_CHECKS || !must_halt(launch, small.signature, end);
-        if (step->is_last)
-            let_next_kernel_start();
-        if (!block_sync_and(go_on) ||
-            !block_sync_and(write_and_check_headers(
-                launch, small.signature, collectives, chunk_bytes(small, *step, chunk), end,
-                step->first_end, step->sources, step->destinations)))
-            return halt(launch);
-        release(end, source);
-        if (step->is_last)
-            break;
+    // False if the block halts, or should look at its other shares.
+    DEVICE bool await(const exec_end &end, bool ready, uint32_t share) {
+        for (uint32_t polls = 1; !__all_sync(WHOLE_WARP, ready = ready || is_ready(end)); polls++) {
+            if (polls % POLLS_BETWEEN_CHECKS)
+                continue;
+            halts = must_halt(launch, small.signature, end);
+            shares.reconsider();
+            if (halts || shares.held != 1U << share)
+                return false;
+        }
+        return true;
     }
-    if (!is_last_to_finish(launch, lane))
-        return;
-    if (is_slot && own.slots)
-        advance_counter(launch, counter_of_ring(small, own.ring), own.slots);
-    if (lane == 0)
-        finish_launch(launch, number,
-                      collectives + !(small.signature.words[1] & EXEC_SIGNATURE_MESSAGE));
-}
+
+    // Until the share is done, or a barrier with the copy threads has given false.
+    DEVICE void run_share(uint32_t share, SmallTurn turn) {
+        const uint64_t sequence =
+            __shfl_sync(WHOLE_WARP, counters, own.ring) + own.first + turn.chunk;
+        const bool known_free =
+            has_room(__shfl_sync(WHOLE_WARP, rooms, own.ring), sequence) && own.ring % 2;
+        const exec_end slot =
+            exec_slot_of(own.at, LINK_COLLECTIVE_SMALL, own.ring % 2, own.ring / 2, sequence);
+        for (const small_step *step = &small.steps[turn.step];; step++) {
+            uint32_t index = lane - step->first_end;
+            exec_end end =
+                is_slot && index < step->sources + step->destinations ? slot : exec_end{};
+            if (!block_sync_and(!halts && shares.held && await(end, known_free, share)))
+                return;
+            halts = !block_sync_and(write_and_check_headers(
+                launch, small.signature, collectives, chunk_bytes(small, *step, turn.chunk), end,
+                step->first_end, step->sources, step->destinations));
+            if (halts)
+                return;
+            release(end, index < step->sources);
+            shares.may_give_back = false;
+            steps_done += lane == share;
+            if (step->is_last)
+                break;
+        }
+        shares.held &= ~(1U << share);
+    }
+
+    DEVICE void finish() const {
+        if (is_slot && own.slots)
+            advance_counter(launch, counter_of_ring(small, own.ring), own.slots);
+        shares.finish_launch(collectives + !is_message);
+    }
+
+    // After each turn, one more barrier tells the copy threads whether another follows.
+    DEVICE void run(SmallTurn &next) {
+        uint32_t share = blockIdx.x;
+        SmallTurn turn{small.first_steps[share], small.chunks[share]};
+        halts = !shares.enter(small.signature) || __any_sync(WHOLE_WARP, aborted);
+        for (;;) {
+            run_share(share, turn);
+            if (halts || (!shares.held && !shares.leave()))
+                break;
+            share = shares.after(share);
+            turn = {small.first_steps[share] + __shfl_sync(WHOLE_WARP, steps_done, share),
+                    small.chunks[share]};
+            if (lane == 0)
+                next = turn;
+            block_sync_and(true);
+        }
+        if (halts)
+            halt(launch);
+        else if (shares.is_last)
+            finish();
+        block_sync_and(false);
+    }
+};
 
 template <class Element, bool NORMALISES> struct SmallCopyThread {
     static constexpr uint32_t AT_ONCE = 4; // sources whose loads are in flight together
@@ -169,8 +217,8 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
         store(output);
     }
 
-    DEVICE void run() {
-        for (const small_step *step = &program.steps[program.first_steps[blockIdx.x]];; step++) {
+    DEVICE void run_share(uint32_t first_step) {
+        for (const small_step *step = &program.steps[first_step];; step++) {
             const small_end *ends = &program.ends[step->first_end];
             bytes = chunk_bytes(program, *step, chunk);
             load(ends, step->sources, true, false); // the user's buffers need not wait
@@ -180,8 +228,6 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
                 load_for_norm(rows);
             if (!block_sync_and(true))
                 return;
-            if (step->is_last)
-                let_next_kernel_start();
             load(ends, step->sources, false, true);
 #pragma unroll
             for (uint32_t p = 0; p < SMALL_VECS; p++)
@@ -201,19 +247,30 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
                 return;
         }
     }
+
+    DEVICE void run(const SmallTurn &next) {
+        for (uint32_t first_step = program.first_steps[blockIdx.x];;) {
+            run_share(first_step);
+            if (!block_sync_and(true))
+                return;
+            first_step = next.step;
+            chunk = next.chunk;
+        }
+    }
 };
 
 template <class Element, bool NORMALISES>
 DEVICE void run_small(const kernel_launch &launch, const small_program &small) {
+    __shared__ SmallTurn next;
     uint32_t lane = threadIdx.x % KERNEL_WARP;
     await_previous_kernel();
     if (threadIdx.x < KERNEL_WARP) {
-        run_small_sync_warp(launch, small);
+        SmallSyncWarp{launch, small}.run(next);
     } else if (!is_prefetch_warp()) {
         SmallCopyThread<Element, NORMALISES>{small, small.chunks[blockIdx.x],
                                              (threadIdx.x - KERNEL_WARP) * VEC_BYTES,
                                              uint32_t(load_counters(launch, small))}
-            .run();
+            .run(next);
     } else if (blockIdx.x == 0) {
         write_call_log(launch, 1, [&](uint32_t) { return small.signature; });
         const small_end &end = small.ends[min(lane, small.end_count - 1U)];
