@@ -87,7 +87,7 @@ static void search_first_difference(struct comm *comm, uint32_t peer, const stru
                                     const struct comm_entry *other, bool agreed) {
     char text[BASE_MESSAGE_MAX / 2];
     struct comm_entry earlier;
-    if (memcmp(&own->signature, &other->signature, sizeof own->signature) != 0) {
+    if (!exec_signatures_match(own->signature, other->signature)) {
         base_format(text, sizeof text, "the ranks' calls differ at collective %" PRIu64,
                     own->number + 1);
         comm_mismatch_describe(comm, peer, own->signature, other->signature, text, sizeof text);

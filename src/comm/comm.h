@@ -98,6 +98,9 @@ void comm_set_suspended(struct comm *comm, bool suspended);
 bool comm_is_suspended(const struct comm *comm);
 
 result comm_submit(const struct comm_call *call);
+/* Returns `error`, the failure of a call that was refused, and gives the peers its text. They may
+ * be waiting for that call. */
+result comm_tell_refusal(struct comm *comm, result error);
 
 void comm_group_start(void);
 /* With `microseconds`, it drops the group's work and only predicts the time. */

@@ -8,11 +8,9 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-/* A series of shrinks is a hash of their survivors. */
-enum { SPLITS, GROWS };
-
 static result begin(struct comm_init_job *job, uint64_t series, const void *bytes, size_t size) {
     TRY(comm_inbox_listen(job, series));
+    comm_notice_withdraw(job->parent);
     comm_oob_tagged_send(job, COMM_TAG_BEGUN, bytes, size);
     return OK;
 }
@@ -32,7 +30,7 @@ static int by_key_then_rank(const void *left, const void *right) {
 
 static result begin_split(struct comm_init_job *job) {
     const int32_t choice[] = {job->color, job->key};
-    return begin(job, SPLITS, choice, sizeof choice);
+    return begin(job, COMM_SPLITS, choice, sizeof choice);
 }
 
 /* Keeps the choices of this rank's color. */
@@ -81,10 +79,24 @@ result comm_split(const struct comm_target *target, struct comm *parent, int32_t
     return comm_init_job_submit(job, NULL, 0, 0);
 }
 
+/* A rank that is left out may have a list of its own, and wait for this one. */
+static void tell_excluded(const struct comm_init_job *job) {
+    bool excluded[BOOTSTRAP_RANKS_MAX];
+    char text[COMM_NOTICE_MAX];
+    memset(excluded, true, sizeof excluded);
+    for (uint32_t i = 0; i < job->partner_count; i++)
+        excluded[job->partners[i]] = false;
+    base_format(text, sizeof text, "rank %u's last call was a shrink that excludes {%s}",
+                job->parent->rank, job->left_out);
+    comm_notice_send(job->parent, excluded, text);
+}
+
 /* Ranks may have been left out of earlier shrinks, so only those with the same survivors count. */
 static result begin_shrink(struct comm_init_job *job) {
     uint64_t survivors = comm_hash_bytes(job->partners, job->partner_count * sizeof(uint32_t));
-    return begin(job, survivors, NULL, 0);
+    TRY(begin(job, survivors, job->left_out, sizeof job->left_out));
+    tell_excluded(job);
+    return OK;
 }
 
 static result run_shrink(struct comm_init_job *job) {
@@ -110,10 +122,13 @@ result comm_shrink(const struct comm_target *target, struct comm *parent, const 
     for (uint32_t rank = 0; rank < parent->size; rank++) {
         if (rank == parent->rank)
             own = size;
-        if (!excluded[rank])
+        if (!excluded[rank]) {
             job->partners[size++] = rank;
-        else
-            comm_watchdog_exclude(parent, rank);
+            continue;
+        }
+        comm_watchdog_exclude(parent, rank);
+        base_append(job->left_out, sizeof job->left_out, "%s%u", job->left_out[0] ? ", " : "",
+                    rank);
     }
     comm_count_call(parent);
     job->partner_count = size;
@@ -137,7 +152,7 @@ static result begin_grow(struct comm_init_job *job) {
         crypto_secretbox_easy(sealed.box, job->id.bytes, sizeof job->id.bytes, sealed.nonce,
                               job->parent->secret);
     }
-    return begin(job, GROWS, &sealed, sizeof sealed);
+    return begin(job, COMM_GROWS, &sealed, sizeof sealed);
 }
 
 static result take_id(struct comm_init_job *job, uint32_t from) {

@@ -19,6 +19,7 @@ static void free_comm(struct comm *comm) {
     plan_topology_free(comm->topology);
     plan_schedule_free(&comm->schedule);
     comm_inbox_free(comm->inbox);
+    comm_notices_free(comm);
     free(comm->watchdog);
     free(comm->requests);
     free(comm->scaled_sums);

@@ -32,11 +32,13 @@ static void fail(struct comm *comm, result error, const char *why) {
 
 /* A rank that has left may have done so because another was lost. The user wants that one. */
 static void find_cause(struct comm *comm, uint32_t peer, char *cause, size_t size) {
-    if (comm->watchdog->peers[peer].blames)
+    if (comm->watchdog->peers[peer].blames) {
         base_format(cause, size, "%s", comm->watchdog->cause);
-    else
-        link_group_explain_locked(comm->links, peer, cause, size);
-    if (comm->watchdog->peers[peer].blames || !comm_peer_has_destroyed(comm, peer))
+        return;
+    }
+    link_group_explain_locked(comm->links, peer, cause, size);
+    comm_notice_append_locked(comm, peer, cause, size);
+    if (!comm_peer_has_destroyed(comm, peer))
         return;
     for (uint32_t other = 0; other < comm->size; other++) {
         if (!comm_peer_has_destroyed(comm, other) &&

@@ -39,13 +39,23 @@ static result hold_back(const struct comm_call *call) {
     return OK;
 }
 
+/* The failure of a communicator that has failed or been stopped is no news to its peers. */
+static result tell_if_refused(const struct comm_call *calls, uint32_t count, result outcome) {
+    bool refused = outcome == ERR_USAGE || outcome == ERR_ARGUMENT;
+    for (uint32_t i = 0; i < count && refused; i++)
+        refused = calls[i].comm->error == OK && !comm_is_stopped(calls[i].comm);
+    for (uint32_t i = 0; i < count && refused; i++)
+        (void)comm_tell_refusal(calls[i].comm, outcome);
+    return outcome;
+}
+
 result comm_submit(const struct comm_call *call) {
     if (!call->count && call->operation < PLAN_SEND)
         return call->event ? exec_record(call->comm->exec, call->event, call->stream) : OK;
     if (group.depth)
         return hold_back(call);
     call->comm->callers++;
-    result outcome = comm_launch(call, 1);
+    result outcome = tell_if_refused(call, 1, comm_launch(call, 1));
     call->comm->callers--;
     return outcome;
 }
@@ -107,7 +117,7 @@ result comm_group_end(double *microseconds) {
     if (group.error.code == OK)
         (void)comm_group_record(check_mixture());
     group.depth = 0;
-    result outcome = run_group(microseconds);
+    result outcome = tell_if_refused(group.calls, group.count, run_group(microseconds));
     for (uint32_t i = 0; i < group.count; i++)
         group.calls[i].comm->callers--;
     group.error.code = OK;

@@ -3,16 +3,19 @@
 
 #include <inttypes.h>
 
-static bool is_in_place(const struct comm_call *call, const struct plan_call *plan) {
-    struct plan_buffers buffers = plan_call_buffers(plan, call->comm->size, call->comm->rank);
+struct plan_buffers comm_call_buffers(const struct comm_call *call) {
+    struct plan_call plan = {call->operation, call->root, comm_call_bytes(call), false};
+    return plan_call_buffers(&plan, call->comm->size, call->comm->rank);
+}
+
+bool comm_call_is_in_place(const struct comm_call *call) {
+    struct plan_buffers buffers = comm_call_buffers(call);
     return (uintptr_t)call->input + buffers.output_at == (uintptr_t)call->output + buffers.input_at;
 }
 
 static struct plan_call plan_of(const struct comm_call *call) {
-    struct plan_call plan = {call->operation, call->root,
-                             call->count * exec_type_size(call->arithmetic.type), false};
-    plan.in_place = is_in_place(call, &plan);
-    return plan;
+    return (struct plan_call){call->operation, call->root, comm_call_bytes(call),
+                              comm_call_is_in_place(call)};
 }
 
 static result emit(const struct comm_call *call, const struct plan_call *plan) {
@@ -79,7 +82,7 @@ static const struct comm_call *next_self_receive(const struct comm *comm,
 
 /* A send to oneself and its receive become one copy. */
 static result add_self_send(const struct comm_call *send, const struct comm_call *receive) {
-    if (send->count != receive->count || send->arithmetic.type != receive->arithmetic.type)
+    if (comm_call_bytes(send) != comm_call_bytes(receive))
         return FAIL(ERR_USAGE,
                     "rank %u sends itself %" PRIu64 " of %s, and receives %" PRIu64 " of %s",
                     send->root, send->count, exec_type_name(send->arithmetic.type), receive->count,
@@ -129,14 +132,14 @@ static bool is_listed(const struct exec *list, const struct exec *wanted) {
     return list;
 }
 
-static void drop_calls(const struct comm_call *calls, uint32_t count, result error) {
+void comm_drop_calls(const struct comm_call *calls, uint32_t count, result error) {
     struct base_cause cause;
     (void)base_catch(error, &cause);
     for (uint32_t i = 0; i < count; i++)
         comm_drop_call(calls[i].comm, &cause);
 }
 
-static result launch(const struct comm_call *calls, uint32_t count) {
+result comm_launch_apart(const struct comm_call *calls, uint32_t count) {
     struct exec *list = NULL;
     struct exec **last = &list;
     for (uint32_t i = 0; i < count; i++) {
@@ -146,12 +149,13 @@ static result launch(const struct comm_call *calls, uint32_t count) {
         TRY(comm_check(calls[i].comm));
         result bound = bind_comm(&calls[i], calls + count);
         if (bound == ERR_SYSTEM || bound == ERR_CUDA)
-            drop_calls(calls, count, bound);
+            comm_drop_calls(calls, count, bound);
         TRY(bound);
         /* Only a hint: if the group falls asleep just now, the program's start wakes it. */
         if (link_group_is_asleep(exec->links))
             link_group_wake(exec->links);
         comm_count_call(calls[i].comm);
+        comm_notice_withdraw(calls[i].comm);
         exec->next = NULL;
         *last = exec;
         last = &exec->next;
@@ -171,10 +175,10 @@ static result launch(const struct comm_call *calls, uint32_t count) {
 
 result comm_launch(const struct comm_call *calls, uint32_t count) {
     if (!atomic_load_explicit(&telemetry_tracing, memory_order_relaxed))
-        return launch(calls, count);
+        return comm_launch_overlapping(calls, count);
     struct telemetry_span span;
     comm_span_begin(calls, count, &span);
-    result outcome = launch(calls, count);
+    result outcome = comm_launch_overlapping(calls, count);
     telemetry_span_end(&span);
     return outcome;
 }

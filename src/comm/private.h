@@ -8,7 +8,10 @@
 
 #define COMM_MAGIC 0x6d6d6f6364617262U
 
-enum { COMM_SECRET_BYTES = 32, COMM_OOB_TAGGED_MAX = 400 };
+enum { COMM_SECRET_BYTES = 32, COMM_OOB_TAGGED_MAX = 400, COMM_NOTICE_MAX = 384 };
+
+/* How long a call waits before it is looked into. */
+#define COMM_STALL (200 * MILLISECOND)
 
 struct comm {
     _Atomic uint64_t magic;         /* tells a communicator from a stray pointer */
@@ -33,6 +36,8 @@ struct comm {
      * next call. The watchdog then sets the second to the first and one; otherwise it is 0. */
     atomic_uint calls;
     _Atomic uint64_t calls_at_loss;
+
+    _Atomic uint64_t notice_hash; /* of the notice that its peers have; or 0 */
 
     atomic_uint pending;         /* inits, splits and the like that run in the background */
     _Atomic(result) async_error; /* how the latest of those failed */
@@ -74,6 +79,13 @@ struct comm_ticket {
     uint64_t series, number;
 };
 
+/* Of one rank's part, where the buffer has a part for each. */
+static inline uint64_t comm_call_bytes(const struct comm_call *call) {
+    return call->count * exec_type_size(call->arithmetic.type);
+}
+
+enum { COMM_SPLITS, COMM_GROWS }; /* a series of shrinks is a hash of their survivors */
+
 /* For the thread that uses the communicator. */
 static inline void comm_count_call(struct comm *comm) {
     uint32_t calls = atomic_load_explicit(&comm->calls, memory_order_relaxed);
@@ -104,6 +116,8 @@ struct comm_init_job {
     bool begun, peers_told;
     struct comm_init_job *_Atomic next_connecting;
     atomic_bool cancelled;
+    char left_out[COMM_NOTICE_MAX / 4]; /* by a shrink: its ranks, in words */
+    char difference[COMM_NOTICE_MAX];   /* from a partner's shrink; under the inbox's lock */
     /* The rank where it failed first, and why. */
     char first_failure[COMM_OOB_TAGGED_MAX - sizeof(uint16_t)];
     /* The parent's ranks that it needs, this one among them. In the end, in the child's order. */
@@ -151,6 +165,8 @@ enum comm_oob_kind {
     COMM_OOB_CALL_LOG,
     COMM_OOB_MISMATCH, /* fails every rank */
     COMM_OOB_BLAME,    /* the sender has failed, and this describes the rank that it needed */
+    COMM_OOB_NOTICE,
+    COMM_OOB_SHRINKS_DIFFER, /* ends the two shrinks that have these tickets */
 };
 /* What a tagged message says of the job that has its ticket. */
 enum comm_oob_tag { COMM_TAG_BEGUN, COMM_TAG_CANCELLED };
@@ -178,8 +194,31 @@ result comm_oob_tagged_take(struct comm_init_job *job, uint32_t from, void *byte
 
 /* launch.c. The calls may be for any communicators. */
 result comm_launch(const struct comm_call *calls, uint32_t count);
+/* For calls whose buffers are apart, or in NCCL's in-place forms. */
+result comm_launch_apart(const struct comm_call *calls, uint32_t count);
+/* comm_drop_call for each, with the failure that has just been returned. */
+void comm_drop_calls(const struct comm_call *calls, uint32_t count, result error);
+struct plan_buffers comm_call_buffers(const struct comm_call *call);
+bool comm_call_is_in_place(const struct comm_call *call);
 /* In microseconds, by the planner's model. */
 double comm_predict(const struct comm_call *calls, uint32_t count);
+
+/* overlap.c. For calls whose buffers may overlap in any way. */
+result comm_launch_overlapping(const struct comm_call *calls, uint32_t count);
+
+/* notice.c. `to` has an entry for each rank, or is NULL for all. */
+void comm_notice_send(struct comm *comm, const bool *to, const char *text);
+static inline void comm_notice_withdraw(struct comm *comm) {
+    if (comm->notice_hash)
+        comm_notice_send(comm, NULL, "");
+}
+void comm_notice_receive(struct comm *comm, uint32_t rank, struct reader *message);
+/* An empty text withdraws the rank's notice. */
+void comm_notice_keep_locked(struct comm *comm, uint32_t rank, const char *text);
+void comm_notice_append_locked(const struct comm *comm, uint32_t rank, char *text, size_t size);
+/* For a rank that waits. It warns once of each notice. */
+void comm_notices_warn_locked(struct comm *comm);
+void comm_notices_free(struct comm *comm);
 
 /* telemetry.c */
 /* For one that has been stopped. It leaves `braid top` a moment later. */

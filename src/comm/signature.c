@@ -11,8 +11,11 @@ struct link_signature comm_signature_of(const struct comm_call *call) {
     bool message = call->operation >= PLAN_SEND;
     uint64_t operation = message ? PLAN_SEND | EXEC_SIGNATURE_MESSAGE : call->operation;
     uint64_t root = message ? 0 : call->root | call->norm.row_bytes;
-    return (struct link_signature){{call->count, operation | (uint64_t)call->arithmetic.type << 8 |
-                                                     (uint64_t)call->reduction << 16 | root << 32}};
+    uint64_t moves = plan_operation_reduces(call->operation) ? 0 : EXEC_SIGNATURE_MOVES;
+    uint64_t type = (uint64_t)call->arithmetic.type << EXEC_SIGNATURE_TYPE_AT;
+    return (struct link_signature){{comm_call_bytes(call), operation | type |
+                                                               (uint64_t)call->reduction << 16 |
+                                                               moves | root << 32}};
 }
 
 void comm_signature_describe(struct link_signature signature, char *text, size_t size) {
@@ -20,9 +23,11 @@ void comm_signature_describe(struct link_signature signature, char *text, size_t
         "sum", "prod", "max", "min", "avg", "premulsum", "sum and RMSNorm"};
     enum plan_operation operation = (uint8_t)signature.words[1];
     uint8_t reduction = (uint8_t)(signature.words[1] >> 16);
+    enum exec_type type = exec_signature_type(signature);
+    uint64_t count = signature.words[0] / (type < EXEC_TYPES ? exec_type_size(type) : 1);
     base_format(text, size, "%s(count %" PRIu64 ", %s",
-                operation == PLAN_SEND ? "Send/Recv" : plan_operation_name(operation),
-                signature.words[0], exec_type_name((uint8_t)(signature.words[1] >> 8)));
+                operation == PLAN_SEND ? "Send/Recv" : plan_operation_name(operation), count,
+                exec_type_name(type));
     if (operation < PLAN_OPERATIONS && plan_operation_reduces(operation))
         base_append(text, size, ", %s", reduction < COMM_OPERATORS ? operators[reduction] : "?");
     if (operation == PLAN_BROADCAST || operation == PLAN_REDUCE || operation == PLAN_GATHER ||

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #define GOSSIP_INTERVAL (100 * MILLISECOND)
-#define STALL (200 * MILLISECOND) /* a program that has run this long is looked into */
 #define FIRST_QUESTION (500 * MILLISECOND)
 #define ANSWER_TIME (300 * MILLISECOND)
 
@@ -129,6 +128,7 @@ static void warn_of_wait(struct comm *comm, const struct exec_wait *wait, int64_
         base_append(who, sizeof who, "; it has not made that call yet");
     if (late > 1)
         base_append(who, sizeof who, ", nor have %u more", late - 1);
+    comm_notice_append_locked(comm, peer, who, sizeof who);
     base_warn("%s%srank %u has waited %" PRId64 " s in %s for %s", comm->config.name,
               comm->config.name[0] ? ": " : "", comm->rank,
               (now - comm->watchdog->started_at) / SECOND, call, who);
@@ -164,6 +164,7 @@ static void check_stall(struct comm *comm, int64_t now) {
             exec_store_relaxed(&comm->exec->status->waits[i].peer_plus_one, 0);
         comm_call_log_ask_all(comm);
     }
+    comm_notices_warn_locked(comm);
     look_for_loss(comm);
 }
 
@@ -212,7 +213,7 @@ bool comm_watchdog_tick(void *context) {
     gossip(comm, now);
     if (watchdog->audit_wanted)
         comm_call_log_poll_audit(comm, now);
-    bool is_stalled = running && now - watchdog->started_at > STALL;
+    bool is_stalled = running && now - watchdog->started_at > COMM_STALL;
     if (is_stalled && !watchdog->mismatch[0])
         check_stall(comm, now);
     comm_watch_waits(comm, running || fresh, is_stalled, now);

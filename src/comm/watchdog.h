@@ -21,11 +21,14 @@ struct comm_peer {
     bool blames;              /* it has failed because another rank is missing */
     atomic_bool is_excluded;  /* by a shrink, so the application knows if it is lost */
     struct comm_entry latest; /* of its collectives */
+    char *notice;             /* or NULL */
+    bool is_notice_new;
 };
 
 struct comm_watchdog {
     int64_t patience, timeout;
     bool ends_process;
+    bool has_new_notice; /* from any peer */
 
     /* The program that is running. */
     uint32_t started, round, gone_count;

@@ -29,3 +29,7 @@ enum { EXEC_RING_SLAB = 2 << 20, EXEC_LOCAL_SLAB = 256 << 10 };
 enum { EXEC_PROGRAM_SLACK = 4096 };
 struct exec_binder *exec_binder_make(uint32_t size);
 void exec_binder_free(struct exec_binder *binder);
+
+/* Puts a block of the buffer pool first in a list, unless the first is large enough. */
+result exec_grow(struct exec *exec, struct link_block **list, size_t size);
+void exec_give_all(struct link_block *list);

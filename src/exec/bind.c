@@ -116,12 +116,15 @@ static void need_scratch(struct exec_program *program, const struct plan_schedul
 static void add_lane(struct exec *exec, const struct plan_schedule *schedule, uint32_t index,
                      uint32_t call) {
     const struct plan_lane *lane = &schedule->lanes[index];
-    uint32_t type = EXEC_ARRAY(exec->program, exec_call, calls)[call].arithmetic.type;
+    const struct exec_call *bound = &EXEC_ARRAY(exec->program, exec_call, calls)[call];
+    bool is_packable = pack_format_of(bound->arithmetic.type).size;
+    /* The sender packs by its own type, which in such a call need not be the receiver's. */
+    bool only_moves = bound->signature.words[1] & EXEC_SIGNATURE_MOVES;
     EXEC_ARRAY(exec->program, exec_lane, lanes)[index] = (struct exec_lane){*lane, call, 0};
     for (uint32_t p = lane->first_port; p < lane->first_port + lane->ports; p++) {
         const struct plan_port *port = &schedule->ports[p];
         uint64_t *taken = &exec->binder->taken[exec_counter_of(port)];
-        bool packs = exec->packs[port->peer] && pack_format_of(type).size &&
+        bool packs = exec->packs[port->peer] && (is_packable || (only_moves && !port->sends)) &&
                      link_payload_max(port->channel) == LINK_BULK_PAYLOAD;
         if (packs)
             need_scratch(exec->program, schedule, lane);

@@ -8,11 +8,9 @@
 
 #include "exec/program.h"
 
-/* In a signature's second word. Sends and receives are not logged. */
-#define EXEC_SIGNATURE_MESSAGE ((uint64_t)1 << 31)
-
-/* In a slot, the top of that word has the low bits of its collective's number. Otherwise one that a
- * mismatch had left behind could pass for that of a later call of the same kind. */
+/* In a slot, the top of a signature's second word has the low bits of its collective's number.
+ * Otherwise one that a mismatch had left behind could pass for that of a later call of the same
+ * kind. */
 enum { EXEC_STAMP_AT = 50 };
 
 BOTH_SIDES struct link_signature exec_stamped(struct link_signature signature, uint64_t number) {
@@ -70,8 +68,8 @@ BOTH_SIDES void exec_call_log_add(struct exec_status *status,
     if (signature.words[1] & EXEC_SIGNATURE_MESSAGE)
         return;
     uint64_t *entry = (uint64_t *)&status->call_log[log_position->count % EXEC_CALL_LOG_LENGTH];
-    log_position->digest =
-        exec_hash_mix(exec_hash_mix(log_position->digest, signature.words[0]), signature.words[1]);
+    log_position->digest = exec_hash_mix(exec_hash_mix(log_position->digest, signature.words[0]),
+                                         exec_signature_kind(signature));
     uint64_t checksum =
         exec_entry_checksum(log_position->count++, signature, log_position->digest, program);
     for (uint32_t word = first; word < EXEC_CALL_LOG_WORDS; word += stride)

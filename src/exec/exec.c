@@ -78,6 +78,31 @@ result exec_open(struct exec_device *device, uint32_t size, struct exec **opened
     return outcome;
 }
 
+result exec_grow(struct exec *exec, struct link_block **list, size_t size) {
+    struct link_block *block;
+    if (!size || (*list && (*list)->size >= size))
+        return OK;
+    TRY(link_pool_take(exec->device->buffer_pool, size, &block));
+    block->next = *list;
+    *list = block;
+    return OK;
+}
+
+void exec_give_all(struct link_block *list) {
+    while (list) {
+        struct link_block *block = list;
+        list = block->next;
+        link_pool_give(block);
+    }
+}
+
+/* In powers of two, so that the smaller ones together are less than the largest. */
+result exec_spare_memory(struct exec *exec, size_t size, uint8_t **bytes) {
+    TRY(exec_grow(exec, &exec->spares, (size_t)2 << (63 - __builtin_clzll(MAX(size, 2) - 1))));
+    *bytes = exec->spares->bytes;
+    return OK;
+}
+
 result exec_run(struct exec *list) {
     return list ? list->device->backend->run(list) : OK;
 }
@@ -104,6 +129,7 @@ bool exec_is_released(struct exec *exec) {
 void exec_close(struct exec *exec) {
     exec->device->backend->close(exec);
     link_pool_give(exec->status_block);
+    exec_give_all(exec->spares);
     exec_binder_free(exec->binder);
     free(exec->packs);
     free(exec);

@@ -13,7 +13,8 @@ struct exec_device {
     bool is_asynchronous; /* programs run on after exec_run, and cannot drive the links */
     uint32_t workers_max; /* that can usefully share a program */
     struct link_memory memory;
-    struct link_pool local_pool; /* memory that both sides reach, and that no NIC does */
+    struct link_pool local_pool;   /* memory that both sides reach, and that no NIC does */
+    struct link_pool *buffer_pool; /* memory like that of users' buffers */
 };
 
 struct exec {
@@ -22,6 +23,7 @@ struct exec {
     struct link_group *links; /* the owner sets this once it has joined */
     struct exec_status *status;
     struct link_block *status_block;
+    struct link_block *spares; /* the largest is first, and graphs use the rest */
     struct exec_binder *binder;
     bool *packs; /* for each rank, whether both ends have asked for packing; the owner sets them */
     uint32_t speed;   /* of the fastest way to a peer, nominal, in Mbit/s; the owner sets it */
@@ -55,6 +57,8 @@ result exec_open(struct exec_device *device, uint32_t size, struct exec **opened
 /* Makes `exec->program`, and any ring that it is the first to use. */
 result exec_bind(struct exec *exec, const struct exec_request *requests, uint32_t count,
                  const struct plan_schedule *schedule);
+/* Memory for a program's buffers, which lasts until exec_close. Later calls may give the same. */
+result exec_spare_memory(struct exec *exec, size_t size, uint8_t **bytes);
 /* Runs the programs of a list of executors, all at once. On the GPU it only enqueues them. In host
  * memory it returns when each has finished, recorded a fault, or been aborted. */
 result exec_run(struct exec *list);

@@ -52,6 +52,26 @@ BOTH_SIDES float exec_norm_factor(const struct exec_norm *norm, float squares, u
     return 1 / __builtin_sqrtf(squares / (float)width + norm->epsilon);
 }
 
+/* A signature's first word is the call's size in bytes. Its second has the type, and these flags.
+ */
+enum { EXEC_SIGNATURE_TYPE_AT = 8 };
+#define EXEC_SIGNATURE_MOVES ((uint64_t)1 << 30)   /* it reduces nothing, so types may differ */
+#define EXEC_SIGNATURE_MESSAGE ((uint64_t)1 << 31) /* a send or receive, which is not logged */
+
+BOTH_SIDES uint8_t exec_signature_type(struct link_signature signature) {
+    return (uint8_t)(signature.words[1] >> EXEC_SIGNATURE_TYPE_AT);
+}
+
+/* As much of the second word as the ranks must agree on. */
+BOTH_SIDES uint64_t exec_signature_kind(struct link_signature signature) {
+    uint64_t ignored = signature.words[1] & EXEC_SIGNATURE_MOVES ? UINT8_MAX : 0;
+    return signature.words[1] & ~(ignored << EXEC_SIGNATURE_TYPE_AT);
+}
+
+BOTH_SIDES bool exec_signatures_match(struct link_signature one, struct link_signature other) {
+    return one.words[0] == other.words[0] && exec_signature_kind(one) == exec_signature_kind(other);
+}
+
 struct exec_call {
     struct link_signature signature;
     const uint8_t *input;

@@ -88,8 +88,7 @@ BOTH_SIDES struct link_header exec_header_for(const struct link_signature *signa
 
 BOTH_SIDES enum exec_fault_kind exec_header_check(const struct link_header *due, bool may_be_packed,
                                                   const struct link_header *header) {
-    if (header->signature.words[0] != due->signature.words[0] ||
-        header->signature.words[1] != due->signature.words[1])
+    if (!exec_signatures_match(header->signature, due->signature))
         return EXEC_MISMATCH;
     bool fits = header->encoding == LINK_PLAIN ? header->length == due->length
                                                : may_be_packed && header->encoding == LINK_PACKED &&

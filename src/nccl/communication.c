@@ -91,9 +91,12 @@ static result check_and_submit(const struct arguments *given, const ncclCollConf
     return comm_submit(&call);
 }
 
+static ncclResult_t submit(const struct arguments *given, const ncclCollConfig_t *config) {
+    return entry_result_among(given->comm, check_and_submit(given, config));
+}
+
 /* The arguments are those of struct arguments, after `function`. */
-#define SUBMIT_WITH(config, ...)                                                                   \
-    entry_result(check_and_submit(&(struct arguments){&__func__[1], __VA_ARGS__}, config))
+#define SUBMIT_WITH(config, ...) submit(&(struct arguments){&__func__[1], __VA_ARGS__}, config)
 #define SUBMIT(...) SUBMIT_WITH(NULL, __VA_ARGS__)
 
 TWIN(ncclAllReduce);

@@ -1,5 +1,12 @@
 #include "nccl/entry.h"
 
+ncclResult_t entry_result_among(ncclComm_t handle, result outcome) {
+    struct comm *comm = (struct comm *)handle;
+    if (outcome == ERR_ARGUMENT && comm && comm_is_live(comm))
+        (void)comm_tell_refusal(comm, outcome);
+    return entry_result(outcome);
+}
+
 result entry_check_pointer(const char *function, const char *argument, const void *pointer) {
     return pointer ? OK : FAIL(ERR_ARGUMENT, "%s: %s is NULL", function, argument);
 }

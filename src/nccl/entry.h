@@ -29,6 +29,9 @@ static inline ncclResult_t entry_result(result outcome) {
     return entry_flushed(comm_group_record(outcome));
 }
 
+/* The same, for a call that the other ranks of `handle` make too. */
+ncclResult_t entry_result_among(ncclComm_t handle, result outcome);
+
 /* In these, `function` is the entry point's name, for the message. */
 result entry_check_pointer(const char *function, const char *argument, const void *pointer);
 /* The first takes a communicator in any state, and the second only one that is ready for use. */

@@ -66,5 +66,5 @@ ncclResult_t braidAllReduceRmsNorm(const void *sendbuff, void *recvbuff, void *r
                              .output = recvbuff,
                              .norm = {residual, weight, epsilon, 0},
                              .stream = stream};
-    return entry_result(submit(&call, rows, width, datatype, comm));
+    return entry_result_among(comm, submit(&call, rows, width, datatype, comm));
 }

@@ -141,7 +141,7 @@ static result split(ncclComm_t handle, int color, int key, ncclComm_t *newcomm,
 TWIN(ncclCommSplit);
 ncclResult_t pncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                             ncclConfig_t *config) {
-    return entry_result(split(comm, color, key, newcomm, config));
+    return entry_result_among(comm, split(comm, color, key, newcomm, config));
 }
 
 static result read_exclusions(const struct comm *parent, const int *list, int count,
@@ -175,8 +175,8 @@ static result shrink(ncclComm_t handle, const int *list, int count, ncclComm_t *
 TWIN(ncclCommShrink);
 ncclResult_t pncclCommShrink(ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
                              ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags) {
-    return entry_result(
-        shrink(comm, excludeRanksList, excludeRanksCount, newcomm, config, shrinkFlags));
+    return entry_result_among(
+        comm, shrink(comm, excludeRanksList, excludeRanksCount, newcomm, config, shrinkFlags));
 }
 
 static result make_grow_id(ncclComm_t handle, ncclUniqueId *uniqueId) {
@@ -210,5 +210,5 @@ static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank
 TWIN(ncclCommGrow);
 ncclResult_t pncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId, int rank,
                            ncclComm_t *newcomm, ncclConfig_t *config) {
-    return entry_result(grow(comm, nRanks, uniqueId, rank, newcomm, config));
+    return entry_result_among(comm, grow(comm, nRanks, uniqueId, rank, newcomm, config));
 }

@@ -41,6 +41,7 @@ bool fuzz_oob(struct reader *input) {
     comm_call_log_catch_up(&comm);
     link_unlock();
     comm_inbox_free(comm.inbox);
+    comm_notices_free(&comm);
     free(comm.watchdog);
     free(group);
     return good;
@@ -60,11 +61,13 @@ static void put_report(struct writer *seed) {
 }
 
 void fuzz_oob_seed(uint32_t number, struct writer *seed) {
-    if (number > COMM_OOB_BLAME)
+    if (number > COMM_OOB_SHRINKS_DIFFER)
         return;
     FUZZ_PIECE (seed) {
         put_u8(seed, 0);
         put_u8(seed, (uint8_t)number);
+        for (uint64_t word = 0; word < 4 && number == COMM_OOB_SHRINKS_DIFFER; word++)
+            put_u64(seed, word + 2); /* two tickets */
         if (number == COMM_OOB_TAGGED)
             put_bytes(seed, "a subject, and then words", 25);
         else if (number == COMM_OOB_CALL_LOG)

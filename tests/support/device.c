@@ -130,3 +130,51 @@ void device_reset(void) {
     if (device_is_gpu())
         CUDA("cuDevicePrimaryCtxReset_v2", (int), 0);
 }
+
+void device_green_streams(unsigned processors, unsigned part, cudaStream_t *streams, size_t count) {
+    enum { SM_RESOURCE = 1, IGNORE_COSCHEDULING = 1, DEFAULT_STREAM = 1, NON_BLOCKING = 1 };
+    struct resource {
+        uint64_t opaque[18];
+    } all, parts[JOB_RANKS_MAX];
+    unsigned part_count = part + 1;
+    void *description;
+    void *context;
+    CUDA("cuDeviceGetDevResource", (int, void *, int), 0, &all, SM_RESOURCE);
+    CUDA("cuDevSmResourceSplitByCount", (void *, unsigned *, void *, void *, unsigned, unsigned),
+         parts, &part_count, &all, NULL, IGNORE_COSCHEDULING, processors);
+    CHECK(part < part_count);
+    CUDA("cuDevResourceGenerateDesc", (void **, void *, unsigned), &description, &parts[part], 1);
+    CUDA("cuGreenCtxCreate", (void **, void *, int, unsigned), &context, description, 0,
+         DEFAULT_STREAM);
+    for (size_t i = 0; i < count; i++)
+        CUDA("cuGreenCtxStreamCreate", (cudaStream_t *, void *, unsigned, int), &streams[i],
+             context, NON_BLOCKING, 0);
+}
+
+void *device_early_reader(void) {
+    static const char ptx[] = ".version 7.8\n.target sm_80\n.address_size 64\n"
+                              ".visible .entry copy(.param .u64 to, .param .u64 from) {\n"
+                              ".reg .u64 target, source; .reg .u32 word;\n"
+                              "ld.param.u64 target, [to]; ld.param.u64 source, [from];\n"
+                              "ld.volatile.global.u32 word, [source];\n"
+                              "st.global.u32 [target], word; ret; }\n";
+    void *module;
+    void *function;
+    CUDA("cuModuleLoadData", (void **, const void *), &module, ptx);
+    CUDA("cuModuleGetFunction", (void **, void *, const char *), &function, module, "copy");
+    return function;
+}
+
+void device_read_early(void *reader, void *to, const void *from, cudaStream_t stream) {
+    enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+    struct {
+        uint64_t id, value[8];
+    } early = {PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    struct {
+        unsigned grid[3], block[3], shared_bytes;
+        void *stream, *attributes;
+        unsigned attribute_count;
+    } config = {{1, 1, 1}, {1, 1, 1}, 0, stream, &early, 1};
+    void *arguments[] = {(void *)&to, (void *)&from};
+    CUDA("cuLaunchKernelEx", (void *, void *, void **, void **), &config, reader, arguments, NULL);
+}

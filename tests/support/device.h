@@ -46,3 +46,8 @@ void device_drop_context(void);
 bool device_has_context(void);
 /* What cudaDeviceReset does. */
 void device_reset(void);
+/* Streams of a green context that has few multiprocessors. No two parts share any. */
+void device_green_streams(unsigned processors, unsigned part, cudaStream_t *streams, size_t count);
+/* A kernel that copies a word as soon as the kernel before it lets it start. */
+void *device_early_reader(void);
+void device_read_early(void *reader, void *to, const void *from, cudaStream_t stream);

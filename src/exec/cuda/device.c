@@ -122,7 +122,7 @@ static result load_kernels(struct gpu_device *device) {
     CUDA_TRY(cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, handle);
     gpu_ipc_init(device, integrated);
     device->base.ordinal = handle;
-    /* A program's blocks must all be resident at once, and leave room for the model's. */
+    /* A program's blocks leave room for the model's. */
     device->base.workers_max = (uint32_t)MIN(KERNEL_BLOCKS_MAX, MAX(processors / 2, 1));
     /* Across PCIe, a block spends most of its time waiting for host memory. */
     device->fewest_blocks = integrated ? 4 : 8;
@@ -144,6 +144,7 @@ static result add_device(CUcontext context, unsigned long long id) {
         return FAIL_MEMORY();
     *device = (struct gpu_device){.base = {.backend = &gpu_backend,
                                            .is_asynchronous = true,
+                                           .buffer_pool = &device->device_memory,
                                            .memory = {.pin = pin, .unpin = unpin}},
                                   .next = devices,
                                   .context = context,

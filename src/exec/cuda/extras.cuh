@@ -15,6 +15,7 @@ struct Extras {
     };
     uint8_t *slots[2 * PLAN_FAN_MAX];
     uint32_t lengths[PLAN_FAN_MAX]; // of the packed sources
+    uint8_t types[PLAN_FAN_MAX];    // likewise: their senders'
     uint32_t packed;                // a bit for each end that scratch stands in for
     uint32_t length;                // of the packed destinations; 0 if they went as they were
     uint32_t unsound;               // the source that could not be unpacked
@@ -35,8 +36,10 @@ DEVICE void describe_extras(const kernel_launch &launch, const exec_task &task, 
         extras.slots[index] = end.data;
         work.data[index] = launch.scratch + size_t{scratch_slot} * LINK_BULK_PAYLOAD;
     }
-    if (source)
+    if (source) {
         extras.lengths[index] = header.length;
+        extras.types[index] = exec_signature_type(header.signature);
+    }
     if (index == 0) {
         extras.packed = all_packed;
         extras.adds_directly = !all_packed && task.step->last_touch > task.step->sources;
@@ -51,8 +54,9 @@ DEVICE bool combine_through_scratch(const Work &work, Extras &extras, uint32_t c
     const uint32_t destinations = extras.packed - sources;
     for (uint32_t left = sources; left; left &= left - 1) {
         uint32_t i = __ffs(left) - 1;
-        if (!unpack_slot(work.type, extras.packer, extras.slots[i], extras.lengths[i], work.data[i],
-                         work.bytes, copy_thread)) {
+        if (!pack_format_of(extras.types[i]).size ||
+            !unpack_slot(extras.types[i], extras.packer, extras.slots[i], extras.lengths[i],
+                         work.data[i], work.bytes, copy_thread)) {
             if (copy_thread == 0)
                 extras.unsound = i;
             return false;

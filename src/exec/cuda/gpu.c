@@ -70,20 +70,12 @@ static bool gpu_is_released(struct exec *exec) {
     return !gpu->graphs && query(gpu) != CUDA_ERROR_NOT_READY;
 }
 
-static void give_all(struct link_block *list) {
-    while (list) {
-        struct link_block *block = list;
-        list = block->next;
-        link_pool_give(block);
-    }
-}
-
 static void gpu_close(struct exec *exec) {
     struct gpu_exec *gpu = (struct gpu_exec *)exec;
     struct gpu_visit visit;
     link_pool_give(gpu->state);
-    give_all(gpu->stores);
-    give_all(gpu->scratch);
+    exec_give_all(gpu->stores);
+    exec_give_all(gpu->scratch);
     if (!gpu->device || !gpu_enter(gpu->device, &visit))
         return;
     if (gpu->order)

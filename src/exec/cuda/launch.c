@@ -29,19 +29,9 @@ static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, uint32_t bloc
     return CUDA_CALL(cuLaunchKernelEx, &config, gpu->device->kernels[kernel], arguments, NULL);
 }
 
-static result grow(struct gpu_exec *gpu, struct link_block **list, size_t size) {
-    struct link_block *block;
-    if (!size || (*list && (*list)->size >= size))
-        return OK;
-    TRY(link_pool_take(&gpu->device->device_memory, size, &block));
-    block->next = *list;
-    *list = block;
-    return OK;
-}
-
 static result store_program(struct gpu_exec *gpu) {
     const struct exec_program *program = gpu->base.program;
-    TRY(grow(gpu, &gpu->stores, (size_t)1 << (32 - __builtin_clz(program->bytes - 1))));
+    TRY(exec_grow(&gpu->base, &gpu->stores, (size_t)1 << (32 - __builtin_clz(program->bytes - 1))));
     for (uint32_t at = 0; at < program->bytes; at += KERNEL_4K_BYTES) {
         uint8_t *to = gpu->stores->bytes + at;
         TRY(launch(gpu, GPU_STORE, 1, KERNEL_COPY_THREADS,
@@ -94,7 +84,8 @@ static result launch_program(struct gpu_exec *gpu) {
     bool extras = program->scratch_slots || program->normalises;
     if (!extras)
         blocks = blocks_for(gpu, blocks);
-    TRY(grow(gpu, &gpu->scratch, (size_t)most * program->scratch_slots * LINK_BULK_PAYLOAD));
+    TRY(exec_grow(&gpu->base, &gpu->scratch,
+                  (size_t)most * program->scratch_slots * LINK_BULK_PAYLOAD));
     if (program->bytes <= KERNEL_4K_BYTES)
         return launch(gpu,
                       extras                              ? GPU_RUN_EXTRAS

@@ -64,8 +64,8 @@ static bool unpack(struct host_exec *host, const struct exec_task *task,
         if (!ends[i].packs || (source && exec_header_at(&ends[i])->encoding != LINK_PACKED))
             continue;
         work->data[i] = host->scratch + (size_t)(source ? i + 1 : 0) * LINK_BULK_PAYLOAD;
-        if (source && !host_unpack(work->arithmetic->type, ends[i].data,
-                                   MIN(exec_header_at(&ends[i])->length, task->bytes),
+        if (source && !host_unpack(exec_signature_type(exec_header_at(&ends[i])->signature),
+                                   ends[i].data, MIN(exec_header_at(&ends[i])->length, task->bytes),
                                    work->data[i], task->bytes)) {
             record_fault(&host->base, EXEC_BAD_SLOT, task, &ends[i]);
             return false;
@@ -229,7 +229,8 @@ static result host_run(struct exec *list) {
 
 /* One thread plays them all. With a worker for each chunk of a batch, the next batch starts as this
  * one ends, and the network is never idle between the two. */
-static struct exec_device the_host = {.backend = &exec_host_backend, .workers_max = 32};
+static struct exec_device the_host = {
+    .backend = &exec_host_backend, .workers_max = 32, .buffer_pool = &the_host.local_pool};
 
 static void prepare_host(void) {
     link_pool_init(&the_host.memory.rings, EXEC_RING_SLAB, link_pool_map, NULL);

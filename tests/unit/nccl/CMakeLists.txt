@@ -1,5 +1,5 @@
 # Through the public interface, in host memory and again on the GPU.
-foreach(name arguments arithmetic deterministic fused graphs held interface packing)
+foreach(name arguments arithmetic deterministic fused graphs held interface overlaps packing residency)
     braid_test(nccl_${name} ${name}.c LIBRARIES braid_ranks LABELS gpu)
 endforeach()
 foreach(name collectives failures groups lifecycle nonblocking recovery split)
@@ -7,6 +7,8 @@ foreach(name collectives failures groups lifecycle nonblocking recovery split)
 endforeach()
 braid_test(nccl_failure_record failure_record.c LIBRARIES braid_ranks LABELS threads)
 braid_test(nccl_init_cancel init_cancel.c LIBRARIES braid_ranks LABELS threads)
+# One rank reads another's log through /proc.
+braid_test(nccl_notices notices.c LIBRARIES braid_ranks LABELS native threads)
 braid_test(nccl_idle idle.c LIBRARIES braid_ranks LABELS gpu)
 # An emulator's threads, descriptors and heap are not the program's.
 braid_test(nccl_leaks leaks.c LIBRARIES braid_ranks LABELS gpu native)

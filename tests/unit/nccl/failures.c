@@ -71,6 +71,31 @@ RANKS_TEST(all_ranks_see_both_calls_whatever_one_of_them_changes, 4, OVER_BOTH) 
     }
 }
 
+RANKS_TEST(eight_floats_match_32_bytes_and_no_fewer, 2, OVER_SHM) {
+    static const float floats[8] = {1, 2, 3, 4, 5, 6, 7, 8};
+    ncclComm_t comm = copy_of(self);
+    uint8_t *at = buffer();
+    uint8_t got[3][sizeof floats];
+    size_t count = self->rank ? sizeof floats : COUNT_OF(floats);
+    ncclDataType_t type = self->rank ? ncclUint8 : ncclFloat32;
+    if (self->rank == 0)
+        device_put(at, floats, sizeof floats, self->stream);
+    NCCL(self->rank ? ncclRecv(at, count, type, 0, comm, self->stream)
+                    : ncclSend(at, count, type, 1, comm, self->stream));
+    NCCL(ncclBroadcast(at, at + 32, count, type, 1, comm, self->stream));
+    NCCL(ncclGroupStart());
+    NCCL(ncclSend(at + 32, 32, ncclInt8, self->rank, comm, self->stream));
+    NCCL(ncclRecv(at + 64, 4, ncclInt64, self->rank, comm, self->stream));
+    NCCL(ncclGroupEnd());
+    device_get(got, at, sizeof got, self->stream);
+    for (size_t i = 0; i < COUNT_OF(got); i++)
+        CHECK(memcmp(got[i], (const uint8_t *)floats, sizeof got[i]) == 0);
+    job_barrier();
+    expect_both(self, comm, ncclAllGather(at, at + 32, 8, type, comm, self->stream),
+                "collective 2: rank 0 is in AllGather(count 8, float32)",
+                "rank 1 is in AllGather(count 8, uint8)");
+}
+
 RANKS_TEST(a_difference_is_caught_when_nobody_sends, 2, OVER_SHM) {
     ncclComm_t comm = copy_of(self);
     expect_both(self, comm, broadcast(self, comm, !self->rank),
@@ -259,6 +284,7 @@ RANKS_TEST(a_receive_names_its_late_sender, 2, OVER_SHM) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_ranks_see_both_calls_whatever_one_of_them_changes),
+        cmocka_unit_test(eight_floats_match_32_bytes_and_no_fewer),
         cmocka_unit_test(a_difference_is_caught_when_nobody_sends),
         cmocka_unit_test(a_difference_is_caught_when_nobody_receives),
         cmocka_unit_test(a_difference_in_the_very_last_call_fails_the_end_of_the_communicator),

@@ -12,7 +12,7 @@ enum { BYTES = 3 * 400012 }; /* several slots for each of three shares, and a ra
 enum kind { BELL, BELL_WITH_ODDITIES, NOISE };
 
 static void fill(uint8_t *bytes, ncclDataType_t type, enum kind kind, uint64_t state) {
-    size_t size = number_size(type);
+    size_t size = MAX(number_size(type), 2);
     for (size_t at = 0; at < BYTES; at += size) {
         state = state * 6364136223846793005U + 1442695040888963407U;
         uint32_t word = (uint32_t)(state >> 32);
@@ -143,6 +143,24 @@ RANKS_TEST(a_rank_that_has_not_asked_gets_and_sends_plain_slots, 3, OVER_TCP) {
     NCCL(ncclCommDestroy(selves[1].comm));
 }
 
+/* Each rank names the same bytes by a type of its own: two that pack differently, and one that does
+ * not pack. The first communicator of `compare` does not pack at all. */
+RANKS_TEST(calls_that_only_move_data_match_by_bytes, 3, OVER_TCP) {
+    static const ncclDataType_t types[] = {ncclBfloat16, ncclFloat32, ncclInt8};
+    static const enum call_operation moves[] = {ALL_GATHER, BROADCAST, ALL_TO_ALL,
+                                                GATHER,     SCATTER,   SHIFT};
+    struct rank selves[2];
+    open_second(self, "lossless", selves);
+    for (size_t turn = 0; turn < COUNT_OF(types); turn++) {
+        ncclDataType_t type = types[((size_t)self->rank + turn) % COUNT_OF(types)];
+        for (size_t i = 0; i < COUNT_OF(moves); i++) {
+            struct traffic sent = compare(selves, moves[i], type, BELL);
+            CHECK(moves[i] != SHIFT || (sent.wire < sent.payload) == (type != ncclInt8));
+        }
+    }
+    NCCL(ncclCommDestroy(selves[1].comm));
+}
+
 enum damage { TOO_SHORT, WRONG_SIZE, TOO_MANY_ESCAPES, ESCAPES_OUT_OF_BOUNDS, DAMAGES };
 
 /* Once the next slot has landed, and before any call has asked for it. An earlier call must have
@@ -204,9 +222,9 @@ RANKS_TEST(a_damaged_slot_fails_its_call, 2, OVER_TCP) {
 
 RANKS_TEST(an_unknown_word_is_refused, 1, OVER_SHM) {
     ncclComm_t comm;
+    ncclUniqueId id = rank_share_id(self, 0);
     setenv("BRAID_PACK", "lossy", true);
-    REFUSED(ncclCommInitRank(&comm, 1, rank_share_id(self, 0), 0), ncclInvalidUsage,
-            "BRAID_PACK=lossy");
+    REFUSED(ncclCommInitRank(&comm, 1, id, 0), ncclInvalidUsage, "BRAID_PACK=lossy");
 }
 
 int main(int argc, char **argv) {
@@ -214,6 +232,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_operation_gives_the_same_bits_in_fewer_bytes),
         cmocka_unit_test(the_gpu_and_the_host_read_each_others_slots),
         cmocka_unit_test(a_rank_that_has_not_asked_gets_and_sends_plain_slots),
+        cmocka_unit_test(calls_that_only_move_data_match_by_bytes),
         cmocka_unit_test(a_damaged_slot_fails_its_call),
         cmocka_unit_test(an_unknown_word_is_refused),
     };

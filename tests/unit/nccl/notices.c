@@ -1,0 +1,144 @@
+/* A call that is refused on one rank, and shrinks that differ: the others learn the cause, and a
+ * program that puts it right goes on. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "support/call.h"
+
+static const struct call sum = {ALL_REDUCE, ncclInt32, .count = 100};
+
+/* The other rank is inside a call, so rank 0 reads its log for it. Returns the log on rank 0. */
+static int log_of(const struct rank *self, int rank) {
+    char path[64] = "";
+    if (self->rank == rank) {
+        int file = memfd_create("log", MFD_CLOEXEC);
+        CHECK(file >= 0 && dup2(file, STDERR_FILENO) == STDERR_FILENO);
+        base_format(path, sizeof path, "/proc/%d/fd/%d", getpid(), file);
+    }
+    job_share(path, sizeof path, rank);
+    return self->rank == 0 ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+}
+
+static void await_words(int log, const char *words) {
+    static char text[1 << 16];
+    int64_t deadline = base_now() + 30 * SECOND;
+    for (text[0] = '\0'; !strstr(text, words); base_sleep(10 * MILLISECOND)) {
+        ssize_t length = pread(log, text, sizeof text - 1, 0);
+        CHECK(length >= 0 && base_now() < deadline);
+        text[length] = '\0';
+    }
+}
+
+static void refuse_a_sum(const struct rank *self) {
+    REFUSED(ncclAllReduce(NULL, NULL, 100, ncclInt32, ncclSum, self->comm, self->stream),
+            ncclInvalidArgument, "sendbuff is NULL");
+}
+
+RANKS_TEST(a_rank_that_waits_is_told_and_a_corrected_call_goes_on, 3, OVER_BOTH) {
+    int log = log_of(self, 2);
+    ncclComm_t child;
+    if (self->rank == 0) {
+        refuse_a_sum(self);
+        await_words(log, "rank 2 is waiting, and rank 0's last call was refused: ncclAllReduce: "
+                         "sendbuff is NULL");
+    }
+    call_try(self, sum);
+    if (self->rank == 0) {
+        REFUSED(ncclCommSplit(self->comm, -7, 0, &child, NULL), ncclInvalidArgument, "color");
+        await_words(log, "refused: ncclCommSplit: color is -7");
+    }
+    NCCL(ncclCommSplit(self->comm, 0, 0, &child, NULL));
+    NCCL(ncclCommDestroy(child));
+    if (self->rank == 0) {
+        NCCL(ncclGroupStart());
+        NCCL(ncclSend(NULL, 0, ncclInt32, 0, self->comm, self->stream));
+        REFUSED(ncclGroupEnd(), ncclInvalidUsage, "no matching receive");
+        await_words(log, "refused: rank 0 has a send to itself with no matching receive");
+    }
+    call_try(self, sum);
+}
+
+static void leave_and_expect(struct rank *self, bool is_blamed) {
+    struct call call = sum;
+    if (self->rank) {
+        call_open(&call, self);
+        REFUSED(rank_await_error(self->comm, call_attempt(&call, self->stream)), ncclRemoteError,
+                "needs rank 0");
+        CHECK(!strstr(ncclGetLastError(NULL), "refused: ncclAllReduce: sendbuff is NULL") ==
+              !is_blamed);
+        call_close(&call);
+    }
+    NCCL(ncclCommAbort(self->comm));
+    self->comm = NULL;
+}
+
+RANKS_TEST(the_error_has_the_cause_if_that_rank_then_leaves, 2, OVER_TCP) {
+    if (self->rank == 0)
+        refuse_a_sum(self);
+    leave_and_expect(self, true);
+}
+
+RANKS_TEST(a_refusal_that_was_put_right_is_not_blamed, 2, OVER_TCP) {
+    if (self->rank == 0)
+        refuse_a_sum(self);
+    call_try(self, sum);
+    job_barrier();
+    leave_and_expect(self, false);
+}
+
+static ncclResult_t shrink(const struct rank *self, int excluded, ncclComm_t *child) {
+    return ncclCommShrink(self->comm, &excluded, 1, child, NULL, NCCL_SHRINK_DEFAULT);
+}
+
+RANKS_TEST(shrinks_that_wait_for_each_other_fail_and_can_be_made_again, 5, OVER_BOTH) {
+    ncclComm_t child;
+    if (self->rank < 3) {
+        REFUSED(shrink(self, self->rank == 1 ? 3 : 4, &child), ncclInvalidUsage, "shrinks differ");
+        CHECK(strstr(ncclGetLastError(NULL), "rank 1 excludes {3}"));
+        CHECK(strstr(ncclGetLastError(NULL), " excludes {4}"));
+    }
+    job_barrier();
+    if (self->rank < 3) {
+        NCCL(ncclCommShrink(self->comm, (int[]){3, 4}, 2, &child, NULL, NCCL_SHRINK_DEFAULT));
+        NCCL(ncclCommDestroy(child));
+    }
+    call_try(self, sum);
+    /* One of the two lists again, also on a rank that made neither call. */
+    if (self->rank == 4)
+        return;
+    NCCL(shrink(self, 4, &child));
+    struct rank shrunk = rank_in(self, child);
+    call_try(&shrunk, sum);
+    NCCL(ncclCommDestroy(child));
+}
+
+RANKS_TEST(a_rank_that_the_others_have_excluded_is_told, 4, OVER_BOTH) {
+    int log = log_of(self, 2);
+    ncclComm_t child;
+    if (self->rank < 2) {
+        NCCL(ncclCommShrink(self->comm, (int[]){2, 3}, 2, &child, NULL, NCCL_SHRINK_DEFAULT));
+        NCCL(ncclCommDestroy(child));
+    }
+    if (self->rank == 0)
+        await_words(log, "rank 0's last call was a shrink that excludes {2, 3}");
+    if (self->rank == 2)
+        REFUSED(shrink(self, 3, &child), ncclRemoteError, "a shrink that excludes {2, 3}");
+    if (self->rank == 0) {
+        NCCL(ncclCommDestroy(self->comm));
+        self->comm = NULL;
+    }
+    job_barrier();
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_rank_that_waits_is_told_and_a_corrected_call_goes_on),
+        cmocka_unit_test(the_error_has_the_cause_if_that_rank_then_leaves),
+        cmocka_unit_test(a_refusal_that_was_put_right_is_not_blamed),
+        cmocka_unit_test(shrinks_that_wait_for_each_other_fail_and_can_be_made_again),
+        cmocka_unit_test(a_rank_that_the_others_have_excluded_is_told),
+    };
+    return RUN_TESTS(tests, argc, argv);
+}
