@@ -1,5 +1,7 @@
 #include "support/abandon.h"
 
+#include "comm/private.h"
+#include "link/group.h"
 #include "support/usage.h"
 
 /* A pool keeps the most rings that were ever in use or closing at once, which timing decides, and
@@ -104,12 +106,21 @@ static bool has_grown(struct usage before, struct usage after) {
            after.slots > before.slots + SLOTS_SLACK;
 }
 
+/* The places for pairs that this rank's sessions have in use, up to the last one that is taken. */
+static uint32_t count_pairs(const struct rank *self) {
+    uint32_t count = 0;
+    EACH_MEMBER (member, ((struct comm *)self->comm)->links)
+        count += __atomic_load_n(&link_session_of(member)->pair_count, __ATOMIC_RELAXED);
+    return count;
+}
+
 void abandon_often(const struct rank *self, enum abandon_kind kind, int rounds, char *report,
                    size_t size) {
     struct game game = {.self = self,
                         .config = NCCL_CONFIG_INITIALIZER,
                         .buffer = device_allocate(sizeof(ncclUniqueId))};
     game.config.blocking = 0;
+    uint32_t pairs = count_pairs(self);
     if (kind == ABANDON_SHRINK || kind == ABANDON_GROW)
         make_parent(&game, kind == ABANDON_SHRINK);
     while (game.round < WARM_ROUNDS)
@@ -132,5 +143,11 @@ void abandon_often(const struct rank *self, enum abandon_kind kind, int rounds, 
     barrier(&game);
     if (kind >= ABANDON_SHRINK)
         NCCL(ncclCommAbort(game.parent));
+    /* A communicator that was aborted while its init ran is freed by that init's thread. */
+    for (int64_t deadline = base_now() + 20 * SECOND; count_pairs(self) > pairs;
+         base_sleep(MILLISECOND))
+        if (base_now() > deadline)
+            JOB_FAIL("pairs %u to %u", pairs, count_pairs(self));
+    barrier(&game);
     NCCL(ncclMemFree(game.buffer));
 }

@@ -12,7 +12,11 @@ enum abandon_kind {
     ABANDON_INIT,
 };
 
+/* For GLIBC_TUNABLES. malloc counts what lies in a thread's cache as in use, and that takes tens of
+ * thousands of rounds to fill. */
+#define ABANDON_TUNABLES "glibc.malloc.tcache_count=0"
+
 /* Every rank calls it, and there must be three or more. Fails unless the process then holds what it
- * held before: rings, heap, descriptors and threads. Prints the figures to `report`. */
+ * held before: pairs, rings, heap, descriptors and threads. Prints the figures to `report`. */
 void abandon_often(const struct rank *self, enum abandon_kind kind, int rounds, char *report,
                    size_t size);

@@ -5,7 +5,9 @@ import time
 
 from cluster import MEBIBYTE, Case, Cluster, main, wait_until
 
-SPLIT, INIT = 0, 4  # see tests/support/abandon.h
+# These three are as in tests/support/abandon.h.
+SPLIT, INIT = 0, 4
+TUNABLES = "glibc.malloc.tcache_count=0"
 ROUNDS = int(os.environ.get("ROUNDS", "200"))
 # A round takes 0.55 MiB of rings for each peer, and registers them with each half.
 PINNED_SLACK = 48 * MEBIBYTE
@@ -21,7 +23,7 @@ def descriptors(puppet):
 
 class Abandoned(Case):
     def test_neither_the_process_nor_its_nic_holds_more(self):
-        with Cluster("ring:3 --rdma") as cluster:
+        with Cluster("ring:3 --rdma", GLIBC_TUNABLES=TUNABLES) as cluster:
             group = cluster.init()
             for puppet in group.puppets:
                 puppet.connection.settimeout(60 + ROUNDS)

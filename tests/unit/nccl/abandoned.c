@@ -2,6 +2,7 @@
  * ROUNDS sets how often. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "support/abandon.h"
 
@@ -40,5 +41,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_aborted_grow_leaves_nothing_in_its_parent),
         cmocka_unit_test(an_aborted_init_leaves_nothing),
     };
+    if (!getenv("GLIBC_TUNABLES") && setenv("GLIBC_TUNABLES", ABANDON_TUNABLES, true) == 0)
+        execv("/proc/self/exe", argv);
     return RUN_TESTS(tests, argc, argv);
 }
