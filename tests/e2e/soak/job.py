@@ -19,7 +19,7 @@ from faults import CLUSTERS, storms
 SCRATCH = Path(os.environ["BRAID_LAB_SCRATCH"])
 LINE_BYTES = 256  # of a rank's file of doings
 # No process ends, and no host is silent for long, until the log has been read.
-DEATH = re.compile(r"^.*(has ended|out of reach|silent for|is lost|also lost).*$", re.MULTILINE)
+DEATH = re.compile(r"^.*(has ended|out of reach|silent for|has lost rank|also lost).*$", re.MULTILINE)
 ERROR = re.compile(r"^.* braid error: .*$", re.MULTILINE)
 FAILED_CHECK = re.compile(r"^\S+\.c:\d+: .*$", re.MULTILINE)
 
