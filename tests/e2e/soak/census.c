@@ -44,46 +44,44 @@ void __wrap_link_pool_give(struct link_block *block) {
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-static void await_rings(void) {
-    for (int64_t deadline = base_now() + census_patience * SECOND; taken;
-         base_sleep(10 * MILLISECOND)) {
-        if (base_now() > deadline)
-            JOB_FAIL("leak: %zu bytes of rings are in use, with no communicator", (size_t)taken);
-        /* One that was aborted while in use is freed by the next init, destroy or abort. */
-        comm_reap();
-    }
+/* Naps, and returns whether there is time to look again. */
+static bool waits_on(int64_t since) {
+    /* A communicator that was aborted while in use is freed by the next init, destroy or abort. */
+    comm_reap();
+    base_sleep(20 * MILLISECOND);
+    return base_now() - since < census_patience * SECOND;
 }
 
 void census_take(void) {
-    await_rings();
+    for (int64_t since = base_now(); taken;)
+        if (!waits_on(since))
+            JOB_FAIL("leak: %zu bytes of rings", (size_t)taken);
     before = usage_now();
 }
 
-/* CUDA's driver has a heap and mappings of its own. Blocks of one size do not serve for another,
- * so the pools may map more than was ever taken at once. */
-static const char *what_has_grown(struct usage now) {
-    if (now.threads > before.threads)
-        return "threads";
-    if (now.descriptors > before.descriptors)
-        return "descriptors";
-    if (!device_is_gpu() && now.heap > before.heap + HEAP_SLACK)
-        return "heap";
-    if (!device_is_gpu() && now.slots > before.slots + 2 * most_taken + MAPPED_SLACK)
-        return "mapped memory";
-    return NULL;
+static void note_growth(char *text, const char *what, size_t from, size_t to, size_t slack) {
+    if (to > from + slack)
+        base_append(text, BASE_TEXT_MAX, " %s from %zu to %zu;", what, from, to);
+}
+
+static bool has_grown(char text[BASE_TEXT_MAX]) {
+    struct usage now = usage_now();
+    text[0] = '\0';
+    note_growth(text, "bytes of rings", 0, taken, 0);
+    note_growth(text, "threads", before.threads, now.threads, 0);
+    note_growth(text, "descriptors", before.descriptors, now.descriptors, 0);
+    /* CUDA's driver has a heap and mappings of its own. */
+    if (device_is_gpu())
+        return text[0];
+    note_growth(text, "bytes of heap", before.heap, now.heap, HEAP_SLACK);
+    /* Blocks of one size do not serve for another, so pools may map more than was ever taken. */
+    note_growth(text, "bytes mapped", before.slots, now.slots, 2 * most_taken + MAPPED_SLACK);
+    return text[0];
 }
 
 void census_compare(void) {
-    await_rings();
-    int64_t deadline = base_now() + census_patience * SECOND;
-    struct usage now = usage_now();
-    for (; what_has_grown(now) && base_now() < deadline; now = usage_now())
-        base_sleep(50 * MILLISECOND);
-    (void)fprintf(stderr,
-                  "census: threads %zu to %zu, descriptors %zu to %zu, heap %zu to %zu, mapped %zu "
-                  "to %zu with at most %zu taken\n",
-                  before.threads, now.threads, before.descriptors, now.descriptors, before.heap,
-                  now.heap, before.slots, now.slots, (size_t)most_taken);
-    if (what_has_grown(now))
-        JOB_FAIL("leak: %s", what_has_grown(now));
+    char growth[BASE_TEXT_MAX];
+    for (int64_t since = base_now(); has_grown(growth);)
+        if (!waits_on(since))
+            JOB_FAIL("leak:%s", growth);
 }

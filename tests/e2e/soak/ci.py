@@ -37,7 +37,7 @@ class Planted(Case):
         self.expect("rank 0 of 2: .* of the output is", "programs", "wrong-bit", 60)
 
     def test_a_hang_fails(self):
-        self.expect("^hang: ", "programs", "hang", 60, patience=1)
+        self.expect("^hang: the end of a round", "programs", "hang", 60, patience=1)
 
     def test_a_false_death_fails(self):
         self.expect("^false death: .*has ended", "programs", "death")

@@ -1,5 +1,6 @@
 """The clusters, and the seeded storms of faults that strike them."""
 
+import itertools
 import random
 from collections import namedtuple
 
@@ -47,6 +48,8 @@ TEMPERS = [
     (15, [BRIEF] * 8 + [SHORT] * 3 + [LONG]),
     (25, [BRIEF] * 7 + [SHORT] * 8 + [LONG] * 4 + [LONGEST]),
 ]
+# Beyond BRAID_TIMEOUT's default. A job that lasts longer than this has one such stall.
+LONG_STALL = 35
 
 
 def draw_place(chance, cluster, kind):
@@ -79,8 +82,19 @@ def draw_storm(chance, cluster):
     return storm
 
 
-def storms(seed, cluster):
+def add_long_stall(chance, cluster, storm):
+    process = draw_place(chance, cluster, "stalls")
+    start = chance.uniform(0, chance.choice([0.3, storm[-1].start]))
+    others = [fault for fault in storm if (fault.kind, fault.place) != ("stalls", process)]
+    return [*others, Fault("long stalls", process, start, LONG_STALL, False, 0)]
+
+
+def storms(seed, cluster, seconds):
     """Each storm, with the seconds of calm after it. A long calm lets paths come back."""
     chance = random.Random(seed)
-    while True:
-        yield draw_storm(chance, cluster), chance.choice([0, 0, 0, 0, 0.3, 2.5])
+    longest = chance.choice([0, 1, 2, 3]) if seconds > LONG_STALL else None
+    for number in itertools.count():
+        storm = draw_storm(chance, cluster)
+        if number == longest:
+            storm = add_long_stall(chance, cluster, storm)
+        yield storm, chance.choice([0, 0, 0, 0, 0.3, 2.5])

@@ -17,9 +17,12 @@ from pathlib import Path
 from faults import CLUSTERS, storms
 
 SCRATCH = Path(os.environ["BRAID_LAB_SCRATCH"])
+START_SECONDS = 120  # for the first rounds, beside a census
 LINE_BYTES = 256  # of a rank's file of doings
 # No process ends, and no host is silent for long, until the log has been read.
-DEATH = re.compile(r"^.*(has ended|out of reach|silent for|has lost rank|also lost).*$", re.MULTILINE)
+DEATH = re.compile(
+    r"^.*(has ended|out of reach|silent for|has lost rank|also lost).*$", re.MULTILINE
+)
 ERROR = re.compile(r"^.* braid error: .*$", re.MULTILINE)
 FAILED_CHECK = re.compile(r"^\S+\.c:\d+: .*$", re.MULTILINE)
 
@@ -90,20 +93,20 @@ class Job:
         found = FAILED_CHECK.search(text)
         return found[0] if found else f"process {process} ended: {self.ranks[process].returncode}"
 
-    def wait_for(self, condition, what, patiences=1):
-        deadline = time.monotonic() + patiences * self.patience
+    def wait_for(self, condition, what, seconds):
+        deadline = time.monotonic() + seconds
         while not condition():
             self.check_alive()
             if time.monotonic() > deadline:
                 self.check_log()
-                raise Failure(f"hang: {what} has not come in {patiences * self.patience} s of calm")
+                raise Failure(f"hang: {what} has not come in {seconds} s of calm")
             time.sleep(0.01)
 
     def all_say(self, word):
         return lambda: all(word in lines for lines in self.said())
 
     def strike(self, fault, begins):
-        if fault.kind == "stalls":
+        if fault.kind in ("stalls", "long stalls"):
             self.note(f"{'stop' if begins else 'continue'} process {fault.place}")
             self.ranks[fault.place].send_signal(signal.SIGSTOP if begins else signal.SIGCONT)
             return
@@ -132,20 +135,22 @@ class Job:
 
     def run(self):
         # The ranks of `programs` say so before their first init, and the others' after a census.
-        self.wait_for(self.all_say("ready"), "the start", 3)
+        self.wait_for(self.all_say("ready"), "the start", self.patience + START_SECONDS)
         deadline = time.monotonic() + self.seconds
-        for storm, calm in storms(self.seed, self.cluster):
+        for storm, calm in storms(self.seed, self.cluster, self.seconds):
             if time.monotonic() >= deadline:
                 break
             self.blow(storm)
             calm_until = min(time.monotonic() + calm, deadline)
             rounds = self.rounds()
             self.note(f"calm, after {rounds} rounds")
-            self.wait_for(lambda rounds=rounds: self.rounds() > rounds, "the end of a round")
+            self.wait_for(
+                lambda rounds=rounds: self.rounds() > rounds, "the end of a round", self.patience
+            )
             self.check_log()
             time.sleep(max(0, calm_until - time.monotonic()))
         (SCRATCH / "stop").touch()
-        self.wait_for(self.all_say("done"), "the end", 3)
+        self.wait_for(self.all_say("done"), "the end", 3 * self.patience)
         self.check_log()
         self.note("the processes exit")
         for rank in self.ranks:

@@ -148,11 +148,11 @@ int main(int argc, char **argv) {
     if (recovers)
         warm_up(&game);
     if (argc == 8)
-        plant_choose(argv[7]);
+        plant_choose(game.players, argv[7]);
     puts("ready");
 
     do {
-        plant_in_round(game.players);
+        plant_in_round();
         play_round(&game);
     } while (!is_told_to_stop());
     team_destroy(game.players, &game.team);

@@ -120,6 +120,6 @@ extern int census_patience;
 
 /* plant.c: faults of the test's own, which show that its checks can fail */
 
-void plant_choose(const char *name);
+void plant_choose(const struct player *player, const char *name);
 void plant_in_call(const struct player *player, const struct call *call);
-void plant_in_round(const struct player *player);
+void plant_in_round(void);

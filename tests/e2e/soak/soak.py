@@ -28,7 +28,7 @@ TESTS = ["programs", "recovery"]
 # Beyond BRAID_PATIENCE, so that the log of a hang says whom each call waits for.
 PATIENCE = 70
 # Only a job's first init finds the paths, and only a long job shows a slow leak.
-SECONDS = [2, 2, 10, 30, 60]
+SECONDS = [2, 2, 10, 30, 30, 90]
 
 
 def run_job(test, cluster, seed, seconds, patience=PATIENCE, plant=None):
