@@ -96,6 +96,9 @@ void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t pr
     bool rdma = conn->spec.tier == LINK_RDMA;
     struct link_traits traits = link_conn_spec_traits(infos, &conn->spec, own);
     traits.patience = rdma ? QUEUE_PAIR_PATIENCE : SOCKET_PATIENCE;
+    /* Shared memory cannot fail, and its socket tells of a process that ends. */
+    if (conn->spec.tier == LINK_SHM)
+        traits.patience = INT64_MAX;
     traits.probation = probation;
 
     struct link_path *earlier = link_session_find_path(session, conn->path_id);

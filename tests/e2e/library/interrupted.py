@@ -1,5 +1,6 @@
-"""Brief faults while communicators are made and ended. The soak tests found each of these."""
+"""Faults while communicators are made and ended. The soak tests found each of these."""
 
+import signal
 import time
 
 from cluster import Case, Cluster, main
@@ -20,6 +21,32 @@ class Interrupted(Case):
 
         places = ["0.management", "2.management"]
         self.each(check, [(place, silent) for place in places for silent in (False, True)])
+
+    def step_and_stall(self, cluster, pairs):
+        """Each pair's ranks run in turns, the nth pair's for n turns. One then stays stopped."""
+        paths = [cluster.new_id(cluster.hand) for _ in pairs]
+        for pair, path in zip(pairs, paths, strict=True):
+            for rank, puppet in enumerate(pair.puppets):
+                puppet.tell(f"init 0 {path} {rank} 2")
+            pair.puppets[1].signal(signal.SIGSTOP)
+        for turn in range(len(pairs)):
+            time.sleep(0.05)
+            for pair in pairs[turn:]:
+                pair.puppets[turn % 2].signal(signal.SIGSTOP)
+                pair.puppets[1 - turn % 2].signal(signal.SIGCONT)
+        time.sleep(12)  # a new socket gets 10 s to speak
+        for puppet in cluster.puppets:
+            puppet.signal(signal.SIGCONT)
+
+    def test_a_long_stall_at_any_step_of_sharing_memory_is_no_death(self):
+        turns = 10
+        with Cluster("pair", [0, 0] * turns) as cluster:
+            pairs = [cluster.group([2 * n, 2 * n + 1]) for n in range(turns)]
+            self.step_and_stall(cluster, pairs)
+            for pair in pairs:
+                pair.successes()
+                pair.call("all_reduce", 4000)
+            cluster.settled = False
 
 
 if __name__ == "__main__":
