@@ -252,7 +252,7 @@ static void settle_steps(void) {
         section.batch_bytes = USUAL_STEP_BATCH;
 }
 
-static void settle(bool is_first) {
+static void settle(void) {
     if (given.for_model && !section.model.mode_count)
         cli_refuse("a model's options go with %s, %s or %s", model_mode_names[0],
                    model_mode_names[1], model_mode_names[2]);
@@ -265,11 +265,15 @@ static void settle(bool is_first) {
     settle_data();
     if (!section.rounds)
         section.rounds = section.library_count > 1 && !section.pause_ms ? 5 : 1;
-    if (is_first)
-        bench_launchers_settle(&remote, &section);
-    if (section.root >= (int)section.ranks)
-        cli_refuse("the root (-r) is %d, and the ranks are 0 to %u", section.root,
-                   section.ranks - 1);
+}
+
+/* Any section may give the hosts, so this comes after the last. */
+static void settle_ranks(struct bench_options *each) {
+    if (remote.count && (each->ranks || each->id_file))
+        cli_refuse("the hosts give the ranks, so they cannot go with -n or --id-file");
+    bench_launchers_settle(&remote, each);
+    if (each->root >= (int)each->ranks)
+        cli_refuse("the root (-r) is %d, and the ranks are 0 to %u", each->root, each->ranks - 1);
 }
 
 /* `braid run --nccl` names NVIDIA's. */
@@ -303,9 +307,9 @@ static void begin_section(void) {
 
 static void parse_sections(const struct cli_syntax *syntax, int argc, char **argv,
                            struct bench_options sections[BENCH_SECTIONS_MAX]) {
-    bool has_own_ranks = false;
+    int count = 0;
     section.library_count = 1;
-    for (int start = 0, end, count = 0; start < argc; start = end, count++) {
+    for (int start = 0, end; start < argc; start = end, count++) {
         for (end = start + 1; end < argc && strcmp(argv[end], "--then") != 0;)
             end++;
         if (count == BENCH_SECTIONS_MAX)
@@ -315,14 +319,13 @@ static void parse_sections(const struct cli_syntax *syntax, int argc, char **arg
         struct texts operands = cli_parse(syntax, end - start, argv + start);
         if (count && given.for_run)
             cli_refuse("ranks, libraries, -T and the form of the report go before --then");
-        has_own_ranks |= count == 0 && (section.ranks || section.id_file);
-        if (remote.count && has_own_ranks)
-            cli_refuse("the hosts give the ranks, so they cannot go with -n or --id-file");
         take_operations(operands);
-        settle(count == 0);
+        settle();
         sections[count] = section;
         sections[count].next = end < argc ? &sections[count + 1] : NULL;
     }
+    for (int i = 0; i < count; i++)
+        settle_ranks(&sections[i]);
     if (sections->next && sections->json && !sections->json_lines)
         exit(CLI_FAIL(CLI_USAGE, "--json is for one section; with --then, give --json-lines"));
 }

@@ -38,6 +38,13 @@ class Launchers(BenchCase):
         self.assertEqual(shapes, [("half", 24), ("half", 32)])
         self.assertEqual([line["wrong"] for line in lines[1::2]], [0, 0])
 
+    def test_hosts_after_then_give_the_ranks_of_every_section(self):
+        first = ["bench", "reduce", "--sizes", "1K", "--json-lines", "-r"]
+        rest = ["--then", "gather", "--sizes", "1K", *on("node0", "node1", "node2")]
+        lines = [json.loads(line) for line in self.braid(*first, "2", *rest).stdout.splitlines()]
+        self.assertEqual((lines[0]["ranks"], lines[1]["root"], lines[2]["ranks"]), (3, 2, 3))
+        self.braid(*first, "3", *rest, status=2, says="the ranks are 0 to 2")
+
     def test_under_braid_run(self):
         self.assert_ran_on(self.report("run", *on(), "--no-labels", "braid", *BENCH), NODES)
 
