@@ -51,9 +51,7 @@ static void sample_gpus(struct sample *sample) {
     struct nvml_gpus gpus = {0};
     (void)nvml_read(&gpus);
     ARRAY_EACH (gpu, gpus) {
-        double *watts = gpu->milliwatts ? cli_new(1, sizeof *watts) : NULL;
-        if (watts)
-            *watts = (double)*gpu->milliwatts / 1000;
+        double *watts = gpu->milliwatts ? CLI_BOX(double, (double)*gpu->milliwatts / 1000) : NULL;
         *ARRAY_ADD(sample->gpus) =
             (struct sample_gpu){.gpu = gpu->index,
                                 .uuid = gpu->uuid,

@@ -8,8 +8,8 @@ struct any_array ARRAY_OF(char);
 void *array_add(void *array, size_t item_size) {
     struct any_array any;
     memcpy(&any, array, sizeof any);
-    if (any.count == any.capacity) {
-        any.capacity = MAX(2 * any.capacity, 4);
+    if (any.count >= any.capacity) { /* TEXTS_OF gives no capacity */
+        any.capacity = MAX(2 * any.count, 4);
         char *larger = cli_new(any.capacity, item_size);
         any.items = any.count ? memcpy(larger, any.items, any.count * item_size) : larger;
     }

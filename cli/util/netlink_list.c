@@ -20,8 +20,7 @@ struct listed {
 struct listing ARRAY_OF(struct listed);
 
 static int on_message(const struct nlmsghdr *message, void *data) {
-    void *copy = cli_new(message->nlmsg_len, 1);
-    ARRAY_ADD(*(struct listing *)data)->message = memcpy(copy, message, message->nlmsg_len);
+    ARRAY_ADD(*(struct listing *)data)->message = cli_copy(message, message->nlmsg_len);
     return MNL_CB_OK;
 }
 

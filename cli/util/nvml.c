@@ -18,20 +18,16 @@ static int start(void) {
     return status;
 }
 
-static const int64_t *keep(int64_t figure) {
-    return schema_copy(&number_schema, &figure);
-}
-
 static const int64_t *read_figure(const char *name, void *device) {
     unsigned values[2] = {0}; /* nvmlUtilization_t has two, of which the GPU's is first */
     int (*get)(void *, unsigned *) = (int (*)(void *, unsigned *))dlsym(library, name);
-    return get && get(device, values) == SUCCESS ? keep(values[0]) : NULL;
+    return get && get(device, values) == SUCCESS ? CLI_BOX(int64_t, values[0]) : NULL;
 }
 
 static const int64_t *read_sensor(const char *name, void *device, int sensor) {
     unsigned value = 0;
     int (*get)(void *, int, unsigned *) = (int (*)(void *, int, unsigned *))dlsym(library, name);
-    return get && get(device, sensor, &value) == SUCCESS ? keep(value) : NULL;
+    return get && get(device, sensor, &value) == SUCCESS ? CLI_BOX(int64_t, value) : NULL;
 }
 
 static const int64_t *read_throttle_reasons(void *device) {
@@ -40,7 +36,7 @@ static const int64_t *read_throttle_reasons(void *device) {
     if (!found) /* its name in older drivers */
         found = dlsym(library, "nvmlDeviceGetCurrentClocksThrottleReasons");
     int (*get)(void *, unsigned long long *) = (int (*)(void *, unsigned long long *))found;
-    return get && get(device, &reasons) == SUCCESS ? keep((int64_t)reasons) : NULL;
+    return get && get(device, &reasons) == SUCCESS ? CLI_BOX(int64_t, (int64_t)reasons) : NULL;
 }
 
 static void read_gpu(void *device, int index, struct nvml_gpu *gpu) {

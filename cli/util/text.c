@@ -28,6 +28,10 @@ void *cli_new(size_t count, size_t size) {
     return cli_keep(cli_allocate(count, size));
 }
 
+void *cli_copy(const void *bytes, size_t size) {
+    return memcpy(cli_new(1, size), bytes, size);
+}
+
 uint32_t cli_keep_mark(void) {
     return kept_count;
 }

@@ -10,6 +10,9 @@
 void *cli_keep(void *memory);
 /* cli_allocate and cli_keep. */
 void *cli_new(size_t count, size_t size);
+void *cli_copy(const void *bytes, size_t size);
+/* A pointer to a kept value. */
+#define CLI_BOX(type, value) ((type *)cli_copy(&(type){value}, sizeof(type)))
 /* For loops that run as long as a job: frees the texts, arrays and other memory, though not the
  * JSON values, that were kept after the mark. */
 uint32_t cli_keep_mark(void);

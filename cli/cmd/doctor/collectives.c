@@ -239,8 +239,7 @@ void doctor_nccl(struct doctor *doctor) {
     doctor_line(doctor, first, 0, &bench_line_schema, &heading);
     const char *name = heading.library.name;
     take_rows(doctor, first, NCCL);
-    doctor->results.deep->nccl = cli_new(1, sizeof name);
-    *doctor->results.deep->nccl = name;
+    doctor->results.deep->nccl = CLI_BOX(const char *, name);
     EACH_NODE (node, &doctor->map) {
         if (!doctor_complaint(&ranks[node->index]))
             continue;

@@ -30,20 +30,14 @@ static const struct top_report *first_to_list(struct top_reports reports, const 
     return NULL;
 }
 
-static const double *keep_figure(double figure) {
-    double *kept = cli_new(1, sizeof *kept);
-    *kept = figure;
-    return kept;
-}
-
 static void add_rates(struct top_rank *rank, const struct sample_process *earlier) {
     const struct sample_rank *now = &rank->sample;
     ARRAY_EACH (before, earlier->ranks) {
         double seconds = now->at - before->at;
         if (before->rank != now->rank || strcmp(before->id, now->id) != 0 || seconds <= 0)
             continue;
-        rank->calls_per_second = keep_figure((double)(now->calls - before->calls) / seconds);
-        rank->busy = keep_figure(MIN((now->busy_seconds - before->busy_seconds) / seconds, 1));
+        rank->calls_per_second = CLI_BOX(double, (double)(now->calls - before->calls) / seconds);
+        rank->busy = CLI_BOX(double, MIN((now->busy_seconds - before->busy_seconds) / seconds, 1));
     }
 }
 

@@ -1,4 +1,4 @@
-/* Stands in for NVML: one GPU that reports no clock, and is throttled for the reasons in
+/* Stands in for NVML: one GPU, or $GPUS, that reports no clock and is throttled for the reasons in
  * $THROTTLED. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,8 +16,9 @@ DEFINE(int nvmlInit_v2(void)) {
 }
 
 DEFINE(int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device)) {
+    const char *count = getenv("GPUS");
     *device = NULL;
-    return index ? INVALID_ARGUMENT : 0;
+    return index < (count ? strtoul(count, NULL, 10) : 1) ? 0 : INVALID_ARGUMENT;
 }
 
 DEFINE(int nvmlDeviceGetUUID(void *device, char *text, unsigned size)) {

@@ -20,6 +20,7 @@ from user import (
     wait_until,
 )
 
+NVML = BUILD / "tests/e2e/cli/jobs/nvml"
 OTHER_NCCL = BUILD / "tests/e2e/cli/jobs/other_nccl/libnccl.so.2.19.3"
 SHOW = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
 # With a grandchild that has left its session and its parent.
@@ -306,6 +307,21 @@ class Agent(RunCase):
             ({"do": "dance"}, "no such request"),
         ):
             self.assertIn(says, self.ask(request)[0]["error"])
+
+    def test_samples_leave_nothing_in_memory(self):
+        request = b'\x1ebraidQ%08x%08x{"do":"sample"}\n' % (0, 15)
+        gpus = os.environ | {"LD_LIBRARY_PATH": str(NVML), "GPUS": "16"}
+        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        kibibytes = []
+        with subprocess.Popen([BRAID, "node"], env=gpus, **pipes) as agent:
+            for count in (20, 400):
+                for _ in range(count):
+                    agent.stdin.write(request)
+                    agent.stdin.flush()
+                    self.assertEqual(agent.stdout.readline().count(b'"celsius":71'), 16)
+                status = Path(f"/proc/{agent.pid}/status").read_text()
+                kibibytes.append(int(status.partition("VmData:")[2].split()[0]))
+        self.assertLess(kibibytes[1] - kibibytes[0], 300)
 
     def test_the_probes_port_is_closed_before_the_ranks_start(self):
         bind = "import socket; socket.create_server(('127.0.0.1', 29411))"
