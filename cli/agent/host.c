@@ -66,14 +66,8 @@ const char *node_link(const char *path) {
 }
 
 struct remote_task node_run(const char *line, int64_t patience) {
-    static struct remote here;
-    struct remote_task task = {
-        .line = cli_format("export LC_ALL=C PATH=\"$PATH:/usr/sbin:/sbin\"; %s", line)};
-    here.count = 1;
-    here.prompts = -1;
-    here.nodes[0] = (struct remote_node){.name = "this node", .local = true};
-    remote_run_all(&here, NULL, &task, patience);
-    return task;
+    return remote_run_here(cli_format("export LC_ALL=C PATH=\"$PATH:/usr/sbin:/sbin\"; %s", line),
+                           patience);
 }
 
 const char *node_must_run(const char *line) {

@@ -18,7 +18,7 @@ static char *text_in(const char *name, size_t *size) {
 }
 
 const char *node_rank_start(const struct rank_start *request, struct nothing *reply) {
-    static struct remote here = {.prompts = -1, .nodes[0] = {.name = "this node", .local = true}};
+    struct remote *here = remote_here();
     size_t size;
     (void)reply;
     const char *id = base64_decode(request->id, &size);
@@ -33,7 +33,7 @@ const char *node_rank_start(const struct rank_start *request, struct nothing *re
                    "exec %s %s >out 2>err",
                    folder, request->rank, request->ranks, folder, request->settings,
                    cli_quote(remote_own_command()), request->arguments);
-    return remote_spawn(&here, here.nodes, line, false, &rank) ? NULL : here.nodes[0].fault;
+    return remote_spawn(here, here->nodes, line, false, &rank) ? NULL : here->nodes->fault;
 }
 
 static bool has_ended(void) {

@@ -32,11 +32,11 @@ void launch_fail_job(struct launcher *launcher, int status, const char *why) {
         cli_file_write(cli_format("%s/launcher.txt", folder), text, strlen(text), 0644);
 }
 
-bool launch_ask(struct launcher *launcher, json_t **requests, json_t **replies) {
+bool launch_ask(struct launcher *launcher) {
     struct remote *remote = launcher->job->remote;
     int64_t patience = MAX(setting_number(SETTING_TIMEOUT) * SECOND, LEAST_PATIENCE);
     remote->hushed = true;
-    (void)remote_ask(remote, NULL, false, requests, replies, patience);
+    (void)remote_ask(remote, NULL, false, EACH_ITS_OWN, patience);
     if (remote->interruption)
         launch_end_job(launcher, 128 + remote->interruption, 0);
     REMOTE_EACH (node, remote)

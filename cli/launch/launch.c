@@ -8,14 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static int *interruption;
-static volatile sig_atomic_t interruptions;
-
-static void on_signal(int number) {
-    *interruption = number;
-    interruptions++;
-}
-
 static void send_to_all(struct launcher *launcher, enum channel_kind kind) {
     LAUNCH_EACH (node, launcher)
         channel_send(&node->agent->channel, kind, 0, NULL, 0);
@@ -34,14 +26,15 @@ static void *send_heartbeats(void *argument) {
 }
 
 static void write_all(struct launcher *launcher, int fd, const uint8_t *bytes, size_t size) {
+    const struct remote *remote = launcher->job->remote;
     while (size) {
         struct pollfd event = {fd, POLLOUT, 0};
         if (poll(&event, 1, 100) <= 0) {
-            if (*interruption)
+            if (remote->interruption)
                 return;
             continue;
         }
-        ssize_t written = write(fd, bytes, *interruption ? MIN(size, PIPE_BUF) : size);
+        ssize_t written = write(fd, bytes, remote->interruption ? MIN(size, PIPE_BUF) : size);
         if (written < 0 && errno == EPIPE)
             launch_end_job(launcher, 128 + SIGPIPE, 0);
         if (written < 0 && errno != EAGAIN && errno != EINTR) {
@@ -128,8 +121,8 @@ static void poll_agents(struct launcher *launcher) {
     int64_t before = base_now();
     remote_poll(agents, launcher->count, -1, POLL_MS);
     int64_t waited = MIN(base_now() - before, 2 * MILLISECOND * POLL_MS);
-    if (*interruption)
-        launch_end_job(launcher, 128 + *interruption, 0);
+    if (launcher->job->remote->interruption)
+        launch_end_job(launcher, 128 + launcher->job->remote->interruption, 0);
     LAUNCH_EACH (node, launcher)
         if (!node->lost)
             hear_from(launcher, node, waited);
@@ -157,24 +150,20 @@ static bool wants_network(const struct launch_job *job) {
 /* Gives each node its `facts`. */
 static bool open_job(struct launcher *launcher) {
     const struct launch_job *job = launcher->job;
-    json_t *requests[REMOTE_NODES_MAX];
-    json_t *replies[REMOTE_NODES_MAX];
     char folder[PATH_MAX];
     bool well = true;
     struct job_request request = {.folder = getcwd(folder, sizeof folder) ? folder : "",
                                   .image = job->image,
                                   .timeout_seconds = setting_number(SETTING_TIMEOUT),
                                   .wants_network = wants_network(job) || job->on_nccl};
-    for (uint32_t i = 0; i < launcher->count; i++) {
-        request.wants_id = i == 0 && strcmp(job->program.items[0], "braid") == 0;
-        requests[i] =
-            schema_pack_into(json_pack("{ss}", "do", "job-open"), &job_request_schema, &request);
+    LAUNCH_EACH (node, launcher) {
+        request.wants_id = node == launcher->nodes && strcmp(job->program.items[0], "braid") == 0;
+        node->remote->request = remote_request("job-open", &job_request_schema, &request);
     }
-    if (!launch_ask(launcher, requests, replies))
+    if (!launch_ask(launcher))
         return false;
     LAUNCH_EACH (node, launcher) {
-        const char *why =
-            remote_unpack_reply(&job_facts_schema, replies[node - launcher->nodes], &node->facts);
+        const char *why = remote_unpack_reply(&job_facts_schema, node->remote->reply, &node->facts);
         if (why)
             well = CLI_FAIL(false, "%s: %s", node->remote->name, why);
     }
@@ -221,7 +210,7 @@ static bool launch(struct launcher *launcher) {
     if (job->started)
         job->started(job->listener);
     LAUNCH_EACH (node, launcher)
-        while (node->running && interruptions < 2 &&
+        while (node->running && job->remote->interruptions < 2 &&
                (launcher->status == LAUNCH_GO_ON || base_now() < launcher->give_up_at))
             poll_agents(launcher);
     return true;
@@ -230,7 +219,7 @@ static bool launch(struct launcher *launcher) {
 /* remote_close waits for the others. */
 static void abandon_stuck_agents(struct launcher *launcher) {
     LAUNCH_EACH (node, launcher) {
-        if (node->running && interruptions < 2)
+        if (node->running && launcher->job->remote->interruptions < 2)
             cli_say("%s has yet to confirm that its ranks have ended", node->remote->name);
         if (node->lost || node->running)
             remote_abandon(node->agent);
@@ -250,8 +239,7 @@ static int run_connected(struct launch_job *job) {
         return CLI_FAIL(CLI_USAGE, "that makes %u ranks, and a job may have %d", launcher.ranks,
                         LAUNCH_RANKS_MAX);
     /* Without SA_RESTART, so that a reader who has stopped reading cannot hold an interrupt up. */
-    interruption = &job->remote->interruption;
-    cli_signals_catch(on_signal, 0);
+    remote_defer_signals(job->remote, 0);
     bool beating = start_agents(&launcher) &&
                    base_thread_start("heartbeat", send_heartbeats, &launcher, &thread) == OK;
     bool launched = beating && launch(&launcher);
@@ -263,7 +251,7 @@ static int run_connected(struct launch_job *job) {
 }
 
 int launch_run(struct launch_job *job) {
-    remote_defer_signals(job->remote);
+    remote_defer_signals(job->remote, SA_RESTART);
     int status = remote_connect(job->remote) ? run_connected(job) : CLI_FAULT;
     remote_close(job->remote);
     return status;

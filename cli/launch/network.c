@@ -38,17 +38,14 @@ static json_t *make_dial(const struct launch_node *node, struct launch_probes pr
 }
 
 bool launch_probe_all(struct launcher *launcher, struct launch_probes probes) {
-    json_t *requests[REMOTE_NODES_MAX];
-    json_t *replies[REMOTE_NODES_MAX];
-    for (uint32_t i = 0; i < launcher->count; i++)
-        requests[i] = make_dial(&launcher->nodes[i], probes);
-    if (!launch_ask(launcher, requests, replies))
+    LAUNCH_EACH (node, launcher)
+        node->remote->request = make_dial(node, probes);
+    if (!launch_ask(launcher))
         return false;
     LAUNCH_EACH (node, launcher) {
         struct probe_reply dialled;
         uint32_t next = 0;
-        const char *why =
-            remote_unpack_reply(&probe_reply_schema, replies[node - launcher->nodes], &dialled);
+        const char *why = remote_unpack_reply(&probe_reply_schema, node->remote->reply, &dialled);
         if (why) {
             launch_fail_job(launcher, CLI_FAULT, cli_format("%s: %s", node->remote->name, why));
             return false;

@@ -36,8 +36,8 @@ struct launcher {
 void launch_end_job(struct launcher *launcher, int status, int64_t delay);
 /* Also says why, and keeps that for `braid doctor --report`. */
 void launch_fail_job(struct launcher *launcher, int status, const char *why);
-/* As remote_ask, before any rank starts. A node that is lost fails the job. */
-bool launch_ask(struct launcher *launcher, json_t **requests, json_t **replies);
+/* Sends each node its `request`, before any rank starts. A node that is lost fails the job. */
+bool launch_ask(struct launcher *launcher);
 
 /* network.c */
 

@@ -47,8 +47,8 @@ static void take_build(struct remote_node *node, const char *out) {
     }
 }
 
-static void take_greeting(struct remote *remote, struct remote_node *node,
-                          const struct remote_task *task) {
+static void take_greeting(struct remote *remote, struct remote_node *node) {
+    const struct remote_task *task = &node->task;
     static const char mark[] = "\nbraid-login ";
     struct utsname own;
     const char *at = strstr(task->out, mark);
@@ -74,7 +74,6 @@ static void take_greeting(struct remote *remote, struct remote_node *node,
 }
 
 static void greet(struct remote *remote) {
-    struct remote_task tasks[REMOTE_NODES_MAX] = {0};
     const char *line = cli_format(
         "echo; echo braid-login \"$(id -u)\" \"$(uname -m)\" \"$(id -un 2>/dev/null)\"; "
         "for c in %s \"$(command -v braid)\" \"$HOME/.local/bin/braid\" " STAGE "/%s/braid; do "
@@ -83,11 +82,11 @@ static void greet(struct remote *remote) {
         "done </dev/null; true",
         cli_quote(remote_own_command()), remote_own_build(), remote_own_build());
     REMOTE_EACH (node, remote)
-        tasks[node - remote->nodes].line = node->logged_in || node->fault ? NULL : line;
-    remote_run_all(remote, "Logging in", tasks, LOGIN_PATIENCE);
+        node->task = (struct remote_task){.line = node->logged_in || node->fault ? NULL : line};
+    remote_run_all(remote, "Logging in", LOGIN_PATIENCE);
     REMOTE_EACH (node, remote)
-        if (tasks[node - remote->nodes].line)
-            take_greeting(remote, node, &tasks[node - remote->nodes]);
+        if (node->task.line)
+            take_greeting(remote, node);
 }
 
 /* The folder appears whole, by a rename. Nodes that share a home race for it, and all win. */
@@ -112,26 +111,23 @@ static struct remote_task staging_task(void) {
 }
 
 static void stage(struct remote *remote) {
-    struct remote_task tasks[REMOTE_NODES_MAX] = {0};
     struct remote_task task = {0};
     REMOTE_EACH (node, remote) {
-        if (node->fault || node->command)
-            continue;
-        if (!task.line && !(task = staging_task()).line)
+        bool lacks = !node->fault && !node->command;
+        if (lacks && !task.line && !(task = staging_task()).line)
             remote_fail(remote, node,
                         "it lacks this braid, and there is no libnccl.so.2 beside "
                         "%s to copy with it",
                         remote_own_command());
-        tasks[node - remote->nodes] = task;
+        node->task = lacks ? task : (struct remote_task){0};
     }
-    remote_run_all(remote, "Copying braid", tasks, STAGE_PATIENCE);
+    remote_run_all(remote, "Copying braid", STAGE_PATIENCE);
     REMOTE_EACH (node, remote) {
-        const struct remote_task *done = &tasks[node - remote->nodes];
-        if (done->line)
-            take_build(node, done->out);
-        if (done->line && !node->command)
+        if (node->task.line)
+            take_build(node, node->task.out);
+        if (node->task.line && !node->command)
             remote_fail(remote, node, "cannot put braid in ~/.cache/braid there: %s",
-                        remote_task_complaint(done));
+                        remote_task_complaint(&node->task));
     }
 }
 
@@ -145,22 +141,20 @@ bool remote_connect(struct remote *remote) {
 
 /* Returns the first node that still lacks root. */
 static struct remote_node *try_sudo(struct remote *remote, const char *password, const char **why) {
-    struct remote_task tasks[REMOTE_NODES_MAX] = {0};
+    const char *line = password ? "true" : "LC_ALL=C sudo -k -n true";
     struct remote_node *lacking = NULL;
     REMOTE_EACH (node, remote) {
-        if (node->fault || node->may_sudo)
-            continue;
-        node->sudo_password = password;
-        tasks[node - remote->nodes] = (struct remote_task){
-            .line = password ? "true" : "LC_ALL=C sudo -k -n true", .as_root = password != NULL};
+        node->task =
+            (struct remote_task){node->fault || node->may_sudo ? NULL : line, .as_root = password};
+        if (node->task.line)
+            node->sudo_password = password;
     }
-    remote_run_all(remote, "Trying sudo", tasks, LOGIN_PATIENCE);
+    remote_run_all(remote, "Trying sudo", LOGIN_PATIENCE);
     REMOTE_EACH (node, remote) {
-        const struct remote_task *task = &tasks[node - remote->nodes];
-        node->may_sudo |= task->line && task->status == 0;
-        if (task->line && !node->may_sudo && !lacking) {
+        node->may_sudo |= node->task.line && node->task.status == 0;
+        if (node->task.line && !node->may_sudo && !lacking) {
             lacking = node;
-            *why = remote_task_complaint(task);
+            *why = remote_task_complaint(&node->task);
         }
     }
     return lacking;
@@ -205,6 +199,14 @@ void remote_offer_root(struct remote *remote, const char *purpose) {
     /* Once it has been declined, it is not asked for again. */
     remote->root_declined |=
         ask_for_sudo(remote, remote->root_declined ? NULL : remark, &why) != NULL;
+}
+
+void remote_hang_up(const struct remote *remote, const struct remote_node *node) {
+    const char *path = remote_socket(remote, node);
+    /* Not "exit", which would cut short an agent that is still putting things back. */
+    if (access(path, F_OK) == 0)
+        (void)remote_run_here(cli_format("exec ssh -S %s -O stop node", path), 2 * SECOND);
+    unlink(path);
 }
 
 void remote_close(struct remote *remote) {

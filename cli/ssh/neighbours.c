@@ -19,8 +19,9 @@ static bool is_known(const struct inventory *inventories, uint32_t count, const 
 
 static void *ask_one(struct remote *remote, uint32_t index, bool as_root, json_t *request,
                      const struct schema *schema) {
-    char *replies = remote_call(remote, "Looking along the cables", as_root,
-                                remote_to_one(index, request), schema, PATIENCE);
+    remote->nodes[index].request = request;
+    char *replies =
+        remote_call(remote, "Looking along the cables", as_root, EACH_ITS_OWN, schema, PATIENCE);
     return replies + index * schema->size;
 }
 

@@ -33,6 +33,14 @@ struct remote_node *remote_add(struct remote *remote, const char *host, const ch
     return &remote->nodes[remote->count++];
 }
 
+struct remote *remote_here(void) {
+    static struct remote here;
+    here.count = 1;
+    here.prompts = -1;
+    here.nodes[0] = (struct remote_node){.name = "this node", .local = true};
+    return &here;
+}
+
 bool remote_add_local(struct remote *remote, uint32_t slots) {
     char name[HOST_NAME_MAX + 1] = "localhost";
     if (remote->count == REMOTE_NODES_MAX)

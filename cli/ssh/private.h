@@ -10,6 +10,11 @@ struct remote_node *remote_add(struct remote *remote, const char *host, const ch
 static inline int64_t remote_agent_grace(const struct remote *remote) {
     return remote->agent_grace ? remote->agent_grace : 90 * SECOND;
 }
+/* That of a node's shared connection. */
+static inline const char *remote_socket(const struct remote *remote,
+                                        const struct remote_node *node) {
+    return cli_format("%s/%td", remote->folder, node - remote->nodes);
+}
 /* Ends a node's shared connection. */
 void remote_hang_up(const struct remote *remote, const struct remote_node *node);
 

@@ -27,6 +27,17 @@ struct remote_process {
     int status; /* -1 until it has ended, and all its output has been read */
 };
 
+/* A line for `sh`, and what came of it. */
+struct remote_task {
+    const char *line; /* or NULL to leave the node out */
+    bool as_root;
+    const void *input; /* it advances as it is sent */
+    size_t input_size;
+    /* The outcome. `out` is cut at 16 MiB, and `err` is the last 64 KiB. */
+    int status; /* an exit status, or -1 after a timeout or an interruption */
+    const char *out, *err;
+};
+
 struct remote_node {
     const char *host; /* as --rsh gets it, with any "user@" */
     const char *name; /* for people */
@@ -41,6 +52,9 @@ struct remote_node {
     const char *user, *machine, *command, *library;
     bool is_root;
 
+    struct remote_task task; /* for remote_run_all */
+    json_t *request, *reply; /* for remote_ask */
+
     const char *sudo_password; /* NULL where sudo asks for none */
     bool may_sudo, logged_in;
     uint32_t passwords_tried;
@@ -52,8 +66,8 @@ struct remote {
     uint32_t count;
     struct remote_node nodes[REMOTE_NODES_MAX];
     bool remembered; /* the nodes came from the cluster file */
-    /* Set by a signal, after remote_defer_signals. Waits end early while it is set. */
-    int interruption;
+    /* The latest signal since remote_defer_signals, which ends waits early; and how many came. */
+    int interruption, interruptions;
     bool hushed; /* the caller will name the nodes that fail */
     /* For an agent to end once its input has. With 0 it has time to undo a change. */
     int64_t agent_grace;
@@ -69,6 +83,8 @@ struct remote {
 
 /* nodes.c */
 
+/* This machine alone, with no login. */
+struct remote *remote_here(void);
 /* Puts this machine first among the nodes. False, with a message, if there are too many. */
 bool remote_add_local(struct remote *remote, uint32_t slots);
 void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...)
@@ -147,18 +163,9 @@ void remote_abandon(struct remote_process *process);
  * and from each. Returns whether `fd` is readable. Every other wait is built on it. */
 bool remote_poll(struct remote_process *const *processes, uint32_t count, int fd, int milliseconds);
 
-struct remote_task {
-    const char *line; /* or NULL to leave the node out */
-    bool as_root;
-    const void *input; /* it advances as it is sent */
-    size_t input_size;
-    /* The outcome. `out` is cut at 16 MiB, and `err` is the last 64 KiB. */
-    int status; /* an exit status, or -1 after a timeout or an interruption */
-    const char *out, *err;
-};
-/* Runs tasks[i] on node i, and shows `doing` with the progress on a terminal. Faults nobody. */
-void remote_run_all(struct remote *remote, const char *doing, struct remote_task *tasks,
-                    int64_t patience);
+/* Runs each node's `task`, and shows `doing` with the progress on a terminal. Faults nobody. */
+void remote_run_all(struct remote *remote, const char *doing, int64_t patience);
+struct remote_task remote_run_here(const char *line, int64_t patience);
 /* The last thing that a failed task said, or how it ended. */
 const char *remote_task_complaint(const struct remote_task *task);
 
@@ -170,33 +177,34 @@ bool remote_is_lost(const struct remote_process *agent);
 const char *remote_complaint(const struct remote_process *agent);
 /* A new reference, or NULL if no reply has come. */
 json_t *remote_take_reply(struct remote_process *agent);
-/* Returns NULL, or the reply's "error", or which of its fields is wrong. */
+/* The reply's "error", or NULL. */
+const char *remote_error(const json_t *reply);
+/* Returns NULL, or that error, or which of the reply's fields is wrong. */
 const char *remote_unpack_reply(const struct schema *schema, const json_t *reply, void *value);
 
 /* A new reference to one of the requests that agent/requests.h lists. */
 json_t *remote_request(const char *name, const struct schema *schema, const void *value);
 #define REQUEST(name, type, ...) remote_request(name, &type##_schema, &(struct type){__VA_ARGS__})
 #define BARE_REQUEST(name) REQUEST(name, nothing, 0)
-/* For remote_ask: the request for every node with no fault, or for one. They take the reference. */
-json_t **remote_to_all(const struct remote *remote, json_t *request);
-json_t **remote_to_one(uint32_t index, json_t *request);
+/* In place of one request for all: each node's own `request`, if it has one. */
+#define EACH_ITS_OWN NULL
 
 /* How the fault of a node begins if remote_ask lost it. */
 #define REMOTE_LOST "lost: "
-/* Sends requests[i], unless NULL, to the agent of node i, and takes the references. replies[i] is
+/* Sends a request to the agent of each node with no fault, and takes the references. A `reply` is
  * NULL for a node that was left out or lost, and has "error" if the request failed. A lost node
  * gets a fault. Returns whether all that were asked succeeded. */
-bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t **requests,
-                json_t **replies, int64_t patience);
+bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t *request,
+                int64_t patience);
 /* remote_ask and remote_unpack. Returns an array of the schema's structs, one for each node. */
-void *remote_call(struct remote *remote, const char *doing, bool as_root, json_t **requests,
+void *remote_call(struct remote *remote, const char *doing, bool as_root, json_t *request,
                   const struct schema *schema, int64_t patience);
-/* Unpacks the reply of node `index`. A reply that is an error, or does not fit the schema, faults
- * the node. On failure, and for a NULL reply, the value is all zeros. */
-bool remote_unpack(struct remote *remote, uint32_t index, const json_t *reply,
+/* A reply that is an error, or does not fit the schema, faults the node. On failure, and for a NULL
+ * reply, the value is all zeros. */
+bool remote_unpack(struct remote *remote, struct remote_node *node, const json_t *reply,
                    const struct schema *schema, void *value);
-/* From now on SIGINT, SIGTERM and SIGHUP only set `interruption`. */
-void remote_defer_signals(struct remote *remote);
+/* From now on SIGINT, SIGTERM and SIGHUP only set `interruption`. `flags` are sigaction's. */
+void remote_defer_signals(struct remote *remote, int flags);
 
 /* prompt.c */
 

@@ -5,12 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { WORDS_MAX = 32 };
-
-static const char *socket_of(const struct remote *remote, const struct remote_node *node) {
-    return cli_format("%s/%td", remote->folder, node - remote->nodes);
-}
-
 /* ssh's own %h would put the name of a neighbour's interface into a shell command as it is. */
 static const char *proxy_target(const struct remote_node *node) {
     const char *escaped = "";
@@ -19,31 +13,22 @@ static const char *proxy_target(const struct remote_node *node) {
     return escaped;
 }
 
-static void ssh_words(const struct remote *remote, const struct remote_node *node,
-                      const char **words) {
-    /* A shared connection outlives a command that was killed by a minute at most. The last two
-     * undo what a user's configuration may ask for interactive logins. */
-    static const char *const usual[] = {"ssh",
-                                        "-T",
-                                        "-oControlMaster=auto",
-                                        "-oControlPersist=60",
-                                        "-oConnectTimeout=10",
-                                        "-oServerAliveInterval=5",
-                                        "-oServerAliveCountMax=6",
-                                        "-oClearAllForwardings=yes",
-                                        "-oRemoteCommand=none"};
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
-        *words++ = usual[i];
-    *words++ = cli_format("-oControlPath=%s", socket_of(remote, node));
+static void add_ssh(const struct remote *remote, const struct remote_node *node,
+                    struct texts *words) {
+    /* A shared connection outlives a command that was killed by a minute at most. */
+    TEXTS_ADD(words, "ssh", "-T", "-oControlMaster=auto", "-oControlPersist=60",
+              "-oConnectTimeout=10", "-oServerAliveInterval=5", "-oServerAliveCountMax=6");
+    /* These undo what a user's configuration may ask for interactive logins. */
+    TEXTS_ADD(words, "-oClearAllForwardings=yes", "-oRemoteCommand=none");
+    TEXTS_ADD(words, cli_format("-oControlPath=%s", remote_socket(remote, node)));
     if (node->port)
-        *words++ = cli_format("-p%u", node->port);
+        TEXTS_ADD(words, cli_format("-p%u", node->port));
     if (node->alias)
-        *words++ = cli_format("-oHostKeyAlias=%s", node->alias);
+        TEXTS_ADD(words, cli_format("-oHostKeyAlias=%s", node->alias));
     if (node->through)
-        *words++ = cli_format("-oProxyCommand=ssh -S %s -W %s:%%p neighbour",
-                              socket_of(remote, node->through), proxy_target(node));
-    *words++ = "--";
-    *words = node->host;
+        TEXTS_ADD(words, cli_format("-oProxyCommand=ssh -S %s -W %s:%%p neighbour",
+                                    remote_socket(remote, node->through), proxy_target(node)));
+    TEXTS_ADD(words, "--", node->host);
 }
 
 /* A node's own value wins over this command's, and either must get past sudo. */
@@ -63,35 +48,23 @@ static const char *with_settings(const char *line, const char *sudo) {
                 : cli_format("%s%s", before, line);
 }
 
-static void choose_words(const struct remote *remote, const struct remote_node *node,
-                         const char *line, const char *words[WORDS_MAX]) {
-    size_t count = 0;
-    if (node->local || remote->rsh) {
-        words[count++] = "/bin/sh";
-        words[count++] = "-c";
-    }
-    if (remote->rsh && !node->local) {
-        words[count++] = cli_format("%s \"$@\"", remote->rsh);
-        words[count++] = "--rsh";
-        words[count++] = node->host;
-    } else if (!node->local) {
-        ssh_words(remote, node, words);
-    }
-    while (words[count])
-        count++;
+static char **choose_words(const struct remote *remote, const struct remote_node *node,
+                           const char *line) {
+    struct texts words = {0};
+    if (node->local)
+        TEXTS_ADD(&words, "/bin/sh", "-c");
+    else if (remote->rsh)
+        TEXTS_ADD(&words, "/bin/sh", "-c", cli_format("%s \"$@\"", remote->rsh), "--rsh",
+                  node->host);
+    else
+        add_ssh(remote, node, &words);
     /* The user's login shell may be of any kind. */
-    words[count] = cli_format("exec sh -c %s", cli_quote(line));
-}
-
-static _Noreturn void exec_words(const char **words) {
-    execvp(words[0], (char **)words);
-    dprintf(STDERR_FILENO, "cannot run %s: %m; install openssh-client, or give --rsh\n", words[0]);
-    _Exit(127);
+    TEXTS_ADD(&words, cli_format("exec sh -c %s", cli_quote(line)), NULL);
+    return (char **)words.items;
 }
 
 bool remote_spawn(struct remote *remote, struct remote_node *node, const char *line, bool as_root,
                   struct remote_process *process) {
-    const char *words[WORDS_MAX] = {0};
     const char *sudo = NULL;
     int in;
     int out;
@@ -99,7 +72,7 @@ bool remote_spawn(struct remote *remote, struct remote_node *node, const char *l
     /* With -k, sudo always reads the password, which would otherwise reach the command. */
     if (as_root && !node->is_root)
         sudo = node->sudo_password ? "sudo -k -S -p '' --" : "sudo -n --";
-    choose_words(remote, node, with_settings(line, sudo), words);
+    char **words = choose_words(remote, node, with_settings(line, sudo));
     pid_t pid = cli_fork_with_pipes(&in, &out, &err);
     if (pid < 0) {
         remote_fail(remote, node, "cannot start a process: %m; see `ulimit -n` and `ulimit -u`");
@@ -107,7 +80,10 @@ bool remote_spawn(struct remote *remote, struct remote_node *node, const char *l
     }
     if (pid == 0) {
         remote_prompt_direct(remote, node);
-        exec_words(words);
+        execvp(words[0], words);
+        dprintf(STDERR_FILENO, "cannot run %s: %m; install openssh-client, or give --rsh\n",
+                words[0]);
+        _Exit(127);
     }
     *process = (struct remote_process){.pid = pid, .error_fd = err, .status = -1};
     channel_open(&process->channel, out, in);
@@ -141,19 +117,4 @@ void remote_abandon(struct remote_process *process) {
     if (process->status < 0)
         kill(-process->pid, SIGTERM);
     release(process);
-}
-
-void remote_hang_up(const struct remote *remote, const struct remote_node *node) {
-    const char *path = socket_of(remote, node);
-    /* Not "exit", which would cut short an agent that is still putting things back. */
-    const char *words[] = {"ssh", "-S", path, "-O", "stop", "node", NULL};
-    struct remote_process ssh = {.channel = {.in = -1, .out = -1}};
-    if (access(path, F_OK) != 0)
-        return;
-    ssh.pid = cli_fork_with_pipes(&ssh.channel.out, &ssh.channel.in, &ssh.error_fd);
-    if (ssh.pid == 0)
-        exec_words(words);
-    if (ssh.pid > 0)
-        (void)remote_reap(&ssh, 2 * SECOND);
-    unlink(path);
 }

@@ -11,15 +11,16 @@ enum {
     EVENTS_EACH = CHANNEL_EVENTS + 1
 };
 
-static int *interruption;
+static struct remote *interrupted;
 
 static void on_signal(int number) {
-    *interruption = number;
+    interrupted->interruption = number;
+    interrupted->interruptions++;
 }
 
-void remote_defer_signals(struct remote *remote) {
-    interruption = &remote->interruption;
-    cli_signals_catch(on_signal, SA_RESTART);
+void remote_defer_signals(struct remote *remote, int flags) {
+    interrupted = remote;
+    cli_signals_catch(on_signal, flags);
 }
 
 static bool read_errors(struct remote_process *process) {
@@ -90,8 +91,7 @@ const char *remote_complaint(const struct remote_process *agent) {
 /* Both kinds of wait: each node's process stays in `pending` until `is_done` says so. */
 struct batch {
     struct remote_process *pending[REMOTE_NODES_MAX];
-    bool (*is_done)(struct remote_process *process, uint32_t index, void *context);
-    void *context;
+    bool (*is_done)(struct remote_node *node, struct remote_process *process);
 };
 
 /* With no batch it clears the line. */
@@ -116,7 +116,7 @@ static void await_batch(struct remote *remote, const char *doing, struct batch *
     for (uint32_t shown = 0;;) {
         uint32_t left = 0;
         for (uint32_t i = 0; i < remote->count; i++) {
-            if (batch->pending[i] && batch->is_done(batch->pending[i], i, batch->context))
+            if (batch->pending[i] && batch->is_done(&remote->nodes[i], batch->pending[i]))
                 batch->pending[i] = NULL;
             left += batch->pending[i] != NULL;
         }
@@ -136,8 +136,8 @@ static void await_batch(struct remote *remote, const char *doing, struct batch *
 }
 
 /* The input goes in pieces, since all nodes may share one large copy. */
-static bool feed_task(struct remote_process *process, uint32_t index, void *context) {
-    struct remote_task *task = (struct remote_task *)context + index;
+static bool feed_task(struct remote_node *node, struct remote_process *process) {
+    struct remote_task *task = &node->task;
     struct channel *channel = &process->channel;
     while (task->input_size && !channel_backlog(channel)) {
         size_t size = MIN(task->input_size, INPUT_PIECE);
@@ -151,22 +151,31 @@ static bool feed_task(struct remote_process *process, uint32_t index, void *cont
     return process->status >= 0;
 }
 
-void remote_run_all(struct remote *remote, const char *doing, struct remote_task *tasks,
-                    int64_t patience) {
+void remote_run_all(struct remote *remote, const char *doing, int64_t patience) {
     struct remote_process processes[REMOTE_NODES_MAX] = {0};
-    struct batch batch = {.is_done = feed_task, .context = tasks};
-    for (uint32_t i = 0; i < remote->count; i++)
-        if (tasks[i].line && !remote->nodes[i].fault &&
-            remote_spawn(remote, &remote->nodes[i], tasks[i].line, tasks[i].as_root, &processes[i]))
+    struct batch batch = {.is_done = feed_task};
+    for (uint32_t i = 0; i < remote->count; i++) {
+        struct remote_node *node = &remote->nodes[i];
+        if (node->task.line && !node->fault &&
+            remote_spawn(remote, node, node->task.line, node->task.as_root, &processes[i]))
             batch.pending[i] = &processes[i];
+    }
     await_batch(remote, doing, &batch, patience);
     for (uint32_t i = 0; i < remote->count; i++) {
-        tasks[i].status = processes[i].pid ? processes[i].status : -1;
-        tasks[i].out = text_of(&processes[i].channel.received);
-        tasks[i].err = text_of(&processes[i].errors);
+        struct remote_task *task = &remote->nodes[i].task;
+        task->status = processes[i].pid ? processes[i].status : -1;
+        task->out = text_of(&processes[i].channel.received);
+        task->err = text_of(&processes[i].errors);
         if (processes[i].pid)
             (void)remote_reap(&processes[i], 0);
     }
+}
+
+struct remote_task remote_run_here(const char *line, int64_t patience) {
+    struct remote *here = remote_here();
+    here->nodes->task.line = line;
+    remote_run_all(here, NULL, patience);
+    return here->nodes->task;
 }
 
 struct remote_process *remote_agent(struct remote *remote, struct remote_node *node, bool as_root) {
@@ -191,48 +200,50 @@ json_t *remote_take_reply(struct remote_process *agent) {
     return NULL;
 }
 
+const char *remote_error(const json_t *reply) {
+    return json_string_value(json_object_get(reply, "error"));
+}
+
 const char *remote_unpack_reply(const struct schema *schema, const json_t *reply, void *value) {
-    const char *error = json_string_value(json_object_get(reply, "error"));
-    if (error)
-        return error;
+    if (remote_error(reply))
+        return remote_error(reply);
     const char *why = schema_unpack(schema, reply, value);
     return why ? cli_format("in its reply, %s", why) : NULL;
 }
 
-static bool has_replied(struct remote_process *agent, uint32_t index, void *context) {
-    json_t **replies = context;
-    replies[index] = cli_json_keep(remote_take_reply(agent));
-    return replies[index] || remote_is_lost(agent);
+static bool has_replied(struct remote_node *node, struct remote_process *agent) {
+    node->reply = cli_json_keep(remote_take_reply(agent));
+    return node->reply || remote_is_lost(agent);
 }
 
-bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t **requests,
-                json_t **replies, int64_t patience) {
-    struct batch batch = {.is_done = has_replied, .context = (void *)replies};
+bool remote_ask(struct remote *remote, const char *doing, bool as_root, json_t *request,
+                int64_t patience) {
+    struct batch batch = {.is_done = has_replied};
     struct remote_process *agents[REMOTE_NODES_MAX] = {0};
     bool well = true;
     for (uint32_t i = 0; i < remote->count; i++) {
-        json_t *request = requests[i];
-        requests[i] = NULL;
-        replies[i] = NULL;
-        if (request && !remote->interruption)
-            agents[i] = batch.pending[i] = remote_agent(remote, &remote->nodes[i], as_root);
+        struct remote_node *node = &remote->nodes[i];
+        const json_t *own = request && !node->fault ? request : node->request;
+        if (own && !remote->interruption)
+            agents[i] = batch.pending[i] = remote_agent(remote, node, as_root);
         if (agents[i])
-            channel_send_json(&agents[i]->channel, CHANNEL_REQUEST, request);
-        else if (request)
+            channel_send_json(&agents[i]->channel, CHANNEL_REQUEST, own);
+        else if (own)
             well = false;
-        json_decref(request);
+        json_decref(node->request);
+        node->request = node->reply = NULL;
     }
+    json_decref(request);
     await_batch(remote, doing, &batch, patience);
-    for (uint32_t i = 0; i < remote->count; i++) {
-        if (!agents[i])
-            continue;
-        well &= replies[i] && !json_object_get(replies[i], "error");
-        if (replies[i])
+    REMOTE_EACH (node, remote) {
+        struct remote_process *agent = agents[node - remote->nodes];
+        well &= !agent || (node->reply && !remote_error(node->reply));
+        if (!agent || node->reply)
             continue;
         if (!remote->interruption)
-            remote_fail(remote, &remote->nodes[i], REMOTE_LOST "%s", remote_complaint(agents[i]));
+            remote_fail(remote, node, REMOTE_LOST "%s", remote_complaint(agent));
         /* An agent whose input ends puts back what it has not been told to keep. */
-        (void)remote_reap(agents[i], remote->interruption ? remote_agent_grace(remote) : 0);
+        (void)remote_reap(agent, remote->interruption ? remote_agent_grace(remote) : 0);
     }
     return well;
 }
@@ -241,36 +252,22 @@ json_t *remote_request(const char *name, const struct schema *schema, const void
     return schema_pack_into(json_pack("{ss}", "do", name), schema, value);
 }
 
-json_t **remote_to_all(const struct remote *remote, json_t *request) {
-    json_t **requests = cli_new(REMOTE_NODES_MAX, sizeof(json_t *));
-    for (uint32_t i = 0; i < remote->count; i++)
-        requests[i] = remote->nodes[i].fault ? NULL : json_incref(request);
-    json_decref(request);
-    return requests;
-}
-
-json_t **remote_to_one(uint32_t index, json_t *request) {
-    json_t **requests = cli_new(REMOTE_NODES_MAX, sizeof(json_t *));
-    requests[index] = request;
-    return requests;
-}
-
-bool remote_unpack(struct remote *remote, uint32_t index, const json_t *reply,
+bool remote_unpack(struct remote *remote, struct remote_node *node, const json_t *reply,
                    const struct schema *schema, void *value) {
     const char *error = reply ? remote_unpack_reply(schema, reply, value) : NULL;
     if (error)
-        remote_fail(remote, &remote->nodes[index], "%s", error);
+        remote_fail(remote, node, "%s", error);
     if (error || !reply)
         memset(value, 0, schema->size);
     return reply && !error;
 }
 
-void *remote_call(struct remote *remote, const char *doing, bool as_root, json_t **requests,
+void *remote_call(struct remote *remote, const char *doing, bool as_root, json_t *request,
                   const struct schema *schema, int64_t patience) {
-    json_t *replies[REMOTE_NODES_MAX];
     char *values = cli_new(remote->count, schema->size);
-    (void)remote_ask(remote, doing, as_root, requests, replies, patience);
+    (void)remote_ask(remote, doing, as_root, request, patience);
     for (uint32_t i = 0; i < remote->count; i++)
-        (void)remote_unpack(remote, i, replies[i], schema, values + i * schema->size);
+        (void)remote_unpack(remote, &remote->nodes[i], remote->nodes[i].reply, schema,
+                            values + i * schema->size);
     return values;
 }

@@ -93,49 +93,47 @@ static void report_failure(struct doctor *doctor, struct link *link, const struc
              .confirm = stock_test(link));
 }
 
-static struct probe *add_rdma_probe(struct map_batch *batch, const struct link *link, int end) {
-    struct probe *probe = map_batch_add(batch, link->ends[end]->node);
+static struct probe *add_rdma_probe(const struct link *link, int end) {
+    struct probe *probe = map_add_probe(link->ends[end]->node);
     probe->target.queue_pair = link->paths[end]->result.queue_pair;
     return probe;
 }
 
 static void open_paths(struct links *links) {
     struct doctor *doctor = links->doctor;
-    struct map_batch batch = {0};
     ARRAY_EACH (link, links->all) {
         if (doctor->no_rdma[link->ends[0]->node->index] ||
             doctor->no_rdma[link->ends[1]->node->index])
             continue;
         for (int i = 0; i < 2; i++)
-            link->paths[i] =
-                map_aim(&batch, link->ends[i]->node, link->ends[i]->name, link->ends[i]->node,
-                        doctor_address(link->ends[i], link->ends[!i]));
+            link->paths[i] = map_aim(link->ends[i]->node, link->ends[i]->name, link->ends[i]->node,
+                                     doctor_address(link->ends[i], link->ends[!i]));
     }
-    map_batch_run(&doctor->map, &batch, PROBE_RDMA_OPEN, "Opening RDMA", 0);
+    map_run_probes(&doctor->map, PROBE_RDMA_OPEN, "Opening RDMA", 0);
     ARRAY_EACH (link, links->all) {
         report_failure(doctor, link, link->paths[0], link->ends[0]);
         report_failure(doctor, link, link->paths[1], link->ends[1]);
         for (int i = 0; i < 2 && link->paths[0] && !link->failed; i++) {
-            link->joins[i] = add_rdma_probe(&batch, link, i);
+            link->joins[i] = add_rdma_probe(link, i);
             link->joins[i]->target.offer = link->paths[!i]->result.offer;
             link->joins[i]->target.buffer = link->paths[!i]->result.buffer;
         }
     }
-    map_batch_run(&doctor->map, &batch, PROBE_RDMA_JOIN, "Opening RDMA", 0);
+    map_run_probes(&doctor->map, PROBE_RDMA_JOIN, "Opening RDMA", 0);
     ARRAY_EACH (link, links->all)
         for (int i = 0; i < 2; i++)
             report_failure(doctor, link, link->joins[i], NULL);
 }
 
-static void add_flow(struct map_batch *batch, struct link *link, int to) {
+static void add_flow(struct link *link, int to) {
     const struct map_half *near = link->ends[to];
     const struct map_half *far = link->ends[!to];
     if (link->paths[0]) {
-        link->flow = add_rdma_probe(batch, link, to);
-        add_rdma_probe(batch, link, !to)->target.sends = true;
+        link->flow = add_rdma_probe(link, to);
+        add_rdma_probe(link, !to)->target.sends = true;
         return;
     }
-    link->flow = map_aim(batch, near->node, near->name, far->node, doctor_address(far, near));
+    link->flow = map_aim(near->node, near->name, far->node, doctor_address(far, near));
     link->flow->target.streams = near->speed >= FAST_SPEED ? FAST_STREAMS : 1;
 }
 
@@ -169,15 +167,14 @@ static bool is_wanted(const struct links *links, const struct link *link, int to
 
 /* `plane` is MAP_PLANES_MAX for all together. */
 static void measure(struct links *links, uint32_t round, uint32_t plane, int to) {
-    struct map_batch batch = {0};
     bool together = plane == MAP_PLANES_MAX;
     ARRAY_EACH (link, links->all) {
         link->flow = NULL;
         if (!link->failed && link->round == round &&
             (together || (link->ends[0]->plane == plane && is_wanted(links, link, to))))
-            add_flow(&batch, link, to);
+            add_flow(link, to);
     }
-    map_batch_run(&links->doctor->map, &batch, PROBE_FLOW, "Measuring each half", 0);
+    map_run_probes(&links->doctor->map, PROBE_FLOW, "Measuring each half", 0);
     ARRAY_EACH (link, links->all) {
         if (!link->flow)
             continue;
@@ -205,13 +202,12 @@ static void measure_halves(struct links *links) {
 }
 
 static void time_tcp_links(struct links *links) {
-    struct map_batch batch = {0};
     ARRAY_EACH (link, links->all)
-        link->flow = link->paths[0] ? NULL
-                                    : map_aim(&batch, link->ends[0]->node, link->ends[0]->name,
-                                              link->ends[1]->node,
-                                              doctor_address(link->ends[1], link->ends[0]));
-    map_batch_run(&links->doctor->map, &batch, PROBE_PING, "Measuring each half", 2500);
+        link->flow = link->paths[0]
+                         ? NULL
+                         : map_aim(link->ends[0]->node, link->ends[0]->name, link->ends[1]->node,
+                                   doctor_address(link->ends[1], link->ends[0]));
+    map_run_probes(&links->doctor->map, PROBE_PING, "Measuring each half", 2500);
     ARRAY_EACH (link, links->all)
         if (link->flow)
             link->round_trip = link->flow->result.round_trip;

@@ -56,7 +56,6 @@ static void check_options(struct request *request) {
 /* Returns why only passive checks are made, or NULL. */
 static const char *read_cluster(struct request *request) {
     struct map *map = &request->doctor.map;
-    json_t *requests[REMOTE_NODES_MAX] = {0};
     remote_offer_root(&map->remote,
                       "to follow the cables, and to read the network's files and the kernel's log");
     map_read_nodes(map);
@@ -65,9 +64,9 @@ static const char *read_cluster(struct request *request) {
         job ? cli_format("a job is running, %s; --force tries anyway", job) : NULL;
     passive = request->passive ? "--passive was given" : passive;
     EACH_NODE (node, map)
-        requests[node->index] = REQUEST("health", health_request, node->remote->user);
-    request->doctor.health = remote_call(&map->remote, "Looking at the nodes", false, requests,
-                                         &health_schema, MAP_PATIENCE);
+        node->remote->request = REQUEST("health", health_request, node->remote->user);
+    request->doctor.health =
+        map_ask(map, "Looking at the nodes", false, EACH_ITS_OWN, &health_schema);
     if (passive) {
         map_infer(map);
     } else {
@@ -103,7 +102,7 @@ static uint32_t run_checks(struct request *request) {
             continue;
         /* So that an interrupt waits for the ranks to end, and leaves the GPUs free. */
         if (check->deep)
-            remote_defer_signals(remote);
+            remote_defer_signals(remote, SA_RESTART);
         struct result_check entry = run_check(doctor, check, passive);
         if (remote->interruption)
             break;

@@ -71,10 +71,15 @@ struct doctor_rank {
     const char *settings;         /* NAME=VALUE words for the shell, or NULL */
     const struct map_node *first; /* the node of its job's rank 0 */
     uint32_t rank, ranks;
-    uint32_t node;             /* its index. doctor_run sets this and the rest. */
-    bool ended;                /* or its node was lost */
-    bool overdue;              /* it was stopped for taking too long */
-    struct rank_ending ending; /* all zeros unless it ran to an end */
+    struct remote_node *remote; /* doctor_run sets this and the rest */
+    bool started, ended;        /* it has ended if its node was lost */
+    bool overdue;               /* it was stopped for taking too long */
+    struct rank_ending ending;  /* all zeros unless it ran to an end */
+
+    /* In rank 0, for the whole job. */
+    const char *id; /* once that rank has made one */
+    int64_t deadline;
+    bool has_failed; /* the deadline is only for the aftermath */
 };
 
 /* What every job's arguments have, after those that choose its program. */

@@ -10,13 +10,6 @@
 /* For the other ranks of a failed job to say what they saw. */
 #define AFTERMATH (3 * SECOND)
 
-struct progress {
-    bool started;
-    const char *id;   /* on a job's first node, once its rank has made one */
-    int64_t deadline; /* on a job's first node, for all its ranks */
-    bool has_failed;  /* on a job's first node: the deadline is only for the aftermath */
-};
-
 void doctor_announce(const char *doing) {
     if (!isatty(STDERR_FILENO))
         cli_say("%s", cli_printable(doing));
@@ -67,16 +60,15 @@ bool doctor_line(struct doctor *doctor, const struct doctor_rank *rank, uint32_t
                  const struct schema *schema, void *line) {
     const struct texts *lines = &rank->ending.lines;
     json_t *json = index < lines->count ? json_loads(lines->items[index], 0, NULL) : NULL;
-    return remote_unpack(&doctor->map.remote, rank->node, cli_json_keep(json), schema, line);
+    return remote_unpack(&doctor->map.remote, rank->remote, cli_json_keep(json), schema, line);
 }
 
 /* What to ask of a rank's node now; NULL if it is done, or still waits for its job's id. */
-static json_t *next_request(const struct doctor_rank *rank, const struct progress *own,
-                            const struct progress *job) {
+static json_t *next_request(const struct doctor_rank *rank, const struct doctor_rank *job) {
     bool is_over = base_now() > job->deadline;
-    if (!rank->arguments || rank->ended)
+    if (rank->ended)
         return NULL;
-    if (own->started)
+    if (rank->started)
         return REQUEST("rank-wait", rank_wait, .milliseconds = 1000,
                        .wants_id = rank->ranks > 1 && !job->id, .stop = is_over);
     if (is_over || (rank->rank && !job->id))
@@ -86,13 +78,12 @@ static json_t *next_request(const struct doctor_rank *rank, const struct progres
                    .ranks = rank->ranks, .id = job->id ? job->id : "");
 }
 
-/* `reply` is NULL if the node was lost. */
-static void take_reply(struct doctor *doctor, struct doctor_rank *rank, struct progress *job,
-                       const json_t *reply) {
-    const char *error = json_string_value(json_object_get(reply, "error"));
+static void take_reply(struct doctor *doctor, struct doctor_rank *rank, struct doctor_rank *job) {
+    const char *error = remote_error(rank->remote->reply);
     struct rank_progress seen = {0};
-    bool is_lost = !error && !remote_unpack(&doctor->map.remote, rank->node, reply,
+    bool is_lost = !error && !remote_unpack(&doctor->map.remote, rank->remote, rank->remote->reply,
                                             &rank_progress_schema, &seen);
+    rank->started = true;
     if (seen.id)
         job->id = seen.id;
     if (seen.ending)
@@ -118,34 +109,25 @@ static void keep_log(struct doctor *doctor, const struct map_node *node,
 
 void doctor_run(struct doctor *doctor, struct doctor_rank *ranks, const char *doing,
                 double seconds) {
-    struct progress progress[REMOTE_NODES_MAX];
     struct remote *remote = &doctor->map.remote;
     int64_t start = base_now();
-    int64_t deadline = start + (int64_t)(seconds * SECOND) + PATIENCE;
     for (uint32_t i = 0; i < remote->count; i++) {
-        progress[i] = (struct progress){.deadline = deadline};
-        ranks[i].node = i;
+        ranks[i].remote = &remote->nodes[i];
+        ranks[i].deadline = start + (int64_t)(seconds * SECOND) + PATIENCE;
     }
     for (bool any = true; any;) {
-        json_t *requests[REMOTE_NODES_MAX] = {0};
-        json_t *replies[REMOTE_NODES_MAX];
-        struct progress *jobs[REMOTE_NODES_MAX] = {0}; /* of those that are asked */
-        any = false;
-        for (uint32_t i = 0; i < remote->count; i++) {
-            struct progress *job = ranks[i].arguments ? &progress[ranks[i].first->index] : NULL;
-            requests[i] = job ? next_request(&ranks[i], &progress[i], job) : NULL;
-            jobs[i] = requests[i] ? job : NULL;
-            any |= requests[i] != NULL;
-        }
-        const char *shown = cli_format("%s: %jd s", doing, ((base_now() - start) / SECOND));
+        struct doctor_rank *asked[REMOTE_NODES_MAX];
+        uint32_t count = 0;
+        for (struct doctor_rank *rank = ranks; rank < ranks + remote->count; rank++)
+            if (rank->arguments &&
+                (rank->remote->request = next_request(rank, &ranks[rank->first->index])))
+                asked[count++] = rank;
+        const char *shown = cli_format("%s: %jd s", doing, (base_now() - start) / SECOND);
         shown = seconds >= 1 ? cli_format("%s of about %.0f", shown, seconds) : shown;
-        (void)remote_ask(remote, shown, false, requests, replies, MAP_PATIENCE);
-        for (uint32_t i = 0; i < remote->count; i++) {
-            if (!jobs[i])
-                continue;
-            progress[i].started = true;
-            take_reply(doctor, &ranks[i], jobs[i], replies[i]);
-        }
+        (void)remote_ask(remote, shown, false, EACH_ITS_OWN, MAP_PATIENCE);
+        for (uint32_t i = 0; i < count; i++)
+            take_reply(doctor, asked[i], &ranks[asked[i]->first->index]);
+        any = count;
     }
     EACH_NODE (node, &doctor->map)
         keep_log(doctor, node, &ranks[node->index]);

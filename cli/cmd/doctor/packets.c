@@ -14,14 +14,14 @@ static struct probe **probe_of(struct probes *probes, const struct map_half *hal
 }
 
 /* One from each sound half to its next partner. */
-static struct probes *aim_all(struct map *map, struct map_batch *batch) {
+static struct probes *aim_all(struct map *map) {
     struct probes *probes = cli_new(1, sizeof *probes);
     EACH_HALF (half, map) {
         const struct map_half *partner = map_next_partner(map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(partner))
             continue;
         struct probe *probe =
-            map_aim(batch, half->node, half->name, partner->node, doctor_address(partner, half));
+            map_aim(half->node, half->name, partner->node, doctor_address(partner, half));
         probe->target.mtu = MIN(half->mtu, partner->mtu);
         *probe_of(probes, half) = probe;
     }
@@ -63,12 +63,11 @@ static bool got_nothing(const struct probe *probe) {
 /* Whether `from` has learnt the MAC of another half for the address of `to`. That half then gets
  * the traffic of both, and a socket or a queue pair on `to` gets none. */
 static bool check_arp(struct doctor *doctor, const struct map_half *from, struct map_half *to) {
-    struct map_batch batch = {0};
     const char *address = doctor_address(to, from);
     if (!address || strchr(address, ':'))
         return false;
-    struct probe *entry = map_aim(&batch, from->node, from->name, to->node, address);
-    map_batch_run(&doctor->map, &batch, PROBE_ARP, "Reading ARP's table", 0);
+    struct probe *entry = map_aim(from->node, from->name, to->node, address);
+    map_run_probes(&doctor->map, PROBE_ARP, "Reading ARP's table", 0);
     if (*entry->result.failure)
         return false;
     HALVES_OF (other, to->node) {
@@ -145,10 +144,9 @@ static void report_short(struct doctor *doctor, struct map_half *half, struct ma
 
 void doctor_packets(struct doctor *doctor) {
     struct map *map = &doctor->map;
-    struct map_batch batch = {0};
-    struct probes *probes = aim_all(map, &batch);
+    struct probes *probes = aim_all(map);
     uint32_t count = 0;
-    map_batch_run(map, &batch, PROBE_PING, "Sending full-size packets", PATIENCE_MS);
+    map_run_probes(map, PROBE_PING, "Sending full-size packets", PATIENCE_MS);
     discard_strays(doctor, probes);
     EACH_HALF (half, map) {
         const struct probe *probe = *probe_of(probes, half);
@@ -174,10 +172,10 @@ struct connection {
 };
 struct connections ARRAY_OF(struct connection);
 
-static void aim_at(struct map_batch *batch, struct connections *all, const struct map_node *from,
-                   const struct map_node *to, const char *address) {
+static void aim_at(struct connections *all, struct map_node *from, const struct map_node *to,
+                   const char *address) {
     if (address && *address)
-        *ARRAY_ADD(*all) = (struct connection){from, to, map_aim(batch, from, NULL, to, address)};
+        *ARRAY_ADD(*all) = (struct connection){from, to, map_aim(from, NULL, to, address)};
 }
 
 static void judge_connection(struct doctor *doctor, const struct connection *connection,
@@ -201,27 +199,26 @@ static void judge_connection(struct doctor *doctor, const struct connection *con
 /* Launchers meet on the management network, and ranks of one node on its own addresses. */
 void doctor_firewall(struct doctor *doctor) {
     struct map *map = &doctor->map;
-    struct map_batch batch = {0};
-    struct probes *probes = aim_all(map, &batch);
+    struct probes *probes = aim_all(map);
     struct connections untied = {0}; /* to any device */
     EACH_NODE (node, map) {
         const struct map_node *next =
             map_next_node(map, node) ? map_next_node(map, node) : map_next_node(map, NULL);
-        aim_at(&batch, &untied, node, node, "127.0.0.1");
-        aim_at(&batch, &untied, node, node, node->inventory.management);
+        aim_at(&untied, node, node, "127.0.0.1");
+        aim_at(&untied, node, node, node->inventory.management);
         if (next != node && *node->inventory.management)
-            aim_at(&batch, &untied, node, next, next->inventory.management);
+            aim_at(&untied, node, next, next->inventory.management);
         HALVES_OF (half, node) {
             const struct map_half *partner = map_next_partner(map, half);
             if (doctor_is_sound(half) && half->address.prefix)
-                aim_at(&batch, &untied, node, node, map_address_text(half));
+                aim_at(&untied, node, node, map_address_text(half));
             /* IPv4 has rules of its own. A connection that is tied to no device survives ARP. */
             if (*probe_of(probes, half) && strchr((*probe_of(probes, half))->target.to, ':') &&
                 subnet_joins(half->address, partner->address))
-                aim_at(&batch, &untied, node, partner->node, map_address_text(partner));
+                aim_at(&untied, node, partner->node, map_address_text(partner));
         }
     }
-    map_batch_run(map, &batch, PROBE_DIAL, "Connecting", PATIENCE_MS);
+    map_run_probes(map, PROBE_DIAL, "Connecting", PATIENCE_MS);
     EACH_HALF (half, map) {
         const struct probe *probe = *probe_of(probes, half);
         struct map_half *partner = map_next_partner(map, half);

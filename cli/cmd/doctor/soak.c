@@ -51,20 +51,19 @@ static const char *name_of(const struct doctor_path *path) {
 /* Raw writes */
 
 static void time_writes(struct doctor *doctor, uint32_t turn, uint32_t bytes) {
-    struct map_batch batch = {0};
     struct probe *flows[REMOTE_NODES_MAX] = {0};
     EACH_PATH_IN_TURN (path, doctor, turn) {
         if (!path->queue_pairs[0])
             continue;
-        struct probe *timer = map_batch_add(&batch, path->ends[0]->node);
+        struct probe *timer = map_add_probe(path->ends[0]->node);
         timer->target.queue_pair = path->queue_pairs[0];
         timer->target.write_bytes = bytes;
         flows[path->ends[0]->node->index] = timer;
-        struct probe *echo = map_batch_add(&batch, path->ends[1]->node);
+        struct probe *echo = map_add_probe(path->ends[1]->node);
         echo->target.queue_pair = path->queue_pairs[1];
         echo->target.sends = true;
     }
-    map_batch_run(&doctor->map, &batch, PROBE_FLOW, "Timing writes", 0);
+    map_run_probes(&doctor->map, PROBE_FLOW, "Timing writes", 0);
     EACH_PATH_IN_TURN (path, doctor, turn) {
         const struct probe *flow = flows[path->ends[0]->node->index];
         struct result_measurement *measurement =

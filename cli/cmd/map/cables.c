@@ -146,15 +146,6 @@ static const struct beacon_half *heard_by(const struct beacon_report *reports,
     return heard ? heard : &nothing;
 }
 
-static void announce(struct map *map, uint32_t milliseconds) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
-    json_t *replies[REMOTE_NODES_MAX];
-    EACH_NODE (node, map)
-        requests[node->index] = REQUEST("announce", announce_request, node->index, milliseconds);
-    (void)remote_ask(&map->remote, "Following the cables", true, requests, replies,
-                     60 * SECOND + milliseconds * MILLISECOND);
-}
-
 void map_find_cables(struct map *map, bool raise, uint32_t seconds) {
     bool any_down = false;
     EACH_HALF (half, map)
@@ -163,7 +154,11 @@ void map_find_cables(struct map *map, bool raise, uint32_t seconds) {
             REQUEST("listen", listen_request, .token = map->token,
                     .port = 20000 + randombytes_uniform(10000), .raise = raise && any_down),
             &nothing_schema);
-    announce(map, MAX(1000 * seconds, 300));
+    int64_t milliseconds = MAX(1000 * seconds, 300);
+    EACH_NODE (node, map)
+        node->remote->request = REQUEST("announce", announce_request, node->index, milliseconds);
+    (void)remote_ask(&map->remote, "Following the cables", true, EACH_ITS_OWN,
+                     60 * SECOND + milliseconds * MILLISECOND);
     const struct beacon_report *reports =
         map_ask(map, "Following the cables", true, BARE_REQUEST("heard"), &beacon_report_schema);
     map->probed = true;

@@ -39,7 +39,8 @@ struct map_node {
     bool known; /* it has given the next two */
     struct inventory inventory;
     struct setup setup;
-    struct probe_ports ports; /* after map_serve */
+    struct probe_ports ports;               /* after map_serve */
+    struct ARRAY_OF(struct probe *) probes; /* for map_run_probes */
     uint32_t half_count;
     struct map_half halves[MAP_HALVES_MAX]; /* by port, then half */
 };
@@ -69,7 +70,7 @@ struct map_half *map_next_half(struct map *map, struct map_half *half);
 void map_read_nodes(struct map *map);
 /* Reads the devices again, and keeps the segments. */
 void map_refresh(struct map *map);
-/* Sends a request to all, as remote_call does. A node that cannot answer gets a fault. */
+/* As remote_call. A node that cannot answer gets a fault. */
 void *map_ask(struct map *map, const char *doing, bool as_root, json_t *request,
               const struct schema *schema);
 /* Such as "python (pid 7) on spark1", or NULL. */
@@ -121,19 +122,15 @@ const char *map_shape(struct map *map);
 
 /* probes.c: the probes of many nodes, sent all at once */
 
-struct map_batch {
-    struct ARRAY_OF(struct probe *) probes[REMOTE_NODES_MAX];
-};
 /* Has every node answer probes. Returns whether all do. */
 bool map_serve(struct map *map);
 /* A probe for `from`, aimed at the service of `to` at an address, and by a device unless NULL. */
-struct probe *map_aim(struct map_batch *batch, const struct map_node *from, const char *device,
-                      const struct map_node *to, const char *address);
+struct probe *map_aim(struct map_node *from, const char *device, const struct map_node *to,
+                      const char *address);
 /* A probe with an empty target. It lives until the command ends. */
-struct probe *map_batch_add(struct map_batch *batch, const struct map_node *node);
-/* Each probe gets its result, and the batch is empty again. */
-void map_batch_run(struct map *map, struct map_batch *batch, enum probe_kind kind,
-                   const char *doing, int64_t milliseconds);
+struct probe *map_add_probe(struct map_node *node);
+/* Each probe gets its result, and the nodes have none again. */
+void map_run_probes(struct map *map, enum probe_kind kind, const char *doing, int64_t milliseconds);
 
 /* draw.c, picture.c */
 

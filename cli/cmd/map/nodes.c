@@ -23,8 +23,7 @@ struct map_half *map_next_half(struct map *map, struct map_half *half) {
 
 void *map_ask(struct map *map, const char *doing, bool as_root, json_t *request,
               const struct schema *schema) {
-    return remote_call(&map->remote, doing, as_root, remote_to_all(&map->remote, request), schema,
-                       MAP_PATIENCE);
+    return remote_call(&map->remote, doing, as_root, request, schema, MAP_PATIENCE);
 }
 
 static struct inventory *read_inventories(struct map *map) {

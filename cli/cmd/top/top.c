@@ -222,7 +222,7 @@ int cli_top(int argc, char **argv) {
         return CLI_FAULT;
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
     remote->hushed = true;
-    remote_defer_signals(remote);
+    remote_defer_signals(remote, SA_RESTART);
     remote_connect(remote);
     if (top.sudo)
         remote_gain_root(remote, true);

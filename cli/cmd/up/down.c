@@ -3,11 +3,9 @@
 
 /* Only root can read the network's journal, but anyone can see that there is none. */
 static bool gain_root_if_needed(struct up *up) {
-    json_t *replies[REMOTE_NODES_MAX];
     struct remote *remote = &up->map.remote;
     json_t *request = REQUEST("roll-back", rollback_request, .wholly = true, .dry = true);
-    return remote_ask(remote, "Reading the journals", false, remote_to_all(remote, request),
-                      replies, UP_TIMEOUT) ||
+    return remote_ask(remote, "Reading the journals", false, request, UP_TIMEOUT) ||
            remote_gain_root(remote, true) || up->skip_missing;
 }
 

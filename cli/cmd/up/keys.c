@@ -11,7 +11,8 @@ enum { KEY_BYTES = 32, PAIRS_TRIED_UP_TO = 8 };
 
 static bool ask_one(struct up *up, const struct map_node *node, json_t *request,
                     const struct schema *schema, void *replies) {
-    return up_ask(up, "Sharing keys", false, remote_to_one(node->index, request), schema, replies);
+    node->remote->request = request;
+    return up_ask(up, "Sharing keys", false, EACH_ITS_OWN, schema, replies);
 }
 
 static bool is_key(const char *text) {
@@ -89,7 +90,6 @@ bool up_share_keys(struct up *up, bool dry) {
 /* The network is of use without them, so a failure is only told. */
 void up_try_logins(struct up *up) {
     struct remote *remote = &up->map.remote;
-    struct remote_task tasks[REMOTE_NODES_MAX] = {0};
     if (remote->rsh)
         return;
     EACH_NODE (node, &up->map) {
@@ -98,11 +98,11 @@ void up_try_logins(struct up *up) {
             line = cli_format(
                 "%sssh -n -oBatchMode=yes -oConnectTimeout=5 -oControlPath=none -- %s true && ",
                 line, cli_quote(remote->nodes[(node->index + step) % remote->count].host));
-        tasks[node->index].line = cli_format("%strue", line);
+        node->remote->task = (struct remote_task){.line = cli_format("%strue", line)};
     }
-    remote_run_all(remote, "Trying ssh between the nodes", tasks, 60 * SECOND);
+    remote_run_all(remote, "Trying ssh between the nodes", 60 * SECOND);
     EACH_NODE (node, &up->map)
-        if (tasks[node->index].status != 0)
+        if (node->remote->task.status != 0)
             cli_say("%s cannot yet log in to every other node: %s", node->name,
-                    remote_task_complaint(&tasks[node->index]));
+                    remote_task_complaint(&node->remote->task));
 }

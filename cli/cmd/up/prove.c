@@ -18,13 +18,12 @@ static bool holds_plan(struct up *up, const struct map_half *half) {
                                                half->node->name, half->name, state->mtu);
 }
 
-static void ping_partner(struct map *map, struct map_batch *batch, const struct map_half *half,
-                         struct pings *pings) {
+static void ping_partner(struct map *map, const struct map_half *half, struct pings *pings) {
     const struct map_half *partner = map_next_partner(map, half);
     if (!partner)
         return;
-    struct probe *probe = map_aim(batch, half->node, half->name, partner->node,
-                                  subnet_address_text(partner->address));
+    struct probe *probe =
+        map_aim(half->node, half->name, partner->node, subnet_address_text(partner->address));
     probe->target.mtu = half->mtu;
     *ARRAY_ADD(*pings) =
         (struct ping){.probe = probe,
@@ -56,7 +55,7 @@ static const char *fabric_blocks(struct up *up) {
 }
 
 /* Every node pings each other's own address, and that of its first half. */
-static void ping_by_routes(struct up *up, struct map_batch *batch, struct pings *pings) {
+static void ping_by_routes(struct up *up, struct pings *pings) {
     const char *blocks = fabric_blocks(up);
     const char *cure =
         cli_format("a node between does not forward. Docker and ufw forbid that: on each node "
@@ -71,7 +70,7 @@ static void ping_by_routes(struct up *up, struct map_batch *batch, struct pings 
                 addresses[1] = subnet_address_text(half->address);
         EACH_NODE (from, &up->map) {
             for (size_t i = 0; i < COUNT_OF(addresses) && from != to; i++) {
-                struct probe *probe = map_aim(batch, from, NULL, to, addresses[i]);
+                struct probe *probe = map_aim(from, NULL, to, addresses[i]);
                 const char *what = cli_format("%s to %s at %s", from->name, to->name, addresses[i]);
                 probe->target.mtu = 1280;
                 *ARRAY_ADD(*pings) = (struct ping){probe, what, cure};
@@ -82,7 +81,6 @@ static void ping_by_routes(struct up *up, struct map_batch *batch, struct pings 
 
 bool up_prove(struct up *up) {
     struct map *map = &up->map;
-    struct map_batch batch = {0};
     struct pings pings = {0};
     int64_t milliseconds = 4000;
     bool well = true;
@@ -92,13 +90,13 @@ bool up_prove(struct up *up) {
     if (!well || !map_serve(map))
         return false;
     EACH_HALF (half, map) {
-        ping_partner(map, &batch, half, &pings);
+        ping_partner(map, half, &pings);
         /* A new MTU or profile takes a real link down for a while. */
         if (map_is_hardware(half) || *half->node->setup.manager)
             milliseconds = 30000;
     }
-    ping_by_routes(up, &batch, &pings);
-    map_batch_run(map, &batch, PROBE_PING, "Proving every half", milliseconds);
+    ping_by_routes(up, &pings);
+    map_run_probes(map, PROBE_PING, "Proving every half", milliseconds);
     if (remote_count_faults(&map->remote) || map->remote.interruption)
         return false;
     ARRAY_EACH (ping, pings) {

@@ -33,23 +33,21 @@ bool up_remember(struct up *up) {
                                   .leaf = leaf_of(up, &before, &up->map.nodes[i])};
     /* Every file is read before any is written, since some may be one and the same. */
     up->old_cluster_here.text = cluster_file_text();
-    up->recalled = up_ask(up, doing, false, remote_to_all(remote, BARE_REQUEST("recall")),
-                          &cluster_text_schema, up->old_clusters);
+    up->recalled =
+        up_ask(up, doing, false, BARE_REQUEST("recall"), &cluster_text_schema, up->old_clusters);
     const char *text = cluster_to_text(cluster);
     return up->recalled && store_here(text) &&
            up_tell(up, doing, false, REQUEST("remember", cluster_text, text));
 }
 
 bool up_remember_as_before(struct up *up) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
-    struct nothing replies[REMOTE_NODES_MAX];
     if (!up->recalled)
         return true;
     EACH_NODE (node, &up->map)
-        requests[node->index] =
+        node->remote->request =
             remote_request("remember", &cluster_text_schema, &up->old_clusters[node->index]);
     bool here = store_here(up->old_cluster_here.text);
-    return up_ask(up, "Putting everything back", false, requests, &nothing_schema, replies) && here;
+    return up_tell(up, "Putting everything back", false, EACH_ITS_OWN) && here;
 }
 
 bool up_forget(struct up *up) {

@@ -12,8 +12,8 @@ static bool review(struct up *up, bool wholly, bool user, bool *cut_short, bool 
     struct rollback_reply replies[REMOTE_NODES_MAX];
     json_t *request =
         REQUEST("roll-back", rollback_request, .wholly = wholly, .user = user, .dry = true);
-    bool clear = up_ask(up, "Reading the journals", !user, remote_to_all(&up->map.remote, request),
-                        &rollback_reply_schema, replies);
+    bool clear =
+        up_ask(up, "Reading the journals", !user, request, &rollback_reply_schema, replies);
     EACH_NODE (node, &up->map) {
         const struct rollback_reply *reply = &replies[node->index];
         struct up_change *change = &up->changes[node->index];

@@ -77,17 +77,16 @@ static bool look(struct up *up) {
 }
 
 static bool apply(struct up *up, bool dry) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
     struct apply_reply replies[REMOTE_NODES_MAX];
     EACH_NODE (node, &up->map) {
         const struct up_change *change = &up->changes[node->index];
         struct apply_request request = {
             .plan = change->plan, .persist = !up->no_persist, .dry = dry};
         if (change->network)
-            requests[node->index] = remote_request("apply", &apply_request_schema, &request);
+            node->remote->request = remote_request("apply", &apply_request_schema, &request);
     }
     bool well =
-        up_ask(up, dry ? "Planning" : "Applying", true, requests, &apply_reply_schema, replies);
+        up_ask(up, dry ? "Planning" : "Applying", true, EACH_ITS_OWN, &apply_reply_schema, replies);
     for (uint32_t i = 0; dry && i < up->map.remote.count; i++) {
         up->changes[i].files = replies[i].files;
         if (replies[i].stopped)
@@ -192,7 +191,7 @@ static int run(struct up *up) {
         return status;
 
     (void)fflush(up->out);
-    remote_defer_signals(&up->map.remote);
+    remote_defer_signals(&up->map.remote, SA_RESTART);
     if (!up_share_keys(up, false) || !apply(up, false) || !up_prove(up))
         return undo(up, false);
     if (commit(up) != CLI_OK)

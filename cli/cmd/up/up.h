@@ -46,9 +46,9 @@ bool up_check_idle(struct up *up);
 /* ask.c */
 
 /* Like remote_call, but a node that fails is only named. `replies` has a struct for each node. */
-bool up_ask(struct up *up, const char *doing, bool as_root, json_t **requests,
+bool up_ask(struct up *up, const char *doing, bool as_root, json_t *request,
             const struct schema *schema, void *replies);
-/* Sends all nodes a request that has no reply. */
+/* The same for a request that has no reply. */
 bool up_tell(struct up *up, const char *doing, bool as_root, json_t *request);
 
 /* plan.c, which does no I/O. Returns NULL, or why there is no plan. */
