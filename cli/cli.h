@@ -8,7 +8,7 @@
 
 #include "base/base.h"
 
-/* So "%jd" prints an int64_t. */
+/* So "%jd" prints an int64_t, and "%ju" a uint64_t. */
 _Static_assert(_Generic((int64_t)0, intmax_t : true, default : false), "int64_t is intmax_t");
 
 enum { CLI_OK = 0, CLI_FAULT = 1, CLI_USAGE = 2 };
@@ -52,6 +52,9 @@ const char *cli_suggest(const char *typed, const char *const *names, size_t coun
 
 /* A JSON string of any bytes. Where they are not UTF-8, those above 127 become '?'. */
 json_t *cli_json_text(const char *text);
+/* Prints a value and a newline, whole even among threads, and releases it. `flags` are jansson's.
+ */
+bool cli_json_line(FILE *file, json_t *value, size_t flags);
 /* Prints a report and releases it. Returns the exit status: a full disk is a fault. */
 int cli_json_print(FILE *file, json_t *report);
 
@@ -60,10 +63,14 @@ int cli_json_print(FILE *file, json_t *report);
 pid_t cli_fork_with_pipes(int *in, int *out, int *err);
 /* Handles the signals that ask for an end, unless they are ignored. `flags` are sigaction's. */
 void cli_signals_catch(void (*handler)(int number), int flags);
-/* Blocks SIGCHLD and the signals that ask for an end, for sigtimedwait. Children restore `usual`.
- */
-void cli_signals_take(sigset_t *awaited, sigset_t *usual);
+/* From now on, SIGCHLD and the signals that ask for an end only make a descriptor readable. Returns
+ * it, or ends the command. */
+int cli_signals_take(void);
+/* Empties it. Returns a signal that asks for an end, or 0 if none has come. */
+int cli_signals_read(int signals);
+/* In a child: undoes cli_signals_take. */
+void cli_signals_restore(void);
 /* How a child ended, from its wait status: "exited with status 3", "was killed by SIGSEGV". */
-const char *cli_ending_text(int status, char text[BASE_TEXT_MAX]);
+const char *cli_ending_text(int status);
 /* Ends this process by a signal that it had put off, so that its shell sees the interruption. */
 _Noreturn void cli_end_by_signal(int number);

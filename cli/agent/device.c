@@ -54,9 +54,9 @@ struct device_state node_device_save(const char *name) {
         if (route->of_note && route->protocol != RTPROT_KERNEL)
             *ARRAY_ADD(state.routes) = *route;
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        char value[16];
-        if (base_read_line(value, sizeof value, "%s", setting_path(name, settings[i])))
-            ARRAY_PUT(state.settings, settings[i])->value = cli_format("%s", value);
+        const char *value = cli_file_line(setting_path(name, settings[i]));
+        if (*value)
+            ARRAY_PUT(state.settings, settings[i])->value = value;
     }
     return state;
 }
@@ -172,8 +172,7 @@ static const char *add_saved(const struct netlink_link *link, const struct devic
 }
 
 static const char *write_setting(const char *path, const char *wanted) {
-    char now[16];
-    if (base_read_line(now, sizeof now, "%s", path) && strcmp(now, wanted) == 0)
+    if (strcmp(cli_file_line(path), wanted) == 0)
         return NULL;
     return cli_file_set(path, wanted) ? NULL : cli_format("cannot write %s: %m", path);
 }

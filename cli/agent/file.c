@@ -2,7 +2,6 @@
 #include "agent/change.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,13 +11,13 @@
 
 bool node_file_read(const char *path, struct file_state **state) {
     struct stat status;
-    char target[PATH_MAX] = "";
+    const char *target = cli_link_target(path);
     size_t size;
     *state = NULL;
     if (lstat(path, &status) != 0)
         return errno == ENOENT;
     *state = cli_new(1, sizeof **state);
-    if (readlink(path, target, sizeof target - 1) > 0) {
+    if (*target) {
         (*state)->link = base64_encode(target, strlen(target));
         return true;
     }

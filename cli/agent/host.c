@@ -1,9 +1,6 @@
 /* This node's files and programs. */
 #include "agent/node.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
-#include <limits.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,40 +26,15 @@ bool node_has(const char *path) {
 }
 
 const char *node_first_line(const char *path) {
-    char text[BASE_TEXT_MAX] = "";
-    (void)base_read_line(text, sizeof text, "%s", node_under_root(path));
-    return cli_printable(text);
+    return cli_printable(cli_file_line(node_under_root(path)));
 }
 
 const char *node_field(const char *path, const char *key) {
-    char *rest = cli_file_read(node_under_root(path), NODE_FILE_MAX, NULL);
-    for (const char *line; (line = strsep(&rest, "\n"));) {
-        if (!cli_starts_with(line, key))
-            continue;
-        line += strlen(key) + strspn(line + strlen(key), " \t\"'");
-        return cli_format("%.*s", (int)strcspn(line, "\"'\r"), line);
-    }
-    return "";
+    return cli_file_field(node_under_root(path), key);
 }
 
 struct texts node_list(const char *folder, const char *pattern) {
-    struct texts names = {0};
-    struct dirent **entries = NULL;
-    int count = scandir(node_under_root(folder), &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
-            *ARRAY_ADD(names) = cli_format("%s", entries[i]->d_name);
-        free(entries[i]);
-    }
-    free(entries);
-    return names;
-}
-
-const char *node_link(const char *path) {
-    char target[PATH_MAX] = "";
-    if (readlink(node_under_root(path), target, sizeof target - 1) < 0)
-        return "";
-    return cli_format("%s", strrchr(target, '/') ? strrchr(target, '/') + 1 : target);
+    return texts_in_folder(node_under_root(folder), pattern);
 }
 
 struct remote_task node_run(const char *line, int64_t patience) {

@@ -239,7 +239,7 @@ const char *node_inventory(const struct nothing *request, struct inventory *repl
                            .os = cli_printable(node_field("/etc/os-release", "PRETTY_NAME=")),
                            .product = NODE_READ("/sys/class/dmi/id/product_name"),
                            .gpu_driver = gpu_driver(),
-                           .identity = cli_format("%jx", (uintmax_t)fabric_namespace()),
+                           .identity = cli_format("%jx", fabric_namespace()),
                            .management = management_address(&listing),
                            .ssh_port = number_in(session_word(SESSION_PORT)),
                            .container = node_has("/.dockerenv") || node_has("/run/.containerenv") ||

@@ -34,10 +34,6 @@ static int64_t line_of(const struct definition *definition) {
     return json_integer_value(json_object_get(definition->yaml, NODE_YAML_LINE));
 }
 
-static int by_name(const void *a, const void *b) {
-    return strcmp(((const struct pair *)a)->name, ((const struct pair *)b)->name);
-}
-
 /* Each name with its path, as netplan takes them: in order, and of one name only the first. */
 static struct pairs list_files(void) {
     struct pairs files = {0};
@@ -45,8 +41,7 @@ static struct pairs list_files(void) {
         ARRAY_EACH (name, node_list(*folder, "*.yaml"))
             if (!ARRAY_FIND(files, *name))
                 *ARRAY_ADD(files) = (struct pair){*name, NODE_PATH("%s/%s", *folder, *name)};
-    if (files.count)
-        qsort(files.items, files.count, sizeof *files.items, by_name);
+    ARRAY_SORT(files);
     return files;
 }
 

@@ -10,7 +10,8 @@
 #define FOLDER "/run/systemd/network"
 
 bool node_networkd_is_masked(void) {
-    return strcmp(node_link("/etc/systemd/system/systemd-networkd.service"), "null") == 0;
+    const char *unit = NODE_PATH("/etc/systemd/system/systemd-networkd.service");
+    return strcmp(basename(cli_link_target(unit)), "null") == 0;
 }
 
 static bool matches(const char *file, const struct netlink_link *link) {

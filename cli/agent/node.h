@@ -23,15 +23,11 @@ const char *node_under_root(const char *path);
 /* The same rule, for src/fabric. */
 struct fabric_sysfs node_sysfs(void);
 bool node_has(const char *path);
-/* The first line of a file, or "". Like node_has and the next three, it looks under the root. */
+/* As cli_file_line, cli_file_field and texts_in_folder. These and node_has look under the root. */
 const char *node_first_line(const char *path);
 #define NODE_READ(...) node_first_line(cli_format(__VA_ARGS__))
-/* What follows `key` on the first line that begins with it, or "". */
 const char *node_field(const char *path, const char *key);
-/* The names in a folder that match a pattern, in order, without the hidden ones. */
 struct texts node_list(const char *folder, const char *pattern);
-/* The last part of a link's target, or "". */
-const char *node_link(const char *path);
 /* Runs a line for the shell here. */
 struct remote_task node_run(const char *line, int64_t patience);
 /* Returns NULL, or the line and its complaint. */

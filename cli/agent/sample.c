@@ -5,12 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static int by_name(const void *left, const void *right) {
-    const struct sample_device *a = left;
-    const struct sample_device *b = right;
-    return strcmp(a->device, b->device);
-}
-
 static void sample_devices(struct sample *sample) {
     struct fabric_sysfs sysfs = node_sysfs();
     struct fabric_devices devices;
@@ -28,7 +22,7 @@ static void sample_devices(struct sample *sample) {
                                    .errors = counters.errors};
     }
     free(devices.items);
-    qsort(sample->devices.items, sample->devices.count, sizeof *sample->devices.items, by_name);
+    ARRAY_SORT(sample->devices);
 }
 
 /* An idle GPU, and clocks that were set on purpose, are left out. */

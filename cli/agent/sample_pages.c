@@ -2,17 +2,16 @@
  * another process's word, so nothing in it is trusted. */
 #include "agent/node.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "telemetry/telemetry.h"
+#include "util/descendants.h"
 
 static const char *text_of(const char *field, size_t size) {
     char *text = cli_format("%.*s", (int)size, field);
@@ -96,62 +95,43 @@ static void add_process(struct sample *sample, int fd, pid_t pid) {
             *ARRAY_ADD(process->ranks) = describe_rank(&page.comms[i], now);
 }
 
-/* Anyone may read the names of a process's threads. */
+/* A process that has started Braid's links has their thread. */
 bool node_process_uses_braid(const char *pid) {
-    char text[BASE_TEXT_MAX];
-    bool found = false;
-    base_format(text, sizeof text, "/proc/%s/task", pid);
-    DIR *folder = opendir(text);
-    for (const struct dirent *entry; folder && !found && (entry = readdir(folder));)
-        found = base_read_line(text, sizeof text, "/proc/%s/task/%s/comm", pid, entry->d_name) &&
-                strcmp(text, "braid-progress") == 0;
-    if (folder)
-        closedir(folder);
-    return found;
+    struct texts threads = process_thread_names((pid_t)strtol(pid, NULL, 10));
+    return ARRAY_FIND(threads, "braid-progress");
+}
+
+/* With no pid, it is a file in a job's folder, whose lock a rank holds for as long as it lives. */
+static void add_page(struct sample *sample, const char *path, pid_t pid) {
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | (pid ? 0 : O_NOFOLLOW));
+    if (fd < 0)
+        return;
+    if (pid || flock(fd, LOCK_SH | LOCK_NB) != 0)
+        add_process(sample, fd, pid);
+    close(fd);
 }
 
 /* Returns whether the process may be looked into. */
-static bool search_process(struct sample *sample, pid_t pid) {
-    char path[PATH_MAX];
-    base_format(path, sizeof path, "/proc/%d/fd", pid);
-    DIR *folder = opendir(path);
-    if (!folder)
+static bool search_process(struct sample *sample, const char *pid) {
+    const char *folder = cli_format("/proc/%s/fd", pid);
+    if (access(folder, R_OK) != 0)
         return errno != EACCES;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        ssize_t length = readlinkat(dirfd(folder), entry->d_name, path, sizeof path - 1);
-        path[MAX(length, 0)] = '\0';
-        if (!cli_starts_with(path, "/memfd:" TELEMETRY_NAME) &&
-            !strstr(path, "/" TELEMETRY_NAME "-"))
-            continue;
-        int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        if (fd >= 0) {
-            add_process(sample, fd, pid);
-            close(fd);
-        }
+    ARRAY_EACH (path, texts_glob(cli_format("%s/*", folder))) {
+        const char *target = cli_link_target(*path);
+        if (cli_starts_with(target, "/memfd:" TELEMETRY_NAME) ||
+            strstr(target, "/" TELEMETRY_NAME "-"))
+            add_page(sample, *path, (pid_t)strtol(pid, NULL, 10));
     }
-    closedir(folder);
     return true;
-}
-
-/* A rank holds its file's lock for as long as it lives. */
-static void search_folders(struct sample *sample) {
-    ARRAY_EACH (path, texts_glob(TELEMETRY_JOB_FOLDERS "*/" TELEMETRY_NAME "-*")) {
-        int fd = open(*path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-        if (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0)
-            add_process(sample, fd, 0);
-        if (fd >= 0)
-            close(fd);
-    }
 }
 
 void sample_processes(struct sample *sample) {
     size_t closed = 0;
-    ARRAY_EACH (path, texts_glob("/proc/[0-9]*")) {
-        const char *pid = basename(*path);
-        if (node_process_uses_braid(pid))
-            closed += !search_process(sample, (pid_t)strtol(pid, NULL, 10));
-    }
+    ARRAY_EACH (pid, texts_in_folder("/proc", "[0-9]*"))
+        if (node_process_uses_braid(*pid))
+            closed += !search_process(sample, *pid);
     size_t open_to_us = sample->processes.count;
-    search_folders(sample);
+    ARRAY_EACH (path, texts_glob(TELEMETRY_JOB_FOLDERS "*/" TELEMETRY_NAME "-*"))
+        add_page(sample, *path, 0);
     sample->hidden = (int64_t)(closed - MIN(closed, sample->processes.count - open_to_us));
 }

@@ -4,7 +4,6 @@
 #include "agent/node.h"
 
 #include <sodium.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 /* A change on trial is undone after this long with no word from the command that made it. */
@@ -61,14 +60,6 @@ static bool take_frames(struct channel *channel) {
     return true;
 }
 
-/* Returns whether to go on. SIGCHLD only wakes the loop. */
-static bool take_signals(int signals) {
-    for (struct signalfd_siginfo got; read(signals, &got, sizeof got) > 0;)
-        if (got.ssi_signo != SIGCHLD)
-            return CLI_FAIL(false, "it got SIG%s", sigabbrev_np((int)got.ssi_signo));
-    return true;
-}
-
 static bool may_wait_longer(int64_t silence) {
     if (job_timeout() && silence >= job_timeout())
         return CLI_FAIL(false, "the launcher was silent for %jd s (BRAID_TIMEOUT)",
@@ -85,8 +76,11 @@ static void run_loop(struct channel *channel, int signals) {
         events[CHANNEL_EVENTS] = (struct pollfd){signals, POLLIN, 0};
         nfds_t count = job_events(channel, events + OWN_EVENTS);
         poll(events, OWN_EVENTS + count, job_timeout() ? JOB_HEARTBEAT / MILLISECOND : 1000);
-        if (!take_signals(signals))
+        int ending = cli_signals_read(signals);
+        if (ending) {
+            cli_say("it got SIG%s", sigabbrev_np(ending));
             return;
+        }
         job_advance(channel, events + OWN_EVENTS, count);
         if (!channel_transfer(channel))
             continue;
@@ -98,12 +92,8 @@ static void run_loop(struct channel *channel, int signals) {
 
 static int serve(void) {
     struct channel channel;
-    sigset_t awaited;
     signal(SIGPIPE, SIG_IGN);
-    cli_signals_take(&awaited, NULL);
-    int signals = signalfd(-1, &awaited, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (signals < 0)
-        return CLI_FAIL(CLI_FAULT, "cannot wait for signals: %m");
+    int signals = cli_signals_take();
     channel_open(&channel, STDIN_FILENO, STDOUT_FILENO);
     run_loop(&channel, signals);
     channel_close(&channel);
@@ -123,6 +113,6 @@ int cli_node(int argc, char **argv) {
         return CLI_FAIL(CLI_USAGE, "other braid commands run this one, on each node");
     struct remote_build own = {remote_own_build(), remote_own_command(), remote_own_library(),
                                CHANNEL_PROTOCOL};
-    json_t *build = cli_json_keep(schema_pack(&remote_build_schema, &own));
-    return json_dumpf(build, stdout, JSON_COMPACT) == 0 && puts("") >= 0 ? CLI_OK : CLI_FAULT;
+    json_t *build = schema_pack(&remote_build_schema, &own);
+    return cli_json_line(stdout, build, JSON_COMPACT) ? CLI_OK : CLI_FAULT;
 }

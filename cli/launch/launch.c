@@ -78,14 +78,13 @@ static void take_frame(struct launcher *launcher, struct launch_node *node,
         print(launcher, frame);
     if (frame->kind != CHANNEL_EXIT || !node->running)
         return;
-    char text[BASE_TEXT_MAX];
     struct reader reader = reader_on(frame->bytes, frame->size);
     int status = (int)get_u32(&reader);
     node->running--;
     if (status != 0)
         launch_fail_job(launcher, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
                         cli_format("rank %u on %s %s", frame->rank, node->remote->name,
-                                   cli_ending_text(status, text)));
+                                   cli_ending_text(status)));
 }
 
 static void lose(struct launcher *launcher, struct launch_node *node, const char *why) {
@@ -105,8 +104,7 @@ static void hear_from(struct launcher *launcher, struct launch_node *node, int64
         lose(launcher, node, remote_complaint(node->agent));
     else if (node->silence > setting_number(SETTING_TIMEOUT) * SECOND)
         lose(launcher, node,
-             cli_format("it has been silent for %jd s (BRAID_TIMEOUT)",
-                        (intmax_t)(node->silence / SECOND)));
+             cli_format("it has been silent for %jd s (BRAID_TIMEOUT)", (node->silence / SECOND)));
 }
 
 static void poll_agents(struct launcher *launcher) {

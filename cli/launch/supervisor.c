@@ -3,12 +3,10 @@
  * the NCCL that the rank must use: "braid" or "any". */
 #include "launch/private.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -47,24 +45,9 @@ static bool read_maps(pid_t pid, const char *library, char other_nccl[PATH_MAX])
     return has_braid;
 }
 
-static void read_threads(pid_t pid, bool *of_nccl, bool *of_braid) {
-    char text[BASE_TEXT_MAX];
-    base_format(text, sizeof text, "/proc/%d/task", pid);
-    DIR *folder = opendir(text);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        if (!base_read_line(text, sizeof text, "/proc/%d/task/%s/comm", pid, entry->d_name))
-            continue;
-        *of_nccl |= cli_starts_with(text, "NCCL ");
-        *of_braid |= cli_starts_with(text, "braid-");
-    }
-    if (folder)
-        closedir(folder);
-}
-
 /* Some frameworks open their own copy by its path and yet call the preloaded one, so a second file
  * proves nothing. NCCL's threads do, even where it is linked statically. */
-static void audit_process(pid_t pid, void *context) {
-    struct audit *audit = context;
+static void audit_process(pid_t pid, struct audit *audit) {
     char other_nccl[PATH_MAX] = "";
     bool of_nccl = false;
     bool has_braid = read_maps(pid, audit->library, other_nccl);
@@ -73,7 +56,10 @@ static void audit_process(pid_t pid, void *context) {
         other_nccl[0] = '\0';
         has_braid = read_maps(pid, audit->library, other_nccl);
     }
-    read_threads(pid, &of_nccl, &audit->braid_in_use);
+    ARRAY_EACH (name, process_thread_names(pid)) {
+        of_nccl |= cli_starts_with(*name, "NCCL ");
+        audit->braid_in_use |= cli_starts_with(*name, "braid-");
+    }
     if (other_nccl[0] && !audit->in_use)
         memcpy(audit->other_nccl, other_nccl, sizeof other_nccl);
     audit->in_use |= of_nccl || (other_nccl[0] && !has_braid);
@@ -115,14 +101,14 @@ static void remove_links(const char *folder) {
     rmdir(folder);
 }
 
-static _Noreturn void exec_program(char **program, const char *library, const sigset_t *usual) {
+static _Noreturn void exec_program(char **program, const char *library) {
     const char *slash = strrchr(library, '/');
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setpgid(0, 0); /* for scripts that end with `kill 0` */
     dup2(nothing, STDIN_FILENO);
     signal(SIGPIPE, SIG_DFL);
-    sigprocmask(SIG_SETMASK, usual, NULL);
+    cli_signals_restore();
     if (*library)
         put_first("LD_PRELOAD", library);
     if (slash)
@@ -137,20 +123,21 @@ static int supervise(pid_t child, int signals, struct audit *audit) {
     int64_t begun = base_now();
     for (int64_t audit_at = begun + FIRST_AUDIT;;) {
         struct pollfd events[] = {{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}};
-        struct signalfd_siginfo got = {.ssi_signo = SIGCHLD};
         int64_t nap = MAX(audit_at - base_now(), 0) / MILLISECOND + 1;
         poll(events, COUNT_OF(events), audit ? (int)nap : -1);
-        if (events[1].revents && read(signals, &got, sizeof got) < 0)
-            continue;
+        int ending = cli_signals_read(signals);
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
             if (pid == child)
                 return status;
-        if (events[0].revents || got.ssi_signo != SIGCHLD)
+        if (events[0].revents || ending)
             return -1;
         if (!audit || base_now() < audit_at)
             continue;
-        descendants_walk(audit_process, audit);
+        uint32_t mark = cli_keep_mark();
+        ARRAY_EACH (pid, descendants_list())
+            audit_process(*pid, audit);
+        cli_keep_release(mark);
         if (audit->in_use)
             return W_EXITCODE(refuse(audit), 0);
         int64_t pause = MAX((base_now() - begun) / 16, FIRST_AUDIT);
@@ -160,8 +147,6 @@ static int supervise(pid_t child, int signals, struct audit *audit) {
 
 int cli_run_rank(int argc, char **argv) {
     static struct audit audit;
-    sigset_t awaited;
-    sigset_t usual;
     if (argc < 4)
         return CLI_FAIL(CLI_USAGE, "`braid run` runs this command, for each rank");
     program_invocation_short_name = cli_format("braid run");
@@ -173,11 +158,10 @@ int cli_run_rank(int argc, char **argv) {
     library = folder ? cli_format("%s/libnccl.so.2", folder) : library;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGPIPE, SIG_IGN);
-    cli_signals_take(&awaited, &usual);
-    int signals = signalfd(-1, &awaited, SFD_CLOEXEC);
-    pid_t child = signals < 0 ? -1 : fork();
+    int signals = cli_signals_take();
+    pid_t child = fork();
     if (child == 0)
-        exec_program(argv + 3, library, &usual);
+        exec_program(argv + 3, library);
     int status = child > 0 ? supervise(child, signals, audited ? &audit : NULL)
                            : W_EXITCODE(CLI_FAIL(CLI_FAULT, "cannot start a process: %m"), 0);
     /* A failure is passed on at once, so that it comes before those that it causes. */

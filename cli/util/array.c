@@ -1,6 +1,9 @@
 #include "util/array.h"
 
+#include <dirent.h>
+#include <fnmatch.h>
 #include <glob.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct any_array ARRAY_OF(char);
@@ -39,6 +42,10 @@ void *array_put(void *array, size_t item_size, const char *name) {
     return item;
 }
 
+int array_by_name(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
 void texts_add_all(struct texts *texts, struct texts more) {
     ARRAY_EACH (text, more)
         *ARRAY_ADD(*texts) = *text;
@@ -55,14 +62,27 @@ struct texts texts_split(const char *list) {
     return texts_split_at(list, ",");
 }
 
-struct texts texts_glob(const char *pattern) {
+struct texts texts_glob_with(const char *pattern, int flags) {
     struct texts paths = {0};
     glob_t found = {0};
-    (void)glob(pattern, 0, NULL, &found);
+    (void)glob(pattern, flags, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++)
         *ARRAY_ADD(paths) = cli_format("%s", found.gl_pathv[i]);
     globfree(&found);
     return paths;
+}
+
+struct texts texts_in_folder(const char *folder, const char *pattern) {
+    struct texts names = {0};
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    for (int i = 0; i < count; i++) {
+        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
+            *ARRAY_ADD(names) = cli_format("%s", entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
 }
 
 const char *texts_quote(struct texts words) {

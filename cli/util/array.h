@@ -27,7 +27,7 @@ struct pairs ARRAY_OF(struct pair);
 #define ARRAY_ADD(array)                                                                           \
     ((__typeof__((array).items))array_add(&(array), sizeof(__typeof__(*(array).items))))
 
-/* These two are for items whose first member is their name. */
+/* These three are for items whose first member is their name. */
 
 /* NULL if there is none. */
 #define ARRAY_FIND(array, name)                                                                    \
@@ -35,7 +35,11 @@ struct pairs ARRAY_OF(struct pair);
 /* Appends the item if there is none. */
 #define ARRAY_PUT(array, name)                                                                     \
     ((__typeof__((array).items))array_put(&(array), sizeof(__typeof__(*(array).items)), name))
+#define ARRAY_SORT(array)                                                                          \
+    ((array).count ? qsort((array).items, (array).count, sizeof *(array).items, array_by_name)     \
+                   : (void)0)
 
+int array_by_name(const void *a, const void *b);
 void *array_add(void *array, size_t item_size);
 void *array_find(const void *array, size_t item_size, const char *name);
 void *array_put(void *array, size_t item_size, const char *name);
@@ -50,7 +54,10 @@ struct texts texts_split(const char *list);
 /* The same at any of the separators. NULL has no item. */
 struct texts texts_split_at(const char *text, const char *separators);
 /* The paths that match a pattern, in order. */
-struct texts texts_glob(const char *pattern);
+struct texts texts_glob_with(const char *pattern, int flags);
+#define texts_glob(pattern) texts_glob_with(pattern, 0)
+/* The names in a folder that match a pattern, in order, without the hidden ones. */
+struct texts texts_in_folder(const char *folder, const char *pattern);
 /* A line for a POSIX shell. */
 const char *texts_quote(struct texts words);
 /* "" if there are none. */

@@ -1,11 +1,8 @@
 #include "util/descendants.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include "cli.h"
 
 /* One that sleeps in a driver, or is another user's, may outlast even SIGKILL. */
 #define KILL_TIMEOUT (5 * SECOND)
@@ -14,50 +11,34 @@ struct process {
     pid_t pid, parent;
 };
 
-static uint32_t list_processes(struct process **all) {
-    uint32_t count = 0;
-    uint32_t capacity = 0;
-    DIR *folder = opendir("/proc");
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        char line[BASE_TEXT_MAX];
-        uint64_t pid;
-        if (!cli_parse_number(entry->d_name, &pid) ||
-            !base_read_line(line, sizeof line, "/proc/%s/stat", entry->d_name))
-            continue;
-        const char *rest = strrchr(line, ')'); /* ") STATE PARENT" */
-        if (rest && strlen(rest) > 4 && RESERVE(*all, capacity, count + 1))
-            (*all)[count++] = (struct process){(pid_t)pid, (pid_t)strtol(rest + 4, NULL, 10)};
+struct pids descendants_list(void) {
+    struct pids found = {0};
+    struct ARRAY_OF(struct process) all = {0};
+    ARRAY_EACH (name, texts_in_folder("/proc", "[0-9]*")) {
+        const char *rest = strrchr(CLI_READ("/proc/%s/stat", *name), ')'); /* ") STATE PARENT" */
+        if (rest && strlen(rest) > 4)
+            *ARRAY_ADD(all) =
+                (struct process){(pid_t)strtol(*name, NULL, 10), (pid_t)strtol(rest + 4, NULL, 10)};
     }
-    if (folder)
-        closedir(folder);
-    return count;
-}
-
-void descendants_walk(void (*visit)(pid_t pid, void *context), void *context) {
-    struct process *all = NULL;
-    uint32_t count = list_processes(&all);
-    uint32_t found = 0; /* they gather at the front */
-    for (uint32_t searched = 0; searched <= found && found < count; searched++) {
-        pid_t parent = searched ? all[searched - 1].pid : getpid();
-        for (uint32_t i = found; i < count; i++) {
-            if (all[i].parent != parent)
-                continue;
-            struct process child = all[i];
-            all[i] = all[found];
-            all[found++] = child;
-            visit(child.pid, context);
+    for (uint32_t searched = 0; searched <= found.count; searched++) {
+        pid_t parent = searched ? found.items[searched - 1] : getpid();
+        ARRAY_EACH (process, all) {
+            if (process->parent == parent) {
+                *ARRAY_ADD(found) = process->pid;
+                process->parent = -1; /* A reused pid could otherwise make a circle. */
+            }
         }
     }
-    free(all);
-}
-
-static void send_signal(pid_t pid, void *number) {
-    kill(pid, *(int *)number);
-    kill(pid, SIGCONT);
+    return found;
 }
 
 void descendants_signal(int number) {
-    descendants_walk(send_signal, &number);
+    uint32_t mark = cli_keep_mark();
+    ARRAY_EACH (pid, descendants_list()) {
+        kill(*pid, number);
+        kill(*pid, SIGCONT);
+    }
+    cli_keep_release(mark);
 }
 
 static bool any_left(void) {
@@ -76,4 +57,11 @@ void descendants_end(int64_t grace) {
             descendants_signal(SIGKILL);
         base_sleep(2 * MILLISECOND);
     }
+}
+
+struct texts process_thread_names(pid_t pid) {
+    struct texts names = texts_glob(cli_format("/proc/%d/task/*/comm", pid));
+    ARRAY_EACH (name, names)
+        *name = cli_file_line(*name);
+    return names;
 }

@@ -2,10 +2,13 @@
  * start a session, as Ray's and torchrun's workers do; a subreaper inherits even the orphans. */
 #pragma once
 
-#include <stdint.h>
-#include <sys/types.h>
+#include "util/array.h"
 
-void descendants_walk(void (*visit)(pid_t pid, void *context), void *context);
+struct pids ARRAY_OF(pid_t);
+struct pids descendants_list(void);
 void descendants_signal(int number);
 /* Ends them all: by SIGTERM, and by SIGKILL after `grace`. */
 void descendants_end(int64_t grace);
+
+/* The names of any process's threads, which anyone may read. */
+struct texts process_thread_names(pid_t pid);

@@ -66,26 +66,26 @@ bool netlink_add_veth(struct netlink *netlink, struct netlink_device device,
     return netlink_exchange(netlink, message, NULL, NULL);
 }
 
+static bool set_number(struct netlink *netlink, struct ifinfomsg header, uint16_t type,
+                       uint32_t value) {
+    struct nlmsghdr *message = begin_link(netlink, RTM_SETLINK, false, header);
+    mnl.attr_put_u32(message, type, value);
+    return netlink_exchange(netlink, message, NULL, NULL);
+}
+
 bool netlink_set(struct netlink *netlink, int index, bool up, int bridge) {
     struct ifinfomsg header = {
         .ifi_index = index, .ifi_flags = up ? IFF_UP : 0, .ifi_change = IFF_UP};
-    struct nlmsghdr *message = begin_link(netlink, RTM_SETLINK, false, header);
-    mnl.attr_put_u32(message, IFLA_MASTER, (uint32_t)bridge);
-    return netlink_exchange(netlink, message, NULL, NULL);
+    return set_number(netlink, header, IFLA_MASTER, (uint32_t)bridge);
 }
 
 bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu) {
-    struct nlmsghdr *message =
-        begin_link(netlink, RTM_SETLINK, false, (struct ifinfomsg){.ifi_index = index});
-    mnl.attr_put_u32(message, IFLA_MTU, mtu);
-    return netlink_exchange(netlink, message, NULL, NULL);
+    return set_number(netlink, (struct ifinfomsg){.ifi_index = index}, IFLA_MTU, mtu);
 }
 
 bool netlink_send_singly(struct netlink *netlink, int index, bool singly) {
-    struct nlmsghdr *message =
-        begin_link(netlink, RTM_SETLINK, false, (struct ifinfomsg){.ifi_index = index});
-    mnl.attr_put_u32(message, IFLA_GSO_MAX_SEGS, singly ? 1 : UINT16_MAX);
-    return netlink_exchange(netlink, message, NULL, NULL);
+    return set_number(netlink, (struct ifinfomsg){.ifi_index = index}, IFLA_GSO_MAX_SEGS,
+                      singly ? 1 : UINT16_MAX);
 }
 
 static int on_link(const struct nlmsghdr *message, void *data) {
@@ -141,12 +141,6 @@ bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route) 
     if (route.source)
         mnl.attr_put_u32(message, RTA_PREFSRC, htonl(route.source));
     return netlink_exchange(netlink, message, NULL, NULL);
-}
-
-bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gateway,
-                               uint32_t metric) {
-    return netlink_add_route(
-        netlink, (struct netlink_new_route){.via = gateway, .metric = metric, .index = index});
 }
 
 static uint32_t time_left(uint32_t seconds, uint32_t age) {

@@ -92,8 +92,6 @@ bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, u
 bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route);
 /* Removes it, or adds it for what is left of its lifetime: ETIME if that is nothing. */
 bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add);
-bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gateway,
-                               uint32_t metric);
 
 /* Limits what a device sends, in bits a second. */
 bool netlink_limit(struct netlink *netlink, int index, uint64_t rate);

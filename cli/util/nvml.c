@@ -7,36 +7,36 @@ enum { GPUS_MAX = 16, UUID_MAX = 96 };
 
 static void *library;
 
+/* Calls a function that the driver may lack, with the `types` of its parameters. */
+#define CALL(name, types, ...)                                                                     \
+    (dlsym(library, name) ? ((int(*) types)dlsym(library, name))(__VA_ARGS__) : DRIVER_NOT_LOADED)
+
 static int start(void) {
     static int status = DRIVER_NOT_LOADED;
-    if (library)
-        return status;
-    library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-    int (*init)(void) = library ? (int (*)(void))dlsym(library, "nvmlInit_v2") : NULL;
-    if (init)
-        status = init();
+    if (!library && (library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL)))
+        status = CALL("nvmlInit_v2", (void), );
     return status;
 }
 
 static const int64_t *read_figure(const char *name, void *device) {
     unsigned values[2] = {0}; /* nvmlUtilization_t has two, of which the GPU's is first */
-    int (*get)(void *, unsigned *) = (int (*)(void *, unsigned *))dlsym(library, name);
-    return get && get(device, values) == SUCCESS ? CLI_BOX(int64_t, values[0]) : NULL;
+    return CALL(name, (void *, unsigned *), device, values) == SUCCESS ? CLI_BOX(int64_t, values[0])
+                                                                       : NULL;
 }
 
 static const int64_t *read_sensor(const char *name, void *device, int sensor) {
     unsigned value = 0;
-    int (*get)(void *, int, unsigned *) = (int (*)(void *, int, unsigned *))dlsym(library, name);
-    return get && get(device, sensor, &value) == SUCCESS ? CLI_BOX(int64_t, value) : NULL;
+    int status = CALL(name, (void *, int, unsigned *), device, sensor, &value);
+    return status == SUCCESS ? CLI_BOX(int64_t, value) : NULL;
 }
 
 static const int64_t *read_throttle_reasons(void *device) {
     unsigned long long reasons = 0;
-    void *found = dlsym(library, "nvmlDeviceGetCurrentClocksEventReasons");
-    if (!found) /* its name in older drivers */
-        found = dlsym(library, "nvmlDeviceGetCurrentClocksThrottleReasons");
-    int (*get)(void *, unsigned long long *) = (int (*)(void *, unsigned long long *))found;
-    return get && get(device, &reasons) == SUCCESS ? CLI_BOX(int64_t, (int64_t)reasons) : NULL;
+    const char *name = "nvmlDeviceGetCurrentClocksEventReasons";
+    if (!dlsym(library, name)) /* its name in older drivers */
+        name = "nvmlDeviceGetCurrentClocksThrottleReasons";
+    int status = CALL(name, (void *, unsigned long long *), device, &reasons);
+    return status == SUCCESS ? CLI_BOX(int64_t, (int64_t)reasons) : NULL;
 }
 
 static void read_gpu(void *device, int index, struct nvml_gpu *gpu) {
@@ -50,10 +50,7 @@ static void read_gpu(void *device, int index, struct nvml_gpu *gpu) {
                           .throttling = read_throttle_reasons(device),
                           .uuid = cli_new(UUID_MAX, 1),
                           .index = index};
-    int (*get_uuid)(void *, char *, unsigned) =
-        (int (*)(void *, char *, unsigned))dlsym(library, "nvmlDeviceGetUUID");
-    if (get_uuid)
-        get_uuid(device, gpu->uuid, UUID_MAX);
+    (void)CALL("nvmlDeviceGetUUID", (void *, char *, unsigned), device, gpu->uuid, UUID_MAX);
 }
 
 int nvml_read(struct nvml_gpus *gpus) {
@@ -61,11 +58,9 @@ int nvml_read(struct nvml_gpus *gpus) {
     void *device;
     if (status != SUCCESS)
         return status == DRIVER_NOT_LOADED ? 0 : status;
-    int (*find)(unsigned, void **) =
-        (int (*)(unsigned, void **))dlsym(library, "nvmlDeviceGetHandleByIndex_v2");
     /* A GPU that has fallen off the bus has no handle, and those after it still do. */
-    for (unsigned index = 0; find && index < GPUS_MAX; index++)
-        if (find(index, &device) == SUCCESS)
+    for (unsigned index = 0; index < GPUS_MAX; index++)
+        if (CALL("nvmlDeviceGetHandleByIndex_v2", (unsigned, void **), index, &device) == SUCCESS)
             read_gpu(device, (int)index, ARRAY_ADD(*gpus));
     return 0;
 }

@@ -34,10 +34,16 @@ json_t *cli_json_text(const char *text) {
     return string;
 }
 
+bool cli_json_line(FILE *file, json_t *value, size_t flags) {
+    flockfile(file);
+    bool written =
+        json_dumpf(value, file, flags) == 0 && fputc('\n', file) != EOF && fflush(file) == 0;
+    funlockfile(file);
+    json_decref(value);
+    return written;
+}
+
 int cli_json_print(FILE *file, json_t *report) {
-    bool written = json_dumpf(report, file, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0 &&
-                   fputc('\n', file) != EOF && fflush(file) == 0;
-    int status = written ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
-    json_decref(report);
-    return status;
+    bool written = cli_json_line(file, report, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    return written ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
 }

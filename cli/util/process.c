@@ -1,13 +1,15 @@
 /* For the subcommands that start processes and outlive them. */
-#include "cli.h"
+#include "util/text.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
+static sigset_t usual; /* what was blocked before cli_signals_take */
 
 /* What nohup or a shell has set aside stays so. */
 static bool is_ignored(int number) {
@@ -22,14 +24,30 @@ void cli_signals_catch(void (*handler)(int number), int flags) {
             sigaction(endings[i], &action, NULL);
 }
 
-void cli_signals_take(sigset_t *awaited, sigset_t *usual) {
+int cli_signals_take(void) {
+    sigset_t awaited;
     signal(SIGCHLD, SIG_DFL);
-    sigemptyset(awaited);
-    sigaddset(awaited, SIGCHLD);
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGCHLD);
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         if (!is_ignored(endings[i]))
-            sigaddset(awaited, endings[i]);
-    sigprocmask(SIG_BLOCK, awaited, usual);
+            sigaddset(&awaited, endings[i]);
+    sigprocmask(SIG_BLOCK, &awaited, &usual);
+    int signals = signalfd(-1, &awaited, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals < 0)
+        exit(CLI_FAIL(CLI_FAULT, "cannot wait for signals: %m"));
+    return signals;
+}
+
+int cli_signals_read(int signals) {
+    for (struct signalfd_siginfo got; read(signals, &got, sizeof got) > 0;)
+        if (got.ssi_signo != SIGCHLD)
+            return (int)got.ssi_signo;
+    return 0;
+}
+
+void cli_signals_restore(void) {
+    sigprocmask(SIG_SETMASK, &usual, NULL);
 }
 
 pid_t cli_fork_with_pipes(int *in, int *out, int *err) {
@@ -61,14 +79,12 @@ pid_t cli_fork_with_pipes(int *in, int *out, int *err) {
     return pid;
 }
 
-const char *cli_ending_text(int status, char text[BASE_TEXT_MAX]) {
+const char *cli_ending_text(int status) {
     if (WIFEXITED(status))
-        base_format(text, BASE_TEXT_MAX, "exited with status %d", WEXITSTATUS(status));
-    else if (sigabbrev_np(WTERMSIG(status)))
-        base_format(text, BASE_TEXT_MAX, "was killed by SIG%s", sigabbrev_np(WTERMSIG(status)));
-    else
-        base_format(text, BASE_TEXT_MAX, "was killed by signal %d", WTERMSIG(status));
-    return text;
+        return cli_format("exited with status %d", WEXITSTATUS(status));
+    const char *name = sigabbrev_np(WTERMSIG(status));
+    return name ? cli_format("was killed by SIG%s", name)
+                : cli_format("was killed by signal %d", WTERMSIG(status));
 }
 
 void cli_end_by_signal(int number) {

@@ -18,9 +18,12 @@ static void **kept;
 static uint32_t kept_count, kept_capacity;
 
 void *cli_keep(void *memory) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     if (!memory || !RESERVE(kept, kept_capacity, kept_count + 1))
         exit(CLI_FAIL(CLI_FAULT, "out of host memory"));
     kept[kept_count++] = memory;
+    pthread_mutex_unlock(&lock);
     return memory;
 }
 
@@ -80,7 +83,7 @@ const char *cli_quote(const char *text) {
                                 "0123456789_-+./:,@";
     if (*text && !text[strspn(text, plain)])
         return text;
-    char *quoted = cli_keep(cli_allocate(4 * strlen(text) + 3, 1));
+    char *quoted = cli_new(4 * strlen(text) + 3, 1);
     char *at = stpcpy(quoted, "'");
     for (; *text; text++) {
         /* A backslash stands outside the quotes too, since fish would take it for an escape. */
@@ -169,6 +172,28 @@ char *cli_file_read(const char *path, size_t limit, size_t *size) {
     return cli_keep(bytes);
 }
 
+const char *cli_file_line(const char *path) {
+    char line[BASE_TEXT_MAX];
+    return base_read_line(line, sizeof line, "%s", path) ? cli_format("%s", line) : "";
+}
+
+const char *cli_link_target(const char *path) {
+    char target[PATH_MAX];
+    ssize_t length = readlink(path, target, sizeof target);
+    return cli_format("%.*s", (int)MAX(length, 0), target);
+}
+
+const char *cli_file_field(const char *path, const char *key) {
+    char *rest = cli_file_read(path, 1 << 20, NULL);
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        if (!cli_starts_with(line, key))
+            continue;
+        line += strlen(key) + strspn(line + strlen(key), " \t\"'");
+        return cli_format("%.*s", (int)strcspn(line, "\"'\r"), line);
+    }
+    return "";
+}
+
 bool cli_file_set(const char *path, const char *text) {
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     if (fd < 0)
@@ -251,7 +276,7 @@ char *cli_ask(const char *question, bool secret) {
         tcsetattr(fd, TCSANOW, &quiet);
     }
     dprintf(fd, "%s", question);
-    char *line = cli_keep(cli_allocate(ANSWER_MAX + 1, 1));
+    char *line = cli_new(ANSWER_MAX + 1, 1);
     ssize_t length = read_answer(fd, line, ANSWER_MAX);
     if (secret)
         tcsetattr(fd, TCSANOW, &usual);

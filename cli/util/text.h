@@ -1,5 +1,5 @@
 /* Texts and JSON values that live until the command ends, so that nobody need free them; and whole
- * files. For one thread. */
+ * files. Any thread may keep memory; the rest is for one. */
 #pragma once
 
 #include <sys/types.h>
@@ -44,6 +44,14 @@ void cli_set_text(json_t *object, const char *key, const char *text);
 #define JSON_EACH(item, array)                                                                     \
     for (size_t item##_at = 0, item##_more = 1; item##_more; item##_more = 0)                      \
         for (json_t * item; (item = json_array_get(array, item##_at)); item##_at++)
+
+/* The first line of a small file, such as one in sysfs; or "". */
+const char *cli_file_line(const char *path);
+#define CLI_READ(...) cli_file_line(cli_format(__VA_ARGS__))
+/* "" if it is no link. */
+const char *cli_link_target(const char *path);
+/* What follows `key` on the first line that begins with it, or "". */
+const char *cli_file_field(const char *path, const char *key);
 
 /* These set errno when they fail. */
 

@@ -34,8 +34,7 @@ static void read_tables(struct pattern *pattern, const char *path) {
     size_t part = (size_t)status.st_size / size / pattern->ranks;
     if (part < PATTERN_TABLE || (size_t)status.st_size % size)
         bench_fail(CLI_USAGE, "%s has %jd bytes, and must have %u or more whole elements of %s",
-                   path, (intmax_t)status.st_size, PATTERN_TABLE * pattern->ranks,
-                   pattern->type->name);
+                   path, status.st_size, PATTERN_TABLE * pattern->ranks, pattern->type->name);
     size_t length = MIN(part, BENCH_DATA_MAX / size / pattern->ranks);
     while (!is_prime(length))
         length--;

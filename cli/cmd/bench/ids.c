@@ -37,7 +37,7 @@ static const char *describe_agenda(const struct bench_options *options) {
         hash = pattern_hash(hash, &model->decode, sizeof model->decode);
         hash = pattern_hash(hash, &model->prefill, sizeof model->prefill);
     }
-    return cli_format("%u %u %jx", options->ranks, options->library_count, (uintmax_t)hash);
+    return cli_format("%u %u %jx", options->ranks, options->library_count, hash);
 }
 
 static struct id_file describe_self(const struct bench_rank *self) {

@@ -36,13 +36,13 @@ static bool end_all(struct children *children) {
     return first;
 }
 
-static void start(struct children *children, uint32_t index, const sigset_t *usual_mask) {
+static void start(struct children *children, uint32_t index) {
     pid_t parent = getpid();
     pid_t pid = fork();
     if (pid == 0) {
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
             _exit(CLI_FAULT);
-        sigprocmask(SIG_SETMASK, usual_mask, NULL);
+        cli_signals_restore();
         static struct bench_rank self;
         self = (struct bench_rank){.options = children->options,
                                    .shared = children->shared,
@@ -71,7 +71,6 @@ static bool was_not_asked_for(const struct children *children, int status) {
 static void reap(struct children *children) {
     for (uint32_t i = 0; i < children->options->own_ranks; i++) {
         int status;
-        char text[BASE_TEXT_MAX];
         if (!children->pids[i] || waitpid(children->pids[i], &status, WNOHANG) <= 0)
             continue;
         children->pids[i] = 0;
@@ -79,7 +78,7 @@ static void reap(struct children *children) {
         /* A crash is the cause, even if another rank was quicker to speak of its effect. */
         bool crashed = was_not_asked_for(children, status);
         if (status != 0 && (end_all(children) || crashed))
-            cli_say("rank %u %s", children->options->first_rank + i, cli_ending_text(status, text));
+            cli_say("rank %u %s", children->options->first_rank + i, cli_ending_text(status));
     }
 }
 
@@ -94,13 +93,14 @@ static void report_stall(const struct children *children) {
     cli_say("the ranks made no progress for %u s (-T)%s", options->timeout, whose);
 }
 
-static void watch(struct children *children, const sigset_t *awaited) {
+static void watch(struct children *children, int signals) {
     int64_t patience = children->options->timeout * SECOND;
     int64_t progress_at = base_now();
     unsigned progress = 0;
     while (children->running) {
-        int number = sigtimedwait(awaited, NULL, &(struct timespec){.tv_nsec = 200 * MILLISECOND});
-        if (number > 0 && number != SIGCHLD) {
+        poll(&(struct pollfd){signals, POLLIN, 0}, 1, 200);
+        int number = cli_signals_read(signals);
+        if (number) {
             children->interruption = number;
             end_all(children);
         }
@@ -123,12 +123,10 @@ int bench_launch(const struct bench_options *options) {
     if (children.shared == MAP_FAILED)
         return CLI_FAIL(CLI_FAULT, "out of host memory");
 
-    sigset_t awaited;
-    sigset_t usual;
-    cli_signals_take(&awaited, &usual);
+    int signals = cli_signals_take();
     for (uint32_t i = 0; i < options->own_ranks && !children.kill_at; i++)
-        start(&children, i, &usual);
-    watch(&children, &awaited);
+        start(&children, i);
+    watch(&children, signals);
     bench_ids_remove_file(options, children.shared);
     if (children.interruption)
         cli_end_by_signal(children.interruption);

@@ -81,7 +81,7 @@ static const char *meeting_place(const struct bench_options *options) {
     if (!host)
         return NULL;
     bool bare_v6 = strchr(host, ':') && *host != '[';
-    return cli_format(bare_v6 ? "[%s]:%ju" : "%s:%ju", host, (uintmax_t)meeting_port());
+    return cli_format(bare_v6 ? "[%s]:%ju" : "%s:%ju", host, meeting_port());
 }
 
 static uint32_t from_launcher(const char *name, uint32_t least, uint32_t most, uint32_t usual) {

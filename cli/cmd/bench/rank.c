@@ -40,12 +40,10 @@ static struct needs find_needs(const struct bench_options *options) {
 }
 
 static uint64_t available_memory(void) {
-    static const char label[] = "MemAvailable:";
-    const char *text = cli_file_read("/proc/meminfo", 1 << 20, NULL);
-    const char *line = text ? strstr(text, label) : NULL;
-    if (!line)
+    const char *kibibytes = cli_file_field("/proc/meminfo", "MemAvailable:");
+    if (!*kibibytes)
         bench_fail(CLI_FAULT, "cannot read MemAvailable from /proc/meminfo");
-    return strtoull(line + strlen(label), NULL, 10) * 1024;
+    return strtoull(kibibytes, NULL, 10) * 1024;
 }
 
 /* A GB10 that runs out of memory freezes. This comes before the ranks meet, and so before any of

@@ -31,10 +31,7 @@ static void add_notes(struct bench_report *report) {
 
 /* A failure to write shows at the end, in the stream's error flag. */
 static void print_json_line(FILE *file, json_t *object) {
-    (void)json_dumpf(object, file, JSON_COMPACT | JSON_REAL_PRECISION(6));
-    json_decref(object);
-    fputc('\n', file);
-    fflush(file);
+    (void)cli_json_line(file, object, JSON_COMPACT | JSON_REAL_PRECISION(6));
 }
 
 void bench_report_begin(struct bench_report *report) {

@@ -94,7 +94,7 @@ void bench_table_heading(const struct bench_report *report, const struct operati
 
 static void print_wrong(const struct bench_report *report, const struct bench_figure *figure) {
     if (report->options->checks)
-        fprintf(report->file, " %7ju", (uintmax_t)figure->wrong);
+        fprintf(report->file, " %7ju", figure->wrong);
     else
         fprintf(report->file, " %7s", "N/A");
 }
@@ -123,7 +123,7 @@ static void print_call(const struct bench_report *report, const struct bench_row
     const struct bench_figure *own = &row->figures[0][BENCH_OUT_OF_PLACE];
     const struct bench_figure *rival = &row->rivals[BENCH_OUT_OF_PLACE];
     FILE *file = report->file;
-    fprintf(file, "%12ju %12zu %8s %7s %5d", (uintmax_t)row->bytes, row->call.count,
+    fprintf(file, "%12ju %12zu %8s %7s %5d", row->bytes, row->call.count,
             element_types[row->call.type].name, reduction_names[row->reduction], row->call.root);
     for (enum bench_place place = 0; place < BENCH_PLACES; place++) {
         const struct bench_figure *figure = &row->figures[0][place];
@@ -159,7 +159,7 @@ static void print_step(const struct bench_report *report, const struct bench_row
     const struct bench_figure *own = &row->figures[0][BENCH_OUT_OF_PLACE];
     fprintf(report->file, "%18s %8s %7u %6s %6ju %12ju %12.1f", model_mode_names[step->mode],
             step_batch_names[step->batch], step->tokens, step->in_graph ? "yes" : "no",
-            (uintmax_t)step->total_calls, (uintmax_t)step->total_bytes, own->microseconds);
+            step->total_calls, step->total_bytes, own->microseconds);
     print_wrong(report, own);
     if (report->options->library_count > 1)
         print_rival(report, row, BENCH_OUT_OF_PLACE);
@@ -180,5 +180,5 @@ void bench_table_end(const struct bench_report *report) {
         fprintf(report->file, "# Geometric mean of the ratios: %.2f\n", report->mean_ratio);
     for (uint32_t i = 0; options->checks && i < options->library_count; i++)
         fprintf(report->file, "# Wrong values%s: %ju %s\n", i ? " from the other library" : "",
-                (uintmax_t)report->wrong[i], report->wrong[i] ? "FAILED" : "OK");
+                report->wrong[i], report->wrong[i] ? "FAILED" : "OK");
 }

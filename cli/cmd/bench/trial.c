@@ -74,9 +74,8 @@ static void count_wrong(struct trial *trial, uint64_t wrong, const char *what) {
     trial->wrong += wrong;
     if (!self->saw_wrong)
         cli_say("rank %u: wrong result from %s in %s of %ju bytes (%s, %s, %s place): %s",
-                self->rank, trial->library->path, trial->row->operation->name,
-                (uintmax_t)trial->row->bytes, trial->pattern->type->name,
-                reduction_names[trial->row->reduction],
+                self->rank, trial->library->path, trial->row->operation->name, trial->row->bytes,
+                trial->pattern->type->name, reduction_names[trial->row->reduction],
                 trial->place == BENCH_IN_PLACE ? "in" : "out of", what);
     self->saw_wrong = true;
 }
@@ -110,8 +109,7 @@ static void verify_cell(struct trial *trial, uint64_t cell) {
         if (!wrong)
             continue;
         base_format(what, sizeof what, "element %zu is %#jx, and should be %#jx",
-                    i * share.count + first.index, (uintmax_t)first.found,
-                    (uintmax_t)first.expected);
+                    i * share.count + first.index, first.found, first.expected);
         count_wrong(trial, wrong, what);
     }
 }

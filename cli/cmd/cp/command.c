@@ -106,7 +106,7 @@ static int print_text(const struct command *command) {
         else
             printf("%s %s%s\n", command->image ? "loaded" : "wrote",
                    cli_size_text((uint64_t)outcome->moved),
-                   skipped ? cli_format(", and had %jd of the files", (intmax_t)skipped) : "");
+                   skipped ? cli_format(", and had %jd of the files", skipped) : "");
     }
     if (source->moved)
         printf("Sent %s of %s in %.1f s, at %.0f MB/s; the checksums match\n",

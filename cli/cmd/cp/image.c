@@ -22,12 +22,11 @@ static void start_docker(const char *line, const char *mode) {
 }
 
 static void end_docker(bool early) {
-    char text[BASE_TEXT_MAX];
     int status = pclose(docker);
     docker = NULL;
     if (status != 0 || early)
-        cp_fail("`%.*s` %s%s", (int)strlen("docker load"), docker_line,
-                cli_ending_text(status, text), early ? " before the image's end" : "");
+        cp_fail("`%.*s` %s%s", (int)strlen("docker load"), docker_line, cli_ending_text(status),
+                early ? " before the image's end" : "");
 }
 
 static uint64_t length_of(const struct cp_task *task) {

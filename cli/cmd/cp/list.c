@@ -12,8 +12,7 @@ enum { ENTRY_BYTES = 26 };
 void cp_identify(const struct stat *folder, char identity[BASE_TEXT_MAX]) {
     memset(identity, 0, BASE_TEXT_MAX);
     base_read_line(identity, BASE_TEXT_MAX / 2, "/proc/sys/kernel/random/boot_id");
-    base_append(identity, BASE_TEXT_MAX, " %ju %ju", (uintmax_t)folder->st_dev,
-                (uintmax_t)folder->st_ino);
+    base_append(identity, BASE_TEXT_MAX, " %ju %ju", folder->st_dev, folder->st_ino);
 }
 
 static size_t encoded_size(const struct cp_entry *entry) {

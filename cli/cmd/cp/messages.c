@@ -6,13 +6,7 @@
 uint32_t cp_rank;
 
 void cp_tell(struct cp_message message) {
-    json_t *json = schema_pack(&cp_message_schema, &message);
-    flockfile(stdout);
-    json_dumpf(json, stdout, JSON_COMPACT);
-    putchar('\n');
-    (void)fflush(stdout);
-    funlockfile(stdout);
-    json_decref(json);
+    (void)cli_json_line(stdout, schema_pack(&cp_message_schema, &message), JSON_COMPACT);
 }
 
 void cp_tell_progress(uint64_t done, uint64_t total) {

@@ -140,8 +140,7 @@ static double time_copy(struct bench_rank *self, int64_t duration) {
         if (pattern_compare(&pattern, piece, bytes, &first))
             bench_fail(CLI_FAULT,
                        "the GPU's copy is wrong: the word at byte %zu is %#jx, and should be %#jx",
-                       offset + first.index * sizeof(uint64_t), (uintmax_t)first.found,
-                       (uintmax_t)first.expected);
+                       offset + first.index * sizeof(uint64_t), first.found, first.expected);
     }
     pattern_free(&pattern);
     device_free(device, work.inputs[0]);

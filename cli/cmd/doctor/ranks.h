@@ -11,8 +11,7 @@ enum { SOAK_BYTES_FOR_A_PEER = 8 << 20 };
 
 /* Prints a rank's line, or ends the rank. */
 static inline void doctor_rank_print(FILE *file, const struct schema *schema, const void *line) {
-    const json_t *json = cli_json_keep(schema_pack(schema, line));
-    if (json_dumpf(json, file, JSON_COMPACT) != 0 || fputc('\n', file) == EOF || fflush(file) != 0)
+    if (!cli_json_line(file, schema_pack(schema, line), JSON_COMPACT))
         bench_fail(CLI_FAULT, "cannot write its result: %m");
 }
 

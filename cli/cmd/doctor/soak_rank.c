@@ -136,10 +136,9 @@ static void issue(const struct soak *soak, const struct leg *leg) {
 /* At once, since the job may not survive whatever did this. */
 static void tell_wrong(struct soak *soak, const struct leg *leg, const struct cell *cell,
                        const char *what) {
-    char text[BASE_MESSAGE_MAX];
-    base_format(text, sizeof text, "in %s of %zu bytes%s, %s",
-                leg->reduces ? "an all-reduce" : "a message", cell->size,
-                leg->graph.instance ? " in a graph" : "", what);
+    const char *text =
+        cli_format("in %s of %zu bytes%s, %s", leg->reduces ? "an all-reduce" : "a message",
+                   cell->size, leg->graph.instance ? " in a graph" : "", what);
     int64_t sender = cell->peer;
     doctor_rank_print(soak->file, &soak_line_schema,
                       &(struct soak_line){.wrong = text, .from = leg->reduces ? NULL : &sender});
@@ -149,14 +148,11 @@ static void tell_wrong(struct soak *soak, const struct leg *leg, const struct ce
 static void verify_sum(struct soak *soak, const struct leg *leg, const struct cell *cell,
                        const uint8_t *bytes) {
     struct pattern_mismatch first;
-    char what[BASE_TEXT_MAX];
     struct pattern_share sum = share_of(soak, cell, soak->self->options->ranks);
     uint64_t wrong = pattern_compare(&soak->pattern, sum, bytes, &first);
-    if (!wrong)
-        return;
-    base_format(what, sizeof what, "%ju sums are wrong, from element %zu on", (uintmax_t)wrong,
-                first.index);
-    tell_wrong(soak, leg, cell, what);
+    if (wrong)
+        tell_wrong(soak, leg, cell,
+                   cli_format("%ju sums are wrong, from element %zu on", wrong, first.index));
 }
 
 static void verify_message(struct soak *soak, const struct leg *leg, const struct cell *cell,
@@ -172,17 +168,15 @@ static void verify_message(struct soak *soak, const struct leg *leg, const struc
         return;
     while (words[at] == (first + at) * SCRAMBLE)
         at++;
-    char what[BASE_TEXT_MAX];
     uint64_t origin = words[at] * UNSCRAMBLE;
-    base_format(what, sizeof what, "%zu bytes from offset %zu on ", wrong * sizeof *words,
-                at * sizeof *words);
-    if (origin >= start && origin < first + at)
-        base_append(what, sizeof what, "are stale: they were sent %ju bytes earlier",
-                    (uintmax_t)((first + at - origin) * sizeof *words));
-    else
-        base_append(what, sizeof what, "are wrong: the first word is %#jx, and should be %#jx",
-                    (uintmax_t)words[at], (uintmax_t)((first + at) * SCRAMBLE));
-    tell_wrong(soak, leg, cell, what);
+    const char *how = origin >= start && origin < first + at
+                          ? cli_format("stale: they were sent %ju bytes earlier",
+                                       (first + at - origin) * sizeof *words)
+                          : cli_format("wrong: the first word is %#jx, and should be %#jx",
+                                       words[at], (first + at) * SCRAMBLE);
+    tell_wrong(soak, leg, cell,
+               cli_format("%zu bytes from offset %zu on are %s", wrong * sizeof *words,
+                          at * sizeof *words, how));
 }
 
 static void verify(struct soak *soak, const struct leg *leg) {

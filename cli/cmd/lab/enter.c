@@ -72,7 +72,7 @@ int lab_exec(int argc, char **argv) {
     int network = open(cli_format("/proc/1/fd/%d", node.namespace), O_RDONLY | O_CLOEXEC);
     int mounts = open("/proc/1/ns/mnt", O_RDONLY | O_CLOEXEC);
     if (!getcwd(folder, sizeof folder) || setns(mounts, CLONE_NEWNS) != 0 || chdir(folder) != 0)
-        return CLI_FAIL(UNREACHABLE, "cannot enter node%ju: %m", (uintmax_t)number);
+        return CLI_FAIL(UNREACHABLE, "cannot enter node%ju: %m", number);
     lab_enter(&node, (uint32_t)number, network);
     const char *line = "";
     for (int i = 3; i < argc; i++)

@@ -3,11 +3,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "ssh/remote.h"
 
 #define PLAIN (MS_NOSUID | MS_NODEV)
 #define KERNEL_SYS LAB_FOLDER "/sys"
@@ -30,14 +31,13 @@ static void cover(const char *path) {
 
 /* Shows an entry of an open folder in another. One that the user may not reach stays out. */
 static void carry_over(int folder, const char *name, const char *into) {
-    char target[PATH_MAX] = "";
     struct stat status;
     const char *from = cli_format("/proc/self/fd/%d/%s", folder, name);
     const char *to = cli_format("%s/%s", into, name);
     if (lstat(to, &status) == 0 || lstat(from, &status) != 0)
         return;
-    if (readlink(from, target, sizeof target - 1) > 0)
-        lab_files_make_link(into, name, target);
+    if (S_ISLNK(status.st_mode))
+        lab_files_make_link(into, name, cli_link_target(from));
     else if (S_ISDIR(status.st_mode) ? mkdir(to, 0755) == 0 : cli_file_set(to, ""))
         (void)mount(from, to, NULL, MS_BIND | MS_REC, NULL);
 }
@@ -101,16 +101,14 @@ static void name_hosts(const struct lab *lab) {
 }
 
 void lab_files_share(const struct lab *lab) {
-    char command[PATH_MAX];
     LAB_MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
                  mount("proc", "/proc", "proc", PLAIN | MS_NOEXEC, NULL) == 0,
              "cannot mount the lab's own /proc: %m; run it as root, or in a privileged container");
-    LAB_MUST(realpath("/proc/self/exe", command), "cannot find the command's own file: %m");
     make_own_run();
     lab_files_make_folder(LAB_SCRATCH);
     lab_files_make_folder(KERNEL_SYS);
     lab_files_make_folder(LAB_FOLDER "/pci");
-    lab_files_make_link(LAB_FOLDER "/bin", "braid", command);
+    lab_files_make_link(LAB_FOLDER "/bin", "braid", remote_own_command());
     name_hosts(lab);
 }
 
@@ -126,15 +124,12 @@ static void mount_sys(const char *path) {
 /* A veth has no port or PCI device. Its folder is replaced by one that has both, and otherwise
  * links to the kernel's. */
 static void dress_half(const struct lab_device *device, uint32_t port, uint32_t half) {
-    struct texts own = TEXTS_OF(".", "..", "phys_port_name");
     const char *real = cli_format(KERNEL_SYS "/class/net/%s", device->name);
     const char *shown = cli_format("/sys/class/net/%s", device->name);
-    DIR *folder = open_folder(real);
     cover(shown);
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (!ARRAY_FIND(own, entry->d_name))
-            lab_files_make_link(shown, entry->d_name, cli_format("%s/%s", real, entry->d_name));
-    closedir(folder);
+    ARRAY_EACH (name, texts_in_folder(real, "*"))
+        if (strcmp(*name, "phys_port_name") != 0)
+            lab_files_make_link(shown, *name, cli_format("%s/%s", real, *name));
 
     const char *path = cli_format("%s/phys_port_name", shown);
     LAB_MUST(cli_file_set(path, port ? "p1\n" : "p0\n"), "cannot write %s: %m", path);

@@ -167,9 +167,10 @@ static void add_device(struct builder *builder, struct lab_node *node, uint32_t 
     LAB_MUST(!device->ipv4.prefix || netlink_add_address(node->netlink, device->index,
                                                          device->ipv4.address, device->ipv4.prefix),
              "cannot give %s its address: %m", device->name);
+    struct netlink_new_route route = {
+        .via = gateway_of(device), .metric = slot == LAB_WIFI ? 600 : 100, .index = device->index};
     if (slot == LAB_MANAGEMENT || slot == LAB_WIFI)
-        LAB_MUST(netlink_add_default_route(node->netlink, device->index, gateway_of(device),
-                                           slot == LAB_WIFI ? 600 : 100),
+        LAB_MUST(netlink_add_route(node->netlink, route),
                  "cannot add a default route through %s: %m", device->name);
 }
 
@@ -228,9 +229,7 @@ void lab_network_build(struct lab *lab) {
 /* The kernel notices carrier, and makes link-local addresses, a little after it is asked. */
 
 static bool has_usable_ipv6(const char *name) {
-    char off[8];
-    if (!base_read_line(off, sizeof off, "/proc/sys/net/ipv6/conf/%s/disable_ipv6", name) ||
-        off[0] == '1')
+    if (*CLI_READ("/proc/sys/net/ipv6/conf/%s/disable_ipv6", name) != '0')
         return true; /* There is none to wait for. */
     struct ifaddrs *entries;
     bool usable = false;

@@ -38,15 +38,11 @@ struct cache {
 };
 
 static void cover_installed(void) {
-    glob_t found;
-    if (glob("{/usr,/usr/local,}/lib{,64,/*-linux-gnu}/lib{ibverbs,mlx5}.so{,.1}", GLOB_BRACE, NULL,
-             &found) != 0)
-        return;
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        LAB_MUST(access(found.gl_pathv[i], F_OK) != 0 ||
-                     mount(LIBRARY, found.gl_pathv[i], NULL, MS_BIND, NULL) == 0,
-                 "cannot cover %s in the lab: %m", found.gl_pathv[i]);
-    globfree(&found);
+    ARRAY_EACH (
+        path, texts_glob_with("{/usr,/usr/local,}/lib{,64,/*-linux-gnu}/lib{ibverbs,mlx5}.so{,.1}",
+                              GLOB_BRACE))
+        LAB_MUST(access(*path, F_OK) != 0 || mount(LIBRARY, *path, NULL, MS_BIND, NULL) == 0,
+                 "cannot cover %s in the lab: %m", *path);
 }
 
 /* Returns the larger cache. Entries are in falling order of name, and the first match wins. */

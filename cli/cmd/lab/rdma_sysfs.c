@@ -3,7 +3,6 @@
 #include "cmd/lab/rdma.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <stddef.h>
 
 #define DRAFT CX_FOLDER "/draft"
@@ -83,7 +82,7 @@ void lab_rdma_sysfs_show_counters(const struct lab *lab, uint32_t node, uint32_t
     for (size_t i = 0; i < COUNT_OF(counters); i++) {
         uint64_t value = *(const _Atomic uint64_t *)(all + counters[i].offset) / counters[i].unit;
         if (value != shown[node][slot][i])
-            put(port_of(lab, node, slot), counters[i].name, cli_format("%ju", (uintmax_t)value));
+            put(port_of(lab, node, slot), counters[i].name, cli_format("%ju", value));
         shown[node][slot][i] = value;
     }
 }
@@ -114,24 +113,16 @@ static void make_port(const char *port) {
 
 /* A Spark has one NUMA node, so the NIC is on that of the machine's first NVIDIA device. */
 static const char *numa_node(void) {
-    static char number[16];
-    char vendor[16];
-    glob_t found;
-    if (number[0])
-        return number;
-    base_format(number, sizeof number, "-1");
-    if (glob("/sys/bus/pci/devices/*", 0, NULL, &found) != 0)
-        return number;
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        if (base_read_line(vendor, sizeof vendor, "%s/vendor", found.gl_pathv[i]) &&
-            strcmp(vendor, "0x10de") == 0 &&
-            base_read_line(number, sizeof number, "%s/numa_node", found.gl_pathv[i]))
-            break;
-    globfree(&found);
-    return number;
+    ARRAY_EACH (device, texts_glob("/sys/bus/pci/devices/*"))
+        if (strcmp(CLI_READ("%s/vendor", *device), "0x10de") == 0 &&
+            *CLI_READ("%s/numa_node", *device))
+            return CLI_READ("%s/numa_node", *device);
+    return "-1";
 }
 
 static void make_pci_device(const char *folder, const char *class, uint32_t vendor, uint32_t part) {
+    static const char *numa;
+    numa = numa ? numa : numa_node();
     put(folder, "max_link_speed", "32.0 GT/s PCIe");
     put(folder, "current_link_speed", "32.0 GT/s PCIe");
     put(folder, "max_link_width", "4");
@@ -141,7 +132,7 @@ static void make_pci_device(const char *folder, const char *class, uint32_t vend
     put(folder, "device", cli_format("0x%04x", part));
     put(folder, "subsystem_vendor", cli_format("0x%04x", vendor));
     put(folder, "subsystem_device", "0x0000");
-    put(folder, "numa_node", numa_node());
+    put(folder, "numa_node", numa);
     lab_files_make_link(folder, "subsystem", "/sys/bus/pci");
 }
 

@@ -6,7 +6,6 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,14 +45,14 @@ static void set_environment(const struct lab *lab, uint32_t rank) {
                      cli_format(LAB_FOLDER "/bin:%s", usual && *usual ? usual : "/usr/bin:/bin"));
 }
 
-static _Noreturn void exec_rank(const struct lab *lab, uint32_t rank, const sigset_t *usual) {
+static _Noreturn void exec_rank(const struct lab *lab, uint32_t rank) {
     uint32_t node = lab->ranks[rank].node;
     lab_enter(&lab->nodes[node], node, lab->nodes[node].namespace);
     set_environment(lab, rank);
     LAB_MUST(rank == 0 || dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0,
              "cannot open /dev/null: %m");
     LAB_MUST(!lab->json || dup2(STDERR_FILENO, STDOUT_FILENO) >= 0, "cannot redirect stdout: %m");
-    sigprocmask(SIG_SETMASK, usual, NULL);
+    cli_signals_restore();
     execvp(lab->command[0], lab->command);
     _Exit(CLI_FAIL(127, "cannot run %s on node%u: %m", lab->command[0], node));
 }
@@ -68,22 +67,20 @@ static void signal_lab(int number) {
 
 static void on_rank_ended(struct supervision *state, uint32_t rank, int status) {
     struct lab *lab = state->lab;
-    char text[BASE_TEXT_MAX];
     lab->ranks[rank].pid = 0;
     lab->ranks[rank].status = status;
     state->running--;
     if (status == 0)
         return;
     if (state->status == CLI_OK || (lab->keep_going && state->kill_at == NEVER))
-        cli_say("rank %u on node%u %s", rank, lab->ranks[rank].node, cli_ending_text(status, text));
+        cli_say("rank %u on node%u %s", rank, lab->ranks[rank].node, cli_ending_text(status));
     state->status = CLI_FAULT;
     if (!lab->keep_going)
         state->end_at = MIN(state->end_at, base_now() + TIME_TO_FOLLOW);
 }
 
 static void take_signal(struct supervision *state, int signals) {
-    struct signalfd_siginfo signal;
-    if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD) {
+    if (cli_signals_read(signals)) {
         state->status = CLI_FAULT;
         state->end_at = 0;
     }
@@ -111,7 +108,7 @@ static void enforce_deadlines(struct supervision *state) {
         signal_lab(SIGKILL);
 }
 
-static int supervise(struct lab *lab, const sigset_t *awaited, const sigset_t *usual) {
+static int supervise(struct lab *lab, int signals) {
     /* Before anything else, so that nothing below can reach the machine's own network or mounts. */
     LAB_MUST(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0, "cannot make the lab's namespaces: %m");
     lab_files_share(lab);
@@ -119,10 +116,9 @@ static int supervise(struct lab *lab, const sigset_t *awaited, const sigset_t *u
     int rdma = lab->rdma ? lab_rdma_start(lab) : -1;
     LAB_MUST(cli_file_write(LAB_NODES, lab->nodes, lab->node_count * sizeof lab->nodes[0], 0644),
              "cannot write " LAB_NODES ": %m");
-    struct pollfd events[] = {{.fd = signalfd(-1, awaited, SFD_CLOEXEC), .events = POLLIN},
+    struct pollfd events[] = {{.fd = signals, .events = POLLIN},
                               {.fd = lab_control_listen(), .events = POLLIN},
                               {.fd = rdma, .events = POLLIN}};
-    LAB_MUST(events[0].fd >= 0, "cannot watch for signals: %m");
 
     struct supervision state = {lab, lab->rank_count, CLI_OK, NEVER, NEVER, NEVER};
     if (lab->timeout)
@@ -131,7 +127,7 @@ static int supervise(struct lab *lab, const sigset_t *awaited, const sigset_t *u
         lab->ranks[rank].pid = fork();
         LAB_MUST(lab->ranks[rank].pid >= 0, "cannot start rank %u: %m; see `ulimit -u`", rank);
         if (lab->ranks[rank].pid == 0)
-            exec_rank(lab, rank, usual);
+            exec_rank(lab, rank);
     }
     signal(SIGPIPE, SIG_IGN);
     for (uint32_t mark = cli_keep_mark(); state.running; cli_keep_release(mark)) {
@@ -166,13 +162,11 @@ static void gain_rights(void) {
 }
 
 void lab_run(struct lab *lab) {
-    sigset_t awaited;
-    sigset_t usual;
     int life[2];
     const char *why = netlink_load();
     LAB_MUST(!why, "%s", why);
     gain_rights();
-    cli_signals_take(&awaited, &usual);
+    int signals = cli_signals_take(); /* A child that reads it gets its own signals. */
     LAB_MUST(pipe2(life, O_CLOEXEC) == 0, "cannot make a pipe: %m");
     pid_t supervisor = fork();
     LAB_MUST(supervisor >= 0, "cannot start the lab: %m; see `ulimit -u`");
@@ -182,21 +176,21 @@ void lab_run(struct lab *lab) {
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 ||
             poll(&(struct pollfd){.fd = life[0]}, 1, 0) != 0)
             _Exit(CLI_FAULT);
-        _Exit(supervise(lab, &awaited, &usual));
+        _Exit(supervise(lab, signals));
     }
 
     int status;
     int interruption = 0;
-    char text[BASE_TEXT_MAX];
     while (waitpid(supervisor, &status, WNOHANG) == 0) {
-        int number = sigwaitinfo(&awaited, NULL);
-        if (number > 0 && number != SIGCHLD) {
+        poll(&(struct pollfd){signals, POLLIN, 0}, 1, -1);
+        int number = cli_signals_read(signals);
+        if (number) {
             interruption = number;
             kill(supervisor, number);
         }
     }
     if (interruption)
         cli_end_by_signal(interruption);
-    LAB_MUST(WIFEXITED(status), "the lab's first process %s", cli_ending_text(status, text));
+    LAB_MUST(WIFEXITED(status), "the lab's first process %s", cli_ending_text(status));
     _Exit(WEXITSTATUS(status));
 }

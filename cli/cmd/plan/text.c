@@ -46,8 +46,7 @@ static void print_operands(const struct plan_schedule *schedule, uint32_t first,
         if (operand->place == PLAN_PORT)
             printf("rank %u", schedule->ports[operand->port].peer);
         else
-            printf("%s@%ju", operand->place == PLAN_INPUT ? "input" : "output",
-                   (uintmax_t)operand->at);
+            printf("%s@%ju", operand->place == PLAN_INPUT ? "input" : "output", operand->at);
     }
 }
 
@@ -58,7 +57,7 @@ static void print_remainder(uint32_t count, const char *items) {
 
 static void print_lane(const struct plan_schedule *schedule, uint32_t number) {
     const struct plan_lane *lane = &schedule->lanes[number];
-    printf("  lane %u: %ju chunk%s of up to %s\n", number, (uintmax_t)lane->chunks,
+    printf("  lane %u: %ju chunk%s of up to %s\n", number, lane->chunks,
            lane->chunks == 1 ? "" : "s", cli_size_text(lane->chunk_bytes));
     for (uint32_t i = 0; i < MIN(lane->steps, LISTED_MAX); i++) {
         const struct plan_step *step = &schedule->steps[lane->first_step + i];

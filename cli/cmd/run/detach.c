@@ -3,7 +3,6 @@
  * and cannot outlive it. */
 #include "cmd/run/run.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -115,20 +114,17 @@ SCHEMA_LIST(detached_jobs, detached_job);
 
 /* By name. */
 static struct detached_jobs list_jobs(void) {
-    struct dirent **entries = NULL;
     struct detached_jobs jobs = {0};
-    int count = scandir(file_of(".", ""), &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        const char *name = ((struct dirent *)cli_keep(entries[i]))->d_name;
+    ARRAY_EACH (entry, texts_in_folder(file_of(".", ""), "*")) {
+        const char *name = *entry;
         uint64_t *status = cli_new(1, sizeof *status);
         struct statx log;
-        char line[16] = "";
         if (!run_name_is_valid(name) ||
             statx(AT_FDCWD, file_of(name, "log"), 0, STATX_BTIME | STATX_MTIME, &log) != 0)
             continue;
         struct statx_timestamp at = log.stx_mask & STATX_BTIME ? log.stx_btime : log.stx_mtime;
         int lock = open(file_of(name, "lock"), O_RDONLY | O_CLOEXEC);
-        base_read_line(line, sizeof line, "%s", file_of(name, "status"));
+        const char *line = cli_file_line(file_of(name, "status"));
         *ARRAY_ADD(jobs) =
             (struct detached_job){.name = name,
                                   .running = holder_of(lock),
@@ -138,7 +134,6 @@ static struct detached_jobs list_jobs(void) {
         if (lock >= 0)
             close(lock);
     }
-    free((void *)entries);
     return jobs;
 }
 
@@ -147,8 +142,7 @@ static const char *state_of(const struct detached_job *job) {
         return "running";
     if (job->stopped)
         return "stopped";
-    return job->exit ? cli_format("exited with status %jd", (intmax_t)*job->exit)
-                     : "its launcher was killed";
+    return job->exit ? cli_format("exited with status %jd", *job->exit) : "its launcher was killed";
 }
 
 static int print_jobs(bool as_json) {

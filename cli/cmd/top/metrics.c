@@ -82,7 +82,7 @@ static void print_gpus(FILE *file, const struct top_view *view) {
         ARRAY_EACH (gpu, node->gpus)
             *ARRAY_ADD(rows) =
                 (struct row){cli_format("%s,gpu=\"%jd\",%s", label("Hostname", node->name),
-                                        (intmax_t)gpu->gpu, label("UUID", gpu->uuid)),
+                                        gpu->gpu, label("UUID", gpu->uuid)),
                              {gpu->celsius ? (double)*gpu->celsius : (double)NAN,
                               gpu->watts ? *gpu->watts : (double)NAN,
                               gpu->megahertz ? (double)*gpu->megahertz * 1e6 : (double)NAN,
@@ -106,7 +106,7 @@ static void print_ranks(FILE *file, const struct top_view *view) {
             *ARRAY_ADD(rows) = (struct row){
                 cli_format("%s,%s,communicator=\"%.8s\",rank=\"%jd\"",
                            label("Hostname", rank->node), label("braid_job", comm->job), comm->id,
-                           (intmax_t)sample->rank),
+                           sample->rank),
                 {rank->state != TOP_FAILED && rank->state != TOP_FROZEN, (double)sample->calls,
                  sample->busy_seconds, rank->state == TOP_WAITING ? sample->seconds : 0,
                  top_is_straggler(comm, rank)}};

@@ -33,16 +33,15 @@ static void print_rank(const struct pen *pen, const struct top_comm *comm,
                                           [TOP_FAILED] = RED};
     const struct sample_rank *sample = &rank->sample;
     char remark[BASE_TEXT_MAX] = "";
-    fprintf(pen->file, "%4jd  %-*s  %7jd  ", (intmax_t)sample->rank, pen->name_width, rank->node,
-            (intmax_t)rank->pid);
+    fprintf(pen->file, "%4jd  %-*s  %7jd  ", sample->rank, pen->name_width, rank->node, rank->pid);
     paint(pen, colours[rank->state], 7, rank->state_name);
-    fprintf(pen->file, " %10jd %8.0f %7.0f%%  %s", (intmax_t)sample->calls,
+    fprintf(pen->file, " %10jd %8.0f %7.0f%%  %s", sample->calls,
             top_or_zero(rank->calls_per_second), 100 * top_or_zero(rank->busy), sample->call);
     if (rank->state == TOP_WAITING)
         base_format(remark, sizeof remark, "  waits %.0f s", sample->seconds);
     for (uint32_t i = 0; i < sample->waits_for.count; i++)
         base_append(remark, sizeof remark, "%s%jd", i ? "," : " for rank ",
-                    (intmax_t)sample->waits_for.items[i]);
+                    sample->waits_for.items[i]);
     if (top_is_straggler(comm, rank))
         base_append(remark, sizeof remark, "  straggler");
     paint(pen, remark[0] ? YELLOW : "", 0, remark);
@@ -53,7 +52,7 @@ static void print_comm(const struct pen *pen, const struct top_comm *comm) {
     fputc('\n', pen->file);
     paint(pen, BOLD, 0, comm->job);
     fprintf(pen->file, ", communicator %.8s%s%s, %jd ranks", comm->id, *comm->name ? " " : "",
-            comm->name, (intmax_t)comm->size);
+            comm->name, comm->size);
     if (comm->ranks.count < comm->size)
         fprintf(pen->file, " (%u in sight)", comm->ranks.count);
     print_heading(pen, "RANK  ", "    PID  STATE        CALLS  CALLS/S IN CALLS  CALL");
@@ -71,14 +70,14 @@ static void print_half(const struct pen *pen, const char *node, const struct top
     else
         paint(pen, GREEN, 5, sample->carrier ? "up" : "down");
     fprintf(pen->file, " %9.2f %9.2f %7jd %10jd\n", half->tx_rate * 8e-9, half->rx_rate * 8e-9,
-            (intmax_t)sample->errors, (intmax_t)half->failovers);
+            sample->errors, half->failovers);
 }
 
 static void print_gpu(const struct pen *pen, const char *node, const struct sample_gpu *gpu) {
-    fprintf(pen->file, "%-*s  %3jd %7s %7s %7s  ", pen->name_width, node, (intmax_t)gpu->gpu,
-            gpu->celsius ? cli_format("%jd", (intmax_t)*gpu->celsius) : "-",
+    fprintf(pen->file, "%-*s  %3jd %7s %7s %7s  ", pen->name_width, node, gpu->gpu,
+            gpu->celsius ? cli_format("%jd", *gpu->celsius) : "-",
             gpu->watts ? cli_format("%.0f", *gpu->watts) : "-",
-            gpu->megahertz ? cli_format("%jd", (intmax_t)*gpu->megahertz) : "-");
+            gpu->megahertz ? cli_format("%jd", *gpu->megahertz) : "-");
     const char *reasons = texts_join(gpu->throttled, ", ");
     paint(pen, *reasons ? YELLOW : "", 0, *reasons ? reasons : "no");
     fputc('\n', pen->file);
@@ -121,7 +120,7 @@ void top_table_print(FILE *file, const struct top_view *view, bool coloured) {
         if (node->hidden_processes)
             fprintf(file,
                     "  %s has %jd processes on Braid that are another user's; --sudo shows them\n",
-                    node->name, (intmax_t)node->hidden_processes);
+                    node->name, node->hidden_processes);
     }
     ARRAY_EACH (comm, view->communicators)
         print_comm(&pen, comm);

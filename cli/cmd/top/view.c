@@ -117,17 +117,15 @@ bool top_is_straggler(const struct top_comm *comm, const struct top_rank *rank) 
 static void judge_rank(struct top_view *view, const struct top_comm *comm,
                        const struct top_rank *rank, double stuck_seconds) {
     const struct sample_rank *sample = &rank->sample;
-    const char *who =
-        cli_format("%s: rank %jd on %s", comm->job, (intmax_t)sample->rank, rank->node);
+    const char *who = cli_format("%s: rank %jd on %s", comm->job, sample->rank, rank->node);
     char awaited[BASE_TEXT_MAX] = "";
     ARRAY_EACH (other, sample->waits_for)
-        base_append(awaited, sizeof awaited, "%s%jd", *awaited ? ", " : " for rank ",
-                    (intmax_t)*other);
+        base_append(awaited, sizeof awaited, "%s%jd", *awaited ? ", " : " for rank ", *other);
     if (rank->state == TOP_FAILED)
         add_problem(view, cli_format("%s has failed: %s", who, sample->error));
     if (rank->state == TOP_FROZEN)
         add_problem(view, cli_format("%s is frozen: its process, %jd, is stopped or gets no time",
-                                     who, (intmax_t)rank->pid));
+                                     who, rank->pid));
     /* A pipeline's stages wait in a receive whenever they have no work. */
     if (waits_in_collective(rank) && sample->seconds >= stuck_seconds)
         add_problem(view, cli_format("%s has waited %.0f s%s", who, sample->seconds, awaited));
@@ -165,7 +163,7 @@ static void add_half(struct top_view *view, struct top_node *node, const struct 
     *ARRAY_ADD(node->halves) = half;
     if (half.new_errors)
         add_problem(view, cli_format("%s: %s has had %jd new errors", node->name, now->device,
-                                     (intmax_t)half.new_errors));
+                                     half.new_errors));
 }
 
 static void add_node(struct top_view *view, struct top_reports reports,
@@ -183,8 +181,8 @@ static void add_node(struct top_view *view, struct top_reports reports,
     ARRAY_EACH (gpu, node->gpus)
         ARRAY_EACH (reason, gpu->throttled)
             if (strcmp(*reason, "power_cap") != 0)
-                add_problem(view, cli_format("%s: GPU %jd is throttled (%s)", node->name,
-                                             (intmax_t)gpu->gpu, *reason));
+                add_problem(view, cli_format("%s: GPU %jd is throttled (%s)", node->name, gpu->gpu,
+                                             *reason));
     /* Emulated nodes see each other's processes, and a container may have a network of its own. */
     ARRAY_EACH (process, report->now.processes) {
         const struct top_report *home = find_namespace(reports, process->namespace);
