@@ -1,4 +1,4 @@
-/* What the subcommands share. To add one, write its function and give it a row in main.c. */
+/* What the subcommands share. To add one, write its function and give it a row below. */
 #pragma once
 
 #include <errno.h>
@@ -13,24 +13,29 @@ _Static_assert(_Generic((int64_t)0, intmax_t : true, default : false), "int64_t 
 
 enum { CLI_OK = 0, CLI_FAULT = 1, CLI_USAGE = 2 };
 
+/* The name, the function, and the line in the help, which those for other commands lack. */
+#define CLI_COMMANDS(X)                                                                            \
+    X("map", cli_map, "Find which port is cabled to which, and draw the cluster")                  \
+    X("up", cli_up, "Give the fabric addresses that fit its cables, and prove them")               \
+    X("down", cli_down, "Put back what `braid up` found")                                          \
+    X("doctor", cli_doctor, "Find a cluster's faults, and say how to mend them")                   \
+    X("doctor-rank", cli_doctor_rank, NULL)                                                        \
+    X("bench", cli_bench, "Time and check a collective operation")                                 \
+    X("cp", cli_cp, "Send a folder or a container image to every node at once")                    \
+    X("cp-rank", cli_cp_rank, NULL)                                                                \
+    X("env", cli_env, "Print the settings that put Braid in NCCL's place")                         \
+    X("logs", cli_logs, "Print the output of a detached job")                                      \
+    X("run", cli_run, "Start a program on every node")                                             \
+    X("run-rank", cli_run_rank, NULL)                                                              \
+    X("stop", cli_stop, "End a detached job")                                                      \
+    X("top", cli_top, "Watch the running jobs, the halves and the GPUs")                           \
+    X("lab", cli_lab, "Run a command on an emulated cluster")                                      \
+    X("node", cli_node, NULL)                                                                      \
+    X("plan", cli_plan, "Show the schedule and predicted time for a topology and size")
+
 /* Each takes its own arguments, with "braid NAME" as the first, and returns the exit status. */
-int cli_bench(int argc, char **argv);
-int cli_cp(int argc, char **argv);
-int cli_cp_rank(int argc, char **argv);
-int cli_env(int argc, char **argv);
-int cli_logs(int argc, char **argv);
-int cli_run(int argc, char **argv);
-int cli_run_rank(int argc, char **argv);
-int cli_stop(int argc, char **argv);
-int cli_top(int argc, char **argv);
-int cli_lab(int argc, char **argv);
-int cli_map(int argc, char **argv);
-int cli_up(int argc, char **argv);
-int cli_down(int argc, char **argv);
-int cli_doctor(int argc, char **argv);
-int cli_doctor_rank(int argc, char **argv);
-int cli_node(int argc, char **argv);
-int cli_plan(int argc, char **argv);
+#define CLI_COMMAND(name, run, summary) int run(int argc, char **argv);
+CLI_COMMANDS(CLI_COMMAND)
 
 /* Prints one line on stderr, after the subcommand's name, in a single write. */
 void cli_say(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -55,7 +60,9 @@ json_t *cli_json_text(const char *text);
 /* Prints a value and a newline, whole even among threads, and releases it. `flags` are jansson's.
  */
 bool cli_json_line(FILE *file, json_t *value, size_t flags);
-/* Prints a report and releases it. Returns the exit status: a full disk is a fault. */
+/* Returns the exit status after printing `what`: a full disk is a fault. */
+int cli_flush(FILE *file, const char *what);
+/* Prints a report and releases it. Returns the exit status likewise. */
 int cli_json_print(FILE *file, json_t *report);
 
 /* fork, with pipes for the child's stdin, stdout and stderr; the parent's ends of the last two do

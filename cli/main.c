@@ -7,29 +7,12 @@
 
 #include "ssh/remote.h"
 
+#define ROW(name, run, summary) {name, run, summary},
 static const struct command {
     const char *name;
     int (*run)(int argc, char **argv);
     const char *summary;
-} commands[] = {
-    {"map", cli_map, "Find which port is cabled to which, and draw the cluster"},
-    {"up", cli_up, "Give the fabric addresses that fit its cables, and prove them"},
-    {"down", cli_down, "Put back what `braid up` found"},
-    {"doctor", cli_doctor, "Find a cluster's faults, and say how to mend them"},
-    {"doctor-rank", cli_doctor_rank, NULL},
-    {"bench", cli_bench, "Time and check a collective operation"},
-    {"cp", cli_cp, "Send a folder or a container image to every node at once"},
-    {"cp-rank", cli_cp_rank, NULL},
-    {"env", cli_env, "Print the settings that put Braid in NCCL's place"},
-    {"logs", cli_logs, "Print the output of a detached job"},
-    {"run", cli_run, "Start a program on every node"},
-    {"run-rank", cli_run_rank, NULL},
-    {"stop", cli_stop, "End a detached job"},
-    {"top", cli_top, "Watch the running jobs, the halves and the GPUs"},
-    {"lab", cli_lab, "Run a command on an emulated cluster"},
-    {"node", cli_node, NULL}, /* for other commands, so not in the help */
-    {"plan", cli_plan, "Show the schedule and predicted time for a topology and size"},
-};
+} commands[] = {CLI_COMMANDS(ROW)};
 
 static const struct command *find_command(const char *name) {
     const char *listed[COUNT_OF(commands)];

@@ -85,7 +85,7 @@ static bool raise_halves(void) {
     for (bool waiting = raised.count; waiting && base_now() < end;) {
         base_sleep(50 * MILLISECOND);
         waiting = false;
-        ARRAY_EACH (link, netlink_list_links())
+        ARRAY_EACH (link, node_links())
             waiting |= !link->carrier && ARRAY_FIND(raised, link->name);
     }
     return raised.count;

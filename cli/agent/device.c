@@ -27,18 +27,11 @@ static const char *setting_path(const char *device, const char *name) {
     return cli_format("/proc/sys/net/ipv4/conf/%s/%s", device, name);
 }
 
-static struct saved_entries entries_of(int index) {
-    return (struct saved_entries){.index = index,
-                                  .time = time(NULL),
-                                  .addresses = netlink_addresses_of(index),
-                                  .routes = netlink_routes_of(index)};
-}
-
 struct device_state node_device_save(const char *name) {
     static const char *const settings[] = {"arp_ignore", "arp_announce", "forwarding", "rp_filter"};
-    static const struct netlink_link absent = {.master = ""};
-    struct netlink_links links = netlink_list_links();
-    const struct netlink_link *link = ARRAY_FIND(links, name);
+    static const struct inventory_device absent = {.master = ""};
+    struct inventory_devices links = node_links();
+    const struct inventory_device *link = ARRAY_FIND(links, name);
     const struct raised_device *probed = ARRAY_FIND(raised, name);
     if (!link)
         link = &absent;
@@ -49,7 +42,7 @@ struct device_state node_device_save(const char *name) {
                                  .addresses = link->addresses,
                                  .leased = link->leased,
                                  .entries = cli_new(1, sizeof *state.entries)};
-    *state.entries = entries_of(link->index);
+    *state.entries = node_entries_of(link->index);
     ARRAY_EACH (route, state.entries->routes)
         if (route->of_note && route->protocol != RTPROT_KERNEL)
             *ARRAY_ADD(state.routes) = *route;
@@ -72,10 +65,11 @@ static bool has_route(struct netlink_routes routes, const struct netlink_route *
 
 /* Adds or removes an entry that was listed at `then`. False, with errno, unless it is now as asked.
  */
-static bool replay(const struct netlink_link *link, int64_t then, const char *message, bool add) {
+static bool replay(const struct inventory_device *link, int64_t then, const char *message,
+                   bool add) {
     int64_t age = time(NULL) - then;
     struct netlink_entry entry = {.age = (uint32_t)MIN(MAX(age, 0), INT32_MAX),
-                                  .index = link->index};
+                                  .index = (int)link->index};
     entry.message = base64_decode(message, &entry.size);
     if (!entry.message)
         entry.size = 0;
@@ -84,9 +78,9 @@ static bool replay(const struct netlink_link *link, int64_t then, const char *me
     return add ? errno == EEXIST : errno == ESRCH || errno == EADDRNOTAVAIL;
 }
 
-static const char *remove_extras(const struct netlink_link *link,
+static const char *remove_extras(const struct inventory_device *link,
                                  const struct device_state *state) {
-    struct saved_entries now = entries_of(link->index);
+    struct saved_entries now = node_entries_of(link->index);
     /* On the way back a lease stays, since its server may have given it anew. */
     bool leases_stay = state->entries;
     ARRAY_EACH (route, now.routes) {
@@ -107,7 +101,7 @@ static const char *remove_extras(const struct netlink_link *link,
     return NULL;
 }
 
-static const char *address_failure(const struct netlink_link *link, const char *address) {
+static const char *address_failure(const struct inventory_device *link, const char *address) {
     return cli_format("cannot give %s the address %s: %m", link->name, address);
 }
 
@@ -115,20 +109,22 @@ static const char *route_failure(const struct netlink_route *route) {
     return cli_format("cannot add the route to %s through %s: %m", route->to, route->device);
 }
 
-static const char *add_planned(const struct netlink_link *link, const struct device_state *state) {
+static const char *add_planned(const struct inventory_device *link,
+                               const struct device_state *state) {
     ARRAY_EACH (address, state->addresses) {
         struct subnet own = subnet_parse(*address);
-        if (!netlink_add_address(kernel(), link->index, own.address, own.prefix) && errno != EEXIST)
+        if (!netlink_add_address(kernel(), (int)link->index, own.address, own.prefix) &&
+            errno != EEXIST)
             return address_failure(link, *address);
     }
-    struct netlink_routes present = netlink_list_routes();
+    struct netlink_routes present = node_routes();
     ARRAY_EACH (route, state->routes) {
         struct subnet to = subnet_parse(route->to);
         struct netlink_new_route entry = {.to = to.address,
                                           .prefix = to.prefix,
                                           .via = subnet_parse(route->via).address,
                                           .source = subnet_parse(route->source).address,
-                                          .index = link->index};
+                                          .index = (int)link->index};
         if (!has_route(present, route) && !netlink_add_route(kernel(), entry) && errno != EEXIST)
             return route_failure(route);
     }
@@ -137,10 +133,10 @@ static const char *add_planned(const struct netlink_link *link, const struct dev
 
 /* Adds the routes with a gateway, or those without. Once a lease has `lapsed`, so has what came
  * with it, and so may any route that depended on it. */
-static const char *add_saved_routes(const struct netlink_link *link,
+static const char *add_saved_routes(const struct inventory_device *link,
                                     const struct saved_entries *saved, bool with_gateway,
                                     bool lapsed) {
-    struct netlink_routes present = netlink_routes_of(link->index);
+    struct netlink_routes present = node_entries_of(link->index).routes;
     ARRAY_EACH (route, saved->routes) {
         bool has_gateway = *route->via;
         bool came_with_lease = route->protocol == RTPROT_DHCP || route->protocol == RTPROT_KERNEL;
@@ -153,7 +149,8 @@ static const char *add_saved_routes(const struct netlink_link *link,
     return NULL;
 }
 
-static const char *add_saved(const struct netlink_link *link, const struct device_state *state) {
+static const char *add_saved(const struct inventory_device *link,
+                             const struct device_state *state) {
     bool lapsed = false;
     ARRAY_EACH (entry, state->entries->addresses) {
         if (entry->leased && link->leased.count) {
@@ -178,8 +175,8 @@ static const char *write_setting(const char *path, const char *wanted) {
 }
 
 const char *node_device_set(const struct device_state *state, bool adding) {
-    struct netlink_links links = netlink_list_links();
-    const struct netlink_link *link = ARRAY_FIND(links, state->name);
+    struct inventory_devices links = node_links();
+    const struct inventory_device *link = ARRAY_FIND(links, state->name);
     uint32_t mtu = (uint32_t)state->mtu;
     /* With no cable in it, a ConnectX leaves the bus. */
     if (!link)
@@ -188,14 +185,14 @@ const char *node_device_set(const struct device_state *state, bool adding) {
         return "cannot change the network; install the package libmnl0";
     ARRAY_PUT(raised, link->name)->index = 0;
     NODE_TRY(remove_extras(link, state));
-    if (mtu && mtu != link->mtu && !netlink_set_mtu(kernel(), link->index, mtu))
+    if (mtu && mtu != link->mtu && !netlink_set_mtu(kernel(), (int)link->index, mtu))
         return cli_format("cannot give %s the MTU %u: %m", link->name, mtu);
     /* A bond takes only a device that is down, and leaves one down. */
     const char *master_name = state->master ? state->master : "";
     int master = (int)if_nametoindex(master_name);
     bool moves = strcmp(master_name, link->master) != 0;
-    if ((moves && !netlink_set(kernel(), link->index, false, master)) ||
-        !netlink_set(kernel(), link->index, state->up, master))
+    if ((moves && !netlink_set(kernel(), (int)link->index, false, master)) ||
+        !netlink_set(kernel(), (int)link->index, state->up, master))
         return cli_format("cannot bring %s up or down: %m", link->name);
     ARRAY_EACH (setting, state->settings)
         NODE_TRY(write_setting(setting_path(link->name, setting->name), setting->value));

@@ -185,17 +185,13 @@ const char *node_ping(const struct probe_request *request, struct probe_reply *r
 }
 
 static const char *neighbour_mac(const struct probe_target *target) {
-    char *rest = cli_file_read("/proc/net/arp", NODE_FILE_MAX, NULL);
-    for (const char *line; (line = strsep(&rest, "\n"));) {
-        char address[16];
-        char mac[18];
-        char device[16];
-        if (sscanf(line, "%15s %*s %*s %17s %*s %15s", address, mac, device) == 3 &&
-            target->device && strcmp(address, target->to) == 0 &&
-            strcmp(device, target->device) == 0)
-            return cli_format("%s", mac);
-    }
-    return "";
+    struct fabric_nic nic = {0};
+    struct fabric_address address;
+    uint8_t mac[6];
+    base_format(nic.name, sizeof nic.name, "%s", target->device ? target->device : "");
+    return address_parse(target->to, &address) && fabric_neighbour_mac(&nic, &address, mac)
+               ? netlink_mac_text(mac)
+               : "";
 }
 
 const char *node_arp(const struct probe_request *request, struct probe_reply *reply) {

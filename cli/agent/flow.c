@@ -184,7 +184,6 @@ static void *push_rdma(void *argument) {
 static const char *open_path(const struct probe_target *end, const struct fabric *fabric,
                              struct probe_result *outcome) {
     char why[BASE_TEXT_MAX] = "it has no RoCE v2 GID for its address";
-    char text[FABRIC_ADDRESS_TEXT_MAX];
     uint8_t bytes[BASE_TEXT_MAX];
     struct writer offer = writer_on(bytes, sizeof bytes);
     struct transport_verbs_options options = transport_verbs_options_from_settings();
@@ -194,8 +193,7 @@ static const char *open_path(const struct probe_target *end, const struct fabric
         for (const struct fabric_address *address = nic->addresses;
              address < nic->addresses + nic->address_count && path_count < PATHS_MAX; address++)
             if (!transport && end->device && !strcmp(nic->name, end->device) &&
-                address->gid_index != FABRIC_NO_GID &&
-                !strcmp(fabric_address_text(address, text), end->to))
+                address->gid_index != FABRIC_NO_GID && !strcmp(address_text(address), end->to))
                 transport = transport_verbs_open(nic, address, &options, &offer, why);
     if (!transport)
         return cli_format("%s", why);

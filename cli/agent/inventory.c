@@ -39,22 +39,9 @@ static void describe_rdma(struct inventory_device *device, const struct fabric_r
                 (struct inventory_gid){index, cli_printable(gid.text), gid.is_v2};
 }
 
-static void add_device(struct listing *listing, const struct netlink_link *link) {
-    const struct fabric_device *hardware = fabric_find_device(&listing->fabric, link->name);
-    struct inventory_device *device = ARRAY_ADD(listing->devices);
-    *device = (struct inventory_device){.name = link->name,
-                                        .mac = link->mac,
-                                        .kind = link->kind,
-                                        .master = link->master,
-                                        .parent = *link->parent ? link->parent : NULL,
-                                        .index = link->index,
-                                        .mtu = link->mtu,
-                                        .up = link->up,
-                                        .carrier = link->carrier,
-                                        .addresses = link->addresses,
-                                        .leased = link->leased,
-                                        .addresses6 = link->addresses6};
-    if (!hardware || !*link->mac)
+static void describe_hardware(struct listing *listing, struct inventory_device *device) {
+    const struct fabric_device *hardware = fabric_find_device(&listing->fabric, device->name);
+    if (!hardware || !*device->mac)
         return;
     device->driver = cli_printable(hardware->driver);
     device->firmware = cli_printable(hardware->firmware);
@@ -175,14 +162,14 @@ static void describe_half(const struct listing *listing, struct inventory_device
 }
 
 static struct listing list_devices(void) {
-    struct netlink_links links = netlink_list_links();
-    struct listing listing = {.sysfs = node_sysfs(), .routes = netlink_list_routes()};
+    struct listing listing = {
+        .sysfs = node_sysfs(), .devices = node_links(), .routes = node_routes()};
     if (fabric_list_devices(&listing.sysfs, &listing.fabric) != OK)
         exit(CLI_FAULT); /* It has said why. */
     if (listing.fabric.items)
         cli_keep(listing.fabric.items);
-    ARRAY_EACH (link, links)
-        add_device(&listing, link);
+    ARRAY_EACH (device, listing.devices)
+        describe_hardware(&listing, device);
     ARRAY_EACH (device, listing.devices) {
         device->is_half = is_half(&listing, device);
         if (device->is_half)

@@ -21,16 +21,14 @@ static void add_addresses(struct job_addresses *addresses, const struct fabric_n
     bool secondary = false;
     for (uint32_t i = 0; i < nic->address_count; i++) {
         const struct fabric_address *address = &nic->addresses[i];
-        char text[FABRIC_ADDRESS_TEXT_MAX];
         if (fabric_address_is_scoped(address) || (secondary && !fabric_address_is_v4(address)))
             continue;
-        *ARRAY_ADD(*addresses) =
-            (struct job_address){.device = nic->name,
-                                 .address = cli_format("%s", fabric_address_text(address, text)),
-                                 .rdma = nic->rdma_name,
-                                 .prefix = address->prefix,
-                                 .network = network_of(nic),
-                                 .secondary = secondary};
+        *ARRAY_ADD(*addresses) = (struct job_address){.device = nic->name,
+                                                      .address = address_text(address),
+                                                      .rdma = nic->rdma_name,
+                                                      .prefix = address->prefix,
+                                                      .network = network_of(nic),
+                                                      .secondary = secondary};
         secondary = true;
     }
 }

@@ -27,7 +27,7 @@ static const char *find_journal(enum node_scope scope) {
         return NODE_PATH("/var/lib/braid/journal.json");
     if (!folder)
         folder = NODE_PATH("%s/.local/state/braid", cli_getenv("HOME"));
-    ARRAY_EACH (link, netlink_list_links()) {
+    ARRAY_EACH (link, node_links()) {
         const char *path = cli_format("%s/%s-%s.json", folder, kind, link->mac);
         if (!*link->mac || (*link->kind && strcmp(link->kind, "veth") != 0))
             continue;

@@ -34,7 +34,7 @@ const char *node_manager_reload(const char *manager, bool running, struct device
         return NULL;
     if (strcmp(manager, NETPLAN) == 0)
         return node_networkd_reload(states, ours);
-    ARRAY_EACH (link, netlink_list_links()) {
+    ARRAY_EACH (link, node_links()) {
         const struct device_state *state = ARRAY_FIND(states, link->name);
         if (ours && state && state->addresses.count && link->carrier)
             line = cli_format("%s && nmcli --wait 0 connection up id %s", line,
@@ -44,7 +44,7 @@ const char *node_manager_reload(const char *manager, bool running, struct device
 }
 
 /* Any lease will do for another. */
-static bool has_addresses(const struct netlink_link *link, const struct device_state *state) {
+static bool has_addresses(const struct inventory_device *link, const struct device_state *state) {
     ARRAY_EACH (address, state->addresses) {
         bool leased = ARRAY_FIND(state->leased, *address);
         if (leased ? !link->leased.count : !ARRAY_FIND(link->addresses, *address))
@@ -56,7 +56,7 @@ static bool has_addresses(const struct netlink_link *link, const struct device_s
 const char *node_manager_await(struct device_states states, int64_t timeout) {
     for (int64_t deadline = base_now() + timeout;; base_sleep(100 * MILLISECOND)) {
         const char *late = NULL;
-        ARRAY_EACH (link, netlink_list_links()) {
+        ARRAY_EACH (link, node_links()) {
             const struct device_state *state = ARRAY_FIND(states, link->name);
             if (state && !has_addresses(link, state))
                 late = link->name;

@@ -14,7 +14,7 @@ bool node_networkd_is_masked(void) {
     return strcmp(basename(cli_link_target(unit)), "null") == 0;
 }
 
-static bool matches(const char *file, const struct netlink_link *link) {
+static bool matches(const char *file, const struct inventory_device *link) {
     const char *mac = node_field(file, "PermanentMACAddress=");
     if (*mac && strcasecmp(mac, link->mac) == 0)
         return true;
@@ -25,10 +25,11 @@ static bool matches(const char *file, const struct netlink_link *link) {
 }
 
 /* Whether the file is for a device that is at work, and is no part of the change. */
-static bool is_for_bystander(const char *name, struct netlink_links links,
+static bool is_for_bystander(const char *name, struct inventory_devices links,
                              struct device_states states) {
     ARRAY_EACH (link, links)
-        if (link->carrier && !ARRAY_FIND(states, link->name) && !ARRAY_FIND(states, link->parent) &&
+        if (link->carrier && !ARRAY_FIND(states, link->name) &&
+            !(link->parent && ARRAY_FIND(states, link->parent)) &&
             matches(cli_format(FOLDER "/%s", name), link))
             return true;
     return false;
@@ -47,7 +48,7 @@ static const char *path_of(const char *name) {
  * an edit that its owner has not yet applied take effect now. */
 const char *node_networkd_generate(struct device_states states) {
     const char *root = setting_text(SETTING_ROOT);
-    struct netlink_links links = netlink_list_links();
+    struct inventory_devices links = node_links();
     struct texts before = node_list(FOLDER, "*");
     ARRAY_EACH (name, before) {
         (void)unlink(path_of(aside(*name)));
@@ -71,7 +72,7 @@ const char *node_networkd_generate(struct device_states states) {
 
 const char *node_networkd_reload(struct device_states states, bool ours) {
     const char *names = "";
-    ARRAY_EACH (link, netlink_list_links())
+    ARRAY_EACH (link, node_links())
         if (ARRAY_FIND(states, link->name))
             names = cli_format("%s %s", names, cli_quote(link->name));
     /* Reloading reconfigures what changed. The rest is for a device that has left its file. */

@@ -38,6 +38,17 @@ const char *node_cause(result outcome);
 
 enum { NODE_FILE_MAX = 1 << 20 };
 
+/* links.c. These list the caller's namespace, and end the command if the kernel refuses. Where
+ * netlink_load fails, the C library lists the links, and the other lists are empty. */
+
+/* The devices, as far as `addresses6`. */
+struct inventory_devices node_links(void);
+struct inventory_devices node_links_by_libc(void);
+/* Those of note, from all tables but the local one. */
+struct netlink_routes node_routes(void);
+/* What would have to be put back on a device. That leaves out what IPv6 makes by itself. */
+struct saved_entries node_entries_of(int64_t index);
+
 /* inventory.c, health.c */
 
 struct inventory_devices node_inventory_devices(void);

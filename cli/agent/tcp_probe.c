@@ -4,7 +4,7 @@
 #include "agent/node.h"
 
 #include <errno.h>
-#include <netdb.h>
+#include <net/if.h>
 #include <poll.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -23,8 +23,7 @@ static void *stream_zeros(void *argument) {
     static const uint8_t zeros[1 << 18];
     static const struct timeval timeout = {.tv_sec = 5};
     char token[NODE_TOKEN];
-    int fd = *(int *)argument;
-    free(argument);
+    int fd = (int)(intptr_t)argument;
     /* A deep queue would still be draining during the next measurement. */
     (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){sizeof zeros}, sizeof(int));
     if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
@@ -42,15 +41,12 @@ static void *accept_clients(void *unused) {
     struct pollfd listener = {server.loop.listeners[0].fd, POLLIN, 0};
     while (poll(&listener, 1, -1) < 0 || !(listener.revents & POLLHUP)) {
         pthread_t thread;
-        int *fd = cli_allocate(1, sizeof *fd);
-        *fd = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC);
-        if (*fd >= 0 && base_thread_start("probe-client", stream_zeros, fd, &thread) == OK) {
+        int fd = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC);
+        void *argument = (void *)(intptr_t)fd; // NOLINT(performance-no-int-to-ptr)
+        if (fd >= 0 && base_thread_start("probe-client", stream_zeros, argument, &thread) == OK)
             pthread_detach(thread);
-            continue;
-        }
-        if (*fd >= 0)
-            close(*fd);
-        free(fd);
+        else if (fd >= 0)
+            close(fd);
     }
     return unused;
 }
@@ -76,43 +72,33 @@ void node_tcp_close(void) {
     server.listening = false;
 }
 
-static bool resolve(const char *host, const char *device, uint16_t port, struct addrinfo **found) {
-    static const struct addrinfo numeric = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-    if (device && cli_starts_with(host, "fe80:"))
-        host = cli_format("%s%%%s", host, device);
-    bool resolved = getaddrinfo(host, cli_format("%u", port), &numeric, found) == 0;
+/* Returns its size, or 0 for a text that is no address. */
+static socklen_t place_of(const char *text, const char *device, int64_t port,
+                          struct sockaddr_storage *place) {
+    struct fabric_address address;
+    uint32_t scope = device ? if_nametoindex(device) : 0;
     errno = EINVAL;
-    return resolved;
-}
-
-static bool bind_source(int fd, const char *from, const char *device) {
-    struct addrinfo *source;
-    if (device && *device &&
-        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)))
-        return false;
-    if (!from)
-        return true;
-    if (!resolve(from, device, 0, &source))
-        return false;
-    bool bound = bind(fd, source->ai_addr, source->ai_addrlen) == 0;
-    freeaddrinfo(source);
-    return bound;
+    return address_parse(text, &address)
+               ? fabric_address_to_socket(&address, (uint16_t)port, scope, place)
+               : 0;
 }
 
 int node_connect(const struct probe_target *target, int64_t port, int type, int protocol) {
-    struct addrinfo *address;
-    if (!resolve(target->to, target->device, (uint16_t)port, &address))
+    struct sockaddr_storage to;
+    struct sockaddr_storage from;
+    const char *device = target->device;
+    socklen_t size = place_of(target->to, device, port, &to);
+    int fd = size ? socket(to.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol) : -1;
+    if (fd < 0)
         return -1;
-    int fd = socket(address->ai_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol);
-    bool started =
-        fd >= 0 && bind_source(fd, target->source, target->device) &&
-        (connect(fd, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS);
-    int error = errno;
-    freeaddrinfo(address);
-    if (!started && fd >= 0)
-        close(fd);
-    errno = error;
-    return started ? fd : -1;
+    bool tied = !device || !*device ||
+                setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)) == 0;
+    bool bound = tied && (!target->source || bind(fd, (struct sockaddr *)&from,
+                                                  place_of(target->source, device, 0, &from)) == 0);
+    if (bound && (connect(fd, (struct sockaddr *)&to, size) == 0 || errno == EINPROGRESS))
+        return fd;
+    close(fd); /* which leaves errno alone */
+    return -1;
 }
 
 /* Linux answers for any of its addresses on any device, so a probe that took the default route

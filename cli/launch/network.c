@@ -1,25 +1,18 @@
 /* The network for the plain TCP of Gloo, Ray and the like, which cannot cross a switchless ring. */
 #include "launch/private.h"
 
-#include <arpa/inet.h>
-
 #include "cluster/probe.h"
+#include "util/subnet.h"
 
 /* Enough for one lost SYN or ARP request. */
 enum { PROBE_MILLISECONDS = 2500 };
 
-static struct fabric_address parse_address(const struct job_address *text) {
-    struct fabric_address address = fabric_loopback;
-    if (inet_pton(AF_INET, text->address, address.bytes + 12) != 1)
-        inet_pton(AF_INET6, text->address, address.bytes);
-    address.prefix = (uint8_t)MIN(text->prefix, 128);
-    return address;
-}
-
 bool launch_share_subnet(const struct job_address *a, const struct job_address *b) {
-    struct fabric_address own = parse_address(a);
-    struct fabric_address other = parse_address(b);
-    return fabric_address_on_link(&own, &other);
+    struct fabric_address own;
+    struct fabric_address other;
+    bool known = address_parse(a->address, &own) && address_parse(b->address, &other);
+    own.prefix = (uint8_t)MIN(a->prefix, 128);
+    return known && fabric_address_on_link(&own, &other);
 }
 
 static json_t *make_dial(const struct launch_node *node, struct launch_probes probes) {
@@ -110,12 +103,6 @@ bool launch_warn_of_network(const char *host, const struct job_address *address)
     return address->network == JOB_WIFI || address->secondary;
 }
 
-static void warn(const struct launcher *launcher) {
-    LAUNCH_EACH (node, launcher)
-        if (launch_warn_of_network(node->remote->name, node->address))
-            return;
-}
-
 bool launch_network_choose(struct launcher *launcher) {
     /* Wired management comes first, since TCP there outlives a pulled fabric cable. NCCL may have
      * to send its data on this network, so it gets the fabric if that will do. */
@@ -137,8 +124,9 @@ bool launch_network_choose(struct launcher *launcher) {
                 (job->network && strcmp(job->network, model->device) != 0))
                 continue;
             const char *why = try_network(launcher, model);
-            if (!why)
-                warn(launcher);
+            LAUNCH_EACH (node, launcher)
+                if (why || launch_warn_of_network(node->remote->name, node->address))
+                    break;
             if (!why || launcher->status != LAUNCH_GO_ON)
                 return !why;
             tried = cli_join(tried, "; ", cli_format("on %s, %s", model->device, why));

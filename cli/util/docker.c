@@ -1,6 +1,6 @@
 #include "util/docker.h"
 
-#include <stdlib.h>
+#include <unistd.h>
 
 #include "util/schema.h"
 
@@ -19,18 +19,15 @@ static const char *last_line(char *text) {
 }
 
 const char *docker_inspect(const char *name, struct docker_image *image) {
-    char *output = NULL;
-    size_t capacity = 0;
     /* The name is quoted, and the options were checked not to let it pass for a flag. */
     FILE *docker = popen( // NOLINT(cert-env33-c)
         cli_format("docker image inspect %s 2>&1 </dev/null", cli_quote(name)), "re");
     if (!docker)
         return cli_format("%m");
-    char *text = cli_format("%s", getdelim(&output, &capacity, '\0', docker) > 0 ? output : "");
-    free(output);
-    const char *list = strchr(text, '[');
+    char *text = cli_read_all(dup(fileno(docker)), 64 << 20, NULL);
+    const char *list = text ? strchr(text, '[') : NULL;
     if (pclose(docker) != 0 || !list)
-        return last_line(text);
+        return text ? last_line(text) : "its output cannot be read";
     json_t *images = cli_json_keep(json_loads(list, JSON_DISABLE_EOF_CHECK, NULL));
     struct inspected found;
     const char *why = schema_unpack(&inspected_schema, json_array_get(images, 0), &found);

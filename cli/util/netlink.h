@@ -36,16 +36,6 @@ struct netlink_state {
 
 /* The kernel's lists. A text that does not apply is "". */
 
-struct netlink_link {
-    const char *name, *kind, *mac, *master;
-    const char *parent; /* a VLAN's, in the same namespace */
-    int index;
-    uint32_t mtu;
-    bool up, carrier;
-    struct texts addresses, leased; /* IPv4, with the prefix. Those that expire are in both. */
-    struct texts addresses6;        /* with no prefix */
-};
-
 /* Addresses and routes keep the kernel's own `message`, in base64, for netlink_replay. Those from
  * a server are `leased`. Those `of_note` bear on a plan: IPv4, and IPv6's default routes. */
 
@@ -54,19 +44,8 @@ SCHEMA(netlink_route,
     TEXT(to), TEXT(via), TEXT(source), TEXT(device), NUMBER(table), NUMBER(protocol),
     NUMBER(metric), TEXT(message), FLAG(leased), FLAG(of_note));
 
-struct netlink_links ARRAY_OF(struct netlink_link);
 SCHEMA_LIST(netlink_addresses, netlink_address);
 SCHEMA_LIST(netlink_routes, netlink_route);
-
-/* These list the caller's namespace, and end the command if the kernel refuses. Where netlink_load
- * fails, the C library lists the links, and the other lists are empty. */
-
-struct netlink_links netlink_list_links(void);
-/* Those of note, from all tables but the local one. */
-struct netlink_routes netlink_list_routes(void);
-/* What would have to be put back on a device. That leaves out what IPv6 makes by itself. */
-struct netlink_addresses netlink_addresses_of(int index);
-struct netlink_routes netlink_routes_of(int index);
 
 static inline const char *netlink_mac_text(const uint8_t mac[6]) {
     return cli_format("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],

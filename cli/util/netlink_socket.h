@@ -1,4 +1,4 @@
-/* What the files of the netlink module share: libmnl, and one request with its answer. */
+/* For the files that speak netlink: libmnl, and one request with its answer. */
 #pragma once
 
 #include <libmnl/libmnl.h>
@@ -30,9 +30,6 @@ extern struct mnl_functions {
 #define MNL_FIELD(name) __typeof__(mnl_##name) *(name);
     MNL_FUNCTIONS(MNL_FIELD)
 } mnl;
-
-/* netlink_libc.c */
-struct netlink_links netlink_list_links_by_libc(void);
 
 enum { NETLINK_BUFFER_SIZE = 32768 }; /* the most that the kernel puts in one part of a dump */
 

@@ -34,6 +34,11 @@ json_t *cli_json_text(const char *text) {
     return string;
 }
 
+int cli_flush(FILE *file, const char *what) {
+    bool written = fflush(file) == 0 && !ferror(file);
+    return written ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the %s: %m", what);
+}
+
 bool cli_json_line(FILE *file, json_t *value, size_t flags) {
     flockfile(file);
     bool written =

@@ -46,3 +46,13 @@ bool subnet_joins(struct subnet a, struct subnet b) {
 bool subnet_is_claim(struct subnet subnet) {
     return subnet.prefix >= 8;
 }
+
+bool address_parse(const char *text, struct fabric_address *address) {
+    *address = fabric_loopback;
+    return inet_pton(AF_INET, text, address->bytes + 12) == 1 ||
+           inet_pton(AF_INET6, text, address->bytes) == 1;
+}
+
+const char *address_text(const struct fabric_address *address) {
+    return fabric_address_text(address, cli_new(FABRIC_ADDRESS_TEXT_MAX, 1));
+}

@@ -1,8 +1,7 @@
-/* IPv4 addresses with a prefix, in host order. */
+/* Addresses as text, and IPv4 addresses with a prefix, in host order. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "fabric/fabric.h"
 
 struct subnet {
     uint32_t address;
@@ -20,3 +19,7 @@ bool subnet_overlaps(struct subnet a, struct subnet b);
 bool subnet_joins(struct subnet a, struct subnet b);
 /* A default route, or a piece of one as VPNs make them, claims no addresses. */
 bool subnet_is_claim(struct subnet subnet);
+
+/* Of either family, with no prefix. */
+bool address_parse(const char *text, struct fabric_address *address);
+const char *address_text(const struct fabric_address *address);

@@ -146,14 +146,11 @@ void cli_set_text(json_t *object, const char *key, const char *text) {
     json_object_set_new(object, key, text ? cli_json_text(text) : json_null());
 }
 
-char *cli_file_read(const char *path, size_t limit, size_t *size) {
+char *cli_read_all(int fd, size_t limit, size_t *size) {
     char *bytes = NULL;
     uint32_t capacity = 0;
     size_t used = 0;
     ssize_t got = 1;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return NULL;
     while (got > 0 && used <= limit) {
         got = RESERVE(bytes, capacity, used + 4096) ? read(fd, bytes + used, capacity - used - 1)
                                                     : -1;
@@ -170,6 +167,11 @@ char *cli_file_read(const char *path, size_t limit, size_t *size) {
     if (size)
         *size = used;
     return cli_keep(bytes);
+}
+
+char *cli_file_read(const char *path, size_t limit, size_t *size) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? NULL : cli_read_all(fd, limit, size);
 }
 
 const char *cli_file_line(const char *path) {

@@ -57,6 +57,8 @@ const char *cli_file_field(const char *path, const char *key);
 
 /* Ends in a zero that `size`, which may be NULL, does not count. EFBIG above `limit` bytes. */
 char *cli_file_read(const char *path, size_t limit, size_t *size);
+/* The same for a descriptor, which it closes. */
+char *cli_read_all(int fd, size_t limit, size_t *size);
 /* Replaces the file whole or not at all, and durably. Makes its folders. */
 bool cli_file_write(const char *path, const void *bytes, size_t size, mode_t mode);
 /* Writes in place, as the files of /proc need. */

@@ -94,14 +94,11 @@ void bench_report_row(struct bench_report *report, struct bench_row *row) {
 }
 
 int bench_report_end(struct bench_report *report) {
-    int status = CLI_OK;
     report->mean_bus_bandwidth = report->bus_sum / (double)report->figure_count;
     report->mean_ratio = exp(report->log_ratio_sum / (double)report->figure_count);
     if (!report->options->json)
         bench_table_end(report);
-    if (report->rows)
-        status = cli_json_print(report->file, bench_json_document(report));
-    else if (fflush(report->file) != 0 || ferror(report->file))
-        status = CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+    int status = report->rows ? cli_json_print(report->file, bench_json_document(report))
+                              : cli_flush(report->file, "report");
     return report->all_wrong ? CLI_FAULT : status;
 }

@@ -112,7 +112,7 @@ static int print_text(const struct command *command) {
         printf("Sent %s of %s in %.1f s, at %.0f MB/s; the checksums match\n",
                cli_size_text((uint64_t)source->moved), cli_size_text((uint64_t)source->bytes),
                seconds, (double)source->moved / MAX(seconds, 1e-3) / 1e6);
-    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+    return cli_flush(stdout, "report");
 }
 
 /* A node may lack this folder, and its rank would then start in another. */

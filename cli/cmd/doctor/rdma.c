@@ -1,7 +1,6 @@
 /* Whether a job, as this user and in this container, can use RDMA. */
 #include "cmd/doctor/doctor.h"
 
-#include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,16 +11,11 @@
 
 /* Whether the entry at `index`, or any for -1, is a RoCE v2 GID of the half's address. */
 static bool has_gid(const struct map_half *half, int64_t index) {
-    const char *address = map_address_text(half);
-    struct in6_addr wanted;
-    struct in6_addr found;
-    if (!address ||
-        inet_pton(AF_INET6, half->address.prefix ? cli_format("::ffff:%s", address) : address,
-                  &wanted) != 1)
-        return false;
+    struct fabric_address found;
     ARRAY_EACH (gid, half->device->gids)
-        if ((index < 0 || gid->index == index) && gid->v2 &&
-            inet_pton(AF_INET6, gid->gid, &found) == 1 && IN6_ARE_ADDR_EQUAL(&found, &wanted))
+        if ((index < 0 || gid->index == index) && gid->v2 && map_address_text(half) &&
+            address_parse(gid->gid, &found) &&
+            strcmp(address_text(&found), map_address_text(half)) == 0)
             return true;
     return false;
 }

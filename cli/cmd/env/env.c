@@ -125,5 +125,5 @@ int cli_env(int argc, char **argv) {
         puts(texts_join(settings, "\n"));
     else
         print_shell(settings, library);
-    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the settings: %m");
+    return cli_flush(stdout, "settings");
 }

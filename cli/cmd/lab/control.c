@@ -114,22 +114,15 @@ int lab_control_ask(struct lab_request request) {
     if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof address) != 0)
         return CLI_FAIL(CLI_USAGE, "cut, mend, lose and report work only inside a lab (%s: %m)",
                         address.sun_path);
-    uint8_t status;
-    if (send(fd, &request, sizeof request, MSG_NOSIGNAL) != sizeof request ||
-        read(fd, &status, 1) != 1)
-        return CLI_FAIL(CLI_FAULT, "the lab did not answer");
-
     /* All of it first, so that a slow reader of stdout does not hold up the supervisor. */
-    char *text = NULL;
     size_t size = 0;
-    FILE *reply = fdopen(fd, "r");
-    bool has_text = reply && getdelim(&text, &size, '\0', reply) > 0;
-    if (has_text && status != CLI_OK)
-        cli_say("%s", text);
-    else if (has_text && (fputs(text, stdout) == EOF || fflush(stdout) != 0))
-        status = CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
-    free(text);
-    if (reply)
-        (void)fclose(reply);
-    return status;
+    const char *answer = send(fd, &request, sizeof request, MSG_NOSIGNAL) == sizeof request
+                             ? cli_read_all(fd, 64 << 20, &size)
+                             : NULL;
+    if (!size)
+        return CLI_FAIL(CLI_FAULT, "the lab did not answer");
+    if (answer[0] != CLI_OK)
+        return CLI_FAIL(answer[0], "%s", answer + 1);
+    fputs(answer + 1, stdout);
+    return cli_flush(stdout, "report");
 }

@@ -74,9 +74,8 @@ int lab_exec(int argc, char **argv) {
     if (!getcwd(folder, sizeof folder) || setns(mounts, CLONE_NEWNS) != 0 || chdir(folder) != 0)
         return CLI_FAIL(UNREACHABLE, "cannot enter node%ju: %m", number);
     lab_enter(&node, (uint32_t)number, network);
-    const char *line = "";
-    for (int i = 3; i < argc; i++)
-        line = cli_join(line, " ", argv[i]);
+    const char *line =
+        texts_join((struct texts){(const char **)argv + 3, (uint32_t)argc - 3, 0}, " ");
     execl("/bin/sh", "sh", "-c", line, NULL);
     return CLI_FAIL(UNREACHABLE, "cannot run /bin/sh: %m");
 }

@@ -6,21 +6,19 @@
 #include <ifaddrs.h>
 #include <linux/if_packet.h>
 #include <linux/rtnetlink.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/timerfd.h>
 
 #define HALF_RATE ((uint64_t)200 * 1000 * 1000 * 1000)
 #define PCIE_RATE ((uint64_t)111 * 1000 * 1000 * 1000)
 #define TICK (20 * MILLISECOND)
 
-enum { TICKS_A_CENSUS = 10, CORES_TO_SPIN_MIN = 4, TIMER = LAB_NODES_MAX };
+enum { TICKS_A_CENSUS = 10, CORES_TO_SPIN_MIN = 4 };
 
 static struct {
-    int state_file, events;
-    int sources[TIMER + 1]; /* each node's netlink socket, and the timer */
+    int state_file;
+    int64_t tick_at;
     uint32_t ticks;
 } supervisor;
 
@@ -38,16 +36,10 @@ struct netdev {
     union ibv_gid gids[CX_GIDS / 2];
 };
 
-static void add_address(struct netdev *netdev, const struct sockaddr *address) {
-    union ibv_gid gid = {.raw = {[10] = 0xff, 0xff}};
-    if (address->sa_family == AF_INET)
-        memcpy(gid.raw + 12, &((const struct sockaddr_in *)address)->sin_addr, 4);
-    else if (address->sa_family == AF_INET6)
-        memcpy(gid.raw, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof gid);
-    else
-        return;
-    if (netdev->gid_count < COUNT_OF(netdev->gids))
-        netdev->gids[netdev->gid_count++] = gid;
+static void add_address(struct netdev *netdev, const struct sockaddr *socket) {
+    struct fabric_address address;
+    if (fabric_address_from_socket(socket, &address) && netdev->gid_count < COUNT_OF(netdev->gids))
+        memcpy(&netdev->gids[netdev->gid_count++], address.bytes, sizeof address.bytes);
 }
 
 /* The first GID is made from the MAC, whether or not the device has that address. */
@@ -181,6 +173,7 @@ static void take_census(struct cx_lab *shared) {
 }
 
 static void tick(struct lab *lab) {
+    supervisor.tick_at = base_now() + TICK;
     for (uint32_t process = 0; process < CX_PROCESSES; process++)
         if (has_died(lab->connectx, process))
             clear_up_after(lab->connectx, process);
@@ -191,33 +184,21 @@ static void tick(struct lab *lab) {
             lab_rdma_sysfs_show_counters(lab, node, slot);
 }
 
-void lab_rdma_serve(struct lab *lab) {
-    struct epoll_event ready[COUNT_OF(supervisor.sources)];
-    int count = epoll_wait(supervisor.events, ready, COUNT_OF(ready), 0);
-    for (int i = 0; i < count; i++) {
-        uint32_t source = ready[i].data.u32;
-        uint64_t unread;
-        while (read(supervisor.sources[source], &unread, sizeof unread) > 0) {
-        }
-        if (source == TIMER) {
-            tick(lab);
-        } else {
-            follow_node(lab, source);
+int lab_rdma_serve(struct lab *lab, const struct pollfd *watches) {
+    for (uint32_t node = 0; node < lab->node_count; node++) {
+        if (watches[node].revents && fabric_watch_drain(watches[node].fd)) {
+            follow_node(lab, node);
             tell_everyone(lab->connectx);
         }
     }
+    if (base_now() >= supervisor.tick_at)
+        tick(lab);
+    return (int)DIVIDE_UP(MAX(supervisor.tick_at - base_now(), 0), MILLISECOND);
 }
 
 /* Starting */
 
-static void watch(uint32_t source, int fd) {
-    struct epoll_event event = {EPOLLIN, {.u32 = source}};
-    LAB_MUST(epoll_ctl(supervisor.events, EPOLL_CTL_ADD, fd, &event) == 0,
-             "cannot watch the nodes' devices: %m; see `ulimit -n`");
-    supervisor.sources[source] = fd;
-}
-
-static void watch_node(const struct lab *lab, uint32_t node) {
+static int watch_node(const struct lab *lab, uint32_t node) {
     struct sockaddr_nl groups = {AF_NETLINK, .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
                                                           RTMGRP_IPV6_IFADDR};
     lab_network_enter(lab->nodes[node].namespace);
@@ -225,7 +206,7 @@ static void watch_node(const struct lab *lab, uint32_t node) {
     LAB_MUST(fd >= 0 && bind(fd, (struct sockaddr *)&groups, sizeof groups) == 0,
              "cannot watch the devices of node %u: %m", node);
     lab_network_enter(lab->namespace);
-    watch(node, fd);
+    return fd;
 }
 
 static void set_up_half(const struct lab *lab, uint32_t node, uint32_t slot) {
@@ -258,7 +239,6 @@ static void set_up_node(struct lab *lab, uint32_t number) {
     for (uint32_t slot = 0; slot < CX_HALVES; slot++)
         set_up_half(lab, number, slot);
     lab_rdma_sysfs_make(lab, number);
-    watch_node(lab, number);
 }
 
 static struct cx_lab *make_state(void) {
@@ -281,8 +261,7 @@ static uint64_t lift_memlock(void) {
     return limit.rlim_cur;
 }
 
-int lab_rdma_start(struct lab *lab) {
-    static const struct itimerspec ticking = {{.tv_nsec = TICK}, {.tv_nsec = TICK}};
+void lab_rdma_start(struct lab *lab, struct pollfd *watches) {
     lab->connectx = make_state();
     lab->connectx->node_count = lab->node_count;
     lab->connectx->started_at = base_now();
@@ -290,13 +269,10 @@ int lab_rdma_start(struct lab *lab) {
     lab_rdma_library_install();
     lab_files_add_verbs_devices();
 
-    supervisor.events = epoll_create1(EPOLL_CLOEXEC);
-    watch(TIMER, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-    LAB_MUST(timerfd_settime(supervisor.sources[TIMER], 0, &ticking, NULL) == 0,
-             "cannot start a timer: %m");
-    for (uint32_t node = 0; node < lab->node_count; node++)
+    for (uint32_t node = 0; node < lab->node_count; node++) {
         set_up_node(lab, node);
+        watches[node] = (struct pollfd){watch_node(lab, node), POLLIN, 0};
+    }
     lab_rdma_follow(lab);
     tick(lab);
-    return supervisor.events;
 }

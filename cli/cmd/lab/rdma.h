@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <poll.h>
+
 #include "cmd/lab/connectx/shared.h"
 #include "cmd/lab/lab.h"
 
@@ -15,9 +17,10 @@ _Static_assert((int)CX_NODES == LAB_NODES_MAX && (int)CX_HALVES == LAB_MANAGEMEN
 
 /* rdma.c */
 
-/* After the network is built. Returns a descriptor that is readable when there is work to do. */
-int lab_rdma_start(struct lab *lab);
-void lab_rdma_serve(struct lab *lab);
+/* After the network is built. Gives a descriptor to poll for each node. */
+void lab_rdma_start(struct lab *lab, struct pollfd *watches);
+/* After each poll. Returns the milliseconds until it is next needed. */
+int lab_rdma_serve(struct lab *lab, const struct pollfd *watches);
 /* Brings the RDMA devices into line with the network devices and the cables. */
 void lab_rdma_follow(struct lab *lab);
 

@@ -113,12 +113,12 @@ static int supervise(struct lab *lab, int signals) {
     LAB_MUST(unshare(CLONE_NEWNET | CLONE_NEWNS) == 0, "cannot make the lab's namespaces: %m");
     lab_files_share(lab);
     lab_network_build(lab);
-    int rdma = lab->rdma ? lab_rdma_start(lab) : -1;
+    struct pollfd events[2 + LAB_NODES_MAX] = {{signals, POLLIN, 0},
+                                               {lab_control_listen(), POLLIN, 0}};
+    if (lab->rdma)
+        lab_rdma_start(lab, events + 2);
     LAB_MUST(cli_file_write(LAB_NODES, lab->nodes, lab->node_count * sizeof lab->nodes[0], 0644),
              "cannot write " LAB_NODES ": %m");
-    struct pollfd events[] = {{.fd = signals, .events = POLLIN},
-                              {.fd = lab_control_listen(), .events = POLLIN},
-                              {.fd = rdma, .events = POLLIN}};
 
     struct supervision state = {lab, lab->rank_count, CLI_OK, NEVER, NEVER, NEVER};
     if (lab->timeout)
@@ -131,13 +131,12 @@ static int supervise(struct lab *lab, int signals) {
     }
     signal(SIGPIPE, SIG_IGN);
     for (uint32_t mark = cli_keep_mark(); state.running; cli_keep_release(mark)) {
-        int ready = poll(events, COUNT_OF(events), 100);
-        if (ready > 0 && events[0].revents)
-            take_signal(&state, events[0].fd);
-        if (ready > 0 && events[1].revents)
+        int milliseconds = lab->rdma ? lab_rdma_serve(lab, events + 2) : 100;
+        poll(events, 2 + (lab->rdma ? lab->node_count : 0), milliseconds);
+        if (events[0].revents)
+            take_signal(&state, signals);
+        if (events[1].revents)
             lab_control_serve(lab, events[1].fd);
-        if (ready > 0 && events[2].revents)
-            lab_rdma_serve(lab);
         enforce_deadlines(&state);
     }
     if (lab->report && cli_json_print(lab->report, lab_report(lab)) != CLI_OK)

@@ -194,15 +194,11 @@ static int make_schedules(void) {
 }
 
 static int report(void) {
-    int status = CLI_OK;
     plan_topology_describe(study.topology, study.shape, sizeof study.shape);
-    if (study.json) {
-        status = cli_json_print(stdout, study_describe(&study));
-    } else {
+    if (!study.json)
         study_print(&study);
-        if (fflush(stdout) != 0 || ferror(stdout))
-            status = CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
-    }
+    int status =
+        study.json ? cli_json_print(stdout, study_describe(&study)) : cli_flush(stdout, "report");
     return study.disproof ? CLI_FAIL(CLI_FAULT, "not proven: %s", study.disproof) : status;
 }
 

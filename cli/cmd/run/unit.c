@@ -84,5 +84,5 @@ int run_unit_print(const struct launch_job *job, struct texts arguments) {
            "LimitMEMLOCK=infinity\n\n"
            "[Install]\n"
            "WantedBy=multi-user.target\n");
-    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the unit: %m");
+    return cli_flush(stdout, "unit");
 }

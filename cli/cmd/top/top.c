@@ -157,7 +157,7 @@ static int show(const struct top *top) {
         top_table_print(stdout, view, coloured);
     if (!terminal && !top->once && !top->prometheus)
         putchar('\n');
-    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+    return cli_flush(stdout, "report");
 }
 
 static int watch(struct top *top) {

@@ -1,11 +1,11 @@
 /* The devices as the C library lists them, for a container that has no libmnl. It cannot tell a
  * lease from a fixed address, nor a VLAN's parent. */
-#include "util/netlink_socket.h"
+#include "agent/node.h"
 
-#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <net/if_arp.h>
+#include <netinet/in.h>
 #include <netpacket/packet.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,17 +15,15 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 
-#include "fabric/fabric.h"
-
-static void read_link(const struct ifaddrs *entry, struct netlink_link *link) {
+static void read_link(const struct ifaddrs *entry, struct inventory_device *link) {
     const struct sockaddr_ll *hardware = (const struct sockaddr_ll *)entry->ifa_addr;
     const char *folder = cli_format("/sys/class/net/%s", entry->ifa_name);
     char *master = realpath(cli_format("%s/master", folder), NULL);
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
     struct ifreq request = {.ifr_data = (void *)&driver};
-    *link = (struct netlink_link){.name = link->name, .kind = "", .mac = "", .parent = ""};
+    *link = (struct inventory_device){.name = link->name, .kind = "", .mac = ""};
     link->master = master ? basename(cli_keep(master)) : "";
-    link->index = (int)if_nametoindex(link->name);
+    link->index = if_nametoindex(link->name);
     link->up = entry->ifa_flags & IFF_UP;
     link->carrier = entry->ifa_flags & IFF_RUNNING;
     if (hardware && hardware->sll_hatype == ARPHRD_ETHER)
@@ -35,32 +33,30 @@ static void read_link(const struct ifaddrs *entry, struct netlink_link *link) {
     if (access(cli_format("%s/device", folder), F_OK) != 0 && !fabric_ioctl(SIOCETHTOOL, &request))
         link->kind = cli_format("%.32s", driver.driver);
     if (!fabric_ioctl(SIOCGIFMTU, &request))
-        link->mtu = (uint32_t)request.ifr_mtu;
+        link->mtu = request.ifr_mtu;
 }
 
-static void add_address(const struct ifaddrs *entry, struct netlink_link *link) {
-    char text[INET6_ADDRSTRLEN];
-    if (entry->ifa_addr->sa_family == AF_INET) {
-        const struct sockaddr_in *mask = (const struct sockaddr_in *)entry->ifa_netmask;
-        inet_ntop(AF_INET, &((struct sockaddr_in *)entry->ifa_addr)->sin_addr, text, sizeof text);
+static void add_address(const struct ifaddrs *entry, struct inventory_device *link) {
+    const struct sockaddr_in *mask = (const struct sockaddr_in *)entry->ifa_netmask;
+    struct fabric_address address;
+    if (!fabric_address_from_socket(entry->ifa_addr, &address))
+        return;
+    if (entry->ifa_addr->sa_family == AF_INET)
         *ARRAY_ADD(link->addresses) =
-            cli_format("%s/%d", text, __builtin_popcount(mask->sin_addr.s_addr));
-    } else if (entry->ifa_addr->sa_family == AF_INET6) {
-        inet_ntop(AF_INET6, &((struct sockaddr_in6 *)entry->ifa_addr)->sin6_addr, text,
-                  sizeof text);
-        *ARRAY_ADD(link->addresses6) = cli_format("%s", text);
-    }
+            cli_format("%s/%d", address_text(&address), __builtin_popcount(mask->sin_addr.s_addr));
+    else
+        *ARRAY_ADD(link->addresses6) = address_text(&address);
 }
 
-struct netlink_links netlink_list_links_by_libc(void) {
-    struct netlink_links links = {0};
+struct inventory_devices node_links_by_libc(void) {
+    struct inventory_devices links = {0};
     struct ifaddrs *entries;
     if (getifaddrs(&entries) != 0)
         exit(CLI_FAIL(CLI_FAULT, "cannot list the network's devices: %m"));
     /* Every device comes before any address. An address's name may end in a label. */
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
         const char *name = cli_format("%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
-        struct netlink_link *link = ARRAY_FIND(links, name);
+        struct inventory_device *link = ARRAY_FIND(links, name);
         if (!entry->ifa_addr || entry->ifa_addr->sa_family == AF_PACKET)
             read_link(entry, ARRAY_PUT(links, name));
         else if (link)

@@ -1,5 +1,5 @@
 /* Devices, addresses and routes, as the kernel lists them. */
-#include "util/netlink_socket.h"
+#include "agent/node.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -7,10 +7,11 @@
 #include <net/if_arp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include <linux/rtnetlink.h>
 
-#include "util/subnet.h"
+#include "util/netlink_socket.h"
 
 struct listed {
     const struct nlmsghdr *message;
@@ -75,24 +76,23 @@ static const char *device_of(const struct nlattr *attribute) {
     return attribute && if_indextoname(number_of(attribute), name) ? cli_format("%s", name) : "";
 }
 
-static struct netlink_link read_link(const struct listed *listed) {
+static struct inventory_device read_link(const struct listed *listed) {
     const struct ifinfomsg *header = listed->header;
     const struct nlattr *const *at = listed->attributes.at;
     struct netlink_attributes info = {0};
     if (at[IFLA_LINKINFO])
         (void)mnl.attr_parse_nested(at[IFLA_LINKINFO], netlink_on_attribute, &info);
-    struct netlink_link link = {.name = text_of(at[IFLA_IFNAME]),
-                                .kind = text_of(info.at[IFLA_INFO_KIND]),
-                                .mac = "",
-                                .master = device_of(at[IFLA_MASTER]),
-                                .parent = "",
-                                .index = header->ifi_index,
-                                .mtu = number_of(at[IFLA_MTU]),
-                                .up = header->ifi_flags & IFF_UP,
-                                .carrier = header->ifi_flags & IFF_RUNNING};
+    struct inventory_device link = {.name = text_of(at[IFLA_IFNAME]),
+                                    .kind = text_of(info.at[IFLA_INFO_KIND]),
+                                    .mac = "",
+                                    .master = device_of(at[IFLA_MASTER]),
+                                    .index = header->ifi_index,
+                                    .mtu = number_of(at[IFLA_MTU]),
+                                    .up = header->ifi_flags & IFF_UP,
+                                    .carrier = header->ifi_flags & IFF_RUNNING};
     if (header->ifi_type == ARPHRD_ETHER && at[IFLA_ADDRESS])
         link.mac = netlink_mac_text(mnl.attr_get_payload(at[IFLA_ADDRESS]));
-    if (strstr(link.kind, "vlan") && !at[IFLA_LINK_NETNSID])
+    if (strstr(link.kind, "vlan") && !at[IFLA_LINK_NETNSID] && *device_of(at[IFLA_LINK]))
         link.parent = device_of(at[IFLA_LINK]);
     return link;
 }
@@ -130,7 +130,7 @@ static struct netlink_route read_route(const struct listed *listed) {
         .of_note = family == AF_INET || (family == AF_INET6 && is_default)};
 }
 
-static void add_address(struct netlink_link *link, const struct listed *listed) {
+static void add_address(struct inventory_device *link, const struct listed *listed) {
     const struct ifaddrmsg *header = listed->header;
     if (header->ifa_family == AF_INET) {
         struct netlink_address address = read_address(listed);
@@ -142,23 +142,23 @@ static void add_address(struct netlink_link *link, const struct listed *listed) 
     }
 }
 
-struct netlink_links netlink_list_links(void) {
-    struct netlink_links links = {0};
+struct inventory_devices node_links(void) {
+    struct inventory_devices links = {0};
     if (netlink_load())
-        return netlink_list_links_by_libc();
+        return node_links_by_libc();
     struct listing devices = dump(RTM_GETLINK, sizeof(struct ifinfomsg));
     struct listing addresses = dump(RTM_GETADDR, sizeof(struct ifaddrmsg));
     ARRAY_EACH (device, devices) {
-        struct netlink_link link = read_link(device);
+        struct inventory_device link = read_link(device);
         ARRAY_EACH (address, addresses)
-            if ((int)((const struct ifaddrmsg *)address->header)->ifa_index == link.index)
+            if (((const struct ifaddrmsg *)address->header)->ifa_index == link.index)
                 add_address(&link, address);
         *ARRAY_ADD(links) = link;
     }
     return links;
 }
 
-struct netlink_routes netlink_list_routes(void) {
+struct netlink_routes node_routes(void) {
     struct netlink_routes routes = {0};
     ARRAY_EACH (listed, dump(RTM_GETROUTE, sizeof(struct rtmsg))) {
         struct netlink_route route = read_route(listed);
@@ -168,28 +168,23 @@ struct netlink_routes netlink_list_routes(void) {
     return routes;
 }
 
-struct netlink_addresses netlink_addresses_of(int index) {
-    struct netlink_addresses addresses = {0};
+struct saved_entries node_entries_of(int64_t index) {
+    struct saved_entries entries = {.index = index, .time = time(NULL)};
     ARRAY_EACH (listed, dump(RTM_GETADDR, sizeof(struct ifaddrmsg))) {
         const struct ifaddrmsg *header = listed->header;
         bool configured = header->ifa_family == AF_INET6 && header->ifa_flags & IFA_F_PERMANENT &&
                           header->ifa_scope != RT_SCOPE_LINK;
-        if ((int)header->ifa_index == index && (header->ifa_family == AF_INET || configured))
-            *ARRAY_ADD(addresses) = read_address(listed);
+        if (header->ifa_index == index && (header->ifa_family == AF_INET || configured))
+            *ARRAY_ADD(entries.addresses) = read_address(listed);
     }
-    return addresses;
-}
-
-struct netlink_routes netlink_routes_of(int index) {
-    struct netlink_routes routes = {0};
     ARRAY_EACH (listed, dump(RTM_GETROUTE, sizeof(struct rtmsg))) {
         const struct rtmsg *header = listed->header;
         const struct nlattr *device = listed->attributes.at[RTA_OIF];
         bool configured = header->rtm_family == AF_INET6 && header->rtm_protocol != RTPROT_KERNEL;
-        if (!device || (int)number_of(device) != index || header->rtm_table == RT_TABLE_LOCAL)
+        if (!device || number_of(device) != index || header->rtm_table == RT_TABLE_LOCAL)
             continue;
         if (header->rtm_family == AF_INET || configured)
-            *ARRAY_ADD(routes) = read_route(listed);
+            *ARRAY_ADD(entries.routes) = read_route(listed);
     }
-    return routes;
+    return entries;
 }
