@@ -1,7 +1,6 @@
 /* Starts a job's ranks on this node, passes on their output, and ends them. */
 #include "agent/node.h"
 
-#include <ftw.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -155,12 +154,6 @@ void job_advance(struct channel *channel, const struct pollfd *events, nfds_t co
     }
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    (void)remove(path);
-    return 0;
-}
-
 void job_close(struct channel *channel) {
     static struct pollfd events[JOB_EVENTS_MAX];
     if (!job.timeout)
@@ -174,5 +167,5 @@ void job_close(struct channel *channel) {
     }
     descendants_end(0);
     if (job.pages)
-        nftw(job.pages, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+        cli_folder_remove(job.pages);
 }

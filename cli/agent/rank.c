@@ -51,7 +51,7 @@ void node_rank_end(void) {
     if (rank.pid)
         (void)reap();
     if (folder)
-        (void)node_run(cli_format("rm -rf %s", folder), 10 * SECOND);
+        cli_folder_remove(folder);
     folder = NULL;
 }
 

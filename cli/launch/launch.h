@@ -27,7 +27,7 @@ struct launch_job {
     uint32_t master_port;  /* or 0 to choose */
     bool fill, unlabelled, any_nccl;
     bool on_nccl;
-    const char *nccl_library; /* "" for the program's own */
+    const char *nccl_library; /* NULL or "" for the program's own */
 
     const char *image;
     struct texts docker_flags;

@@ -62,7 +62,7 @@ static void add_place(const struct launcher *launcher, const struct launch_place
 /* The library to preload, or "" for none. */
 static const char *library_of(const struct launch_job *job, const struct launch_node *node) {
     if (job->on_nccl)
-        return job->nccl_library;
+        return job->nccl_library ? job->nccl_library : "";
     return job->image ? LAUNCH_MOUNTED_LIBRARY : node->remote->library;
 }
 

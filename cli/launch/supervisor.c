@@ -24,15 +24,12 @@ struct audit {
 
 /* Whether the process has Braid's library. Notes any other NCCL in `other_nccl`. */
 static bool read_maps(pid_t pid, const char *library, char other_nccl[PATH_MAX]) {
-    char line[PATH_MAX + 128];
     bool has_braid = false;
-    base_format(line, sizeof line, "/proc/%d/maps", pid);
-    FILE *maps = fopen(line, "re");
-    while (maps && fgets(line, sizeof line, maps)) {
-        char *path = strchr(line, '/');
+    char *rest = cli_file_read(cli_format("/proc/%d/maps", pid), 1 << 30, NULL);
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        const char *path = strchr(line, '/');
         if (!path || !cli_starts_with(strrchr(path, '/'), "/libnccl.so"))
             continue;
-        path[strcspn(path, "\n")] = '\0';
         /* It says " (deleted)" after an upgrade. */
         if (strcmp(path, library) == 0 ||
             (cli_starts_with(path, library) && path[strlen(library)] == ' '))
@@ -40,8 +37,6 @@ static bool read_maps(pid_t pid, const char *library, char other_nccl[PATH_MAX])
         else
             base_format(other_nccl, PATH_MAX, "%s", path);
     }
-    if (maps)
-        (void)fclose(maps);
     return has_braid;
 }
 
@@ -93,12 +88,6 @@ static const char *link_plainly(const char *library) {
         symlink(library, cli_format("%s/libnccl.so", folder)) != 0)
         exit(CLI_FAIL(CLI_FAULT, "cannot make a folder in /tmp: %m"));
     return folder;
-}
-
-static void remove_links(const char *folder) {
-    unlink(cli_format("%s/libnccl.so.2", folder));
-    unlink(cli_format("%s/libnccl.so", folder));
-    rmdir(folder);
 }
 
 static _Noreturn void exec_program(char **program, const char *library) {
@@ -167,7 +156,7 @@ int cli_run_rank(int argc, char **argv) {
     /* A failure is passed on at once, so that it comes before those that it causes. */
     descendants_end(status > 0 ? 0 : JOB_GRACE);
     if (folder)
-        remove_links(folder);
+        cli_folder_remove(folder);
     if (status == 0 && audit.other_nccl[0] && !audit.braid_in_use)
         return refuse(&audit);
     if (status >= 0 && WIFEXITED(status))

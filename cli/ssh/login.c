@@ -226,8 +226,6 @@ void remote_close(struct remote *remote) {
         remote_hang_up(remote, &remote->nodes[i]);
     if (remote->prompts >= 0)
         close(remote->prompts);
-    unlink(cli_format("%s/prompts", remote->folder));
-    unlink(cli_format("%s/askpass", remote->folder));
-    rmdir(remote->folder);
+    cli_folder_remove(remote->folder);
     remote->folder = NULL;
 }

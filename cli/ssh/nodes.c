@@ -2,7 +2,6 @@
 #include "ssh/private.h"
 
 #include <limits.h>
-#include <stdarg.h>
 #include <unistd.h>
 
 const char *remote_without_user(const char *host) {
@@ -57,17 +56,12 @@ bool remote_add_local(struct remote *remote, uint32_t slots) {
     return true;
 }
 
-void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...) {
-    char why[BASE_MESSAGE_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(why, sizeof why, format, arguments);
-    va_end(arguments);
+void remote_fail_for(struct remote *remote, struct remote_node *node, const char *why) {
     if (node->fault)
         return;
-    node->fault = cli_format("%s", why);
+    node->fault = cli_format("%.*s", BASE_MESSAGE_MAX - 1, why);
     if (!remote->hushed)
-        cli_say("%s: %s", node->name, why);
+        cli_say("%s: %s", node->name, node->fault);
 }
 
 uint32_t remote_count_faults(const struct remote *remote) {

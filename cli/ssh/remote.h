@@ -87,8 +87,8 @@ struct remote {
 struct remote *remote_here(void);
 /* Puts this machine first among the nodes. False, with a message, if there are too many. */
 bool remote_add_local(struct remote *remote, uint32_t slots);
-void remote_fail(struct remote *remote, struct remote_node *node, const char *format, ...)
-    PRINTF_LIKE(3, 4);
+void remote_fail_for(struct remote *remote, struct remote_node *node, const char *why);
+#define remote_fail(remote, node, ...) remote_fail_for(remote, node, cli_format(__VA_ARGS__))
 uint32_t remote_count_faults(const struct remote *remote);
 
 /* hosts.c */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <poll.h>
 #include <sodium.h>
@@ -212,6 +213,16 @@ bool cli_folder_make(const char *path, mode_t mode) {
         *slash = '/';
     }
     return mkdir(path, mode) == 0 || errno == EEXIST;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    (void)remove(path);
+    return 0;
+}
+
+void cli_folder_remove(const char *path) {
+    nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
 const char *cli_state_folder(const char *name) {

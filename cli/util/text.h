@@ -64,6 +64,8 @@ bool cli_file_write(const char *path, const void *bytes, size_t size, mode_t mod
 /* Writes in place, as the files of /proc need. */
 bool cli_file_set(const char *path, const char *text);
 bool cli_folder_make(const char *path, mode_t mode);
+/* With all that it holds. It follows no link. */
+void cli_folder_remove(const char *path);
 /* A folder for the user's own state, which is made if missing; or NULL. */
 const char *cli_state_folder(const char *name);
 

@@ -123,7 +123,8 @@ enum { BENCH_GRACE_SECONDS = 3 };
 /* Names the rank that this process is. */
 void bench_fail_as(struct bench_rank *rank);
 /* Ends the calling rank. Only the first to fail says why, since the rest follow from it. */
-_Noreturn void bench_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+_Noreturn void bench_fail_for(int status, const char *message);
+#define bench_fail(status, ...) bench_fail_for(status, cli_format(__VA_ARGS__))
 /* From now on, a signal to end takes effect at bench_notice_signals. */
 void bench_defer_signals(void);
 void bench_notice_signals(void);

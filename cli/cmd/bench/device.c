@@ -172,6 +172,8 @@ void device_replay(const struct device *device, struct device_graph graph) {
 }
 
 void device_forget(struct device_graph graph) {
+    if (!graph.instance)
+        return;
     DRIVER_CALL(cuGraphExecDestroy, graph.instance);
     DRIVER_CALL(cuGraphDestroy, graph.graph);
 }

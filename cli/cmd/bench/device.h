@@ -56,4 +56,5 @@ void device_copy(const struct device *device, uint8_t *to, const uint8_t *from, 
 void device_begin_capture(const struct device *device);
 struct device_graph device_end_capture(const struct device *device);
 void device_replay(const struct device *device, struct device_graph graph);
+/* It may be all zeros. */
 void device_forget(struct device_graph graph);

@@ -19,13 +19,7 @@ static _Noreturn void leave(int status) {
     _exit(status);
 }
 
-void bench_fail(int status, const char *format, ...) {
-    char message[2 * BASE_MESSAGE_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-
+void bench_fail_for(int status, const char *message) {
     /* Or the parent, on hearing of another rank's end, could stop this one before it has spoken. */
     bench_defer_signals();
     if (atomic_compare_exchange_strong(&self->shared->failure, &(int){CLI_OK}, status))

@@ -79,11 +79,6 @@ static struct bench_figure batch_run(const struct trial *trial, const struct bat
                                      (double)(issued - start) / MICROSECOND / calls};
 }
 
-static void batch_free(const struct batch *batch) {
-    if (batch->graph.instance)
-        device_forget(batch->graph);
-}
-
 static struct batch batch_make_warm(const struct trial *trial, uint32_t iterations) {
     const struct bench_options *options = trial->self->options;
     uint32_t warmups = bench_within_batch_bytes(options, trial->row->bytes, options->warmups, 1);
@@ -129,7 +124,7 @@ static struct bench_figure time_alone(struct trial *trial) {
         if (trial->self->options->checks)
             verify(trial, &batch);
     }
-    batch_free(&batch);
+    device_forget(batch.graph);
     struct bench_figure middle = figure_median(figures, count);
     free(figures);
     return middle;
@@ -153,7 +148,7 @@ static struct bench_figure time_back_to_back(struct trial *trial) {
                       calls > trial->cells;
     if (options->checks && !compounded)
         verify(trial, &batch);
-    batch_free(&batch);
+    device_forget(batch.graph);
     return figure;
 }
 
@@ -166,7 +161,7 @@ static void check(struct trial *trial) {
         batch_run(trial, &batch, 1);
         verify(trial, &batch);
     }
-    batch_free(&batch);
+    device_forget(batch.graph);
 }
 
 static struct bench_figure time_round(void *trials, size_t library) {

@@ -32,7 +32,9 @@ static void demand_at_most(const struct model_options *model, enum model_field p
 }
 
 void model_settle(struct model_options *model) {
-    if (model->path && !model->is_read)
+    if (model->read_as)
+        model->is_half = strcmp(model->read_as, "half") == 0;
+    else if (model->path)
         model_config_read(model);
     for (uint32_t i = 0; i < model->mode_count; i++)
         demand_fields(model, model->modes[i]);

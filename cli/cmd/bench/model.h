@@ -37,7 +37,7 @@ struct model_options {
     uint32_t shape[MODEL_FIELDS]; /* 0 where unknown */
     bool is_half;                 /* the config.json says float16 */
     const char *path;             /* as given to --model; or NULL */
-    bool is_read;                 /* by the command that started this one on another host */
+    const char *read_as;          /* its type, if the command that started this one has read it */
     struct model_batches decode, prefill;
     bool eager;
 };

@@ -63,11 +63,6 @@ static void take_batches(struct cli_value value) {
             cli_option_number(value.option, *tokens, 1, MODEL_TOKENS_MAX);
 }
 
-static void take_model_read(struct cli_value value) {
-    section.model.is_read = true;
-    section.model.is_half = strcmp(value.text, "half") == 0;
-}
-
 static void take_library(struct cli_value value) {
     bool against = strcmp(value.option, "--against") == 0;
     if (!*value.text)
@@ -145,7 +140,7 @@ static struct cli_option options[] = {
     {"--prefill=LIST", "Tokens in each prefill step to time (512,2048)", MODEL,
      .take = take_batches, .context = &section.model.prefill},
     {"--eager", "Use no CUDA graph for decode steps", MODEL, .flag = &section.model.eager},
-    {"--model-read=TYPE", NULL, MODEL, .take = take_model_read},
+    {"--model-read=TYPE", NULL, MODEL, .text = &section.model.read_as},
     {.help = "Timing and checking:"},
     {"--iters=N", "Timed iterations (20)", .number = {&section.iterations, 1, MILLION}},
     {"-w --warmup_iters=N", "Iterations before those (5)",

@@ -73,8 +73,7 @@ static uint64_t runner_close(const struct runner *runner) {
     uint64_t wrong = 0;
     for (uint32_t i = 0; i < runner->step->calls.count; i++)
         wrong += runner->trials[i].wrong;
-    if (runner->graph.instance)
-        device_forget(runner->graph);
+    device_forget(runner->graph);
     free(runner->trials);
     return figure_sum_wrong(runner->self, wrong);
 }

@@ -37,16 +37,14 @@ static void check_routes(struct doctor *doctor, struct map_half *half) {
     if (!half->segment || !route)
         return;
     const char *device = route->device;
-
-    HALVES_OF (other, half->node) {
-        if (other->segment && strcmp(other->name, device) == 0) {
-            FIND(doctor, "shared-subnet", .key = "", .half = half, .breaks = true,
-                 .seen = cli_format(
-                     "several halves of a node are in %s, so the kernel sends by only one",
-                     subnet_text(subnet_network(half->address))),
-                 .mend = "braid up", .confirm = ON(half->node, "ip route"));
-            return;
-        }
+    const struct map_half *other = map_find_half(half->node, device);
+    if (other && other->segment) {
+        FIND(doctor, "shared-subnet", .key = "", .half = half, .breaks = true,
+             .seen =
+                 cli_format("several halves of a node are in %s, so the kernel sends by only one",
+                            subnet_text(subnet_network(half->address))),
+             .mend = "braid up", .confirm = ON(half->node, "ip route"));
+        return;
     }
     const struct inventory_device *rival = ARRAY_FIND(half->node->inventory.devices, device);
     bool lit = !rival || rival->carrier;

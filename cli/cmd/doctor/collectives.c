@@ -69,7 +69,7 @@ void doctor_collective(struct doctor *doctor) {
 
 static bool all_have_gpus(struct doctor *doctor) {
     EACH_NODE (node, &doctor->map)
-        if (!doctor->has_gpu[node->index])
+        if (!doctor->gpus[node->index].model)
             return false;
     return true;
 }

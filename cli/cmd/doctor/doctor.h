@@ -29,9 +29,9 @@ struct doctor {
 
     /* For --deep */
     uint32_t soak_seconds;
-    const char *nccl; /* as given to --nccl, or NULL */
-    json_t *logs;     /* of the ranks that failed or warned */
-    bool has_gpu[REMOTE_NODES_MAX];
+    const char *nccl;                         /* as given to --nccl, or NULL */
+    json_t *logs;                             /* of the ranks that failed or warned */
+    struct result_gpu gpus[REMOTE_NODES_MAX]; /* each one's best; no model if it was not timed */
     bool bad_gpu[REMOTE_NODES_MAX]; /* it has been named, and a soak would only meet it again */
 };
 

@@ -148,20 +148,17 @@ static double time_copy(struct bench_rank *self, int64_t duration) {
     return 2.0 * COPY_BYTES / seconds / 1e9;
 }
 
-int doctor_gpu_rank(struct bench_rank *self, int64_t duration) {
+int doctor_gpu_rank(struct bench_rank *self) {
     struct device *device = &self->device;
     struct result_gpu line = {0};
-    double tflops;
     device_open(0, device);
     if (device->is_gpu) {
         device_make_stage(device, STAGE_BYTES);
         line.model = cli_format("%s", device->identity.name);
         line.watchdog = device->has_watchdog;
-        if (fatbin) {
-            tflops = time_product(self, duration / 3 * 2);
-            line.product_tflops = &tflops;
-        }
-        line.copy_gb_per_second = time_copy(self, duration / 3);
+        if (fatbin)
+            line.product_tflops = CLI_BOX(double, time_product(self, doctor_rank_duration / 3 * 2));
+        line.copy_gb_per_second = time_copy(self, doctor_rank_duration / 3);
     }
     doctor_rank_print(stdout, &result_gpu_schema, &line);
     return CLI_OK;

@@ -8,21 +8,15 @@
 
 enum speed { PRODUCT, COPY, SPEEDS };
 
-struct timings {
-    struct doctor *doctor;
-    struct result_gpu gpus[REMOTE_NODES_MAX]; /* each one's best; no model if it was not timed */
-};
-
 static double speed_of(const struct result_gpu *gpu, enum speed speed) {
     if (speed == COPY)
         return gpu->copy_gb_per_second;
     return gpu->product_tflops ? *gpu->product_tflops : 0;
 }
 
-static void take_timing(struct timings *timings, const struct map_node *node,
+static void take_timing(struct doctor *doctor, const struct map_node *node,
                         const struct doctor_rank *rank) {
-    struct doctor *doctor = timings->doctor;
-    struct result_gpu *best = &timings->gpus[node->index];
+    struct result_gpu *best = &doctor->gpus[node->index];
     struct result_gpu gpu;
     if (doctor_complaint(rank)) {
         doctor->bad_gpu[node->index] = true;
@@ -36,14 +30,13 @@ static void take_timing(struct timings *timings, const struct map_node *node,
         gpu.product_tflops = best->product_tflops;
     gpu.copy_gb_per_second = MAX(gpu.copy_gb_per_second, best->copy_gb_per_second);
     gpu.node = node->name;
-    doctor->has_gpu[node->index] = true;
     *best = gpu;
 }
 
 /* On one node, or on all for NULL. */
-static void time_gpus(struct timings *timings, const struct map_node *only) {
+static void time_gpus(struct doctor *doctor, const struct map_node *only) {
     struct doctor_rank ranks[REMOTE_NODES_MAX] = {0};
-    struct map *map = &timings->doctor->map;
+    struct map *map = &doctor->map;
     EACH_NODE (node, map)
         if (!only || node == only)
             ranks[node->index] = (struct doctor_rank){
@@ -53,26 +46,26 @@ static void time_gpus(struct timings *timings, const struct map_node *only) {
     const char *doing =
         only ? cli_format("Timing the GPU of %s again", only->name) : "Timing the GPUs";
     doctor_announce(doing);
-    doctor_run(timings->doctor, ranks, doing, 0);
+    doctor_run(doctor, ranks, doing, 0);
     EACH_NODE (node, map)
-        take_timing(timings, node, &ranks[node->index]);
+        take_timing(doctor, node, &ranks[node->index]);
 }
 
 /* What shows that the node's GPU is far slower than the best of its model; or NULL. */
-static const char *slowness(const struct timings *timings, const struct map_node *node) {
+static const char *slowness(struct doctor *doctor, const struct map_node *node) {
     static const char *const names[] = {"the matrix product", "the copy"};
     static const char *const units[] = {"TFLOP/s", "GB/s"};
-    const struct result_gpu *gpu = &timings->gpus[node->index];
+    const struct result_gpu *gpu = &doctor->gpus[node->index];
     const char *seen = NULL;
     for (enum speed speed = 0; gpu->model && speed < SPEEDS; speed++) {
         const struct map_node *best = node;
-        EACH_NODE (other, &timings->doctor->map) {
-            const struct result_gpu *rival = &timings->gpus[other->index];
+        EACH_NODE (other, &doctor->map) {
+            const struct result_gpu *rival = &doctor->gpus[other->index];
             if (rival->model && strcmp(rival->model, gpu->model) == 0 &&
-                speed_of(rival, speed) > speed_of(&timings->gpus[best->index], speed))
+                speed_of(rival, speed) > speed_of(&doctor->gpus[best->index], speed))
                 best = other;
         }
-        double most = speed_of(&timings->gpus[best->index], speed);
+        double most = speed_of(&doctor->gpus[best->index], speed);
         if (speed_of(gpu, speed) < SLOW_SHARE * most)
             seen = cli_join(seen, "; ",
                             cli_format("%s runs at %.3g %s, and on %s at %.3g", names[speed],
@@ -83,35 +76,34 @@ static const char *slowness(const struct timings *timings, const struct map_node
 
 /* Other work can slow any one timing. A second may also raise the best, and so make new suspects.
  */
-static void retry_suspects(struct timings *timings) {
+static void retry_suspects(struct doctor *doctor) {
     bool retried[REMOTE_NODES_MAX] = {0};
     for (bool again = true; again;) {
         again = false;
-        EACH_NODE (node, &timings->doctor->map) {
-            if (retried[node->index] || !slowness(timings, node))
+        EACH_NODE (node, &doctor->map) {
+            if (retried[node->index] || !slowness(doctor, node))
                 continue;
             retried[node->index] = true;
             again = true;
-            time_gpus(timings, node);
+            time_gpus(doctor, node);
         }
     }
 }
 
 void doctor_gpu_speed(struct doctor *doctor) {
-    struct timings timings = {.doctor = doctor};
     struct result_deep *deep = doctor->results.deep;
     size_t watchdogs = 0;
-    time_gpus(&timings, NULL);
-    retry_suspects(&timings);
+    time_gpus(doctor, NULL);
+    retry_suspects(doctor);
     EACH_NODE (node, &doctor->map) {
-        const struct result_gpu *gpu = &timings.gpus[node->index];
+        const struct result_gpu *gpu = &doctor->gpus[node->index];
         if (!gpu->model)
             continue;
         *ARRAY_ADD(deep->gpus) = *gpu;
         watchdogs += gpu->watchdog;
-        if (slowness(&timings, node))
+        if (slowness(doctor, node))
             FIND(doctor, "gpu-slow", .node = node,
-                 .seen = cli_format("%s. Every other node waits for it", slowness(&timings, node)),
+                 .seen = cli_format("%s. Every other node waits for it", slowness(doctor, node)),
                  .mend = ON(node, "stop what else uses the GPU; if it stays: " DOCTOR_POWER_CYCLE),
                  .confirm = ON(node, "nvidia-smi -q -d CLOCK,PERFORMANCE,PIDS"));
         if (gpu->watchdog)

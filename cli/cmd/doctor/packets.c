@@ -5,27 +5,16 @@
 
 enum { PATIENCE_MS = 2500 };
 
-struct probes {
-    struct probe *of[REMOTE_NODES_MAX][MAP_HALVES_MAX];
-};
-
-static struct probe **probe_of(struct probes *probes, const struct map_half *half) {
-    return &probes->of[half->node->index][half - half->node->halves];
-}
-
 /* One from each sound half to its next partner. */
-static struct probes *aim_all(struct map *map) {
-    struct probes *probes = cli_new(1, sizeof *probes);
+static void aim_all(struct map *map) {
     EACH_HALF (half, map) {
         const struct map_half *partner = map_next_partner(map, half);
+        half->probe = NULL;
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(partner))
             continue;
-        struct probe *probe =
-            map_aim(half->node, half->name, partner->node, doctor_address(partner, half));
-        probe->target.mtu = MIN(half->mtu, partner->mtu);
-        *probe_of(probes, half) = probe;
+        half->probe = map_aim(half->node, half->name, partner->node, doctor_address(partner, half));
+        half->probe->target.mtu = MIN(half->mtu, partner->mtu);
     }
-    return probes;
 }
 
 static bool fell_short(const struct probe *probe) {
@@ -85,30 +74,30 @@ static bool check_arp(struct doctor *doctor, const struct map_half *from, struct
 }
 
 /* Probes that ARP has sent astray, either way, say nothing of firewalls or of the MTU. */
-static void discard_strays(struct doctor *doctor, struct probes *probes) {
+static void discard_strays(struct doctor *doctor) {
     EACH_HALF (half, &doctor->map) {
         struct map_half *target = map_next_partner(&doctor->map, half);
-        if (!got_nothing(*probe_of(probes, half)) || !target)
+        if (!got_nothing(half->probe) || !target)
             continue;
         bool there = check_arp(doctor, half, target);
         bool back = check_arp(doctor, target, half);
         if (there || back)
-            *probe_of(probes, half) = NULL;
+            half->probe = NULL;
     }
 }
 
 /* A firewall that keeps state lets its own node's probes through, so the target is to blame. If the
  * target's own probes fail too, so is the sender, unless a third node gets answers from it. */
-static void check_silence(struct doctor *doctor, struct probes *probes, struct map_half *half) {
+static void check_silence(struct doctor *doctor, struct map_half *half) {
     struct map *map = &doctor->map;
     struct map_half *target = map_next_partner(map, half);
-    const struct probe *probe = *probe_of(probes, half);
+    const struct probe *probe = half->probe;
     if (!got_nothing(probe) || !target)
         return;
-    bool mutual = map_next_partner(map, target) == half && got_nothing(*probe_of(probes, target));
+    bool mutual = map_next_partner(map, target) == half && got_nothing(target->probe);
     EACH_HALF (before, map)
         if (!mutual && map_next_partner(map, before) == half && before != target &&
-            got_nothing(*probe_of(probes, before)) && !got_nothing(*probe_of(probes, target)))
+            got_nothing(before->probe) && !got_nothing(target->probe))
             return;
     struct map_half *blamed = mutual ? MIN(half, target) : target;
     struct map_half *other = mutual ? MAX(half, target) : NULL;
@@ -127,12 +116,12 @@ static void check_silence(struct doctor *doctor, struct probes *probes, struct m
          .confirm = ping_of(half, probe, 128));
 }
 
-static void report_short(struct doctor *doctor, struct map_half *half, struct map_half *partner,
-                         const struct probe *probe, bool name_both) {
+static void report_short(struct doctor *doctor, struct map_half *half, bool name_both) {
+    const struct probe *probe = half->probe;
     intmax_t largest = probe->result.largest;
     if (largest)
         FIND(doctor, "path-mtu", .key = cli_format("%u", half->segment->index), .half = half,
-             .other = name_both ? partner : NULL, .breaks = true,
+             .other = name_both ? map_next_partner(&doctor->map, half) : NULL, .breaks = true,
              .seen = cli_format("packets of %jd bytes pass, and those of %jd do not", largest,
                                 probe->target.mtu),
              .mend = cli_format("if the path cannot be changed: braid up --mtu %jd", largest),
@@ -144,24 +133,23 @@ static void report_short(struct doctor *doctor, struct map_half *half, struct ma
 
 void doctor_packets(struct doctor *doctor) {
     struct map *map = &doctor->map;
-    struct probes *probes = aim_all(map);
     uint32_t count = 0;
+    aim_all(map);
     map_run_probes(map, PROBE_PING, "Sending full-size packets", PATIENCE_MS);
-    discard_strays(doctor, probes);
+    discard_strays(doctor);
     EACH_HALF (half, map) {
-        const struct probe *probe = *probe_of(probes, half);
-        count += probe && !fell_short(probe);
-        check_silence(doctor, probes, half);
+        count += half->probe && !fell_short(half->probe);
+        check_silence(doctor, half);
         /* On a switch, one bad port fails the probe to it and the probe from it. */
         EACH_HALF (before, map)
-            if (fell_short(probe) && map_next_partner(map, before) == half &&
-                fell_short(*probe_of(probes, before)))
-                report_short(doctor, half, map_next_partner(map, half), probe, false);
+            if (fell_short(half->probe) && map_next_partner(map, before) == half &&
+                fell_short(before->probe))
+                report_short(doctor, half, false);
     }
     EACH_HALF (half, map)
-        if (fell_short(*probe_of(probes, half)) && !half->faulted &&
+        if (fell_short(half->probe) && !half->faulted &&
             doctor_is_sound(map_next_partner(map, half)))
-            report_short(doctor, half, map_next_partner(map, half), *probe_of(probes, half), true);
+            report_short(doctor, half, true);
     doctor->summary = cli_format("%u halves carry their full MTU", count);
     doctor->skipped = count ? NULL : "no half is left to try";
 }
@@ -199,8 +187,8 @@ static void judge_connection(struct doctor *doctor, const struct connection *con
 /* Launchers meet on the management network, and ranks of one node on its own addresses. */
 void doctor_firewall(struct doctor *doctor) {
     struct map *map = &doctor->map;
-    struct probes *probes = aim_all(map);
     struct connections untied = {0}; /* to any device */
+    aim_all(map);
     EACH_NODE (node, map) {
         const struct map_node *next =
             map_next_node(map, node) ? map_next_node(map, node) : map_next_node(map, NULL);
@@ -213,17 +201,16 @@ void doctor_firewall(struct doctor *doctor) {
             if (doctor_is_sound(half) && half->address.prefix)
                 aim_at(&untied, node, node, map_address_text(half));
             /* IPv4 has rules of its own. A connection that is tied to no device survives ARP. */
-            if (*probe_of(probes, half) && strchr((*probe_of(probes, half))->target.to, ':') &&
+            if (half->probe && strchr(half->probe->target.to, ':') &&
                 subnet_joins(half->address, partner->address))
                 aim_at(&untied, node, partner->node, map_address_text(partner));
         }
     }
     map_run_probes(map, PROBE_DIAL, "Connecting", PATIENCE_MS);
     EACH_HALF (half, map) {
-        const struct probe *probe = *probe_of(probes, half);
         struct map_half *partner = map_next_partner(map, half);
-        if (probe && partner)
-            judge_connection(doctor, &(struct connection){half->node, partner->node, probe},
+        if (half->probe && partner)
+            judge_connection(doctor, &(struct connection){half->node, partner->node, half->probe},
                              partner);
     }
     ARRAY_EACH (connection, untied)

@@ -2,15 +2,7 @@
 
 #include <string.h>
 
-static int64_t duration;
-
-static int run_gpu(struct bench_rank *self) {
-    return doctor_gpu_rank(self, duration);
-}
-
-static int run_soak(struct bench_rank *self) {
-    return doctor_soak_rank(self, duration);
-}
+int64_t doctor_rank_duration;
 
 int cli_doctor_rank(int argc, char **argv) {
     uint64_t milliseconds;
@@ -18,7 +10,7 @@ int cli_doctor_rank(int argc, char **argv) {
     bool times = argc > 3 && strcmp(argv[1], "gpu") == 0;
     if ((!soaks && !times) || !cli_parse_number(argv[2], &milliseconds) || milliseconds > INT32_MAX)
         return CLI_FAIL(CLI_USAGE, "`braid doctor --deep` runs this command, on each node");
-    duration = (int64_t)milliseconds * MILLISECOND;
+    doctor_rank_duration = (int64_t)milliseconds * MILLISECOND;
     argv[2] = argv[0];
-    return bench_command(argc - 2, argv + 2, soaks ? run_soak : run_gpu);
+    return bench_command(argc - 2, argv + 2, soaks ? doctor_soak_rank : doctor_gpu_rank);
 }

@@ -9,6 +9,8 @@
 /* A soak's buffers, as `-e`, must have this much for each of a rank's peers. */
 enum { SOAK_BYTES_FOR_A_PEER = 8 << 20 };
 
+extern int64_t doctor_rank_duration;
+
 /* Prints a rank's line, or ends the rank. */
 static inline void doctor_rank_print(FILE *file, const struct schema *schema, const void *line) {
     if (!cli_json_line(file, schema_pack(schema, line), JSON_COMPACT))
@@ -16,7 +18,7 @@ static inline void doctor_rank_print(FILE *file, const struct schema *schema, co
 }
 
 /* gpu_rank.c. Prints a struct result_gpu. */
-int doctor_gpu_rank(struct bench_rank *self, int64_t duration);
+bench_program doctor_gpu_rank;
 
 /* soak_rank.c. Prints a struct soak_line at the end, or as soon as it meets wrong data. */
-int doctor_soak_rank(struct bench_rank *self, int64_t duration);
+bench_program doctor_soak_rank;

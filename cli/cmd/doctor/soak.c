@@ -152,12 +152,6 @@ static void blame(const struct soak *soak, const struct map_node *node, struct f
     doctor_find(soak->doctor, finding);
 }
 
-static void blame_data(const struct soak *soak, const struct map_node *node, const char *seen) {
-    blame(soak, node,
-          (struct finding){"wrong-data", .seen = seen,
-                           .mend = "trust no job's results on these nodes, and " DOCTOR_TELL_US});
-}
-
 /* Where the wrong data that a node got came from. */
 static const char *source_of(const struct soak *soak, const struct map_node *node) {
     const struct doctor_rank *rank = &soak->ranks[node->index];
@@ -177,60 +171,55 @@ static const char *source_of(const struct soak *soak, const struct map_node *nod
     return cli_format("on %s", node->name);
 }
 
-/* Each of these returns whether it found a fault, which then explains what the later ones see. */
+static void blame_data(const struct soak *soak, const struct map_node *node, const char *what) {
+    blame(soak, node,
+          (struct finding){"wrong-data", .seen = cli_format("%s, %s", source_of(soak, node), what),
+                           .mend = "trust no job's results on these nodes, and " DOCTOR_TELL_US});
+}
 
-static bool judge_data(const struct soak *soak) {
-    bool found = false;
-    EACH_MEMBER (node, soak) {
-        const char *wrong = line_of(soak, node).wrong;
-        if (wrong)
-            blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), wrong));
-        found |= wrong != NULL;
-    }
-    return found;
+/* Each of these returns whether the node met a fault, which then explains what the later ones see.
+ */
+
+static bool judge_data(const struct soak *soak, const struct map_node *node) {
+    const char *wrong = line_of(soak, node).wrong;
+    if (wrong)
+        blame_data(soak, node, wrong);
+    return wrong;
 }
 
 /* The library's test at init, and the ranks' own exchanges, are checked too. */
-static bool judge_other_data(const struct soak *soak) {
+static bool judge_other_data(const struct soak *soak, const struct map_node *node) {
+    const struct doctor_rank *rank = &soak->ranks[node->index];
+    if (doctor_saw_wrong(rank))
+        blame_data(soak, node, doctor_complaint(rank));
+    return doctor_saw_wrong(rank);
+}
+
+static bool judge_ending(const struct soak *soak, const struct map_node *node) {
+    const char *complaint = doctor_complaint(&soak->ranks[node->index]);
+    if (complaint)
+        blame(soak, node,
+              (struct finding){"soak-fails", .seen = complaint, .mend = DOCTOR_TELL_US});
+    return complaint;
+}
+
+static bool judge_failovers(const struct soak *soak, const struct map_node *node) {
     bool found = false;
-    EACH_MEMBER (node, soak) {
-        const struct doctor_rank *rank = &soak->ranks[node->index];
-        if (!doctor_saw_wrong(rank))
-            continue;
-        blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), doctor_complaint(rank)));
-        found = true;
+    ARRAY_EACH (name, line_of(soak, node).failed_devices) {
+        struct map_half *half = map_find_half(node, *name);
+        if (half)
+            FIND(soak->doctor, "path-fails", .key = "", .half = half, .breaks = true,
+                 .seen = cli_format("a path through %s failed during the soak", doctor_name(half)),
+                 .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
+        found |= half != NULL;
     }
     return found;
 }
 
-static bool judge_endings(const struct soak *soak) {
+static bool judge_all(const struct soak *soak, __typeof__(judge_data) *judge_one) {
     bool found = false;
-    EACH_MEMBER (node, soak) {
-        const char *complaint = doctor_complaint(&soak->ranks[node->index]);
-        if (complaint)
-            blame(soak, node,
-                  (struct finding){"soak-fails", .seen = complaint, .mend = DOCTOR_TELL_US});
-        found |= complaint != NULL;
-    }
-    return found;
-}
-
-static bool judge_failovers(const struct soak *soak) {
-    bool found = false;
-    EACH_MEMBER (node, soak) {
-        struct soak_line line = line_of(soak, node);
-        ARRAY_EACH (name, line.failed_devices) {
-            HALVES_OF (half, node) {
-                if (strcmp(half->name, *name) != 0)
-                    continue;
-                FIND(soak->doctor, "path-fails", .key = "", .half = half, .breaks = true,
-                     .seen =
-                         cli_format("a path through %s failed during the soak", doctor_name(half)),
-                     .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
-                found = true;
-            }
-        }
-    }
+    EACH_MEMBER (node, soak)
+        found |= judge_one(soak, node);
     return found;
 }
 
@@ -274,8 +263,9 @@ static struct result_soak *judge(const struct soak *soak) {
             FIND(soak->doctor, "library-warning", DOCTOR_ADVICE, "", node, .seen = warning,
                  .mend = "do as it says", .confirm = "braid bench all_reduce --hosts ...");
     }
-    bool faulty = judge_data(soak) || judge_other_data(soak) || judge_endings(soak) ||
-                  judge_failovers(soak) || (finished && soak->path && judge_paths(soak));
+    bool faulty = judge_all(soak, judge_data) || judge_all(soak, judge_other_data) ||
+                  judge_all(soak, judge_ending) || judge_all(soak, judge_failovers) ||
+                  (finished && soak->path && judge_paths(soak));
     /* One that did not finish, with no fault of its own, lost a node. */
     entry->sound = finished && !faulty;
     entry->from = soak->path ? doctor_name(soak->path->ends[0]) : NULL;
@@ -287,8 +277,8 @@ static const char *memory_text(struct doctor *doctor) {
     const char *hosts = NULL;
     bool any_gpu = false;
     EACH_NODE (node, &doctor->map) {
-        any_gpu |= doctor->has_gpu[node->index];
-        if (!doctor->has_gpu[node->index] && !doctor->bad_gpu[node->index])
+        any_gpu |= doctor->gpus[node->index].model != NULL;
+        if (!doctor->gpus[node->index].model && !doctor->bad_gpu[node->index])
             hosts = cli_join(hosts, ", ", node->name);
     }
     if (!any_gpu)

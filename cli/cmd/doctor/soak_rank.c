@@ -249,7 +249,7 @@ static void print_totals(const struct soak *soak) {
     doctor_rank_print(soak->file, &soak_line_schema, &line);
 }
 
-int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
+int doctor_soak_rank(struct bench_rank *self) {
     struct soak soak = {.self = self, .file = bench_rank_join(self)};
     /* Messages come first, since they show who sent what was wrong. */
     struct leg legs[8];
@@ -261,7 +261,7 @@ int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
     }
     pattern_make(ncclBfloat16, REDUCTION_SUM, self->options->ranks, &soak.pattern);
 
-    int64_t end = base_now() + duration;
+    int64_t end = base_now() + doctor_rank_duration;
     bool is_over = false;
     for (size_t done = 1; !is_over; done++) {
         run_leg(&soak, &legs[(done - 1) % COUNT_OF(legs)]);
@@ -272,8 +272,7 @@ int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
         print_totals(&soak);
 
     for (size_t i = 0; i < COUNT_OF(legs); i++)
-        if (legs[i].graph.instance)
-            device_forget(legs[i].graph);
+        device_forget(legs[i].graph);
     pattern_free(&soak.pattern);
     bench_rank_leave(self);
     return soak.saw_wrong ? CLI_FAULT : CLI_OK;

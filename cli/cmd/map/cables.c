@@ -24,10 +24,7 @@ static struct map_half *half_named(struct map *map, const char *text) {
     unsigned long index = strtoul(text, &name, 10);
     if (index >= map->remote.count || *name != ' ' || map->remote.nodes[index].fault)
         return NULL;
-    HALVES_OF (half, &map->nodes[index])
-        if (strcmp(half->name, name + 1) == 0)
-            return half;
-    return NULL;
+    return map_find_half(&map->nodes[index], name + 1);
 }
 
 static bool has_company(struct map *map, struct map_half *half) {

@@ -1,13 +1,6 @@
 /* `braid map`. */
 #include "cmd/map/map.h"
 
-struct request {
-    struct map map;
-    bool json;
-    const char *svg;
-    uint32_t seconds;
-};
-
 static int write_picture(struct map *map, const char *path) {
     FILE *file = fopen(path, "we");
     if (file)
@@ -16,31 +9,33 @@ static int write_picture(struct map *map, const char *path) {
 }
 
 int cli_map(int argc, char **argv) {
-    static struct request request;
+    static struct map map;
+    static bool json;
+    static const char *svg;
+    static uint32_t seconds;
     static const struct cli_option options[] = {
-        {"--json", "Print JSON in place of the drawing", .flag = &request.json},
-        {"--svg=FILE", "Write a picture too", .text = &request.svg},
+        {"--json", "Print JSON in place of the drawing", .flag = &json},
+        {"--svg=FILE", "Write a picture too", .text = &svg},
         {"--listen=SECONDS", "Wait for a switch to give its name, as most do in 30 s",
-         .number = {&request.seconds, 0, 600}},
-        REMOTE_OPTIONS(&request.map.remote),
+         .number = {&seconds, 0, 600}},
+        REMOTE_OPTIONS(&map.remote),
         {0}};
     static const struct cli_syntax syntax = {
         .options = options,
         .help = "Find which port is cabled to which, and draw the cluster. No address is needed.\v"
                 "Example:\n  braid map --hosts spark1,spark2,spark3 --svg cluster.svg"};
-    struct map *map = &request.map;
     cli_parse(&syntax, argc, argv);
-    if (remote_gather(&map->remote, true) != CLI_OK)
+    if (remote_gather(&map.remote, true) != CLI_OK)
         return CLI_FAULT;
-    remote_offer_root(&map->remote, "for LLDP, and to try ports that are down");
-    map_read_nodes(map);
-    map_find_cables(map, true, request.seconds);
-    remote_close(&map->remote);
+    remote_offer_root(&map.remote, "for LLDP, and to try ports that are down");
+    map_read_nodes(&map);
+    map_find_cables(&map, true, seconds);
+    remote_close(&map.remote);
 
-    int status = request.svg ? write_picture(map, request.svg) : CLI_OK;
-    if (request.json)
-        status |= cli_json_print(stdout, map_describe(map));
+    int status = svg ? write_picture(&map, svg) : CLI_OK;
+    if (json)
+        status |= cli_json_print(stdout, map_describe(&map));
     else
-        map_draw(map, stdout);
-    return status || remote_count_faults(&map->remote) || fflush(stdout) != 0 ? CLI_FAULT : CLI_OK;
+        map_draw(&map, stdout);
+    return status || remote_count_faults(&map.remote) || fflush(stdout) != 0 ? CLI_FAULT : CLI_OK;
 }

@@ -16,6 +16,7 @@ struct map_segment {
     uint32_t index, node_count;
     enum { MAP_UNTOLD /* without root there is no LLDP */, MAP_CABLE, MAP_SWITCH } kind;
     const char *name; /* a switch's, by its own LLDP, or "" */
+    bool kept;        /* `up` leaves its addresses as they are */
 };
 
 struct map_half {
@@ -30,6 +31,8 @@ struct map_half {
     uint32_t plane;              /* halves of one plane of a segment share a subnet */
     struct map_half *group;      /* while the segments are found */
     bool faulted;                /* the doctor has named a cause that explains what follows */
+    struct probe *probe;         /* the doctor's latest to its next partner, or NULL */
+    struct subnet target;        /* the address that `up` plans for it */
 };
 
 struct map_node {
@@ -87,6 +90,8 @@ void map_infer(struct map *map);
 
 /* query.c */
 
+/* NULL if it has none of that name. */
+struct map_half *map_find_half(const struct map_node *node, const char *name);
 /* The half of another node that this one should talk to, or NULL. */
 struct map_half *map_partner(const struct map_half *half, struct map_node *other);
 /* The partner on the next node of its segment, going round. */

@@ -3,6 +3,13 @@
 
 #include <string.h>
 
+struct map_half *map_find_half(const struct map_node *node, const char *name) {
+    HALVES_OF (half, (struct map_node *)node)
+        if (strcmp(half->name, name) == 0)
+            return half;
+    return NULL;
+}
+
 struct map_half *map_partner(const struct map_half *half, struct map_node *other) {
     struct map_half *partner = NULL;
     if (!half->segment || other == half->node)

@@ -21,11 +21,6 @@ static void take_setting(struct cli_value value) {
     }
 }
 
-static void take_nccl(struct cli_value value) {
-    job.on_nccl = true;
-    job.nccl_library = value.text ? value.text : "";
-}
-
 static void take_volume(struct cli_value value) {
     TEXTS_ADD(&job.docker_flags, "-v", value.text);
 }
@@ -56,7 +51,7 @@ static const struct cli_option options[] = {
     {"--master-port=PORT", "The value of MASTER_PORT (a free one)",
      .number = {&job.master_port, 1, UINT16_MAX}},
     {"--nccl[=LIB]", "Run on NVIDIA's library, the program's own or LIB, set up for this cabling",
-     .take = take_nccl},
+     .flag = &job.on_nccl, .text = &job.nccl_library},
     {"--any-nccl", "Let a rank use another NCCL than Braid", .flag = &job.any_nccl},
     {.help = "Containers:"},
     {"--docker=IMAGE", "Run each rank in a container, in place of its entry point",

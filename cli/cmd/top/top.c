@@ -32,17 +32,12 @@ struct top {
     uint32_t mark; /* what was kept after it is the view's */
 };
 
-static void drop_samples(struct feed *feed) {
-    json_decref(feed->latest);
-    json_decref(feed->previous);
-    feed->latest = feed->previous = NULL;
-}
-
 /* A node that is lost is tried again, since it may only be restarting. */
 static void lose_feed(const struct top *top, struct feed *feed, const char *why) {
     if (feed->agent)
         remote_abandon(feed->agent);
-    drop_samples(feed);
+    json_decref(feed->latest);
+    json_decref(feed->previous);
     *feed = (struct feed){
         .error = why, .fresh = true, .due = base_now() + PATIENCE + top->interval * SECOND};
 }

@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-static void take_routes(struct cli_value value) {
-    struct up *up = value.context;
-    up->routes = strcmp(value.option, "--routes") == 0 ? UP_ROUTES_ON : UP_ROUTES_OFF;
-}
-
 static void parse(struct up *up, bool down, int argc, char **argv) {
     const struct cli_option up_options[] = {
         {"-y --yes", "Do not ask", .flag = &up->yes},
@@ -17,8 +12,8 @@ static void parse(struct up *up, bool down, int argc, char **argv) {
         {"--json", "Print the change as JSON; the text goes to stderr", .flag = &up->json},
         {"--no-persist", "Set the running kernel only", .flag = &up->no_persist},
         {"--routes", "Give each node an address that all reach over the fabric",
-         .take = take_routes, .context = up},
-        {"--no-routes", "Take those away again", .take = take_routes, .context = up},
+         .given = &up->routes},
+        {"--no-routes", "Take those away again", .given = &up->routes},
         {"--mtu=N", "The MTU (9000)", .number = {&up->mtu, 1280, 9978}},
         {"--listen=SECONDS", "Learn each node's leaf switch; most give their name in 30 s",
          .number = {&up->listen_seconds, 1, 600}},

@@ -12,14 +12,8 @@ struct planner {
     struct up *up;
     struct map *map;
     bool routes;
-    bool *kept; /* for each segment */
-    struct subnet targets[REMOTE_NODES_MAX][MAP_HALVES_MAX];
     struct ARRAY_OF(struct subnet) used;
 };
-
-static struct subnet *target_of(struct planner *planner, const struct map_half *half) {
-    return &planner->targets[half->node->index][half - half->node->halves];
-}
 
 static struct up_change *change_of(const struct planner *planner, const struct map_node *node) {
     return &planner->up->changes[node->index];
@@ -52,9 +46,9 @@ static bool is_routable(struct map *map, const struct map_half *half) {
     EACH_NODE (node, map) {
         ARRAY_EACH (route, node->inventory.routes) {
             bool rival = subnet_overlaps(subnet_parse(route->to), half->address);
-            HALVES_OF (other, node)
-                if (other->segment && strcmp(other->name, route->device) == 0)
-                    rival &= other->segment != half->segment && !*route->via;
+            const struct map_half *other = map_find_half(node, route->device);
+            if (other && other->segment)
+                rival &= other->segment != half->segment && !*route->via;
             if (rival)
                 return false;
         }
@@ -68,23 +62,21 @@ static void use_all(struct planner *planner, struct texts subnets) {
 }
 
 /* Whether what a device has now is about to go. */
-static bool is_replaced(const struct planner *planner, struct map_node *node, const char *device) {
-    HALVES_OF (half, node)
-        if (strcmp(half->name, device) == 0)
-            return half->segment && !planner->kept[half->segment->index];
-    return false;
+static bool is_replaced(struct map_node *node, const char *device) {
+    const struct map_half *half = map_find_half(node, device);
+    return half && half->segment && !half->segment->kept;
 }
 
 static void find_used(struct planner *planner, struct map_node *node) {
     ARRAY_EACH (device, node->inventory.devices)
-        if (!is_replaced(planner, node, device->name))
+        if (!is_replaced(node, device->name))
             use_all(planner, device->addresses);
     ARRAY_EACH (route, node->inventory.routes)
-        if (!is_replaced(planner, node, route->device))
+        if (!is_replaced(node, route->device))
             *ARRAY_ADD(planner->used) = subnet_parse(route->to);
     /* What is not up now may be so tomorrow. */
     ARRAY_EACH (profile, node->setup.profiles) {
-        if (profile->devices.count && is_replaced(planner, node, profile->devices.items[0]))
+        if (profile->devices.count && is_replaced(node, profile->devices.items[0]))
             continue;
         use_all(planner, profile->addresses);
         use_all(planner, profile->routes);
@@ -121,13 +113,13 @@ static bool choose_addresses(struct planner *planner, const struct map_segment *
     struct subnet planes[MAP_PLANES_MAX] = {0};
     EACH_HALF (half, planner->map) {
         struct subnet *plane = &planes[half->plane];
-        if (half->segment != segment || planner->kept[segment->index])
+        if (half->segment != segment || segment->kept)
             continue;
         if (!plane->prefix)
             *plane = take_subnet(planner);
         if (!plane->prefix)
             return false;
-        *target_of(planner, half) = (struct subnet){plane->address + half->node->index + 1, 24};
+        half->target = (struct subnet){plane->address + half->node->index + 1, 24};
     }
     return true;
 }
@@ -135,7 +127,7 @@ static bool choose_addresses(struct planner *planner, const struct map_segment *
 /* What was asked for; else what `braid up` chose before; else what an adopted segment agrees on. */
 static int64_t choose_mtu(const struct planner *planner, const struct map_half *half) {
     int64_t earlier = 0;
-    bool agreed = planner->kept[half->segment->index];
+    bool agreed = half->segment->kept;
     EACH_HALF (other, planner->map) {
         if (other->segment != half->segment)
             continue;
@@ -161,7 +153,7 @@ static void plan_half(struct planner *planner, const struct map_half *half) {
         struct device_state *state = ARRAY_PUT(*states, half->name);
         state->up = true;
         state->mtu = choose_mtu(planner, half);
-        *ARRAY_ADD(state->addresses) = subnet_text(*target_of(planner, half));
+        *ARRAY_ADD(state->addresses) = subnet_text(half->target);
         /* With Linux's defaults, a half would answer ARP for its twin. */
         ARRAY_PUT(state->settings, "arp_ignore")->value = "1";
         ARRAY_PUT(state->settings, "arp_announce")->value = "2";
@@ -199,7 +191,7 @@ static void add_route(struct planner *planner, const struct map_way *way, const 
     struct device_state *state = up_state_of(planner->up, way->first);
     *ARRAY_ADD(state->routes) =
         (struct netlink_route){.to = cli_format("%s/32", to),
-                               .via = subnet_address_text(*target_of(planner, way->next)),
+                               .via = subnet_address_text(way->next->target),
                                .source = change_of(planner, way->first->node)->plan.address,
                                .device = way->first->name,
                                .table = RT_TABLE_MAIN,
@@ -221,7 +213,7 @@ static void plan_routes(struct planner *planner, struct map_node *node) {
         add_route(planner, way, change_of(planner, other)->plan.address);
         HALVES_OF (far, other)
             if (far->segment && !map_partner(far, node))
-                add_route(planner, way, subnet_address_text(*target_of(planner, far)));
+                add_route(planner, way, subnet_address_text(far->target));
     }
     HALVES_OF (half, node) {
         if (!half->segment)
@@ -271,7 +263,7 @@ static bool plan_all(struct planner *planner) {
         find_used(planner, node);
         up->changes[node->index].plan = (struct net_plan){0};
         HALVES_OF (half, node)
-            *target_of(planner, half) = half->address;
+            half->target = half->address;
     }
     for (uint32_t i = 0; i < planner->map->segment_count; i++)
         if (!choose_addresses(planner, &planner->map->segments[i]))
@@ -293,9 +285,9 @@ static bool plan_all(struct planner *planner) {
 static bool drop_leases(struct planner *planner) {
     bool any = false;
     EACH_HALF (half, planner->map) {
-        if (half->segment && planner->kept[half->segment->index] &&
-            change_of(planner, half->node)->network && half->device->leased.count) {
-            planner->kept[half->segment->index] = false;
+        if (half->segment && half->segment->kept && change_of(planner, half->node)->network &&
+            half->device->leased.count) {
+            half->segment->kept = false;
             any = true;
         }
     }
@@ -320,20 +312,18 @@ static const char *check_sessions(struct up *up) {
 }
 
 const char *up_plan(struct up *up) {
-    struct planner *planner = cli_new(1, sizeof *planner);
-    planner->up = up;
-    planner->map = &up->map;
-    planner->kept = cli_new(up->map.segment_count, sizeof(bool));
+    struct planner *planner = &(struct planner){.up = up, .map = &up->map};
     if (up->map.remote.count > HOSTS_MAX)
         return cli_format("a subnet has room for %d nodes", HOSTS_MAX);
-    memset(planner->kept, true, up->map.segment_count);
-    planner->routes = up->routes == UP_ROUTES_ON;
+    for (uint32_t i = 0; i < up->map.segment_count; i++)
+        up->map.segments[i].kept = true;
+    planner->routes = up->routes && strcmp(up->routes, "--routes") == 0;
     EACH_NODE (node, &up->map)
-        planner->routes |= up->routes == UP_ROUTES_AS_BEFORE && last_address_of(node);
+        planner->routes |= !up->routes && last_address_of(node);
     EACH_HALF (half, &up->map)
         if (half->segment &&
             (!fits(&up->map, half) || (planner->routes && !is_routable(&up->map, half))))
-            planner->kept[half->segment->index] = false;
+            half->segment->kept = false;
     EACH_NODE (node, &up->map)
         up->changes[node->index] = (struct up_change){.device_schema = &planned_device_schema};
     do {

@@ -17,8 +17,8 @@ struct up_change {
 struct up {
     struct map map;
     bool yes, dry, force, json, skip_missing, no_persist;
-    enum { UP_ROUTES_AS_BEFORE, UP_ROUTES_ON, UP_ROUTES_OFF } routes;
-    uint32_t mtu; /* 0 unless it was asked for */
+    const char *routes; /* the last of --routes and --no-routes; NULL keeps them as they are */
+    uint32_t mtu;       /* 0 unless it was asked for */
     uint32_t listen_seconds;
     FILE *out; /* for the text */
     bool recovered;
