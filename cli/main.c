@@ -1,8 +1,6 @@
 /* The `braid` command: finds the subcommand, and hands it the rest of the arguments. */
 #include "cli.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "ssh/remote.h"

@@ -2,8 +2,6 @@
 #include "agent/node.h"
 
 #include <sodium.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/cause.h"

@@ -79,8 +79,8 @@ static const char *gather_docker(const char *name, struct job_docker *docker) {
     if (why)
         return cli_format("docker cannot show the image %s: %s; `braid cp --image` sends one", name,
                           why);
-    docker->layers = image.layers;
-    ARRAY_EACH (setting, image.environment)
+    docker->layers = image.RootFS.Layers;
+    ARRAY_EACH (setting, image.Config.Env)
         if (cli_starts_with(*setting, "LD_PRELOAD="))
             docker->preload = strchr(*setting, '=') + 1;
     docker->pages = mkdtemp(cli_format(TELEMETRY_JOB_FOLDERS "XXXXXX"));

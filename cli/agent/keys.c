@@ -1,7 +1,6 @@
 /* The user's own files: the cluster key, ssh between the nodes, and the remembered cluster. */
 #include "agent/change.h"
 
-#include <errno.h>
 #include <netdb.h>
 #include <string.h>
 #include <unistd.h>

@@ -7,7 +7,6 @@
 #include <net/if.h>
 #include <poll.h>
 #include <sodium.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "bootstrap/bootstrap.h"

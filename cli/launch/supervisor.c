@@ -68,14 +68,6 @@ static int refuse(const struct audit *audit) {
         audit->other_nccl[0] ? cli_printable(audit->other_nccl) : "linked into the program");
 }
 
-static void put_first(const char *name, const char *item) {
-    const char *before = getenv(name);
-    if (!before || !*before)
-        setenv(name, item, 1);
-    else if (!cli_starts_with(cli_format("%s:", before), cli_format("%s:", item)))
-        setenv(name, cli_format("%s:%s", item, before), 1);
-}
-
 /* LD_PRELOAD cannot name a path that has a space or a colon; and TensorRT-LLM opens libnccl.so, a
  * link that a wheel cannot hold. Where either matters, this makes a folder of links; else NULL. */
 static const char *link_plainly(const char *library) {
@@ -99,9 +91,9 @@ static _Noreturn void exec_program(char **program, const char *library) {
     signal(SIGPIPE, SIG_DFL);
     cli_signals_restore();
     if (*library)
-        put_first("LD_PRELOAD", library);
+        cli_put_first("LD_PRELOAD", library);
     if (slash)
-        put_first("LD_LIBRARY_PATH", cli_format("%.*s", (int)(slash - library), library));
+        cli_put_first("LD_LIBRARY_PATH", cli_format("%.*s", (int)(slash - library), library));
     execvp(program[0], program);
     int status = errno == ENOENT ? 127 : 126;
     _Exit(CLI_FAIL(status, "cannot run %s: %m", cli_printable(program[0])));

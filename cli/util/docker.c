@@ -2,15 +2,6 @@
 
 #include <unistd.h>
 
-#include "util/schema.h"
-
-/* An image that was made from scratch lacks most of these. */
-SCHEMA(root_fs, TEXTS(Layers, OPTIONAL));
-SCHEMA(config, TEXTS(Env, OPTIONAL));
-SCHEMA(inspected,
-    STRUCT(root_fs, RootFS), STRUCT(config, Config, OPTIONAL), TEXT(Created, OPTIONAL),
-    NUMBER(Size, OPTIONAL));
-
 /* Docker prints "[]" before or after its complaint. */
 static const char *last_line(char *text) {
     while (cli_ends_with(text, "\n") || cli_ends_with(text, "\n[]"))
@@ -29,9 +20,5 @@ const char *docker_inspect(const char *name, struct docker_image *image) {
     if (pclose(docker) != 0 || !list)
         return text ? last_line(text) : "its output cannot be read";
     json_t *images = cli_json_keep(json_loads(list, JSON_DISABLE_EOF_CHECK, NULL));
-    struct inspected found;
-    const char *why = schema_unpack(&inspected_schema, json_array_get(images, 0), &found);
-    *image =
-        (struct docker_image){found.RootFS.Layers, found.Config.Env, found.Created, found.Size};
-    return why;
+    return schema_unpack(&docker_image_schema, json_array_get(images, 0), image);
 }

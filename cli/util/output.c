@@ -1,7 +1,6 @@
 /* Messages and reports. */
 #include "cli.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>

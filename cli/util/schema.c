@@ -1,5 +1,6 @@
 #include "util/schema.h"
 
+#include <math.h>
 #include <string.h>
 
 const struct schema text_schema = {.kind = SCHEMA_KIND_TEXT, .size = sizeof(char *)};
@@ -150,7 +151,7 @@ json_t *schema_pack(const struct schema *schema, const void *value) {
     case SCHEMA_KIND_NUMBER:
         return json_integer(*(const int64_t *)value);
     case SCHEMA_KIND_REAL:
-        return json_real(*(const double *)value);
+        return isfinite(*(const double *)value) ? json_real(*(const double *)value) : json_null();
     case SCHEMA_KIND_STRUCT:
         return schema_pack_into(json_object(), schema, value);
     case SCHEMA_KIND_POINTER:

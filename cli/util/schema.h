@@ -14,7 +14,7 @@ enum schema_kind {
     SCHEMA_KIND_TEXT,    /* const char * */
     SCHEMA_KIND_FLAG,    /* bool */
     SCHEMA_KIND_NUMBER,  /* int64_t */
-    SCHEMA_KIND_REAL,    /* double */
+    SCHEMA_KIND_REAL,    /* double; null unless it is finite */
     SCHEMA_KIND_STRUCT,  /* a JSON object with `fields` */
     SCHEMA_KIND_POINTER, /* to an `item`; NULL for null */
     SCHEMA_KIND_ARRAY,   /* an ARRAY_OF(item) */

@@ -124,6 +124,14 @@ const char *cli_getenv(const char *name) {
     return value ? value : "";
 }
 
+void cli_put_first(const char *name, const char *item) {
+    const char *before = getenv(name);
+    if (!before || !*before)
+        setenv(name, item, 1);
+    else if (!cli_starts_with(cli_format("%s:", before), cli_format("%s:", item)))
+        setenv(name, cli_format("%s:%s", item, before), 1);
+}
+
 const char *cli_hex(const void *bytes, size_t size) {
     return sodium_bin2hex(cli_new(2 * size + 1, 1), 2 * size + 1, bytes, size);
 }

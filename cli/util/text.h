@@ -33,6 +33,8 @@ bool cli_ends_with(const char *text, const char *end);
 char *cli_trim(char *text);
 /* "" if it is not set. */
 const char *cli_getenv(const char *name);
+/* Makes `item` the first of a variable's list with colons, unless it is. */
+void cli_put_first(const char *name, const char *item);
 
 const char *cli_hex(const void *bytes, size_t size);
 const char *base64_encode(const void *bytes, size_t size);

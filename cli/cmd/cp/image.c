@@ -3,8 +3,6 @@
 #include "cmd/cp/cp.h"
 
 #include <fcntl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "util/docker.h"
 
@@ -93,11 +91,11 @@ static uint64_t describe(const char *image, uint8_t sum[CP_SUM]) {
     const char *why = docker_inspect(image, &found);
     if (why && cp_rank == 0)
         cp_fail("docker cannot show the image %s: %s", image, why);
-    const char *text = found.created ? found.created : "";
-    ARRAY_EACH (layer, found.layers)
+    const char *text = found.Created ? found.Created : "";
+    ARRAY_EACH (layer, found.RootFS.Layers)
         text = cli_join(text, " ", *layer);
     cp_sum(text, strlen(text), sum);
-    return why ? 0 : (uint64_t)MAX(found.size, 1);
+    return why ? 0 : (uint64_t)MAX(found.Size, 1);
 }
 
 void cp_image(const char *image) {

@@ -8,37 +8,23 @@ enum { TRIES = 4, FAST_SPEED = 25000, FAST_STREAMS = 8, LOSSES_MAX = 10 };
 #define TWIN_SHARE 0.55 /* of its twin's rate, under which a half is far slower */
 #define NOMINAL_SHARE 0.25
 
-struct link {
-    struct map_half *ends[2];
-    struct probe *paths[2], *joins[2]; /* over RDMA, or NULL */
-    struct probe *flow;                /* the latest */
-    uint32_t round;
-    double gbps[2], together, round_trip; /* gbps[i] is towards ends[i] */
-    bool suspect[2], failed;
-};
-
-struct links {
-    struct doctor *doctor;
-    struct ARRAY_OF(struct link) all;
-    uint32_t rounds;
-};
-
-static bool share_cable(const struct link *a, const struct link *b) {
+static bool share_cable(const struct doctor_path *a, const struct doctor_path *b) {
     return a->ends[0]->segment == b->ends[0]->segment && a->ends[0]->node == b->ends[0]->node &&
            a->ends[1]->node == b->ends[1]->node;
 }
 
-static bool clashes(const struct links *links, const struct link *link) {
-    for (const struct link *other = links->all.items; other < link; other++)
+static bool clashes(struct doctor *doctor, const struct doctor_path *path) {
+    for (const struct doctor_path *other = doctor->paths.items; other < path; other++)
         for (int i = 0; i < 4; i++)
-            if (other->round == link->round && !share_cable(other, link) &&
-                other->ends[i / 2]->node == link->ends[i % 2]->node)
+            if (other->turn == path->turn && !share_cable(other, path) &&
+                other->ends[i / 2]->node == path->ends[i % 2]->node)
                 return true;
     return false;
 }
 
-static void list_links(struct links *links) {
-    struct doctor *doctor = links->doctor;
+/* Returns the number of turns. */
+static uint32_t list_paths(struct doctor *doctor) {
+    uint32_t turns = 0;
     EACH_HALF (half, &doctor->map) {
         struct map_half *partner = map_next_partner(&doctor->map, half);
         if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(half) ||
@@ -46,17 +32,18 @@ static void list_links(struct links *links) {
             doctor->walled[partner->node->index] ||
             (partner < half && map_next_partner(&doctor->map, partner) == half))
             continue;
-        struct link *link = ARRAY_ADD(links->all);
-        *link = (struct link){.ends = {half, partner}, .suspect = {true, true}};
-        while (clashes(links, link))
-            link->round++;
-        links->rounds = MAX(links->rounds, link->round + 1);
+        struct doctor_path *path = ARRAY_ADD(doctor->paths);
+        *path = (struct doctor_path){.ends = {half, partner}, .turn = 1, .suspect = {true, true}};
+        while (clashes(doctor, path))
+            path->turn++;
+        turns = MAX(turns, path->turn);
     }
+    return turns;
 }
 
-static const char *stock_test(const struct link *link) {
-    struct map_half *const *ends = link->ends;
-    if (!link->paths[0])
+static const char *stock_test(const struct doctor_path *path) {
+    struct map_half *const *ends = path->ends;
+    if (!path->opened[0])
         return cli_format("%s; %s", ON(ends[0]->node, "iperf3 -s"),
                           ON(ends[1]->node, "iperf3 --bidir -P 16 --bind-dev %s -c %s",
                              cli_quote(ends[1]->name), map_address_text(ends[0])));
@@ -68,14 +55,14 @@ static const char *stock_test(const struct link *link) {
 }
 
 /* `unopened` is the half whose own device refused, or NULL if it is the traffic that fails. */
-static void report_failure(struct doctor *doctor, struct link *link, const struct probe *probe,
-                           struct map_half *unopened) {
+static void report_failure(struct doctor *doctor, struct doctor_path *path,
+                           const struct probe *probe, struct map_half *unopened) {
     const char *failure = probe ? probe->result.failure : "";
-    if (!*failure || (link->failed && !unopened))
+    if (!*failure || (path->failed && !unopened))
         return;
-    link->failed = true;
-    bool lax = !link->ends[0]->device->arp_ignore || !link->ends[1]->device->arp_ignore;
-    if (link->ends[0]->node->remote->fault || link->ends[1]->node->remote->fault)
+    path->failed = true;
+    bool lax = !path->ends[0]->device->arp_ignore || !path->ends[1]->device->arp_ignore;
+    if (path->ends[0]->node->remote->fault || path->ends[1]->node->remote->fault)
         return;
     if (unopened)
         FIND(doctor, "rdma-fails", .key = "unopened", .half = unopened, .breaks = true,
@@ -85,71 +72,70 @@ static void report_failure(struct doctor *doctor, struct link *link, const struc
              .confirm =
                  ON(unopened->node, "ibv_devinfo -v -d %s", cli_quote(unopened->device->rdma)));
     else
-        FIND(doctor, "rdma-fails", .key = "", .half = link->ends[0], .other = link->ends[1],
+        FIND(doctor, "rdma-fails", .key = "", .half = path->ends[0], .other = path->ends[1],
              .breaks = true, .seen = cli_format("IP passes, but RDMA does not: %s", failure),
              .mend = lax ? "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 && sudo ip neigh "
                            "flush all"
                          : "let UDP port 4791 through",
-             .confirm = stock_test(link));
+             .confirm = stock_test(path));
 }
 
-static struct probe *add_rdma_probe(const struct link *link, int end) {
-    struct probe *probe = map_add_probe(link->ends[end]->node);
-    probe->target.queue_pair = link->paths[end]->result.queue_pair;
+struct probe *doctor_probe_end(const struct doctor_path *path, int end) {
+    struct probe *probe = map_add_probe(path->ends[end]->node);
+    probe->target.queue_pair = path->opened[end]->result.queue_pair;
     return probe;
 }
 
-static void open_paths(struct links *links) {
-    struct doctor *doctor = links->doctor;
-    ARRAY_EACH (link, links->all) {
-        if (doctor->no_rdma[link->ends[0]->node->index] ||
-            doctor->no_rdma[link->ends[1]->node->index])
+static void open_paths(struct doctor *doctor) {
+    ARRAY_EACH (path, doctor->paths) {
+        if (doctor->no_rdma[path->ends[0]->node->index] ||
+            doctor->no_rdma[path->ends[1]->node->index])
             continue;
         for (int i = 0; i < 2; i++)
-            link->paths[i] = map_aim(link->ends[i]->node, link->ends[i]->name, link->ends[i]->node,
-                                     doctor_address(link->ends[i], link->ends[!i]));
+            path->opened[i] = map_aim(path->ends[i]->node, path->ends[i]->name, path->ends[i]->node,
+                                      doctor_address(path->ends[i], path->ends[!i]));
     }
     map_run_probes(&doctor->map, PROBE_RDMA_OPEN, "Opening RDMA", 0);
-    ARRAY_EACH (link, links->all) {
-        report_failure(doctor, link, link->paths[0], link->ends[0]);
-        report_failure(doctor, link, link->paths[1], link->ends[1]);
-        for (int i = 0; i < 2 && link->paths[0] && !link->failed; i++) {
-            link->joins[i] = add_rdma_probe(link, i);
-            link->joins[i]->target.offer = link->paths[!i]->result.offer;
-            link->joins[i]->target.buffer = link->paths[!i]->result.buffer;
+    ARRAY_EACH (path, doctor->paths) {
+        report_failure(doctor, path, path->opened[0], path->ends[0]);
+        report_failure(doctor, path, path->opened[1], path->ends[1]);
+        for (int i = 0; i < 2 && path->opened[0] && !path->failed; i++) {
+            path->joins[i] = doctor_probe_end(path, i);
+            path->joins[i]->target.offer = path->opened[!i]->result.offer;
+            path->joins[i]->target.buffer = path->opened[!i]->result.buffer;
         }
     }
     map_run_probes(&doctor->map, PROBE_RDMA_JOIN, "Opening RDMA", 0);
-    ARRAY_EACH (link, links->all)
+    ARRAY_EACH (path, doctor->paths)
         for (int i = 0; i < 2; i++)
-            report_failure(doctor, link, link->joins[i], NULL);
+            report_failure(doctor, path, path->joins[i], NULL);
 }
 
-static void add_flow(struct link *link, int to) {
-    const struct map_half *near = link->ends[to];
-    const struct map_half *far = link->ends[!to];
-    if (link->paths[0]) {
-        link->flow = add_rdma_probe(link, to);
-        add_rdma_probe(link, !to)->target.sends = true;
+static void add_flow(struct doctor_path *path, int to) {
+    const struct map_half *near = path->ends[to];
+    const struct map_half *far = path->ends[!to];
+    if (path->opened[0]) {
+        path->flow = doctor_probe_end(path, to);
+        doctor_probe_end(path, !to)->target.sends = true;
         return;
     }
-    link->flow = map_aim(near->node, near->name, far->node, doctor_address(far, near));
-    link->flow->target.streams = near->speed >= FAST_SPEED ? FAST_STREAMS : 1;
+    path->flow = map_aim(near->node, near->name, far->node, doctor_address(far, near));
+    path->flow->target.streams = near->speed >= FAST_SPEED ? FAST_STREAMS : 1;
 }
 
 /* The best of the cable's other halves. */
-static double twin_rate(const struct links *links, const struct link *link, int to) {
+static double twin_rate(struct doctor *doctor, const struct doctor_path *path, int to) {
     double best = 0;
-    ARRAY_EACH (other, links->all)
-        best = other != link && share_cable(other, link) ? MAX(best, other->gbps[to]) : best;
+    ARRAY_EACH (other, doctor->paths)
+        best = other != path && share_cable(other, path) ? MAX(best, other->gbps[to]) : best;
     return best;
 }
 
 /* What the link and the PCIe lanes should give, or 0 for what is not fast hardware. */
-static double nominal_rate(const struct link *link) {
+static double nominal_rate(const struct doctor_path *path) {
     double least = 1e9;
     for (int i = 0; i < 2; i++) {
-        const struct map_half *half = link->ends[i];
+        const struct map_half *half = path->ends[i];
         double lanes =
             (double)(half->device->current_link_width * half->device->current_link_speed);
         least = MIN(least,
@@ -158,91 +144,90 @@ static double nominal_rate(const struct link *link) {
     return least;
 }
 
-static bool is_wanted(const struct links *links, const struct link *link, int to) {
-    ARRAY_EACH (other, links->all)
-        if (share_cable(other, link) && other->suspect[to])
+static bool is_wanted(struct doctor *doctor, const struct doctor_path *path, int to) {
+    ARRAY_EACH (other, doctor->paths)
+        if (share_cable(other, path) && other->suspect[to])
             return true;
     return false;
 }
 
 /* `plane` is MAP_PLANES_MAX for all together. */
-static void measure(struct links *links, uint32_t round, uint32_t plane, int to) {
+static void measure(struct doctor *doctor, uint32_t turn, uint32_t plane, int to) {
     bool together = plane == MAP_PLANES_MAX;
-    ARRAY_EACH (link, links->all) {
-        link->flow = NULL;
-        if (!link->failed && link->round == round &&
-            (together || (link->ends[0]->plane == plane && is_wanted(links, link, to))))
-            add_flow(link, to);
+    ARRAY_EACH (path, doctor->paths) {
+        path->flow = NULL;
+        if (!path->failed && path->turn == turn &&
+            (together || (path->ends[0]->plane == plane && is_wanted(doctor, path, to))))
+            add_flow(path, to);
     }
-    map_run_probes(&links->doctor->map, PROBE_FLOW, "Measuring each half", 0);
-    ARRAY_EACH (link, links->all) {
-        if (!link->flow)
+    map_run_probes(&doctor->map, PROBE_FLOW, "Measuring each half", 0);
+    ARRAY_EACH (path, doctor->paths) {
+        if (!path->flow)
             continue;
-        *(together ? &link->together : &link->gbps[to]) = link->flow->result.gbps;
-        if (link->paths[0])
-            link->round_trip = link->flow->result.round_trip;
-        report_failure(links->doctor, link, link->flow, NULL);
+        *(together ? &path->together : &path->gbps[to]) = path->flow->result.gbps;
+        if (path->opened[0])
+            path->round_trip = path->flow->result.round_trip;
+        report_failure(doctor, path, path->flow, NULL);
     }
 }
 
 /* A busy machine can slow any one measurement, so a half must be slow every time. */
-static void measure_halves(struct links *links) {
+static void measure_halves(struct doctor *doctor, uint32_t turns) {
     for (int tries = 0; tries < TRIES; tries++) {
-        for (uint32_t step = 0; step < links->rounds * 2 * MAP_PLANES_MAX; step++)
-            measure(links, step / (2 * MAP_PLANES_MAX), step % MAP_PLANES_MAX,
+        for (uint32_t step = 0; step < turns * 2 * MAP_PLANES_MAX; step++)
+            measure(doctor, 1 + step / (2 * MAP_PLANES_MAX), step % MAP_PLANES_MAX,
                     (int)(step / MAP_PLANES_MAX % 2));
-        ARRAY_EACH (link, links->all)
+        ARRAY_EACH (path, doctor->paths)
             for (int to = 0; to < 2; to++)
-                link->suspect[to] &=
-                    !link->failed && (link->gbps[to] <= TWIN_SHARE * twin_rate(links, link, to) ||
-                                      link->gbps[to] < NOMINAL_SHARE * nominal_rate(link));
+                path->suspect[to] &=
+                    !path->failed && (path->gbps[to] <= TWIN_SHARE * twin_rate(doctor, path, to) ||
+                                      path->gbps[to] < NOMINAL_SHARE * nominal_rate(path));
     }
-    for (uint32_t round = 0; round < links->rounds; round++)
-        measure(links, round, MAP_PLANES_MAX, 0);
+    for (uint32_t turn = 1; turn <= turns; turn++)
+        measure(doctor, turn, MAP_PLANES_MAX, 0);
 }
 
-static void time_tcp_links(struct links *links) {
-    ARRAY_EACH (link, links->all)
-        link->flow = link->paths[0]
+static void time_tcp_paths(struct doctor *doctor) {
+    ARRAY_EACH (path, doctor->paths)
+        path->flow = path->opened[0]
                          ? NULL
-                         : map_aim(link->ends[0]->node, link->ends[0]->name, link->ends[1]->node,
-                                   doctor_address(link->ends[1], link->ends[0]));
-    map_run_probes(&links->doctor->map, PROBE_PING, "Measuring each half", 2500);
-    ARRAY_EACH (link, links->all)
-        if (link->flow)
-            link->round_trip = link->flow->result.round_trip;
+                         : map_aim(path->ends[0]->node, path->ends[0]->name, path->ends[1]->node,
+                                   doctor_address(path->ends[1], path->ends[0]));
+    map_run_probes(&doctor->map, PROBE_PING, "Measuring each half", 2500);
+    ARRAY_EACH (path, doctor->paths)
+        if (path->flow)
+            path->round_trip = path->flow->result.round_trip;
 }
 
-/* On a switch a half is in two links, and is to blame if both are slow. */
-static bool is_slow_elsewhere(const struct links *links, const struct link *link,
+/* On a switch a half is in two paths, and is to blame if both are slow. */
+static bool is_slow_elsewhere(struct doctor *doctor, const struct doctor_path *path,
                               const struct map_half *half) {
-    ARRAY_EACH (other, links->all)
-        if (other != link && (other->suspect[0] || other->suspect[1]) &&
+    ARRAY_EACH (other, doctor->paths)
+        if (other != path && (other->suspect[0] || other->suspect[1]) &&
             (other->ends[0] == half || other->ends[1] == half))
             return true;
     return false;
 }
 
-static void judge(const struct links *links, const struct link *link) {
-    int to = link->suspect[0] ? 0 : 1;
-    bool blamed[] = {is_slow_elsewhere(links, link, link->ends[0]),
-                     is_slow_elsewhere(links, link, link->ends[1])};
-    struct map_half *half = link->ends[blamed[1] && !blamed[0]];
-    bool alone = link->gbps[to] <= TWIN_SHARE * twin_rate(links, link, to);
-    if (!link->suspect[to] || link->ends[0]->node->remote->fault ||
-        link->ends[1]->node->remote->fault)
+static void judge(struct doctor *doctor, const struct doctor_path *path) {
+    int to = path->suspect[0] ? 0 : 1;
+    bool blamed[] = {is_slow_elsewhere(doctor, path, path->ends[0]),
+                     is_slow_elsewhere(doctor, path, path->ends[1])};
+    struct map_half *half = path->ends[blamed[1] && !blamed[0]];
+    bool alone = path->gbps[to] <= TWIN_SHARE * twin_rate(doctor, path, to);
+    if (!path->suspect[to] || path->ends[0]->node->remote->fault ||
+        path->ends[1]->node->remote->fault)
         return;
-    FIND(links->doctor, alone ? "slow-half" : "slow-link",
-         .key = cli_format("%u", half->segment->index), .half = half,
-         .other = blamed[0] == blamed[1] ? link->ends[1] : NULL,
-         .seen = cli_format("%s to %s gives %.3g Gb/s, where %s %.3g", doctor_name(link->ends[!to]),
-                            doctor_name(link->ends[to]), link->gbps[to],
+    FIND(doctor, alone ? "slow-half" : "slow-link", .key = cli_format("%u", half->segment->index),
+         .half = half, .other = blamed[0] == blamed[1] ? path->ends[1] : NULL,
+         .seen = cli_format("%s to %s gives %.3g Gb/s, where %s %.3g", doctor_name(path->ends[!to]),
+                            doctor_name(path->ends[to]), path->gbps[to],
                             alone ? "its twin gives" : "it should give about",
-                            alone ? twin_rate(links, link, to) : nominal_rate(link)),
+                            alone ? twin_rate(doctor, path, to) : nominal_rate(path)),
          .mend = "on both ends, with the cable in: sudo reboot. If it stays: sudo apt update && "
                  "sudo apt dist-upgrade && "
                  "sudo fwupdmgr refresh && sudo fwupdmgr upgrade",
-         .confirm = stock_test(link));
+         .confirm = stock_test(path));
 }
 
 static int64_t counter_value(const struct loss_counters *all, const struct loss_counter *wanted) {
@@ -274,38 +259,35 @@ static void judge_counters(struct doctor *doctor, struct map_half *half,
     }
 }
 
-static void record(struct links *links) {
-    struct doctor *doctor = links->doctor;
+static void record(struct doctor *doctor) {
     double least = 1e9;
     double most = 0;
     double both = 1e9;
     double round_trip = 0;
     bool rdma = true;
-    ARRAY_EACH (link, links->all) {
+    __typeof__(doctor->paths) measured = {0};
+    ARRAY_EACH (path, doctor->paths) {
         double cable = 0;
-        if (link->failed)
+        if (path->failed)
             continue;
-        ARRAY_EACH (other, links->all)
-            cable += share_cable(other, link) ? other->together : 0;
-        least = MIN(least, MIN(link->gbps[0], link->gbps[1]));
-        most = MAX(most, MAX(link->gbps[0], link->gbps[1]));
+        ARRAY_EACH (other, doctor->paths)
+            cable += share_cable(other, path) ? other->together : 0;
+        least = MIN(least, MIN(path->gbps[0], path->gbps[1]));
+        most = MAX(most, MAX(path->gbps[0], path->gbps[1]));
         both = MIN(both, cable);
-        round_trip = MAX(round_trip, link->round_trip);
-        rdma &= link->paths[0] != NULL;
-        struct doctor_path *path = ARRAY_ADD(doctor->paths);
-        for (int i = 0; i < 2; i++) {
-            path->ends[i] = link->ends[i];
-            path->queue_pairs[i] = link->paths[i] ? link->paths[i]->result.queue_pair : 0;
-        }
+        round_trip = MAX(round_trip, path->round_trip);
+        rdma &= path->opened[0] != NULL;
+        *ARRAY_ADD(measured) = *path;
         *ARRAY_ADD(doctor->results.measurements) =
-            (struct result_measurement){.from = doctor_name(link->ends[0]),
-                                        .to = doctor_name(link->ends[1]),
-                                        .wire = link->paths[0] ? "rdma" : "tcp",
-                                        .gbps = link->gbps[1],
-                                        .back_gbps = link->gbps[0],
+            (struct result_measurement){.from = doctor_name(path->ends[0]),
+                                        .to = doctor_name(path->ends[1]),
+                                        .wire = path->opened[0] ? "rdma" : "tcp",
+                                        .gbps = path->gbps[1],
+                                        .back_gbps = path->gbps[0],
                                         .both_halves_gbps = cable,
-                                        .round_trip_us = link->round_trip};
+                                        .round_trip_us = path->round_trip};
     }
+    doctor->paths = measured;
     if (most > 0)
         doctor->summary = cli_format(
             "%s: %.3g to %.3g Gb/s a half, %.3g or more with both; round trips up to %.1f us",
@@ -317,20 +299,19 @@ static const struct loss_counters *read_counters(struct map *map) {
 }
 
 void doctor_bandwidth(struct doctor *doctor) {
-    struct links links = {.doctor = doctor};
-    list_links(&links);
-    if (!links.all.count) {
+    uint32_t turns = list_paths(doctor);
+    if (!turns) {
         doctor->skipped = "no half is left to measure";
         return;
     }
     const struct loss_counters *before = read_counters(&doctor->map);
-    open_paths(&links);
-    time_tcp_links(&links);
-    measure_halves(&links);
+    open_paths(doctor);
+    time_tcp_paths(doctor);
+    measure_halves(doctor, turns);
     const struct loss_counters *after = read_counters(&doctor->map);
-    ARRAY_EACH (link, links.all)
-        judge(&links, link);
+    ARRAY_EACH (path, doctor->paths)
+        judge(doctor, path);
     EACH_HALF (half, &doctor->map)
         judge_counters(doctor, half, &before[half->node->index], &after[half->node->index]);
-    record(&links);
+    record(doctor);
 }

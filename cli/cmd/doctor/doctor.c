@@ -35,17 +35,10 @@ static const struct check {
     {"NCCL", doctor_nccl, .active = true, .deep = true},
 };
 
-struct request {
-    struct doctor doctor;
-    bool json, force, passive, deep;
-    const char *report;
-};
-
-static void check_options(struct request *request) {
-    struct doctor *doctor = &request->doctor;
-    if (request->deep && request->passive)
+static void check_options(struct doctor *doctor) {
+    if (doctor->deep && doctor->passive)
         cli_refuse("--deep sends traffic, so it cannot go with --passive");
-    if (!request->deep && (doctor->soak_seconds || doctor->nccl))
+    if (!doctor->deep && (doctor->soak_seconds || doctor->nccl))
         cli_refuse("--soak and --nccl need --deep");
     if (doctor->nccl && *doctor->nccl != '/' && strcmp(doctor->nccl, "none") != 0)
         cli_refuse("--nccl takes the library's full path on the nodes, or none");
@@ -54,19 +47,18 @@ static void check_options(struct request *request) {
 }
 
 /* Returns why only passive checks are made, or NULL. */
-static const char *read_cluster(struct request *request) {
-    struct map *map = &request->doctor.map;
+static const char *read_cluster(struct doctor *doctor) {
+    struct map *map = &doctor->map;
     remote_offer_root(&map->remote,
                       "to follow the cables, and to read the network's files and the kernel's log");
     map_read_nodes(map);
-    const char *job = request->force ? NULL : map_find_job(map);
+    const char *job = doctor->force ? NULL : map_find_job(map);
     const char *passive =
         job ? cli_format("a job is running, %s; --force tries anyway", job) : NULL;
-    passive = request->passive ? "--passive was given" : passive;
+    passive = doctor->passive ? "--passive was given" : passive;
     EACH_NODE (node, map)
         node->remote->request = REQUEST("health", health_request, node->remote->user);
-    request->doctor.health =
-        map_ask(map, "Looking at the nodes", false, EACH_ITS_OWN, &health_schema);
+    doctor->health = map_ask(map, "Looking at the nodes", false, EACH_ITS_OWN, &health_schema);
     if (passive) {
         map_infer(map);
     } else {
@@ -93,12 +85,11 @@ static struct result_check run_check(struct doctor *doctor, const struct check *
 }
 
 /* Returns the number of faults. */
-static uint32_t run_checks(struct request *request) {
-    struct doctor *doctor = &request->doctor;
+static uint32_t run_checks(struct doctor *doctor) {
     struct remote *remote = &doctor->map.remote;
-    const char *passive = read_cluster(request);
+    const char *passive = read_cluster(doctor);
     for (const struct check *check = checks; check < checks + COUNT_OF(checks); check++) {
-        if (check->deep && !request->deep)
+        if (check->deep && !doctor->deep)
             continue;
         /* So that an interrupt waits for the ranks to end, and leaves the GPUs free. */
         if (check->deep)
@@ -108,7 +99,7 @@ static uint32_t run_checks(struct request *request) {
             break;
         *ARRAY_ADD(doctor->results.checks) = entry;
         const char *remark = entry.note ? entry.note : "";
-        if (!request->json)
+        if (!doctor->json)
             printf("%-8s %-*s%s\n", entry.outcome, *remark ? 12 : 0, entry.check,
                    cli_printable(remark));
         (void)fflush(stdout);
@@ -116,29 +107,27 @@ static uint32_t run_checks(struct request *request) {
     doctor->check = checks->name;
     doctor_logins(doctor); /* for a node that was lost on the way */
     /* Otherwise a soak that never ran would count as passed. */
-    if (request->deep && passive)
+    if (doctor->deep && passive)
         FIND(doctor, "job-running", .seen = cli_format("nothing was soaked, since %s", passive),
              .mend = "wait for the job to end, or give --force", .confirm = "braid top");
     return doctor_count(doctor, DOCTOR_FAULT, NULL);
 }
 
-static int examine(struct request *request) {
-    struct doctor *doctor = &request->doctor;
-
-    uint32_t faults = run_checks(request);
+static int examine(struct doctor *doctor) {
+    uint32_t faults = run_checks(doctor);
     if (doctor->map.remote.interruption)
         return CLI_FAULT;
     doctor->results.healthy = !faults;
-    bool reports = request->report || request->deep;
-    const char *report = reports ? doctor_report_write(doctor, request->report) : NULL;
+    bool reports = doctor->report || doctor->deep;
+    const char *report = reports ? doctor_report_write(doctor, doctor->report) : NULL;
     int status = faults || (reports && !report) ? CLI_FAULT : CLI_OK;
-    if (request->json) {
+    if (doctor->json) {
         json_t *verdict = doctor_describe(doctor);
         if (report)
             cli_set_text(verdict, "report", report);
         return status | cli_json_print(stdout, verdict);
     }
-    if (request->deep)
+    if (doctor->deep)
         doctor_print_tables(doctor, stdout);
     doctor_print_findings(doctor, stdout);
     puts(faults ? cli_format("\n%u fault%s.", faults, faults == 1 ? "" : "s")
@@ -149,22 +138,22 @@ static int examine(struct request *request) {
 }
 
 int cli_doctor(int argc, char **argv) {
-    static struct request request;
+    static struct doctor doctor;
     static const struct cli_option options[] = {
-        {"--json", "Print JSON in place of the text", .flag = &request.json},
+        {"--json", "Print JSON in place of the text", .flag = &doctor.json},
         {"--report=FILE", "Write all that was seen, with no secrets, for a bug report",
-         .text = &request.report},
-        {"--force", "Send traffic even while a job runs", .flag = &request.force},
-        {"--passive", "Send no traffic, as while a job runs", .flag = &request.passive},
+         .text = &doctor.report},
+        {"--force", "Send traffic even while a job runs", .flag = &doctor.force},
+        {"--passive", "Send no traffic, as while a job runs", .flag = &doctor.passive},
         {"--deep",
          "Also soak every path with checked data, time the GPUs and collectives, and write a "
          "report. It takes a few minutes",
-         .flag = &request.deep},
+         .flag = &doctor.deep},
         {"--soak=SECONDS", "With --deep, the length of all soaks together (120)",
-         .number = {&request.doctor.soak_seconds, 1, SOAK_SECONDS_MAX}},
+         .number = {&doctor.soak_seconds, 1, SOAK_SECONDS_MAX}},
         {"--nccl=LIB", "With --deep, the NCCL to time, or none (the one installed)",
-         .text = &request.doctor.nccl},
-        REMOTE_OPTIONS(&request.doctor.map.remote),
+         .text = &doctor.nccl},
+        REMOTE_OPTIONS(&doctor.map.remote),
         {0}};
     static const struct cli_syntax syntax = {
         .options = options,
@@ -173,20 +162,20 @@ int cli_doctor(int argc, char **argv) {
                 "The exit status is 1 for a fault, and 0 for advice or none.\n\n"
                 "Examples:\n  braid doctor --hosts spark1,spark2 --report doctor.json\n"
                 "  braid doctor --deep"};
-    struct remote *remote = &request.doctor.map.remote;
+    struct remote *remote = &doctor.map.remote;
     cli_parse(&syntax, argc, argv);
-    check_options(&request);
+    check_options(&doctor);
 
-    request.doctor.logs = cli_json_keep(json_array());
-    if (request.deep)
-        request.doctor.results.deep = cli_new(1, sizeof(struct result_deep));
+    doctor.logs = cli_json_keep(json_array());
+    if (doctor.deep)
+        doctor.results.deep = cli_new(1, sizeof(struct result_deep));
     /* Now, and not after the minutes of a soak. */
-    int status = request.report || request.deep ? doctor_report_check(request.report) : CLI_OK;
+    int status = doctor.report || doctor.deep ? doctor_report_check(doctor.report) : CLI_OK;
     if (status != CLI_OK)
         return status;
     remote->hushed = true;
     status = remote_gather(remote, false);
-    status = status == CLI_OK ? examine(&request) : status;
+    status = status == CLI_OK ? examine(&doctor) : status;
     remote_close(remote);
     if (remote->interruption)
         cli_end_by_signal(remote->interruption);

@@ -8,14 +8,19 @@
 
 enum doctor_level { DOCTOR_FAULT, DOCTOR_ADVICE, DOCTOR_NOTE };
 
-/* A half and its partner, whose bandwidth has been measured. */
+/* A half and its partner. */
 struct doctor_path {
     struct map_half *ends[2];
-    int64_t queue_pairs[2]; /* the nodes' numbers for its ends; 0 over TCP */
-    uint32_t turn;          /* in the deep check under way, from 1; or 0 if it is left out */
+    struct probe *opened[2];       /* each end's queue pair; NULL over TCP */
+    struct probe *joins[2], *flow; /* the latest */
+    uint32_t turn;                 /* in the check under way, from 1; or 0 if it is left out */
+    double gbps[2], together, round_trip; /* gbps[i] is towards ends[i] */
+    bool suspect[2], failed;
 };
 
 struct doctor {
+    bool json, force, passive, deep;
+    const char *report; /* as given to --report, or NULL */
     struct map map;
     const struct health *health; /* of each node */
     struct results results;
@@ -25,7 +30,8 @@ struct doctor {
     bool no_rdma[REMOTE_NODES_MAX], walled[REMOTE_NODES_MAX];
     bool deaf[REMOTE_NODES_MAX]; /* its firewall has been named already, for dropping ping */
     bool broken; /* a fault has been named that a collective would only meet again */
-    struct ARRAY_OF(struct doctor_path) paths; /* one for each of the measurements */
+    struct ARRAY_OF(
+        struct doctor_path) paths; /* after doctor_bandwidth, one for each measurement */
 
     /* For --deep */
     uint32_t soak_seconds;
@@ -62,6 +68,11 @@ bool doctor_is_sound(const struct map_half *half);
 
 /* The address to which `partner` sends its probes for the half; or NULL. */
 const char *doctor_address(const struct map_half *half, const struct map_half *partner);
+
+/* bandwidth.c */
+
+/* A probe of that end's queue pair. */
+struct probe *doctor_probe_end(const struct doctor_path *path, int end);
 
 /* jobs.c */
 

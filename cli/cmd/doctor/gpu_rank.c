@@ -1,9 +1,8 @@
 /* Times this node's GPU at a fixed matrix product and a copy, and checks both results. */
 #include "cmd/doctor/ranks.h"
 
-#include <string.h>
-
 #include "cmd/doctor/product.h"
+#include "exec/host/narrow.h"
 
 enum {
     ELEMENTS = PRODUCT_SIDE * PRODUCT_SIDE,
@@ -70,14 +69,10 @@ static int8_t *make_rows(uint32_t period) {
 static uint8_t *upload(const struct device *device, const int8_t *rows, uint32_t period) {
     uint8_t *matrix = device_allocate(device, ELEMENTS * sizeof(uint16_t));
     uint16_t *elements = (uint16_t *)device_edit(device, matrix);
-    for (size_t row = 0; row < PRODUCT_SIDE; row++) {
-        for (size_t column = 0; column < PRODUCT_SIDE; column++) {
-            float value = rows[row % period * PRODUCT_SIDE + column];
-            uint32_t bits;
-            memcpy(&bits, &value, sizeof bits);
-            elements[product_index(row, column)] = (uint16_t)(bits >> 16);
-        }
-    }
+    for (size_t row = 0; row < PRODUCT_SIDE; row++)
+        for (size_t column = 0; column < PRODUCT_SIDE; column++)
+            elements[product_index(row, column)] =
+                (uint16_t)bfloat16_encode(rows[row % period * PRODUCT_SIDE + column]);
     device_commit(device, matrix, ELEMENTS * sizeof(uint16_t));
     return matrix;
 }

@@ -51,34 +51,28 @@ static const char *name_of(const struct doctor_path *path) {
 /* Raw writes */
 
 static void time_writes(struct doctor *doctor, uint32_t turn, uint32_t bytes) {
-    struct probe *flows[REMOTE_NODES_MAX] = {0};
     EACH_PATH_IN_TURN (path, doctor, turn) {
-        if (!path->queue_pairs[0])
+        if (!path->opened[0])
             continue;
-        struct probe *timer = map_add_probe(path->ends[0]->node);
-        timer->target.queue_pair = path->queue_pairs[0];
-        timer->target.write_bytes = bytes;
-        flows[path->ends[0]->node->index] = timer;
-        struct probe *echo = map_add_probe(path->ends[1]->node);
-        echo->target.queue_pair = path->queue_pairs[1];
-        echo->target.sends = true;
+        path->flow = doctor_probe_end(path, 0);
+        path->flow->target.write_bytes = bytes;
+        doctor_probe_end(path, 1)->target.sends = true;
     }
     map_run_probes(&doctor->map, PROBE_FLOW, "Timing writes", 0);
     EACH_PATH_IN_TURN (path, doctor, turn) {
-        const struct probe *flow = flows[path->ends[0]->node->index];
         struct result_measurement *measurement =
             &doctor->results.measurements.items[path - doctor->paths.items];
-        if (!flow)
+        if (!path->opened[0])
             continue;
-        if (*flow->result.failure)
+        if (*path->flow->result.failure)
             FIND(doctor, "path-fails", .key = name_of(path), .half = path->ends[0],
                  .other = path->ends[1], .breaks = true,
-                 .seen = cli_format("a write failed: %s", flow->result.failure),
+                 .seen = cli_format("a write failed: %s", path->flow->result.failure),
                  .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
         else if (bytes == 8)
-            measurement->write_8_us = flow->result.round_trip / 2;
+            measurement->write_8_us = path->flow->result.round_trip / 2;
         else
-            measurement->write_8192_us = flow->result.round_trip / 2;
+            measurement->write_8192_us = path->flow->result.round_trip / 2;
     }
 }
 
@@ -224,7 +218,7 @@ static bool judge_all(const struct soak *soak, __typeof__(judge_data) *judge_one
 }
 
 static const char *device_of(const struct doctor_path *path, uint32_t end) {
-    return path->queue_pairs[0] ? path->ends[end]->device->rdma : path->ends[end]->name;
+    return path->opened[0] ? path->ends[end]->device->rdma : path->ends[end]->name;
 }
 
 /* The library overrides settings that would leave it no path, so they do not show what was soaked.
@@ -232,7 +226,7 @@ static const char *device_of(const struct doctor_path *path, uint32_t end) {
 static bool judge_paths(const struct soak *soak) {
     const struct doctor_path *path = soak->path;
     const char *paths = paths_to(&soak->ranks[path->ends[0]->node->index], 1);
-    const char *wanted = cli_format("NET/%s %s to %s", path->queue_pairs[0] ? "IB" : "Socket",
+    const char *wanted = cli_format("NET/%s %s to %s", path->opened[0] ? "IB" : "Socket",
                                     device_of(path, 0), device_of(path, 1));
     if (strcmp(paths, wanted) == 0)
         return false;
@@ -290,7 +284,7 @@ static const char *memory_text(struct doctor *doctor) {
 /* Settings that hold the library to this path, with no other to fall back on. */
 static const char *settings_for(const struct doctor_path *path, uint32_t end) {
     const char *device = cli_quote(cli_format("=%s", device_of(path, end)));
-    if (path->queue_pairs[0])
+    if (path->opened[0])
         return cli_format(LOG_PATHS " NCCL_NET=IB NCCL_IB_DISABLE=0 NCCL_IB_HCA=%s", device);
     return cli_format(
         LOG_PATHS

@@ -48,11 +48,8 @@ static void compare_image(struct doctor *doctor, const char *tag, bool cuda) {
 }
 
 void doctor_versions(struct doctor *doctor) {
-    const char *values[REMOTE_NODES_MAX];
-    const char *drivers[REMOTE_NODES_MAX];
-    const char *systems[REMOTE_NODES_MAX];
-    const char *kernels[REMOTE_NODES_MAX];
-    const char *firmware[REMOTE_NODES_MAX];
+    enum { BUILD, DRIVER, SYSTEM, KERNEL, FIRMWARE, KINDS };
+    const char *values[KINDS][REMOTE_NODES_MAX];
     struct ARRAY_OF(struct health_image) images = {0};
     /* Builds for two architectures can share only their version. */
     bool mixed = false;
@@ -61,28 +58,29 @@ void doctor_versions(struct doctor *doctor) {
             strcmp(node->remote->machine, map_next_node(&doctor->map, NULL)->remote->machine) != 0;
     EACH_NODE (node, &doctor->map) {
         const char *build = doctor->health[node->index].installed;
-        values[node->index] = cli_format("%.*s", (int)strcspn(build, mixed ? "-" : ""), build);
-        drivers[node->index] = node->inventory.gpu_driver;
-        systems[node->index] = node->inventory.os;
-        kernels[node->index] = node->inventory.kernel;
-        firmware[node->index] = node->half_count ? node->halves[0].device->firmware : "";
+        values[BUILD][node->index] =
+            cli_format("%.*s", (int)strcspn(build, mixed ? "-" : ""), build);
+        values[DRIVER][node->index] = node->inventory.gpu_driver;
+        values[SYSTEM][node->index] = node->inventory.os;
+        values[KERNEL][node->index] = node->inventory.kernel;
+        values[FIRMWARE][node->index] = node->half_count ? node->halves[0].device->firmware : "";
         ARRAY_EACH (image, doctor->health[node->index].images)
             if (!ARRAY_FIND(images, image->tag))
                 *ARRAY_ADD(images) = *image;
     }
-    compare(doctor, values, "the installed Braid",
+    compare(doctor, values[BUILD], "the installed Braid",
             (struct finding){"library-differs", .mend = "install the same package on every node",
                              .confirm = "on each: braid node build"});
-    compare(doctor, drivers, "the GPU driver",
+    compare(doctor, values[DRIVER], "the GPU driver",
             (struct finding){"driver-differs", .mend = "on each: " UPDATE,
                              .confirm = "on each: cat /proc/driver/nvidia/version"});
-    compare(doctor, systems, "the system",
+    compare(doctor, values[SYSTEM], "the system",
             (struct finding){"system-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
                              .confirm = "on each: cat /etc/os-release"});
-    compare(doctor, kernels, "the kernel",
+    compare(doctor, values[KERNEL], "the kernel",
             (struct finding){"system-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
                              .confirm = "on each: uname -r"});
-    compare(doctor, firmware, "the NIC's firmware",
+    compare(doctor, values[FIRMWARE], "the NIC's firmware",
             (struct finding){"firmware-differs", DOCTOR_ADVICE, .mend = "on each: " UPDATE,
                              .confirm = "on each: ibv_devinfo | grep fw_ver"});
     ARRAY_EACH (image, images)

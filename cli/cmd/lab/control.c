@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 static const struct sockaddr_un address = {AF_UNIX, LAB_FOLDER "/control"};
 

@@ -20,11 +20,7 @@ void lab_set_variable(const char *name, const char *value) {
 /* The NIC enforces --memlock by itself. The real limit is for programs that read it. */
 static void prepare_for_rdma(const struct lab_node *node) {
     struct rlimit limit;
-    const char *usual = getenv("LD_LIBRARY_PATH");
-    if (!usual || !*usual)
-        lab_set_variable("LD_LIBRARY_PATH", LAB_RDMA_LIBRARIES);
-    else if (!cli_starts_with(usual, LAB_RDMA_LIBRARIES))
-        lab_set_variable("LD_LIBRARY_PATH", cli_join(LAB_RDMA_LIBRARIES, ":", usual));
+    cli_put_first("LD_LIBRARY_PATH", LAB_RDMA_LIBRARIES);
     /* Under `braid lab exec`, this process has come with the limit of another node. */
     if (prlimit(1, RLIMIT_MEMLOCK, NULL, &limit) != 0)
         return;

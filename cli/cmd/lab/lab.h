@@ -92,7 +92,7 @@ struct lab {
     struct lab_node nodes[LAB_NODES_MAX];
     struct lab_rank ranks[LAB_RANKS_MAX];
     enum lab_addressing addressing;
-    bool has[LAB_SLOTS];
+    bool has[LAB_SLOTS], is_switch[LAB_NODES_MAX + LAB_SWITCHES_MAX]; /* by slot, and by segment */
     bool no_ipv6, twin_arp, mixed_names, rdma, keep_going, json;
     uint64_t management_rate;
     uint32_t timeout;
@@ -119,8 +119,8 @@ void lab_topology_parse(const char *text, struct lab *lab);
 const char *lab_far_end(const struct lab_port *port);
 bool lab_place_parse(const char *text, size_t length, struct lab_place *place);
 bool lab_place_covers(struct lab_place place, uint32_t node, uint32_t slot);
-/* Gives the devices their names and addresses. */
-void lab_topology_settle(struct lab *lab);
+/* Gives a node's devices their names and addresses. */
+void lab_topology_settle(struct lab *lab, uint32_t node);
 static inline bool lab_has_rdma(const struct lab_node *node) {
     return node->devices[0].pci[0];
 }

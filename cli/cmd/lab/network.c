@@ -69,14 +69,6 @@ static uint32_t gateway_of(const struct lab_device *device) {
     return (device->ipv4.address & ~0xffU) | 1;
 }
 
-static bool is_a_switch(const struct lab *lab, uint32_t segment) {
-    for (const struct lab_node *node = lab->nodes; node < lab->nodes + lab->node_count; node++)
-        for (uint32_t port = 0; port < LAB_PORTS; port++)
-            if (node->ports[port].leads == LAB_TO_SWITCH && node->ports[port].segment == segment)
-                return true;
-    return false;
-}
-
 /* The spine is the bridge of the one segment. */
 static void add_leaf(struct builder *builder, struct lab_leaf *leaf) {
     struct netlink *hub = builder->lab->hub;
@@ -100,7 +92,7 @@ static void build_hub(struct builder *builder) {
     configure("ipv4", "arp_ignore", "1");
     lab->hub = open_netlink();
     for (uint32_t segment = 0; segment < lab->segment_count; segment++)
-        builder->cables[segment] = add_to_hub(builder, "bridge", is_a_switch(lab, segment));
+        builder->cables[segment] = add_to_hub(builder, "bridge", lab->is_switch[segment]);
     for (uint32_t leaf = 0; leaf < lab->leaf_count; leaf++)
         add_leaf(builder, &lab->leaves[leaf]);
     for (uint32_t slot = LAB_MANAGEMENT; slot <= LAB_WIFI; slot++) {

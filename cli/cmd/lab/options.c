@@ -188,7 +188,8 @@ static void settle(struct texts operands) {
     *ARRAY_ADD(operands) = NULL;
     lab.command = (char **)operands.items + 1;
     lab.has[LAB_MANAGEMENT] = !no_management;
-    lab_topology_settle(&lab);
+    for (uint32_t node = 0; node < lab.node_count; node++)
+        lab_topology_settle(&lab, node);
 }
 
 /* From inside a lab. The first operand is the verb. */

@@ -3,6 +3,14 @@
 
 #include <sys/wait.h>
 
+static const struct schema counters_schema =
+    SCHEMA_OF(cx_counters, NUMBER(tx_bytes), NUMBER(rx_bytes), NUMBER(writes),
+              NUMBER(unaligned_writes), NUMBER(sends), NUMBER(reads), NUMBER(doorbells),
+              NUMBER(lost_packets), NUMBER(timeouts), NUMBER(rnr), NUMBER(stale_writes));
+static const struct schema nic_schema =
+    SCHEMA_OF(cx_node, NUMBER(pinned_peak, NAMED("peak_pinned_bytes")),
+              NUMBER(inbound_peak, NAMED("peak_inbound_bytes")));
+
 static json_t *number_if(bool known, json_int_t number) {
     return known ? json_integer(number) : json_null();
 }
@@ -15,27 +23,8 @@ static json_t *json_of_rank(const struct lab_rank *rank, uint32_t number) {
 }
 
 static json_t *json_of_rdma_half(const struct cx_half *half) {
-    json_t *object = json_pack("{s:s}", "name", half->name);
-#define ADD(counter)                                                                               \
-    json_object_set_new(object, #counter, json_integer((json_int_t)half->counters.counter))
-    ADD(tx_bytes);
-    ADD(rx_bytes);
-    ADD(writes);
-    ADD(unaligned_writes);
-    ADD(sends);
-    ADD(reads);
-    ADD(doorbells);
-    ADD(lost_packets);
-    ADD(timeouts);
-    ADD(rnr);
-    ADD(stale_writes);
-#undef ADD
-    return object;
-}
-
-static json_t *json_of_rdma_node(const struct cx_node *node) {
-    return json_pack("{s:I, s:I}", "peak_pinned_bytes", (json_int_t)node->pinned_peak,
-                     "peak_inbound_bytes", (json_int_t)node->inbound_peak);
+    return schema_pack_into(json_pack("{s:s}", "name", half->name), &counters_schema,
+                            &half->counters);
 }
 
 static json_t *json_of_device(const struct lab_node *node, const struct cx_node *nic, uint32_t slot,
@@ -67,7 +56,7 @@ static json_t *json_of_node(const struct lab *lab, uint32_t number) {
     }
     return json_pack("{s:i, s:o, s:o, s:o*}", "node", number, "name",
                      json_sprintf("node%u", number), "devices", devices, "rdma",
-                     nic ? json_of_rdma_node(nic) : NULL);
+                     nic ? schema_pack(&nic_schema, nic) : NULL);
 }
 
 static json_t *json_of_uplinks(const struct lab *lab) {

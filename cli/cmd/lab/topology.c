@@ -137,8 +137,11 @@ void lab_topology_parse(const char *text, struct lab *lab) {
     lab->node_count = cabling.node_count;
     lab->segment_count = cabling.segment_count;
     lab->leaf_count = cabling.leaf_count;
-    for (uint32_t node = 0; node < cabling.node_count; node++)
-        memcpy(lab->nodes[node].ports, cabling.ports[node], sizeof cabling.ports[node]);
+    for (uint32_t i = 0; i < cabling.node_count * LAB_PORTS; i++) {
+        struct lab_port port = cabling.ports[i / LAB_PORTS][i % LAB_PORTS];
+        lab->nodes[i / LAB_PORTS].ports[i % LAB_PORTS] = port;
+        lab->is_switch[port.segment] |= port.leads == LAB_TO_SWITCH;
+    }
 }
 
 const char *lab_far_end(const struct lab_port *port) {
@@ -187,7 +190,7 @@ static struct subnet address_of_half(const struct lab *lab, uint32_t node, uint3
     return (struct subnet){ADDRESS(10, plane, port->segment, 1 + port->seat), is_narrow ? 30 : 24};
 }
 
-static void settle_node(struct lab *lab, uint32_t node) {
+void lab_topology_settle(struct lab *lab, uint32_t node) {
     const struct lab_device usual[LAB_SLOTS] = {
         {.name = "enp1s0f0np0"},
         {.name = "enP2p1s0f0np0"},
@@ -212,9 +215,4 @@ static void settle_node(struct lab *lab, uint32_t node) {
             devices[slot] = usual[slot];
     if (renamed && lab->has[LAB_MANAGEMENT])
         base_format(devices[LAB_MANAGEMENT].name, IF_NAMESIZE, "eno1");
-}
-
-void lab_topology_settle(struct lab *lab) {
-    for (uint32_t node = 0; node < lab->node_count; node++)
-        settle_node(lab, node);
 }

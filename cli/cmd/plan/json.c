@@ -1,17 +1,9 @@
 /* The study, for --json. */
 #include "cmd/plan/study.h"
 
-#include <math.h>
-
-static json_t *describe_algorithms(const struct study *study) {
-    json_t *list = json_array();
-    ARRAY_EACH (each, study->predictions) {
-        json_t *time = isfinite(each->microseconds) ? json_real(each->microseconds) : json_null();
-        json_array_append_new(list,
-                              json_pack("{ss so}", "name", each->algorithm, "predicted_us", time));
-    }
-    return list;
-}
+static const struct schema link_schema =
+    SCHEMA_OF(study_link, TEXT(from), TEXT(to), NUMBER(flow.bytes, NAMED("bytes")),
+              NUMBER(flow.relayed, NAMED("relayed_bytes")));
 
 static json_t *describe_operands(const struct plan_schedule *schedule, uint32_t first,
                                  uint32_t count) {
@@ -60,12 +52,7 @@ static json_t *describe_schedules(const struct study *study) {
 }
 
 static json_t *describe_links(struct study_links links) {
-    json_t *list = json_array();
-    ARRAY_EACH (link, links)
-        json_array_append_new(list, json_pack("{ss ss sI sI}", "from", link->from, "to", link->to,
-                                              "bytes", (json_int_t)link->flow.bytes,
-                                              "relayed_bytes", (json_int_t)link->flow.relayed));
-    return list;
+    return schema_pack(SCHEMA_ARRAY(&link_schema), &links);
 }
 
 static json_t *describe_assumptions(const struct study *study) {
@@ -88,7 +75,8 @@ json_t *study_describe(const struct study *study) {
         "topology", study->cabling, "ranks", study->rank_count, "shape", study->shape, "bytes",
         (json_int_t)study->size, "share_bytes", (json_int_t)call->bytes, "root", root, "in_place",
         call->in_place, "assumed", describe_assumptions(study), "algorithm", study->algorithm->name,
-        "predicted_us", study->predicted, "algorithms", describe_algorithms(study), "deterministic",
+        "predicted_us", study->predicted, "algorithms",
+        schema_pack(&study_predictions_schema, &study->predictions), "deterministic",
         study->deterministic, "schedules", describe_schedules(study), "links",
         describe_links(study_cables(study)), "uplinks", describe_links(study_uplinks(study)),
         "bytes_within_nodes", (json_int_t)study->within_nodes, "check", check);

@@ -28,10 +28,9 @@ struct study_link {
 };
 struct study_links ARRAY_OF(struct study_link);
 
-struct study_prediction {
-    const char *algorithm;
-    double microseconds; /* infinite where it does not apply */
-};
+/* The time is infinite where the algorithm does not apply. */
+SCHEMA(study_prediction, TEXT(algorithm, NAMED("name")), REAL(microseconds, NAMED("predicted_us")));
+SCHEMA_LIST(study_predictions, study_prediction);
 
 struct study {
     /* What was asked. */
@@ -50,7 +49,7 @@ struct study {
     struct study_route *routes; /* to each node, from each node */
     struct plan_topology *topology;
     char shape[BASE_TEXT_MAX];
-    struct ARRAY_OF(struct study_prediction) predictions;
+    struct study_predictions predictions;
     const struct plan_algorithm *algorithm;
     double predicted;
     struct plan_schedule schedules[PLAN_RANKS_MAX]; /* empty unless shown or checked */
