@@ -8,13 +8,8 @@
 
 #include <linux/rtnetlink.h>
 
-struct raised_device {
-    const char *name;
-    int index; /* 0 once a plan has taken the device over */
-};
-
-/* The devices that are up only to be probed. */
-static struct ARRAY_OF(struct raised_device) raised;
+/* The devices that are up only to be probed; "" once a plan has taken one over. */
+static struct texts raised;
 
 static struct netlink *kernel(void) {
     static struct netlink *netlink;
@@ -32,11 +27,10 @@ struct device_state node_device_save(const char *name) {
     static const struct inventory_device absent = {.master = ""};
     struct inventory_devices links = node_links();
     const struct inventory_device *link = ARRAY_FIND(links, name);
-    const struct raised_device *probed = ARRAY_FIND(raised, name);
     if (!link)
         link = &absent;
     struct device_state state = {.name = name,
-                                 .up = link->up && !(probed && probed->index),
+                                 .up = link->up && !ARRAY_FIND(raised, name),
                                  .mtu = link->mtu,
                                  .master = link->master,
                                  .addresses = link->addresses,
@@ -67,13 +61,7 @@ static bool has_route(struct netlink_routes routes, const struct netlink_route *
  */
 static bool replay(const struct inventory_device *link, int64_t then, const char *message,
                    bool add) {
-    int64_t age = time(NULL) - then;
-    struct netlink_entry entry = {.age = (uint32_t)MIN(MAX(age, 0), INT32_MAX),
-                                  .index = (int)link->index};
-    entry.message = base64_decode(message, &entry.size);
-    if (!entry.message)
-        entry.size = 0;
-    if (netlink_replay(kernel(), entry, add))
+    if (netlink_replay(kernel(), (int)link->index, message, time(NULL) - then, add))
         return true;
     return add ? errno == EEXIST : errno == ESRCH || errno == EADDRNOTAVAIL;
 }
@@ -111,23 +99,15 @@ static const char *route_failure(const struct netlink_route *route) {
 
 static const char *add_planned(const struct inventory_device *link,
                                const struct device_state *state) {
-    ARRAY_EACH (address, state->addresses) {
-        struct subnet own = subnet_parse(*address);
-        if (!netlink_add_address(kernel(), (int)link->index, own.address, own.prefix) &&
+    ARRAY_EACH (address, state->addresses)
+        if (!netlink_add_address(kernel(), (int)link->index, subnet_parse(*address)) &&
             errno != EEXIST)
             return address_failure(link, *address);
-    }
     struct netlink_routes present = node_routes();
-    ARRAY_EACH (route, state->routes) {
-        struct subnet to = subnet_parse(route->to);
-        struct netlink_new_route entry = {.to = to.address,
-                                          .prefix = to.prefix,
-                                          .via = subnet_parse(route->via).address,
-                                          .source = subnet_parse(route->source).address,
-                                          .index = (int)link->index};
-        if (!has_route(present, route) && !netlink_add_route(kernel(), entry) && errno != EEXIST)
+    ARRAY_EACH (route, state->routes)
+        if (!has_route(present, route) && !netlink_add_route(kernel(), (int)link->index, route) &&
+            errno != EEXIST)
             return route_failure(route);
-    }
     return NULL;
 }
 
@@ -183,7 +163,7 @@ const char *node_device_set(const struct device_state *state, bool adding) {
         return NULL;
     if (!kernel())
         return "cannot change the network; install the package libmnl0";
-    ARRAY_PUT(raised, link->name)->index = 0;
+    *ARRAY_PUT(raised, link->name) = "";
     NODE_TRY(remove_extras(link, state));
     if (mtu && mtu != link->mtu && !netlink_set_mtu(kernel(), (int)link->index, mtu))
         return cli_format("cannot give %s the MTU %u: %m", link->name, mtu);
@@ -204,13 +184,13 @@ const char *node_device_set(const struct device_state *state, bool adding) {
 bool node_device_raise(const struct inventory_device *device) {
     if (*device->master || !kernel() || !netlink_set(kernel(), (int)device->index, true, 0))
         return false;
-    ARRAY_PUT(raised, device->name)->index = (int)device->index;
+    (void)ARRAY_PUT(raised, device->name);
     return true;
 }
 
 void node_devices_lower(void) {
-    ARRAY_EACH (device, raised)
-        if (device->index)
-            (void)netlink_set(kernel(), device->index, false, 0);
+    ARRAY_EACH (name, raised)
+        if (if_nametoindex(*name))
+            (void)netlink_set(kernel(), (int)if_nametoindex(*name), false, 0);
     raised.count = 0;
 }

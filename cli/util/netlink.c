@@ -113,35 +113,41 @@ bool netlink_query(struct netlink *netlink, int index, struct netlink_state *sta
 
 /* Addresses and routes */
 
-bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, uint8_t prefix) {
-    bool link_local = address >> 16 == (169 << 8 | 254);
+bool netlink_add_address(struct netlink *netlink, int index, struct subnet own) {
+    bool link_local = own.address >> 16 == (169 << 8 | 254);
     struct ifaddrmsg header = {.ifa_family = AF_INET,
-                               .ifa_prefixlen = prefix,
+                               .ifa_prefixlen = own.prefix,
                                .ifa_scope = link_local ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
                                .ifa_index = (uint32_t)index};
     struct nlmsghdr *message = netlink_begin(netlink, RTM_NEWADDR, true, &header, sizeof header);
-    mnl.attr_put_u32(message, IFA_LOCAL, htonl(address));
-    if (prefix < 31)
-        mnl.attr_put_u32(message, IFA_BROADCAST, htonl(address | UINT32_MAX >> prefix));
+    mnl.attr_put_u32(message, IFA_LOCAL, htonl(own.address));
+    if (own.prefix < 31)
+        mnl.attr_put_u32(message, IFA_BROADCAST, htonl(own.address | UINT32_MAX >> own.prefix));
     return netlink_exchange(netlink, message, NULL, NULL);
 }
 
-bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route) {
+bool netlink_add_route(struct netlink *netlink, int index, const struct netlink_route *route) {
     struct rtmsg header = {.rtm_family = AF_INET,
-                           .rtm_dst_len = route.prefix,
+                           .rtm_dst_len = subnet_parse(route->to).prefix,
                            .rtm_protocol = RTPROT_STATIC,
                            .rtm_type = RTN_UNICAST};
     struct nlmsghdr *message = netlink_begin(netlink, RTM_NEWROUTE, false, &header, sizeof header);
     message->nlmsg_flags |= NLM_F_CREATE | NLM_F_APPEND;
     mnl.attr_put_u32(message, RTA_TABLE, RT_TABLE_MAIN);
-    mnl.attr_put_u32(message, RTA_DST, htonl(route.to));
-    mnl.attr_put_u32(message, RTA_OIF, (uint32_t)route.index);
-    mnl.attr_put_u32(message, RTA_PRIORITY, route.metric);
-    mnl.attr_put_u32(message, RTA_GATEWAY, htonl(route.via));
-    if (route.source)
-        mnl.attr_put_u32(message, RTA_PREFSRC, htonl(route.source));
+    mnl.attr_put_u32(message, RTA_DST, htonl(subnet_parse(route->to).address));
+    mnl.attr_put_u32(message, RTA_OIF, (uint32_t)index);
+    mnl.attr_put_u32(message, RTA_PRIORITY, (uint32_t)route->metric);
+    mnl.attr_put_u32(message, RTA_GATEWAY, htonl(subnet_parse(route->via).address));
+    if (*route->source)
+        mnl.attr_put_u32(message, RTA_PREFSRC, htonl(subnet_parse(route->source).address));
     return netlink_exchange(netlink, message, NULL, NULL);
 }
+
+struct entry {
+    const struct nlmsghdr *message;
+    uint32_t age;
+    int index;
+};
 
 static uint32_t time_left(uint32_t seconds, uint32_t age) {
     return seconds == UINT32_MAX ? seconds : seconds - MIN(seconds, age);
@@ -150,8 +156,8 @@ static uint32_t time_left(uint32_t seconds, uint32_t age) {
 /* Each of these two begins the request, and takes out of `rest` what is not to be copied as it is.
  * To add what has expired, it returns NULL. */
 
-static struct nlmsghdr *replay_address(struct netlink *netlink, struct netlink_entry entry,
-                                       bool add, struct netlink_attributes *rest) {
+static struct nlmsghdr *replay_address(struct netlink *netlink, struct entry entry, bool add,
+                                       struct netlink_attributes *rest) {
     struct ifaddrmsg header = *(struct ifaddrmsg *)mnl.nlmsg_get_payload(entry.message);
     struct ifa_cacheinfo life = {.ifa_prefered = UINT32_MAX, .ifa_valid = UINT32_MAX};
     header.ifa_index = (uint32_t)entry.index;
@@ -166,7 +172,7 @@ static struct nlmsghdr *replay_address(struct netlink *netlink, struct netlink_e
     return add && !life.ifa_valid ? NULL : message;
 }
 
-static struct nlmsghdr *replay_route(struct netlink *netlink, struct netlink_entry entry, bool add,
+static struct nlmsghdr *replay_route(struct netlink *netlink, struct entry entry, bool add,
                                      struct netlink_attributes *rest) {
     struct rtmsg header = *(struct rtmsg *)mnl.nlmsg_get_payload(entry.message);
     struct rta_cacheinfo life = {0};
@@ -190,26 +196,29 @@ static struct nlmsghdr *replay_route(struct netlink *netlink, struct netlink_ent
     return add && !left ? NULL : message;
 }
 
-bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add) {
-    const struct nlmsghdr *listed = entry.message;
+bool netlink_replay(struct netlink *netlink, int index, const char *message, int64_t age,
+                    bool add) {
+    size_t size = 0;
+    const struct nlmsghdr *listed = (const void *)base64_decode(message, &size);
+    struct entry entry = {listed, (uint32_t)MIN(MAX(age, 0), INT32_MAX), index};
     struct netlink_attributes rest;
-    if (entry.size < NLMSG_SPACE(sizeof(struct rtmsg)) || entry.size > NETLINK_BUFFER_SIZE / 2 ||
-        listed->nlmsg_len != entry.size) {
+    if (!listed || size < NLMSG_SPACE(sizeof(struct rtmsg)) || size > NETLINK_BUFFER_SIZE / 2 ||
+        listed->nlmsg_len != size) {
         errno = EBADMSG;
         return false;
     }
-    struct nlmsghdr *message = listed->nlmsg_type == RTM_NEWADDR
+    struct nlmsghdr *request = listed->nlmsg_type == RTM_NEWADDR
                                    ? replay_address(netlink, entry, add, &rest)
                                    : replay_route(netlink, entry, add, &rest);
-    if (!message) {
+    if (!request) {
         errno = ETIME;
         return false;
     }
     for (size_t type = 0; type < COUNT_OF(rest.at); type++)
         if (rest.at[type])
-            mnl.attr_put(message, (uint16_t)type, mnl.attr_get_payload_len(rest.at[type]),
+            mnl.attr_put(request, (uint16_t)type, mnl.attr_get_payload_len(rest.at[type]),
                          mnl.attr_get_payload(rest.at[type]));
-    return netlink_exchange(netlink, message, NULL, NULL);
+    return netlink_exchange(netlink, request, NULL, NULL);
 }
 
 /* Traffic control */

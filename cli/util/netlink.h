@@ -1,9 +1,9 @@
 /* Requests to the kernel's routing netlink. A socket acts on the network namespace in which it was
- * opened. Each request waits for its answer, and on failure returns false and sets errno. IPv4
- * addresses are in host order. */
+ * opened. Each request waits for its answer, and on failure returns false and sets errno. */
 #pragma once
 
 #include "util/schema.h"
+#include "util/subnet.h"
 
 struct netlink;
 
@@ -12,20 +12,6 @@ struct netlink_device {
     int index; /* or 0 to let the kernel choose */
     uint32_t mtu;
     bool is_switch; /* a bridge that keeps LLDP to itself, as a cable does not */
-};
-
-struct netlink_new_route {
-    uint32_t to, via, source, metric; /* `source` may be 0 */
-    uint8_t prefix;
-    int index;
-};
-
-/* An address or a route as the kernel listed it `age` seconds ago, and its device's index today. */
-struct netlink_entry {
-    const void *message;
-    size_t size;
-    uint32_t age;
-    int index;
 };
 
 struct netlink_state {
@@ -67,10 +53,12 @@ bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu);
 /* Whether the device cuts what it sends into packets, or passes on TCP's 64 KiB at a time. */
 bool netlink_send_singly(struct netlink *netlink, int index, bool singly);
 bool netlink_query(struct netlink *netlink, int index, struct netlink_state *state);
-bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, uint8_t prefix);
-bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route);
-/* Removes it, or adds it for what is left of its lifetime: ETIME if that is nothing. */
-bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add);
+bool netlink_add_address(struct netlink *netlink, int index, struct subnet address);
+/* A static IPv4 route in the main table. Its `source` may be "". */
+bool netlink_add_route(struct netlink *netlink, int index, const struct netlink_route *route);
+/* Removes an address or a route by the `message` that was listed `age` seconds ago, or adds it for
+ * what is left of its lifetime: ETIME if that is nothing. `index` is its device's today. */
+bool netlink_replay(struct netlink *netlink, int index, const char *message, int64_t age, bool add);
 
 /* Limits what a device sends, in bits a second. */
 bool netlink_limit(struct netlink *netlink, int index, uint64_t rate);

@@ -75,6 +75,14 @@ void library_settings_undo(struct library *library) {
         displace(settings.items[i], library->displaced[i]);
 }
 
+const char *library_bind(void *handle, struct library *library) {
+#define LIBRARY_BIND(name) library->name = (__typeof__(name) *)dlsym(handle, #name);
+#define LIBRARY_MISSING(name) !library->name ? #name:
+    LIBRARY_NEEDED(LIBRARY_BIND)
+    LIBRARY_OPTIONAL(LIBRARY_BIND)
+    return LIBRARY_NEEDED(LIBRARY_MISSING) NULL;
+}
+
 void library_open(const struct library_choice *choice, struct library *library) {
     const char *path = choice->path;
     /* Two libraries with the same names must each call their own. RTLD_LOCAL sees to that, unless
@@ -89,13 +97,9 @@ void library_open(const struct library_choice *choice, struct library *library) 
     if (!is_new(handle))
         handle = open_copy(map->l_name, RTLD_NOW | scope);
 
-#define LIBRARY_BIND(name) library->name = (__typeof__(name) *)dlsym(handle, #name);
-#define LIBRARY_DEMAND(name)                                                                       \
-    if (!library->name)                                                                            \
-        bench_fail(CLI_USAGE, "%s has no " #name "; it must be NCCL 2.11 or later, or the like",   \
-                   path);
-    LIBRARY_NEEDED(LIBRARY_BIND)
-    LIBRARY_OPTIONAL(LIBRARY_BIND)
-    LIBRARY_NEEDED(LIBRARY_DEMAND)
+    const char *missing = library_bind(handle, library);
+    if (missing)
+        bench_fail(CLI_USAGE, "%s has no %s; it must be NCCL 2.11 or later, or the like", path,
+                   missing);
     library->name = name_library(library, handle);
 }

@@ -52,6 +52,8 @@ struct library {
     LIBRARY_OPTIONAL(LIBRARY_FIELD)
 };
 
+/* Returns the name of a function that is needed and missing, or NULL. */
+const char *library_bind(void *handle, struct library *library);
 /* A file that is open already is loaded anew from a copy, since libraries read a setting once. */
 void library_open(const struct library_choice *choice, struct library *library);
 /* Puts the library's settings into the environment, and takes them out again. */

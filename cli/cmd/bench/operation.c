@@ -41,46 +41,43 @@ static void receive_share(const struct library *library, const struct operation_
                  call->type, peer, library->comm, call->stream);
 }
 
-/* NCCL has had functions for the next three since 2.28. Before that, programs used groups. */
-
-static void alltoall(const struct library *library, const struct operation_call *call) {
-    if (library->ncclAlltoAll) {
-        LIBRARY_CALL(library, ncclAlltoAll, call->send, call->receive, call->count, call->type,
-                     library->comm, call->stream);
-        return;
-    }
+/* NCCL has had functions for the next three since 2.28. Before that, programs used such a group.
+ * Every rank sends, or else only the root; and likewise for receiving. */
+static void exchange_shares(const struct library *library, const struct operation_call *call,
+                            bool all_send, bool all_receive) {
+    bool is_root = call->rank == call->root;
     LIBRARY_CALL(library, ncclGroupStart, );
     for (int peer = 0; peer < call->ranks; peer++) {
-        send_share(library, call, peer, peer);
-        receive_share(library, call, peer, peer);
+        if ((all_send || is_root) && (all_receive || peer == call->root))
+            send_share(library, call, all_receive ? peer : 0, peer);
+        if ((all_receive || is_root) && (all_send || peer == call->root))
+            receive_share(library, call, all_send ? peer : 0, peer);
     }
     LIBRARY_CALL(library, ncclGroupEnd, );
+}
+
+static void alltoall(const struct library *library, const struct operation_call *call) {
+    if (library->ncclAlltoAll)
+        LIBRARY_CALL(library, ncclAlltoAll, call->send, call->receive, call->count, call->type,
+                     library->comm, call->stream);
+    else
+        exchange_shares(library, call, true, true);
 }
 
 static void gather(const struct library *library, const struct operation_call *call) {
-    if (library->ncclGather) {
+    if (library->ncclGather)
         LIBRARY_CALL(library, ncclGather, call->send, call->receive, call->count, call->type,
                      call->root, library->comm, call->stream);
-        return;
-    }
-    LIBRARY_CALL(library, ncclGroupStart, );
-    send_share(library, call, 0, call->root);
-    for (int peer = 0; call->rank == call->root && peer < call->ranks; peer++)
-        receive_share(library, call, peer, peer);
-    LIBRARY_CALL(library, ncclGroupEnd, );
+    else
+        exchange_shares(library, call, true, false);
 }
 
 static void scatter(const struct library *library, const struct operation_call *call) {
-    if (library->ncclScatter) {
+    if (library->ncclScatter)
         LIBRARY_CALL(library, ncclScatter, call->send, call->receive, call->count, call->type,
                      call->root, library->comm, call->stream);
-        return;
-    }
-    LIBRARY_CALL(library, ncclGroupStart, );
-    for (int peer = 0; call->rank == call->root && peer < call->ranks; peer++)
-        send_share(library, call, peer, peer);
-    receive_share(library, call, 0, call->root);
-    LIBRARY_CALL(library, ncclGroupEnd, );
+    else
+        exchange_shares(library, call, false, true);
 }
 
 static void sendrecv(const struct library *library, const struct operation_call *call) {

@@ -3,19 +3,9 @@
 
 #include <dlfcn.h>
 
-#include "nccl.h"
+#include "cmd/bench/library.h"
 
-#define FUNCTIONS(X)                                                                               \
-    X(ncclCommInitRank) X(ncclBroadcast) X(ncclAllReduce) X(ncclCommDestroy) X(ncclGetLastError)
-#define FIELD(name) __typeof__(name) *(name);
-#define BIND(name)                                                                                 \
-    if (!(library.name = (__typeof__(name) *)dlsym(handle, #name)))                                \
-        cp_fail("the library has no " #name);
-
-static struct {
-    FUNCTIONS(FIELD)
-    ncclComm_t comm;
-} library;
+static struct library library;
 
 static uint8_t key[crypto_onetimeauth_KEYBYTES];
 
@@ -46,7 +36,9 @@ void cp_join(const struct bootstrap_id *id, uint32_t size) {
     void *handle = dlopen(remote_own_library(), RTLD_NOW);
     if (!handle)
         cp_fail("cannot load the library: %s", dlerror());
-    FUNCTIONS(BIND)
+    const char *missing = library_bind(handle, &library);
+    if (missing || !library.ncclGetLastError)
+        cp_fail("the library has no %s", missing ? missing : "ncclGetLastError");
     memcpy(&unique, id, sizeof unique);
     check(library.ncclCommInitRank(&library.comm, (int)size, unique, (int)cp_rank));
     randombytes_buf(key, sizeof key);

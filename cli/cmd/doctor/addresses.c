@@ -62,7 +62,7 @@ static void check_presence(struct doctor *doctor, struct map_half *half) {
     struct map_half *partner = map_next_partner(&doctor->map, half);
     const struct map_half *twin = map_twin(half);
     const char *master = half->device->master;
-    const char *look = ON(half->node, "ip address show %s", cli_quote(half->name));
+    const char *look = ON(half->node, "ip address show %s", half->quoted);
     bool expected = map_planned(half) && map_planned(half)->addresses.count;
     if (half->address.prefix)
         return;
@@ -90,8 +90,8 @@ static void check_presence(struct doctor *doctor, struct map_half *half) {
 
 static void check_partner(struct doctor *doctor, struct map_half *half, struct map_half *partner) {
     struct map_half *meant = NULL;
-    const char *ping = ON(half->node, "ping -c 3 -I %s %s", cli_quote(half->name),
-                          subnet_address_text(partner->address));
+    const char *ping =
+        ON(half->node, "ping -c 3 -I %s %s", half->quoted, subnet_address_text(partner->address));
     if (!half->address.prefix || !partner->address.prefix ||
         subnet_joins(half->address, partner->address))
         return;
@@ -134,10 +134,10 @@ static void check_mtu(struct doctor *doctor, struct map_half *half) {
          .breaks = true,
          .seen = cli_format("its MTU is %jd, and that of %s is %jd", odd->mtu, doctor_name(right),
                             right->mtu),
-         .mend = cli_format("braid up; or %s", ON(odd->node, "sudo ip link set %s mtu %jd",
-                                                  cli_quote(odd->name), right->mtu)),
-         .confirm = ON(odd->node, "ping -c 3 -M do -s %jd -I %s %s", right->mtu - 48,
-                       cli_quote(odd->name), address ? address : "PEER"));
+         .mend = cli_format("braid up; or %s",
+                            ON(odd->node, "sudo ip link set %s mtu %jd", odd->quoted, right->mtu)),
+         .confirm = ON(odd->node, "ping -c 3 -M do -s %jd -I %s %s", right->mtu - 48, odd->quoted,
+                       address ? address : "PEER"));
 }
 
 static bool shares_arp(const struct map_half *half) {
@@ -164,7 +164,7 @@ static void advise(struct doctor *doctor, struct map_half *half) {
         FIND(doctor, "small-mtu", DOCTOR_ADVICE, "", half->node,
              .seen = cli_format("the MTU is %jd; jumbo frames are about 5%% faster", half->mtu),
              .mend = "braid up --mtu 9000",
-             .confirm = ON(half->node, "ip link show %s", cli_quote(half->name)));
+             .confirm = ON(half->node, "ip link show %s", half->quoted));
 }
 
 void doctor_addresses(struct doctor *doctor) {

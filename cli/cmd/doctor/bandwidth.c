@@ -46,7 +46,7 @@ static const char *stock_test(const struct doctor_path *path) {
     if (!path->opened[0])
         return cli_format("%s; %s", ON(ends[0]->node, "iperf3 -s"),
                           ON(ends[1]->node, "iperf3 --bidir -P 16 --bind-dev %s -c %s",
-                             cli_quote(ends[1]->name), map_address_text(ends[0])));
+                             ends[1]->quoted, map_address_text(ends[0])));
     return cli_format(
         "%s; %s",
         ON(ends[0]->node, "ib_write_bw -R --report_gbits -d %s", cli_quote(ends[0]->device->rdma)),
@@ -247,12 +247,10 @@ static void judge_counters(struct doctor *doctor, struct map_half *half,
             FIND(doctor, "packet-loss", .key = cli_format("%u", half->segment->index), .half = half,
                  .seen = cli_format("%s of %s rose by %jd during the measurement", counter->name,
                                     doctor_name(half), growth),
-                 .mend =
-                     half->segment->kind == MAP_SWITCH
-                         ? ON(half->node, "sudo ethtool -A %s rx on tx on", cli_quote(half->name))
-                         : "plug the cable in again, or replace it",
-                 .confirm =
-                     ON(half->node, "rdma statistic show; ethtool -S %s", cli_quote(half->name)),
+                 .mend = half->segment->kind == MAP_SWITCH
+                             ? ON(half->node, "sudo ethtool -A %s rx on tx on", half->quoted)
+                             : "plug the cable in again, or replace it",
+                 .confirm = ON(half->node, "rdma statistic show; ethtool -S %s", half->quoted),
                  .at_switch = half->segment->kind == MAP_SWITCH
                                   ? "turn on flow control, or PFC and ECN, on these nodes' ports"
                                   : NULL);

@@ -66,21 +66,20 @@ static void report_lost(struct doctor *doctor, struct map_half *half, struct map
     const char *key = map_port_text(far && far < half ? far : half);
     const char *ends =
         far ? cli_format("%s and %s", key, map_port_text(far < half ? half : far)) : key;
-    const char *quoted = cli_quote(half->name);
     if (half->faulted || (far && !far->was_up && half->was_up))
         return;
     if (!half->was_up)
         FIND(doctor, "port-down", .key = map_port_text(half), .half = half, .breaks = true,
              .seen = "it is switched off",
-             .mend =
-                 cli_format("braid up; or %s", ON(half->node, "sudo ip link set %s up", quoted)),
-             .confirm = ON(half->node, "ip link show %s", quoted));
+             .mend = cli_format("braid up; or %s",
+                                ON(half->node, "sudo ip link set %s up", half->quoted)),
+             .confirm = ON(half->node, "ip link show %s", half->quoted));
     else if (!half->carrier)
         FIND(doctor, "no-carrier", .key = key, .half = half,
              .other = far && !far->carrier ? far : NULL, .breaks = true,
              .seen = cli_format("there is no link at %s", ends),
              .mend = "plug the cable in again, or replace it; if it was moved: braid up",
-             .confirm = ON(half->node, "ethtool %s", quoted),
+             .confirm = ON(half->node, "ethtool %s", half->quoted),
              .at_switch = far ? NULL : "see that the port is enabled, at 200 Gb/s");
     else
         FIND(doctor, "silent-link", .key = key, .half = half, .other = far, .breaks = true,
@@ -88,9 +87,9 @@ static void report_lost(struct doctor *doctor, struct map_half *half, struct map
                                 ends),
              .mend = "plug the cable in again, or reboot both ends with it in; if it was moved: "
                      "braid up",
-             .confirm = partner ? ON(half->node, "ping -c 3 -I %s %s", quoted,
+             .confirm = partner ? ON(half->node, "ping -c 3 -I %s %s", half->quoted,
                                      subnet_address_text(intended_address(partner)))
-                                : ON(half->node, "ping -c 3 ff02::1%%%s", quoted),
+                                : ON(half->node, "ping -c 3 ff02::1%%%s", half->quoted),
              .at_switch =
                  far ? NULL : "see that the port is in the same bridge and VLAN as the others");
     if (far)
@@ -123,7 +122,7 @@ static void check_speed(struct doctor *doctor, struct map_half *half) {
                                 mixed ? "and others that it talks to at" : "where a Spark's can do",
                                 (double)(mixed ? fastest : CONNECTX_SPEED) / 1000),
              .mend = "use a 200 Gb/s cable, and the same speed on every port",
-             .confirm = ON(half->node, "ethtool %s", cli_quote(half->name)),
+             .confirm = ON(half->node, "ethtool %s", half->quoted),
              .at_switch = half->segment->kind == MAP_SWITCH
                               ? "turn auto-negotiation off, and set the port's speed"
                               : NULL);

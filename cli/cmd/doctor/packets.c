@@ -30,8 +30,7 @@ static const char *opening(struct map *map, const struct map_node *node) {
         format =
             strcmp(kind, "firewalld") == 0 ? "firewall-cmd --zone=trusted --add-interface" : format;
         if (half->segment)
-            commands =
-                cli_join(commands, " && ", cli_format("sudo %s %s", format, cli_quote(half->name)));
+            commands = cli_join(commands, " && ", cli_format("sudo %s %s", format, half->quoted));
     }
     return ON(
         node,
@@ -41,7 +40,7 @@ static const char *opening(struct map *map, const struct map_node *node) {
 
 static const char *ping_of(const struct map_half *half, const struct probe *probe, intmax_t size) {
     intmax_t headers = strchr(probe->target.to, ':') ? 48 : 28;
-    return ON(half->node, "ping -c 3 -M do -s %jd -I %s %s", size - headers, cli_quote(half->name),
+    return ON(half->node, "ping -c 3 -M do -s %jd -I %s %s", size - headers, half->quoted,
               probe->target.to);
 }
 

@@ -25,7 +25,6 @@ static void check_half(struct doctor *doctor, struct map_half *half) {
         ARRAY_FIND(doctor->health[half->node->index].pins, "NCCL_IB_GID_INDEX");
     const char *rdma = half->device->rdma;
     const char *state = half->device->rdma_state;
-    const char *quoted = cli_quote(half->name);
     if (!rdma)
         FIND(doctor, "no-rdma-device", .key = half->node->name, .half = half,
              .seen = "it has no RDMA device, so TCP is used, which is much slower",
@@ -36,8 +35,8 @@ static void check_half(struct doctor *doctor, struct map_half *half) {
              .seen = strstr(state, "ACTIVE")
                          ? cli_format("%s has no RoCE v2 GID for %s", rdma, map_address_text(half))
                          : cli_format("the port of %s is in the state %s", rdma, state),
-             .mend = ON(half->node, "sudo ip link set %s down && sudo ip link set %s up", quoted,
-                        quoted),
+             .mend = ON(half->node, "sudo ip link set %s down && sudo ip link set %s up",
+                        half->quoted, half->quoted),
              .confirm = ON(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
     else if (pin && (!*pin->value || !has_gid(half, strtoll(pin->value, NULL, 10))))
         FIND(doctor, "stale-gid-index", DOCTOR_ADVICE, half->node->name, .half = half,

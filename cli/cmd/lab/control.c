@@ -26,70 +26,58 @@ static void change(const struct lab *lab, struct lab_device *device, enum lab_ve
         "cannot cut or mend %s: %m", device->name);
 }
 
-/* Returns whether anything is plugged in there. */
-static bool change_all(struct lab *lab, struct lab_place place, enum lab_verb verb) {
-    struct lab_node *node = &lab->nodes[place.node];
-    bool found = false;
-    for (uint32_t slot = 0; slot < LAB_SLOTS; slot++) {
-        if (!lab_place_covers(place, (uint32_t)place.node, slot) || !node->devices[slot].bridge)
-            continue;
-        found = true;
-        change(lab, &node->devices[slot], verb);
-        const struct lab_port *port =
-            slot < LAB_MANAGEMENT ? &node->ports[slot / LAB_HALVES] : NULL;
-        if (port && port->leads == LAB_TO_NODE && place.half == LAB_ANY)
-            change(lab,
-                   &lab->nodes[port->far].devices[port->far_port * LAB_HALVES + slot % LAB_HALVES],
-                   verb);
-    }
-    lab_network_await(lab);
-    if (lab->rdma)
-        lab_rdma_follow(lab);
-    return found;
+/* A port that is cut or mended whole takes the far end of its cable along. */
+static void change_ends(struct lab *lab, const struct lab_request *request, uint32_t slot) {
+    struct lab_node *node = &lab->nodes[request->place.node];
+    const struct lab_port *port = slot < LAB_MANAGEMENT ? &node->ports[slot / LAB_HALVES] : NULL;
+    change(lab, &node->devices[slot], request->verb);
+    if (port && port->leads == LAB_TO_NODE && request->place.half == LAB_ANY)
+        change(lab, &lab->nodes[port->far].devices[port->far_port * LAB_HALVES + slot % LAB_HALVES],
+               request->verb);
 }
 
 /* Only the halves at that end lose packets, and only those that come to them. */
-static void lose(struct lab *lab, struct lab_place place, double share, FILE *reply) {
-    const struct lab_node *node = &lab->nodes[place.node];
+static bool lose(struct lab *lab, int node, uint32_t slot, double share) {
+    const struct lab_device *device = &lab->nodes[node].devices[slot];
+    bool done = netlink_send_singly(lab->hub, device->far_index, share > 0) &&
+                netlink_lose(lab->nodes[node].netlink, device->index, share);
+    if (done && lab->rdma && slot < LAB_MANAGEMENT)
+        lab->connectx->nodes[node].halves[slot].loss = (uint64_t)(share * (double)CX_CERTAIN);
+    return done;
+}
+
+/* Returns the answer, which is empty for CLI_OK. */
+static const char *obey(struct lab *lab, const struct lab_request *request) {
+    int node = request->place.node;
+    bool loses = request->verb == LAB_LOSE;
     bool found = false;
-    for (uint32_t slot = 0; slot <= LAB_MANAGEMENT; slot++) {
-        const struct lab_device *device = &node->devices[slot];
-        if (!lab_place_covers(place, (uint32_t)place.node, slot) || !device->bridge)
+    if ((uint32_t)node >= lab->node_count)
+        return cli_format("%cthere is no node %d: the nodes are 0 to %u", CLI_USAGE, node,
+                          lab->node_count - 1);
+    for (uint32_t slot = 0; slot < (loses ? LAB_WIFI : LAB_SLOTS); slot++) {
+        const struct lab_device *device = &lab->nodes[node].devices[slot];
+        if (!lab_place_covers(request->place, (uint32_t)node, slot) || !device->bridge)
             continue;
         found = true;
-        if (!netlink_send_singly(lab->hub, device->far_index, share > 0) ||
-            !netlink_lose(node->netlink, device->index, share)) {
-            fprintf(reply,
-                    "%ccannot make %s lose packets: %m; the kernel must have the modules "
-                    "sch_ingress and cls_bpf",
-                    CLI_FAULT, device->name);
-            return;
-        }
-        if (lab->rdma && slot < LAB_MANAGEMENT)
-            lab->connectx->nodes[place.node].halves[slot].loss =
-                (uint64_t)(share * (double)CX_CERTAIN);
+        if (!loses)
+            change_ends(lab, request, slot);
+        else if (!lose(lab, node, slot, request->share))
+            return cli_format("%ccannot make %s lose packets: %m; the kernel must have the modules "
+                              "sch_ingress and cls_bpf",
+                              CLI_FAULT, device->name);
     }
-    if (found)
-        fputc(CLI_OK, reply);
-    else
-        fprintf(reply, "%cno cable is plugged in there", CLI_USAGE);
+    if (!loses)
+        lab_network_await(lab);
+    if (!loses && lab->rdma)
+        lab_rdma_follow(lab);
+    return found ? "" : cli_format("%cno cable is plugged in there", CLI_USAGE);
 }
 
 static void answer(struct lab *lab, const struct lab_request *request, FILE *reply) {
-    struct lab_place place = request->place;
-    if (request->verb == LAB_REPORT) {
-        fputc(CLI_OK, reply);
+    const char *text = request->verb == LAB_REPORT ? "" : obey(lab, request);
+    fwrite(text, 1, MAX(strlen(text), 1), reply);
+    if (request->verb == LAB_REPORT)
         (void)cli_json_print(reply, lab_report(lab));
-    } else if ((uint32_t)place.node >= lab->node_count) {
-        fprintf(reply, "%cthere is no node %d: the nodes are 0 to %u", CLI_USAGE, place.node,
-                lab->node_count - 1);
-    } else if (request->verb == LAB_LOSE) {
-        lose(lab, place, request->share, reply);
-    } else if (!change_all(lab, place, request->verb)) {
-        fprintf(reply, "%cno cable is plugged in there", CLI_USAGE);
-    } else {
-        fputc(CLI_OK, reply);
-    }
 }
 
 void lab_control_serve(struct lab *lab, int listener) {

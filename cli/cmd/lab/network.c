@@ -65,8 +65,8 @@ static void limit(struct netlink *netlink, int index, uint64_t rate) {
              "cannot limit a rate: %m; the kernel must have the module sch_tbf");
 }
 
-static uint32_t gateway_of(const struct lab_device *device) {
-    return (device->ipv4.address & ~0xffU) | 1;
+static struct subnet gateway_of(const struct lab_device *device) {
+    return (struct subnet){(device->ipv4.address & ~0xffU) | 1, device->ipv4.prefix};
 }
 
 /* The spine is the bridge of the one segment. */
@@ -101,8 +101,7 @@ static void build_hub(struct builder *builder) {
             continue;
         /* The gateway answers ARP, and leads nowhere. */
         builder->shared[slot] = add_to_hub(builder, "bridge", true);
-        LAB_MUST(netlink_add_address(lab->hub, builder->shared[slot], gateway_of(device),
-                                     device->ipv4.prefix),
+        LAB_MUST(netlink_add_address(lab->hub, builder->shared[slot], gateway_of(device)),
                  "cannot give the gateway its address: %m");
     }
 }
@@ -156,13 +155,13 @@ static void add_device(struct builder *builder, struct lab_node *node, uint32_t 
     LAB_MUST(netlink_set_mtu(node->netlink, device->index, device->mtu) &&
                  netlink_set(node->netlink, device->index, true, 0),
              "cannot bring up %s: %m", device->name);
-    LAB_MUST(!device->ipv4.prefix || netlink_add_address(node->netlink, device->index,
-                                                         device->ipv4.address, device->ipv4.prefix),
+    LAB_MUST(!device->ipv4.prefix ||
+                 netlink_add_address(node->netlink, device->index, device->ipv4),
              "cannot give %s its address: %m", device->name);
-    struct netlink_new_route route = {
-        .via = gateway_of(device), .metric = slot == LAB_WIFI ? 600 : 100, .index = device->index};
+    struct netlink_route route = {"0.0.0.0/0", subnet_address_text(gateway_of(device)),
+                                  .source = "", .metric = slot == LAB_WIFI ? 600 : 100};
     if (slot == LAB_MANAGEMENT || slot == LAB_WIFI)
-        LAB_MUST(netlink_add_route(node->netlink, route),
+        LAB_MUST(netlink_add_route(node->netlink, device->index, &route),
                  "cannot add a default route through %s: %m", device->name);
 }
 

@@ -49,8 +49,14 @@ static struct lab_place split_place(struct cli_value *value) {
     return place;
 }
 
-static void set_half(struct lab_device *half, struct cli_value value) {
-    if (strcmp(value.option, "--mtu") == 0)
+/* A PCIe link is written where a port would be. */
+static void set_slot(struct lab_node *node, uint32_t slot, struct cli_value value) {
+    struct lab_device *half = &node->devices[slot];
+    if (strcmp(value.option, "--pcie-rate") == 0)
+        node->pcie_rates[slot / LAB_HALVES] = parse_rate(value);
+    else if (strcmp(value.option, "--memlock") == 0)
+        node->memlock = cli_option_size(value.option, value.text, 0, (uint64_t)1 << 40);
+    else if (strcmp(value.option, "--mtu") == 0)
         half->mtu = cli_option_number(value.option, value.text, 1280, LAB_MTU_MAX);
     else if (strcmp(value.option, "--rate") == 0)
         half->rate = parse_rate(value);
@@ -62,38 +68,20 @@ static void set_half(struct lab_device *half, struct cli_value value) {
         half->failed_connects = cli_option_number(value.option, value.text, 0, 1000000);
 }
 
-static void take_for_halves(struct cli_value value) {
+static void take_for_place(struct cli_value value) {
     struct lab_place place = split_place(&value);
     for (uint32_t node = 0; node < LAB_NODES_MAX; node++)
         for (uint32_t slot = 0; slot < LAB_MANAGEMENT; slot++)
             if (lab_place_covers(place, node, slot))
-                set_half(&lab.nodes[node].devices[slot], value);
-}
-
-/* A link is written where a port would be. */
-static void take_pcie_rate(struct cli_value value) {
-    struct lab_place place = split_place(&value);
-    uint64_t rate = parse_rate(value);
-    if (place.half != LAB_ANY)
+                set_slot(&lab.nodes[node], slot, value);
+    if (strcmp(value.option, "--pcie-rate") == 0 && place.half != LAB_ANY)
         cli_refuse("--pcie-rate takes NODE or NODE.LINK, since the ports share the links");
-    for (uint32_t node = 0; node < LAB_NODES_MAX; node++)
-        for (uint32_t link = 0; link < LAB_HALVES; link++)
-            if (lab_place_covers(place, node, link * LAB_HALVES))
-                lab.nodes[node].pcie_rates[link] = rate;
+    if (strcmp(value.option, "--memlock") == 0 && place.port != LAB_ANY)
+        cli_refuse("--memlock takes a whole node");
 }
 
 static void take_management_rate(struct cli_value value) {
     lab.management_rate = parse_rate(value);
-}
-
-static void take_memlock(struct cli_value value) {
-    struct lab_place place = split_place(&value);
-    uint64_t size = cli_option_size(value.option, value.text, 0, (uint64_t)1 << 40);
-    if (place.port != LAB_ANY)
-        cli_refuse("--memlock takes a whole node");
-    for (uint32_t node = 0; node < LAB_NODES_MAX; node++)
-        if (lab_place_covers(place, node, 0))
-            lab.nodes[node].memlock = size;
 }
 
 static void take_ranks(struct cli_value value) {
@@ -139,22 +127,22 @@ static const struct cli_option options[] = {
     {"--no-management", "Leave out the management network", .flag = &no_management},
     {"--twin-arp", "Let a half answer ARP for its twin", .flag = &lab.twin_arp},
     {"--mixed-names", "Name the devices of odd nodes differently", .flag = &lab.mixed_names},
-    {"--mtu=[WHERE=]N", "The halves' MTU (9000)", .take = take_for_halves},
+    {"--mtu=[WHERE=]N", "The halves' MTU (9000)", .take = take_for_place},
     {"--decoys[=wifi,docker,vpn]", "Add such devices (all three)", .take = take_decoys},
     {.help = "Limits, in bits a second each way, such as 400M:"},
-    {"--rate=[WHERE=]RATE", "For each half", .take = take_for_halves},
+    {"--rate=[WHERE=]RATE", "For each half", .take = take_for_place},
     {"--pcie-rate=[NODE[.LINK]=]RATE", "For each PCIe link, which a node's ports share",
-     .take = take_pcie_rate},
+     .take = take_for_place},
     {"--management-rate=RATE", "For each management device", .take = take_management_rate},
     {.help = "RDMA, where a SHARE is such as 0.001 or 0.1%:"},
     {"--rdma", "Give each node an emulated ConnectX-7", .flag = &lab.rdma},
-    {"--loss=[WHERE=]SHARE", "Lose RoCE packets on their way there", .take = take_for_halves,
+    {"--loss=[WHERE=]SHARE", "Lose RoCE packets on their way there", .take = take_for_place,
      .given = &needs_rdma},
     {"--stale=[WHERE=]SHARE", "Let writes there leave a cache line as it was",
-     .take = take_for_halves, .given = &needs_rdma},
+     .take = take_for_place, .given = &needs_rdma},
     {"--failed-connects=[WHERE=]N", "Time out each half's first N moves to RTR",
-     .take = take_for_halves, .given = &needs_rdma},
-    {"--memlock=[NODE=]SIZE", "What a process may pin (no limit)", .take = take_memlock,
+     .take = take_for_place, .given = &needs_rdma},
+    {"--memlock=[NODE=]SIZE", "What a process may pin (no limit)", .take = take_for_place,
      .given = &needs_rdma},
     {.help = "Running:"},
     {"--keep-going", "Let the other ranks run on when one fails", .flag = &lab.keep_going},

@@ -22,7 +22,7 @@ struct map_segment {
 struct map_half {
     struct map_node *node;
     const struct inventory_device *device;
-    const char *name;
+    const char *name, *quoted;             /* the second for a shell */
     const char *switch_name, *switch_port; /* as its own LLDP has told this half; or "" */
     int64_t port, half, mtu, speed;
     bool was_up, carrier;

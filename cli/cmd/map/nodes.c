@@ -55,6 +55,7 @@ static void find_halves(struct map_node *node) {
         struct map_half *half = &node->halves[node->half_count++];
         *half = (struct map_half){.node = node,
                                   .name = device->name,
+                                  .quoted = cli_quote(device->name),
                                   .switch_name = "",
                                   .switch_port = "",
                                   .port = device->port,

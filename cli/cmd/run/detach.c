@@ -50,39 +50,33 @@ static bool claim_name(struct launch_job *job, bool named) {
     }
 }
 
-struct detachment {
-    const struct launch_job *job;
-    int log, parent;
-};
+static int log_fd, parent_fd;
 
 /* Until now, the terminal has had whatever went wrong. */
-static void detach(void *listener) {
-    const struct detachment *detachment = listener;
-    const char *name = detachment->job->name;
+static void detach(void *job) {
+    const char *name = ((const struct launch_job *)job)->name;
     dprintf(STDOUT_FILENO, "%s\n", name);
     cli_say("started; `braid logs -f %s` shows its output, and `braid stop %s` ends it", name,
             name);
     setsid();
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    dup2(detachment->log, STDOUT_FILENO);
-    dup2(detachment->log, STDERR_FILENO);
-    (void)!write(detachment->parent, "", 1);
+    dup2(log_fd, STDOUT_FILENO);
+    dup2(log_fd, STDERR_FILENO);
+    (void)!write(parent_fd, "", 1);
 }
 
-static int run_in_background(struct launch_job *job, bool named, int parent) {
+static int run_in_background(struct launch_job *job, bool named) {
     if (!claim_name(job, named))
         return CLI_FAULT;
     const char *path = file_of(job->name, "log");
     unlink(file_of(job->name, "status"));
     (void)rename(path, file_of(job->name, "log.old"));
-    struct detachment detachment = {
-        job, open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600), parent};
-    if (detachment.log < 0)
+    log_fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (log_fd < 0)
         return CLI_FAIL(CLI_FAULT, "cannot write %s: %m", path);
     job->started = detach;
-    job->listener = &detachment;
+    job->listener = job;
     int status = launch_run(job);
-    job->listener = NULL;
     const char *text = job->remote->interruption ? "stopped\n" : cli_format("%d\n", status);
     cli_file_write(file_of(job->name, "status"), text, strlen(text), 0600);
     return status;
@@ -99,7 +93,8 @@ int run_detached(struct launch_job *job, bool named) {
     if (pid == 0) {
         /* `braid stop` must work even if this was started with it ignored. */
         signal(SIGTERM, SIG_DFL);
-        return run_in_background(job, named, started[1]);
+        parent_fd = started[1];
+        return run_in_background(job, named);
     }
     close(started[1]);
     if (read(started[0], &byte, 1) == 1)
