@@ -23,18 +23,6 @@ bool node_has(const char *path) {
     return access(node_under_root(path), F_OK) == 0;
 }
 
-const char *node_first_line(const char *path) {
-    return cli_printable(cli_file_line(node_under_root(path)));
-}
-
-const char *node_field(const char *path, const char *key) {
-    return cli_file_field(node_under_root(path), key);
-}
-
-struct texts node_list(const char *folder, const char *pattern) {
-    return texts_in_folder(node_under_root(folder), pattern);
-}
-
 struct remote_task node_run(const char *line, int64_t patience) {
     return remote_run_here(cli_format("export LC_ALL=C PATH=\"$PATH:/usr/sbin:/sbin\"; %s", line),
                            patience);

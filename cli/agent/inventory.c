@@ -202,7 +202,7 @@ static const char *management_address(const struct listing *listing) {
 }
 
 static const char *gpu_driver(void) {
-    ARRAY_EACH (word, texts_split_at(node_first_line("/proc/driver/nvidia/version"), " "))
+    ARRAY_EACH (word, texts_split_at(NODE_READ("/proc/driver/nvidia/version"), " "))
         if (fnmatch("[0-9]*.[0-9]*", *word, 0) == 0)
             return *word;
     return "";

@@ -23,11 +23,10 @@ const char *node_under_root(const char *path);
 /* The same rule, for src/fabric. */
 struct fabric_sysfs node_sysfs(void);
 bool node_has(const char *path);
-/* As cli_file_line, cli_file_field and texts_in_folder. These and node_has look under the root. */
-const char *node_first_line(const char *path);
-#define NODE_READ(...) node_first_line(cli_format(__VA_ARGS__))
-const char *node_field(const char *path, const char *key);
-struct texts node_list(const char *folder, const char *pattern);
+/* Like node_has, these look under the root. */
+#define NODE_READ(...) cli_printable(cli_file_line(NODE_PATH(__VA_ARGS__)))
+#define node_field(path, key) cli_file_field(node_under_root(path), key)
+#define node_list(folder, pattern) texts_in_folder(node_under_root(folder), pattern)
 /* Runs a line for the shell here. */
 struct remote_task node_run(const char *line, int64_t patience);
 /* Returns NULL, or the line and its complaint. */

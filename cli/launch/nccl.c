@@ -3,7 +3,7 @@
 #include "launch/private.h"
 
 struct cabling {
-    uint32_t count;
+    uint32_t count, joined_pairs; /* each pair counts in both directions */
     struct launch_probes probes;
     bool joined[REMOTE_NODES_MAX][REMOTE_NODES_MAX];
 };
@@ -24,17 +24,11 @@ static bool find_cables(struct launcher *launcher, struct cabling *cabling) {
                 add_probes(&cabling->probes, from, to);
     if (!launch_probe_all(launcher, cabling->probes))
         return false;
-    ARRAY_EACH (probe, cabling->probes)
-        cabling->joined[probe->from - launcher->nodes][probe->to - launcher->nodes] |=
-            probe->reached;
-    return true;
-}
-
-static bool is_complete(const struct cabling *cabling) {
-    for (uint32_t a = 0; a < cabling->count; a++)
-        for (uint32_t b = 0; b < cabling->count; b++)
-            if (a != b && !cabling->joined[a][b])
-                return false;
+    ARRAY_EACH (probe, cabling->probes) {
+        bool *joined = &cabling->joined[probe->from - launcher->nodes][probe->to - launcher->nodes];
+        cabling->joined_pairs += probe->reached && !*joined;
+        *joined |= probe->reached;
+    }
     return true;
 }
 
@@ -94,7 +88,7 @@ bool launch_nccl_arrange(struct launcher *launcher, uint32_t *order) {
         return true;
     if (!find_cables(launcher, &cabling))
         return false;
-    bool complete = is_complete(&cabling);
+    bool complete = cabling.joined_pairs == cabling.count * (cabling.count - 1);
     bool ring = !complete && find_ring(&cabling, order);
     if (ring)
         tell_of_ring(launcher, order);

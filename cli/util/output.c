@@ -1,5 +1,5 @@
 /* Messages and reports. */
-#include "cli.h"
+#include "util/text.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -25,12 +25,11 @@ json_t *cli_json_text(const char *text) {
     json_t *string = json_string(text);
     if (string)
         return string;
-    char *plain = cli_allocate(strlen(text) + 1, 1);
-    for (size_t i = 0; text[i]; i++)
-        plain[i] = (char)((unsigned char)text[i] > 127 ? '?' : text[i]);
-    string = json_string(plain);
-    free(plain);
-    return string;
+    char *plain = cli_format("%s", text);
+    for (char *at = plain; *at; at++)
+        if ((unsigned char)*at > 127)
+            *at = '?';
+    return json_string(plain);
 }
 
 int cli_flush(FILE *file, const char *what) {

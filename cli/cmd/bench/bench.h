@@ -33,14 +33,16 @@ struct bench_options {
     uint32_t size_count;
     uint64_t sizes[BENCH_SIZES_MAX];
     int type, reduction, root; /* or BENCH_ALL */
-    uint32_t iterations, warmups, grouped, replays, rounds, checks, timeout;
+    uint32_t iterations, warmups, grouped, replays, rounds, checks;
     uint64_t batch_bytes; /* 0 for no limit */
     uint32_t pause_ms;
     uint32_t average; /* enum bench_average */
     bool out_of_place_only, host_time;
     const char *data; /* as given to --data; or NULL */
 
+    /* From here on they are the whole run's. */
     bool json, json_lines, separate_hosts;
+    uint32_t timeout;
     uint32_t library_count;
     struct library_choice libraries[BENCH_LIBRARIES_MAX];
 

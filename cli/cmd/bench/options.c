@@ -283,21 +283,16 @@ static const char *usual_library(void) {
 
 /* A later section keeps the run's options, and starts afresh with the rest. */
 static void begin_section(void) {
+    static const struct bench_options fresh = {.least_bytes = UNSET,
+                                               .most_bytes = UNSET,
+                                               .type = BENCH_UNSET,
+                                               .iterations = 20,
+                                               .warmups = 5,
+                                               .grouped = 1,
+                                               .checks = 1,
+                                               .average = BENCH_MEAN};
     given = (struct given){0};
-    section.operation_count = section.size_count = 0;
-    section.least_bytes = section.most_bytes = UNSET;
-    section.step_bytes = section.batch_bytes = 0;
-    section.step_factor = section.replays = section.rounds = section.pause_ms = 0;
-    section.type = BENCH_UNSET;
-    section.model = (struct model_options){0};
-    section.reduction = REDUCTION_SUM;
-    section.root = 0;
-    section.data = NULL;
-    section.iterations = 20;
-    section.warmups = 5;
-    section.grouped = section.checks = 1;
-    section.average = BENCH_MEAN;
-    section.out_of_place_only = section.host_time = false;
+    memcpy(&section, &fresh, offsetof(struct bench_options, json));
 }
 
 static void parse_sections(const struct cli_syntax *syntax, int argc, char **argv,

@@ -23,7 +23,7 @@ static void add(struct cp_list *list, const char *path, const char *target,
                 const struct stat *status, bool followed) {
     static size_t bytes;
     struct cp_entry entry = {.path = cli_format("%s", path),
-                             .target = *target ? cli_format("%s", target) : "",
+                             .target = target,
                              .mode = status->st_mode,
                              .size = S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0,
                              .modified = status->st_mtim,
@@ -46,11 +46,11 @@ static bool leads_to_blob_outside(const char *root, const char *path, struct sta
 
 static void add_link(struct cp_list *list, const char *root, const FTSENT *found,
                      const char *path) {
-    char target[PATH_MAX] = "";
+    const char *target = cli_link_target(found->fts_path);
     struct stat blob;
     if (leads_to_blob_outside(root, found->fts_path, &blob))
         add(list, path, "", &blob, true);
-    else if (readlink(found->fts_path, target, sizeof target - 1) > 0)
+    else if (*target)
         add(list, path, target, found->fts_statp, false);
     else
         cp_fail("cannot read the link %s: %m", found->fts_path);

@@ -5,9 +5,9 @@ int cli_cp_rank(int argc, char **argv) {
     struct bootstrap_id id;
     uint64_t rank;
     uint64_t size;
-    if (argc != 4 || sodium_init() < 0 || !launch_id_take(&id) || !getenv("RANK") ||
-        !getenv("WORLD_SIZE") || !cli_parse_number(getenv("RANK"), &rank) ||
-        !cli_parse_number(getenv("WORLD_SIZE"), &size) || !remote_own_library())
+    if (argc != 4 || sodium_init() < 0 || !launch_id_take(&id) ||
+        !cli_parse_number(cli_getenv("RANK"), &rank) ||
+        !cli_parse_number(cli_getenv("WORLD_SIZE"), &size) || !remote_own_library())
         return CLI_FAIL(CLI_USAGE, "`braid cp` runs this command, on each node");
     cp_rank = (uint32_t)rank;
     signal(SIGPIPE, SIG_IGN);

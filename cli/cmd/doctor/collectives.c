@@ -155,19 +155,14 @@ void doctor_timings(struct doctor *doctor) {
 
 /* NCCL */
 
-static bool are_cabled(const struct map_node *node, struct map_node *other) {
-    for (uint32_t i = 0; i < node->half_count; i++)
-        if (map_partner(&node->halves[i], other))
-            return true;
-    return false;
-}
-
 static struct launch_shape shape_of(struct map *map, struct map_node **order, uint32_t count) {
     struct launch_shape shape = {.complete = true, .ring = true};
     for (uint32_t i = 0; i < count; i++) {
-        shape.ring &= are_cabled(order[i], order[(i + 1) % count]);
+        struct map_way ways[REMOTE_NODES_MAX];
+        map_find_ways(map, order[i], ways);
+        shape.ring &= ways[order[(i + 1) % count]->index].distance == 1;
         for (uint32_t other = 0; other < i; other++)
-            shape.complete &= are_cabled(order[i], order[other]);
+            shape.complete &= ways[order[other]->index].distance == 1;
     }
     EACH_HALF (half, map)
         shape.switchless |= half->segment && half->segment->node_count < count;

@@ -20,7 +20,7 @@ static const char *figure(double number) {
 }
 
 static const char *size_text(int64_t bytes) {
-    return bytes ? cli_format("%s", cli_size_text((uint64_t)bytes)) : "-";
+    return bytes ? cli_size_text((uint64_t)bytes) : "-";
 }
 
 static const char *laps_text(const struct result_soak *soak, int64_t laps) {

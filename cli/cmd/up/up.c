@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-static const char *firmware_of(const struct map_node *node) {
-    const char *firmware = node->halves[0].device->firmware;
-    return firmware ? firmware : "";
-}
-
 static void compare(const struct map_node *first, const struct map_node *node, const char *what,
                     const char *usual, const char *own) {
     if (strcmp(usual, own) != 0)
@@ -35,7 +30,8 @@ static bool is_ready(struct up *up, struct map_node *node) {
     compare(first, node, "kernel", first->inventory.kernel, node->inventory.kernel);
     compare(first, node, "GPU driver", first->inventory.gpu_driver, node->inventory.gpu_driver);
     if (first->half_count && node->half_count)
-        compare(first, node, "NIC's firmware", firmware_of(first), firmware_of(node));
+        compare(first, node, "NIC's firmware", first->halves->device->firmware,
+                node->halves->device->firmware);
     return true;
 }
 
