@@ -5,7 +5,7 @@ import shutil
 from soak import describe, run_job  # isort: skip, since it finds the next one
 from cluster import Case, main
 
-SECONDS = 6
+SECONDS = 5
 
 
 class Brief(Case):

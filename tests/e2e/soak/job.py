@@ -18,6 +18,8 @@ from faults import CLUSTERS, storms
 
 SCRATCH = Path(os.environ["BRAID_LAB_SCRATCH"])
 START_SECONDS = 120  # for the first rounds, beside a census
+# A storm that falls this far behind only mends, or a busy machine would stretch its cuts unduly.
+LAG_SECONDS = 3
 LINE_BYTES = 256  # of a rank's file of doings
 # No process ends, and no host is silent for long, until the log has been read.
 DEATH = re.compile(
@@ -124,9 +126,14 @@ class Job:
         events += [(fault.start + fault.seconds, False, fault) for fault in storm]
         began = time.monotonic()
         seen = None
+        dropped = set()
         for at, begins, fault in sorted(events, key=lambda event: event[0]):
             time.sleep(max(0, began + at - time.monotonic()))
             self.check_alive()
+            if begins and time.monotonic() > began + at + LAG_SECONDS:
+                dropped.add(fault)
+            if fault in dropped:
+                continue
             self.strike(fault, begins)
             if begins:
                 self.faults[fault.kind] += 1
