@@ -21,7 +21,7 @@ static void put_attribute(struct route_message *message, uint16_t type, const vo
 
 /* The answer takes the place of the request. Returns the length of its attributes, or 0. */
 static size_t ask(struct route_message *message) {
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    int fd = BASE_OPEN(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
     if (fd < 0)
         return 0;
     ssize_t got = send(fd, message, message->header.nlmsg_len, 0);
