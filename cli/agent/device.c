@@ -8,13 +8,8 @@
 
 #include <linux/rtnetlink.h>
 
-struct raised_device {
-    const char *name;
-    int index; /* 0 once a plan has taken the device over */
-};
-
-/* The devices that are up only to be probed. */
-static struct ARRAY_OF(struct raised_device) raised;
+/* The devices that are up only to be probed; "" once a plan has taken one over. */
+static struct texts raised;
 
 static struct netlink *kernel(void) {
     static struct netlink *netlink;
@@ -27,36 +22,28 @@ static const char *setting_path(const char *device, const char *name) {
     return cli_format("/proc/sys/net/ipv4/conf/%s/%s", device, name);
 }
 
-static struct saved_entries entries_of(int index) {
-    return (struct saved_entries){.index = index,
-                                  .time = time(NULL),
-                                  .addresses = netlink_addresses_of(index),
-                                  .routes = netlink_routes_of(index)};
-}
-
 struct device_state node_device_save(const char *name) {
     static const char *const settings[] = {"arp_ignore", "arp_announce", "forwarding", "rp_filter"};
-    static const struct netlink_link absent = {.master = ""};
-    struct netlink_links links = netlink_list_links();
-    const struct netlink_link *link = ARRAY_FIND(links, name);
-    const struct raised_device *probed = ARRAY_FIND(raised, name);
+    static const struct inventory_device absent = {.master = ""};
+    struct inventory_devices links = node_links();
+    const struct inventory_device *link = ARRAY_FIND(links, name);
     if (!link)
         link = &absent;
     struct device_state state = {.name = name,
-                                 .up = link->up && !(probed && probed->index),
+                                 .up = link->up && !ARRAY_FIND(raised, name),
                                  .mtu = link->mtu,
                                  .master = link->master,
                                  .addresses = link->addresses,
                                  .leased = link->leased,
                                  .entries = cli_new(1, sizeof *state.entries)};
-    *state.entries = entries_of(link->index);
+    *state.entries = node_entries_of(link->index);
     ARRAY_EACH (route, state.entries->routes)
         if (route->of_note && route->protocol != RTPROT_KERNEL)
             *ARRAY_ADD(state.routes) = *route;
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        char value[16];
-        if (base_read_line(value, sizeof value, "%s", setting_path(name, settings[i])))
-            ARRAY_PUT(state.settings, settings[i])->value = cli_format("%s", value);
+        const char *value = cli_file_line(setting_path(name, settings[i]));
+        if (*value)
+            ARRAY_PUT(state.settings, settings[i])->value = value;
     }
     return state;
 }
@@ -72,21 +59,16 @@ static bool has_route(struct netlink_routes routes, const struct netlink_route *
 
 /* Adds or removes an entry that was listed at `then`. False, with errno, unless it is now as asked.
  */
-static bool replay(const struct netlink_link *link, int64_t then, const char *message, bool add) {
-    int64_t age = time(NULL) - then;
-    struct netlink_entry entry = {.age = (uint32_t)MIN(MAX(age, 0), INT32_MAX),
-                                  .index = link->index};
-    entry.message = base64_decode(message, &entry.size);
-    if (!entry.message)
-        entry.size = 0;
-    if (netlink_replay(kernel(), entry, add))
+static bool replay(const struct inventory_device *link, int64_t then, const char *message,
+                   bool add) {
+    if (netlink_replay(kernel(), (int)link->index, message, time(NULL) - then, add))
         return true;
     return add ? errno == EEXIST : errno == ESRCH || errno == EADDRNOTAVAIL;
 }
 
-static const char *remove_extras(const struct netlink_link *link,
+static const char *remove_extras(const struct inventory_device *link,
                                  const struct device_state *state) {
-    struct saved_entries now = entries_of(link->index);
+    struct saved_entries now = node_entries_of(link->index);
     /* On the way back a lease stays, since its server may have given it anew. */
     bool leases_stay = state->entries;
     ARRAY_EACH (route, now.routes) {
@@ -107,7 +89,7 @@ static const char *remove_extras(const struct netlink_link *link,
     return NULL;
 }
 
-static const char *address_failure(const struct netlink_link *link, const char *address) {
+static const char *address_failure(const struct inventory_device *link, const char *address) {
     return cli_format("cannot give %s the address %s: %m", link->name, address);
 }
 
@@ -115,32 +97,26 @@ static const char *route_failure(const struct netlink_route *route) {
     return cli_format("cannot add the route to %s through %s: %m", route->to, route->device);
 }
 
-static const char *add_planned(const struct netlink_link *link, const struct device_state *state) {
-    ARRAY_EACH (address, state->addresses) {
-        struct subnet own = subnet_parse(*address);
-        if (!netlink_add_address(kernel(), link->index, own.address, own.prefix) && errno != EEXIST)
+static const char *add_planned(const struct inventory_device *link,
+                               const struct device_state *state) {
+    ARRAY_EACH (address, state->addresses)
+        if (!netlink_add_address(kernel(), (int)link->index, subnet_parse(*address)) &&
+            errno != EEXIST)
             return address_failure(link, *address);
-    }
-    struct netlink_routes present = netlink_list_routes();
-    ARRAY_EACH (route, state->routes) {
-        struct subnet to = subnet_parse(route->to);
-        struct netlink_new_route entry = {.to = to.address,
-                                          .prefix = to.prefix,
-                                          .via = subnet_parse(route->via).address,
-                                          .source = subnet_parse(route->source).address,
-                                          .index = link->index};
-        if (!has_route(present, route) && !netlink_add_route(kernel(), entry) && errno != EEXIST)
+    struct netlink_routes present = node_routes();
+    ARRAY_EACH (route, state->routes)
+        if (!has_route(present, route) && !netlink_add_route(kernel(), (int)link->index, route) &&
+            errno != EEXIST)
             return route_failure(route);
-    }
     return NULL;
 }
 
 /* Adds the routes with a gateway, or those without. Once a lease has `lapsed`, so has what came
  * with it, and so may any route that depended on it. */
-static const char *add_saved_routes(const struct netlink_link *link,
+static const char *add_saved_routes(const struct inventory_device *link,
                                     const struct saved_entries *saved, bool with_gateway,
                                     bool lapsed) {
-    struct netlink_routes present = netlink_routes_of(link->index);
+    struct netlink_routes present = node_entries_of(link->index).routes;
     ARRAY_EACH (route, saved->routes) {
         bool has_gateway = *route->via;
         bool came_with_lease = route->protocol == RTPROT_DHCP || route->protocol == RTPROT_KERNEL;
@@ -153,7 +129,8 @@ static const char *add_saved_routes(const struct netlink_link *link,
     return NULL;
 }
 
-static const char *add_saved(const struct netlink_link *link, const struct device_state *state) {
+static const char *add_saved(const struct inventory_device *link,
+                             const struct device_state *state) {
     bool lapsed = false;
     ARRAY_EACH (entry, state->entries->addresses) {
         if (entry->leased && link->leased.count) {
@@ -172,31 +149,30 @@ static const char *add_saved(const struct netlink_link *link, const struct devic
 }
 
 static const char *write_setting(const char *path, const char *wanted) {
-    char now[16];
-    if (base_read_line(now, sizeof now, "%s", path) && strcmp(now, wanted) == 0)
+    if (strcmp(cli_file_line(path), wanted) == 0)
         return NULL;
     return cli_file_set(path, wanted) ? NULL : cli_format("cannot write %s: %m", path);
 }
 
 const char *node_device_set(const struct device_state *state, bool adding) {
-    struct netlink_links links = netlink_list_links();
-    const struct netlink_link *link = ARRAY_FIND(links, state->name);
+    struct inventory_devices links = node_links();
+    const struct inventory_device *link = ARRAY_FIND(links, state->name);
     uint32_t mtu = (uint32_t)state->mtu;
     /* With no cable in it, a ConnectX leaves the bus. */
     if (!link)
         return NULL;
     if (!kernel())
         return "cannot change the network; install the package libmnl0";
-    ARRAY_PUT(raised, link->name)->index = 0;
+    *ARRAY_PUT(raised, link->name) = "";
     NODE_TRY(remove_extras(link, state));
-    if (mtu && mtu != link->mtu && !netlink_set_mtu(kernel(), link->index, mtu))
+    if (mtu && mtu != link->mtu && !netlink_set_mtu(kernel(), (int)link->index, mtu))
         return cli_format("cannot give %s the MTU %u: %m", link->name, mtu);
     /* A bond takes only a device that is down, and leaves one down. */
     const char *master_name = state->master ? state->master : "";
     int master = (int)if_nametoindex(master_name);
     bool moves = strcmp(master_name, link->master) != 0;
-    if ((moves && !netlink_set(kernel(), link->index, false, master)) ||
-        !netlink_set(kernel(), link->index, state->up, master))
+    if ((moves && !netlink_set(kernel(), (int)link->index, false, master)) ||
+        !netlink_set(kernel(), (int)link->index, state->up, master))
         return cli_format("cannot bring %s up or down: %m", link->name);
     ARRAY_EACH (setting, state->settings)
         NODE_TRY(write_setting(setting_path(link->name, setting->name), setting->value));
@@ -208,13 +184,13 @@ const char *node_device_set(const struct device_state *state, bool adding) {
 bool node_device_raise(const struct inventory_device *device) {
     if (*device->master || !kernel() || !netlink_set(kernel(), (int)device->index, true, 0))
         return false;
-    ARRAY_PUT(raised, device->name)->index = (int)device->index;
+    (void)ARRAY_PUT(raised, device->name);
     return true;
 }
 
 void node_devices_lower(void) {
-    ARRAY_EACH (device, raised)
-        if (device->index)
-            (void)netlink_set(kernel(), device->index, false, 0);
+    ARRAY_EACH (name, raised)
+        if (if_nametoindex(*name))
+            (void)netlink_set(kernel(), (int)if_nametoindex(*name), false, 0);
     raised.count = 0;
 }

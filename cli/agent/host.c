@@ -1,12 +1,7 @@
 /* This node's files and programs. */
 #include "agent/node.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
-#include <limits.h>
 #include <sodium.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/cause.h"
@@ -28,52 +23,9 @@ bool node_has(const char *path) {
     return access(node_under_root(path), F_OK) == 0;
 }
 
-const char *node_first_line(const char *path) {
-    char text[BASE_TEXT_MAX] = "";
-    (void)base_read_line(text, sizeof text, "%s", node_under_root(path));
-    return cli_printable(text);
-}
-
-const char *node_field(const char *path, const char *key) {
-    char *rest = cli_file_read(node_under_root(path), NODE_FILE_MAX, NULL);
-    for (const char *line; (line = strsep(&rest, "\n"));) {
-        if (!cli_starts_with(line, key))
-            continue;
-        line += strlen(key) + strspn(line + strlen(key), " \t\"'");
-        return cli_format("%.*s", (int)strcspn(line, "\"'\r"), line);
-    }
-    return "";
-}
-
-struct texts node_list(const char *folder, const char *pattern) {
-    struct texts names = {0};
-    struct dirent **entries = NULL;
-    int count = scandir(node_under_root(folder), &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
-            *ARRAY_ADD(names) = cli_format("%s", entries[i]->d_name);
-        free(entries[i]);
-    }
-    free(entries);
-    return names;
-}
-
-const char *node_link(const char *path) {
-    char target[PATH_MAX] = "";
-    if (readlink(node_under_root(path), target, sizeof target - 1) < 0)
-        return "";
-    return cli_format("%s", strrchr(target, '/') ? strrchr(target, '/') + 1 : target);
-}
-
 struct remote_task node_run(const char *line, int64_t patience) {
-    static struct remote here;
-    struct remote_task task = {
-        .line = cli_format("export LC_ALL=C PATH=\"$PATH:/usr/sbin:/sbin\"; %s", line)};
-    here.count = 1;
-    here.prompts = -1;
-    here.nodes[0] = (struct remote_node){.name = "this node", .local = true};
-    remote_run_all(&here, NULL, &task, patience);
-    return task;
+    return remote_run_here(cli_format("export LC_ALL=C PATH=\"$PATH:/usr/sbin:/sbin\"; %s", line),
+                           patience);
 }
 
 const char *node_must_run(const char *line) {

@@ -23,15 +23,10 @@ const char *node_under_root(const char *path);
 /* The same rule, for src/fabric. */
 struct fabric_sysfs node_sysfs(void);
 bool node_has(const char *path);
-/* The first line of a file, or "". Like node_has and the next three, it looks under the root. */
-const char *node_first_line(const char *path);
-#define NODE_READ(...) node_first_line(cli_format(__VA_ARGS__))
-/* What follows `key` on the first line that begins with it, or "". */
-const char *node_field(const char *path, const char *key);
-/* The names in a folder that match a pattern, in order, without the hidden ones. */
-struct texts node_list(const char *folder, const char *pattern);
-/* The last part of a link's target, or "". */
-const char *node_link(const char *path);
+/* Like node_has, these look under the root. */
+#define NODE_READ(...) cli_printable(cli_file_line(NODE_PATH(__VA_ARGS__)))
+#define node_field(path, key) cli_file_field(node_under_root(path), key)
+#define node_list(folder, pattern) texts_in_folder(node_under_root(folder), pattern)
 /* Runs a line for the shell here. */
 struct remote_task node_run(const char *line, int64_t patience);
 /* Returns NULL, or the line and its complaint. */
@@ -41,6 +36,17 @@ const char *node_digest(const void *bytes, size_t size);
 const char *node_cause(result outcome);
 
 enum { NODE_FILE_MAX = 1 << 20 };
+
+/* links.c. These list the caller's namespace, and end the command if the kernel refuses. Where
+ * netlink_load fails, the C library lists the links, and the other lists are empty. */
+
+/* The devices, as far as `addresses6`. */
+struct inventory_devices node_links(void);
+struct inventory_devices node_links_by_libc(void);
+/* Those of note, from all tables but the local one. */
+struct netlink_routes node_routes(void);
+/* What would have to be put back on a device. That leaves out what IPv6 makes by itself. */
+struct saved_entries node_entries_of(int64_t index);
 
 /* inventory.c, health.c */
 

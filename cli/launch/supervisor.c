@@ -3,12 +3,10 @@
  * the NCCL that the rank must use: "braid" or "any". */
 #include "launch/private.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -26,15 +24,12 @@ struct audit {
 
 /* Whether the process has Braid's library. Notes any other NCCL in `other_nccl`. */
 static bool read_maps(pid_t pid, const char *library, char other_nccl[PATH_MAX]) {
-    char line[PATH_MAX + 128];
     bool has_braid = false;
-    base_format(line, sizeof line, "/proc/%d/maps", pid);
-    FILE *maps = fopen(line, "re");
-    while (maps && fgets(line, sizeof line, maps)) {
-        char *path = strchr(line, '/');
+    char *rest = cli_file_read(cli_format("/proc/%d/maps", pid), 1 << 30, NULL);
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        const char *path = strchr(line, '/');
         if (!path || !cli_starts_with(strrchr(path, '/'), "/libnccl.so"))
             continue;
-        path[strcspn(path, "\n")] = '\0';
         /* It says " (deleted)" after an upgrade. */
         if (strcmp(path, library) == 0 ||
             (cli_starts_with(path, library) && path[strlen(library)] == ' '))
@@ -42,29 +37,12 @@ static bool read_maps(pid_t pid, const char *library, char other_nccl[PATH_MAX])
         else
             base_format(other_nccl, PATH_MAX, "%s", path);
     }
-    if (maps)
-        (void)fclose(maps);
     return has_braid;
-}
-
-static void read_threads(pid_t pid, bool *of_nccl, bool *of_braid) {
-    char text[BASE_TEXT_MAX];
-    base_format(text, sizeof text, "/proc/%d/task", pid);
-    DIR *folder = opendir(text);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        if (!base_read_line(text, sizeof text, "/proc/%d/task/%s/comm", pid, entry->d_name))
-            continue;
-        *of_nccl |= cli_starts_with(text, "NCCL ");
-        *of_braid |= cli_starts_with(text, "braid-");
-    }
-    if (folder)
-        closedir(folder);
 }
 
 /* Some frameworks open their own copy by its path and yet call the preloaded one, so a second file
  * proves nothing. NCCL's threads do, even where it is linked statically. */
-static void audit_process(pid_t pid, void *context) {
-    struct audit *audit = context;
+static void audit_process(pid_t pid, struct audit *audit) {
     char other_nccl[PATH_MAX] = "";
     bool of_nccl = false;
     bool has_braid = read_maps(pid, audit->library, other_nccl);
@@ -73,7 +51,10 @@ static void audit_process(pid_t pid, void *context) {
         other_nccl[0] = '\0';
         has_braid = read_maps(pid, audit->library, other_nccl);
     }
-    read_threads(pid, &of_nccl, &audit->braid_in_use);
+    ARRAY_EACH (name, process_thread_names(pid)) {
+        of_nccl |= cli_starts_with(*name, "NCCL ");
+        audit->braid_in_use |= cli_starts_with(*name, "braid-");
+    }
     if (other_nccl[0] && !audit->in_use)
         memcpy(audit->other_nccl, other_nccl, sizeof other_nccl);
     audit->in_use |= of_nccl || (other_nccl[0] && !has_braid);
@@ -85,14 +66,6 @@ static int refuse(const struct audit *audit) {
         "this rank is on another NCCL, %s; something clears LD_PRELOAD, opens that file "
         "by its path or links it statically. --any-nccl allows it",
         audit->other_nccl[0] ? cli_printable(audit->other_nccl) : "linked into the program");
-}
-
-static void put_first(const char *name, const char *item) {
-    const char *before = getenv(name);
-    if (!before || !*before)
-        setenv(name, item, 1);
-    else if (!cli_starts_with(cli_format("%s:", before), cli_format("%s:", item)))
-        setenv(name, cli_format("%s:%s", item, before), 1);
 }
 
 /* LD_PRELOAD cannot name a path that has a space or a colon; and TensorRT-LLM opens libnccl.so, a
@@ -109,24 +82,18 @@ static const char *link_plainly(const char *library) {
     return folder;
 }
 
-static void remove_links(const char *folder) {
-    unlink(cli_format("%s/libnccl.so.2", folder));
-    unlink(cli_format("%s/libnccl.so", folder));
-    rmdir(folder);
-}
-
-static _Noreturn void exec_program(char **program, const char *library, const sigset_t *usual) {
+static _Noreturn void exec_program(char **program, const char *library) {
     const char *slash = strrchr(library, '/');
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setpgid(0, 0); /* for scripts that end with `kill 0` */
     dup2(nothing, STDIN_FILENO);
     signal(SIGPIPE, SIG_DFL);
-    sigprocmask(SIG_SETMASK, usual, NULL);
+    cli_signals_restore();
     if (*library)
-        put_first("LD_PRELOAD", library);
+        cli_put_first("LD_PRELOAD", library);
     if (slash)
-        put_first("LD_LIBRARY_PATH", cli_format("%.*s", (int)(slash - library), library));
+        cli_put_first("LD_LIBRARY_PATH", cli_format("%.*s", (int)(slash - library), library));
     execvp(program[0], program);
     int status = errno == ENOENT ? 127 : 126;
     _Exit(CLI_FAIL(status, "cannot run %s: %m", cli_printable(program[0])));
@@ -137,20 +104,21 @@ static int supervise(pid_t child, int signals, struct audit *audit) {
     int64_t begun = base_now();
     for (int64_t audit_at = begun + FIRST_AUDIT;;) {
         struct pollfd events[] = {{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}};
-        struct signalfd_siginfo got = {.ssi_signo = SIGCHLD};
         int64_t nap = MAX(audit_at - base_now(), 0) / MILLISECOND + 1;
         poll(events, COUNT_OF(events), audit ? (int)nap : -1);
-        if (events[1].revents && read(signals, &got, sizeof got) < 0)
-            continue;
+        int ending = cli_signals_read(signals);
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
             if (pid == child)
                 return status;
-        if (events[0].revents || got.ssi_signo != SIGCHLD)
+        if (events[0].revents || ending)
             return -1;
         if (!audit || base_now() < audit_at)
             continue;
-        descendants_walk(audit_process, audit);
+        uint32_t mark = cli_keep_mark();
+        ARRAY_EACH (pid, descendants_list())
+            audit_process(*pid, audit);
+        cli_keep_release(mark);
         if (audit->in_use)
             return W_EXITCODE(refuse(audit), 0);
         int64_t pause = MAX((base_now() - begun) / 16, FIRST_AUDIT);
@@ -160,8 +128,6 @@ static int supervise(pid_t child, int signals, struct audit *audit) {
 
 int cli_run_rank(int argc, char **argv) {
     static struct audit audit;
-    sigset_t awaited;
-    sigset_t usual;
     if (argc < 4)
         return CLI_FAIL(CLI_USAGE, "`braid run` runs this command, for each rank");
     program_invocation_short_name = cli_format("braid run");
@@ -173,17 +139,16 @@ int cli_run_rank(int argc, char **argv) {
     library = folder ? cli_format("%s/libnccl.so.2", folder) : library;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGPIPE, SIG_IGN);
-    cli_signals_take(&awaited, &usual);
-    int signals = signalfd(-1, &awaited, SFD_CLOEXEC);
-    pid_t child = signals < 0 ? -1 : fork();
+    int signals = cli_signals_take();
+    pid_t child = fork();
     if (child == 0)
-        exec_program(argv + 3, library, &usual);
+        exec_program(argv + 3, library);
     int status = child > 0 ? supervise(child, signals, audited ? &audit : NULL)
                            : W_EXITCODE(CLI_FAIL(CLI_FAULT, "cannot start a process: %m"), 0);
     /* A failure is passed on at once, so that it comes before those that it causes. */
     descendants_end(status > 0 ? 0 : JOB_GRACE);
     if (folder)
-        remove_links(folder);
+        cli_folder_remove(folder);
     if (status == 0 && audit.other_nccl[0] && !audit.braid_in_use)
         return refuse(&audit);
     if (status >= 0 && WIFEXITED(status))

@@ -1,9 +1,9 @@
 /* Requests to the kernel's routing netlink. A socket acts on the network namespace in which it was
- * opened. Each request waits for its answer, and on failure returns false and sets errno. IPv4
- * addresses are in host order. */
+ * opened. Each request waits for its answer, and on failure returns false and sets errno. */
 #pragma once
 
 #include "util/schema.h"
+#include "util/subnet.h"
 
 struct netlink;
 
@@ -14,20 +14,6 @@ struct netlink_device {
     bool is_switch; /* a bridge that keeps LLDP to itself, as a cable does not */
 };
 
-struct netlink_new_route {
-    uint32_t to, via, source, metric; /* `source` may be 0 */
-    uint8_t prefix;
-    int index;
-};
-
-/* An address or a route as the kernel listed it `age` seconds ago, and its device's index today. */
-struct netlink_entry {
-    const void *message;
-    size_t size;
-    uint32_t age;
-    int index;
-};
-
 struct netlink_state {
     uint32_t mtu;
     bool up, running;
@@ -35,16 +21,6 @@ struct netlink_state {
 };
 
 /* The kernel's lists. A text that does not apply is "". */
-
-struct netlink_link {
-    const char *name, *kind, *mac, *master;
-    const char *parent; /* a VLAN's, in the same namespace */
-    int index;
-    uint32_t mtu;
-    bool up, carrier;
-    struct texts addresses, leased; /* IPv4, with the prefix. Those that expire are in both. */
-    struct texts addresses6;        /* with no prefix */
-};
 
 /* Addresses and routes keep the kernel's own `message`, in base64, for netlink_replay. Those from
  * a server are `leased`. Those `of_note` bear on a plan: IPv4, and IPv6's default routes. */
@@ -54,19 +30,8 @@ SCHEMA(netlink_route,
     TEXT(to), TEXT(via), TEXT(source), TEXT(device), NUMBER(table), NUMBER(protocol),
     NUMBER(metric), TEXT(message), FLAG(leased), FLAG(of_note));
 
-struct netlink_links ARRAY_OF(struct netlink_link);
 SCHEMA_LIST(netlink_addresses, netlink_address);
 SCHEMA_LIST(netlink_routes, netlink_route);
-
-/* These list the caller's namespace, and end the command if the kernel refuses. Where netlink_load
- * fails, the C library lists the links, and the other lists are empty. */
-
-struct netlink_links netlink_list_links(void);
-/* Those of note, from all tables but the local one. */
-struct netlink_routes netlink_list_routes(void);
-/* What would have to be put back on a device. That leaves out what IPv6 makes by itself. */
-struct netlink_addresses netlink_addresses_of(int index);
-struct netlink_routes netlink_routes_of(int index);
 
 static inline const char *netlink_mac_text(const uint8_t mac[6]) {
     return cli_format("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
@@ -88,12 +53,12 @@ bool netlink_set_mtu(struct netlink *netlink, int index, uint32_t mtu);
 /* Whether the device cuts what it sends into packets, or passes on TCP's 64 KiB at a time. */
 bool netlink_send_singly(struct netlink *netlink, int index, bool singly);
 bool netlink_query(struct netlink *netlink, int index, struct netlink_state *state);
-bool netlink_add_address(struct netlink *netlink, int index, uint32_t address, uint8_t prefix);
-bool netlink_add_route(struct netlink *netlink, struct netlink_new_route route);
-/* Removes it, or adds it for what is left of its lifetime: ETIME if that is nothing. */
-bool netlink_replay(struct netlink *netlink, struct netlink_entry entry, bool add);
-bool netlink_add_default_route(struct netlink *netlink, int index, uint32_t gateway,
-                               uint32_t metric);
+bool netlink_add_address(struct netlink *netlink, int index, struct subnet address);
+/* A static IPv4 route in the main table. Its `source` may be "". */
+bool netlink_add_route(struct netlink *netlink, int index, const struct netlink_route *route);
+/* Removes an address or a route by the `message` that was listed `age` seconds ago, or adds it for
+ * what is left of its lifetime: ETIME if that is nothing. `index` is its device's today. */
+bool netlink_replay(struct netlink *netlink, int index, const char *message, int64_t age, bool add);
 
 /* Limits what a device sends, in bits a second. */
 bool netlink_limit(struct netlink *netlink, int index, uint64_t rate);

@@ -1,7 +1,6 @@
 /* Messages and reports. */
-#include "cli.h"
+#include "util/text.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,18 +25,28 @@ json_t *cli_json_text(const char *text) {
     json_t *string = json_string(text);
     if (string)
         return string;
-    char *plain = cli_allocate(strlen(text) + 1, 1);
-    for (size_t i = 0; text[i]; i++)
-        plain[i] = (char)((unsigned char)text[i] > 127 ? '?' : text[i]);
-    string = json_string(plain);
-    free(plain);
-    return string;
+    char *plain = cli_format("%s", text);
+    for (char *at = plain; *at; at++)
+        if ((unsigned char)*at > 127)
+            *at = '?';
+    return json_string(plain);
+}
+
+int cli_flush(FILE *file, const char *what) {
+    bool written = fflush(file) == 0 && !ferror(file);
+    return written ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the %s: %m", what);
+}
+
+bool cli_json_line(FILE *file, json_t *value, size_t flags) {
+    flockfile(file);
+    bool written =
+        json_dumpf(value, file, flags) == 0 && fputc('\n', file) != EOF && fflush(file) == 0;
+    funlockfile(file);
+    json_decref(value);
+    return written;
 }
 
 int cli_json_print(FILE *file, json_t *report) {
-    bool written = json_dumpf(report, file, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0 &&
-                   fputc('\n', file) != EOF && fflush(file) == 0;
-    int status = written ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
-    json_decref(report);
-    return status;
+    bool written = cli_json_line(file, report, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    return written ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
 }

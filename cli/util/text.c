@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <poll.h>
 #include <sodium.h>
@@ -18,14 +19,21 @@ static void **kept;
 static uint32_t kept_count, kept_capacity;
 
 void *cli_keep(void *memory) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     if (!memory || !RESERVE(kept, kept_capacity, kept_count + 1))
         exit(CLI_FAIL(CLI_FAULT, "out of host memory"));
     kept[kept_count++] = memory;
+    pthread_mutex_unlock(&lock);
     return memory;
 }
 
 void *cli_new(size_t count, size_t size) {
     return cli_keep(cli_allocate(count, size));
+}
+
+void *cli_copy(const void *bytes, size_t size) {
+    return memcpy(cli_new(1, size), bytes, size);
 }
 
 uint32_t cli_keep_mark(void) {
@@ -76,7 +84,7 @@ const char *cli_quote(const char *text) {
                                 "0123456789_-+./:,@";
     if (*text && !text[strspn(text, plain)])
         return text;
-    char *quoted = cli_keep(cli_allocate(4 * strlen(text) + 3, 1));
+    char *quoted = cli_new(4 * strlen(text) + 3, 1);
     char *at = stpcpy(quoted, "'");
     for (; *text; text++) {
         /* A backslash stands outside the quotes too, since fish would take it for an escape. */
@@ -116,6 +124,14 @@ const char *cli_getenv(const char *name) {
     return value ? value : "";
 }
 
+void cli_put_first(const char *name, const char *item) {
+    const char *before = getenv(name);
+    if (!before || !*before)
+        setenv(name, item, 1);
+    else if (!cli_starts_with(cli_format("%s:", before), cli_format("%s:", item)))
+        setenv(name, cli_format("%s:%s", item, before), 1);
+}
+
 const char *cli_hex(const void *bytes, size_t size) {
     return sodium_bin2hex(cli_new(2 * size + 1, 1), 2 * size + 1, bytes, size);
 }
@@ -139,14 +155,11 @@ void cli_set_text(json_t *object, const char *key, const char *text) {
     json_object_set_new(object, key, text ? cli_json_text(text) : json_null());
 }
 
-char *cli_file_read(const char *path, size_t limit, size_t *size) {
+char *cli_read_all(int fd, size_t limit, size_t *size) {
     char *bytes = NULL;
     uint32_t capacity = 0;
     size_t used = 0;
     ssize_t got = 1;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return NULL;
     while (got > 0 && used <= limit) {
         got = RESERVE(bytes, capacity, used + 4096) ? read(fd, bytes + used, capacity - used - 1)
                                                     : -1;
@@ -165,6 +178,33 @@ char *cli_file_read(const char *path, size_t limit, size_t *size) {
     return cli_keep(bytes);
 }
 
+char *cli_file_read(const char *path, size_t limit, size_t *size) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? NULL : cli_read_all(fd, limit, size);
+}
+
+const char *cli_file_line(const char *path) {
+    char line[BASE_TEXT_MAX];
+    return base_read_line(line, sizeof line, "%s", path) ? cli_format("%s", line) : "";
+}
+
+const char *cli_link_target(const char *path) {
+    char target[PATH_MAX];
+    ssize_t length = readlink(path, target, sizeof target);
+    return cli_format("%.*s", (int)MAX(length, 0), target);
+}
+
+const char *cli_file_field(const char *path, const char *key) {
+    char *rest = cli_file_read(path, 1 << 20, NULL);
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        if (!cli_starts_with(line, key))
+            continue;
+        line += strlen(key) + strspn(line + strlen(key), " \t\"'");
+        return cli_format("%.*s", (int)strcspn(line, "\"'\r"), line);
+    }
+    return "";
+}
+
 bool cli_file_set(const char *path, const char *text) {
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     if (fd < 0)
@@ -181,6 +221,16 @@ bool cli_folder_make(const char *path, mode_t mode) {
         *slash = '/';
     }
     return mkdir(path, mode) == 0 || errno == EEXIST;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    (void)remove(path);
+    return 0;
+}
+
+void cli_folder_remove(const char *path) {
+    nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
 const char *cli_state_folder(const char *name) {
@@ -247,7 +297,7 @@ char *cli_ask(const char *question, bool secret) {
         tcsetattr(fd, TCSANOW, &quiet);
     }
     dprintf(fd, "%s", question);
-    char *line = cli_keep(cli_allocate(ANSWER_MAX + 1, 1));
+    char *line = cli_new(ANSWER_MAX + 1, 1);
     ssize_t length = read_answer(fd, line, ANSWER_MAX);
     if (secret)
         tcsetattr(fd, TCSANOW, &usual);

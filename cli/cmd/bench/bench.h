@@ -33,14 +33,16 @@ struct bench_options {
     uint32_t size_count;
     uint64_t sizes[BENCH_SIZES_MAX];
     int type, reduction, root; /* or BENCH_ALL */
-    uint32_t iterations, warmups, grouped, replays, rounds, checks, timeout;
+    uint32_t iterations, warmups, grouped, replays, rounds, checks;
     uint64_t batch_bytes; /* 0 for no limit */
     uint32_t pause_ms;
     uint32_t average; /* enum bench_average */
     bool out_of_place_only, host_time;
     const char *data; /* as given to --data; or NULL */
 
+    /* From here on they are the whole run's. */
     bool json, json_lines, separate_hosts;
+    uint32_t timeout;
     uint32_t library_count;
     struct library_choice libraries[BENCH_LIBRARIES_MAX];
 
@@ -123,7 +125,8 @@ enum { BENCH_GRACE_SECONDS = 3 };
 /* Names the rank that this process is. */
 void bench_fail_as(struct bench_rank *rank);
 /* Ends the calling rank. Only the first to fail says why, since the rest follow from it. */
-_Noreturn void bench_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+_Noreturn void bench_fail_for(int status, const char *message);
+#define bench_fail(status, ...) bench_fail_for(status, cli_format(__VA_ARGS__))
 /* From now on, a signal to end takes effect at bench_notice_signals. */
 void bench_defer_signals(void);
 void bench_notice_signals(void);

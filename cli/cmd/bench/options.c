@@ -63,11 +63,6 @@ static void take_batches(struct cli_value value) {
             cli_option_number(value.option, *tokens, 1, MODEL_TOKENS_MAX);
 }
 
-static void take_model_read(struct cli_value value) {
-    section.model.is_read = true;
-    section.model.is_half = strcmp(value.text, "half") == 0;
-}
-
 static void take_library(struct cli_value value) {
     bool against = strcmp(value.option, "--against") == 0;
     if (!*value.text)
@@ -145,7 +140,7 @@ static struct cli_option options[] = {
     {"--prefill=LIST", "Tokens in each prefill step to time (512,2048)", MODEL,
      .take = take_batches, .context = &section.model.prefill},
     {"--eager", "Use no CUDA graph for decode steps", MODEL, .flag = &section.model.eager},
-    {"--model-read=TYPE", NULL, MODEL, .take = take_model_read},
+    {"--model-read=TYPE", NULL, MODEL, .text = &section.model.read_as},
     {.help = "Timing and checking:"},
     {"--iters=N", "Timed iterations (20)", .number = {&section.iterations, 1, MILLION}},
     {"-w --warmup_iters=N", "Iterations before those (5)",
@@ -252,7 +247,7 @@ static void settle_steps(void) {
         section.batch_bytes = USUAL_STEP_BATCH;
 }
 
-static void settle(bool is_first) {
+static void settle(void) {
     if (given.for_model && !section.model.mode_count)
         cli_refuse("a model's options go with %s, %s or %s", model_mode_names[0],
                    model_mode_names[1], model_mode_names[2]);
@@ -265,11 +260,15 @@ static void settle(bool is_first) {
     settle_data();
     if (!section.rounds)
         section.rounds = section.library_count > 1 && !section.pause_ms ? 5 : 1;
-    if (is_first)
-        bench_launchers_settle(&remote, &section);
-    if (section.root >= (int)section.ranks)
-        cli_refuse("the root (-r) is %d, and the ranks are 0 to %u", section.root,
-                   section.ranks - 1);
+}
+
+/* Any section may give the hosts, so this comes after the last. */
+static void settle_ranks(struct bench_options *each) {
+    if (remote.count && (each->ranks || each->id_file))
+        cli_refuse("the hosts give the ranks, so they cannot go with -n or --id-file");
+    bench_launchers_settle(&remote, each);
+    if (each->root >= (int)each->ranks)
+        cli_refuse("the root (-r) is %d, and the ranks are 0 to %u", each->root, each->ranks - 1);
 }
 
 /* `braid run --nccl` names NVIDIA's. */
@@ -284,28 +283,23 @@ static const char *usual_library(void) {
 
 /* A later section keeps the run's options, and starts afresh with the rest. */
 static void begin_section(void) {
+    static const struct bench_options fresh = {.least_bytes = UNSET,
+                                               .most_bytes = UNSET,
+                                               .type = BENCH_UNSET,
+                                               .iterations = 20,
+                                               .warmups = 5,
+                                               .grouped = 1,
+                                               .checks = 1,
+                                               .average = BENCH_MEAN};
     given = (struct given){0};
-    section.operation_count = section.size_count = 0;
-    section.least_bytes = section.most_bytes = UNSET;
-    section.step_bytes = section.batch_bytes = 0;
-    section.step_factor = section.replays = section.rounds = section.pause_ms = 0;
-    section.type = BENCH_UNSET;
-    section.model = (struct model_options){0};
-    section.reduction = REDUCTION_SUM;
-    section.root = 0;
-    section.data = NULL;
-    section.iterations = 20;
-    section.warmups = 5;
-    section.grouped = section.checks = 1;
-    section.average = BENCH_MEAN;
-    section.out_of_place_only = section.host_time = false;
+    memcpy(&section, &fresh, offsetof(struct bench_options, json));
 }
 
 static void parse_sections(const struct cli_syntax *syntax, int argc, char **argv,
                            struct bench_options sections[BENCH_SECTIONS_MAX]) {
-    bool has_own_ranks = false;
+    int count = 0;
     section.library_count = 1;
-    for (int start = 0, end, count = 0; start < argc; start = end, count++) {
+    for (int start = 0, end; start < argc; start = end, count++) {
         for (end = start + 1; end < argc && strcmp(argv[end], "--then") != 0;)
             end++;
         if (count == BENCH_SECTIONS_MAX)
@@ -315,14 +309,13 @@ static void parse_sections(const struct cli_syntax *syntax, int argc, char **arg
         struct texts operands = cli_parse(syntax, end - start, argv + start);
         if (count && given.for_run)
             cli_refuse("ranks, libraries, -T and the form of the report go before --then");
-        has_own_ranks |= count == 0 && (section.ranks || section.id_file);
-        if (remote.count && has_own_ranks)
-            cli_refuse("the hosts give the ranks, so they cannot go with -n or --id-file");
         take_operations(operands);
-        settle(count == 0);
+        settle();
         sections[count] = section;
         sections[count].next = end < argc ? &sections[count + 1] : NULL;
     }
+    for (int i = 0; i < count; i++)
+        settle_ranks(&sections[i]);
     if (sections->next && sections->json && !sections->json_lines)
         exit(CLI_FAIL(CLI_USAGE, "--json is for one section; with --then, give --json-lines"));
 }

@@ -31,10 +31,7 @@ static void add_notes(struct bench_report *report) {
 
 /* A failure to write shows at the end, in the stream's error flag. */
 static void print_json_line(FILE *file, json_t *object) {
-    (void)json_dumpf(object, file, JSON_COMPACT | JSON_REAL_PRECISION(6));
-    json_decref(object);
-    fputc('\n', file);
-    fflush(file);
+    (void)cli_json_line(file, object, JSON_COMPACT | JSON_REAL_PRECISION(6));
 }
 
 void bench_report_begin(struct bench_report *report) {
@@ -97,14 +94,11 @@ void bench_report_row(struct bench_report *report, struct bench_row *row) {
 }
 
 int bench_report_end(struct bench_report *report) {
-    int status = CLI_OK;
     report->mean_bus_bandwidth = report->bus_sum / (double)report->figure_count;
     report->mean_ratio = exp(report->log_ratio_sum / (double)report->figure_count);
     if (!report->options->json)
         bench_table_end(report);
-    if (report->rows)
-        status = cli_json_print(report->file, bench_json_document(report));
-    else if (fflush(report->file) != 0 || ferror(report->file))
-        status = CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+    int status = report->rows ? cli_json_print(report->file, bench_json_document(report))
+                              : cli_flush(report->file, "report");
     return report->all_wrong ? CLI_FAULT : status;
 }

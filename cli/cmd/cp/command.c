@@ -116,13 +116,13 @@ static int print_text(const struct command *command) {
         else
             printf("%s %s%s\n", command->image ? "loaded" : "wrote",
                    cli_size_text((uint64_t)outcome->moved),
-                   skipped ? cli_format(", and had %jd of the files", (intmax_t)skipped) : "");
+                   skipped ? cli_format(", and had %jd of the files", skipped) : "");
     }
     if (source->moved)
         printf("Sent %s of %s in %.1f s, at %.0f MB/s; the checksums match\n",
                cli_size_text((uint64_t)source->moved), cli_size_text((uint64_t)source->bytes),
                seconds, (double)source->moved / MAX(seconds, 1e-3) / 1e6);
-    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+    return cli_flush(stdout, "report");
 }
 
 /* A node may lack this folder, and its rank would then start in another. */

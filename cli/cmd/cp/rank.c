@@ -7,9 +7,8 @@ int cli_cp_rank(int argc, char **argv) {
     uint64_t size;
     uint64_t first_relay;
     if (argc != 5 || !cli_parse_number(argv[4], &first_relay) || sodium_init() < 0 ||
-        !launch_id_take(&id) || !getenv("RANK") || !getenv("WORLD_SIZE") ||
-        !cli_parse_number(getenv("RANK"), &rank) ||
-        !cli_parse_number(getenv("WORLD_SIZE"), &size) || !remote_own_library())
+        !launch_id_take(&id) || !cli_parse_number(cli_getenv("RANK"), &rank) ||
+        !cli_parse_number(cli_getenv("WORLD_SIZE"), &size) || !remote_own_library())
         return CLI_FAIL(CLI_USAGE, "`braid cp` runs this command, on each node");
     cp_rank = (uint32_t)rank;
     cp_is_relay = rank >= first_relay;

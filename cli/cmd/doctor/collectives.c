@@ -69,7 +69,7 @@ void doctor_collective(struct doctor *doctor) {
 
 static bool all_have_gpus(struct doctor *doctor) {
     EACH_NODE (node, &doctor->map)
-        if (!doctor->has_gpu[node->index])
+        if (!doctor->gpus[node->index].model)
             return false;
     return true;
 }
@@ -155,19 +155,14 @@ void doctor_timings(struct doctor *doctor) {
 
 /* NCCL */
 
-static bool are_cabled(const struct map_node *node, struct map_node *other) {
-    for (uint32_t i = 0; i < node->half_count; i++)
-        if (map_partner(&node->halves[i], other))
-            return true;
-    return false;
-}
-
 static struct launch_shape shape_of(struct map *map, struct map_node **order, uint32_t count) {
     struct launch_shape shape = {.complete = true, .ring = true};
     for (uint32_t i = 0; i < count; i++) {
-        shape.ring &= are_cabled(order[i], order[(i + 1) % count]);
+        struct map_way ways[REMOTE_NODES_MAX];
+        map_find_ways(map, order[i], ways);
+        shape.ring &= ways[order[(i + 1) % count]->index].distance == 1;
         for (uint32_t other = 0; other < i; other++)
-            shape.complete &= are_cabled(order[i], order[other]);
+            shape.complete &= ways[order[other]->index].distance == 1;
     }
     EACH_HALF (half, map)
         shape.switchless |= half->segment && half->segment->node_count < count;
@@ -239,8 +234,7 @@ void doctor_nccl(struct doctor *doctor) {
     doctor_line(doctor, first, 0, &bench_line_schema, &heading);
     const char *name = heading.library.name;
     take_rows(doctor, first, NCCL);
-    doctor->results.deep->nccl = cli_new(1, sizeof name);
-    *doctor->results.deep->nccl = name;
+    doctor->results.deep->nccl = CLI_BOX(const char *, name);
     EACH_NODE (node, &doctor->map) {
         if (!doctor_complaint(&ranks[node->index]))
             continue;

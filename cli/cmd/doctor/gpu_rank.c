@@ -1,9 +1,8 @@
 /* Times this node's GPU at a fixed matrix product and a copy, and checks both results. */
 #include "cmd/doctor/ranks.h"
 
-#include <string.h>
-
 #include "cmd/doctor/product.h"
+#include "exec/host/narrow.h"
 
 enum {
     ELEMENTS = PRODUCT_SIDE * PRODUCT_SIDE,
@@ -70,14 +69,10 @@ static int8_t *make_rows(uint32_t period) {
 static uint8_t *upload(const struct device *device, const int8_t *rows, uint32_t period) {
     uint8_t *matrix = device_allocate(device, ELEMENTS * sizeof(uint16_t));
     uint16_t *elements = (uint16_t *)device_edit(device, matrix);
-    for (size_t row = 0; row < PRODUCT_SIDE; row++) {
-        for (size_t column = 0; column < PRODUCT_SIDE; column++) {
-            float value = rows[row % period * PRODUCT_SIDE + column];
-            uint32_t bits;
-            memcpy(&bits, &value, sizeof bits);
-            elements[product_index(row, column)] = (uint16_t)(bits >> 16);
-        }
-    }
+    for (size_t row = 0; row < PRODUCT_SIDE; row++)
+        for (size_t column = 0; column < PRODUCT_SIDE; column++)
+            elements[product_index(row, column)] =
+                (uint16_t)bfloat16_encode(rows[row % period * PRODUCT_SIDE + column]);
     device_commit(device, matrix, ELEMENTS * sizeof(uint16_t));
     return matrix;
 }
@@ -140,8 +135,7 @@ static double time_copy(struct bench_rank *self, int64_t duration) {
         if (pattern_compare(&pattern, piece, bytes, &first))
             bench_fail(CLI_FAULT,
                        "the GPU's copy is wrong: the word at byte %zu is %#jx, and should be %#jx",
-                       offset + first.index * sizeof(uint64_t), (uintmax_t)first.found,
-                       (uintmax_t)first.expected);
+                       offset + first.index * sizeof(uint64_t), first.found, first.expected);
     }
     pattern_free(&pattern);
     device_free(device, work.inputs[0]);
@@ -149,20 +143,17 @@ static double time_copy(struct bench_rank *self, int64_t duration) {
     return 2.0 * COPY_BYTES / seconds / 1e9;
 }
 
-int doctor_gpu_rank(struct bench_rank *self, int64_t duration) {
+int doctor_gpu_rank(struct bench_rank *self) {
     struct device *device = &self->device;
     struct result_gpu line = {0};
-    double tflops;
     device_open(0, device);
     if (device->is_gpu) {
         device_make_stage(device, STAGE_BYTES);
         line.model = cli_format("%s", device->identity.name);
         line.watchdog = device->has_watchdog;
-        if (fatbin) {
-            tflops = time_product(self, duration / 3 * 2);
-            line.product_tflops = &tflops;
-        }
-        line.copy_gb_per_second = time_copy(self, duration / 3);
+        if (fatbin)
+            line.product_tflops = CLI_BOX(double, time_product(self, doctor_rank_duration / 3 * 2));
+        line.copy_gb_per_second = time_copy(self, doctor_rank_duration / 3);
     }
     doctor_rank_print(stdout, &result_gpu_schema, &line);
     return CLI_OK;

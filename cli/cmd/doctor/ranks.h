@@ -9,15 +9,16 @@
 /* A soak's buffers, as `-e`, must have this much for each of a rank's peers. */
 enum { SOAK_BYTES_FOR_A_PEER = 8 << 20 };
 
+extern int64_t doctor_rank_duration;
+
 /* Prints a rank's line, or ends the rank. */
 static inline void doctor_rank_print(FILE *file, const struct schema *schema, const void *line) {
-    const json_t *json = cli_json_keep(schema_pack(schema, line));
-    if (json_dumpf(json, file, JSON_COMPACT) != 0 || fputc('\n', file) == EOF || fflush(file) != 0)
+    if (!cli_json_line(file, schema_pack(schema, line), JSON_COMPACT))
         bench_fail(CLI_FAULT, "cannot write its result: %m");
 }
 
 /* gpu_rank.c. Prints a struct result_gpu. */
-int doctor_gpu_rank(struct bench_rank *self, int64_t duration);
+bench_program doctor_gpu_rank;
 
 /* soak_rank.c. Prints a struct soak_line at the end, or as soon as it meets wrong data. */
-int doctor_soak_rank(struct bench_rank *self, int64_t duration);
+bench_program doctor_soak_rank;

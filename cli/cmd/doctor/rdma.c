@@ -1,7 +1,6 @@
 /* Whether a job, as this user and in this container, can use RDMA. */
 #include "cmd/doctor/doctor.h"
 
-#include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,16 +11,11 @@
 
 /* Whether the entry at `index`, or any for -1, is a RoCE v2 GID of the half's address. */
 static bool has_gid(const struct map_half *half, int64_t index) {
-    const char *address = map_address_text(half);
-    struct in6_addr wanted;
-    struct in6_addr found;
-    if (!address ||
-        inet_pton(AF_INET6, half->address.prefix ? cli_format("::ffff:%s", address) : address,
-                  &wanted) != 1)
-        return false;
+    struct fabric_address found;
     ARRAY_EACH (gid, half->device->gids)
-        if ((index < 0 || gid->index == index) && gid->v2 &&
-            inet_pton(AF_INET6, gid->gid, &found) == 1 && IN6_ARE_ADDR_EQUAL(&found, &wanted))
+        if ((index < 0 || gid->index == index) && gid->v2 && map_address_text(half) &&
+            address_parse(gid->gid, &found) &&
+            strcmp(address_text(&found), map_address_text(half)) == 0)
             return true;
     return false;
 }
@@ -31,7 +25,6 @@ static void check_half(struct doctor *doctor, struct map_half *half) {
         ARRAY_FIND(doctor->health[half->node->index].pins, "NCCL_IB_GID_INDEX");
     const char *rdma = half->device->rdma;
     const char *state = half->device->rdma_state;
-    const char *quoted = cli_quote(half->name);
     if (!rdma)
         FIND(doctor, "no-rdma-device", .key = half->node->name, .half = half,
              .seen = "it has no RDMA device, so TCP is used, which is much slower",
@@ -42,8 +35,8 @@ static void check_half(struct doctor *doctor, struct map_half *half) {
              .seen = strstr(state, "ACTIVE")
                          ? cli_format("%s has no RoCE v2 GID for %s", rdma, map_address_text(half))
                          : cli_format("the port of %s is in the state %s", rdma, state),
-             .mend = ON(half->node, "sudo ip link set %s down && sudo ip link set %s up", quoted,
-                        quoted),
+             .mend = ON(half->node, "sudo ip link set %s down && sudo ip link set %s up",
+                        half->quoted, half->quoted),
              .confirm = ON(half->node, "ibv_devinfo -v -d %s", cli_quote(rdma)));
     else if (pin && (!*pin->value || !has_gid(half, strtoll(pin->value, NULL, 10))))
         FIND(doctor, "stale-gid-index", DOCTOR_ADVICE, half->node->name, .half = half,

@@ -51,35 +51,28 @@ static const char *name_of(const struct doctor_path *path) {
 /* Raw writes */
 
 static void time_writes(struct doctor *doctor, uint32_t turn, uint32_t bytes) {
-    struct map_batch batch = {0};
-    struct probe *flows[REMOTE_NODES_MAX] = {0};
     EACH_PATH_IN_TURN (path, doctor, turn) {
-        if (!path->queue_pairs[0])
+        if (!path->opened[0])
             continue;
-        struct probe *timer = map_batch_add(&batch, path->ends[0]->node);
-        timer->target.queue_pair = path->queue_pairs[0];
-        timer->target.write_bytes = bytes;
-        flows[path->ends[0]->node->index] = timer;
-        struct probe *echo = map_batch_add(&batch, path->ends[1]->node);
-        echo->target.queue_pair = path->queue_pairs[1];
-        echo->target.sends = true;
+        path->flow = doctor_probe_end(path, 0);
+        path->flow->target.write_bytes = bytes;
+        doctor_probe_end(path, 1)->target.sends = true;
     }
-    map_batch_run(&doctor->map, &batch, PROBE_FLOW, "Timing writes", 0);
+    map_run_probes(&doctor->map, PROBE_FLOW, "Timing writes", 0);
     EACH_PATH_IN_TURN (path, doctor, turn) {
-        const struct probe *flow = flows[path->ends[0]->node->index];
         struct result_measurement *measurement =
             &doctor->results.measurements.items[path - doctor->paths.items];
-        if (!flow)
+        if (!path->opened[0])
             continue;
-        if (*flow->result.failure)
+        if (*path->flow->result.failure)
             FIND(doctor, "path-fails", .key = name_of(path), .half = path->ends[0],
                  .other = path->ends[1], .breaks = true,
-                 .seen = cli_format("a write failed: %s", flow->result.failure),
+                 .seen = cli_format("a write failed: %s", path->flow->result.failure),
                  .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
         else if (bytes == 8)
-            measurement->write_8_us = flow->result.round_trip / 2;
+            measurement->write_8_us = path->flow->result.round_trip / 2;
         else
-            measurement->write_8192_us = flow->result.round_trip / 2;
+            measurement->write_8192_us = path->flow->result.round_trip / 2;
     }
 }
 
@@ -153,12 +146,6 @@ static void blame(const struct soak *soak, const struct map_node *node, struct f
     doctor_find(soak->doctor, finding);
 }
 
-static void blame_data(const struct soak *soak, const struct map_node *node, const char *seen) {
-    blame(soak, node,
-          (struct finding){"wrong-data", .seen = seen,
-                           .mend = "trust no job's results on these nodes, and " DOCTOR_TELL_US});
-}
-
 /* Where the wrong data that a node got came from. */
 static const char *source_of(const struct soak *soak, const struct map_node *node) {
     const struct doctor_rank *rank = &soak->ranks[node->index];
@@ -178,65 +165,60 @@ static const char *source_of(const struct soak *soak, const struct map_node *nod
     return cli_format("on %s", node->name);
 }
 
-/* Each of these returns whether it found a fault, which then explains what the later ones see. */
+static void blame_data(const struct soak *soak, const struct map_node *node, const char *what) {
+    blame(soak, node,
+          (struct finding){"wrong-data", .seen = cli_format("%s, %s", source_of(soak, node), what),
+                           .mend = "trust no job's results on these nodes, and " DOCTOR_TELL_US});
+}
 
-static bool judge_data(const struct soak *soak) {
-    bool found = false;
-    EACH_MEMBER (node, soak) {
-        const char *wrong = line_of(soak, node).wrong;
-        if (wrong)
-            blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), wrong));
-        found |= wrong != NULL;
-    }
-    return found;
+/* Each of these returns whether the node met a fault, which then explains what the later ones see.
+ */
+
+static bool judge_data(const struct soak *soak, const struct map_node *node) {
+    const char *wrong = line_of(soak, node).wrong;
+    if (wrong)
+        blame_data(soak, node, wrong);
+    return wrong;
 }
 
 /* The library's test at init, and the ranks' own exchanges, are checked too. */
-static bool judge_other_data(const struct soak *soak) {
+static bool judge_other_data(const struct soak *soak, const struct map_node *node) {
+    const struct doctor_rank *rank = &soak->ranks[node->index];
+    if (doctor_saw_wrong(rank))
+        blame_data(soak, node, doctor_complaint(rank));
+    return doctor_saw_wrong(rank);
+}
+
+static bool judge_ending(const struct soak *soak, const struct map_node *node) {
+    const char *complaint = doctor_complaint(&soak->ranks[node->index]);
+    if (complaint)
+        blame(soak, node,
+              (struct finding){"soak-fails", .seen = complaint, .mend = DOCTOR_TELL_US});
+    return complaint;
+}
+
+static bool judge_failovers(const struct soak *soak, const struct map_node *node) {
     bool found = false;
-    EACH_MEMBER (node, soak) {
-        const struct doctor_rank *rank = &soak->ranks[node->index];
-        if (!doctor_saw_wrong(rank))
-            continue;
-        blame_data(soak, node, cli_format("%s, %s", source_of(soak, node), doctor_complaint(rank)));
-        found = true;
+    ARRAY_EACH (name, line_of(soak, node).failed_devices) {
+        struct map_half *half = map_find_half(node, *name);
+        if (half)
+            FIND(soak->doctor, "path-fails", .key = "", .half = half, .breaks = true,
+                 .seen = cli_format("a path through %s failed during the soak", doctor_name(half)),
+                 .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
+        found |= half != NULL;
     }
     return found;
 }
 
-static bool judge_endings(const struct soak *soak) {
+static bool judge_all(const struct soak *soak, __typeof__(judge_data) *judge_one) {
     bool found = false;
-    EACH_MEMBER (node, soak) {
-        const char *complaint = doctor_complaint(&soak->ranks[node->index]);
-        if (complaint)
-            blame(soak, node,
-                  (struct finding){"soak-fails", .seen = complaint, .mend = DOCTOR_TELL_US});
-        found |= complaint != NULL;
-    }
-    return found;
-}
-
-static bool judge_failovers(const struct soak *soak) {
-    bool found = false;
-    EACH_MEMBER (node, soak) {
-        struct soak_line line = line_of(soak, node);
-        ARRAY_EACH (name, line.failed_devices) {
-            HALVES_OF (half, node) {
-                if (strcmp(half->name, *name) != 0)
-                    continue;
-                FIND(soak->doctor, "path-fails", .key = "", .half = half, .breaks = true,
-                     .seen =
-                         cli_format("a path through %s failed during the soak", doctor_name(half)),
-                     .mend = "plug the cable in again, or replace it", .confirm = AGAIN);
-                found = true;
-            }
-        }
-    }
+    EACH_MEMBER (node, soak)
+        found |= judge_one(soak, node);
     return found;
 }
 
 static const char *device_of(const struct doctor_path *path, uint32_t end) {
-    return path->queue_pairs[0] ? path->ends[end]->device->rdma : path->ends[end]->name;
+    return path->opened[0] ? path->ends[end]->device->rdma : path->ends[end]->name;
 }
 
 /* The library overrides settings that would leave it no path, so they do not show what was soaked.
@@ -244,7 +226,7 @@ static const char *device_of(const struct doctor_path *path, uint32_t end) {
 static bool judge_paths(const struct soak *soak) {
     const struct doctor_path *path = soak->path;
     const char *paths = paths_to(&soak->ranks[path->ends[0]->node->index], 1);
-    const char *wanted = cli_format("NET/%s %s to %s", path->queue_pairs[0] ? "IB" : "Socket",
+    const char *wanted = cli_format("NET/%s %s to %s", path->opened[0] ? "IB" : "Socket",
                                     device_of(path, 0), device_of(path, 1));
     if (strcmp(paths, wanted) == 0)
         return false;
@@ -275,8 +257,9 @@ static struct result_soak *judge(const struct soak *soak) {
             FIND(soak->doctor, "library-warning", DOCTOR_ADVICE, "", node, .seen = warning,
                  .mend = "do as it says", .confirm = "braid bench all_reduce --hosts ...");
     }
-    bool faulty = judge_data(soak) || judge_other_data(soak) || judge_endings(soak) ||
-                  judge_failovers(soak) || (finished && soak->path && judge_paths(soak));
+    bool faulty = judge_all(soak, judge_data) || judge_all(soak, judge_other_data) ||
+                  judge_all(soak, judge_ending) || judge_all(soak, judge_failovers) ||
+                  (finished && soak->path && judge_paths(soak));
     /* One that did not finish, with no fault of its own, lost a node. */
     entry->sound = finished && !faulty;
     entry->from = soak->path ? doctor_name(soak->path->ends[0]) : NULL;
@@ -288,8 +271,8 @@ static const char *memory_text(struct doctor *doctor) {
     const char *hosts = NULL;
     bool any_gpu = false;
     EACH_NODE (node, &doctor->map) {
-        any_gpu |= doctor->has_gpu[node->index];
-        if (!doctor->has_gpu[node->index] && !doctor->bad_gpu[node->index])
+        any_gpu |= doctor->gpus[node->index].model != NULL;
+        if (!doctor->gpus[node->index].model && !doctor->bad_gpu[node->index])
             hosts = cli_join(hosts, ", ", node->name);
     }
     if (!any_gpu)
@@ -301,7 +284,7 @@ static const char *memory_text(struct doctor *doctor) {
 /* Settings that hold the library to this path, with no other to fall back on. */
 static const char *settings_for(const struct doctor_path *path, uint32_t end) {
     const char *device = cli_quote(cli_format("=%s", device_of(path, end)));
-    if (path->queue_pairs[0])
+    if (path->opened[0])
         return cli_format(LOG_PATHS " NCCL_NET=IB NCCL_IB_DISABLE=0 NCCL_IB_HCA=%s", device);
     return cli_format(
         LOG_PATHS

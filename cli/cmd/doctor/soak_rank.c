@@ -136,10 +136,9 @@ static void issue(const struct soak *soak, const struct leg *leg) {
 /* At once, since the job may not survive whatever did this. */
 static void tell_wrong(struct soak *soak, const struct leg *leg, const struct cell *cell,
                        const char *what) {
-    char text[BASE_MESSAGE_MAX];
-    base_format(text, sizeof text, "in %s of %zu bytes%s, %s",
-                leg->reduces ? "an all-reduce" : "a message", cell->size,
-                leg->graph.instance ? " in a graph" : "", what);
+    const char *text =
+        cli_format("in %s of %zu bytes%s, %s", leg->reduces ? "an all-reduce" : "a message",
+                   cell->size, leg->graph.instance ? " in a graph" : "", what);
     int64_t sender = cell->peer;
     doctor_rank_print(soak->file, &soak_line_schema,
                       &(struct soak_line){.wrong = text, .from = leg->reduces ? NULL : &sender});
@@ -149,14 +148,11 @@ static void tell_wrong(struct soak *soak, const struct leg *leg, const struct ce
 static void verify_sum(struct soak *soak, const struct leg *leg, const struct cell *cell,
                        const uint8_t *bytes) {
     struct pattern_mismatch first;
-    char what[BASE_TEXT_MAX];
     struct pattern_share sum = share_of(soak, cell, soak->self->options->ranks);
     uint64_t wrong = pattern_compare(&soak->pattern, sum, bytes, &first);
-    if (!wrong)
-        return;
-    base_format(what, sizeof what, "%ju sums are wrong, from element %zu on", (uintmax_t)wrong,
-                first.index);
-    tell_wrong(soak, leg, cell, what);
+    if (wrong)
+        tell_wrong(soak, leg, cell,
+                   cli_format("%ju sums are wrong, from element %zu on", wrong, first.index));
 }
 
 static void verify_message(struct soak *soak, const struct leg *leg, const struct cell *cell,
@@ -172,17 +168,15 @@ static void verify_message(struct soak *soak, const struct leg *leg, const struc
         return;
     while (words[at] == (first + at) * SCRAMBLE)
         at++;
-    char what[BASE_TEXT_MAX];
     uint64_t origin = words[at] * UNSCRAMBLE;
-    base_format(what, sizeof what, "%zu bytes from offset %zu on ", wrong * sizeof *words,
-                at * sizeof *words);
-    if (origin >= start && origin < first + at)
-        base_append(what, sizeof what, "are stale: they were sent %ju bytes earlier",
-                    (uintmax_t)((first + at - origin) * sizeof *words));
-    else
-        base_append(what, sizeof what, "are wrong: the first word is %#jx, and should be %#jx",
-                    (uintmax_t)words[at], (uintmax_t)((first + at) * SCRAMBLE));
-    tell_wrong(soak, leg, cell, what);
+    const char *how = origin >= start && origin < first + at
+                          ? cli_format("stale: they were sent %ju bytes earlier",
+                                       (first + at - origin) * sizeof *words)
+                          : cli_format("wrong: the first word is %#jx, and should be %#jx",
+                                       words[at], (first + at) * SCRAMBLE);
+    tell_wrong(soak, leg, cell,
+               cli_format("%zu bytes from offset %zu on are %s", wrong * sizeof *words,
+                          at * sizeof *words, how));
 }
 
 static void verify(struct soak *soak, const struct leg *leg) {
@@ -255,7 +249,7 @@ static void print_totals(const struct soak *soak) {
     doctor_rank_print(soak->file, &soak_line_schema, &line);
 }
 
-int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
+int doctor_soak_rank(struct bench_rank *self) {
     struct soak soak = {.self = self, .file = bench_rank_join(self)};
     /* Messages come first, since they show who sent what was wrong. */
     struct leg legs[8];
@@ -267,7 +261,7 @@ int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
     }
     pattern_make(ncclBfloat16, REDUCTION_SUM, self->options->ranks, &soak.pattern);
 
-    int64_t end = base_now() + duration;
+    int64_t end = base_now() + doctor_rank_duration;
     bool is_over = false;
     for (size_t done = 1; !is_over; done++) {
         run_leg(&soak, &legs[(done - 1) % COUNT_OF(legs)]);
@@ -278,8 +272,7 @@ int doctor_soak_rank(struct bench_rank *self, int64_t duration) {
         print_totals(&soak);
 
     for (size_t i = 0; i < COUNT_OF(legs); i++)
-        if (legs[i].graph.instance)
-            device_forget(legs[i].graph);
+        device_forget(legs[i].graph);
     pattern_free(&soak.pattern);
     bench_rank_leave(self);
     return soak.saw_wrong ? CLI_FAULT : CLI_OK;

@@ -20,11 +20,7 @@ void lab_set_variable(const char *name, const char *value) {
 /* The NIC enforces --memlock by itself. The real limit is for programs that read it. */
 static void prepare_for_rdma(const struct lab_node *node) {
     struct rlimit limit;
-    const char *usual = getenv("LD_LIBRARY_PATH");
-    if (!usual || !*usual)
-        lab_set_variable("LD_LIBRARY_PATH", LAB_RDMA_LIBRARIES);
-    else if (!cli_starts_with(usual, LAB_RDMA_LIBRARIES))
-        lab_set_variable("LD_LIBRARY_PATH", cli_join(LAB_RDMA_LIBRARIES, ":", usual));
+    cli_put_first("LD_LIBRARY_PATH", LAB_RDMA_LIBRARIES);
     /* Under `braid lab exec`, this process has come with the limit of another node. */
     if (prlimit(1, RLIMIT_MEMLOCK, NULL, &limit) != 0)
         return;
@@ -89,11 +85,10 @@ int lab_exec(int argc, char **argv) {
     int network = open(cli_format("/proc/1/fd/%d", node.namespace), O_RDONLY | O_CLOEXEC);
     int mounts = open("/proc/1/ns/mnt", O_RDONLY | O_CLOEXEC);
     if (!getcwd(folder, sizeof folder) || setns(mounts, CLONE_NEWNS) != 0 || chdir(folder) != 0)
-        return CLI_FAIL(UNREACHABLE, "cannot enter node%ju: %m", (uintmax_t)number);
+        return CLI_FAIL(UNREACHABLE, "cannot enter node%ju: %m", number);
     lab_enter(&node, (uint32_t)number, network);
-    const char *line = "";
-    for (int i = 3; i < argc; i++)
-        line = cli_join(line, " ", argv[i]);
+    const char *line =
+        texts_join((struct texts){(const char **)argv + 3, (uint32_t)argc - 3, 0}, " ");
     execl("/bin/sh", "sh", "-c", line, NULL);
     return CLI_FAIL(UNREACHABLE, "cannot run /bin/sh: %m");
 }

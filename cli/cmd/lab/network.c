@@ -65,16 +65,8 @@ static void limit(struct netlink *netlink, int index, uint64_t rate) {
              "cannot limit a rate: %m; the kernel must have the module sch_tbf");
 }
 
-static uint32_t gateway_of(const struct lab_device *device) {
-    return (device->ipv4.address & ~0xffU) | 1;
-}
-
-static bool is_a_switch(const struct lab *lab, uint32_t segment) {
-    for (const struct lab_node *node = lab->nodes; node < lab->nodes + lab->node_count; node++)
-        for (uint32_t port = 0; port < LAB_PORTS; port++)
-            if (node->ports[port].leads == LAB_TO_SWITCH && node->ports[port].segment == segment)
-                return true;
-    return false;
+static struct subnet gateway_of(const struct lab_device *device) {
+    return (struct subnet){(device->ipv4.address & ~0xffU) | 1, device->ipv4.prefix};
 }
 
 /* The spine is the bridge of the one segment. */
@@ -100,7 +92,7 @@ static void build_hub(struct builder *builder) {
     configure("ipv4", "arp_ignore", "1");
     lab->hub = open_netlink();
     for (uint32_t segment = 0; segment < lab->segment_count; segment++)
-        builder->cables[segment] = add_to_hub(builder, "bridge", is_a_switch(lab, segment));
+        builder->cables[segment] = add_to_hub(builder, "bridge", lab->is_switch[segment]);
     for (uint32_t leaf = 0; leaf < lab->leaf_count; leaf++)
         add_leaf(builder, &lab->leaves[leaf]);
     for (uint32_t slot = LAB_MANAGEMENT; slot <= LAB_WIFI; slot++) {
@@ -109,8 +101,7 @@ static void build_hub(struct builder *builder) {
             continue;
         /* The gateway answers ARP, and leads nowhere. */
         builder->shared[slot] = add_to_hub(builder, "bridge", true);
-        LAB_MUST(netlink_add_address(lab->hub, builder->shared[slot], gateway_of(device),
-                                     device->ipv4.prefix),
+        LAB_MUST(netlink_add_address(lab->hub, builder->shared[slot], gateway_of(device)),
                  "cannot give the gateway its address: %m");
     }
 }
@@ -164,12 +155,13 @@ static void add_device(struct builder *builder, struct lab_node *node, uint32_t 
     LAB_MUST(netlink_set_mtu(node->netlink, device->index, device->mtu) &&
                  netlink_set(node->netlink, device->index, true, 0),
              "cannot bring up %s: %m", device->name);
-    LAB_MUST(!device->ipv4.prefix || netlink_add_address(node->netlink, device->index,
-                                                         device->ipv4.address, device->ipv4.prefix),
+    LAB_MUST(!device->ipv4.prefix ||
+                 netlink_add_address(node->netlink, device->index, device->ipv4),
              "cannot give %s its address: %m", device->name);
+    struct netlink_route route = {"0.0.0.0/0", subnet_address_text(gateway_of(device)),
+                                  .source = "", .metric = slot == LAB_WIFI ? 600 : 100};
     if (slot == LAB_MANAGEMENT || slot == LAB_WIFI)
-        LAB_MUST(netlink_add_default_route(node->netlink, device->index, gateway_of(device),
-                                           slot == LAB_WIFI ? 600 : 100),
+        LAB_MUST(netlink_add_route(node->netlink, device->index, &route),
                  "cannot add a default route through %s: %m", device->name);
 }
 
@@ -228,9 +220,7 @@ void lab_network_build(struct lab *lab) {
 /* The kernel notices carrier, and makes link-local addresses, a little after it is asked. */
 
 static bool has_usable_ipv6(const char *name) {
-    char off[8];
-    if (!base_read_line(off, sizeof off, "/proc/sys/net/ipv6/conf/%s/disable_ipv6", name) ||
-        off[0] == '1')
+    if (*CLI_READ("/proc/sys/net/ipv6/conf/%s/disable_ipv6", name) != '0')
         return true; /* There is none to wait for. */
     struct ifaddrs *entries;
     bool usable = false;

@@ -23,8 +23,7 @@ struct map_half *map_next_half(struct map *map, struct map_half *half) {
 
 void *map_ask(struct map *map, const char *doing, bool as_root, json_t *request,
               const struct schema *schema) {
-    return remote_call(&map->remote, doing, as_root, remote_to_all(&map->remote, request), schema,
-                       MAP_PATIENCE);
+    return remote_call(&map->remote, doing, as_root, request, schema, MAP_PATIENCE);
 }
 
 static struct inventory *read_inventories(struct map *map) {
@@ -56,6 +55,7 @@ static void find_halves(struct map_node *node) {
         struct map_half *half = &node->halves[node->half_count++];
         *half = (struct map_half){.node = node,
                                   .name = device->name,
+                                  .quoted = cli_quote(device->name),
                                   .switch_name = "",
                                   .switch_port = "",
                                   .port = device->port,

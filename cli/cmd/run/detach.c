@@ -3,7 +3,6 @@
  * and cannot outlive it. */
 #include "cmd/run/run.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -51,39 +50,33 @@ static bool claim_name(struct launch_job *job, bool named) {
     }
 }
 
-struct detachment {
-    const struct launch_job *job;
-    int log, parent;
-};
+static int log_fd, parent_fd;
 
 /* Until now, the terminal has had whatever went wrong. */
-static void detach(void *listener) {
-    const struct detachment *detachment = listener;
-    const char *name = detachment->job->name;
+static void detach(void *job) {
+    const char *name = ((const struct launch_job *)job)->name;
     dprintf(STDOUT_FILENO, "%s\n", name);
     cli_say("started; `braid logs -f %s` shows its output, and `braid stop %s` ends it", name,
             name);
     setsid();
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    dup2(detachment->log, STDOUT_FILENO);
-    dup2(detachment->log, STDERR_FILENO);
-    (void)!write(detachment->parent, "", 1);
+    dup2(log_fd, STDOUT_FILENO);
+    dup2(log_fd, STDERR_FILENO);
+    (void)!write(parent_fd, "", 1);
 }
 
-static int run_in_background(struct launch_job *job, bool named, int parent) {
+static int run_in_background(struct launch_job *job, bool named) {
     if (!claim_name(job, named))
         return CLI_FAULT;
     const char *path = file_of(job->name, "log");
     unlink(file_of(job->name, "status"));
     (void)rename(path, file_of(job->name, "log.old"));
-    struct detachment detachment = {
-        job, open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600), parent};
-    if (detachment.log < 0)
+    log_fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (log_fd < 0)
         return CLI_FAIL(CLI_FAULT, "cannot write %s: %m", path);
     job->started = detach;
-    job->listener = &detachment;
+    job->listener = job;
     int status = launch_run(job);
-    job->listener = NULL;
     const char *text = job->remote->interruption ? "stopped\n" : cli_format("%d\n", status);
     cli_file_write(file_of(job->name, "status"), text, strlen(text), 0600);
     return status;
@@ -100,7 +93,8 @@ int run_detached(struct launch_job *job, bool named) {
     if (pid == 0) {
         /* `braid stop` must work even if this was started with it ignored. */
         signal(SIGTERM, SIG_DFL);
-        return run_in_background(job, named, started[1]);
+        parent_fd = started[1];
+        return run_in_background(job, named);
     }
     close(started[1]);
     if (read(started[0], &byte, 1) == 1)
@@ -115,20 +109,17 @@ SCHEMA_LIST(detached_jobs, detached_job);
 
 /* By name. */
 static struct detached_jobs list_jobs(void) {
-    struct dirent **entries = NULL;
     struct detached_jobs jobs = {0};
-    int count = scandir(file_of(".", ""), &entries, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        const char *name = ((struct dirent *)cli_keep(entries[i]))->d_name;
+    ARRAY_EACH (entry, texts_in_folder(file_of(".", ""), "*")) {
+        const char *name = *entry;
         uint64_t *status = cli_new(1, sizeof *status);
         struct statx log;
-        char line[16] = "";
         if (!run_name_is_valid(name) ||
             statx(AT_FDCWD, file_of(name, "log"), 0, STATX_BTIME | STATX_MTIME, &log) != 0)
             continue;
         struct statx_timestamp at = log.stx_mask & STATX_BTIME ? log.stx_btime : log.stx_mtime;
         int lock = open(file_of(name, "lock"), O_RDONLY | O_CLOEXEC);
-        base_read_line(line, sizeof line, "%s", file_of(name, "status"));
+        const char *line = cli_file_line(file_of(name, "status"));
         *ARRAY_ADD(jobs) =
             (struct detached_job){.name = name,
                                   .running = holder_of(lock),
@@ -138,7 +129,6 @@ static struct detached_jobs list_jobs(void) {
         if (lock >= 0)
             close(lock);
     }
-    free((void *)entries);
     return jobs;
 }
 
@@ -147,8 +137,7 @@ static const char *state_of(const struct detached_job *job) {
         return "running";
     if (job->stopped)
         return "stopped";
-    return job->exit ? cli_format("exited with status %jd", (intmax_t)*job->exit)
-                     : "its launcher was killed";
+    return job->exit ? cli_format("exited with status %jd", *job->exit) : "its launcher was killed";
 }
 
 static int print_jobs(bool as_json) {

@@ -32,17 +32,12 @@ struct top {
     uint32_t mark; /* what was kept after it is the view's */
 };
 
-static void drop_samples(struct feed *feed) {
-    json_decref(feed->latest);
-    json_decref(feed->previous);
-    feed->latest = feed->previous = NULL;
-}
-
 /* A node that is lost is tried again, since it may only be restarting. */
 static void lose_feed(const struct top *top, struct feed *feed, const char *why) {
     if (feed->agent)
         remote_abandon(feed->agent);
-    drop_samples(feed);
+    json_decref(feed->latest);
+    json_decref(feed->previous);
     *feed = (struct feed){
         .error = why, .fresh = true, .due = base_now() + PATIENCE + top->interval * SECOND};
 }
@@ -157,7 +152,7 @@ static int show(const struct top *top) {
         top_table_print(stdout, view, coloured);
     if (!terminal && !top->once && !top->prometheus)
         putchar('\n');
-    return fflush(stdout) == 0 ? CLI_OK : CLI_FAIL(CLI_FAULT, "cannot write the report: %m");
+    return cli_flush(stdout, "report");
 }
 
 static int watch(struct top *top) {
@@ -222,7 +217,7 @@ int cli_top(int argc, char **argv) {
         return CLI_FAULT;
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
     remote->hushed = true;
-    remote_defer_signals(remote);
+    remote_defer_signals(remote, SA_RESTART);
     remote_connect(remote);
     if (top.sudo)
         remote_gain_root(remote, true);

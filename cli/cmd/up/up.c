@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-static const char *firmware_of(const struct map_node *node) {
-    const char *firmware = node->halves[0].device->firmware;
-    return firmware ? firmware : "";
-}
-
 static void compare(const struct map_node *first, const struct map_node *node, const char *what,
                     const char *usual, const char *own) {
     if (strcmp(usual, own) != 0)
@@ -35,7 +30,8 @@ static bool is_ready(struct up *up, struct map_node *node) {
     compare(first, node, "kernel", first->inventory.kernel, node->inventory.kernel);
     compare(first, node, "GPU driver", first->inventory.gpu_driver, node->inventory.gpu_driver);
     if (first->half_count && node->half_count)
-        compare(first, node, "NIC's firmware", firmware_of(first), firmware_of(node));
+        compare(first, node, "NIC's firmware", first->halves->device->firmware,
+                node->halves->device->firmware);
     return true;
 }
 
@@ -77,17 +73,16 @@ static bool look(struct up *up) {
 }
 
 static bool apply(struct up *up, bool dry) {
-    json_t *requests[REMOTE_NODES_MAX] = {0};
     struct apply_reply replies[REMOTE_NODES_MAX];
     EACH_NODE (node, &up->map) {
         const struct up_change *change = &up->changes[node->index];
         struct apply_request request = {
             .plan = change->plan, .persist = !up->no_persist, .dry = dry};
         if (change->network)
-            requests[node->index] = remote_request("apply", &apply_request_schema, &request);
+            node->remote->request = remote_request("apply", &apply_request_schema, &request);
     }
     bool well =
-        up_ask(up, dry ? "Planning" : "Applying", true, requests, &apply_reply_schema, replies);
+        up_ask(up, dry ? "Planning" : "Applying", true, EACH_ITS_OWN, &apply_reply_schema, replies);
     for (uint32_t i = 0; dry && i < up->map.remote.count; i++) {
         up->changes[i].files = replies[i].files;
         if (replies[i].stopped)
@@ -192,7 +187,7 @@ static int run(struct up *up) {
         return status;
 
     (void)fflush(up->out);
-    remote_defer_signals(&up->map.remote);
+    remote_defer_signals(&up->map.remote, SA_RESTART);
     if (!up_share_keys(up, false) || !apply(up, false) || !up_prove(up))
         return undo(up, false);
     if (commit(up) != CLI_OK)

@@ -17,8 +17,8 @@ struct up_change {
 struct up {
     struct map map;
     bool yes, dry, force, json, skip_missing, no_persist;
-    enum { UP_ROUTES_AS_BEFORE, UP_ROUTES_ON, UP_ROUTES_OFF } routes;
-    uint32_t mtu; /* 0 unless it was asked for */
+    const char *routes; /* the last of --routes and --no-routes; NULL keeps them as they are */
+    uint32_t mtu;       /* 0 unless it was asked for */
     uint32_t listen_seconds;
     FILE *out; /* for the text */
     bool recovered;
@@ -46,9 +46,9 @@ bool up_check_idle(struct up *up);
 /* ask.c */
 
 /* Like remote_call, but a node that fails is only named. `replies` has a struct for each node. */
-bool up_ask(struct up *up, const char *doing, bool as_root, json_t **requests,
+bool up_ask(struct up *up, const char *doing, bool as_root, json_t *request,
             const struct schema *schema, void *replies);
-/* Sends all nodes a request that has no reply. */
+/* The same for a request that has no reply. */
 bool up_tell(struct up *up, const char *doing, bool as_root, json_t *request);
 
 /* plan.c, which does no I/O. Returns NULL, or why there is no plan. */

@@ -5,7 +5,7 @@ import shutil
 from soak import describe, run_job  # isort: skip, since it finds the next one
 from cluster import Case, main
 
-SECONDS = 6
+SECONDS = 5
 
 
 class Brief(Case):
@@ -37,7 +37,7 @@ class Planted(Case):
         self.expect("rank 0 of 2: .* of the output is", "programs", "wrong-bit", 60)
 
     def test_a_hang_fails(self):
-        self.expect("^hang: ", "programs", "hang", 60, patience=1)
+        self.expect("^hang: the end of a round", "programs", "hang", 60, patience=1)
 
     def test_a_false_death_fails(self):
         self.expect("^false death: .*has ended", "programs", "death")
