@@ -171,10 +171,16 @@ static void record_waits(struct host_exec *host) {
     }
 }
 
-static void nap(struct exec *list) {
+/* Only a recorded wait counts against the timeout. So this goes by the programs' own progress: the
+ * links may never be idle, as on a rank that relays. */
+static void record_long_waits(struct exec *list, int64_t *stuck_since, int64_t now) {
+    if (!*stuck_since)
+        *stuck_since = now;
+    if (now - *stuck_since <= NAP_AFTER)
+        return;
+    *stuck_since = now;
     LIST_EACH (exec, list)
         record_waits((struct host_exec *)exec);
-    base_sleep(NAP);
 }
 
 static void end(struct host_exec *host) {
@@ -202,23 +208,28 @@ static result host_run(struct exec *list) {
         begin((struct host_exec *)exec);
         drives |= link_group_needs_driving(exec->links);
     }
-    for (int64_t idle_since = 0;;) {
-        bool moved = false;
+    for (int64_t idle_since = 0, stuck_since = 0;;) {
+        bool stepped = false;
         bool finished = true;
         LIST_EACH (exec, list)
-            moved |= sweep((struct host_exec *)exec);
-        moved |= drives && link_drive();
+            stepped |= sweep((struct host_exec *)exec);
+        bool moved = (drives && link_drive()) || stepped;
         LIST_EACH (exec, list)
             finished = finished && (is_halted(exec) || is_finished((struct host_exec *)exec));
         if (finished)
             break;
-        int64_t now = moved ? 0 : base_now();
+        if (stepped) {
+            idle_since = stuck_since = 0;
+            continue;
+        }
+        int64_t now = base_now();
+        record_long_waits(list, &stuck_since, now);
         if (moved || !idle_since)
             idle_since = now;
         if (!moved && list->is_overdue)
             break;
         if (now - idle_since > NAP_AFTER)
-            nap(list);
+            base_sleep(NAP);
         else if (!moved)
             base_spin(&spinner, now, now - idle_since);
     }

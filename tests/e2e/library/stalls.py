@@ -144,6 +144,23 @@ class LongOutages(Case):
                     outcome.result()
 
 
+class BusyLinks(Case):
+    def test_a_rank_that_relays_for_others_still_gives_up_a_silent_host(self):
+        with Cluster("chain:4", BRAID_TIMEOUT=5) as cluster:
+            cluster.init()
+            ends = cluster.init([0, 2], slot=1)
+            relay, victim = cluster.puppets[1], cluster.puppets[3]
+            ends.churn()
+            relay.tell(f"exchange 0 {victim.rank}")
+            time.sleep(0.5)  # until its own word has arrived, so that only the receive waits
+            cluster.cut(3, silent=True)
+            answer = relay.answer()
+            self.assertEqual(answer.code, REMOTE_ERROR, answer)
+            self.assertIn(name_of(victim), answer.text)
+            ends.stop()
+            cluster.settled = False
+
+
 class Refusals(Case):
     def test_an_address_that_passes_to_another_machine_proves_no_death(self):
         def check(transport, at_once):
