@@ -29,7 +29,7 @@ struct join {
     /* Neither counts pauses of this process. */
     int64_t silence;  /* of the chosen connection, that counts against the timeout */
     int64_t lateness; /* how long the maker has been silent while its host answered */
-    bool tunnelled, is_last_try;
+    bool tunnelled, is_last_try, waits_for_maker;
     struct bootstrap_claim claim;
     uint32_t reminders;
     bool answered; /* by something that is not this rendezvous */
@@ -166,6 +166,8 @@ static void on_ended(struct bootstrap_conn *conn) {
         /* Under NCCL_COMM_ID, rank 0 may only be late. */
         join->tunnelled = !join->fields.comm_id_env[0];
         join->refused |= join->tunnelled;
+        if (!join->tunnelled && base_now() < join->deadline)
+            (void)waits_for_rank_zero(join);
         return;
     }
     const struct bootstrap_place *place = &join->places[conn->label];
@@ -315,12 +317,14 @@ static result fail_silent(const struct join *join) {
 }
 
 /* Whether the maker's host holds a connection for it. Under NCCL_COMM_ID, what has not yet proved
- * the key may be some other program, which is not waited for for ever. */
-static bool maker_exists(const struct join *join) {
+ * the key may be some other program, which is not waited for for ever. A tunnel shows nothing of
+ * that host, but the links end it if the host stays silent. */
+static bool is_held(const struct join *join, bool by_tunnel) {
     bool is_unsure = join->fields.comm_id_env[0] && !join->chosen &&
                      join->lateness > RANK_ZERO_TIMEOUTS * join->timeout;
     LIST_EACH (conn, is_unsure ? NULL : join->loop.conns) {
-        if (bootstrap_conn_is_accepted(conn) && bootstrap_conn_host_answers(conn))
+        if ((conn->label == TUNNEL) == by_tunnel && bootstrap_conn_is_accepted(conn) &&
+            bootstrap_conn_host_answers(conn))
             return true;
     }
     return false;
@@ -330,23 +334,29 @@ static bool maker_exists(const struct join *join) {
 static void count_time(struct join *join, int64_t passed) {
     int64_t ran = MIN(passed, 4 * CANCEL_CHECK_EVERY);
     join->deadline += passed - ran;
-    if (setting_text(SETTING_TIMEOUT) || !maker_exists(join)) {
+    bool host_answers = is_held(join, false);
+    join->waits_for_maker = !setting_text(SETTING_TIMEOUT) && (host_answers || is_held(join, true));
+    if (!join->waits_for_maker) {
         join->silence += join->chosen ? ran : 0;
         return;
     }
     if (join->lateness < LATE_AFTER && join->lateness + ran >= LATE_AFTER)
         base_warn("rank %u waits for the process that made the id (usually rank 0), which has not "
-                  "answered for %d s. Its host answers, so it is stopped or starved; "
-                  "BRAID_TIMEOUT, if it is set, ends such a wait",
-                  join->rank, (int)(LATE_AFTER / SECOND));
+                  "answered for %d s. %s; BRAID_TIMEOUT, if it is set, ends such a wait",
+                  join->rank, (int)(LATE_AFTER / SECOND),
+                  host_answers ? "Its host answers, so it is stopped or starved"
+                               : "It is stopped or starved, or its host is cut off");
     join->lateness += ran;
     join->silence = 0;
-    join->deadline = MAX(join->deadline, base_now() + join->timeout);
+    if (host_answers)
+        join->deadline = MAX(join->deadline, base_now() + join->timeout);
 }
 
 static void end_overdue_calls(struct join *join) {
-    LIST_EACH (conn, join->chosen || base_now() < join->deadline ? NULL : join->loop.conns)
-        bootstrap_conn_fail(conn, ETIMEDOUT);
+    LIST_EACH (conn, join->chosen || base_now() < join->deadline ? NULL : join->loop.conns) {
+        if (conn->label != TUNNEL || !join->waits_for_maker)
+            bootstrap_conn_fail(conn, ETIMEDOUT);
+    }
 }
 
 /* As long as NCCL would go on dialling, if either of its settings is given: each wait is longer

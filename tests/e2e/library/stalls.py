@@ -9,7 +9,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from cluster import MEBIBYTE, REMOTE_ERROR, Case, Cluster, inside, main, wait_until
+from cluster import MEBIBYTE, REMOTE_ERROR, SYSTEM_ERROR, Case, Cluster, inside, main, wait_until
 
 OUTAGE = float(os.environ.get("OUTAGE", "35"))
 TRANSPORTS = ("", "--rdma")
@@ -121,6 +121,19 @@ class LongOutages(Case):
             self.assertGreater(answer.at - began, 30)
             cluster.settled = False
 
+    def the_host_of_the_maker_is_silent(self, lab):
+        with Cluster(lab) as cluster:
+            cluster.init()
+            maker, other = cluster.puppets
+            path = cluster.new_id(maker)
+            cluster.cut(0, silent=True)
+            other.tell(f"init 1 {path} 1 2")
+            answer = other.answer()
+            self.assertEqual(answer.code, SYSTEM_ERROR, answer)
+            self.assertIn("cannot reach the rendezvous", answer.text)
+            self.assertEqual(cluster.warnings("host answers"), [])
+            cluster.settled = False
+
     def test_each(self):
         cases = [
             (check, f"{lab} {transport}")
@@ -136,6 +149,7 @@ class LongOutages(Case):
             (self.the_only_relay_is_stopped, "chain:3"),
             (self.a_rank_is_stopped_before_a_split, "pair"),
             (self.the_maker_of_the_id_is_stopped, "pair"),
+            (self.the_host_of_the_maker_is_silent, "pair"),
             (self.a_rank_is_stopped_after_the_rendezvous, "ring:4 --rdma"),
         ]
         with ThreadPoolExecutor(len(cases)) as pool:
