@@ -9,7 +9,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from cluster import MEBIBYTE, REMOTE_ERROR, Case, Cluster, inside, main, wait_until
+from cluster import MEBIBYTE, REMOTE_ERROR, SYSTEM_ERROR, Case, Cluster, inside, main, wait_until
 
 OUTAGE = float(os.environ.get("OUTAGE", "35"))
 TRANSPORTS = ("", "--rdma")
@@ -121,6 +121,19 @@ class LongOutages(Case):
             self.assertGreater(answer.at - began, 30)
             cluster.settled = False
 
+    def the_host_of_the_maker_is_silent(self, lab):
+        with Cluster(lab) as cluster:
+            cluster.init()
+            maker, other = cluster.puppets
+            path = cluster.new_id(maker)
+            cluster.cut(0, silent=True)
+            other.tell(f"init 1 {path} 1 2")
+            answer = other.answer()
+            self.assertEqual(answer.code, SYSTEM_ERROR, answer)
+            self.assertIn("cannot reach the rendezvous", answer.text)
+            self.assertEqual(cluster.warnings("host answers"), [])
+            cluster.settled = False
+
     def test_each(self):
         cases = [
             (check, f"{lab} {transport}")
@@ -136,12 +149,30 @@ class LongOutages(Case):
             (self.the_only_relay_is_stopped, "chain:3"),
             (self.a_rank_is_stopped_before_a_split, "pair"),
             (self.the_maker_of_the_id_is_stopped, "pair"),
+            (self.the_host_of_the_maker_is_silent, "pair"),
             (self.a_rank_is_stopped_after_the_rendezvous, "ring:4 --rdma"),
         ]
         with ThreadPoolExecutor(len(cases)) as pool:
             for case, outcome in [(case, pool.submit(*case)) for case in cases]:
                 with self.subTest(f"{case[0].__name__} on {case[1]}"):
                     outcome.result()
+
+
+class BusyLinks(Case):
+    def test_a_rank_that_relays_for_others_still_gives_up_a_silent_host(self):
+        with Cluster("chain:4", BRAID_TIMEOUT=5) as cluster:
+            cluster.init()
+            ends = cluster.init([0, 2], slot=1)
+            relay, victim = cluster.puppets[1], cluster.puppets[3]
+            ends.churn()
+            relay.tell(f"exchange 0 {victim.rank}")
+            time.sleep(0.5)  # until its own word has arrived, so that only the receive waits
+            cluster.cut(3, silent=True)
+            answer = relay.answer()
+            self.assertEqual(answer.code, REMOTE_ERROR, answer)
+            self.assertIn(name_of(victim), answer.text)
+            ends.stop()
+            cluster.settled = False
 
 
 class Refusals(Case):
