@@ -37,6 +37,7 @@ enum setting {
     SETTING_DEBUG_FILE,
     SETTING_HOSTID,
     SETTING_NET,
+    SETTING_NET_PLUGIN,
     SETTING_P2P_DISABLE,
     SETTING_SHM_DISABLE,
     SETTING_SOCKET_IFNAME,
@@ -66,6 +67,10 @@ bool setting_is(enum setting setting, const char *word);
 bool setting_is_numeric(enum setting setting);
 /* The value of a numeric setting, or its default. */
 int64_t setting_number(enum setting setting);
+/* Whether the environment or a file has it. */
+bool setting_is_given(enum setting setting);
+/* Gives the value that counts where neither has. `origin`, for messages, must last. */
+void setting_adopt(enum setting setting, const char *value, const char *origin);
 /* NAME=value for a message, with the file and line if it is from a file. */
 void setting_describe(enum setting setting, char *text, size_t size);
 

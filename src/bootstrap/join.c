@@ -4,6 +4,8 @@
 
 #include <errno.h>
 
+#include "fabric/diagnose.h"
+
 #define CANCEL_CHECK_EVERY (10 * MILLISECOND)
 #define REDIAL_EVERY (250 * MILLISECOND)
 /* A maker that has been silent for this long, while its host answers, is named. */
@@ -21,8 +23,9 @@ struct join {
     uint8_t key[BOOTSTRAP_KEY_BYTES];
     struct fabric fabric;
     struct bootstrap_place places[DIALS_MAX];
-    bool listed[DIALS_MAX];  /* in `attempts` */
-    bool cut_off[DIALS_MAX]; /* no way led there, and it waits to be dialled again */
+    struct fabric_miss misses[DIALS_MAX]; /* how the latest call to each ended */
+    bool listed[DIALS_MAX];               /* in `attempts` */
+    bool cut_off[DIALS_MAX];              /* no way led there, and it waits to be dialled again */
     uint32_t place_count, dialling, cut_off_count;
     int64_t redial_at;
     int64_t began, timeout, deadline, retries_end;
@@ -35,6 +38,7 @@ struct join {
     bool answered;                 /* by something that is not this rendezvous */
     bool refused;                  /* by another host */
     char untrusted[BASE_TEXT_MAX]; /* what answered, that only a cluster key could vouch for */
+    bool was_accepted;             /* a call, when its time ran out */
 
     uint32_t size, rank;
     const struct writer *peer_info;
@@ -127,8 +131,9 @@ static void on_message(struct bootstrap_conn *conn, struct reader *message) {
         get_text(message, text, sizeof text);
         join->silence = join->lateness = 0;
         if (text[0])
-            base_warn("rank %u of %u is still waiting for these ranks to call init: %s", join->rank,
-                      join->size, text);
+            base_warn("rank %u of %u is still waiting for these ranks to call init: %s. If one "
+                      "has called it, its log says what keeps it away",
+                      join->rank, join->size, text);
         return;
     }
     bootstrap_conn_close(conn);
@@ -192,6 +197,9 @@ static void on_ended(struct bootstrap_conn *conn) {
         return;
     }
     const struct bootstrap_place *place = &join->places[conn->label];
+    /* A call that the deadline cuts short says less than the one before it did. */
+    if (conn->error != ETIMEDOUT || !join->listed[conn->label])
+        join->misses[conn->label] = (struct fabric_miss){place->address, conn->error};
     /* A listener with very many callers turns some away. */
     bool turned_away = conn->error == ECONNRESET || conn->error == EPIPE || conn->error == EAGAIN;
     join->answered |= !conn->error;
@@ -314,21 +322,53 @@ static result read_id(struct join *join, const struct bootstrap_id *id) {
     return join->rank == 0 ? bootstrap_root_serve_comm_id_env(id, fields) : OK;
 }
 
+/* Under NCCL_COMM_ID, an address of this host means this host. In an id it may be a duplicate. */
+static bool is_own(const struct join *join, const struct bootstrap_place *place) {
+    return is_loopback(&place->address) ||
+           (join->fields.comm_id_env[0] && !join->fabric.is_isolated &&
+            fabric_has_address(&join->fabric, &place->address));
+}
+
+static void explain_unreached(const struct join *join, char *text, size_t size) {
+    const char *ended = join->fields.comm_id_env[0]
+                            ? "rank 0 must run there, with Braid and not NCCL itself, and with the "
+                              "same cluster key"
+                            : "the process that made the id must still be running, and an id "
+                              "serves only once";
+    bool is_here = join->place_count && (join->places[0].local || is_own(join, &join->places[0]));
+    enum fabric_cause cause =
+        fabric_diagnose(&join->fabric, join->misses, join->place_count, join->fields.port, text);
+    bool is_starved = false;
+    for (uint32_t place = 0; place < join->place_count; place++)
+        is_starved |= fabric_error_is_local(join->misses[place].error);
+    if (is_starved) {
+        base_format(text, size, "this process has run out of descriptors or memory");
+    } else if (is_here || cause >= FABRIC_REFUSED || (join->refused && cause < FABRIC_DROPPED)) {
+        base_format(text, size, "%s", ended);
+        if (!is_here && join->fabric.is_isolated) {
+            base_append(text, size, ". If that is so, this process is " FABRIC_CONTAINER);
+        } else if (!is_here && cause == FABRIC_REFUSED) {
+            base_append(text, size, ". If that is so, a firewall refuses the port; ");
+            fabric_advise_on_firewall(join->fields.port, text, size);
+        }
+    } else if (join->was_accepted) {
+        base_format(text, size,
+                    "its host takes the call, and it does not answer; see whether it "
+                    "is stopped");
+    }
+}
+
 static result fail_unreached(const struct join *join) {
-    const char *attempts =
-        join->attempts[0] ? join->attempts : "the id has no address that is usable here";
     if (join->untrusted[0])
         return fail_keyless(join, join->untrusted);
+    char cause[2 * BASE_TEXT_MAX];
+    const char *attempts = join->attempts[0] ? join->attempts : "no call was made";
+    explain_unreached(join, cause, sizeof cause);
     if (join->fields.comm_id_env[0])
-        return FAIL(ERR_SYSTEM,
-                    "rank %u cannot reach rank 0 at NCCL_COMM_ID=%s (%s). Rank 0 must run there, "
-                    "with Braid and not NCCL itself, and with the same cluster key; and no "
-                    "firewall may block the port",
-                    join->rank, join->fields.comm_id_env, attempts);
-    return FAIL(ERR_SYSTEM,
-                "rank %u cannot reach the rendezvous on port %u (%s). The process that made the id "
-                "must still be running, an id serves only once, and no firewall may block the port",
-                join->rank, join->fields.port, attempts);
+        return FAIL(ERR_SYSTEM, "rank %u cannot reach rank 0 at NCCL_COMM_ID=%s: %s (%s)",
+                    join->rank, join->fields.comm_id_env, cause, attempts);
+    return FAIL(ERR_SYSTEM, "rank %u cannot reach the rendezvous on port %u: %s (%s)", join->rank,
+                join->fields.port, cause, attempts);
 }
 
 static result fail_silent(const struct join *join) {
@@ -377,6 +417,7 @@ static void count_time(struct join *join, int64_t passed) {
 
 static void end_overdue_calls(struct join *join) {
     LIST_EACH (conn, join->chosen || base_now() < join->deadline ? NULL : join->loop.conns) {
+        join->was_accepted |= conn->label != TUNNEL && bootstrap_conn_is_accepted(conn);
         if (conn->label != TUNNEL || !join->waits_for_maker)
             bootstrap_conn_fail(conn, ETIMEDOUT);
     }

@@ -4,19 +4,30 @@
 #include <net/if_arp.h>
 #include <sys/ioctl.h>
 
-bool fabric_neighbour_mac(const struct fabric_nic *nic, const struct fabric_address *address,
-                          uint8_t mac[6]) {
-    struct arpreq argument = {0};
+static bool find_entry(const struct fabric_nic *nic, const struct fabric_address *address,
+                       struct arpreq *entry) {
     struct sockaddr_storage socket;
+    *entry = (struct arpreq){0};
     if (!fabric_address_is_v4(address))
         return false;
     fabric_address_to_socket(address, 0, 0, &socket);
-    memcpy(&argument.arp_pa, &socket, sizeof argument.arp_pa);
-    memcpy(argument.arp_dev, nic->name, sizeof argument.arp_dev);
-    if (fabric_ioctl(SIOCGARP, &argument) != 0 || !(argument.arp_flags & ATF_COM))
+    memcpy(&entry->arp_pa, &socket, sizeof entry->arp_pa);
+    memcpy(entry->arp_dev, nic->name, sizeof entry->arp_dev);
+    return fabric_ioctl(SIOCGARP, entry) == 0;
+}
+
+bool fabric_neighbour_mac(const struct fabric_nic *nic, const struct fabric_address *address,
+                          uint8_t mac[6]) {
+    struct arpreq entry;
+    if (!find_entry(nic, address, &entry) || !(entry.arp_flags & ATF_COM))
         return false;
-    memcpy(mac, argument.arp_ha.sa_data, 6);
+    memcpy(mac, entry.arp_ha.sa_data, 6);
     return true;
+}
+
+bool fabric_has_asked_for(const struct fabric_nic *nic, const struct fabric_address *address) {
+    struct arpreq entry;
+    return find_entry(nic, address, &entry);
 }
 
 static bool ignores_arp_for_others(const char *scope) {

@@ -2,9 +2,11 @@
 
 void fabric_encode(const struct fabric *fabric, struct writer *writer) {
     put_u32(writer, fabric->count);
+    put_u8(writer, fabric->is_isolated);
     for (uint32_t i = 0; i < fabric->count; i++) {
         const struct fabric_nic *nic = &fabric->nics[i];
         put_text(writer, nic->name);
+        put_u8(writer, nic->has_twin);
         put_u32(writer, nic->index);
         put_u32(writer, nic->mtu);
         put_u32(writer, nic->speed);
@@ -33,9 +35,11 @@ void fabric_encode(const struct fabric *fabric, struct writer *writer) {
 
 void fabric_decode(struct reader *reader, struct fabric *fabric) {
     *fabric = (struct fabric){.count = get_count(reader, FABRIC_NICS_MAX)};
+    fabric->is_isolated = get_u8(reader);
     for (uint32_t i = 0; i < fabric->count; i++) {
         struct fabric_nic *nic = &fabric->nics[i];
         get_text(reader, nic->name, sizeof nic->name);
+        nic->has_twin = get_u8(reader);
         nic->index = get_u32(reader);
         nic->mtu = get_u32(reader);
         nic->speed = get_u32(reader);

@@ -37,9 +37,11 @@ struct fabric_nic {
     uint8_t port;            /* on its card, from 1, and so the same for two halves; 0 if unknown */
     uint8_t mac[6];
     enum fabric_role role;
-    bool is_lan;   /* nothing shows that it is a fabric's, whatever its role */
-    bool wireless; /* not sent to peers */
-    bool down;     /* for whoever watches its carrier; fabric_scan lists none that is */
+    bool is_lan;                     /* nothing shows that it is a fabric's, whatever its role */
+    bool has_twin;                   /* its port has another half, listed or not */
+    char twin[FABRIC_NAME_MAX];      /* that half; not sent to peers */
+    bool wireless, joins_containers; /* not sent to peers */
+    bool down; /* for whoever watches its carrier; fabric_scan lists none that is */
     /* NCCL's settings leave it out. On the fabric it is still used if a peer has no other path. */
     bool excluded_tcp, excluded_rdma;
     uint32_t address_count;
@@ -54,6 +56,7 @@ struct fabric_nic {
 struct fabric {
     uint32_t count;
     struct fabric_nic nics[FABRIC_NICS_MAX];
+    bool is_isolated; /* it is a container's own network, with none of the host's devices */
 };
 
 /* Lists the devices that have carrier and an address, loopback aside, the best first. The settings
@@ -88,6 +91,8 @@ bool fabric_nic_has_carrier(const struct fabric_nic *nic);
  * may answer for the addresses of the others. */
 bool fabric_neighbour_mac(const struct fabric_nic *nic, const struct fabric_address *address,
                           uint8_t mac[6]);
+/* Whether `nic` has asked ARP for it at all. */
+bool fabric_has_asked_for(const struct fabric_nic *nic, const struct fabric_address *address);
 /* Whether the device is left with those defaults. */
 bool fabric_nic_answers_for_others(const struct fabric_nic *nic);
 /* The router by which the kernel sends from that address of `nic` to `to`. False if there is none.

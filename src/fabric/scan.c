@@ -83,8 +83,9 @@ static void describe(int fd, struct fabric_device *device, const struct fabric_s
     nic->speed = device->up ? speed_of(fd, nic->name, sysfs) : 0;
     nic->wireless = is_wireless(fd, nic->name, sysfs);
     fabric_add_bus(device, sysfs);
-    if (nic->wireless || is_tunnel || strcmp(device->driver, "bridge") == 0 ||
-        strcmp(device->driver, "tun") == 0)
+    bool is_bridge = strcmp(device->driver, "bridge") == 0;
+    nic->joins_containers = is_bridge && fabric_list_allows("docker,br-,podman,cni", nic->name, 0);
+    if (nic->wireless || is_tunnel || is_bridge || strcmp(device->driver, "tun") == 0)
         nic->role = FABRIC_LAST_RESORT;
 }
 
@@ -174,6 +175,31 @@ static int by_need(const void *left, const void *right) {
     return order ? order : by_preference(&a->nic, &b->nic);
 }
 
+/* The halves of a port are the same function of two PCI domains. */
+static void find_twin(const struct fabric_devices *devices, struct fabric_device *device) {
+    const char *function = strchr(device->pci, ':');
+    for (uint32_t i = 0; i < devices->count && function; i++) {
+        const struct fabric_device *other = &devices->items[i];
+        if (other != device && fabric_share_a_port(&device->nic, &other->nic) &&
+            strcmp(other->pci, device->pci) != 0 && strstr(other->pci, function))
+            memcpy(device->nic.twin, other->nic.name, sizeof device->nic.twin);
+    }
+    device->nic.has_twin = device->nic.twin[0];
+}
+
+/* Docker, Podman and Kubernetes give a container a veth called eth0, or else a tap. */
+static bool is_isolated(const struct fabric_devices *devices) {
+    for (uint32_t i = 0; i < devices->count; i++) {
+        const struct fabric_device *device = &devices->items[i];
+        bool is_given =
+            strcmp(device->driver, "tun") == 0 ||
+            (strcmp(device->driver, "veth") == 0 && strncmp(device->nic.name, "eth", 3) == 0);
+        if (device->nic.address_count && !is_given)
+            return false;
+    }
+    return !devices->has_fabric;
+}
+
 static result scan(bool with_unplugged, struct fabric *fabric) {
     struct fabric_devices devices;
     *fabric = (struct fabric){0};
@@ -181,11 +207,13 @@ static result scan(bool with_unplugged, struct fabric *fabric) {
     if (devices.count)
         qsort(devices.items, devices.count, sizeof *devices.items, by_need);
     for (uint32_t i = 0; i < devices.count && fabric->count < FABRIC_NICS_MAX; i++) {
-        const struct fabric_device *device = &devices.items[i];
+        struct fabric_device *device = &devices.items[i];
+        find_twin(&devices, device);
         bool may_return = with_unplugged && device->nic.role != FABRIC_LAST_RESORT;
         if (device->up && (!device->nic.down || may_return) && device->nic.address_count)
             fabric->nics[fabric->count++] = device->nic;
     }
+    fabric->is_isolated = is_isolated(&devices);
     free(devices.items);
     fabric_add_rdma(fabric, &fabric_own_sysfs);
     qsort(fabric->nics, fabric->count, sizeof fabric->nics[0], by_preference);

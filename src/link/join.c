@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include "base/cause.h"
+#include "link/connect/diagnose.h"
 #include "link/connect/introduce.h"
+#include "link/connect/report.h"
 #include "link/cuda_ipc.h"
 #include "link/engine.h"
 #include "link/group.h"
@@ -130,10 +132,7 @@ static void give_up_if_unheard(struct link_peer *peer, int64_t since, int64_t wa
                waited > (is_local ? MIN(LOCAL_PATIENCE, timeout) : timeout)) {
         link_session_lose(session, peer->trouble);
     } else if (waited > timeout + DIALLER_FIRST) {
-        base_format(why, sizeof why,
-                    "nothing has come from it for %d s since the rendezvous (BRAID_TIMEOUT); see "
-                    "its log, and check the cables, the addresses and any firewall",
-                    (int)(timeout / SECOND));
+        link_diagnose_no_call(peer, why);
         link_session_lose(session, why);
     }
 }
@@ -284,6 +283,34 @@ static result share_view(struct link_group *group) {
     return made ? OK : FAIL_MEMORY();
 }
 
+/* NCCL_NET=IB chooses how a job begins. Once RDMA has reached a peer, any path may stand in. */
+static result check_rdma(struct link_group *group, const struct link_member *member) {
+    char peer[BASE_MESSAGE_MAX / 4];
+    char setting[BASE_TEXT_MAX] = "NCCL_NET=IB";
+    char cause[BASE_TEXT_MAX + LINK_HOST_MAX] = "";
+    uint32_t rank = link_rank_of(group, member);
+    bool insists = setting_is(SETTING_NET, "IB");
+    if (insists)
+        setting_describe(SETTING_NET, setting, sizeof setting);
+    link_lock();
+    member->peer->had_rdma |= link_group_reach(group, group->request.rank, rank).tier <= LINK_RDMA;
+    LIST_EACH (conn, member->peer->conns) {
+        member->peer->had_rdma |= conn->spec.tier == LINK_RDMA && conn->worked;
+        if (conn->spec.tier == LINK_RDMA && conn->given_up)
+            base_format(cause, sizeof cause, "%s", conn->why);
+    }
+    bool fails = (insists || member->peer->info.rdma_only) && !member->peer->had_rdma;
+    if (fails && !cause[0] && !link_diagnose_no_cable(member->peer, cause))
+        (void)link_report_explain_tcp(member->peer, cause, sizeof cause);
+    link_unlock();
+    if (!fails)
+        return OK;
+    link_group_explain(group, rank, peer, sizeof peer);
+    return FAIL(ERR_SYSTEM,
+                "rank %u cannot connect to %s: %s is set, and no RDMA port reaches it: %s",
+                group->request.rank, peer, setting, cause);
+}
+
 /* Where slots are barred from the only paths that there are, waiting would be for ever. */
 static result check_reach(struct link_group *group, const struct link_member *member) {
     char peer[BASE_MESSAGE_MAX / 2];
@@ -296,10 +323,8 @@ static result check_reach(struct link_group *group, const struct link_member *me
         return OK;
     link_group_explain(group, rank, peer, sizeof peer);
     return FAIL(ERR_SYSTEM, "rank %u cannot connect to %s: %s", group->request.rank, peer,
-                link_self()->rdma_only || member->peer->info.rdma_only
-                    ? "NCCL_NET=IB is set, and no RDMA port reaches it"
-                    : "only the management network reaches it, and BRAID_MANAGEMENT forbids that, "
-                      "or NCCL_SOCKET_IFNAME excludes its device at one end");
+                "only the management network reaches it, and BRAID_MANAGEMENT forbids that, "
+                "or NCCL_SOCKET_IFNAME excludes its device at one end");
 }
 
 static result connect_group(struct link_group *group) {
@@ -323,8 +348,10 @@ static result connect_group(struct link_group *group) {
     TRY(await_members(group, VIEWED));
     EACH_MEMBER (member, group)
         link_cuda_ipc_settle(member, queue_front(&member->pair->hello)[LINK_OPENING_BYTES]);
-    EACH_MEMBER (member, group)
+    EACH_MEMBER (member, group) {
+        TRY(check_rdma(group, member));
         TRY(check_reach(group, member));
+    }
     link_lock();
     group->joined = true;
     link_unlock();

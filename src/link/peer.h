@@ -22,6 +22,7 @@ struct link_peer {
     int64_t wanted_at;             /* when a group or an introduction first named it; or 0 */
     int64_t starved_at;            /* since when no descriptor has been free for it; or 0 */
     bool trusted;                  /* its paths have passed the self-test */
+    bool had_rdma;                 /* or better, at some init, by a relay or not */
     char trouble[BASE_TEXT_MAX];   /* why the latest dial to it failed */
     struct link_block *relay_pool; /* transit rings that are ready for it */
     bool wants_relay_rings;

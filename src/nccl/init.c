@@ -41,6 +41,7 @@ static result make_target(const char *function, const char *argument, ncclComm_t
                                           : (struct comm_config){.blocking = true}};
     if (config)
         TRY(read_config(function, config, &target->config));
+    entry_take_network(config);
     if (setting_number(SETTING_COMM_BLOCKING) >= 0)
         target->config.blocking = setting_number(SETTING_COMM_BLOCKING);
     return OK;

@@ -281,11 +281,13 @@ static const char *memory_text(struct doctor *doctor) {
                       hosts ? cli_format(", but in host memory on %s, with no GPU", hosts) : "");
 }
 
-/* Settings that hold the library to this path, with no other to fall back on. */
+/* Settings that hold the library to this path. If it fails over, the soak names the path. */
 static const char *settings_for(const struct doctor_path *path, uint32_t end) {
     const char *device = cli_quote(cli_format("=%s", device_of(path, end)));
     if (path->opened[0])
-        return cli_format(LOG_PATHS " NCCL_NET=IB NCCL_IB_DISABLE=0 NCCL_IB_HCA=%s", device);
+        return cli_format(LOG_PATHS
+                          " NCCL_NET=IB BRAID_MANAGEMENT=control NCCL_IB_DISABLE=0 NCCL_IB_HCA=%s",
+                          device);
     return cli_format(
         LOG_PATHS
         " NCCL_NET=Socket BRAID_MANAGEMENT=control BRAID_TCP_THREADS=0 NCCL_SOCKET_IFNAME=%s",

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 
+#include "link/connect/diagnose.h"
 #include "link/connect/offer.h"
 #include "link/state.h"
 
@@ -202,10 +203,8 @@ static void give_up_if_refused(struct link_peer *peer) {
         contact->mesh->now - refused_at < REFUSAL_TIMEOUT ||
         link_map_find(&contact->mesh->map, contact->node))
         return;
-    base_format(why, sizeof why, "its process has ended, or a firewall refuses its port %u",
-                peer->info.port);
-    bool is_local = link_peers_share_memory(link_self(), &peer->info);
-    link_session_lose(&contact->session, is_local ? "its process has ended" : why);
+    link_diagnose_refusal(peer, why);
+    link_session_lose(&contact->session, why);
 }
 
 /* With the lock. The path's own socket is open for as long as the process exists. */

@@ -158,8 +158,6 @@ static void choose_rdma(struct chooser *chooser, const struct link_nic_pairs *ca
 
 static enum link_tier socket_tier(const struct link_peer_info *const infos[2],
                                   enum fabric_role role) {
-    if (infos[0]->rdma_only || infos[1]->rdma_only)
-        return LINK_CONTROL_ONLY;
     if (role == FABRIC_DATA)
         return LINK_TCP;
     return infos[0]->spares_management || infos[1]->spares_management ? LINK_CONTROL_ONLY

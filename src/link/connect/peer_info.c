@@ -6,12 +6,23 @@
 
 #include "transport/transport.h"
 
+/* A recipe for one of NCCL's network plugins turns off NCCL's own RDMA to make way for the
+ * plugin's. Images set NCCL_NET_PLUGIN by themselves, so that alone counts only if it names the
+ * mesh. */
+static bool asks_for_a_plugin(void) {
+    const char *plugin = setting_text(SETTING_NET_PLUGIN);
+    if (setting_text(SETTING_NET))
+        return !setting_is(SETTING_NET, "IB") && !setting_is(SETTING_NET, "Socket");
+    return plugin && strcasestr(plugin, "mesh");
+}
+
 static bool open_rdma_device(const char *device, char why[BASE_TEXT_MAX]) {
-    enum setting setting = setting_number(SETTING_IB_DISABLE) ? SETTING_IB_DISABLE : SETTING_NET;
+    bool is_disabled = setting_number(SETTING_IB_DISABLE) && !asks_for_a_plugin();
+    enum setting setting = is_disabled ? SETTING_IB_DISABLE : SETTING_NET;
     if (setting == SETTING_NET && !setting_is(SETTING_NET, "Socket"))
         return transport_verbs_prepare(device, why);
-    base_format(why, BASE_TEXT_MAX, "%s=%s is set; unset it", setting_name(setting),
-                setting_text(setting));
+    setting_describe(setting, why, BASE_TEXT_MAX);
+    base_append(why, BASE_TEXT_MAX, " is set; unset it");
     return false;
 }
 
@@ -83,6 +94,8 @@ result link_peer_info_make(struct link_peer_info *info) {
     }
     TRY(fabric_scan(&info->fabric));
     open_rdma_devices(&info->fabric, NULL, info->rdma_trouble);
+    /* The lower node dials. Behind NAT a process can call, and cannot be called. */
+    info->node = info->fabric.is_isolated ? info->node >> 1 | 1 : info->node | UINT64_C(1) << 63;
     return OK;
 }
 

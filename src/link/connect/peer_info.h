@@ -15,7 +15,8 @@ struct link_peer_info {
     uint64_t job; /* a hash of its user and of BRAID_JOB */
     bool shares_memory;
     bool writes_directly; /* lets an executor use a shared ring with no thread between */
-    bool rdma_only, spares_management;
+    bool rdma_only;       /* a peer that RDMA has never reached fails the init */
+    bool spares_management;
     bool trusts_lan;
     int8_t tcp_threads; /* for bulk TCP, as set; or -1 */
     uint16_t cores;

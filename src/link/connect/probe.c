@@ -2,8 +2,12 @@
  * answer. It goes on trying the devices that are left, for as long as the session lasts. */
 #include "link/connect/probe.h"
 
+#include <errno.h>
+
+#include "fabric/diagnose.h"
 #include "link/connect/arp.h"
 #include "link/connect/conn.h"
+#include "link/connect/diagnose.h"
 #include "link/connect/report.h"
 #include "link/peer.h"
 #include "link/state.h"
@@ -22,6 +26,7 @@ struct attempt {
     struct link_nic_pair nic_pair;
     struct bootstrap_conn *handshake;
     bool answered;
+    int error; /* as in a fabric_miss */
 };
 
 struct link_probe {
@@ -39,25 +44,14 @@ static void on_proven(struct bootstrap_conn *handshake) {
     probe->enough_at =
         MIN(probe->enough_at, now + PROBE_PATIENCE + MIN(3 * (now - probe->started_at), SECOND));
     probe->attempts[handshake->label] =
-        (struct attempt){probe->attempts[handshake->label].nic_pair, NULL, true};
+        (struct attempt){probe->attempts[handshake->label].nic_pair, NULL, true, 0};
     bootstrap_conn_close(handshake);
 }
 
 static void on_ended(struct bootstrap_conn *handshake) {
     struct link_probe *probe = handshake->owner;
-    struct link_peer *peer = probe->peer;
-    const struct link_peer_info *infos[2];
-    char name[BASE_TEXT_MAX / 2];
-    struct link_nic_pair nic_pair = probe->attempts[handshake->label].nic_pair;
-    int own = link_peer_infos(peer, infos);
-    link_nic_pair_name(infos, nic_pair, false, own, name, sizeof name);
     probe->attempts[handshake->label].handshake = NULL;
-    if (peer->answered.count)
-        return;
-    link_lock();
-    base_format(peer->trouble, sizeof peer->trouble, "port %u, %s: %s", peer->info.port, name,
-                handshake->why);
-    link_unlock();
+    probe->attempts[handshake->label].error = handshake->error;
 }
 
 static void dial_nic_pairs(struct link_probe *probe, const struct link_nic_pairs *nic_pairs) {
@@ -71,7 +65,7 @@ static void dial_nic_pairs(struct link_probe *probe, const struct link_nic_pairs
         if (handshake) {
             handshake->label = probe->count;
             probe->attempts[probe->count++] =
-                (struct attempt){nic_pairs->items[i], handshake, false};
+                (struct attempt){nic_pairs->items[i], handshake, false, ETIMEDOUT};
         }
     }
 }
@@ -185,6 +179,45 @@ void link_probe_end(struct link_peer *peer) {
     peer->probe = NULL;
 }
 
+static void explain_by_network(const struct link_probe *probe, char why[BASE_TEXT_MAX]) {
+    const struct link_peer_info *infos[2];
+    struct fabric_miss misses[COUNT_OF(probe->attempts)];
+    int own = link_peer_infos(probe->peer, infos);
+    uint16_t port = probe->peer->info.port;
+    for (uint32_t p = 0; p < probe->count; p++)
+        misses[p] = (struct fabric_miss){
+            link_nic_pair_place(infos, probe->attempts[p].nic_pair, own).address,
+            probe->attempts[p].error};
+    enum fabric_cause cause =
+        fabric_diagnose(&link_self()->fabric, misses, probe->count, port, why);
+    if (cause < FABRIC_DROPPED)
+        (void)link_diagnose_container(probe->peer, why);
+    else if (cause == FABRIC_REFUSED)
+        link_diagnose_refusal(probe->peer, why);
+    else if (cause == FABRIC_STRANGER)
+        base_format(why, BASE_TEXT_MAX, "some other program answers at its port %u", port);
+}
+
+/* For a probe that nothing has answered. */
+static void explain_silence(const struct link_probe *probe, char why[BASE_TEXT_MAX]) {
+    const struct link_peer_info *info = &probe->peer->info;
+    for (const struct attempt *at = probe->attempts; at < probe->attempts + probe->count; at++) {
+        errno = at->error ? at->error : ECONNRESET;
+        if (at->handshake && bootstrap_conn_is_accepted(at->handshake)) {
+            base_format(why, BASE_TEXT_MAX,
+                        "its host takes calls at port %u, and it answers none; see whether it is "
+                        "stopped",
+                        info->port);
+            return;
+        }
+        if (info->namespace == link_self()->namespace || fabric_error_is_local(errno)) {
+            base_format(why, BASE_TEXT_MAX, "the call to its port %u failed: %m", info->port);
+            return;
+        }
+    }
+    explain_by_network(probe, why);
+}
+
 static void conclude(struct link_peer *peer, const struct link_nic_pairs *answers) {
     const struct link_peer_info *infos[2];
     struct link_nic_pairs *answered = &peer->answered;
@@ -195,6 +228,13 @@ static void conclude(struct link_peer *peer, const struct link_nic_pairs *answer
     /* A device may have gained RDMA, with no new answer. */
     uint64_t versions = (uint64_t)link_self()->version + peer->info.version;
     bool is_first = peer->probe->is_first;
+    if (!answered->count && !answers->count) {
+        char why[BASE_TEXT_MAX];
+        explain_silence(peer->probe, why);
+        link_lock();
+        memcpy(peer->trouble, why, sizeof why);
+        link_unlock();
+    }
     link_probe_end(peer);
     if (!is_first && !answers->count && versions == peer->chosen_versions)
         return;
@@ -222,8 +262,6 @@ static void conclude(struct link_peer *peer, const struct link_nic_pairs *answer
         conn->spec = choice.specs[i];
         conn->is_late = !is_first;
     }
-    if (!answered->count && !peer->trouble[0])
-        base_format(peer->trouble, sizeof peer->trouble, "none of its addresses answers");
     link_unlock();
 }
 

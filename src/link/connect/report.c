@@ -3,6 +3,7 @@
 
 #include "link/connect/arp.h"
 #include "link/connect/conn.h"
+#include "link/connect/diagnose.h"
 #include "link/peer.h"
 #include "link/state.h"
 
@@ -80,12 +81,23 @@ static void report_misdirection(const struct link_conn *conn) {
 
 void link_report_missing_half(const struct link_peer *peer, struct link_nic_pair nic_pair) {
     const struct link_peer_info *infos[2];
+    char cause[BASE_TEXT_MAX];
     int own = link_peer_infos(peer, infos);
+    if (link_diagnose_duplicate(peer, nic_pair, cause)) {
+        WARN_ONCE("half of the cable to %s is idle: %s", peer->info.host, cause);
+        return;
+    }
     WARN_OF_FAULT(
         "%s does not reach %s on %s, although they share a subnet, so the job goes on without "
         "its bandwidth until it does; `braid doctor` finds the cause",
         link_nic_pair_nic(infos, nic_pair, own)->name,
         link_nic_pair_nic(infos, nic_pair, !own)->name, peer->info.host);
+}
+
+static void report_idle_half(const struct link_conn *conn) {
+    char cause[2 * BASE_TEXT_MAX];
+    if (is_in_use(conn) && link_diagnose_idle_half(conn, cause, sizeof cause))
+        WARN_ONCE("half of the cable to %s is idle: %s", conn->peer->info.host, cause);
 }
 
 static void report_small_packets(const struct link_conn *conn) {
@@ -107,16 +119,16 @@ static bool has_rdma(const struct link_peer_info *info) {
     return false;
 }
 
-/* False if this end has nothing to say, as where neither has RDMA hardware. */
-static bool explain_tcp(const struct link_peer *peer, char *cause, size_t size) {
+bool link_report_explain_tcp(const struct link_peer *peer, char *cause, size_t size) {
     const struct link_peer_info *own = link_self();
     const struct link_peer_info *troubled = own->rdma_trouble[0] ? own : &peer->info;
     if (troubled->rdma_trouble[0])
         base_format(cause, size, "on %s, %s", troubled->host, troubled->rdma_trouble);
+    else if (!has_rdma(own) && !has_rdma(&peer->info))
+        base_format(cause, size, "neither host has an active one; see `rdma link`");
     else if (has_rdma(own) != has_rdma(&peer->info))
         base_format(cause, size,
-                    "%s has no RDMA port with a RoCE v2 address; check `rdma link` there, and give "
-                    "a container `--device /dev/infiniband --network host`",
+                    "%s has no RDMA port with a RoCE v2 address; check `rdma link` there",
                     has_rdma(own) ? peer->info.host : own->host);
     else
         base_format(cause, size, "no RDMA port of the one is cabled to the other; see `rdma link`");
@@ -150,13 +162,14 @@ static void report_fallback(const struct link_peer *peer) {
     bool tcp = peer->contact.session.tier == LINK_TCP;
     LIST_EACH (conn, peer->conns) {
         report_override(conn);
+        report_idle_half(conn);
         report_small_packets(conn);
         report_misdirection(conn);
         tried_rdma |= conn->spec.tier == LINK_RDMA;
         if (conn->spec.tier == LINK_RDMA && conn->given_up)
             report_failed_rdma(conn);
     }
-    if (tcp && !tried_rdma && explain_tcp(peer, cause, sizeof cause))
+    if (tcp && !tried_rdma && link_report_explain_tcp(peer, cause, sizeof cause))
         WARN_OF_FAULT("%s is reached over TCP, which is much slower than RDMA: %s", peer->info.host,
                       cause);
 }
@@ -176,7 +189,13 @@ static const struct link_path *find_management_use(struct link_session *session)
 
 static void report_management_use(struct link_peer *peer, const struct link_path *path) {
     struct link_distance distance;
+    char cause[BASE_TEXT_MAX];
     bool is_cabled = link_map_find_distance(&link_locked_mesh()->map, peer->info.node, &distance);
+    if (!is_cabled && link_diagnose_no_cable(peer, cause)) {
+        base_warn("data for %s goes over the management network (%s), which is slow, because %s",
+                  peer->info.host, path->traits.name, cause);
+        return;
+    }
     base_warn("data for %s goes over the management network (%s), which is slow, because %s, or "
               "set BRAID_MANAGEMENT=control to forbid it",
               peer->info.host, path->traits.name,

@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define LOOK_EVERY (250 * MILLISECOND)
 #define AMPLE_MEMLOCK ((rlim_t)4 << 30) /* more than rings ever take */
@@ -40,6 +41,24 @@ static bool load_library(char why[BASE_TEXT_MAX]) {
     return loaded;
 }
 
+/* Keeps errno, which is ENODEV if libibverbs does not list the device. */
+static const char *cure_for_opening(int error) {
+    bool has_files = access("/dev/infiniband", F_OK) == 0;
+    bool has_module = access("/sys/class/infiniband_verbs", F_OK) == 0;
+    errno = error;
+    if (!has_files)
+        return has_module
+                   ? "there is no /dev/infiniband: give the container `--device /dev/infiniband`"
+                   : "there is no /dev/infiniband: run `modprobe ib_uverbs` on the host, and "
+                     "give a container `--device /dev/infiniband`";
+    if (error == EPERM || error == EACCES)
+        return "this process may not use /dev/infiniband: give a container `--device "
+               "/dev/infiniband`, and not only a mount";
+    return error == ENODEV ? "install ibverbs-providers, and see that /dev/infiniband has all the "
+                             "host's devices"
+                           : "`braid doctor` checks the device";
+}
+
 static struct ibv_context *open_by_name(const char *name, char why[BASE_TEXT_MAX]) {
     struct ibv_context *context = NULL;
     base_stdio_hold();
@@ -50,10 +69,8 @@ static struct ibv_context *open_by_name(const char *name, char why[BASE_TEXT_MAX
             context = verbs.open_device(*device);
     base_stdio_release(0);
     if (!context)
-        base_format(why, BASE_TEXT_MAX,
-                    "libibverbs cannot open %s: %m; install ibverbs-providers, and give a "
-                    "container `--device /dev/infiniband`",
-                    name);
+        base_format(why, BASE_TEXT_MAX, "libibverbs cannot open %s: %m; %s", name,
+                    cure_for_opening(errno));
     if (devices)
         verbs.free_device_list(devices);
     return context;

@@ -10,7 +10,8 @@ add_dependencies(label_native cluster_puppet)
 add_dependencies(label_verbs cluster_puppet)
 
 if(NOT BRAID_SANITIZE)
-    foreach(name cabling failover finding growth interrupted introductions losses lossy rdma sealed stalls)
+    foreach(name cabling failover finding growth interrupted introductions losses lossy rdma recipes
+                 sealed stalls unreachable)
         add_test(NAME cluster_${name}
             COMMAND ${BRAID_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py -v)
         set_tests_properties(cluster_${name} PROPERTIES

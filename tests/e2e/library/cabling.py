@@ -346,7 +346,7 @@ class Choices(Case):
         for value, half in [("enP2", 1), ("^enP2,enP7", 0), ("=enp1s0f0np0", 0)]:
             with Cluster("pair", NCCL_SOCKET_IFNAME=value) as cluster:
                 self.assertEqual(self.used(cluster), {f"0.0.{half}", f"1.0.{half}"})
-                self.assert_quiet(cluster)
+                self.assert_warned(cluster, range(2), "is idle", f"IFNAME={value} leaves", "unset")
 
     def test_a_choice_that_is_stale_or_cuts_the_fabric_is_overridden(self):
         def check(value):

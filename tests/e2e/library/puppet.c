@@ -22,6 +22,8 @@
  *   spread C TEXT             broadcasts a mebibyte from rank 0, which is that text over and over
  *   async C                   the code is ncclCommGetAsyncError's
  *   set NAME VALUE            a setting, before the first init
+ *   config NET CLASS          netName, or -, and trafficClass, for the inits that follow
+ *   isolate                   leaves the node's network for an empty one, as in a container
  *   shell COMMAND             the text is what it prints
  *   close-output              closes stdout and stderr
  *   block-stderr              makes stderr a full pipe that nobody reads
@@ -76,6 +78,24 @@ static ncclResult_t write_id(char *path) {
     return outcome;
 }
 
+static ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+
+static ncclResult_t set_config(char *words) {
+    static char net_name[16];
+    base_format(net_name, sizeof net_name, "%s", take_word(&words));
+    config.netName = net_name[0] == '-' ? NULL : net_name;
+    config.trafficClass = take_number(&words);
+    return ncclSuccess;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): every order has this type */
+static ncclResult_t isolate(char *words) {
+    (void)words;
+    CHECK(unshare(CLONE_NEWNET) == 0);
+    base_format(text, sizeof text, "%d", (int)getpid());
+    return ncclSuccess;
+}
+
 static ncclResult_t init(char *words) {
     ncclUniqueId id;
     struct rank *self = take_comm(&words);
@@ -88,7 +108,7 @@ static ncclResult_t init(char *words) {
     FILE *file = fopen(path, "re");
     CHECK(file && fread(&id, sizeof id, 1, file) == 1 && !fclose(file));
     int64_t start = base_now();
-    ncclResult_t outcome = ncclCommInitRank(&self->comm, self->size, id, self->rank);
+    ncclResult_t outcome = ncclCommInitRankConfig(&self->comm, self->size, id, self->rank, &config);
     base_format(text, sizeof text, "%.3f", seconds(base_now() - start));
     return outcome;
 }
@@ -408,6 +428,8 @@ static void obey(char *line) {
                   {"exchange", exchange},
                   {"spread", spread},
                   {"set", set},
+                  {"config", set_config},
+                  {"isolate", isolate},
                   {"call", repeat_call},
                   {"churn", churn},
                   {"until-error", until_error},

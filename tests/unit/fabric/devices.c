@@ -156,15 +156,16 @@ static void an_update_moves_no_device_and_no_address(void **state) {
     struct fabric_address old = parse("::ffff:192.0.2.1", 120);
     struct fabric_address renumbered = parse("::ffff:192.0.2.7", 120);
     struct fabric_address scoped = parse("fe80::1", 64);
-    struct fabric before = {2,
-                            {{.name = "lan", .address_count = 1, .addresses = {old}},
-                             {.name = "unplugged", .address_count = 1, .addresses = {scoped}}}};
-    struct fabric fresh = {2,
-                           {{.name = "late", .address_count = 1, .addresses = {scoped}},
-                            {.name = "lan",
-                             .rdma_name = "roce",
-                             .address_count = 2,
-                             .addresses = {scoped, renumbered}}}};
+    struct fabric before = {
+        .count = 2,
+        .nics = {{.name = "lan", .address_count = 1, .addresses = {old}},
+                 {.name = "unplugged", .address_count = 1, .addresses = {scoped}}}};
+    struct fabric fresh = {.count = 2,
+                           .nics = {{.name = "late", .address_count = 1, .addresses = {scoped}},
+                                    {.name = "lan",
+                                     .rdma_name = "roce",
+                                     .address_count = 2,
+                                     .addresses = {scoped, renumbered}}}};
     struct fabric after = before;
     fabric_update(&after, &fresh);
     assert_int_equal(after.count, 3);
@@ -180,7 +181,7 @@ static void an_update_moves_no_device_and_no_address(void **state) {
 static void containers_that_come_and_go_leave_room_for_a_cable(void **state) {
     (void)state;
     struct fabric fabric = {0};
-    struct fabric fresh = {1, {{.role = FABRIC_MANAGEMENT}}};
+    struct fabric fresh = {.count = 1, .nics = {{.role = FABRIC_MANAGEMENT}}};
     for (int i = 0; i < 2 * FABRIC_NICS_MAX; i++) {
         base_format(fresh.nics[0].name, sizeof fresh.nics[0].name, "veth%d", i);
         fabric_update(&fabric, &fresh);

@@ -121,9 +121,9 @@ TEST(what_sysfs_does_not_say_of_a_link_is_unknown) {
  * for each thing excluded: the device, its IPv4 and its IPv6 address; in capitals for RDMA. */
 static const char *excluded_by(const char *name, const char *value) {
     static char text[16];
-    struct fabric fabric = {2,
-                            {{.name = "enp1", .rdma_name = "roce1", .rdma_port = 1},
-                             {.name = "eno1", .role = FABRIC_MANAGEMENT}}};
+    struct fabric fabric = {.count = 2,
+                            .nics = {{.name = "enp1", .rdma_name = "roce1", .rdma_port = 1},
+                                     {.name = "eno1", .role = FABRIC_MANAGEMENT}}};
     struct fabric_nic *nic = &fabric.nics[0];
     struct fabric_address *v4 = &nic->addresses[nic->address_count++];
     struct fabric_address *v6 = &nic->addresses[nic->address_count++];

@@ -182,14 +182,18 @@ TEST(an_excluded_address_gives_way_to_another_but_costs_no_half) {
     assert_chosen("rdma:0-0/6 rdma:1-1/4 " STANDBY);
 }
 
-TEST(either_end_can_keep_slots_off_tcp_or_off_management) {
+TEST(either_end_can_keep_slots_off_management) {
     make_sparks(true);
     ends[1].spares_management = true;
     choose(1, false);
     assert_chosen("rdma:0-0/4 rdma:1-1/4 tcp:0-0/4 tcp:1-1/4 control:4-4/4");
+}
+
+TEST(asking_for_rdma_keeps_the_paths_that_stand_by) {
+    make_sparks(true);
     ends[0].rdma_only = true;
     choose(1, false);
-    assert_chosen("rdma:0-0/4 rdma:1-1/4 control:0-0/4 control:1-1/4 control:4-4/4");
+    assert_chosen("rdma:0-0/4 rdma:1-1/4 " STANDBY);
 }
 
 TEST(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end) {
@@ -258,7 +262,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(wifi_stands_by_in_place_of_an_excluded_wire_even_if_it_answers_later),
         cmocka_unit_test(what_leaves_the_fabric_is_sealed_unless_both_ends_trust_their_lan),
         cmocka_unit_test(an_excluded_address_gives_way_to_another_but_costs_no_half),
-        cmocka_unit_test(either_end_can_keep_slots_off_tcp_or_off_management),
+        cmocka_unit_test(either_end_can_keep_slots_off_management),
+        cmocka_unit_test(asking_for_rdma_keeps_the_paths_that_stand_by),
         cmocka_unit_test(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end),
         cmocka_unit_test(a_cable_that_answers_later_is_added_and_no_conn_changes_its_number),
         cmocka_unit_test(it_gets_as_many_streams_as_the_earlier_ones),

@@ -100,16 +100,22 @@ RANKS_TEST(a_shrink_fails_on_every_survivor_and_takes_its_group_along, 4, OVER_T
     use_and_destroy(self, children[0]);
 }
 
-#define WARNING "something else is amiss"
+#define WARNING "config->trafficClass is 7"
 
-static void *warn(void *unused) {
-    base_warn(WARNING);
+static void *init_with_a_warning(void *unused) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclUniqueId id;
+    ncclComm_t comm;
+    config.trafficClass = 7;
+    NCCL(ncclGetUniqueId(&id));
+    NCCL(ncclCommInitRankConfig(&comm, 1, id, 0, &config));
+    NCCL(ncclCommDestroy(comm));
     return unused;
 }
 
 static void warn_on_another_thread(void) {
     pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, warn, NULL) == 0);
+    CHECK(pthread_create(&thread, NULL, init_with_a_warning, NULL) == 0);
     CHECK(pthread_join(thread, NULL) == 0);
     CHECK(strstr(ncclGetLastError(NULL), WARNING));
 }
