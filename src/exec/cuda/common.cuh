@@ -220,6 +220,9 @@ DEVICE void write_call_log(const kernel_launch &launch, uint32_t calls, Signatur
     const uint32_t lane = threadIdx.x % KERNEL_WARP;
     exec_log_position log_position = launch.state->log_position;
     const uint32_t number = launch.state->logged + 1;
+    // Early, since the first release of a slot waits for all earlier writes to the host.
+    if (lane == 0)
+        SystemWord(launch.status->started).store(number, memory_order_relaxed);
     for (uint32_t call = 0; call < calls; call++)
         exec_call_log_add(launch.status, &log_position, number, signature_of(call), lane,
                           KERNEL_WARP);

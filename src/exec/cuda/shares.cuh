@@ -18,9 +18,9 @@ constexpr uint32_t GAVE_BACK = 1 << 16; // in `blocks_done`, above the count
 // For a whole sync warp.
 struct Shares {
     const kernel_launch &launch;
-    bool may_give_back;                           // the owner clears it when it begins a task
-    uint32_t held = 1U << blockIdx.x;             // a bit for each. At first it is only presumed
-    uint32_t number = launch.state->launches + 1; // the launch's
+    bool may_give_back;                         // the owner clears it when it begins a task
+    uint32_t held = 1U << blockIdx.x;           // a bit for each. At first it is only presumed
+    uint32_t launches = launch.state->launches; // that have finished
     // The first two threads claim the communicator and this block's share. The answer takes a trip
     // to memory, and the warp can do other work before `enter` looks at it.
     uint32_t before = threadIdx.x < 2 ? atomicCAS(threadIdx.x ? &launch.state->takers[blockIdx.x]
@@ -35,8 +35,6 @@ struct Shares {
     // Once, before any of the rest. False if the block must touch no ring.
     DEVICE bool enter(const link_signature &signature) {
         has_entered = true;
-        if (blockIdx.x == 0 && threadIdx.x == 0)
-            SystemWord(launch.status->started).store(number, memory_order_relaxed);
         // Another launch's token is that of an intruder, which fails and does no share.
         if (__shfl_sync(WHOLE_WARP, before, 1) == launch.token)
             held = 0;
@@ -132,8 +130,8 @@ struct Shares {
             return;
         launch.state->blocks_done = 0;
         launch.state->collectives = collectives;
-        launch.state->launches = number;
-        SystemWord(launch.status->finished).store(number, memory_order_relaxed);
+        launch.state->launches = launches + 1;
+        SystemWord(launch.status->finished).store(launches + 1, memory_order_relaxed);
         launch.state->owner = KERNEL_FREE;
     }
 };
