@@ -147,23 +147,6 @@ static result find_overlaps(struct overlaps *found) {
     return OK;
 }
 
-/* Each turn has the next call of every rank that this thread drives. It empties `left`. */
-static result launch_in_turns(struct comm_call *left, uint32_t count, struct comm_call *turn) {
-    while (count) {
-        uint32_t taken = 0;
-        uint32_t kept = 0;
-        for (uint32_t i = 0; i < count; i++) {
-            bool has_had_one = false;
-            for (uint32_t j = 0; j < taken; j++)
-                has_had_one |= turn[j].comm == left[i].comm;
-            *(has_had_one ? &left[kept++] : &turn[taken++]) = left[i];
-        }
-        TRY(comm_launch_overlapping(turn, taken));
-        count = kept;
-    }
-    return OK;
-}
-
 static size_t room_for(const struct span *span) {
     return span->rival ? ROUND_UP(span->end - span->start, ASIDE_ALIGNMENT) : 0;
 }
@@ -228,6 +211,28 @@ static result launch_aside(struct overlaps *found, struct comm_call *moved) {
     return OK;
 }
 
+/* Each turn has the next call of every rank that this thread drives. `left` is a copy of the calls,
+ * with room for two more. */
+static result launch_in_turns(const struct overlaps *found, struct comm_call *left) {
+    struct comm_call *calls = left + found->count;
+    struct comm_call *moved = calls + found->count;
+    for (uint32_t count = found->count; count;) {
+        struct overlaps turn = {.calls = calls, .spans = found->spans};
+        uint32_t kept = 0;
+        for (uint32_t i = 0; i < count; i++) {
+            bool has_had_one = false;
+            for (uint32_t j = 0; j < turn.count; j++)
+                has_had_one |= calls[j].comm == left[i].comm;
+            *(has_had_one ? &left[kept++] : &calls[turn.count++]) = left[i];
+        }
+        memcpy(moved, calls, turn.count * sizeof *calls);
+        TRY(find_overlaps(&turn));
+        TRY(launch_aside(&turn, moved));
+        count = kept;
+    }
+    return OK;
+}
+
 static result fail_for_memory(const struct overlaps *found) {
     result error = FAIL_MEMORY();
     comm_drop_calls(found->calls, found->count, error);
@@ -238,13 +243,12 @@ static result launch(struct overlaps *found) {
     TRY(find_overlaps(found));
     if (!found->any)
         return comm_launch_apart(found->calls, found->count);
-    struct comm_call *copies = calloc(2 * (size_t)found->count, sizeof *copies);
+    struct comm_call *copies = calloc(3 * (size_t)found->count, sizeof *copies);
     if (!copies)
         return fail_for_memory(found);
     memcpy(copies, found->calls, found->count * sizeof *copies);
-    result outcome = found->wants_turns
-                         ? launch_in_turns(copies, found->count, copies + found->count)
-                         : launch_aside(found, copies);
+    result outcome =
+        found->wants_turns ? launch_in_turns(found, copies) : launch_aside(found, copies);
     free(copies);
     return outcome;
 }
