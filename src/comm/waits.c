@@ -22,6 +22,11 @@ static void await_peers(struct comm *comm) {
     link_group_await_delivery_locked(comm->links);
 }
 
+void comm_forget_waits(struct comm *comm) {
+    for (uint32_t i = 0; i < EXEC_WAITS; i++)
+        exec_store_relaxed(&comm->exec->status->waits[i].peer_plus_one, 0);
+}
+
 bool comm_find_silent_rank(const struct comm *comm, uint32_t *silent) {
     for (uint32_t rank = 0; rank < comm->size; rank++) {
         if (link_group_is_silent_locked(comm->links, rank)) {
@@ -61,6 +66,12 @@ void comm_watch_waits(struct comm *comm, bool is_busy, bool is_stalled, int64_t 
         watchdog->busy_at = now;
         watchdog->calls = calls;
         atomic_store_explicit(&comm->calls_at_loss, 0, memory_order_relaxed);
+    }
+    /* A peer that has done its part is no longer waited for. The waits have just been shown, and no
+     * warning is about to read them. */
+    if (is_stalled && watchdog->shown.at == now && !watchdog->warn_at) {
+        await_peers(comm);
+        comm_forget_waits(comm);
     }
     int64_t passed = now - watchdog->looked_at;
     if (passed < LOOK_EVERY)

@@ -160,8 +160,7 @@ static void check_stall(struct comm *comm, int64_t now) {
         int64_t periods = (now - watchdog->started_at) / watchdog->patience;
         watchdog->ask_at = watchdog->started_at + (periods + 1) * watchdog->patience;
         watchdog->warn_at = periods ? now + ANSWER_TIME : 0;
-        for (uint32_t i = 0; i < EXEC_WAITS; i++)
-            exec_store_relaxed(&comm->exec->status->waits[i].peer_plus_one, 0);
+        comm_forget_waits(comm);
         comm_call_log_ask_all(comm);
     }
     comm_notices_warn_locked(comm);

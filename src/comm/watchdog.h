@@ -79,6 +79,8 @@ void comm_mismatch_describe(const struct comm *comm, uint32_t peer, struct link_
 /* waits.c */
 /* `is_stalled` says that the running program has taken long. */
 void comm_watch_waits(struct comm *comm, bool is_busy, bool is_stalled, int64_t now);
+/* The executor records again those that last. */
+void comm_forget_waits(struct comm *comm);
 bool comm_find_silent_rank(const struct comm *comm, uint32_t *silent);
 
 /* telemetry.c */

@@ -99,6 +99,9 @@ bool fabric_nic_answers_for_others(const struct fabric_nic *nic);
  */
 bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_address *from,
                         const struct fabric_address *to, struct fabric_address *router);
+/* Whether it would take that device even for a socket that is not tied to it. */
+bool fabric_routes_by(const struct fabric_nic *nic, const struct fabric_address *from,
+                      const struct fabric_address *to);
 bool fabric_has_address(const struct fabric *fabric, const struct fabric_address *address);
 /* Whether two devices of one node are the same, or the halves of one port. */
 bool fabric_share_a_port(const struct fabric_nic *a, const struct fabric_nic *b);

@@ -32,8 +32,9 @@ static size_t ask(struct route_message *message) {
     return got > 0 && message->header.nlmsg_type == RTM_NEWROUTE ? (size_t)got : 0;
 }
 
-bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_address *from,
-                        const struct fabric_address *to, struct fabric_address *router) {
+static bool find_router(const struct fabric_nic *nic, bool is_tied,
+                        const struct fabric_address *from, const struct fabric_address *to,
+                        struct fabric_address *router) {
     bool v4 = fabric_address_is_v4(to);
     size_t size = v4 ? 4 : sizeof to->bytes;
     size_t start = sizeof to->bytes - size;
@@ -46,7 +47,8 @@ bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_addres
                   .rtm_src_len = (uint8_t)(8 * size)}};
     put_attribute(&message, RTA_DST, to->bytes + start, size);
     put_attribute(&message, RTA_SRC, from->bytes + start, size);
-    put_attribute(&message, RTA_OIF, &nic->index, sizeof nic->index);
+    if (is_tied)
+        put_attribute(&message, RTA_OIF, &nic->index, sizeof nic->index);
     size_t length = ask(&message);
 
     bool has_router = false;
@@ -65,4 +67,14 @@ bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_addres
         }
     }
     return has_router && leaves_by_nic;
+}
+
+bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_address *from,
+                        const struct fabric_address *to, struct fabric_address *router) {
+    return find_router(nic, true, from, to, router);
+}
+
+bool fabric_routes_by(const struct fabric_nic *nic, const struct fabric_address *from,
+                      const struct fabric_address *to) {
+    return find_router(nic, false, from, to, &(struct fabric_address){0});
 }

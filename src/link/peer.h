@@ -48,7 +48,7 @@ struct link_peer {
     uint32_t told_version;    /* of this process's fabric */
     uint64_t chosen_versions; /* of both fabrics, summed, when the conns were last chosen */
     int64_t probed_at;        /* when every conn of the first probe had been tried; or 0 */
-    int64_t probe_at;         /* when to look for more cables */
+    int64_t probe_at;         /* with the lock: when to look for more cables */
     int64_t stepped_at, due_at;
     int64_t warned_at;
 };

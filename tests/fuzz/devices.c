@@ -25,7 +25,7 @@ bool fuzz_devices(struct reader *input) {
 void fuzz_devices_seed(uint32_t number, struct writer *seed) {
     static struct link_peer_info info;
     fuzz_make_peer_info(2, &info);
-    for (uint32_t version = 1; version <= number && number < 3; version++) {
+    for (uint32_t version = 1; version <= number + 1 && number < 3; version++) {
         info.fabric.nics[info.fabric.count++] = info.fabric.nics[0];
         FUZZ_PIECE (seed) {
             put_u32(seed, version);

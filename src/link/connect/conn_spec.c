@@ -35,7 +35,9 @@ bool link_conn_spec_leaves_fabric(const struct link_peer_info *const infos[2],
 
 bool link_conn_spec_is_sealed(const struct link_peer_info *const infos[2],
                               const struct link_conn_spec *spec) {
-    return link_conn_spec_leaves_fabric(infos, spec) &&
+    /* Nothing keeps a routed socket off the default route, once its own has gone. */
+    bool is_routed = spec->tier >= LINK_TCP && link_nic_pair_is_routed(infos, spec->nic_pair);
+    return (link_conn_spec_leaves_fabric(infos, spec) || is_routed) &&
            !(infos[0]->trusts_lan && infos[1]->trusts_lan);
 }
 
@@ -88,14 +90,18 @@ static void sort(const struct chooser *chooser, struct link_nic_pairs *nic_pairs
 }
 
 bool link_choice_takes(const struct link_choice *choice, bool rdma, struct link_nic_pair nic_pair) {
+    bool has_been_used[2] = {false, false};
     for (const struct link_conn_spec *spec = choice->specs; spec < choice->specs + choice->count;
          spec++) {
-        const uint8_t *nics = spec->nic_pair.nics;
-        if ((spec->tier == LINK_RDMA) == rdma &&
-            (nics[0] == nic_pair.nics[0] || nics[1] == nic_pair.nics[1]))
-            return true;
+        for (int end = 0; end < 2 && (spec->tier == LINK_RDMA) == rdma; end++) {
+            if (spec->nic_pair.nics[end] != nic_pair.nics[end])
+                continue;
+            if (!spec->is_out)
+                return true;
+            has_been_used[end] = true;
+        }
     }
-    return false;
+    return has_been_used[0] && has_been_used[1];
 }
 
 /* Whether a conn of the kind being chosen has a role up to `worst`, on devices that are allowed. */

@@ -16,6 +16,7 @@ struct link_conn_spec {
     /* The same two devices by the other address family, for when that NIC pair turns out wrong. */
     bool has_alternative;
     struct link_nic_pair alternative;
+    bool is_out;  /* only in a choice: its conn has no path, so its cable may have been moved */
     bool roce_v1; /* the queue pairs name each other by MAC, and not by IP address */
 };
 
@@ -34,7 +35,8 @@ struct link_choice {
 void link_choose_conns(const struct link_peer_info *const infos[2],
                        const struct link_nic_pairs *answered, const struct link_nic_pairs *cabled,
                        uint32_t sharers, struct link_choice *choice);
-/* Whether a conn of that kind has either of the NIC pair's devices. */
+/* Whether a conn of that kind has either of the NIC pair's devices. One that is out may share its
+ * device with a conn to a device that no other has. */
 bool link_choice_takes(const struct link_choice *choice, bool rdma, struct link_nic_pair nic_pair);
 /* Whether it has the management NIC pair. */
 bool link_choice_has_standby(const struct link_peer_info *const infos[2],

@@ -75,6 +75,8 @@ void link_control_path_lost(struct link_contact *contact, const struct link_path
         if (!conn->worked || path->heard)
             base_format(conn->why, sizeof conn->why, "%s", path->transport->fault);
     }
+    /* Its cable may be plugged into another port. */
+    peer->probe_at = MIN(peer->probe_at, contact->session.now + SECOND);
     link_peer_hand_to_control(peer);
 }
 

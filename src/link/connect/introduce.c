@@ -27,7 +27,7 @@ static struct {
 static bool is_crowded(void) {
     uint32_t count = 0;
     EACH_PEER (peer) {
-        if (++count > CONTACTS_MAX)
+        if (!peer->contact.session.lost[0] && ++count > CONTACTS_MAX)
             return true;
     }
     return false;

@@ -133,10 +133,13 @@ struct bootstrap_place link_nic_pair_place(const struct link_peer_info *const in
     if (!link_nic_pair_is_direct(nic_pair))
         return place;
     place.from = link_nic_pair_address(infos, nic_pair, own);
+    const struct fabric_nic *nic = link_nic_pair_nic(infos, nic_pair, own);
+    bool strays = link_nic_pair_is_routed(infos, nic_pair) &&
+                  !fabric_routes_by(nic, place.from, &place.address);
     /* Only where it must: a socket that is tied to a half misses what arrives at its twin. */
-    if (fabric_address_is_scoped(place.from) || link_nic_pair_is_routed(infos, nic_pair) ||
+    if (fabric_address_is_scoped(place.from) || strays ||
         fabric_is_ambiguous(&infos[own]->fabric, place.from))
-        place.through = link_nic_pair_nic(infos, nic_pair, own);
+        place.through = nic;
     return place;
 }
 

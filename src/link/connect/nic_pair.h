@@ -1,4 +1,4 @@
-/* The NIC pairs by which two processes might reach each other. Pure. */
+/* The NIC pairs by which two processes might reach each other. */
 #pragma once
 
 #include "link/connect/peer_info.h"

@@ -78,11 +78,13 @@ static bool devices_have_answered(const struct link_nic_pairs *answered,
     return false;
 }
 
-/* The dialling end's conns are in the order of their numbers. */
+/* With the lock. The dialling end's conns are in the order of their numbers. */
 static void list_specs(const struct link_peer *peer, struct link_choice *choice) {
     choice->count = 0;
-    LIST_EACH (conn, peer->conns)
-        choice->specs[choice->count++] = conn->spec;
+    LIST_EACH (conn, peer->conns) {
+        choice->specs[choice->count] = conn->spec;
+        choice->specs[choice->count++].is_out = conn->worked && !conn->path_id;
+    }
 }
 
 /* A node of the job would forward in its kernel, and far more slowly than it relays. */
@@ -105,7 +107,9 @@ static void keep_promising(const struct link_peer *peer, struct link_nic_pairs *
     struct link_choice choice;
     uint32_t kept = 0;
     link_peer_infos(peer, infos);
+    link_lock();
     list_specs(peer, &choice);
+    link_unlock();
     enum fabric_role worst = link_choice_has_standby(infos, &choice) ? FABRIC_DATA
                              : choice.count                          ? FABRIC_MANAGEMENT
                                                                      : FABRIC_LAST_RESORT;
@@ -144,7 +148,9 @@ void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop) {
     link_lock();
     if (!probe && !peer->probed_at)
         link_session_lose(&peer->contact.session, "this process is out of memory");
-    peer->probe_at = now + PROBE_EVERY * link_peer_crowding();
+    /* Otherwise nothing is left to find, until a device changes or a path is lost. */
+    bool has_more = direct.count || routable.count || !peer->answered.count || !probe;
+    peer->probe_at = has_more ? now + PROBE_EVERY * link_peer_crowding() : INT64_MAX;
     link_unlock();
     if (!probe)
         return;
@@ -154,9 +160,6 @@ void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop) {
                                  .tried_indirect = peer->answered.count,
                                  .started_at = now,
                                  .enough_at = INT64_MAX};
-    /* Until a device changes, nothing is left to find. */
-    if (!direct.count && !routable.count && peer->answered.count)
-        peer->probe_at = INT64_MAX;
     keep_routed(infos, &routable);
     dial_nic_pairs(probe, &direct);
     dial_nic_pairs(probe, &routable);

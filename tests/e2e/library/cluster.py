@@ -246,7 +246,8 @@ class Cluster:
         *early, late = sorted(self.puppets, key=lambda puppet: puppet.rank != rank)
         for puppet in early:
             puppet.tell(f"init 0 {path} {puppet.rank} {len(self.puppets)}")
-        (host,) = set(os.listdir(f"/proc/{self.hand.pid}/task")) - {str(self.hand.pid)}
+        tasks = Path(f"/proc/{self.hand.pid}/task").iterdir()
+        (host,) = (task.name for task in tasks if (task / "comm").read_text() == "braid-meet\n")
 
         def both_wait():
             time.sleep(0.03)

@@ -73,6 +73,18 @@ class LateCables(Finding):
 
         self.each(check, [(transport,) for transport in TRANSPORTS])
 
+    def test_a_cable_that_is_moved_to_the_other_port_is_found_there(self):
+        def check(transport):
+            with Cluster(f"0.0-s0,1.0-s0,1.1-s0 {transport}") as cluster:
+                cluster.cut("1.1")
+                group = cluster.init()
+                cluster.cut("1.0")
+                cluster.mend("1.1")
+                self.await_use(cluster, group, transport, halves("0.0", "1.1"))
+                cluster.settled = False
+
+        self.each(check, [(transport,) for transport in TRANSPORTS])
+
     def test_addresses_that_come_later_are_used(self):
         def check(transport):
             with Cluster(f"pair {transport} --addresses none --no-ipv6", after_up=True) as cluster:
