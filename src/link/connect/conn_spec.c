@@ -57,8 +57,8 @@ static struct quality quality_of(const struct chooser *chooser, struct link_nic_
         quality.scoped |= fabric_address_is_scoped(address);
         quality.ambiguous |= fabric_is_ambiguous(&chooser->infos[end]->fabric, address);
     }
-    quality.barred =
-        !chooser->rdma && quality.device_excluded && leaves_fabric(chooser->infos, nic_pair);
+    if (!chooser->rdma && leaves_fabric(chooser->infos, nic_pair))
+        quality.barred = quality.device_excluded;
     if (quality.barred)
         quality.role = FABRIC_LAST_RESORT;
     return quality;
@@ -70,7 +70,7 @@ static struct quality quality_of(const struct chooser *chooser, struct link_nic_
 static uint32_t rank_nic_pair(const struct chooser *chooser, struct link_nic_pair nic_pair) {
     struct quality quality = quality_of(chooser, nic_pair);
     uint32_t doubt = quality.routed ? 3 : quality.scoped ? 1 : quality.ambiguous ? 2 : 0;
-    return (uint32_t)quality.role << 20 | (uint32_t)quality.device_excluded << 19 |
+    return (uint32_t)quality.role << 20 | (quality.device_excluded ? 1U << 19 : 0) |
            (uint32_t)quality.address_excluded << 18 | doubt << 16 |
            (uint32_t)nic_pair.nics[0] << 8 | nic_pair.nics[1];
 }

@@ -98,6 +98,25 @@ class Wire(Case):
             cluster.mend("0.0")
             group.successes()
 
+    def test_nor_does_one_that_the_kernel_routes_by(self):
+        def check(excluded):
+            lab = "ring:4 --no-ipv6"
+            with Cluster(lab, [0, 2], True, NCCL_DEBUG="INFO") as cluster:
+                cluster.on_node(2, f"ip address flush dev {MANAGEMENT}")
+                cluster.on_node(2, f"ip address add 192.168.9.12/24 dev {MANAGEMENT}")
+                for node in (0, 2):
+                    cluster.on_node(node, f"ip route replace default dev {MANAGEMENT}")
+                cluster.settled = False
+                if excluded is None:
+                    self.assertFalse(self.shows_text(cluster, cluster.init()))
+                    self.assertIn("a route", cluster.log())
+                    return
+                cluster.puppets[excluded].ask(f"set NCCL_SOCKET_IFNAME ^{MANAGEMENT}")
+                for puppet in cluster.start_init().puppets:
+                    self.assertIn("NCCL_SOCKET_IFNAME", puppet.answer().text)
+
+        self.each(check, [(None,), (0,), (1,)])
+
     def test_wifi_is_sealed_where_it_is_allowed_and_the_wire_is_not(self):
         with Cluster("ring:4 --decoys=wifi", [0, 2], NCCL_SOCKET_IFNAME="^enP7") as cluster:
             self.assertFalse(self.shows_text(cluster, cluster.init(), WIFI))
