@@ -140,7 +140,7 @@ static void on_message(struct bootstrap_conn *conn, struct reader *message) {
     finish(join,
            reply == BOOTSTRAP_ROSTER    ? take_roster(join, message)
            : reply == BOOTSTRAP_REFUSED ? take_refusal(join, message)
-           : reply == BOOTSTRAP_NEEDS_KEY
+           : reply == BOOTSTRAP_NEEDS_KEY && join->fields.keyless
                ? fail_keyless(
                      join, "rank 0 finds it neither on its fabric, nor its own user's on its host")
                : fail_unreadable(join));

@@ -109,6 +109,11 @@ static bool is_across_the_fabric(const struct end *near, const struct end *far) 
     return on_fabric && !elsewhere;
 }
 
+static bool is_near_enough(const struct end *near, const struct end *far) {
+    enum owner owner = find_owner(near, far);
+    return owner == NOT_HERE ? is_across_the_fabric(near, far) : owner == THIS_USER;
+}
+
 bool bootstrap_keyless_admits(const struct bootstrap_conn *conn, char why[BASE_TEXT_MAX]) {
     char text[FABRIC_ADDRESS_TEXT_MAX];
     struct end near = {0};
@@ -128,6 +133,5 @@ bool bootstrap_keyless_admits(const struct bootstrap_conn *conn, char why[BASE_T
     base_format(why, BASE_TEXT_MAX,
                 "the process at %s is neither this user's on this host, nor on its fabric",
                 fabric_address_text(&far.address, text));
-    enum owner owner = find_owner(&near, &far);
-    return owner == NOT_HERE ? is_across_the_fabric(&near, &far) : owner == THIS_USER;
+    return BASE_OPEN(is_near_enough(&near, &far));
 }

@@ -4,8 +4,8 @@
 
 enum {
     THREADS_MAX = 16,
-    /* 10 Gb/s each way, even on cores that seal only 4 Gb/s. */
-    USUAL_THREADS_MAX = 6,
+    /* 10 Gb/s each way, even on cores that seal only 3 Gb/s. */
+    USUAL_THREADS_MAX = 8,
     /* Fewer bytes take less time than the waking of a thread. */
     WORTH_A_THREAD = 12 << 10,
 };
