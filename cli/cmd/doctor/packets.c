@@ -21,21 +21,24 @@ static bool fell_short(const struct probe *probe) {
     return probe && !*probe->result.failure && probe->result.largest < probe->target.mtu;
 }
 
+/* A job needs only a range of TCP ports. firewalld has no rule for one device, so it gets words. */
 static const char *opening(struct map *map, const struct map_node *node) {
     const char *kind = node->setup.firewall;
+    bool is_ufw = strcmp(kind, "ufw") == 0;
     const char *commands = "";
     HALVES_OF (half, &map->nodes[node->index]) {
-        const char *format =
-            strcmp(kind, "ufw") == 0 ? "ufw allow in on" : "iptables -I INPUT -j ACCEPT -i";
-        format =
-            strcmp(kind, "firewalld") == 0 ? "firewall-cmd --zone=trusted --add-interface" : format;
-        if (half->segment)
-            commands = cli_join(commands, " && ", cli_format("sudo %s %s", format, half->quoted));
+        const char *device = cli_quote(half->name);
+        const char *command =
+            is_ufw ? cli_format("sudo ufw allow in on %s to any port 29600:29699 proto tcp", device)
+                   : cli_format("sudo iptables -I INPUT -i %s -p tcp --dport 29600:29699 -j ACCEPT",
+                                device);
+        if (half->segment && strcmp(kind, "firewalld") != 0)
+            commands = cli_join(commands, " && ", command);
     }
-    return ON(
-        node,
-        "%s%sopen a range of TCP ports to all nodes and to itself, and set BRAID_PORTS=LOW-HIGH",
-        commands, *commands ? "; and " : "");
+    return ON(node,
+              "%s%sopen TCP ports 29600 to 29699 to the cluster's nodes only, itself included, and "
+              "set BRAID_PORTS=29600-29699",
+              commands, *commands ? "; and " : "");
 }
 
 static const char *ping_of(const struct map_half *half, const struct probe *probe, intmax_t size) {
@@ -100,7 +103,8 @@ static void check_silence(struct doctor *doctor, struct map_half *half) {
             return;
     struct map_half *blamed = mutual ? MIN(half, target) : target;
     struct map_half *other = mutual ? MAX(half, target) : NULL;
-    const char *mend = opening(map, blamed->node);
+    const char *mend = cli_format("%s; also let ping and UDP port 4791 in by the fabric's devices",
+                                  opening(map, blamed->node));
     doctor->deaf[target->node->index] = true;
     /* Frames have been seen to pass here, unless the cables were only inferred. */
     FIND(doctor, "no-ping", .key = mutual ? "" : blamed->node->name, .half = blamed, .other = other,
