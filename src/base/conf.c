@@ -24,6 +24,9 @@ typedef void visitor(const char *name, struct conf_entry entry, void *context);
 
 /* As a shell would read it, since such lines are copied from scripts. */
 static const char *bare_value(char *value) {
+    if (isblank((unsigned char)*value) && value[strspn(value, " \t")] == '#')
+        return "";
+    value = trim(value);
     char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
     for (char *at = closing ? closing : value; *at; at++)
         if (isblank((unsigned char)at[0]) && at[1] == '#')
@@ -46,7 +49,7 @@ static void read_lines(const char *path, char *text, visitor *visit, void *conte
         if (strncmp(name, export, strlen(export)) == 0 &&
             isblank((unsigned char)name[strlen(export)]))
             name = trim(name + strlen(export));
-        entry.value = line ? bare_value(trim(line)) : NULL;
+        entry.value = line ? bare_value(line) : NULL;
         if (*name && *name != '#')
             visit(name, entry, context);
     }

@@ -49,7 +49,8 @@ static void read_a_file_as_people_type_it(void) {
     write_file(".nccl.conf",
                "\xef\xbb\xbf"
                "BRAID_TIMEOUT=7\r\nexport  BRAID_PORTS=\"5000-5009\" # open\r\n"
-               "BRAID_JOB='a #1'\rBRAID_PATIENCE=9\t# seconds\nBRAID_LEAF=a#b\nNCCL_NET_PLUGIN=x\n",
+               "BRAID_JOB='a #1'\rBRAID_PATIENCE=9\t# seconds\nBRAID_LEAF=a#b\nNCCL_NET_PLUGIN=x\n"
+               "BRAID_PACK= # lossless\n",
                0);
     CHECK(setting_number(SETTING_TIMEOUT) == 7 && setting_number(SETTING_PATIENCE) == 9);
     CHECK(setting_is(SETTING_PORTS, "5000-5009") && setting_is(SETTING_JOB, "a #1"));
