@@ -45,3 +45,7 @@ void bootstrap_use_tunnels(bootstrap_tunnel_opener *open);
 result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t rank,
                       const struct writer *peer_info, const atomic_bool *cancel,
                       struct bootstrap_roster *roster);
+/* Wraps a step of an init that comes before the join, and returns its result. If the step has
+ * failed, the ranks that wait with `id` (which may be NULL, or no id) are told why. That takes a
+ * second at most, and fails nothing, since the caller may correct its init and make it again. */
+result bootstrap_tell_refusal(const struct bootstrap_id *id, int rank, result outcome);

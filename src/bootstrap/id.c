@@ -69,6 +69,12 @@ void bootstrap_id_secret(const struct bootstrap_id *id, uint8_t secret[BOOTSTRAP
            REST_OF_SECRET);
 }
 
+bool bootstrap_id_is_ours(const struct bootstrap_id *id) {
+    struct bootstrap_id_head head;
+    memcpy(&head, id->bytes, sizeof head);
+    return memcmp(head.magic, magic, sizeof magic) == 0 && head.protocol == BOOTSTRAP_PROTOCOL;
+}
+
 result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_id_fields *fields) {
     struct bootstrap_id_head head;
     struct reader reader = reader_on(id->bytes, sizeof id->bytes);

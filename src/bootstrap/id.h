@@ -47,16 +47,20 @@ struct bootstrap_id_fields {
 };
 
 /* A rank sends its communicator's size, its rank and its peer info; and under NCCL_COMM_ID its
- * process's mark. It is answered with these. */
+ * process's mark. One whose init was refused sends a notice instead: a size of 0, the rank that it
+ * passed, and the cause. A rank is answered with these. */
 enum bootstrap_reply {
     BOOTSTRAP_ROSTER,    /* the group, then every peer info */
     BOOTSTRAP_WAITING,   /* text: who is missing, or none in a heartbeat */
     BOOTSTRAP_REFUSED,   /* a result, and text */
     BOOTSTRAP_NEEDS_KEY, /* nothing more */
+    BOOTSTRAP_NOTICE,    /* text: whose init was refused, and why */
 };
 
 /* Writes as many of the addresses as fit, the first ones first. */
 void bootstrap_id_encode(const struct bootstrap_id_fields *fields, struct bootstrap_id *id);
+/* Whether this protocol made it. Unlike decoding, this logs nothing. */
+bool bootstrap_id_is_ours(const struct bootstrap_id *id);
 result bootstrap_id_decode(const struct bootstrap_id *id, struct bootstrap_id_fields *fields);
 /* Any bytes will do: those of another kind of id give a secret that no id has. */
 void bootstrap_id_secret(const struct bootstrap_id *id, uint8_t secret[BOOTSTRAP_SECRET_BYTES]);

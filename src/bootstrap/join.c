@@ -4,12 +4,14 @@
 
 #include <errno.h>
 
+#include "base/cause.h"
 #include "fabric/diagnose.h"
 
 #define CANCEL_CHECK_EVERY (10 * MILLISECOND)
 #define REDIAL_EVERY (250 * MILLISECOND)
 /* A maker that has been silent for this long, while its host answers, is named. */
 #define LATE_AFTER (10 * SECOND)
+#define NOTICE_PATIENCE SECOND
 
 enum {
     DIALS_MAX = 128,
@@ -42,6 +44,7 @@ struct join {
 
     uint32_t size, rank;
     const struct writer *peer_info;
+    const char *notice; /* why this rank's init was refused; it then only says that, and leaves */
     const atomic_bool *cancel;
     struct bootstrap_roster *roster;
     struct bootstrap_conn *chosen;
@@ -81,7 +84,10 @@ static void on_proven(struct bootstrap_conn *conn) {
     }
     put_u32(&request, join->size);
     put_u32(&request, join->rank);
-    put_blob(&request, join->peer_info->bytes, join->peer_info->used);
+    if (join->notice)
+        put_text(&request, join->notice);
+    else
+        put_blob(&request, join->peer_info->bytes, join->peer_info->used);
     if (join->fields.comm_id_env[0])
         put_u64(&request, join->claim.mark);
     bootstrap_conn_send(conn, &request, -1);
@@ -125,8 +131,15 @@ static result take_roster(struct join *join, struct reader *message) {
 
 static void on_message(struct bootstrap_conn *conn, struct reader *message) {
     struct join *join = conn->owner;
-    char text[BASE_TEXT_MAX];
+    char text[2 * BASE_TEXT_MAX];
     enum bootstrap_reply reply = get_u8(message);
+    if (join->notice)
+        return;
+    if (reply == BOOTSTRAP_NOTICE) {
+        get_text(message, text, sizeof text);
+        base_warn("rank %u of %u is waiting, and %s", join->rank, join->size, text);
+        return;
+    }
     if (reply == BOOTSTRAP_WAITING) {
         get_text(message, text, sizeof text);
         join->silence = join->lateness = 0;
@@ -179,6 +192,10 @@ static bool is_cut_off(int error) {
 static void on_ended(struct bootstrap_conn *conn) {
     struct join *join = conn->owner;
     char address[FABRIC_ADDRESS_TEXT_MAX];
+    if (conn == join->chosen && join->notice) {
+        finish(join, OK);
+        return;
+    }
     if (conn == join->chosen) {
         finish(join,
                FAIL(ERR_REMOTE,
@@ -318,7 +335,8 @@ static result read_id(struct join *join, const struct bootstrap_id *id) {
     if (outcome != OK || !fields->comm_id_env[0])
         return outcome;
     TRY(bootstrap_comm_id_env_resolve(fields));
-    TRY(bootstrap_claim_take(&join->claim, fields->port, join->rank));
+    if (!join->notice)
+        TRY(bootstrap_claim_take(&join->claim, fields->port, join->rank));
     return join->rank == 0 ? bootstrap_root_serve_comm_id_env(id, fields) : OK;
 }
 
@@ -440,7 +458,7 @@ static bool has_hope(struct join *join) {
     return join->dialling || may_redial(join);
 }
 
-static result run(struct join *join, const struct bootstrap_id *id) {
+static result begin(struct join *join, const struct bootstrap_id *id) {
     TRY(read_id(join, id));
     uint64_t local = bootstrap_id_derive(&join->fields, join->key);
     if (!join->fields.comm_id_env[0] && join->fields.namespace == fabric_namespace()) {
@@ -451,12 +469,17 @@ static result run(struct join *join, const struct bootstrap_id *id) {
             add_places(join, &join->fields.addresses[i]);
     }
     join->began = base_now();
-    join->timeout = setting_number(SETTING_TIMEOUT) * SECOND;
     join->retries_end = join->began + time_of_retries();
     join->deadline = join->retries_end + join->timeout;
     for (uint32_t place = 0; place < join->place_count; place++)
         dial(join, place);
     join->redial_at = join->began + REDIAL_EVERY;
+    return OK;
+}
+
+static result run(struct join *join, const struct bootstrap_id *id) {
+    join->timeout = setting_number(SETTING_TIMEOUT) * SECOND;
+    TRY(begin(join, id));
     for (int64_t before = join->began; !join->done && has_hope(join);) {
         if (join->cancel && *join->cancel)
             return FAIL(ERR_USAGE, "rank %u: the communicator was aborted during its init",
@@ -500,4 +523,33 @@ result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t ran
     bootstrap_claim_release(&join->claim);
     free(join);
     return outcome;
+}
+
+/* The rendezvous hangs up once it has the notice, so a corrected init cannot overtake that. */
+static result deliver_notice(struct join *join, const struct bootstrap_id *id) {
+    join->timeout = LATE_AFTER; /* not BRAID_TIMEOUT, which may be what was refused */
+    TRY(bootstrap_cipher_init());
+    TRY(begin(join, id));
+    while (!join->done && has_hope(join) && base_now() < join->began + NOTICE_PATIENCE) {
+        redial(join);
+        bootstrap_loop_serve(&join->loop, -1, base_now() + CANCEL_CHECK_EVERY);
+    }
+    return OK;
+}
+
+result bootstrap_tell_refusal(const struct bootstrap_id *id, int rank, result outcome) {
+    if (outcome == OK || !id || !bootstrap_id_is_ours(id) || base_fork_has_inherited())
+        return outcome;
+    struct base_cause cause;
+    struct join *join = calloc(1, sizeof *join);
+    if (!join)
+        return outcome;
+    (void)base_catch(outcome, &cause);
+    join->rank = (uint32_t)rank;
+    join->notice = cause.text;
+    result told = deliver_notice(join, id);
+    bootstrap_loop_close(&join->loop);
+    free(join);
+    /* The caller's last error must be the refusal. */
+    return told == OK ? outcome : FAIL(outcome, "%s", cause.text);
 }

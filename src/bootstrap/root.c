@@ -81,13 +81,56 @@ static void send_roster(struct bootstrap_root *root) {
         put_blob(&message, queue_front(peer_info), queue_length(peer_info));
         queue_free(peer_info);
     }
-    root->arrived = 0;
+    root->arrived = root->notice_count = 0;
     root->rounds++;
     root->heartbeat_at = INT64_MAX;
     if (!root->comm_id_env)
         root->leave_at = base_now();
     tell_all(root, &message, true);
     free(message.bytes);
+}
+
+static void send_notice(struct bootstrap_conn *conn, const struct bootstrap_notice *notice) {
+    uint8_t bytes[8 + sizeof notice->text];
+    struct writer message = writer_on(bytes, sizeof bytes);
+    put_u8(&message, BOOTSTRAP_NOTICE);
+    put_text(&message, notice->text);
+    if (conn)
+        bootstrap_conn_send(conn, &message, -1);
+}
+
+static void send_notices(const struct bootstrap_root *root, struct bootstrap_conn *conn) {
+    for (uint32_t i = 0; i < root->notice_count; i++)
+        send_notice(conn, &root->notices[i]);
+}
+
+static void withdraw_notice(struct bootstrap_root *root, uint32_t rank) {
+    for (uint32_t i = root->notice_count; i-- > 0;)
+        if (root->notices[i].rank == rank)
+            root->notices[i] = root->notices[--root->notice_count];
+}
+
+static void take_notice(struct bootstrap_root *root, const struct bootstrap_conn *conn,
+                        struct reader *message) {
+    char cause[BASE_TEXT_MAX];
+    char address[FABRIC_ADDRESS_TEXT_MAX];
+    struct bootstrap_notice notice = {.rank = get_u32(message)};
+    get_text(message, cause, sizeof cause);
+    base_format(notice.text, sizeof notice.text, "an init as rank %d (at %s) was refused: %s",
+                (int)notice.rank, fabric_address_text(&conn->caller, address), cause);
+    root->has_only_notices = !root->size && !root->leave_at && !root->comm_id_env;
+    /* A program may repeat one mistake in a loop. */
+    bool is_new = !message->failed;
+    for (uint32_t i = 0; i < root->notice_count; i++)
+        is_new &= strcmp(root->notices[i].text, notice.text) != 0;
+    if (!is_new)
+        return;
+    withdraw_notice(root, notice.rank);
+    if (root->notice_count < BOOTSTRAP_NOTICES_MAX &&
+        RESERVE(root->notices, root->notice_capacity, root->notice_count + 1))
+        root->notices[root->notice_count++] = notice;
+    for (uint32_t rank = 0; rank < root->size; rank++)
+        send_notice(root->guests[rank].conn, &notice);
 }
 
 static int64_t heartbeat_interval(void) {
@@ -122,6 +165,7 @@ static result admit(struct bootstrap_root *root, struct bootstrap_conn *conn,
         return ERR_USAGE;
     root->guests[rank].conn = conn;
     root->guests[rank].mark = mark;
+    withdraw_notice(root, rank);
     if (!root->arrived++) {
         root->heartbeat_at = base_now() + heartbeat_interval();
         root->remind_at = base_now() + setting_number(SETTING_PATIENCE) * SECOND;
@@ -131,15 +175,22 @@ static result admit(struct bootstrap_root *root, struct bootstrap_conn *conn,
 
 void bootstrap_root_take(struct bootstrap_root *root, struct bootstrap_conn *conn,
                          struct reader *request) {
-    if (root->leave_at && !root->failure) {
+    struct reader notice = *request;
+    bool is_notice = get_u32(&notice) == 0 && !notice.failed;
+    if (is_notice)
+        take_notice(root, conn, &notice);
+    if (is_notice || (root->leave_at && !root->failure)) {
         bootstrap_conn_close(conn);
         return;
     }
+    root->has_only_notices = false;
     result outcome = root->failure ? root->failure : admit(root, conn, request);
     if (outcome != OK)
         refuse(root, outcome, conn);
     else if (root->arrived == root->size)
         send_roster(root);
+    else
+        send_notices(root, conn);
 }
 
 void bootstrap_root_lose(struct bootstrap_root *root, const struct bootstrap_conn *conn) {
@@ -166,6 +217,8 @@ static void send_heartbeat(struct bootstrap_root *root) {
     put_u8(&message, BOOTSTRAP_WAITING);
     put_text(&message, missing);
     tell_all(root, &message, false);
+    for (uint32_t rank = 0; rank < root->size && remind; rank++)
+        send_notices(root, root->guests[rank].conn);
     root->heartbeat_at = base_now() + heartbeat_interval();
     if (remind)
         root->remind_at = base_now() + setting_number(SETTING_PATIENCE) * SECOND;
@@ -179,5 +232,6 @@ int64_t bootstrap_root_tend(struct bootstrap_root *root) {
 
 void bootstrap_root_free(struct bootstrap_root *root) {
     free_guests(root);
+    free(root->notices);
     free(root);
 }

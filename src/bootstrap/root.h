@@ -13,11 +13,19 @@ struct bootstrap_secret {
     uint64_t fingerprint; /* of the key that follows from it */
 };
 
+enum { BOOTSTRAP_NOTICES_MAX = 8 }; /* that are kept for ranks that come later */
+
+struct bootstrap_notice {
+    uint32_t rank; /* as it was passed, so it may be out of range */
+    char text[2 * BASE_TEXT_MAX];
+};
+
 struct bootstrap_root {
     struct bootstrap_root *next;
     struct bootstrap_secret secret;
     bool comm_id_env; /* it stays for the next rendezvous of the same ranks */
-    /* Other threads use these two. */
+    /* Other threads use these three. */
+    atomic_bool has_only_notices; /* no rank has come, so the id counts as unused */
     atomic_bool discarded;
     _Atomic result failure;
 
@@ -25,6 +33,8 @@ struct bootstrap_root {
     struct bootstrap_guest *guests;
     int64_t heartbeat_at, remind_at;
     int64_t leave_at; /* not 0 once the rendezvous has ended, well or badly */
+    struct bootstrap_notice *notices;
+    uint32_t notice_count, notice_capacity;
     char reason[BASE_TEXT_MAX];
 };
 

@@ -322,6 +322,9 @@ void bootstrap_id_discard_if_unused(const struct bootstrap_id *id) {
     if (place.unused) {
         *place.unused = place.server->unused[--place.server->unused_count];
         (void)eventfd_write(place.server->wake_fd, 1);
+    } else if (place.root && place.root->has_only_notices) {
+        place.root->discarded = true;
+        (void)eventfd_write(place.server->wake_fd, 1);
     }
     base_fork_allow();
 }

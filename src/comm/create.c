@@ -99,7 +99,7 @@ result comm_create(const struct comm_target *target, const struct bootstrap_id *
     struct exec_device *device;
     struct comm_init_job *job;
     TRY(base_fork_claim());
-    TRY(exec_device_find(ordinal, &device));
+    TRY(bootstrap_tell_refusal(id, (int)rank, exec_device_find(ordinal, &device)));
     TRY(comm_init_job_make(target, NULL, &job));
     job->run = comm_join;
     job->id = *id;

@@ -376,7 +376,7 @@ result link_group_join(const struct link_request *request, struct link_group **g
     uint8_t bytes[BOOTSTRAP_PEER_INFO_MAX];
     struct writer info = writer_on(bytes, sizeof bytes);
     struct bootstrap_roster roster;
-    TRY(link_engine_start());
+    TRY(bootstrap_tell_refusal(request->id, (int)request->rank, link_engine_start()));
     link_lock();
     link_peer_info_encode(link_self(), &info);
     link_unlock();

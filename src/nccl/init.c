@@ -55,12 +55,18 @@ static result check_range(const char *function, const char *argument, int value,
                 least, most);
 }
 
+static result check_init(const char *function, ncclComm_t *comm, int nranks, int rank,
+                         const ncclConfig_t *config, struct comm_target *target) {
+    TRY(make_target(function, "comm", comm, config, NULL, target));
+    TRY(check_range(function, "nranks", nranks, 1, BOOTSTRAP_RANKS_MAX));
+    return check_range(function, "rank", rank, 0, nranks - 1);
+}
+
 static result init(const char *function, ncclComm_t *comm, int nranks, const ncclUniqueId *id,
                    int rank, const ncclConfig_t *config) {
     struct comm_target target;
-    TRY(make_target(function, "comm", comm, config, NULL, &target));
-    TRY(check_range(function, "nranks", nranks, 1, BOOTSTRAP_RANKS_MAX));
-    TRY(check_range(function, "rank", rank, 0, nranks - 1));
+    TRY(bootstrap_tell_refusal((const struct bootstrap_id *)id, rank,
+                               check_init(function, comm, nranks, rank, config, &target)));
     TRY(entry_check_pointer(function, "the id", id));
     return comm_create(&target, (const struct bootstrap_id *)id, (uint32_t)nranks, (uint32_t)rank,
                        EXEC_CURRENT_DEVICE);
@@ -81,8 +87,11 @@ static result init_scalable(ncclComm_t *comm, int nranks, int rank, int id_count
                             const ncclUniqueId *ids, const ncclConfig_t *config) {
     static const char function[] = "ncclCommInitRankScalable";
     TRY(entry_check_pointer(function, "commIds", ids));
-    TRY(check_range(function, "nranks", nranks, 1, BOOTSTRAP_RANKS_MAX));
-    TRY(check_range(function, "nId", id_count, 1, nranks));
+    result checked = check_range(function, "nranks", nranks, 1, BOOTSTRAP_RANKS_MAX);
+    if (checked == OK)
+        checked = check_range(function, "nId", id_count, 1, nranks);
+    TRY(bootstrap_tell_refusal(id_count > 0 ? (const struct bootstrap_id *)ids : NULL, rank,
+                               checked));
     for (int i = 1; i < id_count; i++)
         if (memcmp(&ids[i], ids, sizeof *ids) != 0)
             bootstrap_id_discard((const struct bootstrap_id *)&ids[i]);

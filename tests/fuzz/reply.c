@@ -18,9 +18,9 @@ bool fuzz_reply(struct reader *input) {
 }
 
 void fuzz_reply_seed(uint32_t number, struct writer *seed) {
-    if (number > BOOTSTRAP_REFUSED)
+    if (number > BOOTSTRAP_REFUSED + 1)
         return;
-    put_u8(seed, (uint8_t)number);
+    put_u8(seed, number > BOOTSTRAP_REFUSED ? BOOTSTRAP_NOTICE : (uint8_t)number);
     if (number == BOOTSTRAP_REFUSED)
         put_u32(seed, ERR_USAGE);
     if (number != BOOTSTRAP_ROSTER) {

@@ -26,6 +26,11 @@ void fuzz_request_seed(uint32_t number, struct writer *seed) {
     if (number > 1)
         return;
     put_u8(seed, (uint8_t)number);
+    FUZZ_PIECE (seed) {
+        put_u32(seed, 0);
+        put_u32(seed, 2);
+        put_text(seed, "a notice");
+    }
     for (uint32_t i = 0; i < 3 * (1 + number); i++) {
         FUZZ_PIECE (seed) {
             put_u32(seed, 3);

@@ -56,6 +56,23 @@ JOB_TEST(every_rank_makes_the_same_id_and_waits_for_rank_zero, 3) {
     CHECK(!strstr(ncclGetLastError(NULL), "cluster key"));
 }
 
+JOB_TEST(a_refused_init_leaves_the_value_usable, 2) {
+    ncclComm_t comm;
+    for (int turn = 0; turn < 2; turn++) {
+        if (rank == turn)
+            REFUSED(init(&comm, 0, rank), ncclInvalidArgument, "nranks is 0");
+        job_barrier();
+    }
+    /* The first to come is told of the other, whichever that is. */
+    init_and_sum(2, rank);
+    bool told[2];
+    for (int from = 0; from < 2; from++) {
+        told[from] = strstr(ncclGetLastError(NULL), "is waiting, and an init as rank");
+        job_share(&told[from], sizeof told[from], from);
+    }
+    CHECK(told[0] || told[1]);
+}
+
 JOB_TEST(one_value_serves_communicators_in_a_row, 3) {
     ncclComm_t comms[8];
     stand_at("localhost");
@@ -286,6 +303,7 @@ JOB_TEST(a_range_that_is_full_or_malformed_is_an_error, 1) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(every_rank_makes_the_same_id_and_waits_for_rank_zero),
+        TEST(a_refused_init_leaves_the_value_usable),
         TEST(one_value_serves_communicators_in_a_row),
         TEST(subgroups_under_one_value_are_refused_and_never_crossed),
         TEST(two_inits_at_once_are_refused_and_the_wait_can_be_cancelled),

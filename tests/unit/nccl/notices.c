@@ -60,6 +60,38 @@ RANKS_TEST(a_rank_that_waits_is_told_and_a_corrected_call_goes_on, 3, OVER_BOTH)
     call_try(self, sum);
 }
 
+/* Rank 2 comes after the first refusal, and is waiting by the time of the second. */
+static void refuse_inits(int rank, void *context) {
+    struct rank self = {.rank = rank, .size = 3};
+    int log = log_of(&self, 2);
+    (void)context;
+    ncclUniqueId id = rank_share_id(&self, 1);
+    if (rank == 0)
+        REFUSED(ncclCommInitRank(&self.comm, 0, id, 0), ncclInvalidArgument, "nranks is 0");
+    job_barrier();
+    if (rank == 0) {
+        await_words(log, "rank 2 of 3 is waiting, and an init as rank 0 (at ");
+        await_words(log, "was refused: ncclCommInitRank: nranks is 0");
+        REFUSED(ncclCommInitRank(&self.comm, 3, id, -1), ncclInvalidArgument, "rank is -1");
+        await_words(log, "was refused: ncclCommInitRank: rank is -1");
+        setenv("BRAID_PACK", "lossy", 1);
+        REFUSED(ncclCommInitRank(&self.comm, 3, id, 0), ncclInvalidUsage, "BRAID_PACK=lossy");
+        await_words(log, "was refused: BRAID_PACK=lossy is none of");
+        unsetenv("BRAID_PACK");
+        setenv("BRAID_PORTS", "9-1", 1);
+        CHECK(ncclCommInitRank(&self.comm, 3, id, 0) != ncclSuccess);
+        await_words(log, "was refused: BRAID_PORTS=9-1");
+        unsetenv("BRAID_PORTS");
+    }
+    NCCL(ncclCommInitRank(&self.comm, 3, id, rank));
+    NCCL(ncclCommDestroy(self.comm));
+}
+
+static void a_refused_init_is_passed_on_and_a_corrected_one_succeeds(void **state) {
+    (void)state;
+    job_run(3, refuse_inits, NULL);
+}
+
 static void leave_and_expect(struct rank *self, bool is_blamed) {
     struct call call = sum;
     if (self->rank) {
@@ -135,6 +167,7 @@ RANKS_TEST(a_rank_that_the_others_have_excluded_is_told, 4, OVER_BOTH) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_rank_that_waits_is_told_and_a_corrected_call_goes_on),
+        cmocka_unit_test(a_refused_init_is_passed_on_and_a_corrected_one_succeeds),
         cmocka_unit_test(the_error_has_the_cause_if_that_rank_then_leaves),
         cmocka_unit_test(a_refusal_that_was_put_right_is_not_blamed),
         cmocka_unit_test(shrinks_that_wait_for_each_other_fail_and_can_be_made_again),
