@@ -102,6 +102,8 @@ bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_addres
 /* Whether it would take that device even for a socket that is not tied to it. */
 bool fabric_routes_by(const struct fabric_nic *nic, const struct fabric_address *from,
                       const struct fabric_address *to);
+/* Whether another device has a route with no router, in the main table, to that IPv4 address. */
+bool fabric_is_on_link_elsewhere(const struct fabric_nic *nic, const struct fabric_address *to);
 bool fabric_has_address(const struct fabric *fabric, const struct fabric_address *address);
 /* Whether two devices of one node are the same, or the halves of one port. */
 bool fabric_share_a_port(const struct fabric_nic *a, const struct fabric_nic *b);

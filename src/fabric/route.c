@@ -3,6 +3,8 @@
 #include "fabric/fabric.h"
 
 #include <linux/rtnetlink.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 struct route_message {
@@ -77,4 +79,30 @@ bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_addres
 bool fabric_routes_by(const struct fabric_nic *nic, const struct fabric_address *from,
                       const struct fabric_address *to) {
     return find_router(nic, false, from, to, &(struct fabric_address){0});
+}
+
+static bool find_on_link_route(const struct fabric_nic *nic, uint32_t to) {
+    enum { DEVICE, DESTINATION, ROUTER, MASK = 7 };
+    char line[256];
+    bool found = false;
+    FILE *routes = fopen("/proc/thread-self/net/route", "re");
+    if (!routes)
+        return false;
+    while (!found && fgets(line, sizeof line, routes)) {
+        const char *fields[MASK + 1];
+        char *rest = line;
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            fields[i] = strsep(&rest, "\t");
+        found = fields[MASK] && strcmp(fields[ROUTER], "00000000") == 0 &&
+                strcmp(fields[DEVICE], nic->name) != 0 &&
+                (to & strtoul(fields[MASK], NULL, 16)) == strtoul(fields[DESTINATION], NULL, 16);
+    }
+    (void)fclose(routes);
+    return found;
+}
+
+bool fabric_is_on_link_elsewhere(const struct fabric_nic *nic, const struct fabric_address *to) {
+    uint32_t word;
+    memcpy(&word, to->bytes + sizeof to->bytes - sizeof word, sizeof word);
+    return BASE_OPEN(find_on_link_route(nic, word));
 }

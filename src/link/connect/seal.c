@@ -34,6 +34,13 @@ bool link_seal_agree(struct link_conn *conn, const struct bootstrap_conn *handsh
     return true;
 }
 
+/* It may be to a twin, whose listener has accepted it. */
+static bool is_tied(int socket) {
+    char name[FABRIC_NAME_MAX] = "";
+    (void)getsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, name, &(socklen_t){sizeof name});
+    return name[0];
+}
+
 void link_seal_keep_to_fabric(const struct link_conn *conn, int socket) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
@@ -41,11 +48,15 @@ void link_seal_keep_to_fabric(const struct link_conn *conn, int socket) {
     if (!link_nic_pair_is_direct(nic_pair) || link_nic_pair_is_routed(infos, nic_pair) ||
         link_conn_spec_leaves_fabric(infos, &conn->spec))
         return;
-    const struct fabric_address *address = link_nic_pair_address(infos, nic_pair, own);
-    const char *name = link_nic_pair_nic(infos, nic_pair, own)->name;
-    /* A tied socket would miss what ARP leads to its twin. IPv6 has no ARP, and no SO_DONTROUTE. */
-    if (fabric_address_is_v4(address))
+    const struct fabric_address *far = link_nic_pair_address(infos, nic_pair, !own);
+    const struct fabric_nic *nic = link_nic_pair_nic(infos, nic_pair, own);
+    bool v4 = fabric_address_is_v4(far);
+    /* A tied socket would miss what ARP leads to its twin. But SO_DONTROUTE shuns only routers, and
+     * IPv6 lacks it. */
+    if (v4)
         (void)setsockopt(socket, SOL_SOCKET, SO_DONTROUTE, &(int){1}, sizeof(int));
-    else if (!fabric_address_is_scoped(address))
-        (void)setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, name, (socklen_t)strlen(name));
+    if (v4 ? !is_tied(socket) && fabric_is_on_link_elsewhere(nic, far)
+           : !fabric_address_is_scoped(far))
+        (void)setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, nic->name,
+                         (socklen_t)strlen(nic->name));
 }

@@ -73,6 +73,19 @@ class Wire(Case):
             self.assertEqual(found, 0)
             cluster.settled = False
 
+    def test_nor_a_route_with_no_router_where_the_lan_answers_arp_for_the_cable(self):
+        with Cluster("pair --no-ipv6", after_up=True) as cluster:
+            cluster.on_node(0, f"ip route replace default dev {MANAGEMENT}")
+            for device in ("all", MANAGEMENT):
+                cluster.on_node(1, f"echo 0 >/proc/sys/net/ipv4/conf/{device}/arp_ignore")
+            group = cluster.init()
+            with tapping(cluster.puppets[1], MANAGEMENT, "count", TEXT) as tap:
+                cluster.on_node(0, "; ".join(f"ip route flush dev {half}" for half in HALVES))
+                group.ask("spread", TEXT)
+                _, found = counts(tap)
+            self.assertEqual(found, 0)
+            cluster.settled = False
+
     def test_an_altered_segment_breaks_its_path_and_the_job_sends_again(self):
         with Cluster("pair --no-ipv6 --management-rate 100M", after_up=True) as cluster:
             group = cluster.init()
