@@ -3,7 +3,7 @@
  * A schedule allows only NCCL's in-place forms, and a group's calls run all at once. Any other
  * overlap would give data that depends on the size and the timing. So:
  *
- *   - A group of one communicator's collectives runs them one after another.
+ *   - A group of one communicator's collectives on one stream runs them one after another.
  *   - Otherwise an input that is written over is copied aside first, and an output that covers an
  *     earlier one is made aside and copied into place afterwards.
  *   - A call that reads an earlier call's output, other than a send after a receive, is refused. It
@@ -70,11 +70,12 @@ static int by_call(const void *left, const void *right) {
     return (a->call > b->call) - (a->call < b->call);
 }
 
-/* One thread may drive several ranks of the communicator. */
+/* One thread may drive several ranks of the communicator. Calls on several streams stay together,
+ * so that their captures are checked. */
 static bool can_take_turns(const struct overlaps *found) {
     const struct comm *first = found->calls->comm;
     for (const struct comm_call *call = found->calls; call < found->calls + found->count; call++)
-        if (is_message(call) ||
+        if (is_message(call) || (call->comm == first && call->stream != found->calls->stream) ||
             memcmp(call->comm->secret, first->secret, sizeof first->secret) != 0)
             return false;
     return true;

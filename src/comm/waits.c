@@ -59,12 +59,24 @@ static bool has_lost_a_rank(struct comm *comm) {
     return any;
 }
 
+static uint32_t count_gone(const struct comm *comm) {
+    uint32_t count = 0;
+    for (uint32_t rank = 0; rank < comm->size; rank++)
+        count += word_observe(&exec_gone(comm->exec->status)[rank]) != 0;
+    return count;
+}
+
+bool comm_has_unseen_loss(const struct comm *comm) {
+    return count_gone(comm) != comm->watchdog->gone_when_idle;
+}
+
 void comm_watch_waits(struct comm *comm, bool is_busy, bool is_stalled, int64_t now) {
     struct comm_watchdog *watchdog = comm->watchdog;
     uint32_t calls = atomic_load_explicit(&comm->calls, memory_order_relaxed);
     if (is_busy || calls != watchdog->calls) {
         watchdog->busy_at = now;
         watchdog->calls = calls;
+        watchdog->gone_when_idle = 0;
         atomic_store_explicit(&comm->calls_at_loss, 0, memory_order_relaxed);
     }
     /* A peer that has done its part is no longer waited for. The waits have just been shown, and no
@@ -81,6 +93,9 @@ void comm_watch_waits(struct comm *comm, bool is_busy, bool is_stalled, int64_t 
         time_selftest(comm, passed);
     else if (is_stalled)
         await_peers(comm);
-    if (comm->state == COMM_READY && now - watchdog->busy_at > IDLE_AFTER && has_lost_a_rank(comm))
+    if (now - watchdog->busy_at <= IDLE_AFTER)
+        return;
+    watchdog->gone_when_idle = count_gone(comm);
+    if (comm->state == COMM_READY && has_lost_a_rank(comm))
         comm->calls_at_loss = (uint64_t)calls + 1;
 }

@@ -233,5 +233,6 @@ bool comm_watchdog_is_idle(void *context) {
                       word_observe(&status->fault.kind);
     bool has_news = comm->size > 1 && watchdog->gossiped != comm_call_log_count(comm);
     return !is_failing && !has_news && !watchdog->audit_wanted &&
-           word_observe(&status->finished) == word_observe(&status->started);
+           word_observe(&status->finished) == word_observe(&status->started) &&
+           !comm_has_unseen_loss(comm);
 }

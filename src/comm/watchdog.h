@@ -39,7 +39,7 @@ struct comm_watchdog {
     int64_t audit_ends; /* or 0 */
 
     /* waits.c's. */
-    uint32_t calls;
+    uint32_t calls, gone_when_idle;
     int64_t busy_at, looked_at, tested_for;
 
     /* What the caller's thread asks for, without the lock, and then waits for. */
@@ -81,6 +81,8 @@ void comm_mismatch_describe(const struct comm *comm, uint32_t peer, struct link_
 void comm_watch_waits(struct comm *comm, bool is_busy, bool is_stalled, int64_t now);
 /* The executor records again those that last. */
 void comm_forget_waits(struct comm *comm);
+/* Whether a rank has gone since the latest look, so that the communicator may not sleep yet. */
+bool comm_has_unseen_loss(const struct comm *comm);
 bool comm_find_silent_rank(const struct comm *comm, uint32_t *silent);
 
 /* telemetry.c */

@@ -89,7 +89,7 @@ static result set_encryption(const ncclEncryptionConfig_t *config) {
         return OK;
     if (config->mode == NCCL_ENCRYPTION_MODE_PSK)
         return FAIL(ERR_USAGE, "ncclSetEncryption: Braid authenticates every connection, but does "
-                               "not encrypt payloads");
+                               "not encrypt payloads on the fabric");
     return FAIL(ERR_ARGUMENT, "ncclSetEncryption: mode is %d, and must be 0 or 1", config->mode);
 }
 

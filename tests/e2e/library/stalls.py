@@ -247,6 +247,8 @@ class IdleLosses(Case):
                 self.assertEqual(waiter.answer().code, REMOTE_ERROR)
                 victim.signal(signal.SIGCONT)
                 self.assertIn("it had given this process up", self.await_async_error(victim))
+                # On a GPU, the waiter's stream is held.
+                cluster.group([waiter.rank]).ask("destroy")
 
         # Either may be the one that makes the paths.
         self.each(check, [(lab, r) for lab in ("pair", "chain:3") for r in (0, 1)])
