@@ -22,7 +22,7 @@ static void free_guests(struct bootstrap_root *root) {
         queue_free(&root->guests[rank].peer_info);
     free(root->guests);
     root->guests = NULL;
-    root->size = 0;
+    root->size = root->arrived = 0;
 }
 
 static void tell_all(struct bootstrap_root *root, const struct writer *message, bool last) {
