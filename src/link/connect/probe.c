@@ -19,6 +19,8 @@
 #define SILENCE_PATIENCE (1500 * MILLISECOND)
 /* How long a NIC pair that has accepted the call may be slower than the first to answer. */
 #define HANDSHAKE_PATIENCE (5 * SECOND)
+/* The same for a later probe, since another will follow. */
+#define LATER_PATIENCE SECOND
 /* Nothing reports a cable that begins to work without a change of carrier here. */
 #define PROBE_EVERY (2 * SECOND)
 
@@ -150,7 +152,9 @@ void link_probe_start(struct link_peer *peer, struct bootstrap_loop *loop) {
         link_session_lose(&peer->contact.session, "this process is out of memory");
     /* Otherwise nothing is left to find, until a device changes or a path is lost. */
     bool has_more = direct.count || routable.count || !peer->answered.count || !probe;
-    peer->probe_at = has_more ? now + PROBE_EVERY * link_peer_crowding() : INT64_MAX;
+    /* All peers' probes keep one beat, so that their sockets are not open all the time. */
+    int64_t period = PROBE_EVERY * link_peer_crowding();
+    peer->probe_at = has_more ? (now / period + 1) * period : INT64_MAX;
     link_unlock();
     if (!probe)
         return;
@@ -354,6 +358,6 @@ void link_probe_step(struct link_peer *peer, int64_t now) {
         conclude_if_enough(probe, &answered, connecting ? now : INT64_MAX);
     else if (!probe->tried_indirect && (!connecting || waited >= PROBE_PATIENCE))
         dial_indirectly(probe);
-    else if (!connecting || waited >= SILENCE_PATIENCE)
+    else if (!connecting || waited >= (probe->is_first ? SILENCE_PATIENCE : LATER_PATIENCE))
         conclude(peer, &answered);
 }
