@@ -65,6 +65,9 @@ static void on_answer(struct bootstrap_conn *handshake, struct reader *answer) {
     if (get_u8(answer) == LINK_SESSION_OVER && call->has_session)
         link_liveness_take_rejection(&check->peer->contact);
     link_unlock();
+    /* A process that has just woken may answer this before its heartbeats come. Its paths get a
+     * whole round's time from now. */
+    check->began_at = base_now();
     end_call(call, ANSWERED);
 }
 
