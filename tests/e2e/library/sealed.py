@@ -62,16 +62,19 @@ class Wire(Case):
                 cluster.on_node(node, "for n in 0 1 2 3; do ip link set eth$n down; done")
             self.assertFalse(self.shows_text(cluster, cluster.init(), "eno1"))
 
+    def assert_hidden_once_the_routes_go(self, cluster, group):
+        with tapping(cluster.puppets[1], MANAGEMENT, "count", TEXT) as tap:
+            cluster.on_node(0, "; ".join(f"ip route flush dev {half}" for half in HALVES))
+            group.ask("spread", TEXT)
+            _, found = counts(tap)
+        self.assertEqual(found, 0)
+        cluster.settled = False
+
     def test_a_cables_socket_does_not_follow_the_default_route_when_its_own_has_gone(self):
         with Cluster("pair --no-ipv6", after_up=True) as cluster:
             group = cluster.init()
             cluster.on_node(0, "ip route replace default via 192.168.0.11")
-            with tapping(cluster.puppets[1], MANAGEMENT, "count", TEXT) as tap:
-                cluster.on_node(0, "; ".join(f"ip route flush dev {half}" for half in HALVES))
-                group.ask("spread", TEXT)
-                _, found = counts(tap)
-            self.assertEqual(found, 0)
-            cluster.settled = False
+            self.assert_hidden_once_the_routes_go(cluster, group)
 
     def test_nor_a_route_with_no_router_where_the_lan_answers_arp_for_the_cable(self):
         with Cluster("pair --no-ipv6", after_up=True) as cluster:
@@ -79,12 +82,7 @@ class Wire(Case):
             for device in ("all", MANAGEMENT):
                 cluster.on_node(1, f"echo 0 >/proc/sys/net/ipv4/conf/{device}/arp_ignore")
             group = cluster.init()
-            with tapping(cluster.puppets[1], MANAGEMENT, "count", TEXT) as tap:
-                cluster.on_node(0, "; ".join(f"ip route flush dev {half}" for half in HALVES))
-                group.ask("spread", TEXT)
-                _, found = counts(tap)
-            self.assertEqual(found, 0)
-            cluster.settled = False
+            self.assert_hidden_once_the_routes_go(cluster, group)
 
     def test_an_altered_segment_breaks_its_path_and_the_job_sends_again(self):
         with Cluster("pair --no-ipv6 --management-rate 100M", after_up=True) as cluster:
