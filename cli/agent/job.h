@@ -12,6 +12,14 @@
 /* From SIGTERM to SIGKILL. */
 #define JOB_GRACE (5 * SECOND)
 
+/* How the first node asks a service, by HTTP, whether it answers. Any status of 2xx is a yes. */
+SCHEMA(job_check,
+    TEXT(address, OPTIONAL), NUMBER(port), /* with no address, 127.0.0.1 */
+    TEXT(path, OPTIONAL),                  /* for GET, until it is ready and every 10 s after */
+    /* If given, it is ready only once this JSON, by POST, has been answered too. */
+    TEXT(trial_path, OPTIONAL), TEXT(trial_body, OPTIONAL),
+    TEXT(bearer, OPTIONAL)); /* an API key */
+
 SCHEMA(job_request,
     TEXT(folder),            /* to start in, if the node has it */
     TEXT(image, OPTIONAL),   /* Docker's */

@@ -18,6 +18,15 @@
 enum { LAUNCH_GO_ON = -1, LAUNCH_RANKS_MAX = BOOTSTRAP_RANKS_MAX };
 _Static_assert((int)LAUNCH_RANKS_MAX <= (int)JOB_RANKS_MAX, "one node may have all the ranks");
 
+/* A service ends at any rank's exit, a failed communicator or a hang, and then starts again. */
+SCHEMA(launch_service,
+    STRUCT(job_check, check), /* with no port, it is ready once its ranks run */
+    NUMBER(stuck_seconds),    /* of a hang, once it is ready; 0 for no limit */
+    FLAG(at_boot),            /* it starts even after every node has been rebooted */
+    TEXT(url, OPTIONAL));     /* for `braid status` to show */
+enum { LAUNCH_STUCK_SECONDS = 180 };
+#define LAUNCH_MEMORY_FLOOR (UINT64_C(1) << 30)
+
 struct launch_job {
     struct remote *remote; /* a node runs as many ranks as it has slots */
     /* Called once those have logged in, and false to give up. It may fill in `nodes`. */
@@ -25,7 +34,7 @@ struct launch_job {
     /* Those that run ranks, in the ranks' order. If empty, all of `remote` as they are listed. */
     struct ARRAY_OF(struct remote_node *) nodes;
     const char *name;
-    struct texts program, worker_arguments;
+    struct texts program, head_arguments, worker_arguments; /* the last two: for rank 0, the rest */
     struct texts settings; /* NAME=VALUE, from the user */
     const char *network;   /* a device, "none", or NULL to choose */
     uint32_t master_port;  /* or 0 to choose */
@@ -34,9 +43,16 @@ struct launch_job {
     const char *nccl_library; /* NULL or "" for the program's own */
 
     const char *image;
-    struct texts docker_flags;
-    struct texts unlisted; /* names whose values stay off docker's command line */
+    struct texts docker_flags; /* in the source of a -v, "~/" is each node's home */
     bool force;
+    bool as_user; /* the container runs as each node's user */
+
+    /* Names among the settings whose values stay out of command lines, units and logs. */
+    struct texts unlisted;
+    /* Each node drops the files in these folders from its page cache, before each start. */
+    struct texts uncache;
+    uint64_t memory_floor; /* the job ends when a node has fewer bytes available; or 0 */
+    struct launch_service *service; /* or NULL */
 
     /* The program is this command. Its ranks get no library, and need no network. */
     bool own;
@@ -52,6 +68,8 @@ struct launch_job {
 int launch_run(struct launch_job *job);
 /* The same, but it ends the command by any signal that came. */
 int launch_in_foreground(struct launch_job *job);
+/* A word that `fill` will leave as it is now. */
+const char *launch_escape(const char *word);
 /* An id for one rendezvous, in a rank whose program is "braid". False anywhere else. */
 bool launch_id_take(struct bootstrap_id *id);
 
