@@ -112,7 +112,7 @@ int cli_node(int argc, char **argv) {
     if (argc != 2 || strcmp(argv[1], "build") != 0)
         return CLI_FAIL(CLI_USAGE, "other braid commands run this one, on each node");
     struct remote_build own = {remote_own_build(), remote_own_command(), remote_own_library(),
-                               CHANNEL_PROTOCOL};
+                               CHANNEL_PROTOCOL, identity_of_this_machine()};
     json_t *build = schema_pack(&remote_build_schema, &own);
     return cli_json_line(stdout, build, JSON_COMPACT) ? CLI_OK : CLI_FAULT;
 }

@@ -57,6 +57,41 @@ const char *cluster_leaf_of(const struct cluster *cluster, const char *host) {
     return node && node->leaf && *node->leaf ? node->leaf : NULL;
 }
 
+struct cluster_node *cluster_find(const struct cluster *cluster, const struct identity *identity) {
+    struct cluster_node *found = NULL;
+    uint32_t best = 0;
+    ARRAY_EACH (node, cluster->nodes) {
+        uint32_t likeness = identity_likeness(&node->identity, identity);
+        if (likeness > best)
+            found = node;
+        best = MAX(best, likeness);
+    }
+    return found;
+}
+
+const struct cluster_half *cluster_half_on(const struct cluster_node *node, int64_t segment) {
+    ARRAY_EACH (half, node->halves)
+        if (segment && half->segment == segment)
+            return half;
+    return NULL;
+}
+
+const char *cluster_far_end(const struct cluster *cluster, const struct cluster_node *node,
+                            const struct cluster_half *half) {
+    const char *end = NULL;
+    ARRAY_EACH (other, cluster->nodes) {
+        const struct cluster_half *far = cluster_half_on(other, half->segment);
+        if (far && other != node)
+            end = end ? "the switch" : cli_format("%s port %jd", cluster_name_of(other), far->port);
+    }
+    return end;
+}
+
+const char *cluster_name_of(const struct cluster_node *node) {
+    const char *at = strrchr(node->host, '@');
+    return at ? at + 1 : node->host;
+}
+
 const char *cluster_to_text(struct cluster cluster) {
     cluster.format = FORMAT;
     const json_t *json = cli_json_keep(schema_pack(&cluster_schema, &cluster));

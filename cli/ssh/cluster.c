@@ -1,8 +1,6 @@
 /* The nodes that `braid up` remembered. */
 #include "ssh/private.h"
 
-#include "cluster/file.h"
-
 static const char *add_nodes(struct remote *remote, const struct cluster *cluster) {
     ARRAY_EACH (entry, cluster->nodes) {
         const char *why;
@@ -11,6 +9,7 @@ static const char *add_nodes(struct remote *remote, const struct cluster *cluste
             return why;
         node->slots = 1;
         node->port = (uint16_t)entry->port;
+        node->known = entry;
     }
     if (!remote->rsh)
         remote->rsh = cluster->rsh;
@@ -19,10 +18,9 @@ static const char *add_nodes(struct remote *remote, const struct cluster *cluste
 }
 
 bool remote_cluster_recall(struct remote *remote) {
-    struct cluster cluster;
-    const char *why = cluster_file_load(&cluster);
+    const char *why = cluster_file_load(&remote->cluster);
     if (!why)
-        why = add_nodes(remote, &cluster);
+        why = add_nodes(remote, &remote->cluster);
     if (why)
         cli_say("cannot use %s: %s; give --hosts, and `braid up` will write it again",
                 cluster_file_path(), why);

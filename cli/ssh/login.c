@@ -18,6 +18,8 @@ static void prepare(struct remote *remote) {
     if (!mkdtemp(folder) || symlink(remote_own_command(), cli_format("%s/askpass", folder)) != 0)
         exit(CLI_FAIL(CLI_FAULT, "cannot make a folder in /tmp: %m"));
     remote->folder = folder;
+    if (!remote->remembered)
+        (void)cluster_file_load(&remote->cluster);
     remote_prompt_listen(remote);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
@@ -44,6 +46,7 @@ static void take_build(struct remote_node *node, const char *out) {
             continue;
         node->command = found.command;
         node->library = found.library;
+        node->identity = found.identity;
     }
 }
 
@@ -136,6 +139,9 @@ bool remote_connect(struct remote *remote) {
         prepare(remote);
     greet(remote);
     stage(remote);
+    REMOTE_EACH (node, remote)
+        if (!node->known)
+            node->known = cluster_find(&remote->cluster, &node->identity);
     return remote_count_faults(remote) == 0;
 }
 

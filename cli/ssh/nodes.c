@@ -51,6 +51,7 @@ bool remote_add_local(struct remote *remote, uint32_t slots) {
                                             .slots = slots,
                                             .local = true,
                                             .logged_in = true,
+                                            .identity = identity_of_this_machine(),
                                             .command = remote_own_command(),
                                             .library = remote_own_library()};
     return true;

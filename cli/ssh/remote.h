@@ -10,6 +10,7 @@
  * caller decides whether the rest will do. For one thread. Texts live until the command ends. */
 #pragma once
 
+#include "cluster/file.h"
 #include "ssh/channel.h"
 #include "util/options.h"
 #include "util/schema.h"
@@ -51,6 +52,8 @@ struct remote_node {
     /* From remote_connect. The last two are the paths of this build there. */
     const char *user, *machine, *command, *library;
     bool is_root;
+    struct identity identity;
+    const struct cluster_node *known; /* in the remote's `cluster`, however it was named; or NULL */
 
     struct remote_task task; /* for remote_run_all */
     json_t *request, *reply; /* for remote_ask */
@@ -66,6 +69,8 @@ struct remote {
     uint32_t count;
     struct remote_node nodes[REMOTE_NODES_MAX];
     bool remembered; /* the nodes came from the cluster file */
+    /* From remote_connect, even if nodes were named. Empty if the file is missing or unusable. */
+    struct cluster cluster;
     /* The latest signal since remote_defer_signals, which ends waits early; and how many came. */
     int interruption, interruptions;
     bool hushed; /* the caller will name the nodes that fail */
@@ -145,9 +150,10 @@ const char *remote_own_library(void);
 /* Such as "0.1.0-3f9a1c22b07d5e41": the version, and a digest of both files. */
 const char *remote_own_build(void);
 /* Those three and CHANNEL_PROTOCOL, as `braid node build` prints them. An old build has no
- * protocol. */
+ * protocol and no identity. */
 SCHEMA(remote_build,
-    TEXT(build), TEXT(command), TEXT(library, DEFAULTED), NUMBER(protocol, DEFAULTED));
+    TEXT(build), TEXT(command), TEXT(library, DEFAULTED), NUMBER(protocol, DEFAULTED),
+    STRUCT(identity, identity, DEFAULTED));
 
 /* spawn.c */
 

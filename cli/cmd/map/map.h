@@ -125,6 +125,12 @@ void map_find_ways(struct map *map, struct map_node *from, struct map_way *ways)
 /* "a ring of 4", "3 nodes on a switch". */
 const char *map_shape(struct map *map);
 
+/* remember.c */
+
+/* A node as the cluster file should have it, but for `address` and `leaf`. Its segments are
+ * numbered by this map, so they cannot be compared with those of a file from another. */
+struct cluster_node map_remember(const struct map_node *node);
+
 /* probes.c: the probes of many nodes, sent all at once */
 
 /* Has every node answer probes. Returns whether all do. */

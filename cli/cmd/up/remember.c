@@ -25,12 +25,12 @@ bool up_remember(struct up *up) {
     struct cluster before;
     struct cluster cluster = {.rsh = remote->rsh};
     (void)cluster_file_load(&before);
-    for (uint32_t i = 0; i < remote->count; i++)
-        *ARRAY_ADD(cluster.nodes) =
-            (struct cluster_node){.host = remote->nodes[i].host,
-                                  .port = remote->nodes[i].port,
-                                  .address = up->changes[i].plan.address,
-                                  .leaf = leaf_of(up, &before, &up->map.nodes[i])};
+    for (uint32_t i = 0; i < remote->count; i++) {
+        struct cluster_node node = map_remember(&up->map.nodes[i]);
+        node.address = up->changes[i].plan.address;
+        node.leaf = leaf_of(up, &before, &up->map.nodes[i]);
+        *ARRAY_ADD(cluster.nodes) = node;
+    }
     /* Every file is read before any is written, since some may be one and the same. */
     up->old_cluster_here.text = cluster_file_text();
     up->recalled =

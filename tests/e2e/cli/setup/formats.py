@@ -57,7 +57,12 @@ def a_journal_of_format_1_is_written_back_whole():
 def the_cluster_file_of_format_1_is_read_and_written_alike():
     plant(0, "/var/lib/braid/cluster.json", sample("cluster"))
     run(["braid", "up", "--yes", "--routes"])
-    same((root(1) / "var/lib/braid/cluster.json").read_text(), sample("cluster"))
+    written = json.loads((root(1) / "var/lib/braid/cluster.json").read_text())
+    for index, node in enumerate(written["nodes"]):
+        same(node.pop("identity")["hostname"], f"node{index}")
+        same([half["segment"] for half in node.pop("halves")][:2], [1, 1])
+        del node["user"], node["addresses"]
+    same(json.dumps(written, indent=2) + "\n", sample("cluster"))
     journal = next(root(0).rglob("journal*.json"))
     same(json.loads(journal.read_text())["plan"], json.loads(sample("journal"))["plan"])
 
