@@ -39,6 +39,7 @@ SCHEMA(job_address,
 SCHEMA_LIST(job_addresses, job_address);
 
 SCHEMA(job_docker,
+    TEXT(image, OPTIONAL), /* its name on this node */
     TEXTS(layers),
     TEXT(preload, OPTIONAL),                         /* the image's LD_PRELOAD */
     TEXT(pages, OPTIONAL), TEXT(failures, OPTIONAL), /* the folders for telemetry and failures */

@@ -79,6 +79,7 @@ static const char *gather_docker(const char *name, struct job_docker *docker) {
     if (why)
         return cli_format("docker cannot show the image %s: %s; `braid cp --image` sends one", name,
                           why);
+    docker->image = image.name;
     docker->layers = image.RootFS.Layers;
     ARRAY_EACH (setting, image.Config.Env)
         if (cli_starts_with(*setting, "LD_PRELOAD="))

@@ -77,7 +77,7 @@ void launch_docker_wrap(const struct launch_job *job, const struct launch_place 
             *ARRAY_ADD(for_docker) = *setting;
     }
     texts_add_all(&words, job->docker_flags);
-    TEXTS_ADD(&words, "--entrypoint", command->items[0], job->image);
+    TEXTS_ADD(&words, "--entrypoint", command->items[0], node->facts.docker.image);
     for (uint32_t i = 1; i < command->count; i++)
         *ARRAY_ADD(words) = command->items[i];
     *settings = for_docker;

@@ -9,7 +9,7 @@ static const char *last_line(char *text) {
     return cli_printable(strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text);
 }
 
-const char *docker_inspect(const char *name, struct docker_image *image) {
+static const char *inspect(const char *name, struct docker_image *image) {
     /* The name is quoted, and the options were checked not to let it pass for a flag. */
     FILE *docker = popen( // NOLINT(cert-env33-c)
         cli_format("docker image inspect %s 2>&1 </dev/null", cli_quote(name)), "re");
@@ -21,4 +21,24 @@ const char *docker_inspect(const char *name, struct docker_image *image) {
         return text ? last_line(text) : "its output cannot be read";
     json_t *images = cli_json_keep(json_loads(list, JSON_DISABLE_EOF_CHECK, NULL));
     return schema_unpack(&docker_image_schema, json_array_get(images, 0), image);
+}
+
+const char *docker_tag_for(const char *name) {
+    const char *digest = strstr(name, "@sha256:");
+    if (!digest)
+        return NULL;
+    char *repository = cli_format("%.*s", (int)(digest - name), name);
+    char *tag = strrchr(repository, ':');
+    /* A colon before a slash begins the registry's port. */
+    if (tag && !strchr(tag, '/'))
+        *tag = '\0';
+    return cli_format("%s:braid-sha256-%s", repository, strchr(digest, ':') + 1);
+}
+
+const char *docker_inspect(const char *name, struct docker_image *image) {
+    const char *why = inspect(name, image);
+    const char *tag = docker_tag_for(name);
+    bool by_tag = why && tag && !inspect(tag, image);
+    image->name = by_tag ? tag : name;
+    return by_tag ? NULL : why;
 }

@@ -9,11 +9,9 @@
 enum { SUMMED = CP_BLOCK + sizeof(uint64_t), PIPE_BYTES = 1 << 20 };
 
 static FILE *docker;
-static const char *docker_line;
 
 /* What docker says on stderr reaches the user as this rank's. */
 static void start_docker(const char *line, const char *mode) {
-    docker_line = line;
     if (!(docker = popen(line, mode))) // NOLINT(cert-env33-c): the image's name is quoted
         cp_fail("cannot start docker: %m");
     fcntl(fileno(docker), F_SETPIPE_SZ, PIPE_BYTES);
@@ -23,7 +21,7 @@ static void end_docker(bool early) {
     int status = pclose(docker);
     docker = NULL;
     if (status != 0 || early)
-        cp_fail("`%.*s` %s%s", (int)strlen("docker load"), docker_line, cli_ending_text(status),
+        cp_fail("`docker %s` %s%s", cp_rank ? "load" : "save", cli_ending_text(status),
                 early ? " before the image's end" : "");
 }
 
@@ -67,10 +65,21 @@ static uint64_t send_image(const char *image, uint64_t expected) {
     return done;
 }
 
-static uint64_t receive_image(bool wanted) {
+/* An image that was saved by its digest arrives with no name, and each of Docker's two stores gives
+ * it another id. So the id is taken from "Loaded image ID: ...". */
+static const char *line_to_load(const char *image) {
+    const char *tag = docker_tag_for(image);
+    if (!tag)
+        return "docker load >/dev/null";
+    return cli_format("said=$(docker load) && set -- ${said#*Loaded image*: } && "
+                      "docker tag \"$1\" %s",
+                      cli_quote(tag));
+}
+
+static uint64_t receive_image(const char *image, bool wanted) {
     uint64_t done = 0;
     if (wanted)
-        start_docker("docker load >/dev/null", "we");
+        start_docker(line_to_load(image), "we");
     for (uint64_t length = CP_BLOCK; length == CP_BLOCK;) {
         struct cp_task *task;
         while (!(task = cp_task_take()))
@@ -110,7 +119,7 @@ void cp_image(const char *image) {
     cp_tasks_start(1);
     if (anyone) {
         cp_tell_progress(0, size);
-        moved = cp_rank ? receive_image(wanted) : send_image(image, size);
+        moved = cp_rank ? receive_image(image, wanted) : send_image(image, size);
     }
     while (cp_task_collect()) {
     }
