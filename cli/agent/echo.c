@@ -3,6 +3,8 @@
 #include "agent/node.h"
 
 #include <errno.h>
+#include <net/if.h>
+#include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 #include <poll.h>
 #include <sodium.h>
@@ -65,19 +67,46 @@ const char *node_serve(const struct serve_request *request, struct probe_ports *
     return node_cause(base_thread_start("braid-echo", serve, NULL, &thread));
 }
 
-/* Both ICMP and UDP are tried, since a firewall may drop either, and ICMP may need root. */
+/* Both ICMP and UDP are tried, since a firewall may drop either, and ICMP may need root. Packets
+ * leave by the target's device, but the sockets are not tied to it: ARP may lead the answer to its
+ * twin, and that is no silence. */
 struct pinger {
     const struct probe_target *target;
+    uint16_t number; /* which tells its answers from another's */
     int sockets[2];
-    bool raw;
+    bool six;
+    uint32_t kept_header;            /* what a raw socket leaves before an answer */
     uint32_t headers, full, largest; /* sizes are those of the whole IP packet */
 };
+enum { NUMBER_AT = 6 }; /* ICMP's sequence number */
+
+static void send_by_device(const struct pinger *pinger, bool udp, struct iovec data) {
+    const struct probe_target *target = pinger->target;
+    _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(struct in_pktinfo))] = {0};
+    struct sockaddr_storage to;
+    socklen_t size = node_place(target->to, target->device, udp ? target->udp : 0, &to);
+    struct msghdr message = {
+        .msg_name = &to, .msg_namelen = size, .msg_iov = &data, .msg_iovlen = 1};
+    if (target->device && !pinger->six) { /* a link-local address names its device */
+        struct in_pktinfo way = {.ipi_ifindex = (int)if_nametoindex(target->device)};
+        struct cmsghdr header = {CMSG_LEN(sizeof way), IPPROTO_IP, IP_PKTINFO};
+        if (!way.ipi_ifindex)
+            return;
+        memcpy(control, &header, sizeof header);
+        memcpy(control + CMSG_LEN(0), &way, sizeof way);
+        message.msg_control = control;
+        message.msg_controllen = sizeof control;
+    }
+    if (size)
+        (void)sendmsg(pinger->sockets[udp], &message, 0);
+}
 
 static void send_ping(const struct pinger *pinger, uint32_t size) {
     static uint8_t packet[PACKET_MAX];
     uint32_t sum = 0;
     memset(packet, 0, ICMP_MINLEN);
-    packet[0] = ICMP_ECHO;
+    packet[0] = pinger->six ? ICMP6_ECHO_REQUEST : ICMP_ECHO;
+    memcpy(packet + NUMBER_AT, &pinger->number, sizeof pinger->number);
     memcpy(packet + ICMP_MINLEN, token, NODE_TOKEN);
     for (size_t i = 0; i < ICMP_MINLEN + NODE_TOKEN; i += 2) /* the rest is zeros */
         sum += (uint32_t)packet[i] << 8 | packet[i + 1];
@@ -87,7 +116,7 @@ static void send_ping(const struct pinger *pinger, uint32_t size) {
     packet[3] = (uint8_t)sum;
     for (uint32_t udp = 0; udp < 2; udp++)
         if (pinger->sockets[udp] >= 0)
-            (void)send(pinger->sockets[udp], packet, size - pinger->headers - 8 * udp, 0);
+            send_by_device(pinger, udp, (struct iovec){packet, size - pinger->headers - 8 * udp});
 }
 
 /* Returns whether any answer had come. */
@@ -95,12 +124,14 @@ static bool take_answers(struct pinger *pinger) {
     static uint8_t packet[PACKET_MAX];
     bool any = false;
     for (uint32_t udp = 0; udp < 2; udp++) {
-        uint32_t skip = !udp && pinger->raw ? pinger->headers : 0;
+        uint32_t skip = udp ? 0 : pinger->kept_header;
+        const uint8_t *answer = packet + skip;
         for (ssize_t size; pinger->sockets[udp] >= 0 &&
                            (size = recv(pinger->sockets[udp], packet, sizeof packet, 0)) > 0;) {
             if (size < skip + ICMP_MINLEN + NODE_TOKEN ||
-                (!udp && packet[skip] != ICMP_ECHOREPLY) ||
-                memcmp(packet + skip + ICMP_MINLEN, token, NODE_TOKEN) != 0)
+                (!udp && *answer != (pinger->six ? ICMP6_ECHO_REPLY : ICMP_ECHOREPLY)) ||
+                memcmp(answer + NUMBER_AT, &pinger->number, sizeof pinger->number) != 0 ||
+                memcmp(answer + ICMP_MINLEN, token, NODE_TOKEN) != 0)
                 continue;
             pinger->largest =
                 MAX(pinger->largest, (uint32_t)size - skip + pinger->headers + 8 * udp);
@@ -110,24 +141,30 @@ static bool take_answers(struct pinger *pinger) {
     return any;
 }
 
-/* Again in each round, since a route may be a moment in coming. */
-static void open_pinger(struct pinger *pinger) {
-    const struct probe_target *target = pinger->target;
+static struct pinger open_pinger(const struct probe_target *target, uint32_t number) {
+    enum { FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK, QUEUE_BYTES = 4 << 20 };
     bool six = strchr(target->to, ':');
-    pinger->headers = six ? 40 : 20;
-    pinger->full = (uint32_t)MIN(MAX(target->mtu, 128), UINT16_MAX);
-    if (pinger->sockets[0] < 0 && !six) {
-        pinger->sockets[0] = node_connect(target, target->udp, SOCK_DGRAM, IPPROTO_ICMP);
-        pinger->raw = pinger->sockets[0] < 0;
-        if (pinger->raw)
-            pinger->sockets[0] = node_connect(target, target->udp, SOCK_RAW, IPPROTO_ICMP);
+    int family = six ? AF_INET6 : AF_INET;
+    int icmp = six ? IPPROTO_ICMPV6 : IPPROTO_ICMP;
+    struct pinger pinger = {.target = target,
+                            .number = (uint16_t)number,
+                            .sockets = {socket(family, SOCK_DGRAM | FLAGS, icmp),
+                                        socket(family, SOCK_DGRAM | FLAGS, 0)},
+                            .six = six,
+                            .headers = six ? 40 : 20,
+                            .full = (uint32_t)MIN(MAX(target->mtu, 128), UINT16_MAX)};
+    if (pinger.sockets[0] < 0) {
+        pinger.sockets[0] = socket(family, SOCK_RAW | FLAGS, icmp);
+        pinger.kept_header = six ? 0 : pinger.headers;
+        /* It gets every pinger's answers. */
+        (void)setsockopt(pinger.sockets[0], SOL_SOCKET, SO_RCVBUFFORCE, &(int){QUEUE_BYTES},
+                         sizeof(int));
     }
-    if (pinger->sockets[1] < 0)
-        pinger->sockets[1] = node_connect(target, target->udp, SOCK_DGRAM, 0);
     for (int i = 0; i < 2; i++)
-        (void)setsockopt(pinger->sockets[i], six ? IPPROTO_IPV6 : IPPROTO_IP,
+        (void)setsockopt(pinger.sockets[i], six ? IPPROTO_IPV6 : IPPROTO_IP,
                          six ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, &(int){IP_PMTUDISC_PROBE},
                          sizeof(int));
+    return pinger;
 }
 
 /* The best of several, in microseconds. */
@@ -148,7 +185,6 @@ static double time_round_trip(struct pinger *pinger) {
 /* Smaller packets show how large a one can pass, where the full size does not. */
 static void send_round(struct pinger *pinger, bool with_smaller) {
     static const uint32_t sizes[] = {128, 1280, 1500, 2048, 4096, 4200, 8192, 9000};
-    open_pinger(pinger);
     send_ping(pinger, pinger->full);
     for (size_t i = 0; with_smaller && i < COUNT_OF(sizes); i++)
         if (sizes[i] < pinger->full && sizes[i] > pinger->largest)
@@ -160,8 +196,8 @@ const char *node_ping(const struct probe_request *request, struct probe_reply *r
     int64_t end = base_now() + request->milliseconds * MILLISECOND;
     if (!*token && request->token) /* Root's agent runs no service. */
         base_format(token, sizeof token, "%s", request->token);
-    ARRAY_EACH (target, request->targets)
-        *ARRAY_ADD(pingers) = (struct pinger){.target = target, .sockets = {-1, -1}};
+    for (uint32_t i = 0; i < request->targets.count; i++)
+        *ARRAY_ADD(pingers) = open_pinger(&request->targets.items[i], i);
     int64_t nap = MILLISECOND;
     for (bool waiting = true; waiting && base_now() < end; nap = MIN(2 * nap, 200 * MILLISECOND)) {
         ARRAY_EACH (pinger, pingers)

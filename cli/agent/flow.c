@@ -181,6 +181,16 @@ static void *push_rdma(void *argument) {
     return NULL;
 }
 
+static struct fabric_address own_address(const struct fabric_nic *nic,
+                                         const struct probe_target *end) {
+    if (end->roce_v1)
+        return fabric_mac_address(nic);
+    for (uint32_t i = 0; i < nic->address_count; i++)
+        if (strcmp(address_text(&nic->addresses[i]), end->to) == 0)
+            return nic->addresses[i];
+    return (struct fabric_address){.gid_index = FABRIC_NO_GID};
+}
+
 static const char *open_path(const struct probe_target *end, const struct fabric *fabric,
                              struct probe_result *outcome) {
     char why[BASE_TEXT_MAX] = "it has no RoCE v2 GID for its address";
@@ -189,12 +199,13 @@ static const char *open_path(const struct probe_target *end, const struct fabric
     struct transport_verbs_options options = transport_verbs_options_from_settings();
     struct transport_path *transport = NULL;
     options.depth = 32;
-    for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
-        for (const struct fabric_address *address = nic->addresses;
-             address < nic->addresses + nic->address_count && path_count < PATHS_MAX; address++)
-            if (!transport && end->device && !strcmp(nic->name, end->device) &&
-                address->gid_index != FABRIC_NO_GID && !strcmp(address_text(address), end->to))
-                transport = transport_verbs_open(nic, address, &options, &offer, why);
+    options.roce_v1 = end->roce_v1;
+    for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++) {
+        struct fabric_address address = own_address(nic, end);
+        if (end->device && !strcmp(nic->name, end->device) && path_count < PATHS_MAX &&
+            address.gid_index != FABRIC_NO_GID)
+            transport = transport_verbs_open(nic, &address, &options, &offer, why);
+    }
     if (!transport)
         return cli_format("%s", why);
     if (!transport_region_register(&region, transport_verbs_device(transport), why))

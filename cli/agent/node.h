@@ -70,6 +70,9 @@ enum { NODE_TOKEN = 16 };
 const char *node_tcp_listen(const char *token, int64_t *port);
 /* Frees the port, if there is one. */
 void node_tcp_close(void);
+/* Returns its size, or 0 for a text that is no address. `device` may be NULL. */
+socklen_t node_place(const char *text, const char *device, int64_t port,
+                     struct sockaddr_storage *place);
 /* A socket that does not block, aimed at the target's address from its device and source. Returns
  * -1, with errno, on failure. */
 int node_connect(const struct probe_target *target, int64_t port, int type, int protocol);

@@ -14,6 +14,7 @@
     X("inventory", node_inventory, nothing, inventory)                                             \
     X("setup", node_setup, nothing, setup)                                                         \
     X("health", node_health, health_request, health)                                               \
+    X("firewall", node_firewall, nothing, firewall)                                                \
     X("counters", node_counters, nothing, loss_counters)                                           \
     X("find-nccl", node_find_nccl, nothing, nccl_location)                                         \
     X("listen", node_listen, listen_request, nothing)                                              \

@@ -28,12 +28,6 @@ static struct xid_list *find_xids(void) {
     return xids;
 }
 
-static const char *find_firewall(void) {
-    if (strcmp(node_field("/etc/ufw/ufw.conf", "ENABLED="), "yes") == 0)
-        return "ufw";
-    return node_has("/run/firewalld") ? "firewalld" : "";
-}
-
 static void describe_journal(struct setup *setup) {
     struct journal *journal;
     setup->journal_trouble = node_journal_read(NODE_SYSTEM, &journal);
@@ -51,7 +45,6 @@ const char *node_setup(const struct nothing *request, struct setup *reply) {
     const char *manager = node_manager_find(devices);
     *reply = (struct setup){.root = geteuid() == 0,
                             .manager = manager ? manager : "",
-                            .firewall = find_firewall(),
                             .jobs = node_jobs(),
                             .xids = find_xids()};
     (void)request;

@@ -71,9 +71,8 @@ void node_tcp_close(void) {
     server.listening = false;
 }
 
-/* Returns its size, or 0 for a text that is no address. */
-static socklen_t place_of(const char *text, const char *device, int64_t port,
-                          struct sockaddr_storage *place) {
+socklen_t node_place(const char *text, const char *device, int64_t port,
+                     struct sockaddr_storage *place) {
     struct fabric_address address;
     uint32_t scope = device ? if_nametoindex(device) : 0;
     errno = EINVAL;
@@ -86,14 +85,15 @@ int node_connect(const struct probe_target *target, int64_t port, int type, int 
     struct sockaddr_storage to;
     struct sockaddr_storage from;
     const char *device = target->device;
-    socklen_t size = place_of(target->to, device, port, &to);
+    socklen_t size = node_place(target->to, device, port, &to);
     int fd = size ? socket(to.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol) : -1;
     if (fd < 0)
         return -1;
     bool tied = !device || !*device ||
                 setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)) == 0;
-    bool bound = tied && (!target->source || bind(fd, (struct sockaddr *)&from,
-                                                  place_of(target->source, device, 0, &from)) == 0);
+    bool bound =
+        tied && (!target->source || bind(fd, (struct sockaddr *)&from,
+                                         node_place(target->source, device, 0, &from)) == 0);
     if (bound && (connect(fd, (struct sockaddr *)&to, size) == 0 || errno == EINPROGRESS))
         return fd;
     close(fd); /* which leaves errno alone */

@@ -10,7 +10,6 @@ struct xid_list ARRAY_OF(int64_t);
 SCHEMA(setup,
     FLAG(root),
     TEXT(manager),  /* "netplan", "NetworkManager" or "" */
-    TEXT(firewall), /* "ufw", "firewalld" or "" */
     STRUCT(net_profiles, profiles),
     POINTER(net_plan, plan, OPTIONAL),                                /* of the last `braid up` */
     TEXT(profile_trouble, OPTIONAL), TEXT(journal_trouble, OPTIONAL), /* why those are unknown */
@@ -19,6 +18,14 @@ SCHEMA(setup,
     TEXTS(jobs),   /* such as "python (pid 7)" */
     /* The GPU's faults since boot; NULL if the kernel's log is closed. */
     FIELD(struct xid_list *, xids, SCHEMA_POINTER(SCHEMA_ARRAY(&number_schema)), OPTIONAL));
+
+/* What can drop the packets that come in. */
+SCHEMA(firewall,
+    TEXT(kind),    /* "ufw", "firewalld", "nftables", "iptables"; or "" if none was seen */
+    FLAG(unread),  /* the kernel's rules could not be listed */
+    TEXTS(chains), /* nft's, such as "inet filter input" */
+    TEXTS(tools),  /* "iptables" and "ip6tables", where their INPUT drops */
+    PAIRS(zones), TEXT(default_zone, OPTIONAL)); /* firewalld's, by device */
 
 /* A setting that chooses devices. */
 SCHEMA(health_pin, KEY(name), TEXT(value), TEXT(where));

@@ -8,7 +8,8 @@ enum probe_kind {
     PROBE_PING,      /* device, to, udp, mtu: largest, round_trip */
     PROBE_DIAL,      /* device, source, to, tcp, token, fabric: failure */
     PROBE_ARP,       /* device, to: mac */
-    PROBE_RDMA_OPEN, /* device, and its own address as `to`: failure, queue_pair, offer, buffer */
+    PROBE_RDMA_OPEN, /* device, and its own address as `to` or roce_v1: failure, queue_pair, offer,
+                        buffer */
     PROBE_RDMA_JOIN, /* queue_pair, and the other end's offer and buffer: failure */
     PROBE_FLOW,      /* queue_pair with sends or write_bytes, or else device, to, tcp, streams:
                         failure, gbps, round_trip */
@@ -20,7 +21,7 @@ SCHEMA(probe_target,
     TEXT(device, OPTIONAL), TEXT(source, OPTIONAL), /* to send from */
     TEXT(token, OPTIONAL),                          /* that the far end must accept */
     FLAG(fabric),                                   /* routing must choose a fabric device */
-    NUMBER(mtu), NUMBER(streams),
+    NUMBER(mtu), NUMBER(streams), FLAG(roce_v1),
     NUMBER(queue_pair), /* the node's number for it, from 1 */
     TEXT(offer, OPTIONAL), TEXT(buffer, OPTIONAL), FLAG(sends),
     /* The size of the writes to time, in place of a flow. */

@@ -140,26 +140,43 @@ static void check_mtu(struct doctor *doctor, struct map_half *half) {
                        address ? address : "PEER"));
 }
 
-static bool shares_arp(const struct map_half *half) {
+bool doctor_shares_arp(const struct map_half *half) {
     const struct map_half *twin = map_twin(half);
     return half->address.prefix && twin && twin->segment == half->segment &&
-           !half->device->arp_ignore;
+           !(half->device->arp_ignore && twin->device->arp_ignore);
 }
 
-/* Where ARP may lead to a twin, the library goes round it by IPv6, and so do the probes. */
+static bool has_roce_v1(const struct map_half *half) {
+    ARRAY_EACH (gid, half->device->gids)
+        if (!gid->v2)
+            return true;
+    return false;
+}
+
+enum doctor_detour doctor_detour(const struct map_half *half, const struct map_half *partner) {
+    if (!doctor_shares_arp(half) && !doctor_shares_arp(partner))
+        return DOCTOR_DIRECT;
+    if (map_link_local_text(half) && map_link_local_text(partner))
+        return DOCTOR_BY_IPV6;
+    return has_roce_v1(half) && has_roce_v1(partner) ? DOCTOR_BY_ROCE_V1 : DOCTOR_BY_TWIN;
+}
+
 const char *doctor_address(const struct map_half *half, const struct map_half *partner) {
-    bool has_ipv6 = map_link_local_text(half) && map_link_local_text(partner);
-    return has_ipv6 && (shares_arp(half) || shares_arp(partner)) ? map_link_local_text(half)
-                                                                 : map_address_text(half);
+    return doctor_detour(half, partner) == DOCTOR_BY_IPV6 ? map_link_local_text(half)
+                                                          : map_address_text(half);
+}
+
+struct probe *doctor_aim_tcp(const struct map_half *from, const struct map_half *to) {
+    /* A socket that is tied to a device would not hear the answers that come by its twin. */
+    bool tied = doctor_detour(from, to) <= DOCTOR_BY_IPV6;
+    return map_aim(from->node, tied ? from->name : NULL, to->node, doctor_address(to, from));
 }
 
 static void advise(struct doctor *doctor, struct map_half *half) {
-    if (shares_arp(half))
+    if (doctor_shares_arp(half))
         FIND(doctor, "arp", DOCTOR_ADVICE, "", half->node,
              .seen = "a half may answer ARP for its twin, and so draw the traffic of both",
-             .mend = "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 "
-                     "net.ipv4.conf.all.arp_announce=2",
-             .confirm = ON(half->node, "ip neigh"));
+             .mend = DOCTOR_MEND_ARP, .confirm = ON(half->node, "ip neigh"));
     if (half->mtu < 4200)
         FIND(doctor, "small-mtu", DOCTOR_ADVICE, "", half->node,
              .seen = cli_format("the MTU is %jd; jumbo frames are about 5%% faster", half->mtu),

@@ -54,6 +54,21 @@ static const char *stock_test(const struct doctor_path *path) {
            cli_quote(ends[1]->device->rdma), map_address_text(ends[0])));
 }
 
+static const char *mend_rdma(struct doctor *doctor, const struct doctor_path *path) {
+    const char *rules = NULL;
+    if (doctor_detour(path->ends[0], path->ends[1]) > DOCTOR_BY_IPV6)
+        return DOCTOR_MEND_ARP;
+    for (int i = 0; i < 2; i++) {
+        const char *own = map_firewall_opening(&doctor->map, path->ends[i]->node, MAP_BLOCKED_ROCE);
+        rules = own ? cli_join(rules, "; ", own) : rules;
+    }
+    if (rules)
+        return rules;
+    return path->ends[0]->segment->kind == MAP_CABLE
+               ? "on both ends, with the cable in: sudo reboot"
+               : "see that the switch passes RoCE, which is UDP port 4791";
+}
+
 /* `unopened` is the half whose own device refused, or NULL if it is the traffic that fails. */
 static void report_failure(struct doctor *doctor, struct doctor_path *path,
                            const struct probe *probe, struct map_half *unopened) {
@@ -61,7 +76,6 @@ static void report_failure(struct doctor *doctor, struct doctor_path *path,
     if (!*failure || (path->failed && !unopened))
         return;
     path->failed = true;
-    bool lax = !path->ends[0]->device->arp_ignore || !path->ends[1]->device->arp_ignore;
     if (path->ends[0]->node->remote->fault || path->ends[1]->node->remote->fault)
         return;
     if (unopened)
@@ -74,10 +88,7 @@ static void report_failure(struct doctor *doctor, struct doctor_path *path,
     else
         FIND(doctor, "rdma-fails", .key = "", .half = path->ends[0], .other = path->ends[1],
              .breaks = true, .seen = cli_format("IP passes, but RDMA does not: %s", failure),
-             .mend = lax ? "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 && sudo ip neigh "
-                           "flush all"
-                         : "let UDP port 4791 through",
-             .confirm = stock_test(path));
+             .mend = mend_rdma(doctor, path), .confirm = stock_test(path));
 }
 
 struct probe *doctor_probe_end(const struct doctor_path *path, int end) {
@@ -91,9 +102,13 @@ static void open_paths(struct doctor *doctor) {
         if (doctor->no_rdma[path->ends[0]->node->index] ||
             doctor->no_rdma[path->ends[1]->node->index])
             continue;
-        for (int i = 0; i < 2; i++)
-            path->opened[i] = map_aim(path->ends[i]->node, path->ends[i]->name, path->ends[i]->node,
-                                      doctor_address(path->ends[i], path->ends[!i]));
+        for (int i = 0; i < 2; i++) {
+            const struct map_half *end = path->ends[i];
+            path->opened[i] =
+                map_aim(end->node, end->name, end->node, doctor_address(end, path->ends[!i]));
+            path->opened[i]->target.roce_v1 =
+                doctor_detour(end, path->ends[!i]) == DOCTOR_BY_ROCE_V1;
+        }
     }
     map_run_probes(&doctor->map, PROBE_RDMA_OPEN, "Opening RDMA", 0);
     ARRAY_EACH (path, doctor->paths) {
@@ -119,7 +134,7 @@ static void add_flow(struct doctor_path *path, int to) {
         doctor_probe_end(path, !to)->target.sends = true;
         return;
     }
-    path->flow = map_aim(near->node, near->name, far->node, doctor_address(far, near));
+    path->flow = doctor_aim_tcp(near, far);
     path->flow->target.streams = near->speed >= FAST_SPEED ? FAST_STREAMS : 1;
 }
 

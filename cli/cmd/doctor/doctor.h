@@ -28,7 +28,7 @@ struct doctor {
     const char *summary; /* what it saw, or NULL */
     const char *skipped; /* why it could not look, or NULL */
     bool no_rdma[REMOTE_NODES_MAX], walled[REMOTE_NODES_MAX];
-    bool deaf[REMOTE_NODES_MAX]; /* its firewall has been named already, for dropping ping */
+    bool deaf[REMOTE_NODES_MAX]; /* it has been named already, for not answering ping */
     bool broken; /* a fault has been named that a collective would only meet again */
     struct ARRAY_OF(
         struct doctor_path) paths; /* after doctor_bandwidth, one for each measurement */
@@ -66,8 +66,22 @@ bool doctor_is_sound(const struct map_half *half);
 
 /* addresses.c */
 
+/* Whether its twin may answer ARP for it. */
+bool doctor_shares_arp(const struct map_half *half);
+#define DOCTOR_MEND_ARP                                                                            \
+    "braid up; or on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 "                            \
+    "net.ipv4.conf.all.arp_announce=2 && sudo ip neigh flush all"
+/* How the library goes round that, and so the probes too. By the twin, only TCP gets through. */
+enum doctor_detour { DOCTOR_DIRECT, DOCTOR_BY_IPV6, DOCTOR_BY_ROCE_V1, DOCTOR_BY_TWIN };
+enum doctor_detour doctor_detour(const struct map_half *half, const struct map_half *partner);
+struct probe *doctor_aim_tcp(const struct map_half *from, const struct map_half *to);
 /* The address to which `partner` sends its probes for the half; or NULL. */
 const char *doctor_address(const struct map_half *half, const struct map_half *partner);
+
+/* packets.c */
+
+/* The half's next partner, if there is nothing against either, and an address to probe; or NULL. */
+struct map_half *doctor_partner(struct map *map, const struct map_half *half);
 
 /* bandwidth.c */
 
@@ -133,7 +147,8 @@ void doctor_print_tables(const struct doctor *doctor, FILE *file);
 typedef void doctor_check(struct doctor *doctor);
 doctor_check doctor_logins, doctor_links, doctor_pcie;              /* links.c */
 doctor_check doctor_addresses;                                      /* addresses.c */
-doctor_check doctor_packets, doctor_firewall;                       /* packets.c */
+doctor_check doctor_packets;                                        /* packets.c */
+doctor_check doctor_firewall;                                       /* firewall.c */
 doctor_check doctor_bandwidth;                                      /* bandwidth.c */
 doctor_check doctor_rdma;                                           /* rdma.c */
 doctor_check doctor_versions, doctor_settings;                      /* software.c */

@@ -1,16 +1,21 @@
-/* What gets through: full-size packets on every half, and connections as a job would make them. */
+/* Whether full-size packets get through on every half, and if not, what stops them. */
 #include "cmd/doctor/doctor.h"
 
 #include <string.h>
 
 enum { PATIENCE_MS = 2500 };
 
-/* One from each sound half to its next partner. */
+struct map_half *doctor_partner(struct map *map, const struct map_half *half) {
+    struct map_half *partner = map_next_partner(map, half);
+    return doctor_is_sound(half) && doctor_is_sound(partner) && map_address_text(partner) ? partner
+                                                                                          : NULL;
+}
+
 static void aim_all(struct map *map) {
     EACH_HALF (half, map) {
-        const struct map_half *partner = map_next_partner(map, half);
+        const struct map_half *partner = doctor_partner(map, half);
         half->probe = NULL;
-        if (!doctor_is_sound(half) || !doctor_is_sound(partner) || !map_address_text(partner))
+        if (!partner)
             continue;
         half->probe = map_aim(half->node, half->name, partner->node, doctor_address(partner, half));
         half->probe->target.mtu = MIN(half->mtu, partner->mtu);
@@ -19,26 +24,6 @@ static void aim_all(struct map *map) {
 
 static bool fell_short(const struct probe *probe) {
     return probe && !*probe->result.failure && probe->result.largest < probe->target.mtu;
-}
-
-/* A job needs only a range of TCP ports. firewalld has no rule for one device, so it gets words. */
-static const char *opening(struct map *map, const struct map_node *node) {
-    const char *kind = node->setup.firewall;
-    bool is_ufw = strcmp(kind, "ufw") == 0;
-    const char *commands = "";
-    HALVES_OF (half, &map->nodes[node->index]) {
-        const char *device = cli_quote(half->name);
-        const char *command =
-            is_ufw ? cli_format("sudo ufw allow in on %s to any port 29600:29699 proto tcp", device)
-                   : cli_format("sudo iptables -I INPUT -i %s -p tcp --dport 29600:29699 -j ACCEPT",
-                                device);
-        if (half->segment && strcmp(kind, "firewalld") != 0)
-            commands = cli_join(commands, " && ", command);
-    }
-    return ON(node,
-              "%s%sopen TCP ports 29600 to 29699 to the cluster's nodes only, itself included, and "
-              "set BRAID_PORTS=29600-29699",
-              commands, *commands ? "; and " : "");
 }
 
 static const char *ping_of(const struct map_half *half, const struct probe *probe, intmax_t size) {
@@ -51,72 +36,103 @@ static bool got_nothing(const struct probe *probe) {
     return fell_short(probe) && !probe->result.largest;
 }
 
-/* Whether `from` has learnt the MAC of another half for the address of `to`. That half then gets
- * the traffic of both, and a socket or a queue pair on `to` gets none. */
-static bool check_arp(struct doctor *doctor, const struct map_half *from, struct map_half *to) {
-    const char *address = doctor_address(to, from);
-    if (!address || strchr(address, ':'))
-        return false;
-    struct probe *entry = map_aim(from->node, from->name, to->node, address);
-    map_run_probes(&doctor->map, PROBE_ARP, "Reading ARP's table", 0);
-    if (*entry->result.failure)
-        return false;
+/* What `from` has learnt by ARP for the address of `to`. */
+struct arp_entry {
+    struct map_half *from, *to;
+    struct map_half *prober; /* whose ping, or the answer to it, went by the entry */
+    const struct probe *probe;
+};
+
+/* Another half that has answered gets the traffic of both. A job goes round that where it expects
+ * it, unless it is left with RoCE v2 over IPv4, or the kernel drops what comes by the wrong half.
+ */
+static void judge_arp(struct doctor *doctor, const struct arp_entry *entry) {
+    struct map_half *to = entry->to;
+    const char *mac = entry->probe->result.mac;
+    enum doctor_detour detour = doctor_detour(entry->from, to);
+    bool is_lost = detour == DOCTOR_DIRECT || (detour == DOCTOR_BY_TWIN && to->device->rdma) ||
+                   got_nothing(entry->prober->probe);
     HALVES_OF (other, to->node) {
-        if (other == to || strcmp(other->device->mac, entry->result.mac) != 0)
+        if (other == to || !is_lost || !mac || strcmp(other->device->mac, mac) != 0)
             continue;
         FIND(doctor, "arp-crossed", .key = "", .half = to, .breaks = true,
              .seen = cli_format("%s has answered ARP for %s, and gets its traffic",
                                 doctor_name(other), to->name),
-             .mend = "on each: sudo sysctl net.ipv4.conf.all.arp_ignore=1 "
-                     "net.ipv4.conf.all.arp_announce=2 && sudo ip neigh flush all",
-             .confirm = ON(from->node, "ip neigh show %s", address));
-        return true;
+             .mend = detour == DOCTOR_DIRECT ? ON(entry->from->node, "sudo ip neigh del %s dev %s",
+                                                  entry->probe->target.to, entry->from->quoted)
+                                             : DOCTOR_MEND_ARP,
+             .confirm = ON(entry->from->node, "ip neigh show %s", entry->probe->target.to));
     }
+}
+
+static void check_arp(struct doctor *doctor) {
+    struct map *map = &doctor->map;
+    struct ARRAY_OF(struct arp_entry) entries = {0};
+    EACH_HALF (half, map) {
+        struct map_half *ends[] = {half, map_next_partner(map, half)};
+        if (!half->probe || !ends[1] || strchr(half->probe->target.to, ':'))
+            continue;
+        for (int i = 0; i < 2; i++)
+            *ARRAY_ADD(entries) = (struct arp_entry){
+                ends[i], ends[!i], half,
+                map_aim(ends[i]->node, ends[i]->name, ends[!i]->node, map_address_text(ends[!i]))};
+    }
+    map_run_probes(map, PROBE_ARP, "Reading ARP's table", 0);
+    ARRAY_EACH (entry, entries)
+        judge_arp(doctor, entry);
+    /* Pings that went astray say nothing of firewalls or of the MTU. */
+    ARRAY_EACH (entry, entries)
+        if (entry->to->faulted)
+            entry->prober->probe = NULL;
+}
+
+/* Whether the half's ping is lost because of the half itself: others' pings to it are lost too,
+ * while its target is answered by a third node. */
+static bool is_itself_deaf(struct map *map, const struct map_half *half,
+                           const struct map_half *target) {
+    EACH_HALF (before, map)
+        if (map_next_partner(map, before) == half && before != target &&
+            got_nothing(before->probe) && !got_nothing(target->probe))
+            return true;
     return false;
 }
 
-/* Probes that ARP has sent astray, either way, say nothing of firewalls or of the MTU. */
-static void discard_strays(struct doctor *doctor) {
-    EACH_HALF (half, &doctor->map) {
-        struct map_half *target = map_next_partner(&doctor->map, half);
-        if (!got_nothing(half->probe) || !target)
-            continue;
-        bool there = check_arp(doctor, half, target);
-        bool back = check_arp(doctor, target, half);
-        if (there || back)
-            half->probe = NULL;
-    }
+/* Returns whether the half's node has a firewall. One that drops ping drops new connections too. */
+static bool blame_firewall(struct doctor *doctor, struct map_half *half, const char *confirm) {
+    struct map *map = &doctor->map;
+    const char *opening = map_firewall_opening(
+        map, half->node, MAP_BLOCKED_TCP | MAP_BLOCKED_PING | MAP_BLOCKED_ROCE);
+    if (opening)
+        FIND(doctor, "no-ping", .key = half->node->name, .half = half, .breaks = true,
+             .seen = cli_format("neither ping nor UDP is answered, and %s",
+                                map_firewall_text(map, half->node)),
+             .mend = opening, .confirm = confirm);
+    doctor->deaf[half->node->index] |= opening != NULL;
+    return opening;
 }
 
-/* A firewall that keeps state lets its own node's probes through, so the target is to blame. If the
- * target's own probes fail too, so is the sender, unless a third node gets answers from it. */
+/* The target's firewall may drop the ping, and the sender's the answer. */
 static void check_silence(struct doctor *doctor, struct map_half *half) {
     struct map *map = &doctor->map;
     struct map_half *target = map_next_partner(map, half);
-    const struct probe *probe = half->probe;
-    if (!got_nothing(probe) || !target)
+    if (!got_nothing(half->probe) || !target || is_itself_deaf(map, half, target))
         return;
-    bool mutual = map_next_partner(map, target) == half && got_nothing(target->probe);
-    EACH_HALF (before, map)
-        if (!mutual && map_next_partner(map, before) == half && before != target &&
-            got_nothing(before->probe) && !got_nothing(target->probe))
-            return;
-    struct map_half *blamed = mutual ? MIN(half, target) : target;
-    struct map_half *other = mutual ? MAX(half, target) : NULL;
-    const char *mend = cli_format("%s; also let ping and UDP port 4791 in by the fabric's devices",
-                                  opening(map, blamed->node));
+    const char *confirm = ping_of(half, half->probe, 128);
+    if (blame_firewall(doctor, target, confirm) || blame_firewall(doctor, half, confirm))
+        return;
     doctor->deaf[target->node->index] = true;
     /* Frames have been seen to pass here, unless the cables were only inferred. */
-    FIND(doctor, "no-ping", .key = mutual ? "" : blamed->node->name, .half = blamed, .other = other,
-         .breaks = true,
-         .seen =
-             map->probed
-                 ? "frames arrive, but neither ping nor UDP is answered, as when a firewall "
-                   "drops everything"
-                 : "neither ping nor UDP is answered: a firewall drops everything, or the "
-                   "cables are not as the addresses have them, which `braid map` shows with root",
-         .mend = other ? cli_format("%s. Or the same %s", mend, opening(map, other->node)) : mend,
-         .confirm = ping_of(half, probe, 128));
+    FIND(doctor, "no-ping", .key = cli_format("%u", half->segment->index), .half = target,
+         .other = half, .breaks = true,
+         .seen = cli_format("%sneither ping nor UDP is answered; %s",
+                            map->probed ? "frames arrive, but " : "",
+                            map_firewall_text(map, target->node)),
+         .mend = map->probed ? ON(target->node, "see how far the ping gets: sudo tcpdump -eni %s",
+                                  target->quoted)
+                             : "run the doctor with root, to follow the cables and read the rules",
+         .confirm = confirm,
+         .at_switch =
+             half->segment->kind == MAP_SWITCH ? "look for an access list on these ports" : NULL);
 }
 
 static void report_short(struct doctor *doctor, struct map_half *half, bool name_both) {
@@ -139,7 +155,7 @@ void doctor_packets(struct doctor *doctor) {
     uint32_t count = 0;
     aim_all(map);
     map_run_probes(map, PROBE_PING, "Sending full-size packets", PATIENCE_MS);
-    discard_strays(doctor);
+    check_arp(doctor);
     EACH_HALF (half, map) {
         count += half->probe && !fell_short(half->probe);
         check_silence(doctor, half);
@@ -155,67 +171,4 @@ void doctor_packets(struct doctor *doctor) {
             report_short(doctor, half, true);
     doctor->summary = cli_format("%u halves carry their full MTU", count);
     doctor->skipped = count ? NULL : "no half is left to try";
-}
-
-struct connection {
-    const struct map_node *from, *to;
-    const struct probe *probe;
-};
-struct connections ARRAY_OF(struct connection);
-
-static void aim_at(struct connections *all, struct map_node *from, const struct map_node *to,
-                   const char *address) {
-    if (address && *address)
-        *ARRAY_ADD(*all) = (struct connection){from, to, map_aim(from, NULL, to, address)};
-}
-
-static void judge_connection(struct doctor *doctor, const struct connection *connection,
-                             struct map_half *half) {
-    const struct map_node *from = connection->from;
-    const struct map_node *to = connection->to;
-    const struct probe *probe = connection->probe;
-    if (!*probe->result.failure || from->remote->fault || to->remote->fault)
-        return;
-    doctor->walled[to->index] = doctor->broken = true;
-    if (doctor->deaf[from->index] || doctor->deaf[to->index])
-        return;
-    FIND(doctor, "firewall", .key = to->name, .node = to, .half = half,
-         .seen = cli_format("%s cannot connect to %s at %s (%s)", from->name,
-                            from == to ? "itself" : "it", probe->target.to, probe->result.failure),
-         .mend = opening(&doctor->map, to),
-         .confirm = cli_format("%s; %s", ON(to, "nc -l %jd", probe->target.tcp),
-                               ON(from, "nc -zv %s %jd", probe->target.to, probe->target.tcp)));
-}
-
-/* Launchers meet on the management network, and ranks of one node on its own addresses. */
-void doctor_firewall(struct doctor *doctor) {
-    struct map *map = &doctor->map;
-    struct connections untied = {0}; /* to any device */
-    aim_all(map);
-    EACH_NODE (node, map) {
-        const struct map_node *next =
-            map_next_node(map, node) ? map_next_node(map, node) : map_next_node(map, NULL);
-        aim_at(&untied, node, node, "127.0.0.1");
-        aim_at(&untied, node, node, node->inventory.management);
-        if (next != node && *node->inventory.management)
-            aim_at(&untied, node, next, next->inventory.management);
-        HALVES_OF (half, node) {
-            const struct map_half *partner = map_next_partner(map, half);
-            if (doctor_is_sound(half) && half->address.prefix)
-                aim_at(&untied, node, node, map_address_text(half));
-            /* IPv4 has rules of its own. A connection that is tied to no device survives ARP. */
-            if (half->probe && strchr(half->probe->target.to, ':') &&
-                subnet_joins(half->address, partner->address))
-                aim_at(&untied, node, partner->node, map_address_text(partner));
-        }
-    }
-    map_run_probes(map, PROBE_DIAL, "Connecting", PATIENCE_MS);
-    EACH_HALF (half, map) {
-        struct map_half *partner = map_next_partner(map, half);
-        if (half->probe && partner)
-            judge_connection(doctor, &(struct connection){half->node, partner->node, half->probe},
-                             partner);
-    }
-    ARRAY_EACH (connection, untied)
-        judge_connection(doctor, connection, NULL);
 }

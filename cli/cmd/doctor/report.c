@@ -16,8 +16,8 @@ enum { REPORT_MAX = 64 << 20, NAMES_MAX = 100 };
 static const char *const from_inventory[] = {
     "hostname",   "product",      "os",      "kernel", "gpu_driver", "container",
     "management", "rdma_devices", "devices", "routes", NULL};
-static const char *const from_setup[] = {"manager", "firewall", "root", "xids",
-                                         "pending", "edited",   "plan", NULL};
+static const char *const from_setup[] = {"manager", "root", "xids", "pending",
+                                         "edited",  "plan", NULL};
 static const char *const from_health[] = {
     "MemTotal",    "MemAvailable",  "CmaTotal",    "CmaFree", "memlock",
     "verbs_files", "verbs_library", "removes_ipc", "pins",    "installed",
@@ -31,7 +31,7 @@ static json_t *pick(const struct schema *schema, const void *value, const char *
     return picked;
 }
 
-static json_t *describe_node(const struct doctor *doctor, struct map_node *node) {
+static json_t *describe_node(struct doctor *doctor, struct map_node *node) {
     json_t *inventory = pick(&inventory_schema, &node->inventory, from_inventory);
     json_t *setup = pick(&setup_schema, &node->setup, from_setup);
     json_t *profiles = json_array();
@@ -43,6 +43,7 @@ static json_t *describe_node(const struct doctor *doctor, struct map_node *node)
         if (map_profile(node, half->name))
             json_array_append_new(profiles,
                                   schema_pack(&net_profile_schema, map_profile(node, half->name)));
+    cli_set_text(setup, "firewall", map_firewall_of(&doctor->map, node)->kind);
     json_object_set_new(setup, "profiles", profiles);
     return json_pack("{so so so so}", "name", cli_json_text(node->name), "survey", inventory,
                      "setup", setup, "health",

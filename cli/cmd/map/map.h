@@ -53,6 +53,7 @@ struct map {
     const char *token; /* of this run's packets */
     bool probed;       /* by every node with root, so that no firewall can have hidden a cable */
     struct map_node nodes[REMOTE_NODES_MAX];
+    const struct firewall *firewalls; /* of each node, once map_firewall_of has asked */
     uint32_t segment_count;
     struct map_segment segments[REMOTE_NODES_MAX * MAP_HALVES_MAX / 2];
 };
@@ -142,6 +143,25 @@ struct probe *map_aim(struct map_node *from, const char *device, const struct ma
 struct probe *map_add_probe(struct map_node *node);
 /* Each probe gets its result, and the nodes have none again. */
 void map_run_probes(struct map *map, enum probe_kind kind, const char *doing, int64_t milliseconds);
+
+/* firewall.c */
+
+/* The first call asks every node. */
+const struct firewall *map_firewall_of(struct map *map, const struct map_node *node);
+/* What was seen, such as "spark1 has a firewall (ufw)", or that none was. */
+const char *map_firewall_text(struct map *map, const struct map_node *node);
+/* TCP by its halves, from the management network, and from itself; and ping and RoCE. */
+enum {
+    MAP_BLOCKED_FABRIC = 1,
+    MAP_BLOCKED_MANAGEMENT = 2,
+    MAP_BLOCKED_ITSELF = 4,
+    MAP_BLOCKED_PING = 8,
+    MAP_BLOCKED_ROCE = 16,
+    MAP_BLOCKED_TCP = MAP_BLOCKED_FABRIC | MAP_BLOCKED_MANAGEMENT | MAP_BLOCKED_ITSELF
+};
+/* "on spark1: sudo ufw ...", which lets in what is `blocked` and no more. NULL if no firewall was
+ * seen that could have blocked it. */
+const char *map_firewall_opening(struct map *map, struct map_node *node, unsigned blocked);
 
 /* draw.c, picture.c */
 

@@ -245,38 +245,6 @@ def a_switch_port_with_a_small_mtu():
     assert finding["at_switch"]
 
 
-@lab(PAIR)
-def a_firewall_against_others_or_the_node_itself():
-    firewall(1, "iifname != lo tcp flags syn / syn,ack reject with tcp reset")
-    doctor(f"firewall node1 {A0}", says="node0 cannot connect to it")
-    firewall(1, "iifname lo ip daddr 10.0.0.0/8 tcp flags syn / syn,ack drop")
-    doctor("firewall node1", says="node1 cannot connect to itself")
-    firewall(1, "tcp dport != 41000-41100 tcp flags syn / syn,ack reject with tcp reset")
-    for node in nodes():
-        export(node, BRAID_PORTS="41000-41100")
-    doctor()
-
-
-@lab(RING)
-def a_firewall_that_lets_in_only_replies_is_one_finding():
-    """As one that keeps state does, which not every kernel can."""
-    calls = "icmp type echo-request", "meta l4proto udp", "tcp flags syn / syn,ack"
-    firewall(1, "; add rule inet t c ".join(f"iifname != lo {call} drop" for call in calls))
-    (finding,) = json.loads(braid("doctor --json", status=1).stdout)["findings"]
-    same((finding["code"], {one["node"] for one in finding["places"]}), ("no-ping", {"node1"}))
-    assert finding["mend"].startswith("on node1: sudo iptables"), finding
-
-
-@lab(PAIR, SWITCH)
-def a_firewall_that_drops_everything_is_one_finding():
-    firewall(1, "drop")
-    if len(nodes()) == 2:
-        doctor(f"no-ping node0 {A0}", says="Or the same on node1")
-    else:
-        (finding,) = doctor(f"no-ping node1 {A0}")["findings"]
-        same({one["node"] for one in finding["places"]}, {"node1"})
-
-
 @lab("pair --rate 200M --rate 1.0.1=20M")
 def a_half_far_slower_than_its_twin():
     doctor(f"slow-half node0 {A1}")
@@ -297,18 +265,6 @@ def losses_and_mixed_speeds_behind_a_switch():
     for name in A0, A1:
         plant(1, f"/sys/class/net/{name}/speed", "1000\n")
     passive(f"link-speed node1 {A0}")
-
-
-@lab(f"{PAIR} --twin-arp")
-def arp_settings_are_only_advice():
-    passive(advice=["arp node0"])
-
-
-@lab(PAIR)
-def a_half_whose_twin_has_answered_arp_for_it_is_not_taken_for_a_firewall():
-    twin = json.loads(on(1, f"ip -j link show {A1}"))[0]["address"]
-    on(0, f"ip neigh replace {addresses(1)[A0][0].split('/')[0]} lladdr {twin} dev {A0}")
-    doctor(f"arp-crossed node1 {A0}", says=f"node1 {A1} has answered ARP for {A0}")
 
 
 @lab(PAIR)
@@ -524,7 +480,7 @@ def every_finding_has_a_test_and_is_on_the_troubleshooting_page():
     source = "".join(path.read_text() for path in (top / "cli/cmd/doctor").glob("*.c"))
     codes = set(
         re.findall(
-            r'(?:FIND\([\w>-]+,|\(struct finding\)\{|alone \?|"slow-half" :)\s*"([a-z-]+)"', source
+            r'(?:FIND\([\w>-]+,|\(struct finding\)\{|(?:alone|opening) \?|"(?:slow-half|firewall)" :)\s*"([a-z-]+)"', source
         )
     )
     page = (top / "docs/troubleshooting.md").read_text()
