@@ -3,7 +3,7 @@
 BUILD ?= build
 STAGES := lint native asan tsan fuzz verbs arm
 
-.PHONY: all needs install packages test-ecosystem test-managers demo test test-gpu test-programs soak format clean $(STAGES:%=test-%)
+.PHONY: all needs install packages test-ecosystem test-managers test-nodes demo test test-gpu test-programs soak format clean $(STAGES:%=test-%)
 # Targets share the build folder, each uses every core by itself, and `needs` must end before `all`.
 .NOTPARALLEL:
 
@@ -35,6 +35,9 @@ $(STAGES:%=test-%): test-%:
 # CI leaves this out: it downloads a Debian system, and boots guests on it twice.
 test-managers: needs all
 	@tests/e2e/cli/setup/guests/run "$(BUILD)"
+
+test-nodes: needs all
+	@tests/nodes/run "$(BUILD)" $(ONLY)
 
 test-programs:
 	@scripts/build native "$(BUILD)"
