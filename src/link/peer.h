@@ -28,6 +28,7 @@ struct link_peer {
     bool wants_relay_rings;
     int64_t said_late_at; /* when users were last told that it is not running */
     bool said_lost;
+    int64_t report_at; /* when to say what is amiss with a cable that came late; or 0 */
     struct {
         uint32_t number; /* in the order in which peers became fit to be introduced; or 0 */
         uint32_t told;   /* it has been told of the peers up to this number */

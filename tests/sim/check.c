@@ -29,6 +29,7 @@ static void call(const struct sim_tie *tie, struct sim_way *way, uint32_t side,
         sim_check_note_refusal(way, side, contact);
         bool counts = link_liveness_believes(contact, way->refusal_marks[side]);
         round->refused |= counts;
+        round->hung_up |= counts && !way->fell_silent[side];
         round->refused_at_cable |= counts && way->half;
     } else if (!refuses && !sim_line_is_whole(way->line)) {
         round->pending |= !way->line->shows_cut;

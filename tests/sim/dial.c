@@ -37,6 +37,7 @@ void sim_tie_lose_path(struct link_contact *contact, const struct link_path *pat
         if (way->path_ids[side] != path->id)
             continue;
         way->path_ids[side] = 0;
+        way->fell_silent[side] = path->timed_out;
         way->failures = 0;
     }
     tie->settled = false;

@@ -33,7 +33,7 @@ struct sim_way {
     bool rdma;
     /* The rest is by side: 0 dials and 1 answers. */
     uint32_t path_ids[2];
-    bool worked[2];
+    bool worked[2], fell_silent[2];
     int64_t retry_at[2];
     uint64_t refusal_marks[2];
     struct sim_end *accepted; /* the dialling end, while the answer is on its way */

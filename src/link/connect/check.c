@@ -178,6 +178,7 @@ static void weigh_refusal(const struct link_check *check, const struct call *cal
                       : is_here || nic->role != FABRIC_LAST_RESORT;
     bool is_cable = link_nic_pair_is_direct(call->nic_pair) && nic->role == FABRIC_DATA;
     round->refused |= counts;
+    round->hung_up |= counts && call->conn && !call->conn->fell_silent;
     round->refused_at_cable |= counts && (is_here || is_cable);
 }
 
@@ -216,7 +217,8 @@ static void check_by_shared_memory(struct link_contact *contact) {
     link_liveness_take_round(contact, (struct link_round){.accepted = exists,
                                                           .held = exists,
                                                           .refused = !exists,
-                                                          .refused_at_cable = !exists});
+                                                          .refused_at_cable = !exists,
+                                                          .hung_up = !exists});
     if (!exists)
         link_session_lose(&contact->session, "its process has ended");
 }

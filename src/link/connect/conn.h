@@ -19,6 +19,7 @@ struct link_conn {
     uint32_t path_id;   /* 0 while it has no path */
     bool worked;        /* ever */
     bool was_unheard;   /* its latest path never spoke, and that is yet to be dealt with */
+    bool fell_silent;   /* its latest path ended so, and not by a reset or a close */
     bool given_up;      /* it never has, and no init waits for it; it is still tried now and then */
     bool is_late;       /* it was found after the first probe, and has yet to work */
     bool drops_packets; /* its latest attempt made a path, which never spoke */

@@ -23,6 +23,9 @@
 #define WHILE_CONNECTING MILLISECOND
 #define WHILE_DEGRADED (10 * MILLISECOND)
 #define WHILE_RETRYING (250 * MILLISECOND)
+#define WHILE_UNNEEDED SECOND
+/* By then every conn of a new cable has had its turn. */
+#define REPORT_AFTER (5 * SECOND)
 
 /* A step that comes later than it was due by this much shows that the thread was not running. */
 #define ABSENCE (50 * MILLISECOND)
@@ -66,6 +69,7 @@ void link_control_path_lost(struct link_contact *contact, const struct link_path
             continue;
         conn->path_id = 0;
         conn->worked |= path->heard;
+        conn->fell_silent = path->timed_out;
         conn->was_unheard = !path->heard && !contact->liveness.is_late;
         if (conn->worked && !conn->lost_at) {
             conn->lost_at = contact->session.now;
@@ -85,6 +89,7 @@ static void take_up(struct link_conn *conn, const struct link_path *path) {
     base_info("%s to %s works now", path->traits.name, conn->peer->info.host);
     conn->given_up = conn->is_late = false;
     conn->peer->trusted = false;
+    conn->peer->report_at = base_now() + REPORT_AFTER;
     link_report_recovery();
 }
 
@@ -111,6 +116,12 @@ static bool review_conn(struct link_conn *conn) {
 
 static bool is_awaited(const struct link_peer *peer) {
     return peer->users && !peer->contact.session.ever_heard && !peer->contact.session.lost[0];
+}
+
+/* No communicator has it, but it may relay again when it is back, so its session is kept. */
+static bool is_long_gone_and_unneeded(const struct link_peer *peer, int64_t now) {
+    return !peer->users && peer->contact.liveness.in_doubt &&
+           now - peer->contact.session.heard_at > link_timeout();
 }
 
 /* With the lock, once every conn has been tried. Processes that share memory keep their rings in
@@ -204,6 +215,16 @@ static void excuse(struct link_peer *peer, bool is_late, int64_t now) {
     peer->stepped_at = now;
 }
 
+/* With the lock. An introduction, or an init that has ended, named a process that never answered.
+ */
+static bool give_up_if_never_met(struct link_peer *peer, int64_t now) {
+    struct link_session *session = &peer->contact.session;
+    if (session->ever_heard || session->paths || !is_long_gone_and_unneeded(peer, now))
+        return false;
+    link_session_lose(session, "it has never answered");
+    return true;
+}
+
 /* Returns false for a peer that is lost, once it has nothing in progress. */
 static bool step_peer(struct link_peer *peer, int64_t now) {
     link_lock();
@@ -212,6 +233,7 @@ static bool step_peer(struct link_peer *peer, int64_t now) {
                  link_contact_is_dialled_from_here(&peer->contact);
     bool is_late = peer->contact.liveness.is_late;
     peer->dialled |= first;
+    lost |= give_up_if_never_met(peer, now);
     if (!lost)
         link_devices_exchange(peer);
     bool again = looks_for_cables(peer) && !peer->probe && now >= peer->probe_at;
@@ -270,6 +292,8 @@ static int64_t step_peers(void) {
             if (conn->handshake)
                 again = sooner(again, WHILE_DEGRADED);
         }
+        if (again && is_long_gone_and_unneeded(peer, now))
+            again = MAX(again, WHILE_UNNEEDED);
         /* One that has just been lost may still have calls to end. */
         if (lives && (has_work_waiting(peer) || contact->session.lost[0]))
             again = WHILE_CONNECTING;

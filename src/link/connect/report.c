@@ -212,8 +212,10 @@ void link_report_traffic(void) {
     bool is_on_management = false;
     LIST_EACH (contact, link_locked_mesh()->contacts) {
         struct link_peer *peer = (struct link_peer *)contact;
-        if (!peer->reported && peer->trusted) {
+        bool is_due = peer->report_at && contact->mesh->now >= peer->report_at;
+        if (peer->reported ? is_due : peer->trusted) {
             peer->reported = true;
+            peer->report_at = 0;
             report_fallback(peer);
         }
         const struct link_path *path = find_management_use(&contact->session);

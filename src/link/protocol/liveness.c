@@ -11,6 +11,8 @@
 #define MEMORY (2 * SECOND)
 /* A refusal that may be another machine's gives the peer's other addresses time to accept. */
 #define REFUSAL_STANDS (LINK_ROUND_TIME - 100 * MILLISECOND)
+/* After an outage, the dialling end's next call comes within a second. */
+#define REDIAL_TIME (1700 * MILLISECOND)
 
 static int64_t silence_of(const struct link_contact *contact) {
     return contact->mesh->now - contact->session.heard_at;
@@ -26,10 +28,26 @@ static void end_as_dead(struct link_contact *contact) {
     link_session_lose(&contact->session, "its process has ended");
 }
 
-/* Whether some process still has it for a neighbour, or has yet to make sure that it is gone. */
-static bool is_vouched_for(struct link_contact *contact) {
+/* Whether some process still has it for a neighbour, or has yet to make sure that it is gone. The
+ * word of a stopped process is old, and so it does not outweigh a connection that has just ended.
+ */
+static bool is_vouched_for(struct link_contact *contact, struct link_round round) {
+    struct link_map *map = &contact->mesh->map;
     struct link_distance distance;
-    return link_map_find_distance(&contact->mesh->map, contact->node, &distance);
+    if (round.hung_up)
+        return link_map_is_watched(map, contact->node);
+    return link_map_find_distance(map, contact->node, &distance);
+}
+
+static bool is_proved_dead(struct link_contact *contact, struct link_round round) {
+    int64_t stood = contact->mesh->now - contact->liveness.refused_at;
+    /* A firewall may refuse only this end's calls, and the session has never needed those. */
+    bool may_call_again = !round.hung_up && !link_contact_is_dialled_from_here(contact);
+    if (may_call_again && stood < REDIAL_TIME)
+        return false;
+    if (round.refused_at_cable && !round.pending)
+        return true;
+    return stood >= REFUSAL_STANDS && !is_vouched_for(contact, round);
 }
 
 /* TCP waits ever longer before it resends, up to two minutes. A new path needs no such wait, and so
@@ -57,10 +75,8 @@ void link_liveness_take_round(struct link_contact *contact, struct link_round ro
         liveness->refused_at = 0;
     else if (round.refused && !liveness->refused_at)
         liveness->refused_at = now;
-    if (!liveness->refused_at || !round.refused)
-        return;
-    bool has_stood = now - liveness->refused_at >= REFUSAL_STANDS && !is_vouched_for(contact);
-    if (contact->session.ever_heard && (has_stood || (round.refused_at_cable && !round.pending)))
+    if (liveness->refused_at && round.refused && contact->session.ever_heard &&
+        is_proved_dead(contact, round))
         end_as_dead(contact);
 }
 

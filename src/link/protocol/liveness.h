@@ -22,8 +22,9 @@ struct link_round {
     bool held;     /* and its host keeps that connection for the process, which does not answer */
     bool refused;  /* at an address that link_liveness_believes */
     bool refused_at_cable; /* or on this host: no other machine can have that address */
-    bool pending;          /* some address has said nothing yet */
-    bool over;             /* those have had LINK_ROUND_TIME */
+    bool hung_up; /* a refusing address had ended its connection, which had not fallen silent */
+    bool pending; /* some address has said nothing yet */
+    bool over;    /* those have had LINK_ROUND_TIME */
 };
 
 /* It covers one lost SYN. */

@@ -199,6 +199,15 @@ bool link_map_find_distance(struct link_map *map, uint64_t to, struct link_dista
     return true;
 }
 
+bool link_map_is_watched(struct link_map *map, uint64_t node) {
+    search(map);
+    for (const struct link_advert *at = map->adverts; at < map->adverts + map->count; at++)
+        for (uint32_t i = 0; at->hops != NOWHERE && i < at->count + at->suspect_count; i++)
+            if (at->neighbours[i] == node)
+                return true;
+    return false;
+}
+
 _Static_assert(LINK_ROUTES_EACH == 2, "the search keeps a first and a last");
 
 bool link_map_find_route(struct link_map *map, uint64_t to, uint32_t which,

@@ -62,6 +62,8 @@ void link_map_free(struct link_map *map);
 
 /* False if no cables lead there within LINK_HOPS_MAX. */
 bool link_map_find_distance(struct link_map *map, uint64_t to, struct link_distance *distance);
+/* Whether this process, or one that a route leads to, has `node` for a neighbour or a suspect. */
+bool link_map_is_watched(struct link_map *map, uint64_t node);
 bool link_map_joins(const struct link_map *map, uint64_t a, uint64_t b);
 bool link_map_allows(const struct link_map *map, const struct link_route *route);
 /* One of the shortest routes from `own`. False if there is none, or `which` would only repeat

@@ -246,7 +246,8 @@ static struct link_contact *accept_relay(struct link_mesh *mesh, const struct en
         mesh, envelope->route.nodes[0], envelope->incarnation, envelope->flags & IS_FRESH);
     if (!contact)
         refuse(mesh, envelope);
-    if (!contact || envelope->id <= contact->last_relay_ids[envelope->which])
+    if (!contact || envelope->id <= contact->last_relay_ids[envelope->which] ||
+        link_session_has_fenced(&contact->session, envelope->id))
         return NULL;
     if (contact->relays[envelope->which])
         transport_break(&contact->relays[envelope->which]->base, "the other end gave it up");

@@ -128,8 +128,13 @@ static void fence_broken_paths(struct link_session *session) {
     }
 }
 
+bool link_session_has_fenced(const struct link_session *session, uint32_t id) {
+    return session->fenced_ids[id % COUNT_OF(session->fenced_ids)] == id;
+}
+
 static void take_fence(struct link_session *session, uint32_t id) {
     struct link_path *path = link_session_find_path(session, id);
+    session->fenced_ids[id % COUNT_OF(session->fenced_ids)] = id;
     if (path)
         transport_break(path->transport, "the other end gave it up");
     else /* The peer may have taken the path up after this end's own report. */

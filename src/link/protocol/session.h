@@ -200,6 +200,7 @@ struct link_session {
     uint64_t commands_acknowledged, commands_sent, commands_received; /* offsets in bytes */
     uint64_t fenced_up_to; /* the end of the latest FENCED, for a direct path that had worked */
     uint32_t command_path;
+    uint32_t fenced_ids[32]; /* the peer's latest FENCED, each in the place that its id picks */
     uint64_t turns;
     /* Large slots are acknowledged one by one, and timed. It begins as soon as there is a second
      * NIC pair, chosen or not, and never ends, so no rate is taken from what only a heartbeat told.
@@ -219,6 +220,8 @@ struct link_path *link_session_add_path(struct link_session *session,
                                         struct transport_path *transport, uint32_t id,
                                         const struct link_traits *traits, bool made_here);
 struct link_path *link_session_find_path(const struct link_session *session, uint32_t id);
+/* Whether the peer has lately given that path up. A relayed path's first frame can come later. */
+bool link_session_has_fenced(const struct link_session *session, uint32_t id);
 /* A turn is these three in order. They set `moved` if any slot or command did. A `tick`,
  * due about once a millisecond, also serves standby paths and timers. A session outlives its
  * paths: only its owner knows when no other will come. */

@@ -61,6 +61,16 @@ class LateCables(Finding):
 
         self.each(check, [(t, silent) for t in TRANSPORTS for silent in (False, True)])
 
+    def test_one_that_gets_only_tcp_is_named(self):
+        with Cluster("pair --rdma") as cluster:
+            cluster.cut("0.0")
+            cluster.puppets[1].ask("set NCCL_IB_DISABLE 1")
+            group = cluster.init()
+            cluster.mend("0.0")
+            self.await_use(cluster, group, False, PAIR)
+            wait_until(lambda: cluster.warnings("is reached over TCP"), "the warning")
+            cluster.settled = False
+
     def test_a_half_joins_its_twin(self):
         def check(transport):
             with Cluster(f"pair {transport}", BRAID_TCP_THREADS=2) as cluster:

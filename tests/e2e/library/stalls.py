@@ -8,6 +8,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from cluster import MEBIBYTE, REMOTE_ERROR, SYSTEM_ERROR, Case, Cluster, inside, main, wait_until
 
@@ -28,6 +29,18 @@ def pause(puppet, seconds):
 
 def name_of(puppet):
     return f"rank {puppet.rank} (host {puppet.host}, pid"
+
+
+def find_dialler(cluster):
+    """Of a pair, the end that makes the paths: it has accepted fewer connections."""
+
+    def count_accepted(puppet):
+        tables = (Path(f"/proc/{puppet.pid}/net/{name}").read_text() for name in ("tcp", "tcp6"))
+        rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+        listening = {row[1][-4:] for row in rows if row[3] == "0A"}
+        return sum(row[3] == "01" and row[1][-4:] in listening for row in rows)
+
+    return min(cluster.puppets, key=count_accepted)
 
 
 class LongOutages(Case):
@@ -206,6 +219,20 @@ class Refusals(Case):
             group.call("all_reduce")
             self.assert_quiet(cluster)
 
+    def test_nor_does_one_that_refuses_the_calls_of_the_answering_end_after_an_outage(self):
+        def check(transport, late):
+            with Cluster(f"pair {transport}") as cluster:
+                group = cluster.init()
+                inside(find_dialler(cluster), "nft -f -", REFUSE_NEW_CALLS)
+                cluster.cut(1, silent=True)
+                time.sleep(3 + late)
+                cluster.mend(1)
+                group.call("all_reduce")
+                self.assertNotIn("has ended", cluster.log())
+                cluster.settled = False
+
+        self.each(check, [(t, late) for t in TRANSPORTS for late in (0, 0.6)])
+
 
 class IdleLosses(Case):
     def await_async_error(self, puppet):
@@ -235,6 +262,20 @@ class IdleLosses(Case):
                 others[0].success()
 
         self.each(check, [(t, was_stopped) for t in TRANSPORTS for was_stopped in (False, True)])
+
+    def test_so_is_a_death_behind_a_neighbour_that_is_stopped(self):
+        def check(transport):
+            with Cluster(f"chain:3 {transport}") as cluster:
+                cluster.init()
+                witness, neighbour, victim = cluster.puppets
+                neighbour.signal(signal.SIGSTOP)
+                time.sleep(1)
+                victim.signal(signal.SIGKILL)
+                self.assertIn(name_of(victim), self.await_async_error(witness))
+                neighbour.signal(signal.SIGCONT)
+                cluster.settled = False
+
+        self.each(check, [(transport,) for transport in TRANSPORTS])
 
     def test_a_rank_that_was_given_up_learns_so_and_blames_nobody_else(self):
         def check(lab, rank):
