@@ -67,7 +67,7 @@ struct cp_task *cp_task_collect(void) {
     return task;
 }
 
-struct cp_file *cp_file_make(const struct cp_entry *entry, int fd) {
+struct cp_file *cp_file_make(struct cp_entry *entry, int fd) {
     struct cp_file *file = cli_allocate(1, sizeof *file);
     *file = (struct cp_file){entry, fd, fcntl(fd, F_SETFL, O_DIRECT) == 0, 1, NULL};
     return file;

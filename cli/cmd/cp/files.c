@@ -1,175 +1,21 @@
-/* Copying a folder. The ranks first agree on how much of each file every one of them has, and the
- * rest is broadcast a block at a time, each with its checksum, while threads work the disks. */
+/* Copying a folder. Each receiver surveys what it has, and the ranks agree on what is to be sent
+ * before any of them writes. That is broadcast a block at a time, each with its checksum, while
+ * threads work the disks. */
 #include "cmd/cp/cp.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { DISK_THREADS = 6, SUMS_AT_ONCE = 256 };
+enum { DISK_THREADS = 6 };
 
 struct copy {
     struct cp_list list;
-    const char *path;
-    bool writes;
-    uint64_t *from; /* for each entry, the offset from which it is sent; or SKIP */
+    struct cp_place *place; /* NULL in a rank that writes nothing */
+    uint64_t *from;         /* for each entry, the offset from which it is sent; or SKIP */
     uint64_t done, total;
 };
 
 #define SKIP UINT64_MAX
-
-static size_t block_size(const struct cp_entry *entry, uint64_t offset) {
-    return (size_t)MIN(entry->size - offset, CP_BLOCK);
-}
-
-static void read_and_sum(struct cp_task *task) {
-    task->failed = !cp_read(task->file, task->bytes, task->size, task->offset);
-    if (task->failed && cp_rank == 0)
-        cp_fail("cannot read %s: %s", task->file->entry->path,
-                errno ? strerror(errno) : "it has shrunk during the copy");
-    cp_sum(task->bytes, task->size, task->bytes + task->size);
-}
-
-/* Takes a task that is known to be free. */
-static void ask_to_read(struct cp_task *task, struct cp_file *file, uint64_t offset) {
-    task->work = read_and_sum;
-    task->file = file;
-    task->offset = offset;
-    task->size = block_size(file->entry, offset);
-    cp_task_give(task);
-}
-
-static void check_unchanged(const struct cp_file *file) {
-    struct stat now;
-    if (fstat(file->fd, &now) != 0 || (uint64_t)now.st_size != file->entry->size ||
-        memcmp(&now.st_mtim, &file->entry->modified, sizeof now.st_mtim) != 0)
-        cp_fail("%s has changed during the copy; run it again", file->entry->path);
-}
-
-static struct cp_file *open_source(const struct copy *copy, const struct cp_entry *entry) {
-    int fd = openat(copy->list.root, entry->path,
-                    O_RDONLY | O_NONBLOCK | O_CLOEXEC | (entry->followed ? 0 : O_NOFOLLOW));
-    if (fd < 0)
-        cp_fail("cannot read %s in %s: %m", entry->path, copy->path);
-    struct cp_file *file = cp_file_make(entry, fd);
-    file->finish = check_unchanged;
-    return file;
-}
-
-/* Sums the blocks from `first`, up to `end` bytes. Returns how many could be read. */
-static uint32_t sum_blocks(struct cp_file *file, uint64_t first, uint64_t end,
-                           uint8_t (*sums)[CP_SUM]) {
-    uint32_t good = 0;
-    for (uint64_t offset = first;;) {
-        struct cp_task *task = offset < end ? cp_task_take() : NULL;
-        if (task) {
-            ask_to_read(task, file, offset);
-            offset += CP_BLOCK;
-            continue;
-        }
-        if (!(task = cp_task_collect()))
-            return good;
-        if (!task->failed && task->offset == first + (uint64_t)good * CP_BLOCK)
-            memcpy(sums[good++], task->bytes + task->size, CP_SUM);
-        cp_file_drop(file);
-    }
-}
-
-/* All ranks call this together, with the most that any of them claims to hold. Returns how much of
- * the start of `file`, which may be NULL, equals the source. */
-static uint64_t compare(struct copy *copy, struct cp_file *file, uint64_t claim, uint64_t most) {
-    uint64_t equal = 0;
-    for (uint64_t first = 0; first < most; first += (uint64_t)SUMS_AT_ONCE * CP_BLOCK) {
-        uint8_t own[SUMS_AT_ONCE][CP_SUM];
-        uint8_t true_sums[SUMS_AT_ONCE][CP_SUM] = {0};
-        uint64_t end = MIN(most, first + (uint64_t)SUMS_AT_ONCE * CP_BLOCK);
-        uint32_t count = file && (cp_rank == 0 || equal == first)
-                             ? sum_blocks(file, first, MIN(end, claim), cp_rank ? own : true_sums)
-                             : 0;
-        cp_broadcast(true_sums, sizeof true_sums);
-        for (uint32_t i = 0; cp_rank && i < count && memcmp(own[i], true_sums[i], CP_SUM) == 0; i++)
-            equal += block_size(file->entry, equal);
-        copy->done += end - first;
-        struct cp_progress progress = {
-            .comparing = true, .done = (int64_t)copy->done, .total = (int64_t)copy->total};
-        if (cp_rank == 0)
-            cp_tell((struct cp_message){.progress = &progress});
-    }
-    return equal;
-}
-
-/* Marks a file that needs no comparing as `whole`. Otherwise opens what may hold some of it, the
- * partial file first, and says how much. */
-static int find_candidate(struct cp_entry *entry, bool compare_all, uint64_t *claim,
-                          bool *partial) {
-    struct stat status;
-    int whole = cp_place_open_whole(entry, &status);
-    entry->whole =
-        whole >= 0 && (!entry->size || (!compare_all && memcmp(&status.st_mtim, &entry->modified,
-                                                               sizeof entry->modified) == 0));
-    if (entry->whole)
-        cp_place_stamp(entry, whole);
-    int fd = entry->whole ? -1 : cp_place_open_partial(entry, false);
-    *partial = fd >= 0 && fstat(fd, &status) == 0;
-    *claim = whole >= 0 && !entry->whole ? entry->size : 0;
-    if (*partial)
-        *claim = (uint64_t)status.st_size >= entry->size
-                     ? entry->size
-                     : (uint64_t)status.st_size / CP_BLOCK * CP_BLOCK;
-    if (whole >= 0 && (entry->whole || *partial))
-        close(whole);
-    return entry->whole || *partial ? fd : whole;
-}
-
-static void compare_entry(struct copy *copy, struct cp_entry *entry, uint64_t most, bool all) {
-    uint64_t claim = most;
-    bool partial = false;
-    int fd = copy->writes ? find_candidate(entry, all, &claim, &partial) : -1;
-    struct cp_file *file = cp_rank == 0 ? open_source(copy, entry)
-                           : fd >= 0    ? cp_file_make(entry, fd)
-                                        : NULL;
-    uint64_t equal = compare(copy, file, claim, most);
-    if (partial)
-        entry->held = equal;
-    else if (fd >= 0 && (entry->whole = equal == entry->size))
-        cp_place_stamp(entry, fd);
-    if (file)
-        cp_file_drop(file);
-}
-
-/* Settles `from`. Rank 0 and those that write nothing have no say. */
-static void choose_offsets(struct copy *copy, bool compare_all) {
-    struct cp_list *list = &copy->list;
-    uint64_t needed = 0;
-    uint64_t reserved = 0; /* by a copy that was cut short, beyond what it wrote too */
-    for (uint32_t i = 0; copy->writes && i < list->entries.count; i++) {
-        struct cp_entry *entry = &list->entries.items[i];
-        bool partial = false;
-        struct stat status;
-        int fd = S_ISREG(entry->mode) ? find_candidate(entry, compare_all, &copy->from[i], &partial)
-                                      : -1;
-        if (partial && fstat(fd, &status) == 0)
-            reserved += MIN(entry->size, (uint64_t)status.st_blocks * S_BLKSIZE);
-        if (fd >= 0)
-            close(fd);
-    }
-    cp_agree(copy->from, list->entries.count, true);
-    for (uint32_t i = 0; i < list->entries.count; i++)
-        copy->total += copy->from[i];
-    for (uint32_t i = 0; i < list->entries.count; i++) {
-        struct cp_entry *entry = &list->entries.items[i];
-        if (copy->from[i])
-            compare_entry(copy, entry, copy->from[i], compare_all);
-        bool wanted = copy->writes && S_ISREG(entry->mode) && !entry->whole;
-        copy->from[i] = wanted ? entry->held : SKIP;
-        needed += wanted ? entry->size : 0;
-    }
-    if (copy->writes)
-        cp_place_check_room(needed - MIN(needed, reserved));
-    cp_agree(copy->from, list->entries.count, false);
-    copy->done = copy->total = 0;
-    for (uint32_t i = 0; i < list->entries.count; i++)
-        copy->total += copy->from[i] == SKIP ? 0 : list->entries.items[i].size - copy->from[i];
-}
 
 /* Returns whether there was a block to send. */
 static bool send_oldest(struct copy *copy) {
@@ -178,20 +24,20 @@ static bool send_oldest(struct copy *copy) {
         return false;
     /* Before the last block goes, for no receiver puts the file in place without that. */
     if (task->offset + task->size == task->file->entry->size)
-        check_unchanged(task->file);
+        task->file->finish(task->file);
     cp_file_drop(task->file);
     cp_broadcast(task->bytes, task->size + CP_SUM);
     cp_tell_progress(copy->done += task->size, copy->total);
     return true;
 }
 
-static void send_file(struct copy *copy, const struct cp_entry *entry, uint64_t from) {
-    struct cp_file *file = open_source(copy, entry);
+static void send_file(struct copy *copy, struct cp_entry *entry, uint64_t from) {
+    struct cp_file *file = cp_source_open(&copy->list, entry);
     for (uint64_t offset = from; offset < entry->size; offset += CP_BLOCK) {
         struct cp_task *task;
         while (!(task = cp_task_take()))
             send_oldest(copy);
-        ask_to_read(task, file, offset);
+        cp_task_read(task, file, offset);
     }
     cp_file_drop(file);
 }
@@ -208,11 +54,11 @@ static void check_and_write(struct cp_task *task) {
     cp_file_drop(task->file);
 }
 
-static void receive_file(struct copy *copy, const struct cp_entry *entry, uint64_t from) {
+static void receive_file(struct copy *copy, struct cp_entry *entry, uint64_t from) {
     struct cp_file *file = NULL;
-    if (copy->writes && !entry->whole) {
+    if (copy->place && cp_is_wanted(entry)) {
         file = cp_file_make(entry, cp_place_open_partial(entry, true));
-        file->finish = cp_place_commit;
+        file->finish = cp_place_finish_file;
         /* In one piece, and so that the threads need not take turns to extend it. */
         (void)fallocate(file->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)entry->size);
     }
@@ -220,7 +66,7 @@ static void receive_file(struct copy *copy, const struct cp_entry *entry, uint64
         struct cp_task *task;
         while (!(task = cp_task_take()))
             cp_task_collect();
-        task->size = block_size(entry, offset);
+        task->size = cp_block_size(entry, offset);
         cp_broadcast(task->bytes, task->size + CP_SUM);
         if (!file || offset < entry->held)
             continue;
@@ -234,38 +80,147 @@ static void receive_file(struct copy *copy, const struct cp_entry *entry, uint64
         cp_file_drop(file);
 }
 
-static void sum_up(const struct copy *copy, const char *idle) {
-    struct cp_outcome outcome = {.moved = (int64_t)copy->done, .idle = idle};
-    ARRAY_EACH (entry, copy->list.entries) {
-        outcome.files += S_ISREG(entry->mode);
-        outcome.bytes += (int64_t)entry->size;
-        outcome.skipped_files += entry->whole;
-    }
-    cp_tell((struct cp_message){.outcome = &outcome});
+/* As for cp, a file goes into DEST if that is a folder, and otherwise takes its name. All nodes do
+ * alike, so that one that lacks the folder does not get a file in its place. */
+static bool agree_that_destination_is_folder(void) {
+    struct stat status;
+    const char *name = cp_path_name(cp_asked.destination);
+    uint64_t is_folder = !*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+    if (!cp_is_relay && stat(cp_asked.destination, &status) == 0 && S_ISDIR(status.st_mode))
+        is_folder = true;
+    cp_agree(&is_folder, 1, true);
+    return is_folder;
 }
 
-void cp_files(const char *path, bool compare_all) {
-    static struct copy copy;
-    struct cp_list *list = &copy.list;
-    copy.path = path;
+/* Gives a receiver its `place`, or returns why it has nothing to write. */
+static const char *begin(struct copy *copy) {
+    static struct cp_place place;
+    struct cp_list *list = &copy->list;
+    const char *path = cp_asked.destination;
     if (cp_rank == 0)
-        cp_list_make(list, path);
-    cp_list_share(list);
-    bool receives = cp_rank && !cp_is_relay;
-    const char *idle = receives ? cp_place_open(path, list) : NULL;
-    copy.writes = receives && !idle;
-    if (copy.writes)
-        cp_place_make_folders(list);
-    copy.from = cli_allocate(list->entries.count, sizeof *copy.from);
-    cp_tasks_start(DISK_THREADS);
-    choose_offsets(&copy, compare_all);
-    cp_tell_progress(0, copy.total);
-    for (uint32_t i = 0; i < list->entries.count; i++)
-        if (copy.from[i] != SKIP)
-            (cp_rank ? receive_file : send_file)(&copy, &list->entries.items[i], copy.from[i]);
-    while (cp_rank ? cp_task_collect() != NULL : send_oldest(&copy)) {
+        cp_source_list(list);
+    bool is_folder = agree_that_destination_is_folder();
+    if (cp_rank == 0) {
+        bool goes_into = list->source.one_file && is_folder;
+        cp_origin_describe(list,
+                           cp_path_join(path, goes_into ? cp_path_name(cp_asked.source) : ""));
     }
-    if (copy.writes)
-        cp_place_close(list);
-    sum_up(&copy, idle);
+    cp_list_share(list);
+    if (cp_rank == 0 || cp_is_relay)
+        return NULL;
+    if (list->source.one_file && !is_folder) {
+        if (list->entries.count > 1)
+            list->entries.items[1].path = cp_path_name(path);
+        path = cp_path_folder(path);
+    }
+    place = (struct cp_place){.list = list, .path = path, .partial = -1};
+    const char *idle = cp_survey_root(&place);
+    if (idle)
+        return idle;
+    if (!cp_place_open(&place))
+        return "it shares the folder with another node";
+    cp_survey(&place);
+    copy->place = &place;
+    return NULL;
+}
+
+/* One model's files among another's may spoil both, so then nothing is written on any node. */
+static bool agree_to_refuse(const struct copy *copy) {
+    const char *name = cp_path_name(copy->list.source.name);
+    const char *beside = cli_quote(cp_path_join(cp_asked.destination, name));
+    const char *cure = copy->list.source.one_file
+                           ? "To replace it, add --force"
+                           : cli_format("To keep both, give another DEST, such as %s. To replace "
+                                        "what is listed, add --force",
+                                        beside);
+    uint64_t refused = false;
+    ARRAY_EACH (entry, copy->list.entries) {
+        if (!entry->foreign)
+            continue;
+        refused = true;
+        CP_TELL(.left = &(struct cp_left){entry->left->path, entry->left->why, cure});
+    }
+    cp_agree(&refused, 1, true);
+    return refused;
+}
+
+/* Settles `from` and `total`, and returns what this rank is to write. */
+static uint64_t choose_offsets(struct copy *copy) {
+    struct cp_list *list = &copy->list;
+    uint64_t reserved = cp_compare_partials(list, copy->place);
+    uint64_t needed = 0;
+    uint64_t held = 0;
+    copy->from = cli_new(list->entries.count, sizeof *copy->from);
+    for (uint32_t i = 0; i < list->entries.count; i++) {
+        const struct cp_entry *entry = &list->entries.items[i];
+        bool wanted = copy->place && cp_is_wanted(entry);
+        copy->from[i] = wanted ? entry->held : SKIP;
+        needed += wanted ? entry->size : 0;
+        held += wanted ? entry->held : 0;
+    }
+    if (copy->place)
+        cp_place_check_room(needed - MIN(needed, reserved));
+    cp_agree(copy->from, list->entries.count, false);
+    for (uint32_t i = 0; i < list->entries.count; i++)
+        copy->total += copy->from[i] == SKIP ? 0 : list->entries.items[i].size - copy->from[i];
+    return needed - held;
+}
+
+static void transfer(struct copy *copy) {
+    struct cp_list *list = &copy->list;
+    if (copy->place)
+        cp_place_make_folders();
+    cp_tell_progress(0, copy->total);
+    for (uint32_t i = 0; i < list->entries.count; i++)
+        if (copy->from[i] != SKIP)
+            (cp_rank ? receive_file : send_file)(copy, &list->entries.items[i], copy->from[i]);
+    while (cp_rank ? cp_task_collect() != NULL : send_oldest(copy)) {
+    }
+    if (copy->place)
+        cp_place_close();
+}
+
+static void tell_of_entry(const struct cp_place *place, const struct cp_entry *entry) {
+    if (entry->missing) {
+        struct cp_left left = *entry->left;
+        left.why = cli_format("%s, so %u of the source's entries cannot go there", left.why,
+                              entry->missing);
+        CP_TELL(.left = &left);
+    } else if (entry->action == CP_LEAVE && entry->left) {
+        CP_TELL(.left = entry->left);
+    } else if (cp_asked.dry_run && entry->action == CP_REPLACE) {
+        CP_TELL(.replaced = cp_path_join(place->path, entry->path));
+    } else if (cp_asked.dry_run && entry->action == CP_ADD && !S_ISDIR(entry->mode)) {
+        CP_TELL(.added = cp_path_join(place->path, entry->path));
+    }
+}
+
+void cp_files(void) {
+    static struct copy copy;
+    struct cp_outcome outcome = {.idle = begin(&copy)};
+    cp_tasks_start(DISK_THREADS);
+    cp_compare_files(&copy.list, copy.place);
+    outcome.refused = agree_to_refuse(&copy);
+    if (outcome.refused && copy.place)
+        cp_place_abandon();
+    if (!outcome.refused) {
+        if (copy.place)
+            cp_survey_conclude(copy.place);
+        uint64_t to_write = choose_offsets(&copy);
+        if (cp_asked.dry_run)
+            copy.done = cp_rank ? to_write : copy.total;
+        else
+            transfer(&copy);
+    }
+    outcome.moved = (int64_t)copy.done;
+    ARRAY_EACH (entry, copy.list.entries) {
+        outcome.files += S_ISREG(entry->mode);
+        outcome.bytes += (int64_t)entry->size;
+        if (!copy.place || outcome.refused)
+            continue;
+        outcome.skipped_files += S_ISREG(entry->mode) && entry->action == CP_SAME;
+        outcome.changed |= entry->action == CP_ADD || entry->action == CP_REPLACE;
+        tell_of_entry(copy.place, entry);
+    }
+    CP_TELL(.outcome = &outcome);
 }

@@ -94,42 +94,75 @@ static uint64_t receive_image(const char *image, bool wanted) {
     return done;
 }
 
-/* Sums the layers and the time of making. Returns the image's size, or 0 if it is not here. */
-static uint64_t describe(const char *image, uint8_t sum[CP_SUM]) {
-    struct docker_image found = {0};
-    const char *why = docker_inspect(image, &found);
-    if (why && cp_rank == 0)
-        cp_fail("docker cannot show the image %s: %s", image, why);
-    const char *text = found.Created ? found.Created : "";
-    ARRAY_EACH (layer, found.RootFS.Layers)
+/* Sums the layers and the time of making. Returns NULL, or why docker cannot show the image. */
+static const char *describe(struct docker_image *found, uint8_t sum[CP_SUM]) {
+    *found = (struct docker_image){0};
+    const char *why = docker_inspect(cp_asked.source, found);
+    const char *text = found->Created ? found->Created : "";
+    ARRAY_EACH (layer, found->RootFS.Layers)
         text = cli_join(text, " ", *layer);
     cp_sum(text, strlen(text), sum);
-    return why ? 0 : (uint64_t)MAX(found.Size, 1);
+    return why;
 }
 
-void cp_image(const char *image) {
-    uint8_t own[CP_SUM] = {0};
-    uint8_t source[CP_SUM];
-    uint64_t moved = 0;
-    uint64_t size = cp_is_relay ? 0 : describe(image, own);
-    cp_broadcast(memcpy(source, own, sizeof own), sizeof source);
-    bool wanted = !cp_is_relay && (!size || memcmp(own, source, sizeof own) != 0);
-    uint64_t anyone = wanted;
-    cp_agree(&anyone, 1, true);
+/* Given no tag, `docker save` takes every tag of the repository, and not only the latest. */
+static const char *name_to_save(const struct docker_image *image) {
+    const char *digits = image->Id ? strchr(image->Id, ':') : NULL;
+    bool is_id = digits && cli_starts_with(digits + 1, image->name);
+    if (is_id || strchr(cp_path_name(image->name), ':'))
+        return image->name;
+    return cli_format("%s:latest", image->name);
+}
+
+static void check_loaded(const uint8_t source[CP_SUM]) {
+    struct docker_image loaded;
+    uint8_t sum[CP_SUM];
+    const char *why = describe(&loaded, sum);
+    if (why)
+        cp_fail("after `docker load`, docker cannot show %s: %s", cp_asked.source, why);
+    if (memcmp(sum, source, sizeof sum) != 0)
+        cp_fail("after `docker load`, the layers of %s still differ from the source's",
+                cp_asked.source);
+}
+
+/* Returns the bytes that this rank has sent or loaded. */
+static uint64_t transfer(const struct docker_image *image, bool wanted, uint64_t size) {
     cp_tasks_start(1);
-    if (anyone) {
-        cp_tell_progress(0, size);
-        moved = cp_rank ? receive_image(image, wanted) : send_image(image, size);
-    }
+    cp_tell_progress(0, size);
+    uint64_t moved =
+        cp_rank ? receive_image(cp_asked.source, wanted) : send_image(name_to_save(image), size);
     while (cp_task_collect()) {
     }
     if (wanted)
         end_docker(false);
-    if (wanted && (!describe(image, own) || memcmp(own, source, sizeof own) != 0))
-        cp_fail("after `docker load`, the layers of %s still differ from the source's", image);
+    return moved;
+}
+
+void cp_image(void) {
+    struct docker_image own = {0};
+    uint8_t own_sum[CP_SUM] = {0};
+    uint8_t source[CP_SUM];
+    const char *why = cp_is_relay ? NULL : describe(&own, own_sum);
+    /* A docker that does not answer would not load it either. */
+    if (why && (cp_rank == 0 || !strcasestr(why, "no such image")))
+        cp_fail("docker cannot show the image %s: %s", cp_asked.source, why);
+    uint64_t size = (uint64_t)MAX(own.Size, 1);
+    cp_broadcast(memcpy(source, own_sum, sizeof source), sizeof source);
+    cp_broadcast(&size, sizeof size);
+    bool wanted = !cp_is_relay && (why || memcmp(own_sum, source, sizeof source) != 0);
+    uint64_t anyone = wanted;
+    cp_agree(&anyone, 1, true);
+    uint64_t moved = (cp_rank ? wanted : anyone) ? size : 0;
+    if (anyone && !cp_asked.dry_run)
+        moved = transfer(&own, wanted, size);
+    if (wanted && !cp_asked.dry_run)
+        check_loaded(source);
+    if (wanted && !why && own.Id)
+        CP_TELL(.replaced = cli_format("%s, whose old image stays as %.19s", own.name, own.Id));
     struct cp_outcome outcome = {.files = 1,
                                  .bytes = (int64_t)(moved ? moved : size),
                                  .skipped_files = cp_rank && !wanted,
-                                 .moved = (int64_t)moved};
-    cp_tell((struct cp_message){.outcome = &outcome});
+                                 .moved = (int64_t)moved,
+                                 .changed = wanted};
+    CP_TELL(.outcome = &outcome);
 }

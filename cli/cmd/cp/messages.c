@@ -5,6 +5,7 @@
 
 uint32_t cp_rank;
 bool cp_is_relay;
+struct cp_request cp_asked;
 
 void cp_tell(struct cp_message message) {
     (void)cli_json_line(stdout, schema_pack(&cp_message_schema, &message), JSON_COMPACT);
@@ -16,7 +17,7 @@ void cp_tell_progress(uint64_t done, uint64_t total) {
         return;
     due = base_now() + 100 * MILLISECOND;
     struct cp_progress progress = {.done = (int64_t)done, .total = (int64_t)total};
-    cp_tell((struct cp_message){.progress = &progress});
+    CP_TELL(.progress = &progress);
 }
 
 /* It waits to be ended, since the other ranks would otherwise report its going as their error. */
@@ -26,7 +27,7 @@ void cp_fail(const char *format, ...) {
     va_start(arguments, format);
     base_format_list(why, sizeof why, format, arguments);
     va_end(arguments);
-    cp_tell((struct cp_message){.error = why});
+    CP_TELL(.error = why);
     base_sleep(10 * SECOND);
     _Exit(CLI_FAULT);
 }

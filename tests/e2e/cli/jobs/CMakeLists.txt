@@ -17,9 +17,13 @@ if(BRAID_HAS_CUDA)
     target_include_directories(daily_profiler SYSTEM PRIVATE ${BRAID_CUDA_INCLUDE})
 endif()
 
-foreach(name cables containers cp help journey launchers make man manual packages run top)
+foreach(name cables containers cp cp_keeps help journey launchers make man manual packages run top)
     add_test(NAME daily_${name} COMMAND ${BRAID_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py -v)
     set_tests_properties(daily_${name} PROPERTIES
         LABELS native TIMEOUT 900 SKIP_RETURN_CODE 77
         ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};HAS_CUDA=${BRAID_HAS_CUDA}")
 endforeach()
+
+add_library(daily_slow_clock MODULE slow_clock.c)
+set_target_properties(daily_slow_clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(label_native daily_slow_clock)

@@ -46,7 +46,7 @@ class Copy(Cables):
         """Returns the relays and the loads. With no nodes, it copies to the remembered ones."""
         before = self.received()
         hosts = on(*nodes, rsh=self.rsh) if nodes else []
-        report = self.report("cp", "weights", "disk/model", "--json", *hosts, **more)
+        report = self.report("cp", "weights", "disk/model/", "--json", *hosts, **more)
         names = [node["name"] for node in report["nodes"]]
         self.assertEqual(names, list(nodes) or names)
         for node in names:

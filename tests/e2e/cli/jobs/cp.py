@@ -3,65 +3,15 @@
 import contextlib
 import hashlib
 import os
-import random
 import shutil
 import signal
 import subprocess
 
-from user import Case, main_in_lab, on, processes, wait_until
-
-BLOCK = 4 << 20
-OTHERS = ["node1", "node2", "node3"]
+from disks import BLOCK, OTHERS, Disks, describe
+from user import main_in_lab, on, processes, wait_until
 
 
-def describe(root):
-    def one(path):
-        status = path.lstat()
-        if path.is_symlink():
-            return os.readlink(path)
-        content = path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()
-        return oct(status.st_mode), status.st_mtime_ns, content
-
-    return {str(path.relative_to(root)): one(path) for path in [root, *root.rglob("*")]}
-
-
-class Copy(Case):
-    """Each node sees a folder of its own at `disk`."""
-
-    def setUp(self):
-        super().setUp()
-        for name in ("source", "disk", "node0", *OTHERS):
-            (self.folder / name).mkdir()
-        self.source = self.folder / "source"
-        line = f"mount --bind {self.folder}/$1 {self.folder}/disk; $2"
-        self.rsh = str(self.script("rsh", f'exec braid lab exec "$1" "{line}"'))
-
-    def put(self, name, size, mode=0o644):
-        path = self.source / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(random.randbytes(size))
-        path.chmod(mode)
-        return path
-
-    def words(self, *flags, nodes=OTHERS, source="source"):
-        return ["cp", source, "disk/model", "--json", *on(*nodes, rsh=self.rsh), *flags]
-
-    def copy(self, *flags, **choices):
-        return self.report(*self.words(*flags, **choices))
-
-    def at(self, node):
-        return self.folder / node / "model"
-
-    def assert_alike(self, *nodes):
-        for node in nodes or OTHERS:
-            self.assertEqual(describe(self.at(node)), describe(self.source), node)
-
-    def make_cache(self):
-        self.put("blobs/aa", 2 * BLOCK + 5)
-        (snapshot := self.source / "snapshots/1").mkdir(parents=True)
-        (snapshot / "model.safetensors").symlink_to("../../blobs/aa")
-        return snapshot
-
+class Copy(Disks):
     def test_modes_times_links_and_odd_names_arrive(self):
         self.make_cache()
         for name, size, mode in (
@@ -82,7 +32,7 @@ class Copy(Case):
         snapshot = self.make_cache()
         data = (self.source / "blobs/aa").read_bytes()
         self.copy(source=snapshot, nodes=["node1"])
-        self.copy(source=snapshot / "model.safetensors", nodes=["node2"])
+        self.copy(source=snapshot / "model.safetensors", nodes=["node2"], to="disk/model/")
         for node in ("node1", "node2"):
             self.assertTrue((self.at(node) / "model.safetensors").read_bytes() == data)
 
@@ -93,7 +43,7 @@ class Copy(Case):
         (self.at("node1") / "touched").touch()
         (self.at("node2") / "changed").write_bytes(bytes(100_000))
         (self.at("node3") / "gone").unlink()
-        report = self.copy()
+        report = self.copy("--force")
         self.assertEqual([node["written_bytes"] for node in report["nodes"]], [0, 100_000, 100_000])
         self.assertEqual(report["sent_bytes"], 200_000)
         self.assert_alike()
@@ -149,7 +99,8 @@ class Copy(Case):
         self.at("node1").mkdir()
         (self.at("node1") / "folder").symlink_to(outside)
         (self.at("node1") / "file").symlink_to(outside / "file")
-        self.copy(nodes=["node1"])
+        self.braid(*self.words(nodes=["node1"]), status=1, says=f"folder is a link to {outside}")
+        self.copy("--force", nodes=["node1"])
         self.assert_alike("node1")
         (self.at("node1") / ".braid-partial").symlink_to(outside)
         self.braid(*self.words(nodes=["node1"]), status=1, says=".braid-partial")
@@ -194,10 +145,10 @@ class Copy(Case):
 
     def test_one_file_is_never_copied_onto_itself(self):
         link = self.make_cache() / "model.safetensors"
-        self.braid("cp", link, link, *on(), status=2, says="give the folder")
+        self.assertEqual(self.report("cp", link, link, "--json", *on())["sent_bytes"], 0)
         self.braid("cp", link, link.parent, *on())
         self.assertTrue(link.is_symlink())
-        self.braid("cp", link, link.parent / "below", *on())
+        self.braid("cp", link, f"{link.parent}/below/", *on())
         self.assertTrue((link.parent / "below" / link.name).read_bytes() == link.read_bytes())
 
     def test_the_page_cache_is_left_alone(self):
