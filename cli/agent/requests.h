@@ -10,7 +10,7 @@
 /* The name, the handler, and the structs of the request and of the reply. */
 #define AGENT_REQUESTS(X)                                                                          \
     X("job-open", job_open, job_request, job_facts)                                                \
-    X("sample", sample_node, nothing, sample)                                                      \
+    X("sample", sample_node, sample_request, sample)                                               \
     X("inventory", node_inventory, nothing, inventory)                                             \
     X("setup", node_setup, nothing, setup)                                                         \
     X("health", node_health, health_request, health)                                               \

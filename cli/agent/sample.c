@@ -5,6 +5,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static bool has_ipv4(const struct fabric_nic *nic) {
+    for (uint32_t i = 0; i < nic->address_count; i++)
+        if (fabric_address_is_v4(&nic->addresses[i]))
+            return true;
+    return false;
+}
+
+static bool has_had_carrier(const struct fabric_nic *nic) {
+    return strtol(NODE_READ("/sys/class/net/%s/carrier_up_count", nic->name), NULL, 10) > 0;
+}
+
 static void sample_devices(struct sample *sample) {
     struct fabric_sysfs sysfs = node_sysfs();
     struct fabric_devices devices;
@@ -17,12 +28,61 @@ static void sample_devices(struct sample *sample) {
                                    .port = cli_format("%s", device->port_name),
                                    .rdma = device->rdma.device[0],
                                    .carrier = !device->nic.down,
+                                   .had_carrier = has_had_carrier(&device->nic),
+                                   .has_address = has_ipv4(&device->nic),
                                    .tx_bytes = counters.tx_bytes,
                                    .rx_bytes = counters.rx_bytes,
                                    .errors = counters.errors};
     }
     free(devices.items);
     ARRAY_SORT(sample->devices);
+}
+
+/* Any packet makes the kernel ask by ARP, and later check what it has learnt. Unlike an answer to
+ * the packet, that needs no root and passes the far end's firewall. */
+static void call_neighbours(const struct sample_neighbours *half) {
+    enum { DISCARD_PORT = 9 };
+    ARRAY_EACH (address, half->addresses) {
+        struct probe_target target = {.to = *address, .device = half->device};
+        int fd = node_connect(&target, DISCARD_PORT, SOCK_DGRAM, 0);
+        if (fd < 0)
+            continue;
+        (void)send(fd, "", 0, 0);
+        close(fd);
+    }
+}
+
+/* One that was not asked for, since this node's own rules stopped the packet, proves nothing. */
+static bool is_unanswered(const struct sample_neighbours *half) {
+    struct fabric_nic nic = {0};
+    bool has_asked = false;
+    base_format(nic.name, sizeof nic.name, "%s", half->device);
+    ARRAY_EACH (text, half->addresses) {
+        struct fabric_address address;
+        if (!address_parse(*text, &address))
+            continue;
+        if (fabric_neighbour_mac(&nic, &address, (uint8_t[6]){0}))
+            return false;
+        has_asked |= fabric_has_asked_for(&nic, &address);
+    }
+    return has_asked;
+}
+
+static void check_neighbours(const struct sample_request *request, struct sample *sample) {
+    static int64_t call_at;
+    int64_t now = base_now();
+    int64_t deadline = now + 200 * MILLISECOND;
+    bool is_due = now >= call_at;
+    call_at = is_due ? now + 5 * SECOND : call_at;
+    ARRAY_EACH (half, request->halves)
+        if (is_due || is_unanswered(half))
+            call_neighbours(half);
+    ARRAY_EACH (half, request->halves) {
+        struct sample_device *device = ARRAY_FIND(sample->devices, half->device);
+        while (device && device->carrier && (device->unanswered = is_unanswered(half)) &&
+               base_now() < deadline)
+            base_sleep(5 * MILLISECOND);
+    }
 }
 
 /* An idle GPU, and clocks that were set on purpose, are left out. */
@@ -56,9 +116,8 @@ static void sample_gpus(struct sample *sample) {
     }
 }
 
-const char *sample_node(const struct nothing *request, struct sample *reply) {
+const char *sample_node(const struct sample_request *request, struct sample *reply) {
     static bool yielded;
-    (void)request;
     if (!yielded)
         (void)!nice(10);
     yielded = true;
@@ -67,5 +126,6 @@ const char *sample_node(const struct nothing *request, struct sample *reply) {
     sample_processes(reply);
     reply->at = (double)base_now() / SECOND;
     sample_devices(reply);
+    check_neighbours(request, reply);
     return NULL;
 }

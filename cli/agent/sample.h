@@ -10,6 +10,7 @@ struct sample_rank_numbers ARRAY_OF(int64_t);
 SCHEMA(sample_rank,
     TEXT(id), TEXT(name), /* the communicator's */
     TEXT(call), TEXT(error), NUMBER(rank), NUMBER(size), NUMBER(calls), NUMBER(collectives),
+    NUMBER(tag), /* in its process's timings */
     REAL(at), REAL(busy_seconds),
     REAL(seconds), /* since the latest call began */
     FLAG(running), FLAG(is_message),
@@ -21,10 +22,18 @@ SCHEMA(sample_use, TEXT(device), NUMBER(failovers), FLAG(out), FLAG(for_data),
 
 SCHEMA(sample_process,
     TEXT(id), TEXT(namespace), TEXT(host), TEXT(job), NUMBER(pid), REAL(silent_seconds),
-    FLAG(on_management), ARRAY(sample_use, devices), ARRAY(sample_rank, ranks));
+    FLAG(on_management), ARRAY(sample_use, devices), ARRAY(sample_rank, ranks),
+    /* The latest `struct telemetry_timing`s, in order and in base64; and whether there were more. */
+    TEXT(timings), FLAG(has_earlier_timings));
+
+/* The timings go back this far at least, unless the page's ring is shorter. */
+enum { SAMPLE_TIMINGS_SECONDS = 12, SAMPLE_TIMINGS_MIN = 256 };
 
 SCHEMA(sample_device,
     TEXT(device), TEXT(port), FLAG(rdma), FLAG(carrier),
+    FLAG(had_carrier), /* since the node started */
+    FLAG(has_address), /* of IPv4 */
+    FLAG(unanswered),  /* it asked for its neighbours by ARP, and none has answered */
     NUMBER(tx_bytes), NUMBER(rx_bytes), NUMBER(errors));
 
 /* A figure that the GPU does not report is NULL. */
@@ -32,6 +41,10 @@ SCHEMA(sample_gpu,
     NUMBER(gpu), TEXT(uuid), NUMBER_OR_NULL(celsius), REAL_OR_NULL(watts),
     NUMBER_OR_NULL(megahertz), TEXTS(throttled));
 SCHEMA_LIST(sample_gpus, sample_gpu);
+
+/* The IPv4 addresses that should be at the far end of a half's cable. */
+SCHEMA(sample_neighbours, TEXT(device), TEXTS(addresses));
+SCHEMA(sample_request, ARRAY(sample_neighbours, halves, OPTIONAL));
 
 SCHEMA(sample,
     TEXT(namespace),

@@ -32,20 +32,39 @@ static double seconds_between(int64_t earlier, int64_t later) {
 
 /* A process that was stopped in the middle of a change is taken as it is. */
 static bool read_page(int fd, struct telemetry_page *page) {
-    enum { TRIES = 4 };
+    enum { TRIES = 4, HEAD = offsetof(struct telemetry_page, timing_count) };
     struct stat status;
     if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
         return false;
     for (int i = 0; i < TRIES; i++) {
         uint32_t after;
-        if (pread(fd, page, sizeof *page, 0) != sizeof *page || page->magic != TELEMETRY_MAGIC ||
+        if (pread(fd, page, HEAD, 0) != HEAD || page->magic != TELEMETRY_MAGIC ||
             pread(fd, &after, sizeof after, offsetof(struct telemetry_page, version)) !=
                 sizeof after)
             return false;
         if (after == page->version && after % 2 == 0)
             break;
     }
+    if (pread(fd, (char *)page + HEAD, sizeof *page - HEAD, HEAD) != sizeof *page - HEAD)
+        page->timing_count = 0;
     return true;
+}
+
+static void add_timings(struct sample_process *process, const struct telemetry_page *page) {
+    enum { OVERWRITTEN = 128 }; /* the oldest may have been, while the ring was read */
+    static struct telemetry_timing latest[TELEMETRY_TIMINGS - OVERWRITTEN];
+    uint64_t count = page->timing_count;
+    size_t taken = 0;
+    for (; taken < MIN(count, COUNT_OF(latest)); taken++) {
+        const struct telemetry_timing *timing =
+            &page->timings[(count - 1 - taken) % TELEMETRY_TIMINGS];
+        if (taken >= SAMPLE_TIMINGS_MIN &&
+            seconds_between(timing->ended, page->at) > SAMPLE_TIMINGS_SECONDS)
+            break;
+        latest[COUNT_OF(latest) - 1 - taken] = *timing;
+    }
+    process->timings = base64_encode(latest + COUNT_OF(latest) - taken, taken * sizeof *latest);
+    process->has_earlier_timings = taken < count;
 }
 
 static struct sample_rank describe_rank(const struct telemetry_comm *comm, int64_t now) {
@@ -57,6 +76,7 @@ static struct sample_rank describe_rank(const struct telemetry_comm *comm, int64
                                .size = comm->size,
                                .calls = (int64_t)(comm->calls & INT64_MAX),
                                .collectives = (int64_t)(comm->collectives & INT64_MAX),
+                               .tag = telemetry_rank_tag(comm),
                                .at = seconds_between(0, comm->at),
                                .busy_seconds = seconds_between(0, comm->busy),
                                .seconds = comm->since ? seconds_between(comm->since, now) : 0,
@@ -81,6 +101,7 @@ static void add_process(struct sample *sample, int fd, pid_t pid) {
                                        .pid = pid ? (uint32_t)pid : page.pid,
                                        .silent_seconds = seconds_between(page.at, now),
                                        .on_management = page.links.on_management};
+    add_timings(process, &page);
     for (uint32_t i = 0; i < MIN(page.links.device_count, TELEMETRY_DEVICES_MAX); i++) {
         const struct telemetry_device *device = &page.links.devices[i];
         *ARRAY_ADD(process->devices) =

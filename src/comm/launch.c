@@ -164,7 +164,9 @@ result comm_launch_apart(const struct comm_call *calls, uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
         if (calls[i].event)
             TRY(exec_record(calls[i].comm->exec, calls[i].event, calls[i].stream));
+    comm_clock_host_calls(calls, count, true);
     result outcome = exec_run(list);
+    comm_clock_host_calls(calls, count, false);
     for (uint32_t i = 0; i < count && outcome == OK; i++) {
         struct comm *comm = calls[i].comm;
         if (!comm->device->is_asynchronous)

@@ -223,6 +223,8 @@ void comm_notices_free(struct comm *comm);
 /* telemetry.c */
 /* For one that has been stopped. It leaves `braid top` a moment later. */
 void comm_telemetry_end_locked(const struct comm *comm);
+/* Before and after the calls run. It does nothing for those on a GPU. */
+void comm_clock_host_calls(const struct comm_call *calls, uint32_t count, bool running);
 void comm_span_begin(const struct comm_call *calls, uint32_t count, struct telemetry_span *span);
 
 /* signature.c */

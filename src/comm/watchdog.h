@@ -50,7 +50,9 @@ struct comm_watchdog {
     /* What `braid top` is shown. */
     struct telemetry_comm shown;
     uint32_t shown_started;
-    int64_t sampled_at;
+    int64_t sampled_at, host_time; /* the second is `host_clock`'s reading then */
+    uint64_t latest_timing;
+    _Atomic int64_t host_clock; /* see comm_clock_host_calls; the caller's thread writes it */
 
     /* Once calls are known to differ: the earliest difference found so far. */
     char mismatch[BASE_MESSAGE_MAX / 2];

@@ -114,6 +114,22 @@ void telemetry_end_comm(const struct telemetry_comm *comm) {
         ended[place - page->comms] = true;
 }
 
+void telemetry_add_timing(const struct telemetry_timing *timing, uint64_t *latest) {
+    if (!page)
+        return;
+    uint64_t count = atomic_load_explicit(&page->timing_count, memory_order_relaxed);
+    struct telemetry_timing *own = &page->timings[(*latest - 1) % TELEMETRY_TIMINGS];
+    if (*latest && count - *latest < TELEMETRY_TIMINGS && own->number == timing->number &&
+        own->is_message == timing->is_message) {
+        own->ended = timing->ended;
+        own->microseconds += MIN(timing->microseconds, UINT32_MAX - own->microseconds);
+        return;
+    }
+    page->timings[count % TELEMETRY_TIMINGS] = *timing;
+    *latest = count + 1;
+    atomic_store_explicit(&page->timing_count, count + 1, memory_order_release);
+}
+
 void telemetry_save_failure(uint32_t rank, const char *why) {
     static bool saved; /* the first failure is the cause of the rest */
     if (page && !saved)

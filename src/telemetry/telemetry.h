@@ -1,8 +1,9 @@
 /* What a process shows of itself: a page that `braid top` reads from outside, the last state of a
  * failure, and a trace of its calls.
  *
- * The page is written ten times a second from the links' tick, never by a call, and a reader takes
- * no lock: so it costs a job nothing, and can be read when the job is stuck or stopped. */
+ * The page is written from the links' tick, never by a call: the timings at each tick, and the rest
+ * ten times a second. A reader takes no lock. So it costs a job nothing, and can be read when the
+ * job is stuck or stopped. */
 #pragma once
 
 #include "base/base.h"
@@ -24,6 +25,7 @@ enum {
     TELEMETRY_COMMS_MAX = 128,
     TELEMETRY_DEVICES_MAX = 16,
     TELEMETRY_WAITS_MAX = 8,
+    TELEMETRY_TIMINGS = 4096,
     TELEMETRY_NAME_MAX = 64
 };
 
@@ -40,6 +42,19 @@ struct telemetry_comm {
     uint32_t wait_count, waits[TELEMETRY_WAITS_MAX]; /* the ranks that a slow call needs next */
     char name[TELEMETRY_NAME_MAX], call[96], error[3 * BASE_TEXT_MAX / 2];
 };
+
+/* The time that the ticks have found a rank in one collective, or in the messages that follow it. A
+ * call that is shorter than a tick is either missed or given the whole tick, so sums are right. */
+struct telemetry_timing {
+    int64_t ended;   /* so far */
+    uint32_t rank;   /* telemetry_rank_tag's */
+    uint32_t number; /* the low bits of `collectives`, the same on all ranks for the same call */
+    uint32_t microseconds, is_message;
+};
+
+static inline uint32_t telemetry_rank_tag(const struct telemetry_comm *comm) {
+    return (uint32_t)comm->id + comm->rank;
+}
 
 struct telemetry_device {
     char name[16];
@@ -66,19 +81,26 @@ struct telemetry_page {
     char job[TELEMETRY_NAME_MAX];
     struct telemetry_links links;
     struct telemetry_comm comms[TELEMETRY_COMMS_MAX];
+
+    /* A page of 0.1.0 ends here. The rest is a ring, which `version` does not cover. */
+    _Atomic uint64_t timing_count;
+    struct telemetry_timing timings[TELEMETRY_TIMINGS];
 };
 
 /* Makes the page, and starts the thread that writes the failure record. It may block, so it comes
  * before the links' threads start. A process that can have no page does without. */
 result telemetry_start(uint64_t process);
 
-/* These four do no I/O. Their callers hold the links' lock. */
+/* These five do no I/O. Their callers hold the links' lock. */
 
 void telemetry_put_links(const struct telemetry_links *links, int64_t now);
 /* The entry stays on the page, with no further put, until it is ended. On a full page it takes the
  * place of the one whose latest call is the oldest, if its own is later. */
 void telemetry_put_comm(const struct telemetry_comm *comm);
 void telemetry_end_comm(const struct telemetry_comm *comm);
+/* Adds to the timing at `*latest` if that is of the same call. Otherwise it makes a new one, and
+ * sets `*latest`, which is 0 at first. */
+void telemetry_add_timing(const struct telemetry_timing *timing, uint64_t *latest);
 /* Queues `why` and the page, as text, for a file in the state folder. base_flush waits for it. */
 void telemetry_save_failure(uint32_t rank, const char *why);
 /* A path in the user's state folder; empty if there is none. Any thread. */

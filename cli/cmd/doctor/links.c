@@ -19,7 +19,8 @@ void doctor_logins(struct doctor *doctor) {
 
 static void check_ports_exist(struct doctor *doctor, struct map_node *node) {
     const char *product = node->inventory.product;
-    bool expected = strstr(product, "Spark") || strstr(product, "GX10") || node->setup.plan;
+    bool expected = strstr(product, "Spark") || strstr(product, "GX10") || node->setup.plan ||
+                    (node->remote->known && node->remote->known->halves.count);
     if (node->half_count || map_find_double(&doctor->map, node))
         return;
     expected |= map_next_half(&doctor->map, NULL) != NULL;
@@ -53,6 +54,24 @@ static struct map_half *intended_partner(struct map *map, const struct map_half 
     return found;
 }
 
+/* The half as `braid up` saw it, if it was cabled then; or NULL. */
+static const struct cluster_half *remembered(const struct map *map, const struct map_half *half) {
+    const struct cluster_node *known = half->node->remote->known;
+    const struct cluster_half *kept = known ? ARRAY_FIND(known->halves, half->name) : NULL;
+    return kept && cluster_far_end(&map->remote.cluster, known, kept) ? kept : NULL;
+}
+
+static const char *remembered_far_end(const struct map *map, const struct map_half *half) {
+    const struct cluster_half *kept = remembered(map, half);
+    return kept ? cluster_far_end(&map->remote.cluster, half->node->remote->known, kept) : NULL;
+}
+
+/* Whether `braid up` saw the two, of different nodes, on one cable or switch. */
+static bool were_joined(const struct map *map, const struct map_half *a, const struct map_half *b) {
+    return a->node != b->node && remembered(map, a) && remembered(map, b) &&
+           remembered(map, a)->segment == remembered(map, b)->segment;
+}
+
 /* Then it is no loss, and doctor_addresses names its route. */
 static bool shadows_a_live_half(const struct map_half *half) {
     HALVES_OF (other, half->node)
@@ -66,6 +85,8 @@ static void report_lost(struct doctor *doctor, struct map_half *half, struct map
     const char *key = map_port_text(far && far < half ? far : half);
     const char *ends =
         far ? cli_format("%s and %s", key, map_port_text(far < half ? half : far)) : key;
+    const char *far_end = far ? NULL : remembered_far_end(&doctor->map, half);
+    const char *led_to = far_end ? cli_format(", which `braid up` saw cabled to %s", far_end) : "";
     if (half->faulted || (far && !far->was_up && half->was_up))
         return;
     if (!half->was_up)
@@ -77,19 +98,20 @@ static void report_lost(struct doctor *doctor, struct map_half *half, struct map
     else if (!half->carrier)
         FIND(doctor, "no-carrier", .key = key, .half = half,
              .other = far && !far->carrier ? far : NULL, .breaks = true,
-             .seen = cli_format("there is no link at %s", ends),
+             .seen = cli_format("there is no link at %s%s", ends, led_to),
              .mend = "plug the cable in again, or replace it; if it was moved: braid up",
              .confirm = ON(half->node, "ethtool %s", half->quoted),
              .at_switch = far ? NULL : "see that the port is enabled, at 200 Gb/s");
     else
         FIND(doctor, "silent-link", .key = key, .half = half, .other = far, .breaks = true,
-             .seen = cli_format("the lights are on at %s, but no frame from another node arrives",
-                                ends),
+             .seen = cli_format("the lights are on at %s, but no frame from another node arrives%s",
+                                ends, led_to),
              .mend = "plug the cable in again, or reboot both ends with it in; if it was moved: "
                      "braid up",
-             .confirm = partner ? ON(half->node, "ping -c 3 -I %s %s", half->quoted,
-                                     subnet_address_text(intended_address(partner)))
-                                : ON(half->node, "ping -c 3 ff02::1%%%s", half->quoted),
+             .confirm = partner && intended_address(partner).prefix
+                            ? ON(half->node, "ping -c 3 -I %s %s", half->quoted,
+                                 subnet_address_text(intended_address(partner)))
+                            : ON(half->node, "ping -c 3 ff02::1%%%s", half->quoted),
              .at_switch =
                  far ? NULL : "see that the port is in the same bridge and VLAN as the others");
     if (far)
@@ -105,8 +127,47 @@ static void check_link(struct doctor *doctor, struct map_half *half) {
     /* The other end of a lone half is found by way of its twin. */
     if (!partner && twin && twin->segment && map_next_partner(map, twin))
         partner = map_twin(map_next_partner(map, twin));
-    if (partner || (twin && twin->segment))
+    EACH_HALF (other, map)
+        if (!partner && other->half == half->half && were_joined(map, half, other))
+            partner = other;
+    /* With carrier, it may only be that the far end is not among the nodes that were named. */
+    if (partner || (twin && twin->segment) || (!half->carrier && remembered(map, half)))
         report_lost(doctor, half, partner);
+}
+
+/* A cable has moved if its half hears a node of the cluster, and none that it heard before. */
+static void check_far_end(struct doctor *doctor, struct map_half *half) {
+    struct map *map = &doctor->map;
+    struct map_half *heard = NULL;
+    EACH_HALF (other, map) {
+        if (other->segment != half->segment || other->node == half->node)
+            continue;
+        if (were_joined(map, half, other))
+            return;
+        heard = !heard && other->node->remote->known ? other : heard;
+    }
+    if (heard && remembered(map, half))
+        FIND(doctor, "cable-moved", .key = "", .half = half, .breaks = true,
+             .seen = cli_format(
+                 "%s is cabled to %s, and `braid up` saw it cabled to %s", map_port_text(half),
+                 half->segment->kind == MAP_SWITCH ? "a switch" : map_port_text(heard),
+                 remembered_far_end(map, half)),
+             .mend = "braid up, which plans from the real cables; or move the cables back",
+             .confirm = "braid map");
+}
+
+/* A node with no port at all has been named already. */
+static void check_halves_exist(struct doctor *doctor, struct map_node *node) {
+    const struct cluster_node *known = node->remote->known;
+    if (!known || !node->half_count)
+        return;
+    ARRAY_EACH (kept, known->halves)
+        if (cluster_far_end(&doctor->map.remote.cluster, known, kept) &&
+            !ARRAY_FIND(node->inventory.devices, kept->name))
+            FIND(doctor, "no-nic", .key = node->name, .node = node, .breaks = true,
+                 .seen = cli_format("%s is gone, which `braid up` saw cabled", kept->name),
+                 .mend = ON(node, "sudo reboot, with the cable in; if it was renamed: braid up"),
+                 .confirm = ON(node, "lspci -d 15b3:"));
 }
 
 static void check_speed(struct doctor *doctor, struct map_half *half) {
@@ -132,8 +193,13 @@ void doctor_links(struct doctor *doctor) {
     struct map *map = &doctor->map;
     struct map_way ways[REMOTE_NODES_MAX];
     struct map_node *first = map_next_node(map, NULL);
-    EACH_NODE (node, map)
+    EACH_NODE (node, map) {
         check_ports_exist(doctor, node);
+        check_halves_exist(doctor, node);
+    }
+    EACH_HALF (half, map)
+        if (half->segment)
+            check_far_end(doctor, half);
     EACH_HALF (half, map)
         check_link(doctor, half);
     EACH_HALF (half, map)

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { METRICS_MAX = 6 };
+enum { METRICS_MAX = 8 };
 
 /* A group of them shares its labels. */
 struct metric {
@@ -17,6 +17,10 @@ struct row {
     double values[METRICS_MAX];
 };
 struct rows ARRAY_OF(struct row);
+
+static double or_none(const double *figure) {
+    return figure ? *figure : (double)NAN;
+}
 
 static const char *label(const char *name, const char *value) {
     char *escaped = cli_new(2 * strlen(value) + 1, 1);
@@ -40,16 +44,21 @@ static void print_group(FILE *file, const struct metric group[METRICS_MAX], stru
 }
 
 static void print_nodes(FILE *file, const struct top_view *view) {
-    static const struct metric group[METRICS_MAX] = {{"node_up", "Whether the node answers."}};
+    static const struct metric group[METRICS_MAX] = {
+        {"node_up", "Whether the node answers."},
+        {"node_slow", "Whether a rank of the node keeps the others waiting for a tenth of a step."},
+    };
     struct rows rows = {0};
     ARRAY_EACH (node, view->nodes)
-        *ARRAY_ADD(rows) = (struct row){label("Hostname", node->name), {!node->error}};
+        *ARRAY_ADD(rows) =
+            (struct row){label("Hostname", node->name),
+                         {!node->error, ARRAY_FIND(view->slow_nodes, node->name) != NULL}};
     print_group(file, group, rows);
 }
 
 static void print_halves(FILE *file, const struct top_view *view) {
     static const struct metric group[METRICS_MAX] = {
-        {"half_up", "Whether the half has carrier and no lost path."},
+        {"half_up", "Whether the half has a link to where it should, and no lost path."},
         {"half_transmit_bytes_total", "Bytes sent, by RDMA and TCP."},
         {"half_receive_bytes_total", "Bytes received, by RDMA and TCP."},
         {"half_errors_total", "Damaged, lost and reordered packets."},
@@ -63,7 +72,7 @@ static void print_halves(FILE *file, const struct top_view *view) {
             const struct sample_device *sample = &half->sample;
             *ARRAY_ADD(rows) = (struct row){
                 cli_format("%s,%s", label("Hostname", node->name), label("device", sample->device)),
-                {sample->carrier && !half->out, (double)sample->tx_bytes, (double)sample->rx_bytes,
+                {half->up, (double)sample->tx_bytes, (double)sample->rx_bytes,
                  (double)sample->errors, (double)half->failovers, half->loss}};
         }
     }
@@ -80,13 +89,12 @@ static void print_gpus(FILE *file, const struct top_view *view) {
     struct rows rows = {0};
     ARRAY_EACH (node, view->nodes)
         ARRAY_EACH (gpu, node->gpus)
-            *ARRAY_ADD(rows) =
-                (struct row){cli_format("%s,gpu=\"%jd\",%s", label("Hostname", node->name),
-                                        gpu->gpu, label("UUID", gpu->uuid)),
-                             {gpu->celsius ? (double)*gpu->celsius : (double)NAN,
-                              gpu->watts ? *gpu->watts : (double)NAN,
-                              gpu->megahertz ? (double)*gpu->megahertz * 1e6 : (double)NAN,
-                              gpu->throttled.count > 0}};
+            *ARRAY_ADD(rows) = (struct row){
+                cli_format("%s,gpu=\"%jd\",%s", label("Hostname", node->name), gpu->gpu,
+                           label("UUID", gpu->uuid)),
+                {gpu->celsius ? (double)*gpu->celsius : (double)NAN, or_none(gpu->watts),
+                 gpu->megahertz ? (double)*gpu->megahertz * 1e6 : (double)NAN,
+                 gpu->throttled.count > 0}};
     print_group(file, group, rows);
 }
 
@@ -96,7 +104,11 @@ static void print_ranks(FILE *file, const struct top_view *view) {
         {"rank_calls_total", "Calls started. A group counts once."},
         {"rank_busy_seconds_total", "Time spent in calls."},
         {"rank_waiting_seconds", "How long a call that waits has run, or 0."},
-        {"rank_straggler", "Whether the other ranks mostly wait for this one."},
+        {"rank_straggler",
+         "Whether the other ranks wait for this one, for a tenth of a step or more."},
+        {"rank_waiting_ratio", "The share of time spent in collectives, waiting for a peer."},
+        {"rank_moving_ratio", "The share of time spent in collectives, moving data."},
+        {"rank_delay_ratio", "The share of a step for which the rank keeps the others waiting."},
     };
     struct rows rows = {0};
     ARRAY_EACH (comm, view->communicators) {
@@ -109,7 +121,8 @@ static void print_ranks(FILE *file, const struct top_view *view) {
                            sample->rank),
                 {rank->state != TOP_FAILED && rank->state != TOP_FROZEN, (double)sample->calls,
                  sample->busy_seconds, rank->state == TOP_WAITING ? sample->seconds : 0,
-                 top_is_straggler(comm, rank)}};
+                 top_is_straggler(comm, rank), or_none(rank->waiting), or_none(rank->moving),
+                 or_none(rank->delay)}};
         }
     }
     print_group(file, group, rows);

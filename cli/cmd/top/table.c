@@ -24,6 +24,10 @@ static void print_heading(const struct pen *pen, const char *before, const char 
     fputc('\n', pen->file);
 }
 
+static const char *percentage(const double *share) {
+    return share ? cli_format("%.0f%%", 100 * *share) : "-";
+}
+
 static void print_rank(const struct pen *pen, const struct top_comm *comm,
                        const struct top_rank *rank) {
     static const char *const colours[] = {[TOP_IDLE] = "",
@@ -35,8 +39,9 @@ static void print_rank(const struct pen *pen, const struct top_comm *comm,
     char remark[BASE_TEXT_MAX] = "";
     fprintf(pen->file, "%4jd  %-*s  %7jd  ", sample->rank, pen->name_width, rank->node, rank->pid);
     paint(pen, colours[rank->state], 7, rank->state_name);
-    fprintf(pen->file, " %10jd %8.0f %7.0f%%  %s", sample->calls,
-            top_or_zero(rank->calls_per_second), 100 * top_or_zero(rank->busy), sample->call);
+    fprintf(pen->file, " %10jd %8.0f %7.0f%% %7s %6s  %s", sample->calls,
+            top_or_zero(rank->calls_per_second), 100 * top_or_zero(rank->busy),
+            percentage(rank->waiting), percentage(rank->moving), sample->call);
     if (rank->state == TOP_WAITING)
         base_format(remark, sizeof remark, "  waits %.0f s", sample->seconds);
     for (uint32_t i = 0; i < sample->waits_for.count; i++)
@@ -55,7 +60,8 @@ static void print_comm(const struct pen *pen, const struct top_comm *comm) {
             comm->name, comm->size);
     if (comm->ranks.count < comm->size)
         fprintf(pen->file, " (%u in sight)", comm->ranks.count);
-    print_heading(pen, "RANK  ", "    PID  STATE        CALLS  CALLS/S IN CALLS  CALL");
+    print_heading(pen, "RANK  ",
+                  "    PID  STATE        CALLS  CALLS/S IN CALLS WAITING MOVING  CALL");
     ARRAY_EACH (rank, comm->ranks)
         print_rank(pen, comm, rank);
 }
@@ -68,7 +74,7 @@ static void print_half(const struct pen *pen, const char *node, const struct top
     else if (half->loss > 0)
         paint(pen, RED, 5, "lossy");
     else
-        paint(pen, GREEN, 5, sample->carrier ? "up" : "down");
+        paint(pen, half->up ? GREEN : RED, 5, half->up ? "up" : "down");
     fprintf(pen->file, " %9.2f %9.2f %7jd %10jd\n", half->tx_rate * 8e-9, half->rx_rate * 8e-9,
             sample->errors, half->failovers);
 }
@@ -103,6 +109,44 @@ static void print_hardware(const struct pen *pen, const struct top_view *view) {
             print_gpu(pen, gpu == node->gpus.items ? node->name : "", gpu);
 }
 
+/* Such as "611 MHz, 12 W, 71 C". */
+static const char *describe_gpus(struct sample_gpus gpus) {
+    const char *all = "";
+    ARRAY_EACH (gpu, gpus) {
+        struct texts figures = {0};
+        if (gpu->megahertz)
+            *ARRAY_ADD(figures) = cli_format("%jd MHz", *gpu->megahertz);
+        if (gpu->watts)
+            *ARRAY_ADD(figures) = cli_format("%.0f W", *gpu->watts);
+        if (gpu->celsius)
+            *ARRAY_ADD(figures) = cli_format("%jd C", *gpu->celsius);
+        if (gpu->throttled.count)
+            *ARRAY_ADD(figures) = cli_format("throttled (%s)", texts_join(gpu->throttled, ", "));
+        all = cli_join(all, " and ", texts_join(figures, ", "));
+    }
+    return all;
+}
+
+/* Its GPU's figures mean little without those of a node that keeps up. */
+static void print_slow_node(const struct pen *pen, const struct top_view *view,
+                            const struct top_slow_node *slow) {
+    const struct top_comm *comm = ARRAY_FIND(view->communicators, slow->communicator);
+    paint(pen, YELLOW, 2, "*");
+    fprintf(pen->file, "%s is slow: its rank %jd of %s keeps the others waiting for %s of a step\n",
+            slow->node, slow->rank, slow->job, percentage(&slow->delay));
+    if (!*describe_gpus(slow->gpus))
+        return;
+    fprintf(pen->file, "  Its GPU: %s", describe_gpus(slow->gpus));
+    ARRAY_EACH (rank, comm->ranks) {
+        const struct top_node *other = ARRAY_FIND(view->nodes, rank->node);
+        if (other && !ARRAY_FIND(view->slow_nodes, rank->node) && *describe_gpus(other->gpus)) {
+            fprintf(pen->file, ". That of %s: %s", other->name, describe_gpus(other->gpus));
+            break;
+        }
+    }
+    fputc('\n', pen->file);
+}
+
 void top_table_print(FILE *file, const struct top_view *view, bool coloured) {
     struct pen pen = {file, coloured, 5};
     uint32_t nodes = view->nodes.count;
@@ -115,6 +159,8 @@ void top_table_print(FILE *file, const struct top_view *view, bool coloured) {
         paint(&pen, RED, 2, "!");
         fprintf(file, "%s\n", *problem);
     }
+    ARRAY_EACH (slow, view->slow_nodes)
+        print_slow_node(&pen, view, slow);
     ARRAY_EACH (node, view->nodes) {
         pen.name_width = MAX(pen.name_width, (int)strlen(node->name));
         if (node->hidden_processes)

@@ -28,8 +28,9 @@ struct top {
     int listener;
     struct feed feeds[REMOTE_NODES_MAX];
     struct top_view view;
-    bool has_view;
-    uint32_t mark; /* what was kept after it is the view's */
+    struct cluster cluster;   /* as the file has it now */
+    const char *cluster_text; /* from which that was read, or "" */
+    uint32_t mark;            /* what was kept after it is the view's */
 };
 
 /* A node that is lost is tried again, since it may only be restarting. */
@@ -42,8 +43,24 @@ static void lose_feed(const struct top *top, struct feed *feed, const char *why)
         .error = why, .fresh = true, .due = base_now() + PATIENCE + top->interval * SECOND};
 }
 
+/* `braid up` may run while this does. */
+static void reload_cluster(struct top *top) {
+    const char *text = cluster_file_text();
+    if (top->cluster_text && strcmp(text ? text : "", top->cluster_text) == 0)
+        return;
+    top->cluster_text = text ? text : "";
+    (void)cluster_file_load(&top->cluster);
+    top->mark = cli_keep_mark();
+}
+
+/* A file of 0.1.0 knows its nodes only by name. */
+static const struct cluster_node *find_known(const struct top *top,
+                                             const struct remote_node *node) {
+    const struct cluster_node *known = cluster_find(&top->cluster, &node->identity);
+    return known ? known : ARRAY_FIND(top->cluster.nodes, node->host);
+}
+
 static void ask_for_sample(struct top *top, struct remote_node *node, struct feed *feed) {
-    static const char request[] = "{\"do\":\"sample\"}";
     const char *fault = node->fault;
     feed->agent = remote_agent(&top->remote, node, top->sudo);
     if (node->fault != fault) /* its text must outlive the view */
@@ -52,7 +69,11 @@ static void ask_for_sample(struct top *top, struct remote_node *node, struct fee
         lose_feed(top, feed, node->fault);
         return;
     }
-    channel_send(&feed->agent->channel, CHANNEL_REQUEST, 0, request, strlen(request));
+    struct sample_request wanted = top_request_for(&top->cluster, find_known(top, node));
+    json_t *request = remote_request("sample", &sample_request_schema, &wanted);
+    const char *line = cli_keep(json_dumps(request, JSON_COMPACT));
+    json_decref(request);
+    channel_send(&feed->agent->channel, CHANNEL_REQUEST, 0, line, strlen(line));
     feed->asked = true;
     feed->due = base_now() + PATIENCE;
 }
@@ -84,8 +105,7 @@ static bool gather(struct top *top) {
         until = MIN(until, top->feeds[i].due);
     }
     int milliseconds = (int)MAX((until - base_now()) / MILLISECOND + 1, 0);
-    if (remote_poll(agents, top->remote.count, top->has_view ? top->listener : -1, milliseconds))
-        top_serve(top->listener, &top->view);
+    (void)remote_poll(agents, top->remote.count, -1, milliseconds);
     while (waitpid(-1, NULL, WNOHANG) > 0) { /* abandoned agents */
     }
     for (uint32_t i = 0; i < top->remote.count; i++) {
@@ -110,13 +130,16 @@ static struct top_report unpack_report(const char *name, const struct feed *feed
 static void renew_view(struct top *top) {
     struct top_reports reports = {0};
     cli_keep_release(top->mark);
+    reload_cluster(top);
     for (uint32_t i = 0; i < top->remote.count; i++) {
         struct remote_node *node = &top->remote.nodes[i];
-        *ARRAY_ADD(reports) = unpack_report(node->name, &top->feeds[i]);
+        struct top_report *report = ARRAY_ADD(reports);
+        *report = unpack_report(node->name, &top->feeds[i]);
+        report->cluster = &top->cluster;
+        report->known = find_known(top, node);
         top->feeds[i].fresh = false;
     }
     top->view = top_view_make(reports, top->stuck);
-    top->has_view = true;
 }
 
 /* Over the last picture, in one write and with no wrapping, so that nothing flickers or scrolls. */
@@ -158,12 +181,14 @@ static int show(const struct top *top) {
 static int watch(struct top *top) {
     int status = CLI_OK;
     bool single = !top->listen && (top->once || top->json || top->prometheus);
-    top->mark = cli_keep_mark();
+    reload_cluster(top);
     for (int64_t due = INT64_MAX; !top->remote.interruption && status == CLI_OK;) {
         if (!gather(top) && base_now() < due)
             continue;
         renew_view(top);
-        if (!top->listen)
+        if (top->listen)
+            status = top_serve(top->listener, &top->view) ? CLI_OK : CLI_FAULT;
+        else
             status = show(top);
         /* An exporter that has degradation to report has done its job. */
         if (single)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import urllib.error
 import urllib.request
@@ -61,9 +62,21 @@ class Jobs(TopCase):
 
         (self.folder / "slow-2").touch()
         self.until(lambda view, comm: comm["straggler"] == 2)
+        view = self.until(lambda view, comm: (comm["ranks"][0]["waiting"] or 0) > 0.5)
+        # Rank 0 shares no cable with rank 2.
+        ranks = view["communicators"][0]["ranks"]
+        self.assertEqual([rank["waiting"] > rank["delay"] for rank in ranks], [1, 1, 0, 1])
+        table = self.braid("top", "--once", *on(), LD_LIBRARY_PATH=MOCKS / "nvml").stdout
+        self.assertRegex(
+            table,
+            r"healthy\n\* node2 is slow: its rank 2 of toy keeps the others waiting for \d+% of a "
+            r"step\n  Its GPU: 42 W, 71 C. That of node0: 42 W, 71 C\n\n",
+        )
         metrics = self.braid("top", "--prometheus", *on()).stdout
         self.check_metrics(metrics)
         self.assertRegex(metrics, r'braid_rank_calls_total\{Hostname="node3",braid_job="toy".*} \d')
+        self.assertRegex(metrics, r'braid_rank_waiting_ratio\{Hostname="node3".*} 0\.\d')
+        self.assertEqual(re.findall(r'braid_node_slow\{Hostname="(.*)"} 1', metrics), ["node2"])
 
     def test_a_stuck_job_shows_who_is_awaited(self):
         (self.folder / "late-2").touch()
@@ -140,7 +153,7 @@ class Nodes(TopCase):
 
         def scrape():
             try:
-                return opener.open("http://127.0.0.1:9401/metrics").read().decode()
+                return opener.open("http://127.0.0.1:9401/metrics", timeout=60).read().decode()
             except urllib.error.URLError:
                 return None
 
@@ -148,6 +161,15 @@ class Nodes(TopCase):
         self.assertIn('braid_gpu_power_watts{Hostname="node0",gpu="0",UUID="GPU-1234"} 42.5', text)
         with self.assertRaisesRegex(urllib.error.HTTPError, "404"):
             opener.open("http://127.0.0.1:9401/")
+
+        # More than it has places for. One at a time, they would take minutes.
+        for number in range(300):
+            idle = socket.create_connection(("127.0.0.1", 9401), timeout=PATIENCE)
+            self.addCleanup(idle.close)
+            idle.sendall(b"GET /met" * (number % 2))
+        self.assertIn("braid_degraded 0", scrape())
+        idle.sendall(b"rics HTTP/1.1\r\n\r\n")
+        self.assertIn(b"braid_degraded 0", idle.makefile("rb").read())
 
 
 class Traces(Case):
