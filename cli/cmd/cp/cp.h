@@ -204,7 +204,7 @@ struct cp_origin {
 /* The sender settles `mirrored` and `kin`, from the path that its own DEST gives the source. */
 void cp_origin_describe(struct cp_list *list, const char *own_copy);
 struct cp_origin cp_origin_read(const struct cp_list *list, const struct cp_entry *entry, int fd);
-/* False with errno, unless the disk only lacks such attributes. */
+/* False with errno. */
 bool cp_origin_write(const struct cp_list *list, const struct cp_entry *entry, int fd);
 
 /* disk.c: reading and writing, by a few threads and round the page cache */

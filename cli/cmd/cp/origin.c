@@ -100,5 +100,5 @@ bool cp_origin_write(const struct cp_list *list, const struct cp_entry *entry, i
         return false;
     struct record record = {hash_source(&list->source, entry), cp_version(&status), ""};
     make_label(&list->source, record.label);
-    return fsetxattr(fd, ATTRIBUTE, &record, sizeof record, 0) == 0 || errno == ENOTSUP;
+    return fsetxattr(fd, ATTRIBUTE, &record, sizeof record, 0) == 0;
 }

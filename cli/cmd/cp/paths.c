@@ -59,18 +59,18 @@ static const char *find_nearest(const char *path) {
 /* A container leaves root's files all over a cache, and in a home one command may take them all
  * back. Elsewhere the root may be a folder such as /opt, of which no more is taken than is needed.
  */
-static const char *command_to_own(const char *real, const char *root) {
+static const char *cure_by_owning(const char *real, const char *root) {
     const char *user = cli_quote(name_of_user(geteuid()));
     const char *real_root = find_nearest(root);
     const char *in_home = cp_path_below(real_root, find_nearest(cli_getenv("HOME")));
     bool is_at_home = in_home && *in_home && *cli_getenv("HOME");
+    bool is_root = strcmp(real, real_root) == 0;
     if (is_at_home && cp_path_below(real, real_root))
-        return cli_format("sudo chown -R %s: %s", user, cli_quote(real_root));
-    if (strcmp(real, real_root) != 0)
-        return cli_format("sudo chown -R %s: %s", user, cli_quote(real));
-    const char *command = cli_format("sudo chown %s: %s", user, cli_quote(root));
-    return access(root, F_OK) == 0 ? command
-                                   : cli_format("sudo mkdir -p %s && %s", cli_quote(root), command);
+        return cli_format("Run there: sudo chown -R %s: %s", user, cli_quote(real_root));
+    if (is_root && access(root, F_OK) != 0 && errno == ENOENT)
+        return cli_format("Run there: sudo install -d -o %s %s", user, cli_quote(root));
+    return cli_format("If it is meant to be yours, run there: sudo chown %s%s: %s",
+                      is_root ? "" : "-R ", user, cli_quote(real));
 }
 
 struct cp_left cp_path_denied(const char *path, const char *root) {
@@ -83,5 +83,5 @@ struct cp_left cp_path_denied(const char *path, const char *root) {
                                 cli_format("Run there: chmod u+%s %s",
                                            S_ISDIR(status.st_mode) ? "rwx" : "r", cli_quote(real))};
     return (struct cp_left){real, cli_format("belongs to %s", name_of_user(status.st_uid)),
-                            cli_format("Run there: %s", command_to_own(real, root))};
+                            cure_by_owning(real, root)};
 }

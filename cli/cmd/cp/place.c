@@ -14,8 +14,12 @@ enum { PARTIAL_NAME_MAX = 2 * crypto_generichash_BYTES_MIN + 1 };
 
 static struct cp_place *place;
 
+static bool is_disk_full(void) {
+    return errno == ENOSPC || errno == EDQUOT;
+}
+
 void cp_place_fail(const char *doing, const struct cp_entry *entry) {
-    bool full = errno == ENOSPC || errno == EDQUOT;
+    bool full = is_disk_full();
     cp_fail("%scannot %s %s/%s: %m%s", full ? "the disk is full: " : "", doing, place->path,
             entry ? entry->path : CP_PARTIAL,
             full ? "; make room, and the same command will resume" : "");
@@ -177,7 +181,7 @@ static void set_time(const struct cp_entry *entry, int fd) {
 }
 
 /* Gives a file its time, its record and its mode. That is never set-user-id or set-group-id, since
- * the file gets another owner. Returns whether it has the record, or its disk keeps none. */
+ * the file gets another owner. False, with errno, if it has no record. */
 static bool stamp_file(const struct cp_entry *entry, int fd) {
     set_time(entry, fd);
     struct cp_origin origin = cp_origin_read(place->list, entry, fd);
@@ -219,7 +223,7 @@ static void put_in_place(struct cp_entry *entry, const char *partial) {
 static void commit(struct cp_entry *entry, int fd) {
     char name[PARTIAL_NAME_MAX];
     name_partial(entry, name);
-    if (!stamp_file(entry, fd) || fsync(fd) != 0)
+    if ((!stamp_file(entry, fd) && is_disk_full()) || fsync(fd) != 0)
         cp_place_fail("write", entry);
     put_in_place(entry, name);
 }
@@ -243,7 +247,22 @@ static void make_link(struct cp_entry *entry) {
     put_in_place(entry, "link");
 }
 
-/* Makes those that lead somewhere by now, and marks the others as left. One may lead to another. */
+/* False while the link would lead nowhere. */
+static bool try_link(struct cp_entry *entry) {
+    struct stat target;
+    struct stat old;
+    bool leads = cp_survey_target(place, entry, &target);
+    if (!leads && !entry->stray)
+        return false;
+    /* The target may be a link back to this name, and the two would then be a loop. */
+    if (leads && fstatat(place->root, entry->path, &old, 0) == 0 && cp_is_same_file(&old, &target))
+        entry->action = CP_SAME;
+    else
+        make_link(entry);
+    return true;
+}
+
+/* One link may lead to another, so it goes round until no more can be made. */
 static void make_links(enum cp_action action) {
     struct ARRAY_OF(struct cp_entry *) waiting = {0};
     ARRAY_EACH (entry, place->list->entries)
@@ -254,17 +273,8 @@ static void make_links(enum cp_action action) {
         waiting.count = 0;
         for (uint32_t i = 0; i < before; i++) {
             struct cp_entry *entry = waiting.items[i];
-            struct stat target;
-            struct stat old;
-            if (entry->stray)
-                make_link(entry);
-            else if (!cp_survey_target(place, entry, &target))
+            if (!try_link(entry))
                 waiting.items[waiting.count++] = entry;
-            else if (fstatat(place->root, entry->path, &old, 0) == 0 &&
-                     cp_is_same_file(&old, &target))
-                entry->action = CP_SAME;
-            else
-                make_link(entry);
         }
     }
     /* What a new one lacks has been listed or excluded, so it needs no word of its own. */

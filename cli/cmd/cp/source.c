@@ -33,12 +33,16 @@ struct walk {
     struct file_ids wanted, excluded;       /* what links lead to, by the choice of each link */
 };
 
+static struct file_id id_of(const struct stat *status) {
+    return (struct file_id){status->st_dev, status->st_ino};
+}
+
 static struct found *add(struct walk *walk, const struct folder *folder, const char *path,
                          const struct stat *status) {
     if (walk->found.count == 2 * CP_ENTRIES_MAX)
         cp_fail("there are more than %d files; copy the folder in parts", CP_ENTRIES_MAX);
     struct found *found = ARRAY_ADD(walk->found);
-    found->id = (struct file_id){status->st_dev, status->st_ino};
+    found->id = id_of(status);
     found->entry =
         (struct cp_entry){.path = path,
                           .target = "",
@@ -140,46 +144,62 @@ static bool is_worth_a_look(const char *path, bool is_folder, enum cp_choice cho
     return strcmp(cp_path_name(path), "blobs") == 0 || cp_filter_may_choose_below(path);
 }
 
-static void visit(struct walk *walk, const struct folder *folder, const char *name) {
+static void add_file(struct walk *walk, const struct folder *folder, const char *path,
+                     const struct stat *end, bool chosen, bool followed) {
+    struct found *found = add(walk, folder, path, end);
+    found->chosen = chosen;
+    found->entry.followed = followed;
+}
+
+/* Returns the folder or file to copy in the link's place, or NULL if the link itself goes. */
+static const char *add_link(struct walk *walk, const struct folder *folder, const char *path,
+                            const struct stat *own, const struct stat *end, bool chosen) {
     char real[PATH_MAX];
+    bool stray = false;
+    const char *link = cp_path_join(folder->real, cp_path_name(path));
+    const char *target = judge_link(walk, folder, link, &stray, real);
+    if (!target)
+        return cli_format("%s", real);
+    struct found *found = add(walk, folder, path, own);
+    found->id = id_of(end);
+    found->chosen = chosen;
+    found->entry.stray = stray;
+    found->entry.target = target;
+    found->entry.target_version = S_ISREG(end->st_mode) ? cp_version(end) : 0;
+    return NULL;
+}
+
+static void visit(struct walk *walk, const struct folder *folder, const char *name) {
     struct stat own;
     struct stat end; /* of what it leads to */
-    const char *whole = cp_path_join(folder->real, name);
+    const char *real = cp_path_join(folder->real, name);
     const char *path = cp_path_join(folder->path, name);
-    if (lstat(whole, &own) != 0) {
+    if (lstat(real, &own) != 0) {
         if (errno != ENOENT)
-            cp_fail("cannot read %s: %m", whole);
+            cp_fail("cannot read %s: %m", real);
         return;
     }
     bool is_link = S_ISLNK(own.st_mode);
-    if (!is_link || stat(whole, &end) != 0)
+    if (!is_link || stat(real, &end) != 0)
         end = own;
-    struct file_id id = {end.st_dev, end.st_ino};
     enum cp_choice choice = cp_filter_choose(path, S_ISDIR(end.st_mode), folder->choice);
-    if (is_link && !is_blob(path) && choice == CP_EXCLUDED)
-        *ARRAY_ADD(walk->excluded) = id;
-    if (is_link && !is_blob(path) && choice == CP_CHOSEN)
-        *ARRAY_ADD(walk->wanted) = id;
+    if (is_link && !is_blob(path) && choice != CP_UNMATCHED) {
+        struct file_ids *ids = choice == CP_CHOSEN ? &walk->wanted : &walk->excluded;
+        *ARRAY_ADD(*ids) = id_of(&end);
+    }
     if (!is_worth_a_look(path, S_ISDIR(end.st_mode), choice))
         return;
-
-    bool stray = false;
-    const char *target = is_link ? judge_link(walk, folder, whole, &stray, real) : NULL;
-    if (!target && S_ISDIR(end.st_mode)) {
-        struct folder inner = {is_link ? cli_format("%s", real) : whole, path, .choice = choice};
-        add_folder(walk, folder, inner, &end, is_link);
-    } else if (target || S_ISREG(end.st_mode)) {
-        struct found *found = add(walk, folder, path, target ? &own : &end);
-        found->id = id;
-        found->chosen = choice == CP_CHOSEN;
-        found->entry.followed = is_link && !target;
-        found->entry.stray = stray;
-        found->entry.target = target ? target : "";
-        found->entry.target_version = target && S_ISREG(end.st_mode) ? cp_version(&end) : 0;
-    } else {
+    if (is_link)
+        real = add_link(walk, folder, path, &own, &end, choice == CP_CHOSEN);
+    if (!real)
+        return;
+    if (S_ISDIR(end.st_mode))
+        add_folder(walk, folder, (struct folder){real, path, .choice = choice}, &end, is_link);
+    else if (S_ISREG(end.st_mode))
+        add_file(walk, folder, path, &end, choice == CP_CHOSEN, is_link);
+    else
         CP_TELL(.remark =
-                    cli_format("warning: %s is left out, being no file, folder or link", whole));
-    }
+                    cli_format("warning: %s is left out, being no file, folder or link", real));
 }
 
 static bool is_readable(const struct walk *walk, const char *path, int how) {
@@ -268,9 +288,8 @@ void cp_source_list(struct cp_list *list) {
     cp_filter_start();
     add(&walk, &top, "", &root);
     if (one_file) {
-        struct found *found = add(&walk, &top, name, &source);
-        found->entry.followed = true;
-        found->chosen = cp_filter_choose(name, false, top.choice) == CP_CHOSEN;
+        bool chosen = cp_filter_choose(name, false, top.choice) == CP_CHOSEN;
+        add_file(&walk, &top, name, &source, chosen, true);
     } else {
         *ARRAY_ADD(walk.tops) = top;
         *ARRAY_ADD(walk.folders) = top;

@@ -115,6 +115,8 @@ const char *cp_survey_root(struct cp_place *place) {
         leave_as_denied(place, root);
     else if (error == ENOTDIR)
         cp_leave_entry(place, root, "is no folder, or lies below a file", "Give another DEST");
+    else if (error && *cli_link_target(place->path))
+        cp_leave_entry(place, root, "is a link that leads nowhere", "Mount its disk, or mend it");
     else if (error && error != ENOENT)
         cp_leave_entry(place, root, cli_format("cannot be reached (%s)", strerror(error)), NULL);
     else
@@ -229,8 +231,6 @@ static bool stands_for_link(const struct cp_place *place, const struct cp_entry 
 
 static void judge_link(const struct cp_place *place, struct cp_entry *entry,
                        const struct standing *there) {
-    if (stands_for_link(place, entry, there))
-        return;
     entry->action = CP_REPLACE;
     if (there->dangles)
         return;
@@ -266,7 +266,10 @@ static void judge(const struct cp_place *place, struct cp_entry *entry, dev_t di
     there.end = there.own;
     there.is_link = S_ISLNK(there.own.st_mode);
     there.dangles = there.is_link && fstatat(place->root, entry->path, &there.end, 0) != 0;
-    if (there.dangles && errno == EACCES && !S_ISLNK(entry->mode))
+    bool is_hidden = there.dangles && errno == EACCES;
+    if (S_ISLNK(entry->mode) && stands_for_link(place, entry, &there))
+        return;
+    if (is_hidden)
         leave_unless_forced(place, entry, "is a link to what this user may not see");
     else if (S_ISDIR(entry->mode))
         judge_folder(place, entry, &there, disk);
