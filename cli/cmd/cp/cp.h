@@ -144,11 +144,12 @@ struct cp_entry {
 
     /* A receiver's, from the survey. */
     enum cp_action action;
-    bool in_doubt; /* a file of its size is there, and the action holds only if they differ */
-    bool foreign;  /* what is there came from another source */
-    bool borrowed; /* what is there is not DEST's to touch: it is behind a link, say */
-    uint64_t seen; /* the version of what is there, or 0 */
-    uint64_t held; /* how much of the start of the partial file is right */
+    bool in_doubt;       /* a file of its size is there, and the action holds only if they differ */
+    bool foreign;        /* what is there came from another source */
+    bool borrowed;       /* what is there is not DEST's to touch: it is behind a link, say */
+    uint64_t seen;       /* the version of what is there, or 0 */
+    uint64_t seen_inode; /* of that, or of what it leads to */
+    uint64_t held;       /* how much of the start of the partial file is right */
     /* Why it is left; or, of a folder that has `missing`, why nothing can be written in it. */
     struct cp_left *left;
     struct cp_entry *barrier; /* the folder, maybe this one, that keeps a folder's entries out */
@@ -264,6 +265,8 @@ bool cp_survey_target(const struct cp_place *place, const struct cp_entry *link,
                       struct stat *status);
 /* Once no entry is in doubt: leaves those that a barrier keeps out. */
 void cp_survey_conclude(struct cp_place *place);
+/* After the copy: leaves what matched through a link, and does so no longer. */
+void cp_survey_recheck(struct cp_place *place);
 /* Any thread. The cure may be NULL. */
 void cp_leave_entry(const struct cp_place *place, struct cp_entry *entry, const char *why,
                     const char *cure);
@@ -294,7 +297,7 @@ void cp_place_make_folders(void);
 int cp_place_open_partial(const struct cp_entry *entry, bool make);
 /* For a partial file that is complete. A new one gets its real name. Any thread. */
 void cp_place_finish_file(const struct cp_file *file);
-/* Makes the links, replaces the old files, and gives everything its mode and time. */
+/* Replaces the old files, makes the links, and gives everything its mode and time. */
 void cp_place_close(void);
 _Noreturn void cp_place_fail(const char *doing, const struct cp_entry *entry);
 

@@ -176,8 +176,10 @@ static void transfer(struct copy *copy) {
             (cp_rank ? receive_file : send_file)(copy, &list->entries.items[i], copy->from[i]);
     while (cp_rank ? cp_task_collect() != NULL : send_oldest(copy)) {
     }
-    if (copy->place)
+    if (copy->place) {
         cp_place_close();
+        cp_survey_recheck(copy->place);
+    }
 }
 
 static void tell_of_entry(const struct cp_place *place, const struct cp_entry *entry) {

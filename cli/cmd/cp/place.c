@@ -263,10 +263,10 @@ static bool try_link(struct cp_entry *entry) {
 }
 
 /* One link may lead to another, so it goes round until no more can be made. */
-static void make_links(enum cp_action action) {
+static void make_links(void) {
     struct ARRAY_OF(struct cp_entry *) waiting = {0};
     ARRAY_EACH (entry, place->list->entries)
-        if (S_ISLNK(entry->mode) && entry->action == action)
+        if (S_ISLNK(entry->mode) && (entry->action == CP_ADD || entry->action == CP_REPLACE))
             *ARRAY_ADD(waiting) = entry;
     for (uint32_t before = 0; before != waiting.count;) {
         before = waiting.count;
@@ -279,35 +279,35 @@ static void make_links(enum cp_action action) {
     }
     /* What a new one lacks has been listed or excluded, so it needs no word of its own. */
     ARRAY_EACH (entry, waiting) {
-        (*entry)->action = CP_LEAVE;
-        if (action == CP_REPLACE)
+        if ((*entry)->action == CP_REPLACE)
             cp_leave_entry(place, *entry, "would give way to a link to what is missing here", NULL);
+        (*entry)->action = CP_LEAVE;
     }
-}
-
-/* In a Hugging Face cache, refs/main names the snapshot to load. The old one stays in use until the
- * new one is whole. */
-static bool names_broken_snapshot(const struct cp_entry *ref) {
-    const char *refs = cp_path_folder(ref->path);
-    if (strcmp(cp_path_name(refs), "refs") != 0)
-        return false;
-    const char *snapshots = cp_path_join(cp_path_folder(refs), "snapshots");
-    ARRAY_EACH (entry, place->list->entries)
-        if (entry->action == CP_LEAVE && !entry->seen && cp_path_below(entry->path, snapshots))
-            return true;
-    return false;
 }
 
 static void replace_file(struct cp_entry *entry) {
-    if (names_broken_snapshot(entry)) {
-        cp_leave_entry(place, entry, "would name a snapshot that lacks files here", NULL);
-        return;
-    }
     int fd = cp_place_open_partial(entry, false);
     if (fd < 0)
         cp_place_fail("put in place", entry);
     commit(entry, fd);
     close(fd);
+}
+
+/* In a Hugging Face cache, refs/main names the snapshot to load. */
+static bool is_ref(const struct cp_entry *entry) {
+    return strcmp(cp_path_name(cp_path_folder(entry->path)), "refs") == 0;
+}
+
+/* The old snapshot stays in use until the new one is whole. */
+static void replace_ref(struct cp_entry *ref) {
+    const char *snapshots = cp_path_join(cp_path_folder(cp_path_folder(ref->path)), "snapshots");
+    ARRAY_EACH (entry, place->list->entries) {
+        if (entry->action == CP_LEAVE && !entry->seen && cp_path_below(entry->path, snapshots)) {
+            cp_leave_entry(place, ref, "would name a snapshot that lacks files here", NULL);
+            return;
+        }
+    }
+    replace_file(ref);
 }
 
 /* A file that was there is this source's from now on. */
@@ -355,14 +355,16 @@ void cp_place_close(void) {
     const struct cp_list *list = place->list;
     if (!writes())
         return;
-    make_links(CP_ADD);
     ARRAY_EACH (entry, list->entries) {
-        if (S_ISREG(entry->mode) && entry->action == CP_REPLACE)
+        if (S_ISREG(entry->mode) && entry->action == CP_REPLACE && !is_ref(entry))
             replace_file(entry);
         else if (S_ISREG(entry->mode) && entry->action == CP_SAME && !entry->borrowed)
             adopt_file(entry);
     }
-    make_links(CP_REPLACE);
+    make_links();
+    ARRAY_EACH (entry, list->entries)
+        if (S_ISREG(entry->mode) && entry->action == CP_REPLACE && is_ref(entry))
+            replace_ref(entry);
     remove_partials();
     for (uint32_t i = list->entries.count; i-- > 0;) {
         const struct cp_entry *entry = &list->entries.items[i];

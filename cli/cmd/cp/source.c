@@ -53,10 +53,15 @@ static struct found *add(struct walk *walk, const struct folder *folder, const c
     return found;
 }
 
-/* In a Hugging Face cache, a snapshot is links to files in "blobs" that are named by their hashes.
- */
+/* In a Hugging Face cache, a snapshot is links into "blobs", where files are named by their hashes.
+ * Those may be links in turn, into a "blobs/XX" that all models share. */
+static bool holds_blobs(const char *folder) {
+    return strcmp(cp_path_name(folder), "blobs") == 0 ||
+           strcmp(cp_path_name(cp_path_folder(folder)), "blobs") == 0;
+}
+
 static bool is_blob(const char *path) {
-    return strcmp(cp_path_name(cp_path_folder(path)), "blobs") == 0;
+    return holds_blobs(cp_path_folder(path));
 }
 
 static bool is_in_snapshots(const char *path) {
@@ -141,7 +146,7 @@ static bool is_worth_a_look(const char *path, bool is_folder, enum cp_choice cho
         return false;
     if (!is_folder)
         return is_blob(path);
-    return strcmp(cp_path_name(path), "blobs") == 0 || cp_filter_may_choose_below(path);
+    return holds_blobs(path) || cp_filter_may_choose_below(path);
 }
 
 static void add_file(struct walk *walk, const struct folder *folder, const char *path,

@@ -11,7 +11,7 @@
 /* What stands under an entry's name. */
 struct standing {
     struct stat own, end; /* `end` is of what a link leads to */
-    bool is_link, dangles;
+    bool is_link, dangles, is_hidden;
 };
 
 /* How far this node's clock is behind the sender's. The time that the list took hides a little. */
@@ -229,6 +229,13 @@ static bool stands_for_link(const struct cp_place *place, const struct cp_entry 
            cp_is_same_file(&target, &there->end);
 }
 
+static bool leads_out(const struct cp_place *place, const struct cp_entry *entry) {
+    char root[PATH_MAX];
+    char end[PATH_MAX];
+    return !realpath(place->path, root) || !realpath(path_of(place, entry), end) ||
+           !cp_path_below(end, root);
+}
+
 static void judge_link(const struct cp_place *place, struct cp_entry *entry,
                        const struct standing *there) {
     entry->action = CP_REPLACE;
@@ -241,6 +248,8 @@ static void judge_link(const struct cp_place *place, struct cp_entry *entry,
                        "Mend the source's link, or --exclude it");
     } else if (!there->is_link) {
         leave_unless_forced(place, entry, "is a file, where the source has a link");
+    } else if (leads_out(place, entry)) {
+        leave_unless_forced(place, entry, "is a link out of DEST, unlike the source's");
     } else {
         const char *why = why_not_older(entry, &there->own, false);
         if (why)
@@ -254,22 +263,31 @@ bool cp_survey_target(const struct cp_place *place, const struct cp_entry *link,
     return fstatat(place->root, cp_path_join(folder, link->target), status, 0) == 0;
 }
 
+/* False, with errno, if nothing can be seen under the entry's name. */
+static bool look(const struct cp_place *place, const struct cp_entry *entry,
+                 struct standing *there) {
+    if (fstatat(place->root, entry->path, &there->own, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    there->end = there->own;
+    there->is_link = S_ISLNK(there->own.st_mode);
+    there->dangles = there->is_link && fstatat(place->root, entry->path, &there->end, 0) != 0;
+    there->is_hidden = there->dangles && errno == EACCES;
+    return true;
+}
+
 static void judge(const struct cp_place *place, struct cp_entry *entry, dev_t disk) {
     struct standing there;
-    if (fstatat(place->root, entry->path, &there.own, AT_SYMLINK_NOFOLLOW) != 0) {
+    if (!look(place, entry, &there)) {
         entry->action = CP_ADD;
         if (errno != ENOENT)
             cp_leave_entry(place, entry, cli_format("cannot be reached (%m)"), NULL);
         return;
     }
     entry->seen = cp_version(&there.own);
-    there.end = there.own;
-    there.is_link = S_ISLNK(there.own.st_mode);
-    there.dangles = there.is_link && fstatat(place->root, entry->path, &there.end, 0) != 0;
-    bool is_hidden = there.dangles && errno == EACCES;
+    entry->seen_inode = there.end.st_ino;
     if (S_ISLNK(entry->mode) && stands_for_link(place, entry, &there))
         return;
-    if (is_hidden)
+    if (there.is_hidden)
         leave_unless_forced(place, entry, "is a link to what this user may not see");
     else if (S_ISDIR(entry->mode))
         judge_folder(place, entry, &there, disk);
@@ -318,5 +336,20 @@ void cp_survey_conclude(struct cp_place *place) {
         entry->action = CP_LEAVE;
         entry->barrier = barrier;
         barrier->missing++;
+    }
+}
+
+void cp_survey_recheck(struct cp_place *place) {
+    ARRAY_EACH (entry, place->list->entries) {
+        struct standing there;
+        bool is_link = S_ISLNK(entry->mode);
+        if (entry->action != CP_SAME || !(is_link || (S_ISREG(entry->mode) && entry->borrowed)))
+            continue;
+        bool holds =
+            look(place, entry, &there) && (is_link ? stands_for_link(place, entry, &there)
+                                                   : there.end.st_ino == entry->seen_inode);
+        if (!holds)
+            cp_leave_entry(place, entry, "matched only through a link to what has been replaced",
+                           "Run the same command again");
     }
 }

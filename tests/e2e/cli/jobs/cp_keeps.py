@@ -51,6 +51,12 @@ class Keeps(Disks):
             link(model / "snapshots/1" / name, "../" * name.count("/") + f"../../blobs/{blob}")
         write(model / "refs/main", "1")
 
+    def share_blob(self, model, blob):
+        """As huggingface_hub 2 does with large files, at the top of the cache."""
+        (model.parent / "blobs" / blob).mkdir(parents=True)
+        (model / "blobs" / blob).rename(model.parent / "blobs" / blob / "hash")
+        link(model / "blobs" / blob, f"../../blobs/{blob}/hash")
+
     def test_links_out_of_the_source_are_followed_and_the_others_lead_where_they_did(self):
         other = self.folder / "other"
         link(self.source / "weights", write(other / "weights", "real"))
@@ -103,6 +109,20 @@ class Keeps(Disks):
         write(self.folder / "other/more", "new")
         self.send("--force", status=1, says="by its own name")
         self.assertEqual(texts(self.there / "big"), {"weights": "same"})
+
+    def test_links_that_depend_on_what_is_replaced_end_right_or_are_listed(self):
+        write(self.source / "mended", "new")
+        link(self.source / "to mended", "mended")
+        link(self.there / "mended", "/mnt/absent")
+        write(self.source / "base", "new")
+        write(self.source / "alias", "old")
+        write(self.there / "base", "old", age=100)
+        link(self.there / "alias", "base", age=100)
+        link(self.source / "data", "base")
+        link(self.there / "data", write(self.folder / "nvme/set", "mine").parent, age=100)
+        self.assertEqual(set(self.send(status=1)["left"]), {"alias", "data"})
+        self.assertEqual((self.there / "to mended").read_text(), "new")
+        self.assertEqual((self.there / "data/set").read_text(), "mine")
 
     def test_newer_and_edited_files_are_left_unless_forced(self):
         for name in ("edited", "untouched"):
@@ -184,11 +204,16 @@ class Keeps(Disks):
         self.assertEqual([(self.there / name).read_text() for name in "ab"], ["new", "checkpoint"])
 
     def test_patterns_choose_the_links_of_a_cache_and_with_them_the_blobs(self):
-        self.make_hub(self.source)
-        wanted = {"blobs/aa": "aa", "snapshots/1/model.safetensors": "aa", "refs/main": "1"}
+        self.make_hub(self.source / "m")
+        for blob in ("aa", "bb"):
+            self.share_blob(self.source / "m", blob)
+        wanted = dict.fromkeys(
+            ["blobs/aa/hash", "m/blobs/aa", "m/snapshots/1/model.safetensors"], "aa"
+        )
+        wanted["m/refs/main"] = "1"
         self.send("--exclude=*.bin", "--exclude=original/", "--exclude=typo", says="typo matches")
         self.assertEqual(texts(self.there), wanted)
-        self.send("--include=/refs", "--include=snapshots/*/*.safetensors", to="disk/some")
+        self.send("--include=/m/refs", "--include=*/snapshots/*/*.safetensors", to="disk/some")
         self.assertEqual(texts(self.folder / "node1/some"), wanted)
 
     def test_a_cache_keeps_its_old_revision_until_the_new_one_is_whole(self):
