@@ -134,9 +134,10 @@ def hosts_of(shape: Shape) -> list[str]:
 def job_command(recipe: Recipe, options: argparse.Namespace) -> list[str]:
     shape, settings = recipe.shape, SETTINGS
     command = ["braid", "run", *hosts_of(shape), "--fill", "--worker-arg=--headless"]
+    # vLLM's own messages take the lab's management network, which outlives a pulled cable.
+    command += ["--network", "enP7s7"]
     if recipe.tuning:
-        # vLLM's own messages take the management network, as they do with Braid.
-        command += [f"--nccl={options.nccl}" if options.nccl else "--nccl", "--network", "enP7s7"]
+        command += [f"--nccl={options.nccl}" if options.nccl else "--nccl"]
         settings = settings | NCCL_SETTINGS | settings_of(recipe.tuning)
     for name, text in settings.items():
         command += ["-e", f"{name}={text}"]

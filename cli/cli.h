@@ -24,10 +24,12 @@ enum { CLI_OK = 0, CLI_FAULT = 1, CLI_USAGE = 2 };
     X("cp", cli_cp, "Send a folder or a container image to every node at once")                    \
     X("cp-rank", cli_cp_rank, NULL)                                                                \
     X("env", cli_env, "Print the settings that put Braid in NCCL's place")                         \
-    X("logs", cli_logs, "Print the output of a detached job")                                      \
+    X("logs", cli_logs, "Print the output of a detached job or a service")                         \
     X("run", cli_run, "Start a program on every node")                                             \
     X("run-rank", cli_run_rank, NULL)                                                              \
-    X("stop", cli_stop, "End a detached job")                                                      \
+    X("run-keeper", cli_run_keeper, NULL)                                                          \
+    X("status", cli_status, "List the cluster's jobs and services")                                \
+    X("stop", cli_stop, "End a job or a service")                                                  \
     X("top", cli_top, "Watch the running jobs, the halves and the GPUs")                           \
     X("lab", cli_lab, "Run a command on an emulated cluster")                                      \
     X("node", cli_node, NULL)                                                                      \

@@ -1,21 +1,29 @@
 /* The agent's part in a job of `braid run`, `cp` or `bench`. The launcher sends the request
  * "job-open", perhaps "dial", and then a CHANNEL_START for each rank. The agent passes on the
- * ranks' output and exit statuses, and ends the ranks when the launcher says so, hangs up or falls
- * silent.
- */
+ * ranks' output and exit statuses, and ends the ranks when the launcher says so or hangs up. */
 #pragma once
 
+#include "agent/sample.h"
+#include "service/record.h"
 #include "ssh/channel.h"
-#include "util/schema.h"
 
 #define JOB_HEARTBEAT (SECOND / 4)
-/* From SIGTERM to SIGKILL. */
+/* How often the agent looks at the memory. */
+#define JOB_TICK (50 * MILLISECOND)
+/* From SIGTERM to SIGKILL. A service's ranks must all be gone within 5 s of a failure. */
 #define JOB_GRACE (5 * SECOND)
+#define JOB_SERVICE_GRACE (2 * SECOND)
+
+/* A rank's stdin and stderr are all that lead into its container. The supervisor writes this line
+ * on stderr once the program runs, and kills the program at once if a byte comes on stdin. */
+#define JOB_RUNNING_MARK "\036braid-running\n"
+/* The flag of `docker run` that the agent takes away if the daemon may not raise the limit. */
+#define JOB_MEMLOCK_FLAG "--ulimit", "memlock=-1:-1"
 
 /* How the first node asks a service, by HTTP, whether it answers. Any status of 2xx is a yes. */
 SCHEMA(job_check,
     TEXT(address, OPTIONAL), NUMBER(port), /* with no address, 127.0.0.1 */
-    TEXT(path, OPTIONAL),                  /* for GET, until it is ready and every 10 s after */
+    TEXT(path, OPTIONAL),                  /* for GET, until it is ready and every 30 s after */
     /* If given, it is ready only once this JSON, by POST, has been answered too. */
     TEXT(trial_path, OPTIONAL), TEXT(trial_body, OPTIONAL),
     TEXT(bearer, OPTIONAL)); /* an API key */
@@ -23,11 +31,20 @@ SCHEMA(job_check,
 SCHEMA(job_request,
     TEXT(folder),            /* to start in, if the node has it */
     TEXT(image, OPTIONAL),   /* Docker's */
-    NUMBER(timeout_seconds), /* of the launcher's silence */
-    FLAG(wants_network), FLAG(wants_id));
+    NUMBER(timeout_seconds), /* of the launcher's silence; 0 for no limit */
+    NUMBER(ranks), FLAG(wants_network), FLAG(wants_id),
+    NUMBER(flush),                       /* enum job_flush */
+    POINTER(job_ledger, ledger, OPTIONAL), /* for `braid status` to find, while the job runs */
+    POINTER(job_contact, head, OPTIONAL),  /* for `braid logs` to find, afterwards too */
+    TEXTS(volumes),                        /* the host's side of each -v */
+    TEXTS(uncache), NUMBER(memory_floor),  /* as in launch_job */
+    POINTER(job_check, check, OPTIONAL), NUMBER(check_seconds));
 
-/* In order of preference for plain TCP. */
-enum job_network { JOB_WIRED, JOB_FABRIC, JOB_WIFI, JOB_OTHER, JOB_NETWORKS };
+/* Which lines are passed on before they have ended. */
+enum job_flush { JOB_FLUSH_NONE, JOB_FLUSH_BARS, JOB_FLUSH_ALL };
+
+/* In order of preference for plain TCP. The first is the device that `braid up` adds. */
+enum job_network { JOB_CONTROL, JOB_FABRIC, JOB_WIRED, JOB_WIFI, JOB_OTHER, JOB_NETWORKS };
 
 /* An address that programs can use. */
 SCHEMA(job_address,
@@ -43,15 +60,32 @@ SCHEMA(job_docker,
     TEXTS(layers),
     TEXT(preload, OPTIONAL),                         /* the image's LD_PRELOAD */
     TEXT(pages, OPTIONAL), TEXT(failures, OPTIONAL), /* the folders for telemetry and failures */
+    TEXT(label, OPTIONAL),                           /* by which the agent finds its containers */
     FLAG(has_rdma), FLAG(has_gpu));
 
 /* The reply to "job-open". */
 SCHEMA(job_facts,
     TEXT(path),         /* the login's PATH, or "" */
+    TEXT(hostname), TEXT(home), TEXT(user), NUMBER(uid), NUMBER(gid),
+    TEXT(boot),             /* it differs after each boot */
+    TEXT(folder, OPTIONAL), /* where the ranks start, if that is not the launcher's */
+    FLAG(stopped),          /* `braid stop` has been here while the job's head was down */
+    STRUCT(job_addresses, addresses),
     TEXT(id, OPTIONAL), /* for one rendezvous, with `wants_id` */
     /* With `wants_network`: the TCP probe's token and port, and a port for MASTER_PORT. */
-    STRUCT(job_addresses, addresses), TEXT(token, OPTIONAL), NUMBER(probe_port), NUMBER(free_port),
-    STRUCT(job_docker, docker)); /* with `image` */
+    TEXT(token, OPTIONAL), NUMBER(probe_port), NUMBER(free_port),
+    STRUCT(job_docker, docker)); /* with
+                                                                                                                                           `image`
+                                                                                                                                         */
+
+/* What a node sees of a service. */
+SCHEMA(job_report,
+    FLAG(answers),             /* the latest check was answered */
+    TEXT(complaint, OPTIONAL), /* or why not */
+    ARRAY(sample_process, processes));
+
+/* A path that begins with "~/", in that home. */
+const char *job_expand_home(const char *path, const char *home);
 
 /* job_facts.c */
 
@@ -62,9 +96,11 @@ const char *job_gather_facts(const struct job_request *request, struct job_facts
 
 /* job.c, for the agent's loop */
 
-/* How long the launcher may be silent, or 0 if no job is open. */
+bool job_is_open(void);
+/* How long the launcher may be silent, or 0 for no limit. */
 int64_t job_timeout(void);
-/* Obeys CHANNEL_START or CHANNEL_TERMINATE. Returns false, having said why, if it cannot. */
+/* Takes every frame, and obeys CHANNEL_START and CHANNEL_TERMINATE. Returns false, having said why,
+ * if it cannot. */
 bool job_obey(const struct channel_frame *frame);
 
 enum { JOB_RANKS_MAX = 1024, JOB_EVENTS_MAX = 2 * JOB_RANKS_MAX };

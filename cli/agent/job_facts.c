@@ -1,12 +1,14 @@
 /* What the launcher must know of a node before it starts ranks there. */
 #include "agent/node.h"
 
+#include <ifaddrs.h>
+#include <pwd.h>
 #include <sodium.h>
 #include <unistd.h>
 
 #include "bootstrap/bootstrap.h"
-#include "telemetry/telemetry.h"
-#include "util/docker.h"
+
+#define CONTROL_DEVICE "braid0"
 
 static enum job_network network_of(const struct fabric_nic *nic) {
     if (nic->wireless)
@@ -33,14 +35,34 @@ static void add_addresses(struct job_addresses *addresses, const struct fabric_n
     }
 }
 
+/* The library has no use for this device, and may not list it. */
+static void add_control_address(struct job_addresses *addresses) {
+    struct ifaddrs *all;
+    struct fabric_address address;
+    if (getifaddrs(&all) != 0)
+        return;
+    for (const struct ifaddrs *at = all; at && !addresses->count; at = at->ifa_next)
+        if (strcmp(at->ifa_name, CONTROL_DEVICE) == 0 && at->ifa_addr &&
+            at->ifa_addr->sa_family == AF_INET &&
+            fabric_address_from_socket(at->ifa_addr, &address))
+            *ARRAY_ADD(*addresses) = (struct job_address){.device = CONTROL_DEVICE,
+                                                          .address = address_text(&address),
+                                                          .rdma = "",
+                                                          .prefix = 8 * sizeof address.bytes,
+                                                          .network = JOB_CONTROL};
+    freeifaddrs(all);
+}
+
 struct job_addresses job_list_addresses(void) {
     struct fabric *fabric = cli_new(1, sizeof *fabric);
     struct job_addresses addresses = {0};
+    add_control_address(&addresses);
     if (fabric_scan(fabric) != OK)
         return addresses;
     for (enum job_network network = 0; network < JOB_NETWORKS; network++)
         for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
-            if (!nic->infiniband && network_of(nic) == network)
+            if (!nic->infiniband && network_of(nic) == network &&
+                strcmp(nic->name, CONTROL_DEVICE) != 0)
                 add_addresses(&addresses, nic);
     return addresses;
 }
@@ -69,30 +91,32 @@ static const char *gather_network(struct job_facts *facts) {
     facts->token = cli_hex(random, sizeof random);
     NODE_TRY(node_tcp_listen(facts->token, &facts->probe_port));
     facts->free_port = find_free_port();
-    facts->addresses = job_list_addresses();
     return NULL;
 }
 
-static const char *gather_docker(const char *name, struct job_docker *docker) {
-    struct docker_image image;
-    const char *why = docker_inspect(name, &image);
-    if (why)
-        return cli_format("docker cannot show the image %s: %s; `braid cp --image` sends one", name,
-                          why);
-    docker->image = image.name;
-    docker->layers = image.RootFS.Layers;
-    ARRAY_EACH (setting, image.Config.Env)
-        if (cli_starts_with(*setting, "LD_PRELOAD="))
-            docker->preload = strchr(*setting, '=') + 1;
-    docker->pages = mkdtemp(cli_format(TELEMETRY_JOB_FOLDERS "XXXXXX"));
-    docker->failures = cli_state_folder(TELEMETRY_FAILURES);
-    docker->has_rdma = access("/dev/infiniband", F_OK) == 0;
-    docker->has_gpu = access("/dev/nvidiactl", F_OK) == 0;
-    return NULL;
+const char *job_expand_home(const char *path, const char *home) {
+    return cli_starts_with(path, "~/") ? cli_format("%s%s", home, path + 1) : path;
+}
+
+/* A container that is booted anew keeps its kernel's id, but its first process is younger. */
+static const char *name_this_boot(void) {
+    enum { START_TIME = 20 }; /* the field of proc_pid_stat(5), counted from the name */
+    const char *name_end = strrchr(cli_file_line("/proc/1/stat"), ')');
+    struct texts fields = texts_split_at(name_end, " ");
+    return cli_format("%s %s", NODE_READ("/proc/sys/kernel/random/boot_id"),
+                      fields.count > START_TIME ? fields.items[START_TIME] : "");
 }
 
 const char *job_gather_facts(const struct job_request *request, struct job_facts *facts) {
-    *facts = (struct job_facts){.path = cli_getenv("PATH")};
+    const struct passwd *user = getpwuid(getuid());
+    *facts = (struct job_facts){.path = cli_getenv("PATH"),
+                                .hostname = cli_hostname(),
+                                .home = cli_getenv("HOME"),
+                                .user = cli_format("%s", user ? user->pw_name : "braid"),
+                                .uid = getuid(),
+                                .gid = user ? user->pw_gid : getgid(),
+                                .boot = name_this_boot(),
+                                .addresses = job_list_addresses()};
     if (request->wants_network)
         NODE_TRY(gather_network(facts));
     if (request->wants_id) {
@@ -100,5 +124,5 @@ const char *job_gather_facts(const struct job_request *request, struct job_facts
         NODE_TRY(node_cause(bootstrap_id_create_fresh(&id)));
         facts->id = cli_hex(id.bytes, sizeof id);
     }
-    return request->image ? gather_docker(request->image, &facts->docker) : NULL;
+    return NULL;
 }

@@ -6,10 +6,15 @@
 #include "cluster/health.h"
 #include "cluster/inventory.h"
 #include "cluster/probe.h"
+#include "service/record.h"
 
 /* The name, the handler, and the structs of the request and of the reply. */
 #define AGENT_REQUESTS(X)                                                                          \
     X("job-open", job_open, job_request, job_facts)                                                \
+    X("job-keep", job_keep, keep_request, keep_reply)                                              \
+    X("job-list", job_list, nothing, list_reply)                                                   \
+    X("job-log", job_log, log_cursor, log_reply)                                                   \
+    X("job-stop", job_stop, stop_request, stop_reply)                                              \
     X("sample", sample_node, sample_request, sample)                                               \
     X("inventory", node_inventory, nothing, inventory)                                             \
     X("setup", node_setup, nothing, setup)                                                         \

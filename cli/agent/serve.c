@@ -39,8 +39,8 @@ static void answer(struct channel *channel, const struct channel_frame *frame) {
     if (why)
         cli_set_text(reply, "error", why);
     channel_send_json(channel, CHANNEL_REPLY, reply);
-    /* `braid top` repeats this one for days. The others may keep what they have made. */
-    if (name && strcmp(name, "sample") == 0)
+    /* `braid top` and `logs` repeat these for days. The others may keep what they have made. */
+    if (name && (strcmp(name, "sample") == 0 || strcmp(name, "job-log") == 0))
         cli_keep_release(mark);
     json_decref(reply);
     json_decref(request);
@@ -49,8 +49,7 @@ static void answer(struct channel *channel, const struct channel_frame *frame) {
 /* Returns whether to go on. */
 static bool take_frames(struct channel *channel) {
     for (struct channel_frame frame; channel_next(channel, &frame);) {
-        bool for_job = frame.kind == CHANNEL_START || frame.kind == CHANNEL_TERMINATE;
-        if (for_job && !job_obey(&frame))
+        if (!job_obey(&frame))
             return false;
         if (frame.kind == CHANNEL_REQUEST)
             answer(channel, &frame);
@@ -75,7 +74,7 @@ static void run_loop(struct channel *channel, int signals) {
         channel_events(channel, events);
         events[CHANNEL_EVENTS] = (struct pollfd){signals, POLLIN, 0};
         nfds_t count = job_events(channel, events + OWN_EVENTS);
-        poll(events, OWN_EVENTS + count, job_timeout() ? JOB_HEARTBEAT / MILLISECOND : 1000);
+        poll(events, OWN_EVENTS + count, job_is_open() ? JOB_TICK / MILLISECOND : 1000);
         int ending = cli_signals_read(signals);
         if (ending) {
             cli_say("it got SIG%s", sigabbrev_np(ending));

@@ -4,18 +4,63 @@
 #include "telemetry/telemetry.h"
 
 /* An image's id differs between Docker's two stores, so the layers are what is compared. */
-bool launch_docker_check_images(const struct launcher *launcher) {
+bool launch_docker_check_images(struct launcher *launcher) {
     const struct launch_job *job = launcher->job;
     const struct texts *model = &launcher->nodes->facts.docker.layers;
     const char *others = NULL;
     LAUNCH_EACH (node, launcher)
         if (!schema_equal(&texts_schema, &node->facts.docker.layers, model))
             others = cli_join(others, ", ", node->remote->name);
-    if (others)
-        cli_say("%sthe layers of %s on %s differ from those on %s%s", job->force ? "warning: " : "",
-                job->image, others, launcher->nodes->remote->name,
-                job->force ? "" : "; `braid cp --image` makes them alike, and --force goes on");
-    return !others || job->force;
+    if (!others)
+        return true;
+    const char *why = cli_format("the layers of %s on %s differ from those on %s", job->image,
+                                 others, launcher->nodes->remote->name);
+    if (job->force)
+        return CLI_FAIL(true, "warning: %s", why);
+    return launch_fail_job(
+        launcher, NULL,
+        cli_format("%s; `braid cp --image` makes them alike, and --force goes on", why));
+}
+
+/* Where FROM:TO begins in one of the user's flags, or NULL. */
+static const char *volume_in(struct texts flags, uint32_t at) {
+    const char *before = at ? flags.items[at - 1] : "";
+    const char *flag = flags.items[at];
+    if (strcmp(before, "-v") == 0 || strcmp(before, "--volume") == 0)
+        return flag;
+    return cli_starts_with(flag, "--volume=") ? flag + strlen("--volume=") : NULL;
+}
+
+struct texts launch_docker_volumes(const struct launch_job *job) {
+    struct texts sources = {0};
+    for (uint32_t i = 0; i < job->docker_flags.count; i++) {
+        const char *volume = volume_in(job->docker_flags, i);
+        if (volume && strchr(volume, ':'))
+            TEXTS_ADD(&sources, cli_format("%.*s", (int)strcspn(volume, ":"), volume));
+    }
+    return sources;
+}
+
+static void add_users_flags(struct texts flags, const char *home, struct texts *words) {
+    for (uint32_t i = 0; i < flags.count; i++) {
+        const char *flag = flags.items[i];
+        const char *volume = volume_in(flags, i);
+        if (volume)
+            flag = cli_format("%.*s%s", (int)(volume - flag), flag, job_expand_home(volume, home));
+        TEXTS_ADD(words, flag);
+    }
+}
+
+/* The image has no entry in /etc/passwd for this user, and Python then goes by USER. */
+static void add_user(const struct job_facts *facts, struct texts *words) {
+    TEXTS_ADD(words, "--user", cli_format("%jd:%jd", facts->uid, facts->gid), "-e",
+              cli_format("USER=%s", facts->user), "-e", "HOME=/tmp");
+}
+
+/* Only a job with a keeper has its name to itself. */
+static const char *name_container(const struct launcher *launcher, uint32_t rank) {
+    const char *name = cli_format("braid-%s-%u", launcher->job->name, rank);
+    return launcher->job->ledger ? name : cli_format("%s-%06x", name, launcher->nonce);
 }
 
 /* --mount takes CSV, where -v could not take a path with a colon. */
@@ -55,28 +100,35 @@ static void add_mounts(const struct launch_job *job, const struct launch_node *n
     }
 }
 
-void launch_docker_wrap(const struct launch_job *job, const struct launch_place *place,
+void launch_docker_wrap(const struct launcher *launcher, const struct launch_place *place,
                         struct texts *settings, struct texts *command) {
+    const struct launch_job *job = launcher->job;
     const struct launch_node *node = place->node;
     struct texts words = {0};
     struct texts for_docker = {0};
     /* With -i the supervisor sees the end of its input even when the client is killed. */
-    TEXTS_ADD(&words, "docker", "run", "--rm", "-i", "--label",
+    TEXTS_ADD(&words, "docker", "run", "--rm", "-i", "--name",
+              name_container(launcher, place->rank), "--label", node->facts.docker.label, "--label",
               cli_format("braid.job=%s", job->name), "--network", "host", "--ipc", "host",
-              "--ulimit", "memlock=-1:-1", "--cap-add", "IPC_LOCK");
+              JOB_MEMLOCK_FLAG, "--cap-add", "IPC_LOCK");
+    /* The keeper has the log. Docker's copy would grow without bound, and hold the secrets. */
+    if (job->ledger)
+        TEXTS_ADD(&words, "--log-driver", "none");
+    if (job->as_user)
+        add_user(&node->facts, &words);
     if (node->facts.docker.has_gpu)
         TEXTS_ADD(&words, "--gpus", "all");
     if (node->facts.docker.has_rdma)
         TEXTS_ADD(&words, "--device", "/dev/infiniband");
     add_mounts(job, node, &words);
     ARRAY_EACH (setting, *settings) {
-        const char *name = cli_format("%.*s", (int)strcspn(*setting, "="), *setting);
-        bool unlisted = ARRAY_FIND(job->unlisted, name);
+        const char *name = launch_setting_name(*setting);
+        bool unlisted = ARRAY_FIND(job->unlisted, name) || launch_setting_is_secret(name);
         TEXTS_ADD(&words, "-e", unlisted ? name : *setting);
         if (unlisted)
             *ARRAY_ADD(for_docker) = *setting;
     }
-    texts_add_all(&words, job->docker_flags);
+    add_users_flags(job->docker_flags, node->facts.home, &words);
     TEXTS_ADD(&words, "--entrypoint", command->items[0], node->facts.docker.image);
     for (uint32_t i = 1; i < command->count; i++)
         *ARRAY_ADD(words) = command->items[i];

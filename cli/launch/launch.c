@@ -2,10 +2,8 @@
  * first failure. */
 #include "launch/private.h"
 
-#include <errno.h>
 #include <limits.h>
-#include <poll.h>
-#include <sys/wait.h>
+#include <sodium.h>
 #include <unistd.h>
 
 static void send_to_all(struct launcher *launcher, enum channel_kind kind) {
@@ -25,74 +23,45 @@ static void *send_heartbeats(void *argument) {
     return NULL;
 }
 
-static void write_all(struct launcher *launcher, int fd, const uint8_t *bytes, size_t size) {
-    const struct remote *remote = launcher->job->remote;
-    while (size) {
-        struct pollfd event = {fd, POLLOUT, 0};
-        if (poll(&event, 1, 100) <= 0) {
-            if (remote->interruption)
-                return;
-            continue;
-        }
-        ssize_t written = write(fd, bytes, remote->interruption ? MIN(size, PIPE_BUF) : size);
-        if (written < 0 && errno == EPIPE)
-            launch_end_job(launcher, 128 + SIGPIPE, 0);
-        if (written < 0 && errno != EAGAIN && errno != EINTR) {
-            if (launcher->status == LAUNCH_GO_ON)
-                launch_fail_job(launcher, CLI_FAULT, cli_format("cannot write the output: %m"));
-            return;
-        }
-        bytes += MAX(written, 0);
-        size -= (size_t)MAX(written, 0);
-    }
-}
-
-static void print(struct launcher *launcher, const struct channel_frame *frame) {
-    static struct queue text;
+static void take_start(struct launcher *launcher) {
     const struct launch_job *job = launcher->job;
-    bool is_error = frame->kind == CHANNEL_STDERR;
-    char label[16] = "";
-    if (!job->unlabelled)
-        base_format(label, sizeof label, "[%u] ", frame->rank);
-    for (const char *line = frame->bytes, *end = line + frame->size; line < end;) {
-        const char *newline = memchr(line, '\n', (size_t)(end - line));
-        size_t size = (size_t)((newline ? newline : end) - line);
-        int status = job->hear ? job->hear(job->listener, frame->rank, is_error, line, size) : 0;
-        if (job->hear && status != LAUNCH_GO_ON)
-            launch_end_job(launcher, status, 0);
-        if (!job->hear) {
-            channel_append(&text, label, strlen(label));
-            channel_append(&text, line, size);
-            channel_append(&text, "\n", 1);
-        }
-        line += size + 1;
-    }
-    write_all(launcher, is_error ? STDERR_FILENO : STDOUT_FILENO, queue_front(&text),
-              queue_length(&text));
-    queue_drop(&text, queue_length(&text));
+    if (++launcher->ranks_started != launcher->ranks)
+        return;
+    launcher->started_at = base_now();
+    if (job->started)
+        job->started(job->listener);
+    if (job->service && !job->service->check.port)
+        launch_become_ready(launcher);
 }
 
 static void take_frame(struct launcher *launcher, struct launch_node *node,
                        const struct channel_frame *frame) {
-    if (frame->kind == CHANNEL_STDOUT || frame->kind == CHANNEL_STDERR)
-        print(launcher, frame);
-    if (frame->kind != CHANNEL_EXIT || !node->running)
-        return;
     struct reader reader = reader_on(frame->bytes, frame->size);
-    int status = (int)get_u32(&reader);
-    node->running--;
-    if (status != 0)
-        launch_fail_job(launcher, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-                        cli_format("rank %u on %s %s", frame->rank, node->remote->name,
-                                   cli_ending_text(status)));
-}
-
-static void lose(struct launcher *launcher, struct launch_node *node, const char *why) {
-    /* One whose ranks have all finished is no longer needed. */
-    if (node->running)
-        launch_fail_job(launcher, CLI_FAULT, cli_format("lost %s: %s", node->remote->name, why));
-    node->lost = true;
-    node->running = 0;
+    switch (frame->kind) {
+    case CHANNEL_STDOUT:
+    case CHANNEL_STDERR:
+        launch_print(launcher, node, frame);
+        break;
+    case CHANNEL_RUNNING:
+        take_start(launcher);
+        break;
+    case CHANNEL_REPORT:
+        launch_take_report(launcher, node, frame);
+        break;
+    case CHANNEL_REPLY:
+        launch_take_dial(node, frame);
+        break;
+    case CHANNEL_FAULT:
+        launch_fail_job(launcher, node,
+                        cli_format("%s: %.*s", node->remote->name, (int)frame->size, frame->bytes));
+        break;
+    case CHANNEL_EXIT:
+        node->running -= node->running > 0;
+        launch_take_exit(launcher, node, frame->rank, (int)get_u32(&reader));
+        break;
+    default:
+        break;
+    }
 }
 
 /* `waited` leaves out the time spent on output, in which no node could be heard. */
@@ -101,10 +70,7 @@ static void hear_from(struct launcher *launcher, struct launch_node *node, int64
     for (struct channel_frame frame; channel_next(&node->agent->channel, &frame);)
         take_frame(launcher, node, &frame);
     if (remote_is_lost(node->agent))
-        lose(launcher, node, remote_complaint(node->agent));
-    else if (node->silence > setting_number(SETTING_TIMEOUT) * SECOND)
-        lose(launcher, node,
-             cli_format("it has been silent for %jd s (BRAID_TIMEOUT)", (node->silence / SECOND)));
+        launch_lose(launcher, node, remote_complaint(node->agent));
 }
 
 static void poll_agents(struct launcher *launcher) {
@@ -112,6 +78,7 @@ static void poll_agents(struct launcher *launcher) {
     struct remote_process *agents[REMOTE_NODES_MAX];
     if (launcher->terminate_at && base_now() >= launcher->terminate_at) {
         launcher->terminate_at = 0;
+        launcher->terminated_at = base_now();
         send_to_all(launcher, CHANNEL_TERMINATE);
     }
     LAUNCH_EACH (node, launcher)
@@ -124,6 +91,7 @@ static void poll_agents(struct launcher *launcher) {
     LAUNCH_EACH (node, launcher)
         if (!node->lost)
             hear_from(launcher, node, waited);
+    launch_judge_silence(launcher);
 }
 
 static bool start_agents(struct launcher *launcher) {
@@ -131,41 +99,15 @@ static bool start_agents(struct launcher *launcher) {
     ARRAY_EACH (chosen, launcher->job->nodes) {
         struct remote_node *target = *chosen;
         if (!target->library)
-            return CLI_FAIL(false, "%s has no libnccl.so.2 beside %s", target->name,
-                            target->command);
+            return launch_fail_job(
+                launcher, NULL,
+                cli_format("%s has no libnccl.so.2 beside %s", target->name, target->command));
         struct remote_process *agent = remote_agent(remote, target, false);
         if (!agent)
             return false;
         launcher->nodes[launcher->count++] = (struct launch_node){.remote = target, .agent = agent};
     }
     return true;
-}
-
-static bool wants_network(const struct launch_job *job) {
-    return !job->own && !(job->network && strcmp(job->network, "none") == 0);
-}
-
-/* Gives each node its `facts`. */
-static bool open_job(struct launcher *launcher) {
-    const struct launch_job *job = launcher->job;
-    char folder[PATH_MAX];
-    bool well = true;
-    struct job_request request = {.folder = getcwd(folder, sizeof folder) ? folder : "",
-                                  .image = job->image,
-                                  .timeout_seconds = setting_number(SETTING_TIMEOUT),
-                                  .wants_network = wants_network(job) || job->on_nccl};
-    LAUNCH_EACH (node, launcher) {
-        request.wants_id = node == launcher->nodes && strcmp(job->program.items[0], "braid") == 0;
-        node->remote->request = remote_request("job-open", &job_request_schema, &request);
-    }
-    if (!launch_ask(launcher))
-        return false;
-    LAUNCH_EACH (node, launcher) {
-        const char *why = remote_unpack_reply(&job_facts_schema, node->remote->reply, &node->facts);
-        if (why)
-            well = CLI_FAIL(false, "%s: %s", node->remote->name, why);
-    }
-    return well;
 }
 
 static void start_rank(const struct launcher *launcher, const struct launch_place *place) {
@@ -200,13 +142,11 @@ static bool launch(struct launcher *launcher) {
     uint32_t order[REMOTE_NODES_MAX];
     for (uint32_t i = 0; i < REMOTE_NODES_MAX; i++)
         order[i] = i;
-    if (!open_job(launcher) || (job->image && !launch_docker_check_images(launcher)) ||
-        (wants_network(job) && !launch_network_choose(launcher)) ||
+    if (!launch_open(launcher) || (job->image && !launch_docker_check_images(launcher)) ||
+        (launch_wants_network(job) && !launch_network_choose(launcher)) ||
         (job->on_nccl && !launch_nccl_arrange(launcher, order)))
         return false;
     start_ranks(launcher, order);
-    if (job->started)
-        job->started(job->listener);
     LAUNCH_EACH (node, launcher)
         while (node->running && job->remote->interruptions < 2 &&
                (launcher->status == LAUNCH_GO_ON || base_now() < launcher->give_up_at))
@@ -224,24 +164,52 @@ static void abandon_stuck_agents(struct launcher *launcher) {
     }
 }
 
+static struct launch_origin take_origin(const struct launch_job *job) {
+    char folder[PATH_MAX];
+    struct launch_origin origin = {
+        .folder = cli_format("%s", getcwd(folder, sizeof folder) ? folder : ""),
+        .path = getenv("PATH")};
+    launch_settings_inherit(&origin.settings);
+    if (!job->image && !job->own)
+        launch_settings_inherit_places(&origin.settings);
+    return origin;
+}
+
+static uint32_t count_ranks(const struct launch_job *job) {
+    uint32_t ranks = 0;
+    ARRAY_EACH (node, job->nodes)
+        ranks += (*node)->slots;
+    return ranks;
+}
+
+int launch_settle(struct launch_job *job) {
+    if (job->arrange && (!job->arrange(job) || job->remote->interruption))
+        return CLI_FAULT;
+    job->arrange = NULL;
+    if (!job->nodes.count)
+        REMOTE_EACH (node, job->remote)
+            *ARRAY_ADD(job->nodes) = node;
+    if (!job->origin.folder)
+        job->origin = take_origin(job);
+    if (count_ranks(job) > LAUNCH_RANKS_MAX)
+        return CLI_FAIL(CLI_USAGE, "that makes %u ranks, and a job may have %d", count_ranks(job),
+                        LAUNCH_RANKS_MAX);
+    return CLI_OK;
+}
+
 static int run_connected(struct launch_job *job) {
     static struct launcher launcher;
     pthread_t thread;
     job->remote->agent_grace = JOB_GRACE;
-    if (job->arrange && (!job->arrange(job) || job->remote->interruption))
-        return CLI_FAULT;
-    if (!job->nodes.count)
-        REMOTE_EACH (node, job->remote)
-            *ARRAY_ADD(job->nodes) = node;
+    int status = launch_settle(job);
+    if (status != CLI_OK)
+        return status;
     launcher.job = job;
     (void)cluster_file_load(&launcher.remembered);
     launcher.status = LAUNCH_GO_ON;
     launcher.nodes = cli_new(job->remote->count, sizeof *launcher.nodes);
-    ARRAY_EACH (node, job->nodes)
-        launcher.ranks += (*node)->slots;
-    if (launcher.ranks > LAUNCH_RANKS_MAX)
-        return CLI_FAIL(CLI_USAGE, "that makes %u ranks, and a job may have %d", launcher.ranks,
-                        LAUNCH_RANKS_MAX);
+    launcher.ranks = count_ranks(job);
+    launcher.nonce = randombytes_uniform(1 << 24);
     /* Without SA_RESTART, so that a reader who has stopped reading cannot hold an interrupt up. */
     remote_defer_signals(job->remote, 0);
     bool beating = start_agents(&launcher) &&
@@ -250,13 +218,18 @@ static int run_connected(struct launch_job *job) {
     launcher.over = true;
     if (beating)
         pthread_join(thread, NULL);
+    launch_end_line(&launcher);
+    launch_tell_cause(&launcher);
     abandon_stuck_agents(&launcher);
     return launcher.status != LAUNCH_GO_ON ? launcher.status : launched ? CLI_OK : CLI_FAULT;
 }
 
 int launch_run(struct launch_job *job) {
     remote_defer_signals(job->remote, SA_RESTART);
-    int status = remote_connect(job->remote) ? run_connected(job) : CLI_FAULT;
+    bool connected = remote_connect(job->remote);
+    if (job->ledger)
+        job->ledger->shut_out = !connected;
+    int status = connected ? run_connected(job) : CLI_FAULT;
     remote_close(job->remote);
     return status;
 }

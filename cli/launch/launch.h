@@ -23,9 +23,15 @@ SCHEMA(launch_service,
     STRUCT(job_check, check), /* with no port, it is ready once its ranks run */
     NUMBER(stuck_seconds),    /* of a hang, once it is ready; 0 for no limit */
     FLAG(at_boot),            /* it starts even after every node has been rebooted */
-    TEXT(url, OPTIONAL));     /* for `braid status` to show */
+    TEXT(url, OPTIONAL)); /* for `braid status` to show */
 enum { LAUNCH_STUCK_SECONDS = 180 };
 #define LAUNCH_MEMORY_FLOOR (UINT64_C(1) << 30)
+
+/* What a job takes from the place where it was typed. */
+struct launch_origin {
+    const char *folder, *path;
+    struct texts settings; /* NAME=VALUE */
+};
 
 struct launch_job {
     struct remote *remote; /* a node runs as many ranks as it has slots */
@@ -35,9 +41,9 @@ struct launch_job {
     struct ARRAY_OF(struct remote_node *) nodes;
     const char *name;
     struct texts program, head_arguments, worker_arguments; /* the last two: for rank 0, the rest */
-    struct texts settings; /* NAME=VALUE, from the user */
-    const char *network;   /* a device, "none", or NULL to choose */
-    uint32_t master_port;  /* or 0 to choose */
+    struct texts settings;                                  /* NAME=VALUE, from the user */
+    const char *network;  /* a device, "none", or NULL to choose */
+    uint32_t master_port; /* or 0 to choose */
     bool fill, unlabelled, any_nccl;
     bool on_nccl;
     const char *nccl_library; /* NULL or "" for the program's own */
@@ -51,15 +57,21 @@ struct launch_job {
     struct texts unlisted;
     /* Each node drops the files in these folders from its page cache, before each start. */
     struct texts uncache;
-    uint64_t memory_floor; /* the job ends when a node has fewer bytes available; or 0 */
+    uint64_t memory_floor;          /* the job ends when a node has fewer bytes available; or 0 */
     struct launch_service *service; /* or NULL */
+    struct launch_origin origin;    /* with no `folder`, this process's */
+
+    /* A keeper's, or NULL. The launcher gives it `failure`, `boots`, `shut_out` and `is_over`. */
+    struct job_ledger *ledger;
+    struct job_contact *head; /* where that keeper is, if it is on a node */
 
     /* The program is this command. Its ranks get no library, and need no network. */
     bool own;
     /* Takes each line that a rank prints, and returns LAUNCH_GO_ON or the status to end with. */
     int (*hear)(void *listener, uint32_t rank, bool is_error, const char *line, size_t size);
-    /* Called once every rank has been started. */
+    /* Called once every rank's program runs; and once a service is ready. */
     void (*started)(void *listener);
+    void (*ready)(void *listener);
     void *listener;
 };
 
@@ -68,6 +80,11 @@ struct launch_job {
 int launch_run(struct launch_job *job);
 /* The same, but it ends the command by any signal that came. */
 int launch_in_foreground(struct launch_job *job);
+/* Calls `arrange`, and settles `nodes` and `origin`. The nodes must have logged in. Returns an exit
+ * status, and says why. launch_run does this by itself. */
+int launch_settle(struct launch_job *job);
+/* What `braid status` shows of a job that is about to start. */
+struct job_record launch_describe(const struct launch_job *job);
 /* A word that `fill` will leave as it is now. */
 const char *launch_escape(const char *word);
 /* An id for one rendezvous, in a rank whose program is "braid". False anywhere else. */
@@ -86,6 +103,12 @@ struct launch_shape {
 void launch_settings_for_nccl(struct texts *settings, struct launch_shape shape);
 /* Those of this process's BRAID_ and NCCL_ variables that mean the same on every node. */
 void launch_settings_inherit(struct texts *settings);
+/* Those that say where a program's modules and models are, which mean nothing in a container. */
+void launch_settings_inherit_places(struct texts *settings);
+/* The NAME of NAME=VALUE. */
+const char *launch_setting_name(const char *setting);
+/* Whether that is a name such as HF_TOKEN or VLLM_API_KEY. */
+bool launch_setting_is_secret(const char *setting);
 
 /* network.c. Returns whether there was cause. */
 bool launch_warn_of_network(const char *host, const struct job_address *address);

@@ -39,10 +39,8 @@ bool launch_probe_all(struct launcher *launcher, struct launch_probes probes) {
         struct probe_reply dialled;
         uint32_t next = 0;
         const char *why = remote_unpack_reply(&probe_reply_schema, node->remote->reply, &dialled);
-        if (why) {
-            launch_fail_job(launcher, CLI_FAULT, cli_format("%s: %s", node->remote->name, why));
-            return false;
-        }
+        if (why)
+            return launch_fail_job(launcher, node, cli_format("%s: %s", node->remote->name, why));
         ARRAY_EACH (probe, probes)
             if (probe->from == node && next < dialled.results.count)
                 probe->reached = !*dialled.results.items[next++].failure;
@@ -56,6 +54,8 @@ static const struct job_address *counterpart(const struct job_address *model,
     const struct job_address *best = NULL;
     int best_score = 2; /* the length of a prefix alone says nothing */
     ARRAY_EACH (other, node->facts.addresses) {
+        if ((model->network == JOB_CONTROL) != (other->network == JOB_CONTROL))
+            continue;
         int score = 8 * launch_share_subnet(model, other) + 4 * (model->network == other->network) +
                     2 * (model->prefix == other->prefix) +
                     (strcmp(model->device, other->device) == 0);
@@ -103,11 +103,28 @@ bool launch_warn_of_network(const char *host, const struct job_address *address)
     return address->network == JOB_WIFI || address->secondary;
 }
 
+/* A service runs for weeks, and will meet what only the control addresses outlive. */
+static void warn_of_choice(const struct launcher *launcher) {
+    const struct job_address *address = launcher->nodes->address;
+    LAUNCH_EACH (node, launcher)
+        if (launch_warn_of_network(node->remote->name, node->address))
+            return;
+    if (!launcher->job->service || launcher->job->network || address->network == JOB_CONTROL)
+        return;
+    cli_say("warning: Gloo, Ray and other plain TCP will use %s, %s; `braid up` gives the nodes "
+            "private addresses that outlive both a pulled cable and an outage of the LAN",
+            address->device,
+            address->network == JOB_FABRIC ? "and stall while its cable is out"
+                                           : "where the LAN's other hosts reach them");
+}
+
 bool launch_network_choose(struct launcher *launcher) {
-    /* Wired management comes first, since TCP there outlives a pulled fabric cable. NCCL may have
-     * to send its data on this network, so it gets the fabric if that will do. */
-    static const enum job_network usual[] = {JOB_WIRED, JOB_FABRIC, JOB_WIFI, JOB_OTHER};
-    static const enum job_network for_nccl[] = {JOB_FABRIC, JOB_WIRED, JOB_WIFI, JOB_OTHER};
+    /* These sockets carry prompts and check nobody, so the private networks come first. NCCL may
+     * have to send its data on this network, so it needs a real device. */
+    static const enum job_network usual[] = {JOB_CONTROL, JOB_FABRIC, JOB_WIRED, JOB_WIFI,
+                                             JOB_OTHER};
+    static const enum job_network for_nccl[] = {JOB_FABRIC, JOB_WIRED, JOB_CONTROL, JOB_WIFI,
+                                                JOB_OTHER};
     static const struct job_address loopback = {.device = "lo", .address = "127.0.0.1"};
     const struct launch_job *job = launcher->job;
     const enum job_network *order = job->on_nccl ? for_nccl : usual;
@@ -124,21 +141,22 @@ bool launch_network_choose(struct launcher *launcher) {
                 (job->network && strcmp(job->network, model->device) != 0))
                 continue;
             const char *why = try_network(launcher, model);
-            LAUNCH_EACH (node, launcher)
-                if (why || launch_warn_of_network(node->remote->name, node->address))
-                    break;
+            if (!why)
+                warn_of_choice(launcher);
             if (!why || launcher->status != LAUNCH_GO_ON)
                 return !why;
             tried = cli_join(tried, "; ", cli_format("on %s, %s", model->device, why));
         }
     }
     if (!tried)
-        return CLI_FAIL(false, "%s has no device %s%swith an address",
-                        launcher->nodes->remote->name, job->network ? job->network : "",
-                        job->network ? " " : "");
-    return CLI_FAIL(false,
-                    "no network joins every pair of nodes, as Gloo, Ray and PyTorch's store need: "
-                    "%s. Join the nodes' Ethernet ports, run `braid up --routes`, or open the "
-                    "firewall (see BRAID_PORTS); `--network none` goes on without",
-                    tried);
+        return launch_fail_job(
+            launcher, launcher->nodes,
+            cli_format("%s has no device %s%swith an address", launcher->nodes->remote->name,
+                       job->network ? job->network : "", job->network ? " " : ""));
+    return launch_fail_job(
+        launcher, NULL,
+        cli_format("no network joins every pair of nodes, as Gloo, Ray and PyTorch's store need: "
+                   "%s. Join the nodes' Ethernet ports, run `braid up --routes`, or open the "
+                   "firewall (see BRAID_PORTS); `--network none` goes on without",
+                   tried));
 }

@@ -12,26 +12,51 @@ static const char *address_of(const struct launch_node *node) {
     return node->address ? node->address->address : "";
 }
 
+static const char *const fields[] = {"{rank}",   "{ranks}", "{node}",   "{nodes}",
+                                     "{master}", "{port}",  "{address}"};
+enum { NO_FIELD = COUNT_OF(fields) };
+
+static size_t field_at(const char *text) {
+    size_t i = 0;
+    while (i < NO_FIELD && !cli_starts_with(text, fields[i]))
+        i++;
+    return i;
+}
+
+const char *launch_escape(const char *word) {
+    const char *done = "";
+    for (const char *at = word; (at = strchr(at, '{')); at++) {
+        size_t field = field_at(at);
+        if (field == NO_FIELD)
+            continue;
+        done = cli_format("%s%.*s{%s}", done, (int)(at - word), word, fields[field]);
+        word = at + strlen(fields[field]);
+    }
+    return cli_format("%s%s", done, word);
+}
+
+/* A field in a second pair of braces loses that pair, and is not filled. */
 static const char *fill(const struct launcher *launcher, const struct launch_place *place,
                         const char *word) {
-    const char *const fields[][2] = {
-        {"{rank}", cli_format("%u", place->rank)},
-        {"{ranks}", cli_format("%u", launcher->ranks)},
-        {"{node}", cli_format("%u", place->node_rank)},
-        {"{nodes}", cli_format("%u", launcher->count)},
-        {"{master}", address_of(place->master)},
-        {"{port}", cli_format("%u", master_port(launcher->job, place))},
-        {"{address}", address_of(place->node)}};
+    const char *const values[NO_FIELD] = {cli_format("%u", place->rank),
+                                          cli_format("%u", launcher->ranks),
+                                          cli_format("%u", place->node_rank),
+                                          cli_format("%u", launcher->count),
+                                          address_of(place->master),
+                                          cli_format("%u", master_port(launcher->job, place)),
+                                          address_of(place->node)};
     const char *done = "";
     for (const char *at = word; launcher->job->fill && (at = strchr(at, '{')); at++) {
-        for (size_t i = 0; i < COUNT_OF(fields); i++) {
-            if (!cli_starts_with(at, fields[i][0]))
-                continue;
-            done = cli_format("%s%.*s%s", done, (int)(at - word), word, fields[i][1]);
-            word = at + strlen(fields[i][0]);
-        }
+        size_t field = field_at(at);
+        if (field == NO_FIELD)
+            continue;
+        const char *end = at + strlen(fields[field]);
+        bool is_escaped = at > word && at[-1] == '{' && *end == '}';
+        done = cli_format("%s%.*s%s", done, (int)(at - word) - is_escaped, word,
+                          is_escaped ? fields[field] : values[field]);
+        word = end + is_escaped;
     }
-    return *done ? cli_format("%s%s", done, word) : word;
+    return cli_format("%s%s", done, word);
 }
 
 static void add_filled(const struct launcher *launcher, const struct launch_place *place,
@@ -77,8 +102,8 @@ static void add_library(const struct launch_job *job, const struct launch_node *
         TEXTS_ADD(settings,
                   cli_format("BRAID_RUN_LIBRARY=%s", *library ? library : "libnccl.so.2"));
     /* A login by ssh lacks what the user has activated, such as a virtual environment. */
-    if (!job->image && !node->remote->local && getenv("PATH"))
-        TEXTS_ADD(settings, cli_format("PATH=%s:%s", getenv("PATH"), node->facts.path));
+    if (!job->image && job->origin.path && strcmp(job->origin.path, node->facts.path) != 0)
+        TEXTS_ADD(settings, cli_format("PATH=%s:%s", job->origin.path, node->facts.path));
 }
 
 void launch_rank_describe(const struct launcher *launcher, const struct launch_place *place,
@@ -89,7 +114,7 @@ void launch_rank_describe(const struct launcher *launcher, const struct launch_p
     const char *program = job->program.items[0];
     /* Of two values for a name, the later wins. */
     texts_add_all(settings, node->nccl_settings);
-    launch_settings_inherit(settings);
+    texts_add_all(settings, job->origin.settings);
     add_place(launcher, place, settings);
     if (place->master->facts.id)
         TEXTS_ADD(settings, cli_format("BRAID_RUN_ID=%s", place->master->facts.id));
@@ -98,15 +123,14 @@ void launch_rank_describe(const struct launcher *launcher, const struct launch_p
     add_filled(launcher, place, job->settings, settings);
 
     bool audited = !job->own && !job->on_nccl && !job->any_nccl;
-    TEXTS_ADD(command, braid, "run-rank", audited ? "braid" : "any",
-              job->own ? "" : library_of(job, node),
+    TEXTS_ADD(command, braid, "run-rank", job->service ? "service" : "job",
+              audited ? "braid" : "any", job->own ? "" : library_of(job, node),
               strcmp(program, "braid") == 0 ? braid : fill(launcher, place, program));
     for (uint32_t i = 1; i < job->program.count; i++)
         *ARRAY_ADD(*command) = fill(launcher, place, job->program.items[i]);
-    if (place->rank)
-        add_filled(launcher, place, job->worker_arguments, command);
+    add_filled(launcher, place, place->rank ? job->worker_arguments : job->head_arguments, command);
     if (job->image)
-        launch_docker_wrap(job, place, settings, command);
+        launch_docker_wrap(launcher, place, settings, command);
 }
 
 bool launch_id_take(struct bootstrap_id *id) {

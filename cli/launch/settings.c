@@ -1,6 +1,7 @@
 /* The variables by which frameworks find the library and the network. docs/run.md lists them. */
 #include "launch/private.h"
 
+#include <fnmatch.h>
 #include <unistd.h>
 
 void launch_settings_for_library(struct texts *settings, const char *library) {
@@ -45,4 +46,24 @@ void launch_settings_inherit(struct texts *settings) {
         if ((cli_starts_with(*at, "BRAID_") || cli_starts_with(*at, "NCCL_")) && strchr(*at, '=') &&
             !is_for_one_node(*at))
             TEXTS_ADD(settings, *at);
+}
+
+void launch_settings_inherit_places(struct texts *settings) {
+    static const char *const names[] = {"PYTHONPATH",   "VIRTUAL_ENV",    "HF_HOME",
+                                        "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (getenv(names[i]))
+            TEXTS_ADD(settings, cli_format("%s=%s", names[i], getenv(names[i])));
+}
+
+const char *launch_setting_name(const char *setting) {
+    return cli_format("%.*s", (int)strcspn(setting, "="), setting);
+}
+
+bool launch_setting_is_secret(const char *setting) {
+    static const char *const ends[] = {"*TOKEN", "*KEY", "*SECRET", "*PASSWORD"};
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        if (fnmatch(ends[i], launch_setting_name(setting), FNM_CASEFOLD) == 0)
+            return true;
+    return false;
 }

@@ -1,6 +1,7 @@
-/* `braid run-rank EXPECTED LIBRARY PROGRAM...`: runs one rank with LIBRARY (which may be empty)
- * preloaded, and leaves none of its processes behind. The end of stdin means "stop". EXPECTED is
- * the NCCL that the rank must use: "braid" or "any". */
+/* `braid run-rank KIND EXPECTED LIBRARY PROGRAM...`: runs one rank with LIBRARY (which may be
+ * empty) preloaded, and leaves none of its processes behind. The end of stdin means "stop", and a
+ * byte there "at once". KIND is "job" or "service". EXPECTED is the NCCL that the rank must use:
+ * "braid" or "any". */
 #include "launch/private.h"
 
 #include <fcntl.h>
@@ -82,7 +83,7 @@ static const char *link_plainly(const char *library) {
     return folder;
 }
 
-static _Noreturn void exec_program(char **program, const char *library) {
+static _Noreturn void exec_program(char **program, const char *library, int failure) {
     const char *slash = strrchr(library, '/');
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -96,7 +97,39 @@ static _Noreturn void exec_program(char **program, const char *library) {
         cli_put_first("LD_LIBRARY_PATH", cli_format("%.*s", (int)(slash - library), library));
     execvp(program[0], program);
     int status = errno == ENOENT ? 127 : 126;
-    _Exit(CLI_FAIL(status, "cannot run %s: %m", cli_printable(program[0])));
+    cli_say("cannot run %s: %m", cli_printable(program[0]));
+    (void)!write(failure, "", 1);
+    _Exit(status);
+}
+
+/* Returns as fork does in the parent, once the program runs or has failed to. */
+static pid_t start_program(char **program, const char *library) {
+    int failure[2];
+    char byte;
+    pid_t child = pipe2(failure, O_CLOEXEC) == 0 ? fork() : -1;
+    if (child < 0)
+        return child;
+    if (child == 0)
+        exec_program(program, library, failure[1]);
+    close(failure[1]);
+    if (read(failure[0], &byte, 1) == 0)
+        fputs(JOB_RUNNING_MARK, stderr);
+    close(failure[0]);
+    return child;
+}
+
+static bool is_told_to_kill(void) {
+    char byte;
+    return poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) > 0 &&
+           read(STDIN_FILENO, &byte, 1) == 1;
+}
+
+/* A failure is passed on at once, so that it comes before those that it causes. For a service,
+ * every exit is one. */
+static int64_t choose_grace(int status, bool is_service) {
+    if (status > 0 || (status == 0 && is_service) || is_told_to_kill())
+        return 0;
+    return is_service ? JOB_SERVICE_GRACE : JOB_GRACE;
 }
 
 /* Returns a wait status, or -1 when told to stop. `audit` may be NULL. */
@@ -128,11 +161,11 @@ static int supervise(pid_t child, int signals, struct audit *audit) {
 
 int cli_run_rank(int argc, char **argv) {
     static struct audit audit;
-    if (argc < 4)
+    if (argc < 5)
         return CLI_FAIL(CLI_USAGE, "`braid run` runs this command, for each rank");
     program_invocation_short_name = cli_format("braid run");
-    const char *library = argv[2];
-    bool audited = strcmp(argv[1], "braid") == 0;
+    const char *library = argv[3];
+    bool audited = strcmp(argv[2], "braid") == 0;
     if (strchr(library, '/') && !realpath(library, audit.library))
         return CLI_FAIL(CLI_FAULT, "cannot preload %s: %m", library);
     const char *folder = link_plainly(library);
@@ -140,13 +173,10 @@ int cli_run_rank(int argc, char **argv) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGPIPE, SIG_IGN);
     int signals = cli_signals_take();
-    pid_t child = fork();
-    if (child == 0)
-        exec_program(argv + 3, library);
+    pid_t child = start_program(argv + 4, library);
     int status = child > 0 ? supervise(child, signals, audited ? &audit : NULL)
                            : W_EXITCODE(CLI_FAIL(CLI_FAULT, "cannot start a process: %m"), 0);
-    /* A failure is passed on at once, so that it comes before those that it causes. */
-    descendants_end(status > 0 ? 0 : JOB_GRACE);
+    descendants_end(choose_grace(status, strcmp(argv[1], "service") == 0));
     if (folder)
         cli_folder_remove(folder);
     if (status == 0 && audit.other_nccl[0] && !audit.braid_in_use)

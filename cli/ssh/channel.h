@@ -24,7 +24,10 @@ enum channel_kind {
     CHANNEL_HEARTBEAT = 'H', /* both ways, while the agent has a job */
     CHANNEL_START = 'S',     /* a rank's settings, an empty word and its command; each ends in 0 */
     CHANNEL_TERMINATE = 'T', /* all ranks */
-    CHANNEL_STDOUT = 'O',    /* whole lines of a rank */
+    CHANNEL_RUNNING = 'U',   /* a rank's program has started */
+    CHANNEL_REPORT = 'P',    /* a service's job_report, once a second */
+    CHANNEL_FAULT = 'F',     /* why the agent has ended its ranks, as text */
+    CHANNEL_STDOUT = 'O',    /* a rank's output; a frame may end within a line */
     CHANNEL_STDERR = 'E',
     CHANNEL_EXIT = 'X', /* a rank's wait status */
 };

@@ -35,10 +35,21 @@ const char *docker_tag_for(const char *name) {
     return cli_format("%s:braid-sha256-%s", repository, strchr(digest, ':') + 1);
 }
 
+/* Docker's own words for these name a socket, and no cure. */
+static const char *with_cure(const char *why) {
+    if (strcasestr(why, "permission denied") && strstr(why, "docker.sock"))
+        return "this user may not use Docker; add it to the group with `sudo usermod -aG docker "
+               "$USER` and log in again, or run `braid up`";
+    if (strstr(why, "Cannot connect to the Docker daemon"))
+        return "the Docker daemon is not running; start it with `sudo systemctl start docker`";
+    return cli_ends_with(why, "not found") && strstr(why, " docker: ") ? "Docker is not installed"
+                                                                       : why;
+}
+
 const char *docker_inspect(const char *name, struct docker_image *image) {
     const char *why = inspect(name, image);
     const char *tag = docker_tag_for(name);
     bool by_tag = why && tag && !inspect(tag, image);
     image->name = by_tag ? tag : name;
-    return by_tag ? NULL : why;
+    return by_tag || !why ? NULL : with_cure(why);
 }

@@ -10,7 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <termios.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "telemetry/telemetry.h"
@@ -122,6 +124,24 @@ char *cli_trim(char *text) {
 const char *cli_getenv(const char *name) {
     const char *value = getenv(name);
     return value ? value : "";
+}
+
+const char *cli_hostname(void) {
+    struct utsname names;
+    return cli_printable(uname(&names) == 0 ? names.nodename : "localhost");
+}
+
+int64_t cli_time_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / MILLISECOND;
+}
+
+const char *cli_time_text(int64_t milliseconds) {
+    char text[32];
+    struct tm parts;
+    strftime(text, sizeof text, "%FT%TZ", gmtime_r(&(time_t){milliseconds / 1000}, &parts));
+    return cli_format("%s", text);
 }
 
 void cli_put_first(const char *name, const char *item) {

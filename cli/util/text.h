@@ -33,6 +33,10 @@ bool cli_ends_with(const char *text, const char *end);
 char *cli_trim(char *text);
 /* "" if it is not set. */
 const char *cli_getenv(const char *name);
+const char *cli_hostname(void);
+/* The time of day, in milliseconds since 1970; and such a time as "2025-06-01T12:00:00Z". */
+int64_t cli_time_ms(void);
+const char *cli_time_text(int64_t milliseconds);
 /* Makes `item` the first of a variable's list with colons, unless it is. */
 void cli_put_first(const char *name, const char *item);
 

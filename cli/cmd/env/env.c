@@ -23,7 +23,8 @@ static const struct cli_option options[] = {
     {"--docker", "Flags for `docker run`", .take = take_form},
     {"--env-file", "NAME=VALUE lines, for systemd or Docker Compose", .take = take_form},
     {"--json", "The settings as a JSON object", .take = take_form},
-    {"--network=DEVICE", "The device for plain TCP, or none (wired management)", .text = &network},
+    {"--network=DEVICE", "The device for plain TCP, or none (braid0, or else wired management)",
+     .text = &network},
     {"--library", "Print only the library's path", .take = take_form},
     {0},
 };
@@ -35,8 +36,8 @@ static bool add_network(struct texts *settings, const char *wanted) {
         return true;
     struct job_addresses addresses = job_list_addresses();
     ARRAY_EACH (address, addresses) {
-        bool is_management = address->network == JOB_WIRED || address->network == JOB_WIFI;
-        if (!chosen && (wanted ? strcmp(wanted, address->device) == 0 : is_management))
+        bool joins_all = address->network != JOB_FABRIC && address->network != JOB_OTHER;
+        if (!chosen && (wanted ? strcmp(wanted, address->device) == 0 : joins_all))
             chosen = address;
     }
     if (!chosen && wanted)

@@ -40,7 +40,7 @@ class Containers(Case):
             "-e 'A=a b'",
             "-e TOKEN ",
             "-e RANK=1",
-            "-e VLLM_HOST_IP=192.168.0.12",
+            "-e VLLM_HOST_IP=10.100.1.2",
             "-e LD_PRELOAD=/opt/braid/lib/libnccl.so.2",
             ":/opt/braid/lib/libnccl.so.2:ro",
             "--entrypoint /opt/braid/bin/braid llm:1",

@@ -61,7 +61,8 @@ class Ranks(RunCase):
             self.assertEqual(sorted(done.stdout.splitlines()), [f"[{i}] sum 10" for i in range(4)])
 
     def test_each_rank_has_the_address_and_device_of_its_own_node(self):
-        found = self.settings(*on("node2", "node1:2"), NCCL_DEBUG="WARN", NCCL_HOSTID="here")
+        flags = [*on("node2", "node1:2"), "--network", "enP7s7"]
+        found = self.settings(*flags, NCCL_DEBUG="WARN", NCCL_HOSTID="here")
         names = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE NODE_RANK VLLM_HOST_IP UCX_NET_DEVICES"
         self.assertEqual(
             [" ".join(rank[name] for name in names.split()) for rank in found],
@@ -90,6 +91,7 @@ class Ranks(RunCase):
 
     def test_fields_are_filled_on_request_and_workers_get_more(self):
         flags = [*on("node1", "node2"), "--fill", "--worker-arg=--headless", "--master-port", "777"]
+        flags += ["--network", "eno1"]
         found = self.shown(*flags, words=["{rank}/{nodes}", '{"a":{master}:{port}}', "{other}"])
         shared = ['{"a":192.168.0.11:777}', "{other}"]
         self.assertEqual(found[0][0], ["0/2", *shared])
@@ -121,6 +123,11 @@ class Network(RunCase):
         self.assertEqual(
             [rank["VLLM_HOST_IP"] for rank in found], ["192.168.50.10", "192.168.50.12"]
         )
+
+    def test_a_cable_comes_before_the_lan_whose_other_hosts_could_call(self):
+        found = self.settings(*on("node0", "node1"))
+        self.assertEqual([rank["VLLM_HOST_IP"] for rank in found], ["10.100.0.1", "10.100.0.2"])
+        self.assertEqual(self.settings(*on("node0", "node2"))[1]["VLLM_HOST_IP"], "192.168.0.12")
 
     def test_neighbours_fall_back_on_their_cable(self):
         self.cut("--silent", "1.management")

@@ -1,0 +1,104 @@
+"""A server as vLLM is one: rank 0 answers HTTP, and each POST is an all-reduce on every rank.
+
+Usage: engine.py PORT. Each rank is a parent that exits 0 whatever becomes of its worker, and leaves
+a daemon behind. The workers get their orders over plain TCP, from MASTER_ADDR. A POST gives the sum
+and rank 0's pid. With `hang-RANK` in the working folder, that rank takes the file and never makes
+its next call; with `hog-RANK`, it takes the file and fills 1 GiB of memory.
+"""
+
+import ctypes
+import http.server
+import os
+import socket
+import sys
+import time
+
+RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+MASTER = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+INT32, SUM = 2, 0
+
+
+class Id(ctypes.Structure):
+    _fields_ = (("bytes", ctypes.c_ubyte * 128),)
+
+
+nccl, unique, comm = ctypes.CDLL("libnccl.so.2"), Id(), ctypes.c_void_p()
+
+
+def is_told_to(act):
+    try:
+        os.unlink(f"{act}-{RANK}")
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def all_reduce():
+    hoard = []
+    if is_told_to("hog"):
+        while len(hoard) < 64:
+            hoard.append(b"x" * (16 << 20))
+            time.sleep(0.02)
+    if hoard or is_told_to("hang"):
+        time.sleep(7002)
+    own, total = ctypes.c_int32(RANK + 1), ctypes.c_int32()
+    one = ctypes.c_size_t(1)
+    if nccl.ncclAllReduce(ctypes.byref(own), ctypes.byref(total), one, INT32, SUM, comm, None):
+        time.sleep(7002)
+    return total.value
+
+
+def lead():
+    listener = socket.create_server(MASTER)
+    nccl.ncclGetUniqueId(ctypes.byref(unique))
+    workers = [listener.accept()[0] for _ in range(SIZE - 1)]
+    for worker in workers:
+        worker.sendall(unique)
+    assert nccl.ncclCommInitRank(ctypes.byref(comm), SIZE, unique, RANK) == 0
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def answer(self, text):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def do_GET(self):
+            self.answer("")
+
+        def do_POST(self):
+            for worker in workers:
+                worker.sendall(b"g")
+            self.answer(f"{all_reduce()} {os.getpid()} {MASTER[1]}")
+
+        def log_message(self, *_):
+            pass
+
+    class Server(http.server.ThreadingHTTPServer):
+        def server_bind(self):
+            """Without the look-up of its own name, which waits for a DNS that may be out."""
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self.socket.bind(self.server_address)
+
+    Server(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+
+
+def follow():
+    while (leader := socket.socket()).connect_ex(MASTER):
+        leader.close()
+        time.sleep(0.05)
+    leader.recv_into(unique, ctypes.sizeof(unique), socket.MSG_WAITALL)
+    assert nccl.ncclCommInitRank(ctypes.byref(comm), SIZE, unique, RANK) == 0
+    while leader.recv(1):
+        all_reduce()
+    time.sleep(7002)
+
+
+if os.fork() == 0:
+    os.setsid()
+    os.execvp("sleep", ["sleep", "7002"])
+worker = os.fork()
+if worker == 0:
+    ctypes.CDLL(None).prctl(15, f"worker-{RANK}".encode())  # PR_SET_NAME
+    print("rank", RANK, "has the key", os.environ.get("API_KEY"))
+    follow() if RANK else lead()
+os.waitpid(worker, 0)
