@@ -62,7 +62,9 @@ class Cables(Case):
         wait_until(lambda: halves_up() == "0000")
         spark1.run("braid top --once --local", status=1, says=f"{HALVES[1][0]} has no link")
         cluster.cable((spark1, 1), SWITCH)
-        wait_until(lambda: "no answer from spark2" in spark1.run("braid top --once", status=1).stdout)
+        wait_until(
+            lambda: "no answer from spark2" in spark1.run("braid top --once", status=1).stdout
+        )
         cluster.pull((spark1, 1))
         cluster.cable((spark1, 1), far)
         wait_until(lambda: halves_up() == "1111")

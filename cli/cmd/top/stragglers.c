@@ -32,12 +32,13 @@ struct history {
     struct ARRAY_OF(struct call) collectives; /* in order, without those that no tick saw */
     struct ARRAY_OF(struct call) others;      /* its process's messages and other communicators */
     double total;                             /* of `collectives` */
+    double reach;                             /* how many seconds back it goes */
     uint32_t next;                            /* split's place in `collectives` */
 };
 struct histories ARRAY_OF(struct history);
 
 static struct history read_history(struct top_rank *rank, int64_t finished) {
-    struct history history = {.rank = rank};
+    struct history history = {.rank = rank, .reach = HUGE_VAL};
     size_t size = 0;
     const char *bytes = base64_decode(rank->process->timings, &size);
     for (size_t at = 0; bytes && at + sizeof(struct telemetry_timing) <= size;
@@ -47,6 +48,8 @@ static struct history read_history(struct top_rank *rank, int64_t finished) {
         struct call call = {(int32_t)(timing.number - (uint32_t)finished),
                             (double)timing.ended / SECOND, timing.microseconds * 1e-6};
         uint32_t count = history.collectives.count;
+        if (!at && rank->process->has_earlier_timings)
+            history.reach = rank->sampled_at - call.ended;
         uint32_t whose = timing.rank - (uint32_t)(rank->sample.tag - rank->sample.rank);
         if (whose < rank->sample.size && whose != rank->sample.rank) /* a peer in this process */
             continue;
@@ -85,19 +88,23 @@ static double length_of(struct window window) {
 /* From the calls of the rank that waits most, since the ticks see most of those. False if there are
  * too few, or the job has moved on. */
 static bool find_window(struct histories histories, struct window *window) {
-    const struct history *longest = histories.items;
-    int64_t earliest = INT64_MIN; /* that every history reaches */
+    const struct history *longest = NULL;
+    /* What a page no longer holds would pass for time outside collectives. */
+    int64_t earliest = INT64_MIN;
+    double reach = HUGE_VAL;
     ARRAY_EACH (history, histories) {
-        longest = history->total > longest->total ? history : longest;
+        longest = !longest || history->total > longest->total ? history : longest;
+        reach = MIN(reach, history->reach);
         if (history->rank->process->has_earlier_timings && history->collectives.count)
             earliest = MAX(earliest, history->collectives.items[0].number);
     }
-    const struct call *calls = longest->collectives.items;
+    const struct call *calls = longest ? longest->collectives.items : NULL;
     if (!calls)
         return false;
     const struct call *last = calls + longest->collectives.count - 1;
     const struct call *first = last;
     while (first > calls && first[-1].number >= earliest &&
+           longest->rank->sampled_at - first[-1].ended <= reach &&
            (last - first < WINDOW_CALLS || last->ended - first[-1].ended <= WINDOW_SECONDS))
         first--;
     *window = (struct window){first, last};

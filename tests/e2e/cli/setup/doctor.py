@@ -480,7 +480,9 @@ def every_finding_has_a_test_and_is_on_the_troubleshooting_page():
     source = "".join(path.read_text() for path in (top / "cli/cmd/doctor").glob("*.c"))
     codes = set(
         re.findall(
-            r'(?:FIND\([\w>-]+,|\(struct finding\)\{|(?:alone|opening) \?|"(?:slow-half|firewall)" :)\s*"([a-z-]+)"', source
+            r"(?:FIND\([\w>-]+,|\(struct finding\)\{|(?:alone|opening) \?"
+            r'|"(?:slow-half|firewall)" :)\s*"([a-z-]+)"',
+            source,
         )
     )
     page = (top / "docs/troubleshooting.md").read_text()
