@@ -90,9 +90,12 @@ class Copies(Case):
         self.assertEqual(self.spark2.run(f"docker images -q {REGISTRY}/python").stdout, "")
         self.cp(f"--image {pinned}", says="loaded")
         self.cp(f"--image {pinned.replace('@', ':test@')}", says="up to date")
-        flags = f"--docker {pinned} --docker-arg=--ulimit=memlock=65536:65536"
+        flags = f"--docker {pinned} -v {HOME}/fresh/cache:/root/.cache"
         ran = self.spark1.run(f"braid run --hosts spark1,spark2 {flags} -- echo hello")
         self.assertEqual(ran.stdout.count("hello"), 2)
+        # The mount has not left the worker a cache of root's.
+        self.spark1.write("fresh/cache/hub/file", "one")
+        self.cp("fresh fresh")
 
     def test_only_the_named_tag_moves_and_the_image_that_had_it_stays(self):
         def make(node, name, text):
