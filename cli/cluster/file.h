@@ -16,13 +16,16 @@ SCHEMA(cluster_node,
     TEXT(address, OPTIONAL), TEXT(leaf, OPTIONAL), /* from --routes and --listen */
 
     /* Release 0.1.0 wrote none of the rest, which is then all zeros. */
-    STRUCT(identity, identity, OPTIONAL), TEXT(user, OPTIONAL),
+    STRUCT(identity, identity, OPTIONAL),
     NUMBER(ssh_port, OPTIONAL), /* where sshd listens, whatever `host` and `port` lead through */
     TEXTS(addresses, OPTIONAL), /* those of its other devices, with management first */
-    ARRAY(cluster_half, halves, OPTIONAL));
+    ARRAY(cluster_half, halves, OPTIONAL),
+    FIELD(const char *, name, NULL)); /* for people; cluster_file_load
+                                                                       works it out */
 
 /* `rsh` is NULL for OpenSSH. */
-SCHEMA(cluster, NUMBER(format), TEXT(rsh, DEFAULTED), ARRAY(cluster_node, nodes));
+SCHEMA(cluster, NUMBER(format), TEXT(rsh, DEFAULTED), ARRAY(cluster_node, nodes),
+    FIELD(struct texts, ignored, NULL)); /* the file's fields that this build does not know */
 
 const char *cluster_file_path(void);
 /* Returns NULL, or what is wrong with the file. The cluster is empty then, and if there is none. */
@@ -36,8 +39,10 @@ const struct cluster_half *cluster_half_on(const struct cluster_node *node, int6
 /* Where `braid up` saw a half's cable lead: "spark2 port 1", or "the switch". NULL if nowhere. */
 const char *cluster_far_end(const struct cluster *cluster, const struct cluster_node *node,
                             const struct cluster_half *half);
-/* Its host, without any "user@". */
+/* Its host without any "user@"; or its own name, where the host is only its lease. */
 const char *cluster_name_of(const struct cluster_node *node);
+/* Whether a name or an address means whichever machine uses it. */
+bool cluster_is_loopback(const char *name);
 
 /* What the file should hold for a cluster. */
 const char *cluster_to_text(struct cluster cluster);

@@ -1,4 +1,4 @@
-/* The first contact with each node: who we are there, where this build is, and sudo. */
+/* The first contact with each node: who we are there, and where this build is. */
 #include "ssh/private.h"
 
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 #define LOGIN_PATIENCE (45 * SECOND)
 #define STAGE_PATIENCE (300 * SECOND)
 #define STAGE "\"${XDG_CACHE_HOME:-$HOME/.cache}/braid/builds\""
-enum { FILE_MAX = 1 << 30, SUDO_TRIES = 3 };
+enum { FILE_MAX = 1 << 30 };
 
 static void prepare(struct remote *remote) {
     struct rlimit files;
@@ -18,8 +18,9 @@ static void prepare(struct remote *remote) {
     if (!mkdtemp(folder) || symlink(remote_own_command(), cli_format("%s/askpass", folder)) != 0)
         exit(CLI_FAIL(CLI_FAULT, "cannot make a folder in /tmp: %m"));
     remote->folder = folder;
-    if (!remote->remembered)
-        (void)cluster_file_load(&remote->cluster);
+    const char *why = remote->remembered ? NULL : cluster_file_load(&remote->cluster);
+    if (why && !remote->enrolling)
+        cli_say("warning: cannot use %s: %s", cluster_file_path(), why);
     remote_prompt_listen(remote);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
@@ -56,16 +57,15 @@ static void take_greeting(struct remote *remote, struct remote_node *node) {
     struct utsname own;
     const char *at = strstr(task->out, mark);
     if (!at || task->status < 0) {
-        bool mute = !remote->rsh && remote->prompts < 0 &&
-                    (strstr(task->err, "Permission denied") || strstr(task->err, "Host key"));
-        remote_fail(remote, node, "unreachable: %s%s", remote_task_complaint(task),
-                    mute ? " (passwords and new host keys need a terminal)" : "");
+        remote_fail_login(remote, node);
         return;
     }
     at += strlen(mark);
     char *rest = cli_format("%.*s  ", (int)strcspn(at, "\n"), at);
     node->logged_in = true;
-    node->may_sudo = node->is_root = strcmp(strsep(&rest, " "), "0") == 0;
+    node->command = NULL;
+    node->is_root = strcmp(strsep(&rest, " "), "0") == 0;
+    node->may_sudo |= node->is_root;
     node->machine = cli_printable(strsep(&rest, " "));
     node->user = cli_printable(strsep(&rest, " "));
     take_build(node, at);
@@ -134,85 +134,65 @@ static void stage(struct remote *remote) {
     }
 }
 
+void remote_log_out(struct remote *remote, struct remote_node *node) {
+    for (size_t i = 0; i < COUNT_OF(node->agents); i++)
+        if (node->agents[i].pid)
+            (void)remote_reap(&node->agents[i], remote_agent_grace(remote));
+    remote_hang_up(node->way.socket);
+    node->way = (struct remote_way){0};
+    node->logged_in = false;
+    node->passwords_tried = 0;
+}
+
+void remote_tell_of_detour(const struct remote *remote, const struct remote_node *node) {
+    if (node->detour && !node->fault && !remote->hushed)
+        cli_say("%s is reached %s", node->name, node->detour);
+}
+
+void remote_remove(struct remote *remote, struct remote_node *node) {
+    remote_log_out(remote, node);
+    remote->count--;
+    memmove(node, node + 1, (size_t)(remote->nodes + remote->count - node) * sizeof *node);
+}
+
+/* Returns whether another way should be sought. Machines that share a host key are told apart only
+ * here, after the login. */
+static bool check_identity(struct remote *remote, struct remote_node *node) {
+    const char *why = remote_cluster_check(remote, node);
+    if (!why) {
+        if (!remote->prefers_management) /* remote_gather may find a better way */
+            remote_tell_of_detour(remote, node);
+        return false;
+    }
+    if (remote->rsh) {
+        node->cure = "name the nodes in `braid up --hosts`";
+        remote_fail(remote, node, "unreachable: %s", why);
+        return false;
+    }
+    ARRAY_PUT(node->strangers, remote_way_text(&node->way, node->host))->value = why;
+    remote_log_out(remote, node);
+    node->identity = (struct identity){0};
+    node->may_sudo = false;
+    return true;
+}
+
 bool remote_connect(struct remote *remote) {
     if (!remote->folder)
         prepare(remote);
-    greet(remote);
-    stage(remote);
-    REMOTE_EACH (node, remote)
-        if (!node->known)
-            node->known = cluster_find(&remote->cluster, &node->identity);
+    remote_cluster_match(remote);
+    for (bool again = true; again;) {
+        bool is_new[REMOTE_NODES_MAX];
+        for (uint32_t i = 0; i < remote->count; i++)
+            is_new[i] = !remote->nodes[i].logged_in || remote->nodes[i].local;
+        remote_search_ways(remote);
+        greet(remote);
+        stage(remote);
+        again = false;
+        REMOTE_EACH (node, remote)
+            if (is_new[node - remote->nodes] && !node->fault && node->identity.hostname)
+                again |= check_identity(remote, node);
+    }
     return remote_count_faults(remote) == 0;
-}
-
-/* Returns the first node that still lacks root. */
-static struct remote_node *try_sudo(struct remote *remote, const char *password, const char **why) {
-    const char *line = password ? "true" : "LC_ALL=C sudo -k -n true";
-    struct remote_node *lacking = NULL;
-    REMOTE_EACH (node, remote) {
-        node->task =
-            (struct remote_task){node->fault || node->may_sudo ? NULL : line, .as_root = password};
-        if (node->task.line)
-            node->sudo_password = password;
-    }
-    remote_run_all(remote, "Trying sudo", LOGIN_PATIENCE);
-    REMOTE_EACH (node, remote) {
-        node->may_sudo |= node->task.line && node->task.status == 0;
-        if (node->task.line && !node->may_sudo && !lacking) {
-            lacking = node;
-            *why = remote_task_complaint(&node->task);
-        }
-    }
-    return lacking;
-}
-
-/* `remark` goes before the question, and NULL asks none. */
-static struct remote_node *ask_for_sudo(struct remote *remote, const char *remark,
-                                        const char **why) {
-    struct remote_node *node = try_sudo(remote, NULL, why);
-    const char *known = remote->password;
-    REMOTE_EACH (other, remote)
-        known = other->may_sudo && other->sudo_password ? other->sudo_password : known;
-    if (node && remark && known && strstr(*why, "password"))
-        node = try_sudo(remote, known, why);
-    for (int tries = 0; node && remark && strstr(*why, "password") && tries < SUDO_TRIES; tries++) {
-        const struct remote_node *asked = node;
-        const char *password =
-            cli_ask(cli_format("%s[sudo] password for %s on %s%s: ", remark, node->user, node->name,
-                               remote->count > 1 ? " (it is tried on the other nodes too)" : ""),
-                    true);
-        if (!password || !*password)
-            break;
-        node = try_sudo(remote, password, why);
-        tries = node == asked ? tries : -1;
-    }
-    return node;
-}
-
-bool remote_gain_root(struct remote *remote, bool ask) {
-    const char *why = "";
-    const struct remote_node *node = ask_for_sudo(remote, ask ? "" : NULL, &why);
-    REMOTE_EACH (other, remote)
-        if (ask && !other->may_sudo)
-            remote_fail(remote, other, "%s cannot use sudo there%s%s", other->user,
-                        other == node ? ": " : "", other == node ? why : "");
-    return !node;
-}
-
-void remote_offer_root(struct remote *remote, const char *purpose) {
-    const char *why = "";
-    const char *remark = cli_format("Root is needed %s; Enter goes on without it.\n", purpose);
-    /* Once it has been declined, it is not asked for again. */
-    remote->root_declined |=
-        ask_for_sudo(remote, remote->root_declined ? NULL : remark, &why) != NULL;
-}
-
-void remote_hang_up(const struct remote *remote, const struct remote_node *node) {
-    const char *path = remote_socket(remote, node);
-    /* Not "exit", which would cut short an agent that is still putting things back. */
-    if (access(path, F_OK) == 0)
-        (void)remote_run_here(cli_format("exec ssh -S %s -O stop node", path), 2 * SECOND);
-    unlink(path);
 }
 
 void remote_close(struct remote *remote) {
@@ -228,8 +208,8 @@ void remote_close(struct remote *remote) {
         for (size_t i = 0; i < COUNT_OF(node->agents); i++)
             if (node->agents[i].pid)
                 (void)remote_reap(&node->agents[i], MAX(deadline - base_now(), 0));
-    for (uint32_t i = remote->count; i-- > 0;)
-        remote_hang_up(remote, &remote->nodes[i]);
+    while (remote->sockets.count)
+        remote_hang_up(remote->sockets.items[--remote->sockets.count]);
     if (remote->prompts >= 0)
         close(remote->prompts);
     cli_folder_remove(remote->folder);

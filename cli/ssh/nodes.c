@@ -4,8 +4,15 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "util/subnet.h"
+
 const char *remote_without_user(const char *host) {
     return strrchr(host, '@') ? strrchr(host, '@') + 1 : host;
+}
+
+bool remote_is_address(const char *name) {
+    struct fabric_address ignored;
+    return address_parse(cli_format("%.*s", (int)strcspn(name, "%"), name), &ignored);
 }
 
 struct remote_node *remote_add(struct remote *remote, const char *host, const char **why) {
@@ -30,6 +37,14 @@ struct remote_node *remote_add(struct remote *remote, const char *host, const ch
         return NULL;
     remote->nodes[remote->count] = (struct remote_node){.host = host, .name = name};
     return &remote->nodes[remote->count++];
+}
+
+struct remote_node *remote_find_double(struct remote *remote, const struct remote_node *node) {
+    REMOTE_EACH (other, remote)
+        if (other < node && node->identity.hostname &&
+            schema_equal(&identity_schema, &other->identity, &node->identity))
+            return other;
+    return NULL;
 }
 
 struct remote *remote_here(void) {
@@ -62,7 +77,8 @@ void remote_fail_for(struct remote *remote, struct remote_node *node, const char
         return;
     node->fault = cli_format("%.*s", BASE_MESSAGE_MAX - 1, why);
     if (!remote->hushed)
-        cli_say("%s: %s", node->name, node->fault);
+        cli_say("%s: %s%s%s", node->name, node->fault, node->cure ? "; " : "",
+                node->cure ? node->cure : "");
 }
 
 uint32_t remote_count_faults(const struct remote *remote) {

@@ -12,6 +12,7 @@
 
 #include "cluster/file.h"
 #include "ssh/channel.h"
+#include "ssh/way.h"
 #include "util/options.h"
 #include "util/schema.h"
 
@@ -45,9 +46,9 @@ struct remote_node {
     uint32_t slots;   /* from "slots=N", "host:N" or repeats; otherwise 1 */
     uint16_t port;    /* ssh's, from "port=N"; or 0 */
     bool local;       /* this machine, found with no list of hosts: no login is needed */
-    const struct remote_node *through; /* the neighbour that leads to it, or NULL */
-    const char *alias; /* the name under which its host key was confirmed, or NULL */
+    bool recalled;    /* it came from the cluster file */
     const char *fault;
+    const char *cure; /* of a failed login; NULL if none is known but to see that the node is on */
 
     /* From remote_connect. The last two are the paths of this build there. */
     const char *user, *machine, *command, *library;
@@ -57,6 +58,12 @@ struct remote_node {
 
     struct remote_task task; /* for remote_run_all */
     json_t *request, *reply; /* for remote_ask */
+
+    /* `host` may no longer lead to it, so only remote_spawn can reach it. */
+    struct remote_way way;
+    const char *detour;     /* how it was reached, if the user should hear of that */
+    const char *management; /* the address that it has now, if that is not remembered */
+    struct pairs strangers; /* the ways that led to other machines, each with what was found */
 
     const char *sudo_password; /* NULL where sudo asks for none */
     bool may_sudo, logged_in;
@@ -77,7 +84,15 @@ struct remote {
     /* For an agent to end once its input has. With 0 it has time to undo a change. */
     int64_t agent_grace;
 
+    /* These are set before remote_connect. */
+    bool patient;            /* for a job: its logins outlast any outage that they can */
+    bool enrolling;          /* for `up`, which may accept a node's new host key */
+    bool prefers_management; /* the fabric is to be tried or changed */
+    bool discover;           /* remote_gather adds what the cables lead to */
+
     const char *folder, *password;
+    struct texts sockets; /* of all shared connections, the oldest first */
+    uint32_t files_made;
     int prompts;
     bool root_declined;
 };
@@ -88,6 +103,10 @@ struct remote {
 
 /* nodes.c */
 
+/* What follows any "user@". */
+const char *remote_without_user(const char *host);
+/* Whether it is an IPv4 or IPv6 address, with or without a "%zone". */
+bool remote_is_address(const char *name);
 /* This machine alone, with no login. */
 struct remote *remote_here(void);
 /* Puts this machine first among the nodes. False, with a message, if there are too many. */
@@ -97,6 +116,8 @@ void remote_fail_for(struct remote *remote, struct remote_node *node, const char
 uint32_t remote_count_faults(const struct remote *remote);
 /* Returns the node, which may be one that was there, or NULL and says `why`. */
 struct remote_node *remote_add(struct remote *remote, const char *host, const char **why);
+/* A node that is listed earlier and has turned out to be the same machine, or NULL. */
+struct remote_node *remote_find_double(struct remote *remote, const struct remote_node *node);
 
 /* hosts.c */
 
@@ -105,7 +126,7 @@ struct remote_node *remote_add(struct remote *remote, const char *host, const ch
 #define REMOTE_OPTIONS(remote)                                                                     \
     {"--hosts=A,B,...", "The nodes (those that `braid up` remembered)",                            \
      .take = remote_take_option, .context = (remote)},                                             \
-    {"--hostfile=FILE", "The nodes, from a file in Open MPI's or MPICH's form",                    \
+    {"--hostfile=FILE", "The nodes, from an MPI host file or an Ansible inventory",                 \
      .take = remote_take_option, .context = (remote)},                                             \
     {"--rsh=CMD", "Reach a node by CMD HOST SHELL-COMMAND (ssh)",                                  \
      .take = remote_take_option, .context = (remote)}
@@ -118,8 +139,7 @@ void remote_take_option(struct cli_value value);
  * this machine and all that its cables lead to. Returns an exit status, which ignores faulted
  * nodes. */
 int remote_gather(struct remote *remote, bool raise);
-/* Adds and connects all that the cables lead to from nodes that are connected, without sudo. The
- * first must be this machine. */
+/* Adds and connects all that the cables lead to from nodes that are connected, without sudo. */
 void remote_explore(struct remote *remote);
 
 /* cluster.c: the file in which `braid up` remembers a cluster */
@@ -134,13 +154,21 @@ int remote_choose(struct remote *remote);
 /* Returns whether every node is ready. It may ask for passwords, and about host keys. Nodes that
  * were added since the last call are connected by another. It makes SIGPIPE harmless. */
 bool remote_connect(struct remote *remote);
+/* Logs out of a node and takes it off the list. Those after it move. */
+void remote_remove(struct remote *remote, struct remote_node *node);
+void remote_close(struct remote *remote);
+
+/* sudo.c */
+
+/* Under sudo, goes on as the user who ran it, whose cluster and ssh keys are the ones meant.
+ * remote_choose and remote_gather call it. False, with a message, if that fails. */
+bool remote_leave_sudo(const struct remote *remote);
 /* Lets `as_root` be used. Asks for one password, and for more only where that one is refused. With
  * `ask` false it asks nothing and faults nobody. Returns whether all ready nodes have `may_sudo`.
  */
 bool remote_gain_root(struct remote *remote, bool ask);
 /* The same where root only helps: an empty answer goes on without it, and nobody is faulted. */
 void remote_offer_root(struct remote *remote, const char *purpose);
-void remote_close(struct remote *remote);
 
 /* build.c */
 

@@ -67,6 +67,10 @@ static const char *text_of(const struct queue *queue) {
     return cli_format("%.*s", (int)queue_length(queue), front);
 }
 
+const char *remote_errors_of(const struct remote_process *process) {
+    return text_of(&process->errors);
+}
+
 const char *remote_task_complaint(const struct remote_task *task) {
     const char *last = NULL;
     if (task->status < 0)
@@ -94,20 +98,24 @@ struct batch {
     bool (*is_done)(struct remote_node *node, struct remote_process *process);
 };
 
+void remote_show_progress(const char *doing, const char *names, uint32_t count) {
+    if (!doing || !isatty(STDERR_FILENO))
+        return;
+    if (count)
+        fprintf(stderr, "\r\033[K%s (%u left: %s)", doing, count, names);
+    else
+        fputs("\r\033[K", stderr);
+}
+
 /* With no batch it clears the line. */
 static void show_progress(const struct remote *remote, const char *doing,
                           const struct batch *batch) {
     char names[40] = "";
     uint32_t count = 0;
-    if (!doing || !isatty(STDERR_FILENO))
-        return;
     for (uint32_t i = 0; batch && i < remote->count; i++)
         if (batch->pending[i])
             base_append(names, sizeof names, "%s%s", count++ ? ", " : "", remote->nodes[i].name);
-    if (count)
-        fprintf(stderr, "\r\033[K%s (%u left: %s)", doing, count, names);
-    else
-        fputs("\r\033[K", stderr);
+    remote_show_progress(doing, names, count);
 }
 
 static void await_batch(struct remote *remote, const char *doing, struct batch *batch,

@@ -11,7 +11,9 @@ void doctor_logins(struct doctor *doctor) {
          node++)
         if (node->remote->fault)
             FIND(doctor, "unreachable", .key = node->name, .node = node,
-                 .seen = node->remote->fault, .mend = "see that it is on, and that ssh reaches it",
+                 .seen = node->remote->fault,
+                 .mend = node->remote->cure ? node->remote->cure
+                                            : "see that it is on, and that ssh reaches it",
                  .confirm = cli_format("ssh %s true", cli_quote(node->name)));
     doctor->summary =
         cli_format("%u of %u nodes", remote->count - remote_count_faults(remote), remote->count);

@@ -126,6 +126,12 @@ void map_find_ways(struct map *map, struct map_node *from, struct map_way *ways)
 /* "a ring of 4", "3 nodes on a switch". */
 const char *map_shape(struct map *map);
 
+/* hints.c */
+
+/* After map_find_cables, on nodes that the user has not named: says what was heard at the ports
+ * that lead to none of them, and how to add a node. */
+void map_give_hints(struct map *map);
+
 /* remember.c */
 
 /* A node as the cluster file should have it, but for `address` and `leaf`. Its segments are

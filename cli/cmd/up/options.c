@@ -17,6 +17,7 @@ static void parse(struct up *up, bool down, int argc, char **argv) {
         {"--mtu=N", "The MTU (9000)", .number = {&up->mtu, 1280, 9978}},
         {"--listen=SECONDS", "Learn each node's leaf switch; most give their name in 30 s",
          .number = {&up->listen_seconds, 1, 600}},
+        {"--discover", "Add the nodes that the cables lead to", .flag = &up->map.remote.discover},
         REMOTE_OPTIONS(&up->map.remote),
         {0}};
     const struct cli_option down_options[] = {
@@ -42,6 +43,7 @@ static void parse(struct up *up, bool down, int argc, char **argv) {
 int up_main(bool down, int argc, char **argv, int (*run)(struct up *up)) {
     static struct up up;
     parse(&up, down, argc, argv);
+    up.map.remote.enrolling = !down;
     up.out = up.json ? stderr : stdout;
     int status = run(&up);
     remote_close(&up.map.remote);

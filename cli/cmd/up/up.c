@@ -69,6 +69,7 @@ static bool look(struct up *up) {
     map_find_cables(map, true, up->listen_seconds);
     map_draw(map, up->out);
     (void)fflush(up->out);
+    map_give_hints(map);
     return !remote_count_faults(&map->remote) && is_cabled(map);
 }
 

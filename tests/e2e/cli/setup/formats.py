@@ -61,7 +61,7 @@ def the_cluster_file_of_format_1_is_read_and_written_alike():
     for index, node in enumerate(written["nodes"]):
         same(node.pop("identity")["hostname"], f"node{index}")
         same([half["segment"] for half in node.pop("halves")][:2], [1, 1])
-        del node["user"], node["addresses"]
+        del node["addresses"]
     same(json.dumps(written, indent=2) + "\n", sample("cluster"))
     journal = next(root(0).rglob("journal*.json"))
     same(json.loads(journal.read_text())["plan"], json.loads(sample("journal"))["plan"])
