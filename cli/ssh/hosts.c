@@ -1,20 +1,14 @@
 /* Lists of hosts, from the command line and from files in Open MPI's and MPICH's forms. */
-#include "ssh/private.h"
+#include "ssh/hosts.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <iconv.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { FILE_MAX = 1 << 20 };
-#define BLANKS " \t"
+enum { FILE_MAX = 1 << 20, SSH_PORT = 22 };
 
-struct entry {
-    const char *host, *user;
-    uint64_t slots, port; /* 0 if not given */
-};
-
-static const char *take_slots(const char *text, struct entry *entry) {
+const char *hosts_take_slots(const char *text, struct host_entry *entry) {
     uint64_t slots;
     if (!cli_parse_number(text, &slots) || !slots || slots > REMOTE_SLOTS_MAX)
         return cli_format("'%s' is not a number of ranks from 1 to %d; a port for ssh goes in "
@@ -26,30 +20,56 @@ static const char *take_slots(const char *text, struct entry *entry) {
     return NULL;
 }
 
-/* [USER@]HOST[:RANKS]. An IPv6 address needs brackets only if a number follows. */
-static const char *parse_host(const char *text, struct entry *entry) {
-    struct in6_addr ignored;
+const char *hosts_take_port(const char *text, struct host_entry *entry) {
+    return cli_parse_number(text, &entry->port) && entry->port && entry->port <= UINT16_MAX
+               ? NULL
+               : cli_format("'%s' is not a port", cli_printable(text));
+}
+
+/* An IPv6 address needs brackets only if a number follows. */
+const char *hosts_split(const char *text, const char **host, const char **number) {
     const char *name = remote_without_user(text);
     const char *colon = strchr(name, ':');
     int user = (int)(name - text);
-    entry->host = text;
+    *host = text;
+    *number = NULL;
+    if (strstr(text, "://"))
+        return cli_format("'%s' is a URL; a host is [USER@]HOST", cli_printable(text));
     if (*name == '[') {
         const char *end = strchr(name, ']');
-        if (!end || (end[1] && end[1] != ':'))
+        const char *inside = cli_format("%.*s", (int)strcspn(name + 1, "]"), name + 1);
+        if (!end || (end[1] && end[1] != ':') || !remote_is_address(inside))
             return cli_format("'%s' is not [ADDRESS] or [ADDRESS]:RANKS", cli_printable(text));
-        entry->host = cli_format("%.*s%.*s", user, text, (int)(end - name - 1), name + 1);
-        return end[1] ? take_slots(end + 2, entry) : NULL;
+        *host = cli_format("%.*s%s", user, text, inside);
+        *number = end[1] ? end + 2 : NULL;
+        return NULL;
     }
-    if (!colon ||
-        inet_pton(AF_INET6, cli_format("%.*s", (int)strcspn(name, "%"), name), &ignored) == 1)
+    if (!colon || remote_is_address(name))
         return NULL;
     if (strchr(colon + 1, ':'))
         return cli_format("'%s' is neither an IPv6 address nor HOST:RANKS", cli_printable(text));
-    entry->host = cli_format("%.*s", (int)(colon - text), text);
-    return take_slots(colon + 1, entry);
+    *host = cli_format("%.*s", (int)(colon - text), text);
+    *number = colon + 1;
+    return NULL;
 }
 
-static const char *enter(struct remote *remote, const struct entry *entry) {
+/* [USER@]HOST[:RANKS]. To MPI the number is of ranks, and to most other programs it is a port. */
+static const char *parse_host(const char *text, struct host_entry *entry) {
+    const char *number;
+    const char *why = hosts_split(text, &entry->host, &number);
+    if (why || !number)
+        return why;
+    if (!*number)
+        return cli_format("'%s' ends in a colon. YAML is not read: list the hosts one to a line",
+                          cli_printable(text));
+    if ((why = hosts_take_slots(number, entry)) || entry->slots % 100 != SSH_PORT)
+        return why;
+    return cli_format("'%s' would mean %s ranks, but looks like ssh's port. Leave the number out, "
+                      "or in a host file write port=%s or slots=%s",
+                      cli_printable(text), number, number, number);
+}
+
+const char *hosts_enter(struct remote *remote, const struct host_entry *entry) {
     const char *why;
     if (entry->user && strchr(entry->host, '@'))
         return "the user is given twice";
@@ -66,22 +86,11 @@ static const char *enter(struct remote *remote, const struct entry *entry) {
                : NULL;
 }
 
-static const char *parse_list(struct remote *remote, const char *text) {
-    const char *why = NULL;
-    char *rest = cli_format("%s", text);
-    for (char *item; !why && (item = strsep(&rest, ",\n"));) {
-        struct entry entry = {0};
-        if (*(item = cli_trim(item)) && !(why = parse_host(item, &entry)))
-            why = enter(remote, &entry);
-    }
-    return why;
-}
-
 static bool is_one_of(const char *word, const char *words) {
     return strcasestr(words, cli_format(" %s ", word));
 }
 
-static const char *parse_setting(char *word, struct entry *entry) {
+static const char *parse_setting(char *word, struct host_entry *entry) {
     char *value = word;
     const char *key = strsep(&value, "=");
     if (!value)
@@ -89,13 +98,11 @@ static const char *parse_setting(char *word, struct entry *entry) {
                           "ranks as slots=N",
                           cli_printable(key), cli_printable(entry->host));
     if (is_one_of(key, " slots cpu count "))
-        return take_slots(value, entry);
+        return hosts_take_slots(value, entry);
     if (is_one_of(key, " user username user-name user_name "))
         entry->user = value;
     else if (is_one_of(key, " port "))
-        return cli_parse_number(value, &entry->port) && entry->port && entry->port <= UINT16_MAX
-                   ? NULL
-                   : cli_format("'%s' is not a port", cli_printable(value));
+        return hosts_take_port(value, entry);
     else if (!is_one_of(key, " max_slots max-slots slots_max slots-max ifhn binding "))
         return cli_format("no setting is called '%s'; there are slots, user and port",
                           cli_printable(key));
@@ -112,23 +119,55 @@ static void close_up(char *line) {
     *to = '\0';
 }
 
-static const char *parse_line(struct remote *remote, char *line) {
-    struct entry entry = {0};
-    char *rest;
-    line[strcspn(line, "#")] = '\0';
-    close_up(line);
-    if (strchr(line, ',') && !strchr(line, '=') && !strpbrk(cli_trim(line), BLANKS))
-        return parse_list(remote, line);
-    char *word = strtok_r(line, BLANKS, &rest);
-    if (!word)
+static const char *enter_all(struct remote *remote, const char *pattern, struct texts settings) {
+    struct texts names = {0};
+    const char *why = hosts_expand(pattern, &names);
+    for (uint32_t i = 0; i < names.count && !why; i++) {
+        struct host_entry entry = {0};
+        why = parse_host(names.items[i], &entry);
+        for (uint32_t word = 0; word < settings.count && !why; word++)
+            why = parse_setting(cli_format("%s", settings.items[word]), &entry);
+        if (!why)
+            why = hosts_enter(remote, &entry);
+    }
+    return why;
+}
+
+static const char *parse_list(struct remote *remote, struct texts items) {
+    const char *why = NULL;
+    for (uint32_t i = 0; i < items.count && !why; i++)
+        if (*items.items[i])
+            why = enter_all(remote, items.items[i], (struct texts){0});
+    return why;
+}
+
+static bool are_bare(struct texts items) {
+    ARRAY_EACH (item, items)
+        if (strpbrk(*item, BLANKS "=\""))
+            return false;
+    return true;
+}
+
+static const char *parse_line(struct remote *remote, const char *text) {
+    const char *line = cli_trim(cli_format("%.*s", (int)strcspn(text, "#"), text));
+    struct texts settings = {0};
+    const char *host = NULL;
+    if (strcmp(line, "---") == 0)
+        return "YAML is not read: list the hosts one to a line";
+    if (*line == ';') /* a comment, or a spreadsheet's empty row */
         return NULL;
-    if (strpbrk(word, "=,\"") || *word == '^')
+    if (are_bare(hosts_split_list(line, ",;")) && *line != '^')
+        return parse_list(remote, hosts_split_list(line, ",;"));
+    ARRAY_EACH (word, texts_split_at(line, BLANKS)) {
+        if (**word && host)
+            *ARRAY_ADD(settings) = *word;
+        else if (**word)
+            host = *word;
+    }
+    if (strpbrk(host, "=\"") || *host == '^' || hosts_split_list(host, ",;").count > 1)
         return cli_format("'%s' is not a host; a line is [USER@]HOST[:RANKS] [slots=N]",
-                          cli_printable(word));
-    const char *why = parse_host(word, &entry);
-    while (!why && (word = strtok_r(NULL, BLANKS, &rest)))
-        why = parse_setting(word, &entry);
-    return why ? why : enter(remote, &entry);
+                          cli_printable(host));
+    return enter_all(remote, host, settings);
 }
 
 /* As Notepad and PowerShell save it. */
@@ -153,8 +192,35 @@ static void blank_out_invisibles(char *text) {
             memset(at, ' ', strlen(marks[i]));
 }
 
+static struct texts split_lines(const char *text) {
+    struct texts lines = {0};
+    while (*text) {
+        size_t length = strcspn(text, "\r\n");
+        char *line = cli_format("%.*s", (int)length, text);
+        close_up(line);
+        *ARRAY_ADD(lines) = line;
+        text += length + (cli_starts_with(text + length, "\r\n") ? 2 : text[length] != '\0');
+    }
+    return lines;
+}
+
+static const char *parse_lines(struct remote *remote, const char *path, struct texts lines) {
+    for (uint32_t i = 0; i < lines.count; i++) {
+        const char *why = parse_line(remote, lines.items[i]);
+        if (why)
+            return cli_format("%s:%u: %s", path, i + 1, why);
+    }
+    return NULL;
+}
+
+/* FILE, or FILE:GROUP for an inventory. */
 static const char *parse_file(struct remote *remote, const char *path) {
+    const char *group = access(path, F_OK) != 0 ? strrchr(path, ':') : NULL;
     size_t size;
+    if (group) {
+        path = cli_format("%.*s", (int)(group - path), path);
+        group++;
+    }
     char *text = cli_file_read(path, FILE_MAX, &size);
     if (!text)
         return errno == EFBIG ? cli_format("%s is larger than a host file may be, 1 MiB", path)
@@ -164,14 +230,11 @@ static const char *parse_file(struct remote *remote, const char *path) {
     if (!text || strlen(text) != size)
         return cli_format("%s is not text; save it as UTF-8", path);
     blank_out_invisibles(text);
-    for (uint32_t number = 1; *text; number++) {
-        size_t length = strcspn(text, "\r\n");
-        const char *why = parse_line(remote, cli_format("%.*s", (int)length, text));
-        if (why)
-            return cli_format("%s:%u: %s", path, number, why);
-        text += length + (cli_starts_with(text + length, "\r\n") ? 2 : text[length] != '\0');
-    }
-    return remote->count ? NULL : cli_format("%s names no host", path);
+    struct texts lines = split_lines(text);
+    const char *why = group || hosts_is_inventory(lines)
+                          ? hosts_read_inventory(remote, path, lines, group)
+                          : parse_lines(remote, path, lines);
+    return why || remote->count ? why : cli_format("%s names no host", path);
 }
 
 void remote_take_option(struct cli_value value) {
@@ -184,7 +247,7 @@ void remote_take_option(struct cli_value value) {
         why = "give the hosts once, with --hosts or with --hostfile";
     } else if (strcmp(value.option, "--hostfile") == 0) {
         why = parse_file(remote, value.text);
-    } else if ((why = parse_list(remote, value.text)) || !remote->count) {
+    } else if ((why = parse_list(remote, hosts_split_list(value.text, ",\n"))) || !remote->count) {
         why = cli_format("--hosts: %s", why ? why : "no host is named");
     }
     if (why)
