@@ -1,9 +1,9 @@
 # The front door. CMake does the building, and docs/development.md describes each target.
 
 BUILD ?= build
-STAGES := lint native asan tsan fuzz verbs arm
+STAGES := lint native journey asan tsan fuzz verbs arm
 
-.PHONY: all needs install packages test-ecosystem test-managers test-nodes demo test test-gpu test-programs soak format clean $(STAGES:%=test-%)
+.PHONY: all needs install packages test-ecosystem test-doctor-verbs test-nodes demo test test-gpu test-programs soak format clean $(STAGES:%=test-%)
 # Targets share the build folder, each uses every core by itself, and `needs` must end before `all`.
 .NOTPARALLEL:
 
@@ -32,9 +32,10 @@ test:
 $(STAGES:%=test-%): test-%:
 	@scripts/test "$(BUILD)" $*
 
-# CI leaves this out: it downloads a Debian system, and boots guests on it twice.
-test-managers: needs all
-	@tests/e2e/cli/setup/guests/run "$(BUILD)"
+# CI leaves this out, for its time.
+test-doctor-verbs: needs all
+	@scripts/install-needs tests
+	@tests/softroce/cluster --timeout 600 "$(CURDIR)/tests/softroce/guest/doctor" "$(abspath $(BUILD))"
 
 test-nodes: needs all
 	@tests/nodes/run "$(BUILD)" $(ONLY)

@@ -1,7 +1,9 @@
 """Whole nodes for tests. docs/development.md describes them; start at cluster.py."""
 
+import contextlib
 import unittest
 
+from .checks import RANK, state_of, sums_of
 from .cluster import Cluster, each
 from .layouts import LAYOUTS
 from .machine import HOME, PASSWORD, USER
@@ -22,6 +24,7 @@ __all__ = [
     "NETWORKD",
     "NETWORK_MANAGER",
     "PASSWORD",
+    "RANK",
     "REGISTRY",
     "SWITCH",
     "USER",
@@ -31,6 +34,8 @@ __all__ = [
     "enter",
     "main",
     "netplan",
+    "state_of",
+    "sums_of",
     "wait_until",
 ]
 
@@ -50,6 +55,13 @@ class Case(unittest.TestCase):
         cluster = Cluster(*layout, **options)
         cls.addClassCleanup(cluster.close)
         return cluster
+
+    def assert_restored(self, nodes, before):
+        """That the nodes come back to `before`, which has the state_of each."""
+        # A manager takes a moment to get a lease, or a link-local address, again.
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: each(nodes, state_of) == before, timeout=30, pause=1)
+        self.assertEqual(each(nodes, state_of), before)
 
 
 def main():

@@ -47,7 +47,7 @@ class Machine:
 
     def erase_disk(self):
         self.power_cut()
-        host("umount", self.folder / "root")
+        host("umount", "--recursive", self.folder / "root")
         host("rm", "-rf", "--one-file-system", self.folder)
 
     def start(self, command, user=USER, terminal=False, stdin=subprocess.PIPE):
@@ -90,6 +90,11 @@ class Machine:
         if path.is_relative_to(HOME):
             words = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups", *words]
         self.root(words, input=content.read_bytes() if isinstance(content, Path) else content)
+
+    def share(self, folder):
+        """Shows a folder of the host at the same path, read-only. Call it before the boot."""
+        self.root(["mkdir", "-p", folder])
+        host("mount", "--bind", "--read-only", folder, f"{self.folder}/root{folder}")
 
     def power_on(self):
         self.cgroup.mkdir()

@@ -42,8 +42,8 @@ def enter():
     """Runs this program again in its sandbox, and returns only there."""
     if SETTING in os.environ:
         return
-    if os.geteuid() != 0:
-        print("skipped: only root can boot whole nodes")
+    if obstacle := host(HERE / "obstacle"):
+        print("skipped:", obstacle, end="")
         sys.exit(77)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     os.environ["BRAID_NODES_SYSTEM"] = host(HERE / "make-system").strip()

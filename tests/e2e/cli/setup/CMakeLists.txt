@@ -1,4 +1,4 @@
-# map, up, down and doctor, run as a user runs them, on lab clusters. guests/ has `make test-managers`.
+# map, up, down and doctor, run as a user runs them, on lab clusters.
 if(BRAID_SANITIZE OR CMAKE_CROSSCOMPILING)
     return()
 endif()

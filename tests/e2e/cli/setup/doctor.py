@@ -307,7 +307,7 @@ def a_host_that_lacks_what_rdma_needs():
 
 @lab(PAIR)
 def an_rdma_device_that_is_listed_and_cannot_be_opened():
-    """guests/ has one that opens, and whose packets are dropped."""
+    """`make test-doctor-verbs` has one that opens, and whose packets are dropped."""
     plant_rdma()
     doctor(f"rdma-fails node0 {A0}", says="ibv_devinfo -v -d mlx5_0")
 

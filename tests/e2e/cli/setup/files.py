@@ -1,5 +1,5 @@
 """How up and down treat netplan's and NetworkManager's files. The managers here are stand-ins that
-only set the addresses in Braid's own files; guests/ has the real ones."""
+only set the addresses in Braid's own files; tests/nodes has the real ones."""
 
 import json
 
