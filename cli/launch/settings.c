@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 void launch_settings_for_library(struct texts *settings, const char *library) {
-    TEXTS_ADD(settings, cli_format("VLLM_NCCL_SO_PATH=%s", library),
+    /* Ray copies vLLM's variable from the head to nodes that may have the library elsewhere. The
+     * preloaded library answers to its soname on any of them. */
+    TEXTS_ADD(settings, "VLLM_NCCL_SO_PATH=libnccl.so.2", cli_format("TF_NCCL_LIB=%s", library),
               cli_format("SGLANG_NCCL_SO_PATH=%s", library), "EP_SUPPRESS_NCCL_CHECK=1");
 }
 

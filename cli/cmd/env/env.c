@@ -1,17 +1,31 @@
-/* `braid env`: this node's settings, for a job that another launcher starts. */
+/* `braid env`: the settings for a job that another launcher starts. */
+#include "cmd/env/env.h"
 #include "launch/launch.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/utsname.h>
 
 static const char *form; /* the option that chose it */
-static const char *network;
+static const char *network, *service;
+static bool for_cluster;
+static struct remote remote;
 
 static void take_form(struct cli_value value) {
     if (form && strcmp(form, value.option) != 0)
         cli_refuse("choose one form of output");
     form = value.option;
+}
+
+static void take_service(struct cli_value value) {
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    if (!*value.text || value.text[strspn(value.text, allowed)])
+        cli_refuse("--compose takes a service's name, of letters, digits and any of ._-");
+    if (service)
+        cli_refuse("--compose takes one service");
+    take_form(value);
+    service = value.text;
 }
 
 static bool form_is(const char *option) {
@@ -21,11 +35,17 @@ static bool form_is(const char *option) {
 static const struct cli_option options[] = {
     {"--shell", "Lines for a POSIX shell to evaluate (the default)", .take = take_form},
     {"--docker", "Flags for `docker run`", .take = take_form},
-    {"--env-file", "NAME=VALUE lines, for systemd or Docker Compose", .take = take_form},
+    {"--compose=SERVICE", "An override file for Docker Compose", .take = take_service},
+    {"--env-file", "NAME=VALUE lines, as for systemd", .take = take_form},
     {"--json", "The settings as a JSON object", .take = take_form},
     {"--network=DEVICE", "The device for plain TCP, or none (braid0, or else wired management)",
      .text = &network},
     {"--library", "Print only the library's path", .take = take_form},
+    {"--cluster",
+     "Put the library at one path on every node, and print only what adds Braid to a "
+     "launcher that sets the network itself",
+     .flag = &for_cluster},
+    REMOTE_OPTIONS(&remote),
     {0},
 };
 
@@ -50,81 +70,77 @@ static bool add_network(struct texts *settings, const char *wanted) {
     return true;
 }
 
-static const char *quote_value(const char *setting) {
-    const char *value = strchr(setting, '=') + 1;
-    return cli_format("%.*s%s", (int)(value - setting), setting, cli_quote(value));
+static bool is_for_container(void) {
+    return form_is("--docker") || form_is("--compose");
 }
 
-static void print_docker(struct texts settings, const char *library) {
-    printf("--network host --ipc host --ulimit memlock=-1:-1 --cap-add IPC_LOCK%s%s",
-           access("/dev/nvidiactl", F_OK) == 0 ? " --gpus all" : "",
-           access("/dev/infiniband", F_OK) == 0 ? " --device /dev/infiniband" : "");
-    printf(" -v %s -e LD_PRELOAD=" LAUNCH_MOUNTED_LIBRARY,
-           cli_quote(cli_format("%s:" LAUNCH_MOUNTED_LIBRARY ":ro", library)));
-    /* No value here needs quotes, so that $(braid env --docker) works without eval. */
-    ARRAY_EACH (setting, settings)
-        printf(" -e %s", quote_value(*setting));
-    putchar('\n');
+static int find_here(struct env_library *library) {
+    static struct utsname system;
+    char *path = remote_own_library() ? realpath(remote_own_library(), NULL) : NULL;
+    if (!path)
+        return CLI_FAIL(CLI_FAULT, "there is no libnccl.so.2 beside %s", remote_own_command());
+    library->path = cli_keep(path);
+    uname(&system);
+    TEXTS_ADD(&library->machines, system.machine);
+    return CLI_OK;
 }
 
-/* It keeps what the two lists hold, and changes nothing when it is evaluated again. */
-static void print_shell(struct texts settings, const char *library) {
-    const char *folder = cli_format("%.*s", (int)(strrchr(library, '/') - library), library);
-    const char *const lists[][2] = {{"LD_PRELOAD", library}, {"LD_LIBRARY_PATH", folder}};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        const char *name = lists[i][0];
-        const char *first = cli_quote(lists[i][1]);
-        printf("case \":${%s-}:\" in :%s:*) ;; *) %s=%s${%s:+:$%s} ;; esac; export %s;\n", name,
-               first, name, first, name, name, name);
-    }
-    ARRAY_EACH (setting, settings)
-        printf("export %s;\n", quote_value(*setting));
+static bool can_name(const char *library) {
+    /* Launchers pass these flags through a shell for some nodes, and not for others. */
+    if (for_cluster && form_is("--docker") &&
+        (strchr(library, ',') || strcmp(cli_quote(library), library) != 0))
+        return CLI_FAIL(false, "Docker's flags cannot name %s without quotes; use `braid run`",
+                        cli_printable(library));
+    if (strpbrk(library, is_for_container() ? ":\n" : " :\n"))
+        return CLI_FAIL(false,
+                        "LD_PRELOAD cannot name %s, which has a space or a colon; install Braid "
+                        "elsewhere, or use `braid run`",
+                        library);
+    return true;
 }
 
-static int print_json(struct texts settings) {
-    json_t *object = json_object();
-    ARRAY_EACH (setting, settings) {
-        char *value = cli_format("%s", *setting);
-        const char *name = strsep(&value, "=");
-        cli_set_text(object, name, value);
-    }
-    return cli_json_print(stdout, object);
+static int print_settings(struct env_library library) {
+    struct texts settings = {0};
+    launch_settings_for_library(&settings,
+                                is_for_container() ? LAUNCH_MOUNTED_LIBRARY : library.path);
+    if (!can_name(library.path) || (!for_cluster && !add_network(&settings, network)))
+        return CLI_FAULT;
+    if (form_is("--json"))
+        return env_print_json(settings, library);
+    if (form_is("--env-file"))
+        env_print_file(settings, library);
+    else if (form_is("--compose"))
+        env_print_compose(settings, library, service);
+    else if (form_is("--docker") && for_cluster)
+        env_print_docker_extras(settings, library);
+    else if (form_is("--docker"))
+        env_print_docker(settings, library);
+    else
+        env_print_shell(settings, library);
+    return cli_flush(stdout, "settings");
 }
 
 int cli_env(int argc, char **argv) {
     static const struct cli_syntax syntax = {
         .options = options,
-        .help = "Print the settings that put Braid in NCCL's place on this node, for a job that "
-                "`braid run` does not start.\v"
+        .help = "Print the settings that put Braid in NCCL's place, for a job that `braid run` "
+                "does not start. They are this node's, or with --cluster every node's.\v"
                 "Examples:\n"
                 "  eval \"$(braid env)\" && torchrun ...\n"
-                "  docker run $(braid env --docker) IMAGE ..."};
+                "  docker run $(braid env --docker) IMAGE ...\n"
+                "  sparkrun run RECIPE --executor-args \"$(braid env --cluster --docker)\"\n"
+                "  braid env --cluster --compose vllm > compose.override.yaml"};
     cli_parse(&syntax, argc, argv);
-    char *library = remote_own_library() ? realpath(remote_own_library(), NULL) : NULL;
-    if (!library)
-        return CLI_FAIL(CLI_FAULT, "there is no libnccl.so.2 beside %s", remote_own_command());
-    cli_keep(library);
-    if (form_is("--library"))
-        return puts(library) >= 0 && fflush(stdout) == 0 ? CLI_OK : CLI_FAULT;
-    if (strpbrk(library, form_is("--docker") ? ":\n" : " :\n"))
-        return CLI_FAIL(CLI_FAULT,
-                        "LD_PRELOAD cannot name %s, which has a space or a colon; install Braid "
-                        "elsewhere, or use `braid run`",
-                        library);
+    for_cluster |= remote.count || remote.rsh;
+    if (for_cluster && network)
+        cli_refuse("--network is for one node, and cannot go with a cluster");
 
-    struct texts settings = {0};
-    if (form_is("--env-file") || form_is("--json"))
-        *ARRAY_ADD(settings) = cli_format("LD_PRELOAD=%s", library);
-    launch_settings_for_library(&settings, form_is("--docker") ? LAUNCH_MOUNTED_LIBRARY : library);
-    if (!add_network(&settings, network))
-        return CLI_FAULT;
-    if (form_is("--json"))
-        return print_json(settings);
-    if (form_is("--docker"))
-        print_docker(settings, library);
-    else if (form_is("--env-file"))
-        puts(texts_join(settings, "\n"));
-    else
-        print_shell(settings, library);
-    return cli_flush(stdout, "settings");
+    struct env_library library = {0};
+    int status = for_cluster ? env_place_library(&remote, &library) : find_here(&library);
+    if (status != CLI_OK)
+        return status;
+    if (!form_is("--library"))
+        return print_settings(library);
+    puts(library.path);
+    return cli_flush(stdout, "path");
 }

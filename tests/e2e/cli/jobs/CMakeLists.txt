@@ -17,7 +17,7 @@ if(BRAID_HAS_CUDA)
     target_include_directories(daily_profiler SYSTEM PRIVATE ${BRAID_CUDA_INCLUDE})
 endif()
 
-foreach(name cables containers cp cp_keeps help journey launchers make man manual packages run services top)
+foreach(name cables cp cp_keeps help journey launchers make man manual names packages run services top)
     add_test(NAME daily_${name} COMMAND ${BRAID_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py -v)
     set_tests_properties(daily_${name} PROPERTIES
         LABELS native TIMEOUT 900 SKIP_RETURN_CODE 77

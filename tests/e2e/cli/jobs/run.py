@@ -76,7 +76,8 @@ class Ranks(RunCase):
         for rank in found:
             self.assertEqual(rank["MASTER_ADDR"], "192.168.0.12")
             self.assertEqual(rank["GLOO_SOCKET_IFNAME"], rank["UCX_NET_DEVICES"])
-            self.assertTrue(LIBRARY.samefile(rank["VLLM_NCCL_SO_PATH"]))
+            self.assertEqual(rank["VLLM_NCCL_SO_PATH"], LIBRARY.name)
+            self.assertTrue(LIBRARY.samefile(rank["SGLANG_NCCL_SO_PATH"]))
             self.assertEqual((rank["NCCL_DEBUG"], rank.get("NCCL_HOSTID")), ("WARN", None))
 
     def test_arguments_and_values_arrive_as_typed(self):

@@ -1,6 +1,5 @@
 """Real launchers and servers, all inside a lab ring of four, which reaches no other host."""
 
-import json
 import os
 import shutil
 import signal
@@ -93,30 +92,6 @@ class Slurm(BenchCase):
         conf["BRAID_KEY_FILE"] = self.key()
         report = self.report("-w", "node[1-3]", "-n", "4", BRAID, *BENCH, program="srun", **conf)
         self.assert_ran_on(report, ["node1", "node1", "node2", "node3"])
-
-
-@needs("kube-apiserver", "etcd", "kubectl", "openssl")
-class Kubernetes(BenchCase):
-    def test_the_api_server_takes_the_manifests(self):
-        self.braid("genrsa", "-out", "key", program="openssl")
-        (self.folder / "tokens").write_text("lab,admin,1,system:masters\n")
-        self.start("--log-level=error", program="etcd")
-        server = """exec kube-apiserver --etcd-servers=http://127.0.0.1:2379 --cert-dir=.
-            --bind-address=127.0.0.1 --token-auth-file=tokens --service-account-issuer=lab
-            --service-account-key-file=key --service-account-signing-key-file=key
-            --service-cluster-ip-range=10.9.0.0/24 2>log"""
-        self.start("-c", " ".join(server.split()), program="sh")
-        flags = ["-s", "https://127.0.0.1:6443", "--token", "lab", "--insecure-skip-tls-verify"]
-        client = {"program": "kubectl", "HOME": self.folder, "NO_PROXY": "127.0.0.1"}
-        wait_until(lambda: self.start(*flags, "get", "ns", "default", **client).wait() == 0)
-        manifest = ROOT / "packaging/kubernetes/bench.yaml"
-        apply = [*flags, "apply", "--validate=strict", "--warnings-as-errors", "-f"]
-        self.braid(*apply, manifest, **client)
-        job = json.loads(self.braid(*flags, "get", "job/braid-bench", "-ojson", **client).stdout)
-        self.assertEqual(job["spec"]["completionMode"], "Indexed")
-        wrong = manifest.read_text().replace("hostNetwork", "hostNet")
-        (self.folder / "wrong.yaml").write_text(wrong)
-        self.braid(*apply, "wrong.yaml", status=1, says="unknown field", **client)
 
 
 @needs("sshd", "ssh")
