@@ -33,6 +33,10 @@ ncclResult_t braidAllReduceRmsNorm(const void *sendbuff, void *recvbuff, void *r
  * Neither counts headers, resending, or what goes straight to a rank on the same host. */
 ncclResult_t braidCommGetTraffic(ncclComm_t comm, uint64_t *payloadBytes, uint64_t *wireBytes);
 
+/* The paths that now carry this rank's data to `peer`, in words for people, cut to fit `size`
+ * bytes. The text is empty if there is none. */
+ncclResult_t braidCommDescribePaths(ncclComm_t comm, int peer, char *text, size_t size);
+
 #ifdef __cplusplus
 }
 #endif

@@ -93,6 +93,7 @@ uint64_t comm_hash(const struct comm *comm);
 uint64_t comm_bytes(const struct comm *comm);
 /* The bytes that it has sent to other hosts, before packing and after. */
 void comm_traffic(const struct comm *comm, uint64_t *payload, uint64_t *wire);
+void comm_describe_paths(const struct comm *comm, uint32_t peer, char *text, size_t size);
 /* Captured graphs hold the rings' addresses, so suspending frees nothing. It is only reported. */
 void comm_set_suspended(struct comm *comm, bool suspended);
 bool comm_is_suspended(const struct comm *comm);

@@ -92,6 +92,10 @@ void comm_traffic(const struct comm *comm, uint64_t *payload, uint64_t *wire) {
     link_group_traffic(comm->links, payload, wire);
 }
 
+void comm_describe_paths(const struct comm *comm, uint32_t peer, char *text, size_t size) {
+    link_group_describe_paths(comm->links, peer, text, size);
+}
+
 void comm_set_suspended(struct comm *comm, bool suspended) {
     comm->reports_suspended = suspended;
 }

@@ -62,6 +62,22 @@ void link_group_trust(struct link_group *group) {
     link_unlock();
 }
 
+static void append_paths(const struct link_member *member, char *text, size_t size) {
+    if (member->ipc_rings[true])
+        base_append(text, size, "P2P/IPC");
+    else
+        link_peer_describe_paths(member->peer, text, size);
+}
+
+void link_group_describe_paths(struct link_group *group, uint32_t peer, char *text, size_t size) {
+    const struct link_member *member = &group->members[peer];
+    text[0] = '\0';
+    link_lock();
+    if (member->peer && link_session_of(member)->tier <= LINK_MANAGEMENT)
+        append_paths(member, text, size);
+    link_unlock();
+}
+
 void link_group_explain_locked(struct link_group *group, uint32_t peer, char *text, size_t size) {
     BASE_ASSERT(link_lock_is_held());
     const struct link_member *member = &group->members[peer];
@@ -78,10 +94,7 @@ void link_group_explain_locked(struct link_group *group, uint32_t peer, char *te
         link_peer_describe_lateness(member->peer, text, size);
     } else if (session->tier <= LINK_MANAGEMENT) {
         base_append(text, size, " over ");
-        if (member->ipc_rings[true])
-            base_append(text, size, "P2P/IPC");
-        else
-            link_peer_describe_paths(member->peer, text, size);
+        append_paths(member, text, size);
     } else {
         base_append(text, size, ", to which no path leads at present");
     }

@@ -117,6 +117,8 @@ void link_group_traffic(struct link_group *group, uint64_t *plain, uint64_t *sen
 bool link_group_is_untried(const struct link_group *group, uint32_t peer);
 void link_group_trust(struct link_group *group);
 
+/* Any thread. Writes the paths that now carry slots to the peer, or "" if there is none. */
+void link_group_describe_paths(struct link_group *group, uint32_t peer, char *text, size_t size);
 /* Any thread. Writes "rank 3 (host, pid)", then the paths to it or the reason that it is gone. */
 void link_group_explain(struct link_group *group, uint32_t peer, char *text, size_t size);
 void link_group_explain_locked(struct link_group *group, uint32_t peer, char *text, size_t size);

@@ -135,6 +135,8 @@ void bench_notice_signals(void);
 
 /* Sets RANK and its like from what mpirun and Slurm call them. */
 void bench_launchers_adopt(void);
+/* Whether this process is one rank of those that a launcher has started. */
+bool bench_is_launched(void);
 /* Works out which ranks this command starts, and how they meet the rest. */
 void bench_launchers_settle(struct remote *remote, struct bench_options *options);
 int bench_launch_on_hosts(struct remote *remote, const struct bench_options *section,

@@ -38,7 +38,7 @@ json_t *bench_json_run(const struct bench_report *report) {
                                                  "device", cli_json_text(member->device.name)));
     }
     return json_pack("{s:s, s:o, s:i, s:s, s:o, s:O*, s:o, s:i, s:i, s:i, s:i, s:i, s:i, s:b, s:o, "
-                     "s:o, s:o*, s:o*}",
+                     "s:o, s:o, s:o*, s:o*}",
                      "operation", options->names, "data",
                      cli_json_text(options->data ? options->data : "pattern"), "ranks",
                      options->ranks, "device", self->device.is_gpu ? "gpu" : "cpu", "library",
@@ -46,7 +46,8 @@ json_t *bench_json_run(const struct bench_report *report) {
                      "others", others, "pause_ms", options->pause_ms, "iterations",
                      options->iterations, "warmups", options->warmups, "grouped", options->grouped,
                      "graph_replays", options->replays, "rounds", options->rounds, "separate_hosts",
-                     self->hosts_separated, "members", members, "notes",
+                     self->hosts_separated, "members", members, "paths",
+                     schema_pack(&bench_paths_schema, &report->paths), "notes",
                      schema_pack(&texts_schema, &report->notes), "rows", report->rows, "model",
                      options->model.mode_count ? json_of_model(options) : NULL);
 }
@@ -57,6 +58,9 @@ json_t *bench_json_document(const struct bench_report *report) {
         json_object_set_new(document, "mean_busbw", json_real(report->mean_bus_bandwidth));
     if (report->options->library_count > 1)
         json_object_set_new(document, "mean_ratio", json_real(report->mean_ratio));
+    if (report->later_paths.count)
+        json_object_set_new(document, "later_paths",
+                            schema_pack(&bench_paths_schema, &report->later_paths));
     json_object_set_new(document, "wrong", json_of_wrong(report->options, report->all_wrong));
     return document;
 }

@@ -39,7 +39,7 @@ void bench_launchers_adopt(void) {
          variable("MPI_LOCALRANKID"), variable("MPI_LOCALNRANKS")},
         {variable("SLURM_PROCID"), is_shell ? NULL : tasks, variable("SLURM_LOCALID"),
          slurm_local_size()}};
-    for (size_t i = 0; i < COUNT_OF(others) && !(getenv("RANK") && getenv("WORLD_SIZE")); i++)
+    for (size_t i = 0; i < COUNT_OF(others) && !bench_is_launched(); i++)
         for (size_t name = 0; others[i][0] && others[i][1] && name < COUNT_OF(usual); name++)
             if (others[i][name])
                 (void)setenv(usual[name], others[i][name], 1);
@@ -88,9 +88,13 @@ static uint32_t from_launcher(const char *name, uint32_t least, uint32_t most, u
     return variable(name) ? cli_option_number(name, variable(name), least, most) : usual;
 }
 
+bool bench_is_launched(void) {
+    return getenv("RANK") && getenv("WORLD_SIZE");
+}
+
 void bench_launchers_settle(struct remote *remote, struct bench_options *options) {
     const char *lab = getenv("BRAID_LAB_SCRATCH");
-    bool launched = getenv("RANK") && getenv("WORLD_SIZE");
+    bool launched = bench_is_launched();
     struct bootstrap_id id;
     REMOTE_EACH (node, remote)
         options->ranks += node->slots;

@@ -30,6 +30,7 @@
     X(ncclAlltoAll)                                                                                \
     X(ncclGather)                                                                                  \
     X(ncclScatter)                                                                                 \
+    X(braidCommDescribePaths)                                                                      \
     X(braidCommGetTraffic)                                                                         \
     X(braidGetVersion)                                                                             \
     X(braidUsesGpu)

@@ -94,7 +94,7 @@ static void take_json(struct cli_value value) {
 
 static struct cli_option options[] = {
     {.help = "Ranks:"},
-    {"-n --ranks=N", "Start N ranks on this host (2)", RUN,
+    {"-n --ranks=N", "Start N ranks on this host (2, if no cluster is remembered)", RUN,
      .number = {&section.ranks, 1, BENCH_RANKS_MAX}},
     {"--separate-hosts",
      "Give each rank its own NCCL_HOSTID, so that they use the network and share no memory", RUN,
@@ -262,6 +262,17 @@ static void settle(void) {
         section.rounds = section.library_count > 1 && !section.pause_ms ? 5 : 1;
 }
 
+/* As every command does, unless the ranks are to be here, or another launcher has started this one.
+ */
+static void choose_hosts(const struct bench_options *first) {
+    if (first->ranks || first->id_file || bench_is_launched())
+        return;
+    if (!remote.count && first->separate_hosts)
+        return;
+    if (!remote_leave_sudo(&remote) || (!remote.count && !remote_cluster_recall(&remote)))
+        exit(CLI_FAULT);
+}
+
 /* Any section may give the hosts, so this comes after the last. */
 static void settle_ranks(struct bench_options *each) {
     if (remote.count && (each->ranks || each->id_file))
@@ -314,6 +325,7 @@ static void parse_sections(const struct cli_syntax *syntax, int argc, char **arg
         sections[count] = section;
         sections[count].next = end < argc ? &sections[count + 1] : NULL;
     }
+    choose_hosts(sections);
     for (int i = 0; i < count; i++)
         settle_ranks(&sections[i]);
     if (sections->next && sections->json && !sections->json_lines)
@@ -333,6 +345,7 @@ int bench_command(int argc, char **argv, bench_program *program) {
                 "Buffers are on the GPU if there is one, and in host memory if not or with "
                 "BRAID_DEVICE=cpu. The exit status is 1 if any result is wrong.\n\n"
                 "Examples:\n"
+                "  braid bench all_reduce\n"
                 "  braid bench all_reduce -n 4\n"
                 "  braid bench all_reduce --hosts a,b,c,d -d bfloat16 -b 1K -e 256M\n"
                 "  braid bench tensor_parallel --hosts a,b --model config.json --decode 1,8"};

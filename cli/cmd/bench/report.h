@@ -9,11 +9,15 @@ struct bench_member {
     struct device_identity device;
 };
 
+SCHEMA(bench_path, NUMBER(from), NUMBER(to), TEXT(over));
+SCHEMA_LIST(bench_paths, bench_path);
+
 struct bench_report {
     const struct bench_rank *self;
     const struct bench_options *options;
     FILE *file;
     struct bench_member members[BENCH_RANKS_MAX];
+    struct bench_paths paths, later_paths; /* the second only if they were others at the end */
     struct texts notes;
     json_t *rows; /* NULL unless the report is one JSON document */
     uint64_t wrong[BENCH_LIBRARIES_MAX], all_wrong, figure_count;
@@ -29,6 +33,11 @@ void bench_report_heading(const struct bench_report *report, const struct operat
 void bench_report_row(struct bench_report *report, struct bench_row *row);
 /* Returns the exit status. */
 int bench_report_end(struct bench_report *report);
+
+/* paths.c: between each pair of ranks, or with many from each to the next. Empty unless the first
+ * library is Braid. All ranks call it together. */
+
+struct bench_paths bench_paths_gather(struct bench_rank *self);
 
 /* table.c */
 

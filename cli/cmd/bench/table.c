@@ -19,6 +19,17 @@ static void print_model(FILE *file, const struct bench_options *options) {
     fputc('\n', file);
 }
 
+/* Pairs that have the same share a line. */
+static void print_paths(FILE *file, const char *title, struct bench_paths paths) {
+    struct pairs lines = {0};
+    ARRAY_EACH (path, paths) {
+        struct pair *line = ARRAY_PUT(lines, path->over);
+        line->value = cli_join(line->value, ", ", cli_format("%jd-%jd", path->from, path->to));
+    }
+    ARRAY_EACH (line, lines)
+        fprintf(file, "# %s %s: %s\n", title, line->value, line->name);
+}
+
 void bench_table_begin(const struct bench_report *report) {
     const struct bench_member *members = report->members;
     const struct bench_options *options = report->options;
@@ -49,6 +60,7 @@ void bench_table_begin(const struct bench_report *report) {
     for (uint32_t rank = 0; rank < options->ranks; rank++)
         fprintf(file, "# Rank %u: process %d on %s, %s\n", rank, members[rank].pid,
                 members[rank].host, members[rank].device.name);
+    print_paths(file, "Paths", report->paths);
     ARRAY_EACH (note, report->notes)
         fprintf(file, "# Note: %s\n", *note);
 }
@@ -174,6 +186,7 @@ void bench_table_row(const struct bench_report *report, const struct bench_row *
 void bench_table_end(const struct bench_report *report) {
     const struct bench_options *options = report->options;
     fputs("#\n", report->file);
+    print_paths(report->file, "By the end, paths", report->later_paths);
     if (options->operation_count)
         fprintf(report->file, "# Mean bus bandwidth: %.4g GB/s\n", report->mean_bus_bandwidth);
     if (options->library_count > 1)

@@ -63,6 +63,18 @@ RANKS_TEST(bad_arguments_to_init_are_named, 1, OVER_SHM) {
     CHECK(strstr(ncclGetLastError(NULL), "an id serves only once"));
 }
 
+RANKS_TEST(paths_are_described_within_the_buffer, 2, OVER_SHM) {
+    char text[4] = "xxx";
+    NCCL(braidCommDescribePaths(self->comm, 1 - self->rank, text, 3));
+    CHECK(strcmp(text, "SH") == 0 || strcmp(text, "P2") == 0);
+    NCCL(braidCommDescribePaths(self->comm, self->rank, text, sizeof text));
+    CHECK(!text[0]);
+    BAD(braidCommDescribePaths(self->comm, 2, text, sizeof text), "peer is 2");
+    BAD(braidCommDescribePaths(self->comm, -1, text, sizeof text), "peer is -1");
+    BAD(braidCommDescribePaths(self->comm, 0, NULL, 1), "text is NULL");
+    BAD(braidCommDescribePaths(self->comm, 0, text, 0), "size is 0");
+}
+
 RANKS_TEST(a_function_that_braid_lacks_says_so, 1, OVER_SHM) {
     ncclResult_t (*create)(ncclComm_t, void *, void *) = dlsym(RTLD_DEFAULT, "ncclDevCommCreate");
     REFUSED(create(self->comm, NULL, NULL), ncclInvalidUsage, "ncclDevCommCreate: Braid has no");
@@ -72,6 +84,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_arguments_to_calls_are_named),
         cmocka_unit_test(an_operator_serves_one_type_until_it_is_destroyed),
+        cmocka_unit_test(paths_are_described_within_the_buffer),
         cmocka_unit_test(bad_arguments_to_init_are_named),
         cmocka_unit_test(a_function_that_braid_lacks_says_so),
     };

@@ -29,6 +29,7 @@ OPERATIONS = [
 def environment(settings):
     foreign = ("NCCL_", "BRAID_", "RANK", "WORLD_SIZE", "LOCAL_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    kept["XDG_CONFIG_HOME"] = str(BUILD / "no-config")  # or `bench` would use the user's cluster
     return kept | {"BRAID_DEVICE": "cpu"} | {name: str(value) for name, value in settings.items()}
 
 

@@ -21,6 +21,17 @@ class Journey(Case):
         hosts = [rank["host"] for rank in report["members"]]
         self.assertEqual(hosts, ["node0", "node1", "node3", "node2"])
 
+        bench = ["bench", "all_reduce", "--sizes=1K", "--iters=2", "-w0"]
+        report = self.report(*bench, "--json")
+        self.assertEqual([rank["host"] for rank in report["members"]], list(NODES))
+        paths = {(path["from"], path["to"]): path["over"] for path in report["paths"]}
+        self.assertEqual(len(paths), 6)
+        self.assertRegex(paths[0, 1], "enp1s0f0np0.* and .*enP2p1s0f0np0|enP2p1s0f0np0.* and .*enp")
+        self.assertRegex(paths[0, 2], "node[13]")
+        local = self.braid(*bench, "-n2").stdout
+        self.assertEqual(local.count(" on node0, "), 2)
+        self.assertIn("# Paths 0-1: SHM\n", local)
+
         # With no management network, plain TCP takes the routes that `up` made.
         self.cut("2.management")
         first = "ip -4 -brief address show $GLOO_SOCKET_IFNAME | grep -o '10[.0-9]*/' | head -n 1"
