@@ -1,11 +1,11 @@
 """A server as vLLM is one: rank 0 answers HTTP, and each POST is an all-reduce on every rank.
 
 Usage: engine.py PORT. Each rank is a parent that exits 0 whatever becomes of its worker, and leaves
-a daemon behind. The workers get their orders over plain TCP, from MASTER_ADDR. A POST gives the sum
-and rank 0's pid. With `hang-RANK` in the working folder, that rank takes the file and never makes
-its next call; with `hog-RANK`, it takes the file and fills 1 GiB of memory.
+a daemon behind. The workers get their orders over plain TCP, from MASTER_ADDR. A POST gives the sum.
+With `hang-RANK` in the working folder, that rank takes the file and never makes its next call.
 """
 
+import contextlib
 import ctypes
 import http.server
 import os
@@ -25,21 +25,9 @@ class Id(ctypes.Structure):
 nccl, unique, comm = ctypes.CDLL("libnccl.so.2"), Id(), ctypes.c_void_p()
 
 
-def is_told_to(act):
-    try:
-        os.unlink(f"{act}-{RANK}")
-    except FileNotFoundError:
-        return False
-    return True
-
-
 def all_reduce():
-    hoard = []
-    if is_told_to("hog"):
-        while len(hoard) < 64:
-            hoard.append(b"x" * (16 << 20))
-            time.sleep(0.02)
-    if hoard or is_told_to("hang"):
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(f"hang-{RANK}")
         time.sleep(7002)
     own, total = ctypes.c_int32(RANK + 1), ctypes.c_int32()
     one = ctypes.c_size_t(1)
@@ -68,7 +56,7 @@ def lead():
         def do_POST(self):
             for worker in workers:
                 worker.sendall(b"g")
-            self.answer(f"{all_reduce()} {os.getpid()} {MASTER[1]}")
+            self.answer(str(all_reduce()))
 
         def log_message(self, *_):
             pass

@@ -25,7 +25,7 @@ def pid_of(name):
 def ask(timeout=60):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open("http://127.0.0.1:8000/", b"", timeout) as answer:
-        return int(answer.read().split()[0])
+        return int(answer.read())
 
 
 class Jobs(Case):
