@@ -74,9 +74,8 @@ SCHEMA(job_facts,
     TEXT(id, OPTIONAL), /* for one rendezvous, with `wants_id` */
     /* With `wants_network`: the TCP probe's token and port, and a port for MASTER_PORT. */
     TEXT(token, OPTIONAL), NUMBER(probe_port), NUMBER(free_port),
-    STRUCT(job_docker, docker)); /* with
-                                                                                                                                           `image`
-                                                                                                                                         */
+    /* With `image`. */
+    STRUCT(job_docker, docker));
 
 /* What a node sees of a service. */
 SCHEMA(job_report,

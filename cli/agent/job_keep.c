@@ -117,7 +117,7 @@ const char *job_stop(const struct stop_request *request, struct stop_reply *repl
     if (request->leaves_word)
         store_leave_word_to_stop(request->name);
     if (request->ranks)
-        return store_end_ranks(request->name, &reply->was_running);
+        return store_end_ranks(request->name, request->started_ms, &reply->was_running);
     if (!store_load(request->name, &ledger))
         return NULL;
     keeper_retire(&ledger.record);

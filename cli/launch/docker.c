@@ -22,20 +22,20 @@ bool launch_docker_check_images(struct launcher *launcher) {
         cli_format("%s; `braid cp --image` makes them alike, and --force goes on", why));
 }
 
-/* Where FROM:TO begins in one of the user's flags, or NULL. */
+/* Where FROM:TO begins in one of the user's flags; or that flag's end. */
 static const char *volume_in(struct texts flags, uint32_t at) {
     const char *before = at ? flags.items[at - 1] : "";
     const char *flag = flags.items[at];
     if (strcmp(before, "-v") == 0 || strcmp(before, "--volume") == 0)
         return flag;
-    return cli_starts_with(flag, "--volume=") ? flag + strlen("--volume=") : NULL;
+    return cli_starts_with(flag, "--volume=") ? flag + strlen("--volume=") : flag + strlen(flag);
 }
 
 struct texts launch_docker_volumes(const struct launch_job *job) {
     struct texts sources = {0};
     for (uint32_t i = 0; i < job->docker_flags.count; i++) {
         const char *volume = volume_in(job->docker_flags, i);
-        if (volume && strchr(volume, ':'))
+        if (strchr(volume, ':'))
             TEXTS_ADD(&sources, cli_format("%.*s", (int)strcspn(volume, ":"), volume));
     }
     return sources;
@@ -45,9 +45,8 @@ static void add_users_flags(struct texts flags, const char *home, struct texts *
     for (uint32_t i = 0; i < flags.count; i++) {
         const char *flag = flags.items[i];
         const char *volume = volume_in(flags, i);
-        if (volume)
-            flag = cli_format("%.*s%s", (int)(volume - flag), flag, job_expand_home(volume, home));
-        TEXTS_ADD(words, flag);
+        TEXTS_ADD(words,
+                  cli_format("%.*s%s", (int)(volume - flag), flag, job_expand_home(volume, home)));
     }
 }
 

@@ -66,10 +66,13 @@ static void take_frame(struct launcher *launcher, struct launch_node *node,
 
 /* `waited` leaves out the time spent on output, in which no node could be heard. */
 static void hear_from(struct launcher *launcher, struct launch_node *node, int64_t waited) {
+    enum { SSH_FAILED = 255 };
     node->silence = node->agent->heard ? 0 : node->silence + waited;
     for (struct channel_frame frame; channel_next(&node->agent->channel, &frame);)
         take_frame(launcher, node, &frame);
-    if (remote_is_lost(node->agent))
+    if (node->agent->status == SSH_FAILED && !queue_length(&node->agent->errors))
+        launch_lose(launcher, node, "the connection was closed, as when a node shuts down");
+    else if (remote_is_lost(node->agent))
         launch_lose(launcher, node, remote_complaint(node->agent));
 }
 

@@ -15,7 +15,7 @@ enum { SPEC_MAX = 16 << 20, STREAMS = 2 };
 #define FIRST_PAUSE SECOND
 #define LONGEST_PAUSE (60 * SECOND)
 /* A try that starts no rank costs little, and a node that is back should not wait. */
-#define PAUSE_FOR_NODES (3 * SECOND)
+#define LONGEST_PAUSE_FOR_NODES (15 * SECOND)
 /* A service that was ready for this long begins its back-off anew. */
 #define STEADY (60 * SECOND)
 
@@ -25,6 +25,7 @@ struct keeper {
     bool echoes;
     int signals, ending; /* the signal that has asked for an end, or 0 */
     int64_t pause, tried_at;
+    int64_t idle_tries; /* in a row, that started no rank */
 };
 
 static void note(const struct keeper *keeper, const char *text) {
@@ -131,7 +132,7 @@ static int try_once(struct keeper *keeper) {
             {streams[0], POLLIN, 0}, {streams[1], POLLIN, 0}, {keeper->signals, POLLIN, 0}};
         poll(events, COUNT_OF(events), has_ended ? 0 : 1000);
         int ending = cli_signals_read(keeper->signals);
-        /* A second signal would make it leave without its ranks, and systemd signals it too. */
+        /* At a second signal, a launcher no longer waits for its ranks to end. */
         if (ending && !keeper->ending && !has_ended)
             kill(pid, SIGTERM);
         keeper->ending = ending ? ending : keeper->ending;
@@ -154,8 +155,9 @@ static void blame_head(struct keeper *keeper, const char *why) {
 
 static int64_t choose_pause(struct keeper *keeper, bool ranks_ran) {
     const struct job_record *record = &keeper->ledger.record;
+    keeper->idle_tries = ranks_ran ? 0 : keeper->idle_tries + 1;
     if (!ranks_ran)
-        return PAUSE_FOR_NODES;
+        return MIN((2 + keeper->idle_tries / 4) * SECOND, LONGEST_PAUSE_FOR_NODES);
     bool was_steady = strcmp(record->state, "ready") == 0 &&
                       (cli_time_ms() - record->since_ms) * MILLISECOND > STEADY;
     keeper->pause = was_steady ? FIRST_PAUSE : MAX(2 * keeper->pause, FIRST_PAUSE);

@@ -20,18 +20,24 @@ static void add_head(struct remote *remote, const struct job_contact *head) {
         node->port = (uint16_t)head->port;
 }
 
-int service_connect(struct remote *remote, const char *name) {
+int service_connect(struct remote *remote, const char *name, bool only_reads) {
     struct job_ledger here;
-    bool is_here = name && store_look(name, &here) && here.record.running;
-    if (!remote->count && !is_here) {
+    bool needs_others = !(only_reads && name && store_look(name, &here) && here.record.running);
+    uint32_t first_head = REMOTE_NODES_MAX;
+    if (!remote->count && needs_others) {
         if (!remote_cluster_recall(remote))
             return CLI_FAULT;
+        first_head = remote->count;
         ARRAY_EACH (head, store_heads(name))
             add_head(remote, head);
     }
     if (!remote_add_local(remote, 1))
         return CLI_FAULT;
     (void)remote_connect(remote);
+    for (uint32_t i = first_head + 1; i < remote->count; i++)
+        if (remote->nodes[i].fault)
+            cli_say("%s is a job's head; if it is gone for good, remove that job's file from %s",
+                    remote->nodes[i].name, store_heads_folder());
     return CLI_OK;
 }
 
@@ -112,7 +118,7 @@ int service_print_log(struct remote *remote, const struct job_record *job, bool 
     /* The agent starts before the first mark, since what that keeps must stay. */
     (void)remote_agent(remote, job->source, false);
     for (bool more = true; more;) {
-        struct log_reply reply;
+        struct log_reply reply = {0};
         size_t size = 0;
         uint32_t mark = cli_keep_mark();
         const char *why = service_read_log(remote, job->source, &cursor, &reply);
@@ -139,14 +145,28 @@ static bool ask_to_stop(struct remote *remote, struct stop_request request) {
     return found;
 }
 
+static bool is_ambiguous(struct job_records records, const struct job_record *job) {
+    ARRAY_EACH (other, records)
+        if (other != job && other->running && !job->has_log && strcmp(other->name, job->name) == 0)
+            return true;
+    return false;
+}
+
 /* The keeper comes first, or it would take the end of its ranks for a failure. */
 int service_stop(struct remote *remote, const char *name) {
-    const struct job_record *job = service_find(service_list(remote), name);
+    struct job_records records = service_list(remote);
+    const struct job_record *job = service_find(records, name);
+    if (job && is_ambiguous(records, job))
+        return CLI_FAIL(CLI_FAULT, "several jobs are called %s; interrupt the one that you mean",
+                        name);
     uint32_t missing = remote_count_faults(remote);
     bool had_keeper = ask_to_stop(remote, (struct stop_request){.name = name});
     bool may_return = missing && !had_keeper && (!job || (job->service && !job->has_log));
-    bool had_ranks = ask_to_stop(
-        remote, (struct stop_request){.name = name, .ranks = true, .leaves_word = may_return});
+    bool had_ranks =
+        ask_to_stop(remote, (struct stop_request){.name = name,
+                                                  .ranks = true,
+                                                  .started_ms = job ? job->started_ms : 0,
+                                                  .leaves_word = may_return});
     if (remote->interruption || remote_count_faults(remote) > missing)
         return CLI_FAULT;
     if (may_return && job)

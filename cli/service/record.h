@@ -24,16 +24,11 @@ SCHEMA(job_record,
     NUMBER(restarts),
     POINTER(job_failure, failure, DEFAULTED), /* the latest */
     TEXT(obstacle, DEFAULTED),                /* why a service cannot start again yet */
-    FIELD(struct remote_node *, source, NULL)); /* the
-                                                                                                                                         node
-                                                                                                                                         that
-                                                                                                                                         told
-                                                                                                                                         of it
-                                                                                                                                       */
+    /* The node that told of it. */
+    FIELD(struct remote_node *, source, NULL));
 SCHEMA_LIST(job_records, job_record);
 
-/* What a keeper writes down. Each node that runs a job's ranks has a copy too, as of their start.
- */
+/* What a keeper writes down. Each node that runs the job's ranks has a copy, as of their start. */
 SCHEMA(job_ledger,
     STRUCT(job_record, record),
     TEXT(machine, OPTIONAL), /* that wrote it, since nodes may share a home folder */
@@ -65,8 +60,9 @@ SCHEMA(log_reply,
     FLAG(at_end),                /* of all that had been written when `ledger` was read */
     STRUCT(job_ledger, ledger));
 
-/* "job-stop" ends the job's keeper or, with `ranks`, the ranks that this node runs. */
+/* "job-stop" ends the job's keeper or, with `ranks`, the ranks that this node runs. Jobs in the
+ * foreground may share a name, so the ranks must also be of the job that has that `started_ms`. */
 SCHEMA(stop_request,
-    TEXT(name), FLAG(ranks),
+    TEXT(name), FLAG(ranks), NUMBER(started_ms),
     FLAG(leaves_word)); /* for a keeper that cannot be reached now */
 SCHEMA(stop_reply, FLAG(was_running));

@@ -30,8 +30,9 @@ int service_print_unit(const struct launch_job *job, struct texts arguments);
 /* query.c */
 
 /* Connects to this machine and the named nodes; with none named, to all that may know the job, or
- * for NULL any job. Returns an exit status, which ignores nodes that fail. */
-int service_connect(struct remote *remote, const char *name);
+ * for NULL any job. A caller that `only_reads` needs no other node for a job that is kept here.
+ * Returns an exit status, which ignores nodes that fail. */
+int service_connect(struct remote *remote, const char *name, bool only_reads);
 
 /* These ask the nodes of a connected `remote`, and leave out those with a fault. */
 

@@ -158,7 +158,7 @@ static int start(struct launch_job *job) {
         if (!head || !await_start(job, head, &reply))
             return CLI_FAULT;
     }
-    store_note_head(job->name, job->head);
+    store_note_head(job->name, head->known ? NULL : job->head);
     show_log(!reply.ledger.starts);
     return reply.ledger.starts ? CLI_OK : status_of_failure(&reply.ledger.record);
 }

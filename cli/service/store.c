@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cluster/file.h"
 #include "service/service.h"
 #include "telemetry/telemetry.h"
 
@@ -192,10 +193,14 @@ void store_note_head(const char *name, const struct job_contact *head) {
         unlink(path_in("heads", name));
 }
 
+const char *store_heads_folder(void) {
+    return path_in("heads", "");
+}
+
 struct job_contacts store_heads(const char *name) {
     struct job_contacts heads = {0};
     struct job_contact head;
-    ARRAY_EACH (each, texts_in_folder(path_in("heads", ""), name ? name : "[!.]*"))
+    ARRAY_EACH (each, texts_in_folder(store_heads_folder(), name ? name : "[!.]*"))
         if (read_json(path_in("heads", *each), &job_contact_schema, &head))
             *ARRAY_ADD(heads) = head;
     return heads;
@@ -232,8 +237,10 @@ const char *store_join(const struct job_ledger *ledger, const struct job_contact
         if (why)
             return cli_format("the job's earlier ranks are still here: %s", why);
     }
+    /* The head's name may mean nothing here, so it serves only for want of a cluster file. */
     if (ledger->kept && ledger->tries == 1)
-        store_note_head(record->name, head);
+        store_note_head(record->name,
+                        cluster_file_text() || store_keeper(record->name) ? NULL : head);
     add_own_entry(*ledger);
     return NULL;
 }
@@ -243,9 +250,10 @@ void store_leave(void) {
         unlink(own_entry);
 }
 
-const char *store_end_ranks(const char *name, bool *found) {
+const char *store_end_ranks(const char *name, int64_t started_ms, bool *found) {
     ARRAY_EACH (entry, list_entries()) {
-        bool is_meant = strcmp(entry->ledger.record.name, name) == 0;
+        const struct job_record *record = &entry->ledger.record;
+        bool is_meant = strcmp(record->name, name) == 0 && record->started_ms == started_ms;
         const char *why = is_meant ? end_holder(entry->path, AGENT_PATIENCE, found) : NULL;
         if (why)
             return why;

@@ -1,7 +1,7 @@
 /* What a machine holds of jobs, in the user's state folder:
  *
  *     jobs/NAME/      on a job's head: `lock`, `ledger.json`, the log, and until it ends
- * `spec.json` heads/NAME      on its other nodes, and where it was typed: the way to that head
+ * `spec.json` heads/NAME      elsewhere: the way to that head, unless the cluster file has it
  *     ranks/HOST.PID  on each node: the ledger, for as long as an agent runs ranks of any job
  *     stopped/NAME    `braid stop` came here while the head was out of reach
  *
@@ -28,6 +28,7 @@ struct list_reply store_list(void);
 
 /* NULL forgets it. */
 void store_note_head(const char *name, const struct job_contact *head);
+const char *store_heads_folder(void);
 /* For one job, or with NULL for all. */
 struct job_contacts store_heads(const char *name);
 
@@ -35,8 +36,8 @@ struct job_contacts store_heads(const char *name);
  * until store_leave. Returns NULL, or what went wrong. */
 const char *store_join(const struct job_ledger *ledger, const struct job_contact *head);
 void store_leave(void);
-/* Ends the ranks of every job of that name. Returns NULL, or what went wrong. */
-const char *store_end_ranks(const char *name, bool *found);
+/* Ends the ranks of that job. Returns NULL, or what went wrong. */
+const char *store_end_ranks(const char *name, int64_t started_ms, bool *found);
 /* Ends the job's keeper likewise. */
 const char *store_end_keeper(const char *name, bool *found);
 

@@ -1,4 +1,4 @@
-"""Jobs and services on nodes with real systemd, sshd and Docker. The tests of a class run in order."""
+"""Jobs and services with real systemd, sshd and Docker. The tests run in order."""
 
 import time
 from pathlib import Path
@@ -15,8 +15,13 @@ IN_DOCKER = f"--docker {IMAGE} -v ~/app:/app -- python3 /app/engine.py 8000"
 class Pair(Case):
     @classmethod
     def setUpClass(cls):
-        cls.cluster = cls.boot_for_class("pair", managers=[NETWORKD, NETWORK_MANAGER])
+        cls.cluster = cls.boot_for_class(
+            "pair", managers=[NETWORKD, NETWORK_MANAGER], docker_group=False
+        )
         cls.head, cls.worker = cls.cluster.nodes
+        # The user's systemd is older than the user's place in the group, as after `braid up`.
+        cls.head.root("loginctl enable-linger me && systemctl start user@$(id -u me)")
+        each(cls.cluster.nodes, lambda node: node.root("usermod -aG docker me"))
         each(cls.cluster.nodes, lambda node: node.load_image())
         each(cls.cluster.nodes, lambda node: node.write("app/engine.py", ENGINE))
         cls.worker.install_braid()
@@ -65,9 +70,12 @@ class Service(Pair):
 
     def test_02_no_other_user_can_read_its_key(self):
         self.head.root(f"! grep -s {KEY[:-1]}[9] /proc/[0-9]*/cmdline")
-        found = self.head.root(f"grep -rl {KEY} {HOME} /var/log /run --devices=skip", status=None)
-        self.assertEqual(found.stdout, "")
+        search = f"grep -rls --devices=skip {KEY} /home /var/log /run /tmp /dev/shm"
+        self.assertEqual(self.head.root(f"runuser -u nobody -- {search}", status=None).stdout, "")
         self.head.run("stat -c %a .local/state/braid/jobs/llm/spec.json", says="600")
+        self.assertNotIn(
+            KEY, self.head.root(f"journalctl; cat {HOME}/.config/systemd/user/braid*").stdout
+        )
 
     def test_03_it_outlives_the_lan_and_so_does_a_job_in_the_foreground(self):
         ticks = "echo up; until [ -e done ]; do sleep 0.1; done; echo over"
@@ -121,8 +129,15 @@ class Service(Pair):
 
         self.assertEqual(self.recovers_from(cut_power)[0], "spark1")
 
-    def test_06_it_comes_back_after_a_workers_reboot(self):
-        self.assertEqual(self.recovers_from(self.worker.reboot)[0], "spark2")
+    def test_06_a_worker_that_no_node_reaches_is_lost_and_awaited(self):
+        def cut_power():
+            self.worker.power_cut()
+            wait_until(lambda: self.job()["state"] == "restarting", pause=1)
+            self.worker.boot()
+
+        node, why = self.recovers_from(cut_power)
+        self.assertEqual(node, "spark2")
+        self.assertIn("no other node reaches it", why)
 
     def test_07_a_worker_stops_it_for_good(self):
         self.worker.run("braid stop llm", says="llm has stopped")

@@ -17,10 +17,10 @@ static const char *parse_name(const struct cli_syntax *syntax, int argc, char **
     return names.count ? names.items[0] : NULL;
 }
 
-static int connect_for(const char *name) {
+static int connect_for(const char *name, bool only_reads) {
     remote_defer_signals(&remote, 0);
     remote.agent_grace = JOB_GRACE;
-    return service_connect(&remote, name);
+    return service_connect(&remote, name, only_reads);
 }
 
 static int finish(int status) {
@@ -113,7 +113,7 @@ int cli_status(int argc, char **argv) {
                 "The exit status is 1 if a node does not answer.\n\n"
                 "Example:\n  braid status --json llm"};
     const char *name = parse_name(&syntax, argc, argv);
-    int status = connect_for(name);
+    int status = connect_for(name, true);
     if (status == CLI_OK)
         status = print_status(name, json);
     return finish(remote_count_faults(&remote) ? CLI_FAULT : status);
@@ -149,7 +149,7 @@ int cli_logs(int argc, char **argv) {
         .help = "Print the output of a detached job or a service; with no name, of the latest.\v"
                 "Example:\n  braid logs -f vllm"};
     const char *name = parse_name(&syntax, argc, argv);
-    int status = connect_for(list || json ? NULL : name);
+    int status = connect_for(list || json ? NULL : name, true);
     if (status == CLI_OK)
         status = list || json ? print_status(NULL, json) : print_log(name, follow);
     return finish(status);
@@ -188,7 +188,7 @@ int cli_stop(int argc, char **argv) {
     const char *name = parse_name(&syntax, argc, argv);
     if (name && all)
         cli_refuse("give a name or --all, not both");
-    int status = connect_for(name);
+    int status = connect_for(name, false);
     if (status == CLI_OK)
         status = name ? service_stop(&remote, name) : stop_detached(all);
     return finish(status);

@@ -159,6 +159,8 @@ static int run_detached(bool named) {
     remote_defer_signals(job.remote, SA_RESTART);
     int status = remote_connect(job.remote) ? service_start(&job, named) : CLI_FAULT;
     if (status == CLI_OK && service.check.port) {
+        cli_say("waiting until %s is ready; `braid logs -f %s` shows its output", job.name,
+                job.name);
         status = service_await(&job, false);
         if (job.remote->interruption)
             cli_say("%s goes on starting; `braid stop %s` ends it", job.name, job.name);

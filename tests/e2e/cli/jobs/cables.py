@@ -105,6 +105,11 @@ class Order(Cables):
         expected = {(node, port): 1 for node in range(4) for port in range(2)}
         self.assertEqual(self.loads_since(before), expected)
 
+    def test_two_by_two_keeps_to_the_cables_in_the_order_that_the_hosts_are_named(self):
+        before = self.received()
+        self.braid("run", *on(), "--", *PYTHON, HERE / "grid.py", str(SIZE))
+        self.assertEqual({port for _, port in self.loads_since(before)}, {0, 1})
+
     def test_the_first_node_keeps_rank_0_however_the_rest_are_listed(self):
         self.assertEqual(self.order(**self.remember("node2", "node0", "node3", "node1")), "2310")
 

@@ -1,7 +1,7 @@
 """A server as vLLM is one: rank 0 answers HTTP, and each POST is an all-reduce on every rank.
 
 Usage: engine.py PORT. Each rank is a parent that exits 0 whatever becomes of its worker, and leaves
-a daemon behind. The workers get their orders over plain TCP, from MASTER_ADDR. A POST gives the sum.
+a daemon behind. Workers get their orders by plain TCP, from MASTER_ADDR. A POST gives the sum.
 With `hang-RANK` in the working folder, that rank takes the file and never makes its next call.
 """
 

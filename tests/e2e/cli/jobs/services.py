@@ -1,4 +1,4 @@
-"""Detached jobs and services belong to the cluster. tests/nodes/services.py has systemd and Docker."""
+"""Detached jobs and services in the lab. tests/nodes/services.py has systemd and Docker."""
 
 import json
 import os
@@ -82,6 +82,26 @@ class Services(Jobs):
         self.assertEqual(node, "node1")
         self.assertIn("node1 hangs: node0 has been in AllReduce", why)
 
+    def test_a_failed_communicator_restarts_ranks_that_all_live_on(self):
+        self.serve()
+        worker = pid_of("worker-1")
+        parent = Path(f"/proc/{worker}/stat").read_text().split()[3]
+        os.kill(int(parent), signal.SIGSTOP)
+        os.kill(worker, signal.SIGKILL)
+        self.assertRaises(OSError, ask)
+        node, why = self.recovered(1)
+        self.assertEqual((node, why.split(":")[0]), ("node1", "a communicator failed on node0"))
+
+    def test_a_stop_reaches_a_head_that_was_down(self):
+        self.braid("run", *PAIR, "--service", "--name", "idle", "sleep", "7002")
+        for pid in processes("run-keeper"):
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not processes("7002") + processes("node"))
+        self.on_node1("stop", "idle", *on("node0", rsh="false"), status=1, says="not start again")
+        self.braid("run-keeper", "idle")  # as systemd does at boot
+        job = self.job("idle")
+        self.assertEqual((job["state"], job["restarts"]), ("stopped", 0))
+
     def test_one_that_was_never_ready_ends_with_the_cause(self):
         words = ["run", *PAIR, "--service", "--name", "typo", "--ready", "8000"]
         program = ["sh", "-c", "[ $RANK = 0 ] && sleep 7002; echo no such flag; exit 3"]
@@ -119,6 +139,15 @@ class Detached(Jobs):
         self.on_node1("stop", "front", says="front has stopped")
         self.finish(job, 1, "node1")
 
+    def test_stopping_a_detached_job_spares_one_of_its_name_in_the_foreground(self):
+        self.braid("run", *PAIR, "--detach", "sleep", "7002")
+        job = self.start("run", *PAIR, "sleep", "7003")
+        wait_until(lambda: len(self.report("status", "--json", "sleep")["jobs"]) == 2)
+        self.braid("stop", says="sleep has stopped")
+        self.assertEqual(processes("7002"), [])
+        job.terminate()
+        self.assertEqual(self.finish(job, -signal.SIGTERM).stderr, "")
+
     def test_a_head_that_cannot_log_in_leaves_the_job_to_this_machine(self):
         rsh = self.script("rsh", '[ $BRAID_LAB_NODE = 0 ] && exec braid lab exec "$@"; exit 255')
         words = ["run", *on("node1", "node0", rsh=str(rsh)), "--name", "tied"]
@@ -154,7 +183,9 @@ class Manners(Case):
     def test_the_places_of_modules_and_models_are_passed_on(self):
         rsh = self.script("rsh", 'exec env -u HF_HOME -u PYTHONPATH braid lab exec "$@"')
         words = ["run", *on("node1", rsh=str(rsh)), "sh", "-c", "echo $HF_HOME $PYTHONPATH"]
-        self.assertEqual(self.braid(*words, HF_HOME="/hf", PYTHONPATH="/py").stdout, "[0] /hf /py\n")
+        self.assertEqual(
+            self.braid(*words, HF_HOME="/hf", PYTHONPATH="/py").stdout, "[0] /hf /py\n"
+        )
 
     def test_a_field_in_double_braces_is_not_filled(self):
         words = ["run", "-n", "1", "--fill", "echo", 'f"{{rank}}"', '{"a":{ranks}}', "{{other}}"]
