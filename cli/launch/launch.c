@@ -229,6 +229,7 @@ static int run_connected(struct launch_job *job) {
 
 int launch_run(struct launch_job *job) {
     remote_defer_signals(job->remote, SA_RESTART);
+    job->remote->patient = true;
     bool connected = remote_connect(job->remote);
     if (job->ledger)
         job->ledger->shut_out = !connected;

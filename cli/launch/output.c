@@ -15,6 +15,8 @@ static struct {
     uint32_t rank;
     bool needs_label; /* nothing has been written since the line began or was drawn again */
 } line = {.needs_label = true};
+/* For each rank's stdout and stderr: its line has been ended for it. */
+static bool was_ended[LAUNCH_RANKS_MAX][2];
 
 static void write_all(struct launcher *launcher, int fd, const uint8_t *bytes, size_t size) {
     const struct remote *remote = launcher->job->remote;
@@ -39,8 +41,10 @@ static void write_all(struct launcher *launcher, int fd, const uint8_t *bytes, s
 }
 
 void launch_end_line(struct launcher *launcher) {
-    if (line.is_open)
+    if (line.is_open) {
         write_all(launcher, line.fd, (const uint8_t *)"\n", 1);
+        was_ended[line.rank][line.fd == STDERR_FILENO] = true;
+    }
     line.is_open = false;
     line.needs_label = true;
 }
@@ -67,11 +71,16 @@ static void print_labelled(struct launcher *launcher, const struct channel_frame
     char label[16] = "";
     if (!launcher->job->unlabelled)
         base_format(label, sizeof label, "[%u] ", frame->rank);
+    bool *is_ended = &was_ended[frame->rank][fd == STDERR_FILENO];
+    uint32_t skipped = *is_ended && frame->bytes[0] == '\n';
+    *is_ended = false;
+    if (skipped == frame->size)
+        return;
     if (line.fd != fd || line.rank != frame->rank)
         launch_end_line(launcher);
     line.fd = fd;
     line.rank = frame->rank;
-    for (const char *at = frame->bytes, *end = at + frame->size; at < end;) {
+    for (const char *at = frame->bytes + skipped, *end = frame->bytes + frame->size; at < end;) {
         const char *stop = at;
         while (stop < end - 1 && *stop != '\n' && *stop != '\r')
             stop++;
@@ -117,7 +126,7 @@ static void note_accusation(const struct launcher *launcher, struct launch_node 
 
 void launch_print(struct launcher *launcher, struct launch_node *node,
                   const struct channel_frame *frame) {
-    if (!frame->size)
+    if (!frame->size || frame->rank >= launcher->ranks)
         return;
     if (frame->kind == CHANNEL_STDERR && (!node->accused || launcher->status == LAUNCH_GO_ON))
         note_accusation(launcher, node, frame);
