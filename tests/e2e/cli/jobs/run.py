@@ -244,8 +244,9 @@ class LongJobs(RunCase):
         again = ["run", "-n", "1", "--detach", "--name", "long", "true"]
         self.braid(*again, status=1, says="is running")
         self.braid("stop", says="long has stopped")
+        self.assertEqual(processes("7001") + processes("run-rank"), [])
+        self.finish(follower)  # which has an agent of its own
         self.assert_nothing_left()
-        self.finish(follower)
 
     def test_a_detached_job_keeps_its_status_and_its_cause(self):
         self.braid("run", "-n", "1", "--detach", "--name", "brief", "sh", "-c", "exit 5")
