@@ -18,6 +18,10 @@ if(BRAID_HAS_CUDA)
         COMPILE_DEFINITIONS PRODUCT_FATBIN="${fatbin}" OBJECT_DEPENDS ${fatbin})
 endif()
 
+set(control_script ${CMAKE_CURRENT_SOURCE_DIR}/agent/control.sh)
+set_source_files_properties(agent/control.c PROPERTIES
+    COMPILE_DEFINITIONS CONTROL_SCRIPT="${control_script}" OBJECT_DEPENDS ${control_script})
+
 add_subdirectory(cmd/lab/connectx)
 set(verbs_library ${CMAKE_CURRENT_BINARY_DIR}/cmd/lab/connectx/libibverbs.so.1)
 set_source_files_properties(cmd/lab/rdma_library.c PROPERTIES

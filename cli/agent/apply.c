@@ -24,16 +24,32 @@ static const char *list_edits(const char *manager, struct inventory_devices devi
     return NULL;
 }
 
-static struct pairs describe_edits(struct pairs edits) {
-    struct pairs files = {0};
-    ARRAY_EACH (edit, edits) {
-        const char *now = cli_file_read(edit->name, NODE_FILE_MAX, NULL);
-        if (!edit->value && now)
-            ARRAY_PUT(files, edit->name)->value = "remove";
-        else if (edit->value && (!now || strcmp(now, edit->value) != 0))
-            ARRAY_PUT(files, edit->name)->value = now ? "edit" : "write";
+/* A manager takes from a port what its new profile lacks. The command lists the IPv4 itself. */
+static void describe_ipv6_losses(const struct inventory_device *device, struct pairs *actions) {
+    struct saved_entries entries = node_entries_of(device->index);
+    struct texts lost = {0};
+    ARRAY_EACH (address, entries.addresses)
+        if (!address->of_note)
+            *ARRAY_ADD(lost) = cli_format("the address %s", address->address);
+    ARRAY_EACH (route, entries.routes)
+        if (!route->of_note)
+            *ARRAY_ADD(lost) = cli_format("the route to %s", route->to);
+    if (lost.count)
+        ARRAY_PUT(*actions, cli_format("take    from %s", device->name))->value =
+            texts_join(lost, ", ");
+}
+
+static struct pairs describe_devices(struct inventory_devices devices, struct device_states states,
+                                     bool managed) {
+    struct pairs actions = {0};
+    ARRAY_EACH (device, devices) {
+        const struct device_state *state = ARRAY_FIND(states, device->name);
+        if (state)
+            node_settings_describe(state, &actions);
+        if (state && managed)
+            describe_ipv6_losses(device, &actions);
     }
-    return files;
+    return actions;
 }
 
 /* The addresses to wait for: the plan's where there is a cable, and those that a reload may take
@@ -76,7 +92,11 @@ const char *node_apply(const struct apply_request *request, struct apply_reply *
     bool running = manager && node_manager_is_running(manager);
     if (manager)
         NODE_TRY(list_edits(manager, devices, states, &edits));
-    *reply = (struct apply_reply){.files = describe_edits(edits), .stopped = manager && !running};
+    *reply = (struct apply_reply){.files = node_edits_describe(edits),
+                                  .actions = describe_devices(devices, states, manager),
+                                  .stopped = manager && !running};
+    if (manager)
+        NODE_TRY(node_netplan_dependents(devices, states, &reply->actions));
     if (request->dry)
         return NULL;
 
@@ -84,7 +104,7 @@ const char *node_apply(const struct apply_request *request, struct apply_reply *
     NODE_TRY(node_journal_record_plan(&request->plan, manager));
     ARRAY_EACH (edit, edits) {
         mode_t mode = cli_ends_with(edit->name, SYSCTL_FILE) ? 0644 : 0600;
-        NODE_TRY(node_journal_write_file(NODE_SYSTEM, edit->name, edit->value, mode, false));
+        NODE_TRY(node_journal_write_file(NODE_SYSTEM, edit->name, edit->value, mode));
     }
     ARRAY_EACH (state, states) {
         if (journal && journal->plan)

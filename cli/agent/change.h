@@ -19,8 +19,41 @@ const char *node_file_digest(const struct file_state *state);
 /* The digest of what is at the path now. */
 const char *node_path_digest(const char *path);
 const char *node_file_restore(const char *path, const struct file_state *state);
-/* A text with our block, which may be empty, in place of the one that it had. */
-const char *node_block_replace(const char *text, const char *block);
+/* What is done to each file of `edits`, which are paths with their new text, or with NULL to remove
+ * the file. One that is already so is left out. */
+struct pairs node_edits_describe(struct pairs edits);
+
+/* block.c. `old_block` is what Braid last wrote in the file, or NULL if no journal says. */
+
+struct journal;
+/* A text with `block`, which may be empty, in place of the lines of the old one. */
+const char *node_block_replace(const char *text, const char *old_block, const char *block);
+/* The lines of a text that look like an old block's. */
+const char *node_block_found(const char *text);
+/* The journal may be NULL. */
+const char *node_block_of(const struct journal *journal, const char *path);
+
+/* setting.c */
+
+/* NULL if the node has no such thing, or it is not Braid's to change. */
+const char *node_setting_get(const char *name);
+bool node_setting_differs(struct pair setting);
+const char *node_setting_set(struct pair setting);
+/* These add a line for the user, unless nothing would change. */
+void node_setting_describe(struct pair setting, struct pairs *actions);
+void node_settings_describe(const struct device_state *state, struct pairs *actions);
+
+/* control.c */
+
+#define CONTROL_PLAN "/etc/braid/control"
+
+/* A NULL plan removes the files. */
+const char *node_control_edit(const struct control_plan *plan, struct pairs *edits);
+bool node_control_owns(const char *path);
+mode_t node_control_mode(const char *path);
+/* These go by the files that are there. `reload` if those have changed. */
+const char *node_control_stop(void);
+const char *node_control_start(bool reload);
 
 /* device.c */
 
@@ -37,14 +70,19 @@ const char *node_yaml_read(const char *path, json_t **value);
 const char *node_yaml_without(const char *path, struct texts ids, const char **text);
 
 /* netplan.c and keyfile.c. Their edits take the planned devices out of all files but ours, and with
- * `ours` write those. An edit is a path with its new text, or with NULL to remove the file. */
+ * `ours` write those. */
 
 const char *node_netplan_profiles(struct inventory_devices devices, struct net_profiles *profiles);
 const char *node_netplan_edit(struct inventory_devices devices, struct device_states planned,
                               bool ours, struct pairs *edits);
+/* Adds a line for the bonds, bridges and VLANs that would go with those devices. */
+const char *node_netplan_dependents(struct inventory_devices devices, struct device_states planned,
+                                    struct pairs *actions);
 const char *node_keyfile_profiles(struct inventory_devices devices, struct net_profiles *profiles);
 const char *node_keyfile_edit(struct inventory_devices devices, struct device_states planned,
                               bool ours, struct pairs *edits);
+/* The file to which Ubuntu's NetworkManager moves our profile of a device. */
+const char *node_keyfile_moved(const char *device);
 
 /* networkd.c */
 
@@ -80,7 +118,7 @@ SCHEMA(snapshot,
                      SCHEMA_POINTER(&file_state_schema))),
     TEXTS(folders), /* that the change made */
     FIELD(struct device_states, devices, SCHEMA_MAP(device_state, 0, &saved_device_schema)),
-    TEXT(manager, OPTIONAL));
+    TEXT(manager, OPTIONAL), PAIRS(settings, OPTIONAL));
 
 /* Does all that it can, and returns the first thing that went wrong. */
 const char *node_snapshot_restore(const struct snapshot *snapshot);
@@ -94,7 +132,6 @@ struct shared_file {
     bool shared;
 };
 
-struct journal;
 static const struct schema journal_schema;
 SCHEMA(pending_change, STRUCT(snapshot, undo), POINTER(journal, previous));
 
@@ -108,21 +145,32 @@ SCHEMA(journal,
     /* The files of which only a block is ours. */
     FIELD(struct ARRAY_OF(struct shared_file), shared,
           SCHEMA_MAP(shared_file, offsetof(struct shared_file, shared), &flag_schema)),
-    POINTER(net_plan, plan, OPTIONAL),           /* the last one */
+    PAIRS(blocks, OPTIONAL), /* and what each block was. Release 0.1.0 did not say */
+    POINTER(net_plan, plan, OPTIONAL), POINTER(extras, extras, OPTIONAL), /* the last ones */
     POINTER(pending_change, pending, OPTIONAL)); /* until the change is committed */
 
 /* Gives NULL if there is none, and on failure. */
 const char *node_journal_read(enum node_scope scope, struct journal **journal);
 /* The lock is held until this process and its guardian have ended. */
 const char *node_journal_lock(enum node_scope scope);
-const char *node_journal_undo(enum node_scope scope, const struct pending_change *pending);
+/* Sets the state to which a shared file goes back, if someone else has changed it since: what it
+ * holds now, with the block of `target`, or with none for NULL. False if it is to stay as it is. */
+bool node_journal_merge(const struct journal *journal, const struct journal *target,
+                        struct saved_file *file);
+const char *node_journal_undo(enum node_scope scope, const struct journal *journal);
 const char *node_journal_remove(enum node_scope scope);
 
-/* These two open a transaction, unless one is open. It is undone if this process ends, however that
+/* The rest open a transaction, unless one is open. It is undone if this process ends, however that
  * happens, before node_commit. */
 
-/* NULL bytes remove the file. `shared` marks one of which only a block is ours. */
+/* NULL bytes remove the file. */
 const char *node_journal_write_file(enum node_scope scope, const char *path, const char *bytes,
-                                    mode_t mode, bool shared);
+                                    mode_t mode);
+/* The same for a file of the user's, of which only `block` is ours. */
+const char *node_journal_write_shared(const char *path, const char *bytes, const char *block);
+/* Saves a file of the system's, whether or not it then changes. */
+const char *node_journal_save_file(const char *path);
+const char *node_journal_set(struct pair setting);
 /* Saves the devices that the plan is about to change. */
 const char *node_journal_record_plan(const struct net_plan *plan, const char *manager);
+const char *node_journal_record_extras(const struct extras *extras);

@@ -6,9 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define BLOCK_START "# Added by `braid up`, from here\n"
-#define BLOCK_END "# to here. `braid down` removes it.\n"
-
 bool node_file_read(const char *path, struct file_state **state) {
     struct stat status;
     const char *target = cli_link_target(path);
@@ -74,12 +71,14 @@ const char *node_file_restore(const char *path, const struct file_state *state) 
     return done ? NULL : cli_format("cannot restore %s: %m", path);
 }
 
-const char *node_block_replace(const char *text, const char *block) {
-    const char *start = strstr(text, BLOCK_START);
-    const char *end = start ? strstr(start, BLOCK_END) : NULL;
-    const char *ours = *block ? cli_format(BLOCK_START "%s" BLOCK_END, block) : "";
-    if (end)
-        return cli_format("%.*s%s%s", (int)(start - text), text, ours, end + strlen(BLOCK_END));
-    return cli_format("%s%s%s", text, *text && *ours && !cli_ends_with(text, "\n") ? "\n" : "",
-                      ours);
+struct pairs node_edits_describe(struct pairs edits) {
+    struct pairs files = {0};
+    ARRAY_EACH (edit, edits) {
+        const char *now = cli_file_read(edit->name, NODE_FILE_MAX, NULL);
+        if (!edit->value && now)
+            ARRAY_PUT(files, edit->name)->value = "remove";
+        else if (edit->value && (!now || strcmp(now, edit->value) != 0))
+            ARRAY_PUT(files, edit->name)->value = now ? "edit" : "write";
+    }
+    return files;
 }

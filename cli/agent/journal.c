@@ -84,8 +84,47 @@ static const char *save(enum node_scope scope, const struct journal *journal) {
     return done ? NULL : cli_format("cannot write %s: %m", path);
 }
 
-const char *node_journal_undo(enum node_scope scope, const struct pending_change *pending) {
-    NODE_TRY(node_snapshot_restore(&pending->undo));
+bool node_journal_merge(const struct journal *journal, const struct journal *target,
+                        struct saved_file *file) {
+    const char *old_block = node_block_of(journal, file->path);
+    const char *block = node_block_of(target, file->path);
+    size_t size;
+    /* It may have become a link, as when it is moved to a folder of dotfiles. */
+    char *real = realpath(file->path, NULL);
+    if (!block && target && file->state && file->state->bytes &&
+        ARRAY_FIND(target->shared, file->path))
+        block = node_block_found(base64_decode(file->state->bytes, &size));
+    if (real)
+        file->path = cli_keep(real);
+    bool was_there = file->state;
+    if (!node_file_read(file->path, &file->state))
+        return false;
+    if (!file->state || !file->state->bytes)
+        return true;
+    const char *text = base64_decode(file->state->bytes, &size);
+    if (strlen(text) != size)
+        return false;
+    text = node_block_replace(text, old_block, block ? block : "");
+    file->state->bytes = base64_encode(text, strlen(text));
+    if (!*text && !was_there)
+        file->state = NULL;
+    return true;
+}
+
+const char *node_journal_undo(enum node_scope scope, const struct journal *journal) {
+    const struct pending_change *pending = journal->pending;
+    struct snapshot undo = pending->undo;
+    undo.files = (__typeof__(undo.files)){0};
+    ARRAY_EACH (saved, pending->undo.files) {
+        struct saved_file file = *saved;
+        const char *digest = node_path_digest(file.path);
+        bool edited = strcmp(digest, pairs_value(journal->written, file.path)) != 0 &&
+                      strcmp(digest, node_file_digest(file.state)) != 0;
+        if (!edited || !ARRAY_FIND(journal->shared, file.path) ||
+            node_journal_merge(journal, pending->previous, &file))
+            *ARRAY_ADD(undo.files) = file;
+    }
+    NODE_TRY(node_snapshot_restore(&undo));
     return save(scope, pending->previous);
 }
 
@@ -130,7 +169,7 @@ static const char *start_guardian(enum node_scope scope) {
     struct journal *journal;
     const char *why = node_journal_read(scope, &journal);
     if (journal && journal->pending)
-        why = node_journal_undo(scope, journal->pending);
+        why = node_journal_undo(scope, journal);
     _Exit(why ? CLI_FAULT : CLI_OK);
 }
 
@@ -180,8 +219,10 @@ static void make_folders(struct journal *journal, const char *path, mode_t mode)
     }
 }
 
-const char *node_journal_write_file(enum node_scope scope, const char *path, const char *bytes,
-                                    mode_t mode, bool shared) {
+/* `block` is NULL unless the file is shared. */
+static const char *write_file(enum node_scope scope, const char *path, const char *bytes,
+                              mode_t mode, const char *block) {
+    bool shared = block;
     struct journal *journal = &transactions[scope].journal;
     struct file_state *now;
     char *real = bytes ? realpath(path, NULL) : NULL;
@@ -208,8 +249,10 @@ const char *node_journal_write_file(enum node_scope scope, const char *path, con
     if (differs && !shared && now && link(path, kept) != 0 && errno != EEXIST)
         return cli_format("cannot keep %s, which was edited, as %s: %m", path, kept);
     ARRAY_PUT(journal->written, path)->value = edited ? JOURNAL_EDITED : new_digest;
-    if (shared)
+    if (shared) {
         ARRAY_PUT(journal->shared, path)->shared = true;
+        ARRAY_PUT(journal->blocks, path)->value = block;
+    }
     save_file(journal, path, now);
     make_folders(journal, path, scope == NODE_USER ? 0700 : 0755);
     NODE_TRY(save(scope, journal));
@@ -218,6 +261,45 @@ const char *node_journal_write_file(enum node_scope scope, const char *path, con
         mode = (mode_t)now->mode;
     bool done = bytes ? cli_file_write(path, bytes, strlen(bytes), mode) : unlink(path) == 0;
     return done ? NULL : cli_format("cannot write %s: %m", path);
+}
+
+const char *node_journal_write_file(enum node_scope scope, const char *path, const char *bytes,
+                                    mode_t mode) {
+    return write_file(scope, path, bytes, mode, NULL);
+}
+
+const char *node_journal_write_shared(const char *path, const char *bytes, const char *block) {
+    return write_file(NODE_USER, path, bytes, 0600, block);
+}
+
+const char *node_journal_save_file(const char *path) {
+    struct journal *journal = &transactions[NODE_SYSTEM].journal;
+    struct file_state *now;
+    if (!node_file_read(path, &now))
+        return cli_format("cannot read %s: %m", path);
+    NODE_TRY(begin(NODE_SYSTEM));
+    save_file(journal, path, now);
+    return save(NODE_SYSTEM, journal);
+}
+
+const char *node_journal_set(struct pair setting) {
+    struct journal *journal = &transactions[NODE_SYSTEM].journal;
+    if (!node_setting_differs(setting))
+        return NULL;
+    NODE_TRY(begin(NODE_SYSTEM));
+    struct snapshot *snapshots[] = {&journal->before, &journal->pending->undo};
+    for (size_t i = 0; i < COUNT_OF(snapshots); i++)
+        if (!ARRAY_FIND(snapshots[i]->settings, setting.name))
+            ARRAY_PUT(snapshots[i]->settings, setting.name)->value = node_setting_get(setting.name);
+    NODE_TRY(save(NODE_SYSTEM, journal));
+    return node_setting_set(setting);
+}
+
+const char *node_journal_record_extras(const struct extras *extras) {
+    struct journal *journal = &transactions[NODE_SYSTEM].journal;
+    NODE_TRY(begin(NODE_SYSTEM));
+    journal->extras = schema_copy(&extras_schema, extras);
+    return save(NODE_SYSTEM, journal);
 }
 
 const char *node_journal_record_plan(const struct net_plan *plan, const char *manager) {
@@ -255,8 +337,9 @@ const char *node_undo(const struct nothing *request, struct nothing *reply) {
     (void)request, (void)reply;
     for (enum node_scope scope = 0; scope < NODE_SCOPES; scope++) {
         struct transaction *transaction = &transactions[scope];
+        transaction->journal.pending = &transaction->pending;
         const char *why =
-            transaction->begun ? node_journal_undo(scope, &transaction->pending) : NULL;
+            transaction->begun ? node_journal_undo(scope, &transaction->journal) : NULL;
         if (!first)
             first = why;
         transaction->begun = false;

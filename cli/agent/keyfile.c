@@ -72,15 +72,23 @@ const char *node_keyfile_profiles(struct inventory_devices devices, struct net_p
     return NULL;
 }
 
+/* The same from run to run, so that a second run writes the same file. */
+static const char *uuid_of(const char *device) {
+    const char *id = node_digest(device, strlen(device));
+    return cli_format("%.8s-%.4s-4%.3s-8%.3s-%.12s", id, id + 8, id + 12, id + 15, id + 18);
+}
+
+const char *node_keyfile_moved(const char *device) {
+    return NODE_PATH("/etc/netplan/90-NM-%s.yaml", uuid_of(device));
+}
+
 static const char *profile_text(const struct device_state *state) {
-    /* The same from run to run, so that a second run writes the same file. */
-    const char *id = node_digest(state->name, strlen(state->name));
     const char *text = cli_format(
         WRITTEN_BY_UP
-        "[connection]\nid=braid-%s\nuuid=%.8s-%.4s-4%.3s-8%.3s-%.12s\ntype=ethernet\n"
+        "[connection]\nid=braid-%s\nuuid=%s\ntype=ethernet\n"
         "interface-name=%s\nautoconnect-priority=100\n\n[ethernet]\nmtu=%jd\n\n"
         "[ipv6]\nmethod=%s\naddr-gen-mode=eui64\n\n[ipv4]\nmethod=manual\nnever-default=true\n",
-        state->name, id, id + 8, id + 12, id + 15, id + 18, state->name, state->mtu,
+        state->name, uuid_of(state->name), state->name, state->mtu,
         *NODE_READ("/proc/sys/net/ipv6/conf/all/disable_ipv6") == '0' ? "link-local" : "ignore");
     for (uint32_t i = 0; i < state->addresses.count; i++)
         text = cli_format("%saddress%u=%s\n", text, i + 1, state->addresses.items[i]);

@@ -1,7 +1,9 @@
 /* The user's own files: the cluster key, ssh between the nodes, and the remembered cluster. */
 #include "agent/change.h"
 
+#include <errno.h>
 #include <netdb.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -36,20 +38,31 @@ static const char *make_identity(const char *path) {
     const char *secret = strchr(task.out, '\n');
     if (task.status != 0 || !secret)
         return cli_format("cannot make an ssh key: %s", remote_task_complaint(&task));
-    NODE_TRY(node_journal_write_file(NODE_USER, path, secret + 1, 0600, false));
+    NODE_TRY(node_journal_write_file(NODE_USER, path, secret + 1, 0600));
     return node_journal_write_file(NODE_USER, cli_format("%s.pub", path),
-                                   cli_format("%.*s\n", (int)(secret - task.out), task.out), 0644,
-                                   false);
+                                   cli_format("%.*s\n", (int)(secret - task.out), task.out), 0644);
 }
 
-static struct texts list_host_keys(void) {
-    struct texts keys = {0};
-    ARRAY_EACH (name, node_list("/etc/ssh", "ssh_host_*_key.pub")) {
-        const char *key = public_key_in(NODE_PATH("/etc/ssh/%s", *name));
-        if (key)
-            *ARRAY_ADD(keys) = cli_printable(key);
-    }
-    return keys;
+static const char *ssh_path(const char *name) {
+    return NODE_PATH("%s/.ssh/%s", cli_getenv("HOME"), name);
+}
+
+/* Gives the file's text, and the block that Braid last wrote in it. */
+static const char *read_shared(const char *path, const char **text, const char **block) {
+    struct journal *journal;
+    size_t size = 0;
+    NODE_TRY(node_journal_read(NODE_USER, &journal));
+    char *real = realpath(path, NULL);
+    *block = node_block_of(journal, real ? cli_keep(real) : path);
+    *text = cli_file_read(path, NODE_FILE_MAX, &size);
+    if (!*text && errno != ENOENT)
+        return cli_format("cannot read %s: %m", path);
+    if (!*text)
+        *text = "";
+    if (!*block)
+        *block = node_block_found(*text);
+    return strlen(*text) == size ? NULL
+                                 : cli_format("%s has a zero byte in it; take that out", path);
 }
 
 const char *node_keys(const struct keys_request *request, struct keys_reply *reply) {
@@ -61,20 +74,33 @@ const char *node_keys(const struct keys_request *request, struct keys_reply *rep
             NODE_TRY(make_identity(identity));
         if (access(identity, F_OK) == 0 && public_key_in(public))
             reply->public_key = public_key_in(public);
-        reply->host_keys = list_host_keys();
+        reply->host_keys = identity_of_this_machine().host_keys;
+        const char *text;
+        const char *block;
+        NODE_TRY(read_shared(ssh_path("authorized_keys"), &text, &block));
+        ARRAY_EACH (line, texts_split_at(block, "\r\n"))
+            if (**line)
+                *ARRAY_ADD(reply->trusted) = *line;
     }
     return NULL;
 }
 
-/* With `block`, the text is only our part of the file. */
-static const char *update_file(const char *path, const char *text, bool block, bool dry,
-                               struct pairs *files) {
-    if (block)
-        text = node_block_replace(text_of(path), text);
+/* Returns whether the file must change, and lists it if so. */
+static bool list_change(const char *path, const char *text, struct pairs *files) {
     if (strcmp(text, text_of(path)) == 0)
-        return NULL;
+        return false;
     ARRAY_PUT(*files, path)->value = access(path, F_OK) == 0 ? "edit" : "write";
-    return dry ? NULL : node_journal_write_file(NODE_USER, path, text, 0600, block);
+    return true;
+}
+
+static const char *update_block(const char *path, const char *block, bool dry,
+                                struct pairs *files) {
+    const char *text;
+    const char *old_block;
+    NODE_TRY(read_shared(path, &text, &old_block));
+    text = node_block_replace(text, old_block, block);
+    return list_change(path, text, files) && !dry ? node_journal_write_shared(path, text, block)
+                                                  : NULL;
 }
 
 static bool resolves(const char *name) {
@@ -116,8 +142,9 @@ const char *node_trust(const struct trust_request *request, struct trust_reply *
     enum { AUTHORIZED_KEYS, KNOWN_HOSTS, CONFIG };
     static const char *const files[] = {"authorized_keys", "known_hosts", "config"};
     const char *blocks[COUNT_OF(files)] = {"", "", ""};
-    NODE_TRY(
-        update_file(cluster_key_path(), request->cluster_key, false, request->dry, &reply->files));
+    if (list_change(cluster_key_path(), request->cluster_key, &reply->files) && !request->dry)
+        NODE_TRY(
+            node_journal_write_file(NODE_USER, cluster_key_path(), request->cluster_key, 0600));
     ARRAY_EACH (peer, request->peers) {
         const char *line = cli_format("%s braid\n", cli_printable(peer->public_key));
         if (!strstr(blocks[AUTHORIZED_KEYS], line))
@@ -127,16 +154,15 @@ const char *node_trust(const struct trust_request *request, struct trust_reply *
         blocks[KNOWN_HOSTS] = cli_join(blocks[KNOWN_HOSTS], "", known_host_lines(peer));
         blocks[CONFIG] = cli_join(blocks[CONFIG], "", host_section(peer));
     }
-    for (size_t i = 0; i < COUNT_OF(files) && request->peers.count; i++) {
-        const char *path = NODE_PATH("%s/.ssh/%s", cli_getenv("HOME"), files[i]);
-        NODE_TRY(update_file(path, blocks[i], true, request->dry, &reply->files));
-    }
+    for (size_t i = 0; i < COUNT_OF(files) && request->peers.count; i++)
+        NODE_TRY(update_block(ssh_path(files[i]), blocks[i], request->dry, &reply->files));
     return NULL;
 }
 
 const char *node_recall(const struct nothing *request, struct cluster_text *reply) {
     (void)request;
     reply->text = cluster_file_text();
+    reply->path = cluster_file_path();
     return NULL;
 }
 

@@ -162,7 +162,7 @@ struct netlink_routes node_routes(void) {
     struct netlink_routes routes = {0};
     ARRAY_EACH (listed, dump(RTM_GETROUTE, sizeof(struct rtmsg))) {
         struct netlink_route route = read_route(listed);
-        if (route.of_note && route.table != RT_TABLE_LOCAL)
+        if (route.of_note && route.table != RT_TABLE_LOCAL && route.table != CONTROL_TABLE)
             *ARRAY_ADD(routes) = route;
     }
     return routes;
@@ -181,7 +181,8 @@ struct saved_entries node_entries_of(int64_t index) {
         const struct rtmsg *header = listed->header;
         const struct nlattr *device = listed->attributes.at[RTA_OIF];
         bool configured = header->rtm_family == AF_INET6 && header->rtm_protocol != RTPROT_KERNEL;
-        if (!device || number_of(device) != index || header->rtm_table == RT_TABLE_LOCAL)
+        if (!device || number_of(device) != index || header->rtm_table == RT_TABLE_LOCAL ||
+            number_of(listed->attributes.at[RTA_TABLE]) == CONTROL_TABLE)
             continue;
         if (header->rtm_family == AF_INET || configured)
             *ARRAY_ADD(entries.routes) = read_route(listed);

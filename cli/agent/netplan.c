@@ -203,11 +203,8 @@ static const char *own_text(struct definitions definitions, struct inventory_dev
                  : NULL;
 }
 
-const char *node_netplan_edit(struct inventory_devices devices, struct device_states planned,
-                              bool ours, struct pairs *edits) {
-    struct definitions definitions = {0};
-    struct texts retired = {0};
-    NODE_TRY(read_definitions(&definitions));
+static const char *find_retired(struct definitions definitions, struct inventory_devices devices,
+                                struct device_states planned, struct texts *retired) {
     ARRAY_EACH (definition, definitions) {
         ARRAY_EACH (device, devices) {
             if (!applies_to(definition, device))
@@ -218,9 +215,30 @@ const char *node_netplan_edit(struct inventory_devices devices, struct device_st
                 definition->others++;
         }
         if (definition->planned && !definition->others)
-            *ARRAY_ADD(retired) = definition->id;
+            *ARRAY_ADD(*retired) = definition->id;
     }
-    NODE_TRY(add_dependents(definitions, &retired));
+    return add_dependents(definitions, retired);
+}
+
+const char *node_netplan_dependents(struct inventory_devices devices, struct device_states planned,
+                                    struct pairs *actions) {
+    struct definitions definitions = {0};
+    struct texts retired = {0};
+    NODE_TRY(read_definitions(&definitions));
+    NODE_TRY(find_retired(definitions, devices, planned, &retired));
+    ARRAY_EACH (id, retired)
+        if (!ARRAY_FIND(definitions, *id)->planned)
+            ARRAY_PUT(*actions, cli_format("retire  %s,", *id))->value =
+                "which is made of the fabric's ports, with its addresses";
+    return NULL;
+}
+
+const char *node_netplan_edit(struct inventory_devices devices, struct device_states planned,
+                              bool ours, struct pairs *edits) {
+    struct definitions definitions = {0};
+    struct texts retired = {0};
+    NODE_TRY(read_definitions(&definitions));
+    NODE_TRY(find_retired(definitions, devices, planned, &retired));
     ARRAY_EACH (id, retired) {
         const struct definition *definition = ARRAY_FIND(definitions, *id);
         ARRAY_EACH (path, definition->files)

@@ -43,7 +43,7 @@ enum { NODE_FILE_MAX = 1 << 20 };
 /* The devices, as far as `addresses6`. */
 struct inventory_devices node_links(void);
 struct inventory_devices node_links_by_libc(void);
-/* Those of note, from all tables but the local one. */
+/* Those of note, from all tables but the local one and the control address's. */
 struct netlink_routes node_routes(void);
 /* What would have to be put back on a device. That leaves out what IPv6 makes by itself. */
 struct saved_entries node_entries_of(int64_t index);

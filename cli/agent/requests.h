@@ -38,6 +38,9 @@
     X("keys", node_keys, keys_request, keys_reply)                                                 \
     X("trust", node_trust, trust_request, trust_reply)                                             \
     X("apply", node_apply, apply_request, apply_reply)                                             \
+    X("survey", node_survey, nothing, survey)                                                      \
+    X("extras", node_extras, extras_request, change_list)                                          \
+    X("settle", node_settle, settle_request, nothing)                                              \
     X("recall", node_recall, nothing, cluster_text)                                                \
     X("remember", node_remember, cluster_text, nothing)                                            \
     X("commit", node_commit, nothing, nothing)                                                     \

@@ -15,30 +15,77 @@ static bool was_edited(const struct journal *journal, const char *path, const ch
     return !unwritten || strcmp(digest, node_file_digest(unwritten->state)) != 0;
 }
 
-static struct file_state *without_block(struct file_state *state) {
-    size_t size;
-    if (state && state->bytes) {
-        const char *text = node_block_replace(base64_decode(state->bytes, &size), "");
-        state->bytes = base64_encode(text, strlen(text));
-    }
-    return state;
-}
-
-/* Lists what going back does to a file. One that someone else has changed since keeps those
- * changes if only a block of it is ours. */
-static void review_file(const struct journal *journal, struct saved_file *file,
-                        struct rollback_reply *reply) {
-    struct file_state *now;
+/* Lists what going back does to a file. One that someone else has changed since keeps those changes
+ * if only a block of it is ours. Returns whether there is anything to do. */
+static bool review_file(const struct journal *journal, const struct journal *target,
+                        struct saved_file *file, struct rollback_reply *reply) {
     const char *digest = node_path_digest(file->path);
     if (strcmp(digest, node_file_digest(file->state)) == 0)
-        return;
+        return true;
     if (was_edited(journal, file->path, digest)) {
-        if (ARRAY_FIND(journal->shared, file->path) && node_file_read(file->path, &now))
-            file->state = without_block(now);
-        else
+        if (!ARRAY_FIND(journal->shared, file->path)) {
             *ARRAY_ADD(reply->edited) = file->path;
+        } else if (!node_journal_merge(journal, target, file)) {
+            ARRAY_PUT(reply->actions, cli_format("leave   %s,", file->path))->value =
+                "which cannot be read as text; take Braid's lines out yourself";
+            return false;
+        }
     }
     ARRAY_PUT(reply->files, file->path)->value = file->state ? "restore" : "remove";
+    return true;
+}
+
+/* Ubuntu's NetworkManager moves a profile to netplan's folder when anything saves it. It is still
+ * ours there, even if a later `braid up` has retired it as another's. */
+static void follow_moved_profiles(struct journal *journal) {
+    ARRAY_EACH (device, journal->before.devices) {
+        const char *path = node_keyfile_moved(device->name);
+        ARRAY_PUT(journal->before.files, path)->state = NULL;
+        ARRAY_PUT(journal->written, path)->value = node_path_digest(path);
+    }
+}
+
+static void review_devices(const struct snapshot *target, struct rollback_reply *reply) {
+    struct inventory_devices links = node_links();
+    reply->devices = target->devices;
+    ARRAY_EACH (device, target->devices) {
+        const struct inventory_device *link = ARRAY_FIND(links, device->name);
+        struct device_state unset = {.name = device->name};
+        ARRAY_EACH (setting, device->settings)
+            if (!ARRAY_FIND(target->settings,
+                            cli_format("sysctl %s/%s", device->name, setting->name)))
+                *ARRAY_ADD(unset.settings) = *setting;
+        node_settings_describe(&unset, &reply->actions);
+        ARRAY_EACH (entry,
+                    device->entries ? device->entries->addresses : (struct netlink_addresses){0})
+            if (link && !entry->of_note &&
+                !inventory_has_address(link, texts_split_at(entry->address, "/").items[0]))
+                ARRAY_PUT(reply->actions, cli_format("give    %s back to", entry->address))->value =
+                    device->name;
+    }
+    ARRAY_EACH (setting, target->settings)
+        node_setting_describe(*setting, &reply->actions);
+}
+
+/* Returns the snapshot as it is to be restored. */
+static struct snapshot review(struct journal *journal, const struct snapshot *target, bool wholly,
+                              struct rollback_reply *reply) {
+    if (wholly)
+        follow_moved_profiles(journal);
+    struct snapshot reviewed = *target;
+    reviewed.files = (__typeof__(reviewed.files)){0};
+    reply->needed = true;
+    reply->pending = journal->pending;
+    ARRAY_EACH (saved, target->files) {
+        struct saved_file file = *saved;
+        if (review_file(journal, wholly ? NULL : journal->pending->previous, &file, reply))
+            *ARRAY_ADD(reviewed.files) = file;
+    }
+    if (wholly && journal->extras && journal->extras->control)
+        ARRAY_PUT(reply->actions, "remove  " CONTROL_DEVICE ", with the routes and rules of")
+            ->value = journal->extras->control->address;
+    review_devices(target, reply);
+    return reviewed;
 }
 
 /* NULL if there is nothing to go back to. */
@@ -60,19 +107,15 @@ const char *node_roll_back(const struct rollback_request *request, struct rollba
         NODE_TRY(node_journal_read(scope, &journal));
     }
     struct snapshot *target = target_of(journal, request->wholly);
-    if (target) {
-        reply->needed = true;
-        reply->pending = journal->pending;
-        reply->devices = target->devices;
-        ARRAY_EACH (file, target->files)
-            review_file(journal, file, reply);
-    }
-    if (!target || request->dry)
+    if (!target)
+        return NULL;
+    struct snapshot reviewed = review(journal, target, request->wholly, reply);
+    if (request->dry)
         return NULL;
     if (reply->edited.count && !request->force)
         return "a file was edited just now";
     if (!request->wholly)
-        return node_journal_undo(scope, journal->pending);
-    NODE_TRY(node_snapshot_restore(target));
+        return node_journal_undo(scope, journal);
+    NODE_TRY(node_snapshot_restore(&reviewed));
     return node_journal_remove(scope);
 }

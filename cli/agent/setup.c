@@ -34,6 +34,7 @@ static void describe_journal(struct setup *setup) {
     if (!journal)
         return;
     setup->plan = journal->plan;
+    setup->extras = journal->extras;
     setup->pending = journal->pending;
     ARRAY_EACH (file, journal->written)
         if (strcmp(node_path_digest(file->name), file->value) != 0)

@@ -10,6 +10,11 @@ static void keep_first(const char **first, const char *why) {
 
 const char *node_snapshot_restore(const struct snapshot *snapshot) {
     const char *first = NULL;
+    bool control = false;
+    ARRAY_EACH (file, snapshot->files)
+        control |= node_control_owns(file->path);
+    if (control)
+        keep_first(&first, node_control_stop());
     ARRAY_EACH (file, snapshot->files)
         keep_first(&first, node_file_restore(file->path, file->state));
     for (uint32_t i = snapshot->folders.count; i > 0; i--)
@@ -24,5 +29,9 @@ const char *node_snapshot_restore(const struct snapshot *snapshot) {
     }
     ARRAY_EACH (device, snapshot->devices)
         keep_first(&first, node_device_set(device, true));
+    ARRAY_EACH (setting, snapshot->settings)
+        keep_first(&first, node_setting_set(*setting));
+    if (control)
+        keep_first(&first, node_control_start(true));
     return first;
 }

@@ -12,6 +12,7 @@ SCHEMA(setup,
     TEXT(manager),  /* "netplan", "NetworkManager" or "" */
     STRUCT(net_profiles, profiles),
     POINTER(net_plan, plan, OPTIONAL),                                /* of the last `braid up` */
+    POINTER(extras, extras, OPTIONAL),
     TEXT(profile_trouble, OPTIONAL), TEXT(journal_trouble, OPTIONAL), /* why those are unknown */
     FLAG(pending), /* a `braid up` is under way, or was cut short */
     TEXTS(edited), /* the files that have changed since `braid up` wrote them */

@@ -23,9 +23,9 @@ static struct texts list_host_keys(void) {
     return keys;
 }
 
-/* Bridges and containers' devices come and go. */
+/* Bridges, the control address's device and those of containers come and go. */
 static bool is_lasting(const char *device) {
-    return !cli_starts_with(device, "veth") &&
+    return !cli_starts_with(device, "veth") && strcmp(device, "braid0") != 0 &&
            access(cli_format("/sys/class/net/%s/bridge", device), F_OK) != 0;
 }
 

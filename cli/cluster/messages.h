@@ -47,6 +47,25 @@ SCHEMA(net_plan,
     FIELD(struct device_states, devices, SCHEMA_MAP(device_state, 0, &planned_device_schema)),
     TEXT(address, OPTIONAL)); /* by which all nodes reach it, with --routes */
 
+/* The control address; see docs/internals/commands.md. agent/control.sh has these numbers too. */
+#define CONTROL_DEVICE "braid0"
+enum { CONTROL_TABLE = 20700, CONTROL_PORT = 20700 };
+
+/* `via` is the next hop's address on the fabric, and the node's hardware address on the LAN. */
+SCHEMA(control_route, TEXT(to), TEXT(device), TEXT(via), NUMBER(metric));
+SCHEMA(control_plan,
+    TEXT(address), TEXT(block), /* the second holds every node's */
+    NUMBER(mtu), ARRAY(control_route, fabric), ARRAY(control_route, lan),
+    TEXTS(forwarding)); /* the halves by which it
+                                                                          gets packets to pass on */
+
+/* What a node is given beside its part of the plan. */
+SCHEMA(extras,
+    PAIRS(sysctls), /* by their paths in /proc/sys/net/ipv4/conf */
+    POINTER(control_plan, control, OPTIONAL),
+    TEXTS(cures),     /* of "linger", "memlock", "docker" and "path" */
+    TEXTS(declined)); /* by --without */
+
 /* What netplan or NetworkManager will do at boot. `line` and `mtu` are 0 if unknown. */
 SCHEMA(net_profile,
     TEXT(name), TEXT(file), NUMBER(line, OPTIONAL),
@@ -56,16 +75,26 @@ SCHEMA(net_profile,
 SCHEMA_LIST(net_profiles, net_profile);
 
 /* Requests, and their replies. A `dry` request changes nothing. In `files`, each path has "write",
- * "edit", "remove" or "restore". */
+ * "edit", "remove" or "restore". Each of `actions` is a line for the user, in two parts. */
 
 SCHEMA(apply_request, STRUCT(net_plan, plan), FLAG(persist), FLAG(dry));
 /* `stopped` if the node has a network manager that is not running. */
-SCHEMA(apply_reply, PAIRS(files), FLAG(stopped));
+SCHEMA(apply_reply, PAIRS(files), PAIRS(actions), FLAG(stopped));
+
+/* The node as its user finds it. `session` is the address at which this login came in, or "". */
+SCHEMA(survey, FLAG(systemd), FLAG(memlock_limited), TEXT(session));
+
+SCHEMA(extras_request, STRUCT(extras, extras), TEXT(user), FLAG(persist), FLAG(dry));
+SCHEMA(change_list, PAIRS(files), PAIRS(actions));
+
+/* Once every node has changed: `devices` forget what ARP has told them, and with `control` that
+ * address is set. */
+SCHEMA(settle_request, TEXTS(devices), FLAG(control));
 
 /* With `ssh`, the node makes the user's ssh key if there is none. */
 SCHEMA(keys_request, FLAG(ssh), FLAG(dry));
-/* The first two are their files' text, or "". */
-SCHEMA(keys_reply, TEXT(cluster_key), TEXT(public_key), TEXTS(host_keys));
+/* The first two are their files' text, or "". `trusted` are Braid's lines of authorized_keys. */
+SCHEMA(keys_reply, TEXT(cluster_key), TEXT(public_key), TEXTS(host_keys), TEXTS(trusted));
 
 SCHEMA(ssh_peer,
     TEXT(name), TEXT(address), /* either may be "" */
@@ -79,10 +108,10 @@ SCHEMA(rollback_request, FLAG(wholly), FLAG(user), FLAG(dry), FLAG(force));
 SCHEMA(rollback_reply,
     FLAG(needed),  /* there is a state to go back to */
     FLAG(pending), /* a change is uncommitted */
-    PAIRS(files),
+    PAIRS(files), PAIRS(actions),
     TEXTS(edited), /* by someone else, since `braid up` wrote them */
     FIELD(struct device_states, devices, SCHEMA_MAP(device_state, 0, &saved_device_schema)));
 
 /* The cluster file's text, or NULL for no file: the reply to "recall", and the request "remember".
  */
-SCHEMA(cluster_text, TEXT(text, DEFAULTED));
+SCHEMA(cluster_text, TEXT(text, DEFAULTED), TEXT(path, OPTIONAL));

@@ -85,7 +85,9 @@ static void describe(int fd, struct fabric_device *device, const struct fabric_s
     fabric_add_bus(device, sysfs);
     bool is_bridge = strcmp(device->driver, "bridge") == 0;
     nic->joins_containers = is_bridge && fabric_list_allows("docker,br-,podman,cni", nic->name, 0);
-    if (nic->wireless || is_tunnel || is_bridge || strcmp(device->driver, "tun") == 0)
+    /* The last two only hold addresses, such as the control address of `braid up`. */
+    if (nic->wireless || is_tunnel || is_bridge || strcmp(device->driver, "tun") == 0 ||
+        strcmp(device->driver, "dummy") == 0 || strcmp(device->driver, "ifb") == 0)
         nic->role = FABRIC_LAST_RESORT;
 }
 

@@ -21,3 +21,8 @@ bool up_tell(struct up *up, const char *doing, bool as_root, json_t *request) {
     struct nothing replies[REMOTE_NODES_MAX];
     return up_ask(up, doing, as_root, request, &nothing_schema, replies);
 }
+
+bool up_survey(struct up *up) {
+    return up_ask(up, "Looking at the nodes", false, BARE_REQUEST("survey"), &survey_schema,
+                  up->surveys);
+}

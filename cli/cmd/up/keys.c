@@ -32,15 +32,21 @@ static bool is_plain(const char *name) {
     return *name && fnmatch("*[!A-Za-z0-9._:-]*", name, 0) != 0 && *name != '-';
 }
 
+/* On another node, such a name means that node. */
+static bool is_loopback(const char *name) {
+    return fnmatch("@(localhost|localhost.*|127.+([0-9.])|::1)", name, FNM_EXTMATCH) == 0;
+}
+
 static void add_name(struct texts *names, const char *name) {
-    if (name && is_plain(name) && strcmp(name, "localhost") != 0)
+    if (name && is_plain(name) && !is_loopback(name))
         (void)ARRAY_PUT(*names, name);
 }
 
 static struct ssh_peer describe_peer(struct up *up, struct map_node *node,
                                      const struct keys_reply *keys) {
     const struct inventory *inventory = &node->inventory;
-    struct ssh_peer peer = {.name = is_plain(node->name) ? node->name : "",
+    struct ssh_peer peer = {.name =
+                                is_plain(node->name) && !is_loopback(node->name) ? node->name : "",
                             .address = inventory->management,
                             .port = inventory->ssh_port ? inventory->ssh_port : 22,
                             .public_key = keys->public_key,
@@ -49,6 +55,7 @@ static struct ssh_peer describe_peer(struct up *up, struct map_node *node,
     add_name(&peer.names, inventory->hostname);
     add_name(&peer.names, inventory->management);
     add_name(&peer.names, up->changes[node->index].plan.address);
+    add_name(&peer.names, up_address_of(up, node));
     HALVES_OF (half, node) {
         const struct device_state *state = up_state_of(up, half);
         if (state)
@@ -58,9 +65,22 @@ static struct ssh_peer describe_peer(struct up *up, struct map_node *node,
     return peer;
 }
 
+/* Whether a node trusts one that is no longer of the cluster, and which knows the cluster key. */
+static bool has_lost_a_node(const struct trust_request *trust, struct texts trusted) {
+    ARRAY_EACH (line, trusted) {
+        bool stays = false;
+        ARRAY_EACH (peer, trust->peers)
+            stays |= cli_starts_with(*line, cli_format("%s ", peer->public_key));
+        if (!stays)
+            return true;
+    }
+    return false;
+}
+
 bool up_share_keys(struct up *up, bool dry) {
     struct keys_request ask = {.ssh = !up->map.remote.rsh, .dry = dry};
     struct trust_request trust = {.dry = dry};
+    struct texts trusted = {0};
     EACH_NODE (node, &up->map) {
         struct keys_reply replies[REMOTE_NODES_MAX];
         const struct keys_reply *keys = &replies[node->index];
@@ -69,20 +89,27 @@ bool up_share_keys(struct up *up, bool dry) {
             return false;
         if (!trust.cluster_key && is_key(keys->cluster_key))
             trust.cluster_key = keys->cluster_key;
-        if (ask.ssh && !*keys->public_key)
-            ARRAY_PUT(up->changes[node->index].files, "~/.ssh/braid_ed25519")->value = "write";
-        if (ask.ssh)
-            *ARRAY_ADD(trust.peers) = describe_peer(up, node, keys);
+        if (!ask.ssh)
+            continue;
+        struct ssh_peer *peer = ARRAY_ADD(trust.peers);
+        *peer = describe_peer(up, node, keys);
+        ARRAY_EACH (line, keys->trusted)
+            (void)ARRAY_PUT(trusted, *line);
+        if (*keys->public_key)
+            continue;
+        /* A dry run makes no key, and must still show that the other nodes gain one. */
+        peer->public_key = cli_format("ssh-ed25519 new-%u", node->index);
+        ARRAY_PUT(up->changes[node->index].files, "~/.ssh/braid_ed25519")->value = "write";
+        ARRAY_PUT(up->changes[node->index].files, "~/.ssh/braid_ed25519.pub")->value = "write";
     }
-    if (!trust.cluster_key)
+    if (!trust.cluster_key || up->retiring || has_lost_a_node(&trust, trusted))
         trust.cluster_key = make_key();
     EACH_NODE (node, &up->map) {
         struct trust_reply replies[REMOTE_NODES_MAX];
         if (!ask_one(up, node, remote_request("trust", &trust_request_schema, &trust),
                      &trust_reply_schema, replies))
             return false;
-        ARRAY_EACH (file, replies[node->index].files)
-            *ARRAY_PUT(up->changes[node->index].files, file->name) = *file;
+        up_list(&up->changes[node->index], replies[node->index].files, (struct pairs){0});
     }
     return true;
 }

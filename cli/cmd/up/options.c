@@ -3,6 +3,21 @@
 
 #include <string.h>
 
+static void take_without(struct cli_value value) {
+    struct up *up = value.context;
+    if (!up->without)
+        up->without = cli_new(1, sizeof *up->without);
+    ARRAY_EACH (word, texts_split(value.text)) {
+        struct texts cures = UP_CURES;
+        const char *name = cli_trim(cli_format("%s", *word));
+        if (ARRAY_FIND(cures, name) || strcmp(name, "control") == 0)
+            (void)ARRAY_PUT(*up->without, name);
+        else if (strcmp(name, "none") != 0)
+            cli_refuse("--without takes control, %s or none, and not '%s'", texts_join(cures, ", "),
+                       cli_printable(name));
+    }
+}
+
 static void parse(struct up *up, bool down, int argc, char **argv) {
     const struct cli_option up_options[] = {
         {"-y --yes", "Do not ask", .flag = &up->yes},
@@ -14,6 +29,8 @@ static void parse(struct up *up, bool down, int argc, char **argv) {
         {"--routes", "Give each node an address that all reach over the fabric",
          .given = &up->routes},
         {"--no-routes", "Take those away again", .given = &up->routes},
+        {"--without=A,B,...", "Leave out control, linger, memlock, docker or path; or none",
+         .take = take_without, .context = up},
         {"--mtu=N", "The MTU (9000)", .number = {&up->mtu, 1280, 9978}},
         {"--listen=SECONDS", "Learn each node's leaf switch; most give their name in 30 s",
          .number = {&up->listen_seconds, 1, 600}},
@@ -31,12 +48,15 @@ static void parse(struct up *up, bool down, int argc, char **argv) {
     const struct cli_syntax up_syntax = {
         .options = up_options,
         .help = "Give the fabric's ports addresses that fit the cabling, prove them, and make the "
-                "keys. If anything fails, every node returns to how it was.\v"
+                "keys. It also offers a control address for each node, lingering, unlimited "
+                "memlock, the group docker, and braid on the PATH. If anything fails, every node "
+                "returns to how it was.\v"
                 "Example:\n  braid up --hosts spark1,spark2,spark3"};
     const struct cli_syntax down_syntax = {
         .options = down_options,
-        .help = "Put back what `braid up` found: addresses, routes, files and keys.\v"
-                "Example:\n  braid down --dry-run"};
+        .help = "Put back what `braid up` found: addresses, routes, files and keys. With --hosts, "
+                "the rest of the cluster stay one, and get a new key.\v"
+                "Examples:\n  braid down --dry-run\n  braid down --hosts spark4"};
     cli_parse(down ? &down_syntax : &up_syntax, argc, argv);
 }
 

@@ -12,6 +12,7 @@ struct planner {
     struct up *up;
     struct map *map;
     bool routes;
+    bool hands_off; /* no half is to change */
     struct ARRAY_OF(struct subnet) used;
 };
 
@@ -49,6 +50,8 @@ static bool is_routable(struct map *map, const struct map_half *half) {
             const struct map_half *other = map_find_half(node, route->device);
             if (other && other->segment)
                 rival &= other->segment != half->segment && !*route->via;
+            else if (other && map_planned(other))
+                rival &= !ARRAY_FIND(map_planned(other)->routes, route->to);
             if (rival)
                 return false;
         }
@@ -69,7 +72,7 @@ static bool is_replaced(struct map_node *node, const char *device) {
 
 static void find_used(struct planner *planner, struct map_node *node) {
     ARRAY_EACH (device, node->inventory.devices)
-        if (!is_replaced(node, device->name))
+        if (!is_replaced(node, device->name) && strcmp(device->name, CONTROL_DEVICE) != 0)
             use_all(planner, device->addresses);
     ARRAY_EACH (route, node->inventory.routes)
         if (!is_replaced(node, route->device))
@@ -109,6 +112,16 @@ static struct subnet take_subnet(struct planner *planner) {
     return (struct subnet){0};
 }
 
+/* The first block that a node has, and that nothing else has come to use. */
+static struct subnet keep_control_block(struct planner *planner) {
+    EACH_NODE (node, planner->map) {
+        const struct control_plan *last = up_last_extras(node)->control;
+        if (last && !is_used(planner, subnet_parse(last->block)))
+            return *ARRAY_ADD(planner->used) = subnet_parse(last->block);
+    }
+    return (struct subnet){0};
+}
+
 static bool choose_addresses(struct planner *planner, const struct map_segment *segment) {
     struct subnet planes[MAP_PLANES_MAX] = {0};
     EACH_HALF (half, planner->map) {
@@ -143,8 +156,16 @@ static int64_t choose_mtu(const struct planner *planner, const struct map_half *
     return agreed ? half->mtu : USUAL_MTU;
 }
 
+static struct device_state without_routes(const struct device_state *last) {
+    struct device_state state = *last;
+    state.routes = (struct netlink_routes){0};
+    state.addresses.count = MIN(state.addresses.count, 1);
+    state.addresses.capacity = state.addresses.count;
+    return state;
+}
+
 /* A half with no cable is cleared, lest it hold a route. One that leads to an unlisted node is left
- * alone, or as `braid up` made it. */
+ * alone, or as `braid up` made it, less the routes of --routes. */
 static void plan_half(struct planner *planner, const struct map_half *half) {
     struct device_states *states = &change_of(planner, half->node)->plan.devices;
     const struct device_state *last = map_planned(half);
@@ -159,7 +180,7 @@ static void plan_half(struct planner *planner, const struct map_half *half) {
         ARRAY_PUT(state->settings, "arp_announce")->value = "2";
     } else if (half->carrier) {
         if (last)
-            *ARRAY_ADD(*states) = *last;
+            *ARRAY_ADD(*states) = without_routes(last);
     } else if (last || half->address.prefix || (profile && profile->addresses.count)) {
         *ARRAY_ADD(*states) =
             (struct device_state){.name = half->name, .up = half->was_up, .mtu = half->mtu};
@@ -265,6 +286,8 @@ static bool plan_all(struct planner *planner) {
         HALVES_OF (half, node)
             half->target = half->address;
     }
+    bool control = up_wants_control(up);
+    up->control_block = control ? keep_control_block(planner) : (struct subnet){0};
     for (uint32_t i = 0; i < planner->map->segment_count; i++)
         if (!choose_addresses(planner, &planner->map->segments[i]))
             return false;
@@ -272,11 +295,15 @@ static bool plan_all(struct planner *planner) {
         plan_half(planner, half);
     if (planner->routes && !choose_node_addresses(planner))
         return false;
+    if (control && !up->control_block.prefix)
+        up->control_block = take_subnet(planner);
+    if (control && !up->control_block.prefix)
+        return false;
     EACH_NODE (node, planner->map) {
         if (planner->routes)
             plan_routes(planner, node);
         HALVES_OF (half, node)
-            up->changes[node->index].network |= !is_settled(up, half);
+            up->changes[node->index].network |= !planner->hands_off && !is_settled(up, half);
     }
     return true;
 }
@@ -294,19 +321,30 @@ static bool drop_leases(struct planner *planner) {
     return any;
 }
 
+bool up_keeps_address(const struct device_state *state, const char *address) {
+    return inventory_has_address(&(struct inventory_device){.addresses = state->addresses},
+                                 address);
+}
+
 static const char *check_sessions(struct up *up) {
     EACH_HALF (half, &up->map) {
         const char *session = half->device->reached_at;
         const struct device_state *state = up_state_of(up, half);
         if (!session || !state || !up->changes[half->node->index].network)
             continue;
-        bool lost = true;
-        ARRAY_EACH (address, state->addresses)
-            lost &= !cli_starts_with(*address, cli_format("%s/", session));
-        if (lost)
+        if (!up_keeps_address(state, session))
             return cli_format("%s is reached at %s, on %s, which would lose that address; name the "
                               "nodes by their management addresses",
                               half->node->name, cli_printable(session), half->name);
+    }
+    EACH_NODE (node, &up->map) {
+        const struct control_plan *last = up_last_extras(node)->control;
+        const struct control_plan *next = up->changes[node->index].extras.control;
+        if (last && strcmp(last->address, up->surveys[node->index].session) == 0 &&
+            (!next || strcmp(last->address, next->address) != 0))
+            return cli_format("%s is reached at its control address, which it would lose; name the "
+                              "nodes by their management addresses",
+                              node->name);
     }
     return NULL;
 }
@@ -320,8 +358,10 @@ const char *up_plan(struct up *up) {
     planner->routes = up->routes && strcmp(up->routes, "--routes") == 0;
     EACH_NODE (node, &up->map)
         planner->routes |= !up->routes && last_address_of(node);
+    /* To retire a node changes the others' halves only where routes may have led through it. */
+    planner->hands_off = up->retiring && !planner->routes;
     EACH_HALF (half, &up->map)
-        if (half->segment &&
+        if (half->segment && !planner->hands_off &&
             (!fits(&up->map, half) || (planner->routes && !is_routable(&up->map, half))))
             half->segment->kept = false;
     EACH_NODE (node, &up->map)
@@ -331,5 +371,6 @@ const char *up_plan(struct up *up) {
             return "the nodes' routes leave no /24 free in 10.207.0.0/16, 172.30.0.0/16, "
                    "192.168.128.0/17 or 198.18.0.0/16";
     } while (drop_leases(planner));
+    up_plan_extras(up);
     return check_sessions(up);
 }

@@ -5,6 +5,7 @@
 struct ping {
     const struct probe *probe;
     const char *what, *cure;
+    struct map_node *to; /* with no `cure`, its firewall is looked at */
 };
 struct pings ARRAY_OF(struct ping);
 
@@ -29,7 +30,7 @@ static void ping_partner(struct map *map, const struct map_half *half, struct pi
         (struct ping){.probe = probe,
                       .what = cli_format("%s %s to %s %s", half->node->name, half->name,
                                          partner->node->name, partner->name),
-                      .cure = "see whether a firewall drops ping, and run `braid doctor`"};
+                      .to = partner->node};
 }
 
 /* The few subnets that hold all the fabric's addresses, one for each /16, with commas between. */
@@ -73,10 +74,18 @@ static void ping_by_routes(struct up *up, struct pings *pings) {
                 struct probe *probe = map_aim(from, NULL, to, addresses[i]);
                 const char *what = cli_format("%s to %s at %s", from->name, to->name, addresses[i]);
                 probe->target.mtu = 1280;
-                *ARRAY_ADD(*pings) = (struct ping){probe, what, cure};
+                *ARRAY_ADD(*pings) = (struct ping){probe, what, cure, to};
             }
         }
     }
+}
+
+static const char *cure_of(struct map *map, const struct ping *ping) {
+    if (ping->cure)
+        return ping->cure;
+    const char *opening = map_firewall_opening(map, ping->to, MAP_BLOCKED_PING);
+    return cli_format("%s; %s", map_firewall_text(map, ping->to),
+                      opening ? opening : "run `braid doctor`");
 }
 
 bool up_prove(struct up *up) {
@@ -103,7 +112,7 @@ bool up_prove(struct up *up) {
         intmax_t largest = ping->probe->result.largest;
         intmax_t mtu = ping->probe->target.mtu;
         if (!largest)
-            return CLI_FAIL(false, "nothing passes from %s; %s", ping->what, ping->cure);
+            return CLI_FAIL(false, "nothing passes from %s; %s", ping->what, cure_of(map, ping));
         if (largest < mtu)
             return CLI_FAIL(false,
                             "packets of %jd bytes pass from %s, and those of %jd do not; raise the "
@@ -111,4 +120,34 @@ bool up_prove(struct up *up) {
                             largest, ping->what, mtu, largest);
     }
     return true;
+}
+
+void up_try_control(struct up *up) {
+    struct pings pings = {0};
+    if (!up->control_block.prefix)
+        return;
+    EACH_NODE (from, &up->map) {
+        EACH_NODE (to, &up->map) {
+            if (from == to)
+                continue;
+            struct probe *probe = map_aim(from, NULL, to, up_address_of(up, to));
+            probe->target.mtu = up->changes[from->index].extras.control->mtu;
+            *ARRAY_ADD(pings) =
+                (struct ping){.probe = probe, .what = cli_format("%s to %s", from->name, to->name)};
+        }
+    }
+    map_run_probes(&up->map, PROBE_PING, "Trying the control addresses", 6000);
+    const char *failed = "";
+    ARRAY_EACH (ping, pings)
+        if (!ping->probe->result.largest)
+            failed = cli_join(failed, ", ", ping->what);
+    if (*failed)
+        cli_say("warning: the control addresses carry nothing from %s, so jobs will use another "
+                "network; see `journalctl -u braid-control` on those nodes",
+                failed);
+    EACH_NODE (node, &up->map)
+        if (up->changes[node->index].extras.control->lan.count + 1 < up->map.remote.count)
+            cli_say("%s does not share a LAN with every node, so its control address may not "
+                    "outlive a pulled cable",
+                    node->name);
 }

@@ -27,8 +27,7 @@ static bool review(struct up *up, bool wholly, bool user, bool *cut_short, bool 
             cli_say("%s: an earlier `braid up` was cut short there, or is still at work",
                     node->name);
         cut_short[node->index] = reply->pending;
-        ARRAY_EACH (file, reply->files)
-            *ARRAY_PUT(change->files, file->name) = *file;
+        up_list(change, reply->files, reply->actions);
         ARRAY_EACH (path, reply->edited)
             if (!up->force)
                 clear = CLI_FAIL(

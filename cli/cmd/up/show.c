@@ -47,18 +47,34 @@ static void show_half(FILE *file, const struct map_half *half, const struct devi
     show_routes(file, half, state);
 }
 
+void up_list(struct up_change *change, struct pairs files, struct pairs actions) {
+    ARRAY_EACH (file, files)
+        *ARRAY_PUT(change->files, file->name) = *file;
+    ARRAY_EACH (action, actions) {
+        struct pair *line = ARRAY_PUT(change->actions, action->name);
+        if (!line->value || !strstr(line->value, action->value))
+            line->value = cli_join(line->value, " ", action->value);
+    }
+}
+
+bool up_does_anything(const struct up_change *change) {
+    return change->network || change->files.count || change->actions.count;
+}
+
 bool up_show(struct up *up) {
     FILE *file = up->out;
     bool any = false;
     EACH_NODE (node, &up->map) {
         const struct up_change *change = &up->changes[node->index];
-        if (!change->network && !change->files.count)
+        if (!up_does_anything(change))
             continue;
         fprintf(file, "%s%s:\n", any ? "" : "\n", node->name);
         any = true;
         HALVES_OF (half, node)
             if (change->network && up_state_of(up, half))
                 show_half(file, half, up_state_of(up, half));
+        ARRAY_EACH (action, change->actions)
+            fprintf(file, "  %s %s\n", cli_printable(action->name), cli_printable(action->value));
         ARRAY_EACH (action, change->files)
             fprintf(file, "  %-7s %s\n", action->value, cli_printable(action->name));
     }
@@ -67,21 +83,39 @@ bool up_show(struct up *up) {
     return any;
 }
 
-json_t *up_describe(struct up *up, bool applied) {
-    json_t *nodes = json_array();
-    bool any = false;
-    EACH_NODE (node, &up->map) {
-        const struct up_change *change = &up->changes[node->index];
-        json_t *devices = NULL;
-        if (change->device_schema)
-            devices = schema_pack(SCHEMA_MAP(device_state, 0, change->device_schema),
-                                  &change->plan.devices);
-        any |= change->network || change->files.count;
-        json_array_append_new(nodes,
-                              json_pack("{so sb so? ss? so}", "name", cli_json_text(node->name),
-                                        "network_changes", change->network, "devices", devices,
-                                        "address", change->plan.address, "files",
-                                        schema_pack(&pairs_schema, &change->files)));
+static json_t *describe_node(const struct map_node *node, const struct up_change *change) {
+    const struct control_plan *control = change->extras.control;
+    json_t *actions = json_array();
+    json_t *devices = NULL;
+    if (change->device_schema)
+        devices =
+            schema_pack(SCHEMA_MAP(device_state, 0, change->device_schema), &change->plan.devices);
+    ARRAY_EACH (action, change->actions) {
+        struct texts words = {0};
+        ARRAY_EACH (word, texts_split_at(cli_format("%s %s", action->name, action->value), " "))
+            if (**word)
+                *ARRAY_ADD(words) = *word;
+        json_array_append_new(actions, cli_json_text(texts_join(words, " ")));
     }
-    return json_pack("{sb sb so}", "changes", any, "applied", any && applied, "nodes", nodes);
+    return json_pack("{so sb so? ss? ss? so so}", "name", cli_json_text(node->name),
+                     "network_changes", change->network, "devices", devices, "address",
+                     change->plan.address, "control_address", control ? control->address : NULL,
+                     "files", schema_pack(&pairs_schema, &change->files), "actions", actions);
+}
+
+static json_t *describe_nodes(struct up *up, bool *any) {
+    json_t *nodes = json_array();
+    EACH_NODE (node, &up->map) {
+        *any |= up_does_anything(&up->changes[node->index]);
+        json_array_append_new(nodes, describe_node(node, &up->changes[node->index]));
+    }
+    return nodes;
+}
+
+json_t *up_describe(struct up *up, bool applied) {
+    bool any = false;
+    json_t *nodes = describe_nodes(up, &any);
+    json_t *rest = up->rest ? describe_nodes(up->rest, &any) : NULL;
+    return json_pack("{sb sb so so*}", "changes", any, "applied", any && applied, "nodes", nodes,
+                     "remaining", rest);
 }

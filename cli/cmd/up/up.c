@@ -56,7 +56,7 @@ static bool is_cabled(struct map *map) {
 
 static bool read_nodes(struct up *up) {
     map_read_nodes(&up->map);
-    return !remote_count_faults(&up->map.remote) && up_check_idle(up);
+    return !remote_count_faults(&up->map.remote) && up_check_idle(up) && up_survey(up);
 }
 
 static bool look(struct up *up) {
@@ -85,7 +85,7 @@ static bool apply(struct up *up, bool dry) {
     bool well =
         up_ask(up, dry ? "Planning" : "Applying", true, EACH_ITS_OWN, &apply_reply_schema, replies);
     for (uint32_t i = 0; dry && i < up->map.remote.count; i++) {
-        up->changes[i].files = replies[i].files;
+        up_list(&up->changes[i], replies[i].files, replies[i].actions);
         if (replies[i].stopped)
             cli_say("%s: systemd-networkd is not running, and to start it might disturb the other "
                     "devices. So the addresses are set directly, and netplan's file serves from "
@@ -111,7 +111,8 @@ static int undo(struct up *up, bool committed) {
     else if (remote_count_faults(remote))
         cli_say("the other nodes are as they were, and a lost node puts itself back");
     else
-        cli_say("%severy node is as it was", signal_number ? "interrupted; " : "");
+        cli_say("%severy node %sis as it was", signal_number ? "interrupted; " : "",
+                up->retiring ? "that stays " : "");
     remote->interruption = signal_number;
     return CLI_FAULT;
 }
@@ -139,6 +140,7 @@ static void conclude(struct up *up, bool changed) {
     bool network = false;
     bool lasting = true;
     bool small = false;
+    bool new_rights = false;
     EACH_NODE (node, &up->map) {
         bool changes = up->changes[node->index].network;
         network |= changes;
@@ -156,10 +158,45 @@ static void conclude(struct up *up, bool changed) {
                                : "neither netplan nor NetworkManager is there to keep it");
     if (small)
         fputs("Its MTU is small; `braid up --mtu 9000` would raise it.\n", up->out);
+    EACH_NODE (node, &up->map) {
+        const struct up_change *change = &up->changes[node->index];
+        if (change->plan.address)
+            fprintf(up->out, "  %s is %s to all nodes\n", node->name, change->plan.address);
+        if (change->extras.control)
+            fprintf(up->out, "  %s has the control address %s\n", node->name,
+                    change->extras.control->address);
+        ARRAY_EACH (action, change->actions)
+            new_rights |= strstr(action->name, "group docker") != NULL;
+        ARRAY_EACH (file, change->files)
+            new_rights |= strstr(file->name, "/limits.d/") != NULL;
+    }
+    if (new_rights)
+        fputs("Log in again, to have the new group or limit.\n", up->out);
+}
+
+bool up_prepare(struct up *up) {
+    const char *why = up_plan(up);
+    if (why)
+        return CLI_FAIL(false, "%s", why);
+    return apply(up, true) && up_apply_extras(up, true) && up_share_keys(up, true) &&
+           up_list_remembering(up);
+}
+
+/* A fault of the fabric does not keep a retired node's keys alive. */
+static bool needs_proof(struct up *up) {
+    bool network = false;
     EACH_NODE (node, &up->map)
-        if (up->changes[node->index].plan.address)
-            fprintf(up->out, "  %s is %s to all nodes\n", node->name,
-                    up->changes[node->index].plan.address);
+        network |= up->changes[node->index].network;
+    return network || !up->retiring;
+}
+
+int up_carry_out(struct up *up) {
+    (void)fflush(up->out);
+    remote_defer_signals(&up->map.remote, SA_RESTART);
+    if (!up_share_keys(up, false) || !apply(up, false) || !up_apply_extras(up, false) ||
+        !up_settle(up) || (needs_proof(up) && !up_prove(up)))
+        return undo(up, false);
+    return commit(up);
 }
 
 static int run(struct up *up) {
@@ -171,28 +208,19 @@ static int run(struct up *up) {
     int status = up_recover(up, &cut_short);
     if (status != CLI_OK || (cut_short && up->dry))
         return status;
-    if ((cut_short && !read_nodes(up)) || !look(up))
-        return CLI_FAULT;
-    const char *why = up_plan(up);
-    if (why)
-        return CLI_FAIL(CLI_FAULT, "%s", why);
-    if (!apply(up, true) || !up_share_keys(up, true))
+    if ((cut_short && !read_nodes(up)) || !look(up) || !up_prepare(up))
         return CLI_FAULT;
     bool changes = up_show(up);
     if (up->dry) {
         fputs(changes ? "That is what would change.\n" : "Nothing would change.\n", up->out);
         return CLI_OK;
     }
-    status = changes ? up_confirm(up) : CLI_OK;
+    status = changes && !up->only_remembers ? up_confirm(up) : CLI_OK;
     if (status != CLI_OK)
         return status;
-
-    (void)fflush(up->out);
-    remote_defer_signals(&up->map.remote, SA_RESTART);
-    if (!up_share_keys(up, false) || !apply(up, false) || !up_prove(up))
-        return undo(up, false);
-    if (commit(up) != CLI_OK)
+    if (up_carry_out(up) != CLI_OK)
         return CLI_FAULT;
+    up_try_control(up);
     if (changes)
         up_try_logins(up);
     conclude(up, changes);

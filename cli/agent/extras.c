@@ -1,0 +1,150 @@
+/* What `braid up` gives a node beside its fabric's addresses, and so also when it adopts those. */
+#include "agent/change.h"
+
+#include <arpa/inet.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SYSCTL_FILE "/etc/sysctl.d/90-braid-extras.conf"
+#define LIMITS_FILE "/etc/security/limits.d/90-braid.conf"
+
+static bool control_changed;
+
+const char *node_survey(const struct nothing *request, struct survey *reply) {
+    struct rlimit limit;
+    struct texts session = texts_split_at(getenv("SSH_CONNECTION"), " ");
+    (void)request;
+    reply->systemd = node_has("/run/systemd/system");
+    reply->memlock_limited =
+        getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    reply->session = session.count > 2 ? texts_split_at(session.items[2], "%").items[0] : "";
+    return NULL;
+}
+
+static const char *sysctl_text(struct pairs sysctls) {
+    const char *text = WRITTEN_BY_UP;
+    ARRAY_EACH (sysctl, sysctls)
+        text = cli_format("%s-net/ipv4/conf/%s = %s\n", text, sysctl->name, sysctl->value);
+    return sysctls.count ? text : NULL;
+}
+
+/* PAM refuses every login whose limits it cannot set, so root tries first. */
+static const char *limits_text(const struct extras_request *request) {
+    static const struct rlimit none = {RLIM_INFINITY, RLIM_INFINITY};
+    const struct passwd *account = getpwnam(request->user);
+    if (!ARRAY_FIND(request->extras.cures, "memlock") || !account ||
+        setrlimit(RLIMIT_MEMLOCK, &none) != 0)
+        return NULL;
+    return cli_format(WRITTEN_BY_UP "%u:%u - memlock unlimited\n", account->pw_uid,
+                      account->pw_uid);
+}
+
+static const char *list_edits(const struct extras_request *request, struct pairs *edits) {
+    if (request->persist) {
+        ARRAY_PUT(*edits, NODE_PATH(SYSCTL_FILE))->value = sysctl_text(request->extras.sysctls);
+        ARRAY_PUT(*edits, NODE_PATH(LIMITS_FILE))->value = limits_text(request);
+    }
+    return node_control_edit(request->extras.control, edits);
+}
+
+/* One that is no longer wanted returns to the value first found. */
+static struct pairs list_settings(const struct extras_request *request,
+                                  const struct journal *journal) {
+    struct pairs settings = {0};
+    struct texts cures = request->extras.cures;
+    ARRAY_EACH (sysctl, request->extras.sysctls)
+        ARRAY_PUT(settings, cli_format("sysctl %s", sysctl->name))->value = sysctl->value;
+    if (ARRAY_FIND(cures, "linger"))
+        ARRAY_PUT(settings, cli_format("linger %s", request->user))->value = "yes";
+    if (ARRAY_FIND(cures, "docker"))
+        ARRAY_PUT(settings, cli_format("docker %s", request->user))->value = "yes";
+    if (ARRAY_FIND(cures, "path") && !node_has("/usr/bin/braid"))
+        ARRAY_PUT(settings, "path braid")->value = remote_own_build();
+    ARRAY_EACH (first, journal ? journal->before.settings : (struct pairs){0}) {
+        const char *kind = texts_split_at(first->name, " ").items[0];
+        if (!ARRAY_FIND(settings, first->name) && !ARRAY_FIND(cures, kind))
+            *ARRAY_ADD(settings) = *first;
+    }
+    return settings;
+}
+
+static void describe_control(const struct control_plan *plan, struct pairs *actions) {
+    if (!plan)
+        return;
+    ARRAY_PUT(*actions, "give    " CONTROL_DEVICE " the control address")->value =
+        cli_format("%s, with routes over the fabric%s", plan->address,
+                   plan->lan.count ? cli_format(", or else %s", plan->lan.items->device) : "");
+    if (plan->forwarding.count)
+        ARRAY_PUT(*actions, "accept  in iptables' FORWARD chain")->value = cli_format(
+            "what comes by %s, from and to %s", texts_join(plan->forwarding, " "), plan->block);
+}
+
+const char *node_extras(const struct extras_request *request, struct change_list *reply) {
+    static const struct extras none;
+    struct pairs edits = {0};
+    struct journal *journal;
+    NODE_TRY(node_journal_read(NODE_SYSTEM, &journal));
+    NODE_TRY(list_edits(request, &edits));
+    struct pairs settings = list_settings(request, journal);
+    reply->files = node_edits_describe(edits);
+    control_changed = false;
+    ARRAY_EACH (file, reply->files)
+        control_changed |= node_control_owns(file->name);
+    if (control_changed || !if_nametoindex(CONTROL_DEVICE))
+        describe_control(request->extras.control, &reply->actions);
+    ARRAY_EACH (setting, settings)
+        node_setting_describe(*setting, &reply->actions);
+    const struct extras *last = journal && journal->extras ? journal->extras : &none;
+    if (request->dry || (!reply->files.count && !reply->actions.count &&
+                         schema_equal(&extras_schema, last, &request->extras)))
+        return NULL;
+
+    (void)umask(022);
+    NODE_TRY(node_journal_record_extras(&request->extras));
+    if (control_changed) {
+        /* So that to undo the change starts it again. */
+        NODE_TRY(node_journal_save_file(NODE_PATH(CONTROL_PLAN)));
+        NODE_TRY(node_control_stop());
+    }
+    ARRAY_EACH (edit, edits)
+        NODE_TRY(node_journal_write_file(NODE_SYSTEM, edit->name, edit->value,
+                                         node_control_mode(edit->name)));
+    ARRAY_EACH (setting, settings)
+        NODE_TRY(node_journal_set(*setting));
+    return NULL;
+}
+
+static void forget_neighbours(struct texts devices) {
+    char *rest = cli_file_read("/proc/net/arp", NODE_FILE_MAX, NULL);
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        struct sockaddr_in address = {.sin_family = AF_INET};
+        struct arpreq entry = {0};
+        const char *device = strrchr(line, ' ');
+        if (!device || !ARRAY_FIND(devices, device + 1))
+            continue;
+        /* The columns are the address, the type, the flags and so on. */
+        char *flags = strstr(line, "0x");
+        flags = flags ? strstr(flags + 1, "0x") : NULL;
+        if (!flags || strtoul(flags, NULL, 16) & ATF_PERM ||
+            inet_pton(AF_INET, strsep(&line, " "), &address.sin_addr) != 1)
+            continue;
+        memcpy(&entry.arp_pa, &address, sizeof address);
+        base_format(entry.arp_dev, sizeof entry.arp_dev, "%s", device + 1);
+        int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        (void)ioctl(fd, SIOCDARP, &entry);
+        close(fd);
+    }
+}
+
+const char *node_settle(const struct settle_request *request, struct nothing *reply) {
+    (void)reply;
+    forget_neighbours(request->devices);
+    return request->control || control_changed ? node_control_start(control_changed) : NULL;
+}
