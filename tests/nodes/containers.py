@@ -135,6 +135,12 @@ class Containers(Case):
             f"docker run --rm {launchers.strip()} nccl true", status=125, says="does not exist"
         )
 
+    def test_sparkruns_options_lead_into_the_cache_that_it_mounts(self):
+        for option, cache in (("", ".cache/huggingface"), (f"='{HOME}/a b'", "a b")):
+            flags = self.spark1.run(f"braid env --sparkrun{option}").stdout.strip()
+            line = f"docker run --rm -v '{HOME}/{cache}':/cache/huggingface {flags} {IMAGE}"
+            self.spark2.run(f"{line} grep -c braid/libnccl.so.2 /proc/self/maps")
+
     def test_env_replaces_an_old_library_and_prints_nothing_for_part_of_a_cluster(self):
         self.spark3.write(".local/share/braid/libnccl.so.2", "an old one")
         path = self.spark1.run("braid env --cluster --library").stdout.strip()

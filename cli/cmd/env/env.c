@@ -9,6 +9,7 @@
 static const char *form; /* the option that chose it */
 static const char *network, *service;
 static bool for_cluster;
+static const char *folder = "\"$HOME/.local/share\""; /* for the nodes' shells */
 static struct remote remote;
 
 static void take_form(struct cli_value value) {
@@ -28,6 +29,14 @@ static void take_service(struct cli_value value) {
     service = value.text;
 }
 
+static void take_sparkrun(struct cli_value value) {
+    if (value.text && *value.text != '/')
+        cli_refuse("--sparkrun takes the whole path of the cache on the nodes");
+    take_form(value);
+    for_cluster = true;
+    folder = value.text ? cli_quote(value.text) : "\"${HF_HOME:-$HOME/.cache/huggingface}\"";
+}
+
 static bool form_is(const char *option) {
     return form && strcmp(form, option) == 0;
 }
@@ -36,6 +45,9 @@ static const struct cli_option options[] = {
     {"--shell", "Lines for a POSIX shell to evaluate (the default)", .take = take_form},
     {"--docker", "Flags for `docker run`", .take = take_form},
     {"--compose=SERVICE", "An override file for Docker Compose", .take = take_service},
+    {"--sparkrun[=CACHE]",
+     "Options for `sparkrun run`, whose cache_dir is CACHE; implies --cluster",
+     .take = take_sparkrun},
     {"--env-file", "NAME=VALUE lines, as for systemd", .take = take_form},
     {"--json", "The settings as a JSON object", .take = take_form},
     {"--network=DEVICE", "The device for plain TCP, or none (braid0, or else wired management)",
@@ -89,7 +101,7 @@ static bool can_name(const char *library) {
     /* Launchers pass these flags through a shell for some nodes, and not for others. */
     if (for_cluster && form_is("--docker") &&
         (strchr(library, ',') || strcmp(cli_quote(library), library) != 0))
-        return CLI_FAIL(false, "Docker's flags cannot name %s without quotes; use `braid run`",
+        return CLI_FAIL(false, "these flags cannot name %s without quotes; use `braid run`",
                         cli_printable(library));
     if (strpbrk(library, is_for_container() ? ":\n" : " :\n"))
         return CLI_FAIL(false,
@@ -128,7 +140,7 @@ int cli_env(int argc, char **argv) {
                 "Examples:\n"
                 "  eval \"$(braid env)\" && torchrun ...\n"
                 "  docker run $(braid env --docker) IMAGE ...\n"
-                "  sparkrun run RECIPE --executor-args \"$(braid env --cluster --docker)\"\n"
+                "  flags=$(braid env --sparkrun) && sparkrun run RECIPE $flags\n"
                 "  braid env --cluster --compose vllm > compose.override.yaml"};
     cli_parse(&syntax, argc, argv);
     for_cluster |= remote.count || remote.rsh;
@@ -136,11 +148,14 @@ int cli_env(int argc, char **argv) {
         cli_refuse("--network is for one node, and cannot go with a cluster");
 
     struct env_library library = {0};
-    int status = for_cluster ? env_place_library(&remote, &library) : find_here(&library);
+    int status = for_cluster ? env_place_library(&remote, folder, &library) : find_here(&library);
     if (status != CLI_OK)
         return status;
-    if (!form_is("--library"))
+    if (form_is("--library"))
+        puts(library.path);
+    else if (form_is("--sparkrun"))
+        env_print_sparkrun();
+    else
         return print_settings(library);
-    puts(library.path);
-    return cli_flush(stdout, "path");
+    return cli_flush(stdout, "settings");
 }

@@ -62,8 +62,8 @@ int env_print_json(struct texts settings, struct env_library library) {
 }
 
 /* No value here needs quotes, so that $(braid env --docker) works without eval. */
-static void print_docker_settings(struct texts settings) {
-    printf("-e LD_PRELOAD=" LAUNCH_MOUNTED_LIBRARY);
+static void print_docker_settings(struct texts settings, const char *target) {
+    printf("-e LD_PRELOAD=%s", target);
     ARRAY_EACH (setting, settings)
         printf(" -e %s", quote_value(*setting));
     putchar('\n');
@@ -83,14 +83,21 @@ void env_print_docker(struct texts settings, struct env_library library) {
            access("/dev/infiniband", F_OK) == 0 ? " --device /dev/infiniband" : "");
     ARRAY_EACH (target, targets_of(library))
         printf("-v %s ", cli_quote(cli_format("%s:%s:ro", library.path, *target)));
-    print_docker_settings(settings);
+    print_docker_settings(settings, LAUNCH_MOUNTED_LIBRARY);
 }
 
 /* On a node that lacks the file, --mount fails. -v would make a folder, and the job run on NCCL. */
 void env_print_docker_extras(struct texts settings, struct env_library library) {
     ARRAY_EACH (target, targets_of(library))
         printf("--mount type=bind,source=%s,target=%s,readonly ", library.path, *target);
-    print_docker_settings(settings);
+    print_docker_settings(settings, LAUNCH_MOUNTED_LIBRARY);
+}
+
+void env_print_sparkrun(void) {
+    static const char target[] = "/cache/huggingface/braid/libnccl.so.2";
+    struct texts settings = {0};
+    launch_settings_for_library(&settings, target);
+    print_docker_settings(settings, target);
 }
 
 /* YAML's single quotes, in which Compose would still expand a lone dollar. */

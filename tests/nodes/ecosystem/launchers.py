@@ -122,12 +122,10 @@ class Launchers(Case):
             node.write("/usr/local/bin/nvidia-smi", NVIDIA_SMI, 0o755)
         self.head.write("recipe.yaml", SPARKRUN_RECIPE)
         self.head.write(".config/sparkrun/registries.yaml", "registries: []\n")
-        print(
-            self.head.run(f"""export SPARKRUN_NO_TELEMETRY=1
-            flags=$(braid env --cluster --docker) &&
-            sparkrun run recipe.yaml --executor-args "$flags" --hosts {self.cluster.hosts} \
+        self.head.run(f"""export SPARKRUN_NO_TELEMETRY=1
+            flags=$(braid env --sparkrun) &&
+            sparkrun run recipe.yaml $flags --hosts {self.cluster.hosts} \
                 --offline --trust --no-auto-detect --no-sync-tuning --no-ready-wait""")
-        )
         self.assert_the_ranks_sum()
 
     @needs("ray")

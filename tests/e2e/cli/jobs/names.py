@@ -49,6 +49,7 @@ class Names(Case):
         self.braid("env", "--compose", "a b", status=2, says="a service's name")
         self.braid("env", "--compose=a", "--compose=b", status=2, says="one service")
         self.braid("env", "--compose=a", "--docker", status=2, says="one form")
+        self.braid("env", "--sparkrun=~/hf", status=2, says="the whole path")
         self.braid("env", "--hosts=a", "--network=lo", status=2, says="is for one node")
 
 
