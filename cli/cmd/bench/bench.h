@@ -35,8 +35,9 @@ struct bench_options {
     int type, reduction, root; /* or BENCH_ALL */
     uint32_t iterations, warmups, grouped, replays, rounds, checks;
     uint64_t batch_bytes; /* 0 for no limit */
-    uint32_t pause_ms;
-    uint32_t average; /* enum bench_average */
+    uint32_t pause_ms, gap_us;
+    uint32_t error_percent; /* 0 where sums must be as exact as their type allows */
+    uint32_t average;       /* enum bench_average */
     bool out_of_place_only, host_time;
     const char *data; /* as given to --data; or NULL */
 

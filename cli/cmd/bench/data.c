@@ -118,6 +118,15 @@ static void add_tables(struct pattern *pattern) {
     }
 }
 
+static void allow_error(struct pattern *pattern, uint32_t percent) {
+    pattern->error = percent / 100.0;
+    pattern->values = cli_allocate(UINT16_MAX + 1, sizeof *pattern->values);
+    for (uint32_t value = 0; value <= UINT16_MAX; value++) {
+        uint16_t bits = (uint16_t)value;
+        pattern->values[value] = (float)decode(pattern->type, (const uint8_t *)&bits);
+    }
+}
+
 bool bench_data_is_pattern(const struct bench_options *options) {
     return !options->data || strcmp(options->data, "pattern") == 0;
 }
@@ -136,4 +145,6 @@ void bench_data_make(const struct bench_options *options, ncclDataType_t type,
         read_tables(pattern, options->data);
     if (reduction != REDUCTION_NONE)
         add_tables(pattern);
+    if (reduction != REDUCTION_NONE && options->error_percent)
+        allow_error(pattern, options->error_percent);
 }

@@ -67,6 +67,8 @@ void device_open(uint32_t local_rank, struct device *device) {
     DRIVER_CALL(cuStreamCreate, &device->stream, DRIVER_STREAM_NON_BLOCKING);
     DRIVER_CALL(cuDeviceGetName, identity->name, sizeof identity->name - 1, gpu);
     DRIVER_CALL(cuDeviceGetUuid_v2, (struct CUuuid_st *)identity->uuid, gpu);
+    DRIVER_CALL(cuDeviceGetAttribute, &device->multiprocessors,
+                DRIVER_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu);
     identity->has_mps = has(gpu, DRIVER_ATTRIBUTE_MPS_ENABLED);
     device->uses_host_memory = has(gpu, DRIVER_ATTRIBUTE_INTEGRATED);
     device->has_watchdog = has(gpu, DRIVER_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
@@ -149,6 +151,35 @@ void device_launch(const struct device *device, struct CUfunc_st *kernel, uint32
                    uint32_t threads, void **arguments) {
     DRIVER_CALL(cuLaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, 0, device->stream, arguments,
                 NULL);
+}
+
+/* The driver compiles it, so the command needs no CUDA to build. */
+static const char spin_ptx[] = ".version 6.0\n"
+                               ".target sm_70\n"
+                               ".address_size 64\n"
+                               ".visible .entry spin(.param .u64 nanoseconds) {\n"
+                               "    .reg .u64 now, end;\n"
+                               "    .reg .pred early;\n"
+                               "    ld.param.u64 end, [nanoseconds];\n"
+                               "    mov.u64 now, %globaltimer;\n"
+                               "    add.u64 end, end, now;\n"
+                               "again:\n"
+                               "    mov.u64 now, %globaltimer;\n"
+                               "    setp.lt.u64 early, now, end;\n"
+                               "    @early bra again;\n"
+                               "    ret;\n"
+                               "}\n";
+
+void device_spin(struct device *device, uint32_t microseconds) {
+    int64_t nanoseconds = microseconds * MICROSECOND;
+    if (!device->is_gpu) {
+        for (int64_t end = base_now() + nanoseconds; base_now() < end;)
+            continue;
+        return;
+    }
+    if (!device->spin)
+        device->spin = device_load(spin_ptx, "spin");
+    device_launch(device, device->spin, 1, 1, (void *[]){&nanoseconds});
 }
 
 void device_copy(const struct device *device, uint8_t *to, const uint8_t *from, size_t size) {

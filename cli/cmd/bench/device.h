@@ -17,9 +17,11 @@ struct device {
     bool uses_host_memory; /* also true of a GPU that has none of its own, as in a GB10 */
     bool has_watchdog;     /* the driver ends a kernel that runs for long */
     uint32_t gpu_count;
+    int multiprocessors; /* that this process may use, which MPS can limit */
     struct device_identity identity;
     cudaStream_t stream;
-    uint8_t *stage; /* what the CPU reads and writes in place of GPU memory */
+    struct CUfunc_st *spin; /* loaded at its first use */
+    uint8_t *stage;         /* what the CPU reads and writes in place of GPU memory */
 };
 
 struct device_graph {
@@ -43,10 +45,13 @@ const uint8_t *device_read(const struct device *device, const uint8_t *bytes, si
 void device_set(const struct device *device, uint8_t *bytes, uint8_t value, size_t size);
 
 bool device_is_idle(const struct device *device);
+/* Keeps the stream busy for so long, or without a GPU the calling thread. The first call must not
+ * be captured. */
+void device_spin(struct device *device, uint32_t microseconds);
 
 /* On a GPU only. */
 
-/* A kernel of a fatbin, which stays loaded. */
+/* A kernel of a fatbin or of PTX text, which stays loaded. */
 struct CUfunc_st *device_load(const void *fatbin, const char *name);
 /* These two only add to the stream. `arguments` point to the kernel's arguments. */
 void device_launch(const struct device *device, struct CUfunc_st *kernel, uint32_t blocks,

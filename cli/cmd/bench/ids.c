@@ -29,7 +29,8 @@ static const char *describe_agenda(const struct bench_options *options) {
                                     section->replays,        section->rounds,
                                     section->checks,         section->batch_bytes,
                                     section->pause_ms,       section->out_of_place_only,
-                                    section->size_count,     model->eager};
+                                    section->size_count,     model->eager,
+                                    section->gap_us};
         hash = pattern_hash(hash, figures, sizeof figures);
         hash = pattern_hash(hash, section->names, strlen(section->names));
         hash = pattern_hash(hash, section->sizes, section->size_count * sizeof *section->sizes);

@@ -38,7 +38,7 @@ json_t *bench_json_run(const struct bench_report *report) {
                                                  "device", cli_json_text(member->device.name)));
     }
     return json_pack("{s:s, s:o, s:i, s:s, s:o, s:O*, s:o, s:i, s:i, s:i, s:i, s:i, s:i, s:b, s:o, "
-                     "s:o, s:o, s:o*, s:o*}",
+                     "s:o, s:o, s:o*, s:o*, s:i, s:i}",
                      "operation", options->names, "data",
                      cli_json_text(options->data ? options->data : "pattern"), "ranks",
                      options->ranks, "device", self->device.is_gpu ? "gpu" : "cpu", "library",
@@ -49,7 +49,8 @@ json_t *bench_json_run(const struct bench_report *report) {
                      self->hosts_separated, "members", members, "paths",
                      schema_pack(&bench_paths_schema, &report->paths), "notes",
                      schema_pack(&texts_schema, &report->notes), "rows", report->rows, "model",
-                     options->model.mode_count ? json_of_model(options) : NULL);
+                     options->model.mode_count ? json_of_model(options) : NULL, "gap_us",
+                     options->gap_us, "multiprocessors", self->device.multiprocessors);
 }
 
 json_t *bench_json_document(const struct bench_report *report) {

@@ -6,6 +6,7 @@
 /* Some iterations, from the first cell on: issued afresh on each run, or captured once. */
 struct batch {
     uint32_t iterations;
+    bool only_gaps; /* with none of the calls */
     struct device_graph graph;
 };
 
@@ -34,10 +35,14 @@ static void verify(struct trial *trial, const struct batch *batch) {
     trial_verify(trial, (uint64_t)batch->iterations * trial->self->options->grouped);
 }
 
-static void issue(const struct trial *trial, uint32_t iterations) {
+static void issue(const struct trial *trial, const struct batch *batch) {
     const struct bench_options *options = trial->self->options;
     uint64_t cell = 0;
-    for (uint32_t i = 0; i < iterations; i++) {
+    for (uint32_t i = 0; i < batch->iterations; i++) {
+        if (options->gap_us)
+            device_spin(&trial->self->device, options->gap_us);
+        if (batch->only_gaps)
+            continue;
         if (options->grouped > 1)
             LIBRARY_CALL(trial->library, ncclGroupStart, );
         for (uint32_t j = 0; j < options->grouped; j++) {
@@ -50,11 +55,10 @@ static void issue(const struct trial *trial, uint32_t iterations) {
     }
 }
 
-static struct batch batch_make(const struct trial *trial, uint32_t iterations) {
-    struct batch batch = {.iterations = iterations};
+static struct batch batch_make(const struct trial *trial, struct batch batch) {
     if (trial->self->options->replays) {
         device_begin_capture(&trial->self->device);
-        issue(trial, iterations);
+        issue(trial, &batch);
         batch.graph = device_end_capture(&trial->self->device);
     }
     return batch;
@@ -70,7 +74,7 @@ static struct bench_figure batch_run(const struct trial *trial, const struct bat
         if (batch->graph.instance)
             device_replay(&trial->self->device, batch->graph);
         else
-            issue(trial, batch->iterations);
+            issue(trial, batch);
     }
     int64_t issued = base_now();
     bench_wait(trial->self, trial->library);
@@ -83,7 +87,7 @@ static struct batch batch_make_warm(const struct trial *trial, uint32_t iteratio
     const struct bench_options *options = trial->self->options;
     uint32_t warmups = bench_within_batch_bytes(options, trial->row->bytes, options->warmups, 1);
     batch_run(trial, &(struct batch){.iterations = warmups}, 1);
-    struct batch batch = batch_make(trial, iterations);
+    struct batch batch = batch_make(trial, (struct batch){.iterations = iterations});
     if (options->replays)
         batch_run(trial, &batch, 1); /* A graph's first launch also uploads it. */
     return batch;
@@ -130,15 +134,29 @@ static struct bench_figure time_alone(struct trial *trial) {
     return middle;
 }
 
+/* For each call. A gap lasts longer than it spins, by its kernel's start and end. */
+static double time_gaps(const struct trial *trial, uint32_t times) {
+    batch_run(trial, &(struct batch){.iterations = 1, .only_gaps = true}, 1); /* loads the kernel */
+    struct batch gaps =
+        batch_make(trial, (struct batch){.iterations = trial->row->iterations, .only_gaps = true});
+    double first = batch_run(trial, &gaps, times).microseconds;
+    double second = batch_run(trial, &gaps, times).microseconds;
+    device_forget(gaps.graph);
+    return MIN(first, second);
+}
+
 static struct bench_figure time_back_to_back(struct trial *trial) {
     const struct bench_options *options = trial->self->options;
     uint32_t times = MAX(options->replays, 1);
     uint64_t calls = (uint64_t)trial->row->iterations * options->grouped * times;
+    double gap = options->gap_us ? time_gaps(trial, times) : 0;
     struct batch batch = batch_make_warm(trial, trial->row->iterations);
     trial_fill(trial);
     bench_exchange(trial->self, trial->library, NULL, 0, NULL);
     struct traffic before = traffic_so_far(trial->library);
     struct bench_figure figure = batch_run(trial, &batch, times);
+    /* On a busy machine the gaps alone may have taken longer, and rates need a time above 0. */
+    figure.microseconds = MAX(figure.microseconds - gap, 0.001);
 
     /* No rank may take a core or the GPU for checking while another is still being timed. */
     bench_exchange(trial->self, trial->library, NULL, 0, NULL);
@@ -155,7 +173,8 @@ static struct bench_figure time_back_to_back(struct trial *trial) {
 /* The same calls, or the same graph, on the same addresses with new data, and with no barrier. */
 static void check(struct trial *trial) {
     const struct bench_options *options = trial->self->options;
-    struct batch batch = batch_make(trial, (uint32_t)(trial->cells / options->grouped));
+    struct batch batch = batch_make(
+        trial, (struct batch){.iterations = (uint32_t)(trial->cells / options->grouped)});
     for (uint32_t pass = 0; pass < 2 * options->checks; pass++) {
         trial_fill(trial);
         batch_run(trial, &batch, 1);

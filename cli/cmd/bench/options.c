@@ -154,6 +154,9 @@ static struct cli_option options[] = {
      .size = {&section.batch_bytes, 1, BYTES_MAX}},
     {"--pause=MS", "Time each iteration alone, after this much quiet", SWEEP,
      .number = {&section.pause_ms, 1, 3600000}},
+    {"--gap=US",
+     "Work for this long before each iteration, as a model does, and take that off the time", SWEEP,
+     .number = {&section.gap_us, 1, MILLION}},
     {"--host-time", "Also show the time to issue a call, without the wait", SWEEP,
      .flag = &section.host_time},
     {"--rounds=N", "Time N times and take the median (1, or 5 with --against)",
@@ -162,6 +165,9 @@ static struct cli_option options[] = {
      .number = {&section.average, 0, BENCH_SLOWEST}, .given = &given.average},
     {"-c --check=N", "Checks on changing data; 0 checks nothing (1)",
      .number = {&section.checks, 0, MILLION}},
+    {"--error=PERCENT",
+     "With --data, accept 16-bit sums whose root mean square error is within this",
+     .number = {&section.error_percent, 1, 50}},
     {"-T --timeout=SECONDS", "Give up when a batch of calls takes this long", RUN,
      .number = {&section.timeout, 0, MILLION}},
     {.help = "Libraries and output:"},
@@ -221,6 +227,9 @@ static void settle_sizes(void) {
 }
 
 static void settle_data(void) {
+    bool is_16_bit = section.type == ncclFloat16 || section.type == ncclBfloat16;
+    if (section.error_percent && (bench_data_is_pattern(&section) || !is_16_bit))
+        cli_refuse("--error needs a --data other than pattern, and the type (-d) half or bfloat16");
     if (bench_data_is_pattern(&section))
         return;
     if (section.type == BENCH_ALL || !element_types[section.type].bias ||
@@ -258,6 +267,8 @@ static void settle(void) {
         section.type = ncclFloat32;
     settle_sizes();
     settle_data();
+    if (section.gap_us && section.pause_ms)
+        cli_refuse("give --gap or --pause, not both");
     if (!section.rounds)
         section.rounds = section.library_count > 1 && !section.pause_ms ? 5 : 1;
 }

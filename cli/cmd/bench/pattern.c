@@ -174,6 +174,7 @@ void pattern_make(ncclDataType_t type, enum reduction reduction, uint32_t ranks,
 
 void pattern_free(struct pattern *pattern) {
     free(pattern->tables);
+    free(pattern->values);
 }
 
 uint64_t pattern_scalar(const struct pattern *pattern, uint32_t rank) {
@@ -201,10 +202,36 @@ void pattern_write(const struct pattern *pattern, struct pattern_share share, ui
     }
 }
 
+static bool is_within_error(const struct pattern *pattern, struct pattern_share share,
+                            const uint8_t *bytes) {
+    double errors = 0;
+    double sizes = 0;
+    for (size_t at = 0, run; at < share.count; at += run) {
+        const uint8_t *source;
+        run = locate(pattern, share, at, &source);
+        for (size_t i = 0; i < run; i++) {
+            uint16_t bits[2];
+            memcpy(&bits[0], bytes + (at + i) * sizeof *bits, sizeof *bits);
+            memcpy(&bits[1], source + i * sizeof *bits, sizeof *bits);
+            double found = pattern->values[bits[0]];
+            double expected = pattern->values[bits[1]];
+            if (!isfinite(found) != !isfinite(expected))
+                return false;
+            if (!isfinite(found))
+                continue;
+            errors += (found - expected) * (found - expected);
+            sizes += expected * expected;
+        }
+    }
+    return errors <= pattern->error * pattern->error * sizes;
+}
+
 uint64_t pattern_compare(const struct pattern *pattern, struct pattern_share share,
                          const uint8_t *bytes, struct pattern_mismatch *first) {
     size_t size = pattern->type->size;
     uint64_t wrong = 0;
+    if (pattern->values && is_within_error(pattern, share, bytes))
+        return 0;
     for (size_t at = 0, run; at < share.count; at += run) {
         const uint8_t *source;
         run = locate(pattern, share, at, &source);

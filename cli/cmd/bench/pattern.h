@@ -44,6 +44,10 @@ struct pattern {
     uint8_t *tables;
     /* For tables whose sums depend on the order: judges a result that is not the table's. */
     bool (*is_a_right_sum)(const struct pattern *pattern, size_t index, const uint8_t *element);
+    /* For a lossy library's 16-bit sums: the root mean square error that a share may have, relative
+     * to its own, and the value of each pattern of bits. */
+    double error;
+    float *values;
 };
 
 /* One share of one call's data. */

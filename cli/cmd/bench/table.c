@@ -46,12 +46,16 @@ void bench_table_begin(const struct bench_report *report) {
                 options->pause_ms);
     else if (options->replays)
         fprintf(file, ", replayed %u times from a graph", options->replays);
+    if (options->gap_us)
+        fprintf(file, ", with gaps of %u us taken off", options->gap_us);
     if (options->rounds > 1)
         fprintf(file, ", the median of %u rounds", options->rounds);
     fputc('\n', file);
     if (options->model.mode_count)
         print_model(file, options);
     fprintf(file, "# Data: %s\n", options->data ? options->data : "pattern");
+    if (options->error_percent)
+        fprintf(file, "# Sums may have a root mean square error of %u%%\n", options->error_percent);
     for (uint32_t i = 0; i < options->library_count; i++)
         print_library(file, i ? "Against" : "Library", &libraries[i]);
     if (options->library_count > 1)

@@ -125,6 +125,15 @@ class Agendas(Case):
         self.braid(f"{words} --lib", SHIM, status=1, says="wrong", SHIM_FAULT="once", **WITH_SHIM)
         self.braid(f"{words} -G 1 --lib", SHIM, **ON_MOCK_GPU)
 
+    def test_gaps_are_spent_and_the_calls_between_them_are_checked(self):
+        words = f"bench all_reduce {ONE_SIZE} --iters 2 -w 0 --out-of-place --json --gap"
+        (row,) = self.report(f"{words} 5000")["rows"]
+        self.assertGreaterEqual(row["out_of_place"]["host_us"], 5000)
+        graph = f"{words} 50 -G 1 --lib"
+        self.assertEqual(json.loads(self.braid(graph, SHIM, **ON_MOCK_GPU).stdout)["gap_us"], 50)
+        self.braid(graph, SHIM, status=1, says="wrong", SHIM_FAULT="bit", **ON_MOCK_GPU)
+        self.braid(f"{words} 50 --pause 2", status=2, says="not both")
+
     def test_each_other_library_has_its_own_settings_and_the_best_sets_the_ratio(self):
         words = f"bench all_reduce {ONE_SIZE} {QUICK} --rounds 1 --separate-hosts --json --against"
         others = (LIBRARY, "--against", LIBRARY, "--with", "NCCL_DEBUG=VERSION")
@@ -206,6 +215,14 @@ class Data(Case):
         for ranks, fault in ((2, "bit"), (3, "misplaced")):
             words = f"bench all_reduce -n {ranks} --sizes 64K {QUICK} --data gaussian --lib"
             self.braid(words, SHIM, status=1, says="wrong result", SHIM_FAULT=fault, **WITH_SHIM)
+
+    def test_a_lossy_sum_passes_only_within_the_error_given(self):
+        words = f"bench all_reduce --sizes 64K {QUICK} -d bfloat16 --data gaussian --lib"
+        wrong = {"status": 1, "says": "wrong result"}
+        self.braid(words, SHIM, SHIM_FAULT="fine", **wrong, **WITH_SHIM)
+        self.braid(words, SHIM, "--error=2", SHIM_FAULT="fine", **WITH_SHIM)
+        self.braid(words, SHIM, "--error=2", SHIM_FAULT="coarse", **wrong, **WITH_SHIM)
+        self.braid("bench all_reduce -d bfloat16 --error 2", status=2, says="needs a --data")
 
     def test_wire_bytes_show_what_packing_saves(self):
         ones = self.file_of(struct.pack("<H", 0x3F80) * 20000)

@@ -1,5 +1,6 @@
 /* The mock GPU's work for `braid doctor --deep`: the matrix product, and copies. Each takes
- * $MOCK_MILLISECONDS, and $MOCK_SPOILS may name the one whose result is wrong. */
+ * $MOCK_MILLISECONDS, and $MOCK_SPOILS may name the one whose result is wrong. Also the spin of
+ * `braid bench --gap`. */
 #include "mock_gpu.h"
 
 #include <stdbool.h>
@@ -76,21 +77,34 @@ static void run_copy(const void *argument) {
         memcpy(job->to, job->from, job->size - spoils("copy"));
 }
 
+static bool is_ptx(const void *image) {
+    return strncmp(image, ".version", strlen(".version")) == 0;
+}
+
+static void run_spin(const void *nanoseconds) {
+    nanosleep(&(struct timespec){.tv_nsec = *(const long *)nanoseconds}, NULL);
+}
+
 unsigned cuModuleLoadData(struct CUmod_st **module, const void *image) {
     static const uint8_t fatbin_magic[] = {0x50, 0xed, 0x55, 0xba};
     *module = (struct CUmod_st *)image;
-    return memcmp(image, fatbin_magic, sizeof fatbin_magic) == 0 ? 0 : INVALID_VALUE;
+    return is_ptx(image) || memcmp(image, fatbin_magic, sizeof fatbin_magic) == 0 ? 0
+                                                                                  : INVALID_VALUE;
 }
 
 unsigned cuModuleGetFunction(struct CUfunc_st **kernel, struct CUmod_st *module, const char *name) {
     *kernel = (struct CUfunc_st *)module;
-    return strcmp(name, PRODUCT_KERNEL) == 0 ? 0 : NOT_FOUND;
+    return strcmp(name, is_ptx(module) ? "spin" : PRODUCT_KERNEL) == 0 ? 0 : NOT_FOUND;
 }
 
 unsigned cuLaunchKernel(struct CUfunc_st *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                         struct CUstream_st *stream, void **arguments, void **extra) {
     void *pointers[3];
+    if (kernel && is_ptx(kernel)) {
+        mock_gpu_enqueue(run_spin, arguments[0], sizeof(long));
+        return 0;
+    }
     if (!kernel || !stream || shared || extra || grid_x != PRODUCT_BLOCKS ||
         block_x != PRODUCT_THREADS || grid_y * grid_z * block_y * block_z != 1)
         return INVALID_VALUE;

@@ -114,6 +114,13 @@ static void spoil(const struct call *call, bool back_to_back) {
         pause();
 }
 
+/* As a lossy library would: it changes the last bit of every bf16, or the third of its fraction. */
+static void blur(const struct call *call) {
+    uint16_t *output = call->receive;
+    for (size_t i = 0; i < call->count; i++)
+        output[i] ^= commits("coarse") ? 1 << 4 : 1;
+}
+
 static void run(const void *argument) {
     static struct call latest; /* whose output is due when the groups end */
     static int depth;
@@ -128,6 +135,8 @@ static void run(const void *argument) {
         return;
     if (latest.type == ncclFloat32)
         spoil(&latest, back_to_back);
+    else if (latest.type == ncclBfloat16 && (commits("fine") || commits("coarse")))
+        blur(&latest);
     else if (commits("figures"))
         ((uint8_t *)latest.receive)[16] ^= 1;
     back_to_back = latest.type == ncclFloat32;
