@@ -21,13 +21,16 @@ if(BRAID_HAS_CUDA)
     foreach(machine ${BRAID_CUDA_MACHINES})
         list(APPEND machines -gencode=arch=compute_${machine},code=sm_${machine})
     endforeach()
-    foreach(name floors pack_speed fused_speed)
+    set(links_of_bare_exchange verbs_end connectx)
+    foreach(name floors pack_speed fused_speed bare_exchange)
+        list(TRANSFORM links_of_${name} REPLACE "(.+)" "-Xlinker=$<TARGET_FILE:\\1>"
+            OUTPUT_VARIABLE links)
         add_custom_command(
             OUTPUT ${name}
             COMMAND ${BRAID_NVCC} -std=c++17 -O3 ${machines} -I${PROJECT_SOURCE_DIR}/src
                 -I${PROJECT_SOURCE_DIR}/include -MD -MF ${name}.d
-                -o ${name} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu -ldl
-            DEPENDS ${name}.cu
+                -o ${name} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu ${links} -ldl
+            DEPENDS ${name}.cu ${links_of_${name}}
             DEPFILE ${name}.d
             COMMENT "Compiling ${name}")
         add_custom_target(bench_${name} DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${name})
@@ -53,3 +56,4 @@ target_link_libraries(verbs_end PUBLIC connectx)
 add_executable(connectx_speed connectx_speed.c)
 target_link_libraries(connectx_speed PRIVATE verbs_end)
 set_target_properties(connectx_speed PROPERTIES SKIP_BUILD_RPATH ON)
+add_dependencies(figures connectx_speed)
