@@ -6,8 +6,11 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import figures_extras
+import figures_profiles
 import figures_rdma_tables as rdma
 import figures_targets as targets
+import figures_verdicts
+from figures_probes import FOR_PROFILES
 from figures_rdma import LARGE, SMALL
 from figures_targets import RANKS, Parts, lines_of, rows_of, size_text
 
@@ -51,7 +54,9 @@ def hardware(parts: Parts) -> str:
     places: dict[str, list[str]] = {}
     for name, part in parts.items():
         note = " (failed)" if "fault" in part else " (no MPS)" if part.get("without_mps") else ""
-        places.setdefault(f"{part['machine']}, on {part['date']}", []).append(f"`{name}`{note}")
+        listed = places.setdefault(f"{part['machine']}, on {part['date']}", [])
+        shown = "the profiles" if name in FOR_PROFILES and not note else f"`{name}`{note}"
+        listed += [shown] * (shown not in listed)
     named = {name for part in parts.values() for name in part.get("libraries", ())}
     libraries = sorted(named | rdma.versions(parts))
     lines = [f"- {place}: {', '.join(names)}." for place, names in places.items()]
@@ -72,36 +77,27 @@ def over_tcp(parts: Parts) -> str:
     return table(["Ranks", "1 KiB", "64 KiB", "1 MiB", "Speed in graphs", "Speed, eager"], lines)
 
 
-def kernels(parts: Parts) -> str:
-    keys = ("kernel", "blocks", "threads", "registers", "shared_bytes", "local_bytes")
-    heads = ["Kernel", "Blocks, at most", "Threads", "Registers", "Shared bytes", "Local bytes"]
-    return table(heads, ([k[key] for key in keys] for k in lines_of(parts, "floors", "kernel")))
-
-
-def product(parts: Parts) -> str:
-    lines = []
-    for line in lines_of(parts, "pytorch", "product"):
-        kept = f"{line['beside'] / line['alone']:.0%}"
-        note = "" if line["covered"] else ", but the all-reduces ended first"
-        lines.append([line["product"], line["alone"], line["beside"], kept + note])
-    return table(["All-reduce by", "Alone, TFLOP/s", "Beside it", "Kept"], lines)
-
-
 def errors(parts: Parts) -> str:
-    names = ("Braid", "NCCL", "rounded once")
+    sums = lines_of(parts, "pytorch", "sum")
+
+    def cell(kind: str, name: str) -> str:
+        return " / ".join(f"{line['errors'][name]:.2e}" for line in sums if line["sum"] == kind)
+
+    kinds = dict.fromkeys(line["sum"] for line in sums)
     lines = (
-        [line["sum"], size_text(line["size"]), *(f"{line['errors'][name]:.2e}" for name in names)]
-        for line in lines_of(parts, "pytorch", "sum")
+        [kind, *(cell(kind, name) for name in ("Braid", "NCCL", "rounded once"))] for kind in kinds
     )
-    return table(["Type", "Size", "Braid", "NCCL", "Exact, rounded once"], lines)
+    return table(["Type", "Braid", "NCCL", "Exact, rounded once"], lines)
 
 
 def deterministic(parts: Parts) -> str:
-    lines = (
-        [size_text(row.size), *(f"{time:,.1f}" for time in row.times), f"{row.speedup:.2f}"]
-        for row in rows_of(parts, "deterministic", "graph")
-    )
-    return table(["Size", "Usual, us", "Deterministic, us", "Ratio"], lines)
+    rows = rows_of(parts, "deterministic", "graph")
+    cells = {
+        name: {size_text(row.size): f"{row.times[index]:,.1f}" for row in rows}
+        for index, name in enumerate(("Usual, us", "Deterministic, us"))
+        if rows
+    }
+    return table(*figures_extras.across("Size", cells))
 
 
 def rewrite(page: Path, sections: dict[str, str]) -> None:
@@ -129,12 +125,12 @@ def draw(parts: Parts, page: Path) -> None:
         "vllm": table(*rdma.vllm(parts)),
         "tunings": table(*rdma.tunings(parts)),
         "tcp": over_tcp(parts),
-        "targets": targets.table_of_targets(parts),
-        "kernels": kernels(parts),
-        "product": product(parts),
+        "targets": table(*figures_verdicts.table(parts)),
+        "floors": targets.table_of_targets(parts),
         "errors": errors(parts),
         "deterministic": deterministic(parts),
     }
-    sections |= {name: table(*cells) for name, cells in figures_extras.tables(parts).items()}
+    more = figures_profiles.tables(parts) | figures_extras.tables(parts)
+    sections |= {name: table(*cells) for name, cells in more.items()}
     rewrite(page, sections)
     rewrite(page.parent.parent / "README.md", {"headline": headline(parts)})

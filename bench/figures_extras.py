@@ -1,5 +1,8 @@
 """The tables of the extras: packing on the GPU, the fused norm, and slots in device memory."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from figures_targets import Parts, lines_of, rows_of, size_text
 
 Table = tuple[list[str], list[list[object]]]
@@ -8,6 +11,15 @@ PACKING_GOAL = 40
 
 def word(met: bool) -> str:
     return "yes" if met else "**no**"
+
+
+def across(corner: str, cells: Mapping[str, Mapping[Any, str]]) -> Table:
+    """A row for each outer key, and a column for each inner one."""
+    columns = list(dict.fromkeys(key for row in cells.values() for key in row))
+    rows: list[list[object]] = [
+        [name, *(row.get(key, "-") for key in columns)] for name, row in cells.items()
+    ]
+    return [corner, *map(str, columns)], rows
 
 
 def packing(parts: Parts) -> Table:
@@ -20,14 +32,14 @@ def packing(parts: Parts) -> Table:
 
 
 def fused(parts: Parts) -> Table:
-    heads = ["Transport", "Rows", "All-reduce alone, us", "With a separate kernel", "Fused"]
     wires = {"fused-near": "Device memory", "fused-shm": "Shared host memory", "fused-tcp": "TCP"}
-    keys = ("rows", "sum_us", "separate_us", "fused_us")
-    return [*heads, "Fused is faster"], [
-        [wire, *(line[key] for key in keys), word(line["fused_us"] < line["separate_us"])]
+    keys = ("sum_us", "separate_us", "fused_us")
+    cells = {
+        wire: {line["rows"]: " / ".join(f"{line[key]:.1f}" for key in keys) for line in lines}
         for part, wire in wires.items()
-        for line in lines_of(parts, part, "rows")
-    ]
+        if (lines := lines_of(parts, part, "rows"))
+    }
+    return across("Rows", cells)
 
 
 def fused_decode(parts: Parts) -> Table:
@@ -38,11 +50,14 @@ def fused_decode(parts: Parts) -> Table:
 
 
 def near(parts: Parts) -> Table:
-    return ["Ranks", "Size", "Device memory, us", "Host memory, us", "Ratio"], [
-        [ranks, size_text(row.size), *(f"{time:,.1f}" for time in row.times), f"{row.speedup:.2f}"]
+    cells = {
+        f"{ranks} ranks": {
+            size_text(row.size): " / ".join(f"{time:,.1f}" for time in row.times) for row in rows
+        }
         for ranks in (2, 4)
-        for row in rows_of(parts, f"near{ranks}", "graph")
-    ]
+        if (rows := rows_of(parts, f"near{ranks}", "graph"))
+    }
+    return across("Size", cells)
 
 
 def tables(parts: Parts) -> dict[str, Table]:

@@ -16,12 +16,16 @@ from typing import Any
 import figures_draw
 import figures_extras
 import figures_parts
+import figures_probes
+import figures_profiles
 import figures_rdma
 import figures_rdma_tables
+import figures_verdicts
 from figures_parts import PARTS, ROOT, Record, Setup
 from figures_targets import table_of_targets
 
-NAMES = [*figures_rdma.PARTS, *PARTS]
+GROUPS = {"rdma": [*figures_rdma.PARTS], "targets": [*figures_rdma.PARTS, *figures_probes.PARTS]}
+NAMES = [*GROUPS["targets"], *PARTS]
 SMOKE_SECONDS = 25
 
 
@@ -37,13 +41,21 @@ def find_nccl() -> str:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/figures", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"rdma, or of {', '.join(NAMES)} (all)")
+    add("parts", nargs="*", metavar="PART", help=f"targets, rdma, or of {', '.join(NAMES)} (all)")
     add("--build", type=Path, default=ROOT / "build", metavar="DIR")
     add("--out", type=Path, default=Path("figures.json"), metavar="FILE")
     add("--nccl", default=find_nccl(), metavar="LIB", help="the library to beat (%(default)s)")
     add("--second-nccl", metavar="LIB", help="another version, for the parts on RDMA")
     add("--pcie-rate", metavar="RATE", help="of each PCIe link, as for `braid lab`")
     add("--rate", help="of each half, likewise")
+    add(
+        "--gpu-percent",
+        type=int,
+        default=37,
+        metavar="N",
+        help="of the SMs, for each rank in the lab (%(default)s: 48 of 132)",
+    )
+    add("--data", type=Path, metavar="FILE", help="raw bf16, for the large sums (Gaussian values)")
     add("--smoke", action="store_true", help="only try a few runs on RDMA, briefly")
     add("--seconds", type=float, default=math.inf, help="a limit for all parts together")
     add("--cpu", action="store_true", help="rehearse in host memory, with no graphs")
@@ -52,12 +64,15 @@ def parse() -> argparse.Namespace:
     add("--page", type=Path, default=ROOT / "docs/performance.md", help="also its README")
     arguments = parser.parse_intermixed_args()
     for name in arguments.parts:
-        if name not in ("rdma", *NAMES):
-            parser.error(f"no part is called '{name}'; choose from rdma, {', '.join(NAMES)}")
+        if name not in (*GROUPS, *NAMES):
+            parser.error(f"no part is called '{name}'; choose from {', '.join([*GROUPS, *NAMES])}")
     if arguments.smoke and arguments.parts:
         parser.error("--smoke chooses its own runs, so name no part")
-    if "rdma" in arguments.parts:
-        arguments.parts += figures_rdma.PARTS
+    if not 1 <= arguments.gpu_percent <= 100:
+        parser.error("--gpu-percent takes 1 to 100")
+    if arguments.data and not arguments.data.is_file():
+        parser.error(f"--data: {arguments.data} is not a file")
+    arguments.parts = [each for name in arguments.parts for each in GROUPS.get(name, [name])]
     if arguments.draw is None and not (arguments.build / "braid").is_file():
         parser.error(f"{arguments.build} has no braid; build the target `figures` there")
     return arguments
@@ -84,25 +99,41 @@ def within(setup: Setup, seconds: float) -> Setup:
     return replace(setup, deadline=min(setup.deadline, time.monotonic() + seconds * setup.patience))
 
 
-def measure_rdma(
+def measure_launch(
+    launch: figures_rdma.Launch, setup: Setup, about: Record, parts: dict[str, Any]
+) -> None:
+    part = parts.setdefault(f"rdma-{launch.topology}", about | {"runs": []})
+    label = "Braid" if not launch.nccl else "NCCL" if launch.nccl == setup.nccl else "Second NCCL"
+    run: Record = {"label": label}
+    attempt(str(launch), partial(figures_rdma.measure, launch, setup, run), run)
+    part["runs"].append(run)
+    part.pop("fault", None)
+    if fault := figures_rdma.fault_of(launch.topology, part["runs"]):
+        part["fault"] = fault
+
+
+def measure_in_lab(
     arguments: argparse.Namespace, setup: Setup, about: Record, parts: dict[str, Any]
 ) -> None:
+    """What matters most comes first, so that a limit on the time costs the least."""
     peers = arguments.nccl, arguments.second_nccl
     topologies = [each for name, each in figures_rdma.PARTS.items() if name in arguments.parts]
-    launches = figures_rdma.launches(topologies, *peers)
+    launches = list(figures_rdma.launches(topologies, *peers))
+    launches = list(figures_rdma.smoke_launches(*peers)) if setup.smoke else launches
     about = about | {"pcie_rate": arguments.pcie_rate, "rate": arguments.rate}
-    for launch in figures_rdma.smoke_launches(*peers) if setup.smoke else launches:
-        part = parts.setdefault(f"rdma-{launch.topology}", about | {"runs": []})
-        label = "Braid" if not launch.nccl else "NCCL" if launch.nccl == peers[0] else "Second NCCL"
-        run: Record = {"label": label}
-        # The lab has the shorter limit, since it writes its report when it ends the ranks itself.
-        limited = within(setup, figures_rdma.RUN_SECONDS + 2)
-        attempt(str(launch), partial(figures_rdma.measure, launch, limited, run), run)
-        part["runs"].append(run)
-        part.pop("fault", None)
-        if fault := figures_rdma.fault_of(launch.topology, part["runs"]):
-            part["fault"] = fault
-        save(arguments.out, parts)
+    # The lab has the shorter limit, since it writes its report when it ends the ranks itself.
+    limit = figures_rdma.RUN_SECONDS + 2
+    for turn, probes in enumerate((figures_probes.FOR_TARGETS, figures_probes.FOR_PROFILES, {})):
+        for launch in launches:
+            # A second version only adds to the first's figures.
+            if turn != (2 if launch.nccl not in (None, setup.nccl) else launch.turn):
+                continue
+            measure_launch(launch, within(setup, limit), about, parts)
+            save(arguments.out, parts)
+        for name in (name for name in probes if name in arguments.parts):
+            parts[name] = dict(about)
+            attempt(name, partial(probes[name], within(setup, limit), parts[name]), parts[name])
+            save(arguments.out, parts)
 
 
 def print_tables(parts: dict[str, Any]) -> None:
@@ -110,6 +141,8 @@ def print_tables(parts: dict[str, Any]) -> None:
         print(table_of_targets(parts), end="\n\n")
     rdma = figures_rdma_tables
     tables = [make(parts) for make in (rdma.headline, rdma.all_reduce, rdma.steps, rdma.tunings)]
+    if parts.keys() & set(GROUPS["targets"]):
+        tables += [*figures_profiles.tables(parts).values(), figures_verdicts.table(parts)]
     texts = [figures_draw.table(*cells) for cells in tables]
     texts += [figures_draw.table(*cells) for cells in figures_extras.tables(parts).values()]
     print(*(text for text in texts if text != figures_draw.NOTHING), sep="\n\n")
@@ -126,6 +159,8 @@ def measure(arguments: argparse.Namespace) -> int:
         deadline=time.monotonic() + arguments.seconds,
         lab_rates=[f"{option}={rate}" for option, rate in rates.items() if rate],
         smoke=arguments.smoke,
+        gpu_percent=arguments.gpu_percent,
+        data=arguments.data and arguments.data.resolve(),
     )
     if setup.smoke:
         setup = within(setup, SMOKE_SECONDS)
@@ -139,7 +174,7 @@ def measure(arguments: argparse.Namespace) -> int:
         parts[name] = dict(about)
         attempt(name, partial(run, within(setup, limit), parts[name]), parts[name])
         save(arguments.out, parts)
-    measure_rdma(arguments, setup, about, parts)
+    measure_in_lab(arguments, setup, about, parts)
     print_tables(parts)
     return int(any("fault" in part for part in parts.values()))
 

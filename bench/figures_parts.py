@@ -19,6 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 K, M = 1 << 10, 1 << 20
 GRACE_SECONDS = 8  # The launchers below need up to 6 to end their own ranks.
+NO_TIME = "no time was left to start it"
 TUNED = {"NCCL_SOCKET_NTHREADS": "2", "NCCL_NSOCKS_PERTHREAD": "2"}
 TCP = {"NCCL_NET": "Socket"}
 HOST_SLOTS = {"NCCL_P2P_DISABLE": "1"}
@@ -40,6 +41,12 @@ class Setup:
     deadline: float
     lab_rates: Sequence[str] = ()
     smoke: bool = False
+    gpu_percent: int = 100
+    data: Path | None = None
+
+    @property
+    def gpu_share(self) -> dict[str, str]:
+        return {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(self.gpu_percent)}
 
     @property
     def patience(self) -> int:
@@ -116,7 +123,7 @@ def output_of(
     The caller's own settings are dropped, so that "default" means default.
     """
     if time.monotonic() > setup.deadline:
-        raise PartError("no time was left to start it")
+        raise PartError(NO_TIME)
     base = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "BRAID_"))}
     base |= {"BRAID_DEVICE": "cpu" if setup.cpu else "gpu"}
     base |= {"NCCL_SOCKET_IFNAME": "lo"} if loopback else {}
@@ -226,11 +233,6 @@ def shared(setup: Setup, part: Record) -> None:
     bench(setup, part, ["-n", "2"], sections, HOST_SLOTS)
 
 
-def idle(setup: Setup, part: Record) -> None:
-    section = Section("idle", [16 * K], "--pause 2000 --iters 2", replays=1)
-    bench(setup, part, ["-n", "2", "--separate-hosts"], [section], TCP)
-
-
 def deterministic(setup: Setup, part: Record) -> None:
     flags = ["-n", "4", "--separate-hosts", "--against", str(setup.braid)]
     section = Section("graph", span(K, 64 * M, 16), "--rounds 3 --batch-bytes 16M", replays=2)
@@ -259,8 +261,7 @@ def against_mpi(tcp: bool, setup: Setup, part: Record) -> None:
 
 
 def floors(setup: Setup, part: Record) -> None:
-    fatbin = setup.build / "src/kernel.fatbin"
-    with output_of(setup, [setup.build / "bench/floors", fatbin], {}) as text:
+    with output_of(setup, [setup.build / "bench/floors"], {}) as text:
         part["lines"] = json_lines(text)
 
 
@@ -309,7 +310,6 @@ PARTS: dict[str, tuple[Callable[[Setup, Record], None], float]] = {
     "floors": (floors, 20),
     "copied": (copied, 20),
     "shared": (shared, 20),
-    "idle": (idle, 20),
     "deterministic": (deterministic, 25),
     "packing": (packing, 15),
     "fused-near": (partial(fused, {}), 15),

@@ -5,8 +5,9 @@ no other. The runs that matter most come first, and those most likely to hang co
 """
 
 import json
+import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +16,26 @@ from nccl_tunings import NCCL_SETTINGS, settings_of
 
 TOPOLOGIES = ("pair", "switch:3", "switch:4", "ring:4")
 PARTS = {f"rdma-{topology}": topology for topology in TOPOLOGIES}
-RUN_SECONDS = 15
+RUN_SECONDS = 40
 STALL_SECONDS = 8
 SMALL, LARGE = span(K, M, 2), [4 * M, 16 * M, 32 * M]
+DECODE_OPERATIONS, DECODE = ("all_reduce", "all_gather"), span(K, 64 * K, 2)
+GAP_US, GAPPED = 50, span(K, 64 * K, 4)
+OTHER_OPERATIONS = (
+    "all_gather",
+    "reduce_scatter",
+    "broadcast",
+    "reduce",
+    "sendrecv",
+    "alltoall",
+    "gather",
+    "scatter",
+)
+OTHER_SMALL, OTHER_LARGE = [16 * K, 256 * K, M], [16 * M]
+WITH_OTHERS = ("pair", "switch:4")
 # That of Qwen3-30B-A3B, which has experts and so can take every kind of step.
-SHAPE = "--layers 48 --hidden 2048 --vocab 151936 --experts 128 --top-k 8"
+VOCABULARY = 151936
+SHAPE = f"--layers 48 --hidden 2048 --vocab {VOCABULARY} --experts 128 --top-k 8"
 STEPS = "tensor_parallel,pipeline_parallel,expert_parallel"
 LAB_SETTINGS = {
     "NCCL_SOCKET_IFNAME": "enP7s7",
@@ -27,6 +43,7 @@ LAB_SETTINGS = {
     "NCCL_DEBUG": "WARN",
 }
 MANAGEMENT_RATE = "10G"  # A Spark's.
+WITHOUT_MPS = "the ranks took turns on the GPU, without MPS"
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,18 @@ class Launch:
     @property
     def has_steps(self) -> bool:
         return self.topology != "switch:3"
+
+    @property
+    def has_other_operations(self) -> bool:
+        wanted = self.has_large_calls or self.tuning == "unmixed+lean"
+        return wanted and self.topology in WITH_OTHERS
+
+    @property
+    def turn(self) -> int:
+        """0 for the runs that every figure needs, and 2 for those that seldom change one."""
+        if not self.nccl or self.tuning == "unmixed":
+            return 0
+        return 1 if self.tuning in ("unmixed+lean", "unmixed+simple") else 2
 
     def __str__(self) -> str:
         return f"{self.topology}, " + (f"{self.nccl}, {self.tuning}" if self.nccl else "Braid")
@@ -72,47 +101,82 @@ def smoke_launches(nccl: str, second: str | None) -> Iterator[Launch]:
         yield from (Launch("pair", second, "unmixed"), Launch("ring:4", second, "unmixed+ring"))
 
 
-def sections_of(launch: Launch, setup: Setup) -> list[str]:
-    def all_reduce(sizes: Sequence[int], flags: str) -> list[str]:
-        listed = ",".join(str(size) for size in sizes if size <= setup.most)
-        return [f"all_reduce -d bfloat16 --out-of-place --sizes {listed} {flags}"] * bool(listed)
-
+def small_flags(setup: Setup) -> str:
     rounds = "--rounds 1" if setup.smoke else "--rounds 3"
-    graph = "" if setup.cpu else "-G 2"
-    small = all_reduce(SMALL, f"{rounds} {graph} --batch-bytes 8M")
-    large = all_reduce(LARGE, f"{rounds} -w 1 --batch-bytes 48M")
-    batches = "1,32" if setup.most >= M else "1"
-    decode = [f"{STEPS} {SHAPE} --decode {batches} -w 1 --iters {1 if setup.smoke else 5}"]
+    return f"{rounds} --batch-bytes 8M" + ("" if setup.cpu else " --iters 50 -G 2")
+
+
+def sections_of(launch: Launch, setup: Setup) -> list[str]:
+    """A run that fails keeps the sections before, so those that matter most come first."""
+
+    def calls(operations: Sequence[str], sizes: Sequence[int], flags: str) -> list[str]:
+        listed = ",".join(str(size) for size in sizes if size <= setup.most)
+        words = f"{','.join(operations)} -d bfloat16 --out-of-place --sizes {listed} {flags}"
+        return [words] * bool(listed)
+
+    def steps(batches: str, iterations: int) -> list[str]:
+        words = f"{STEPS} {SHAPE} {batches} -w 1 --iters {1 if setup.smoke else iterations}"
+        return [words] * launch.has_steps
+
+    small = small_flags(setup)
+    large = f"--rounds {1 if setup.smoke else 3} -w 1 --batch-bytes 48M"
+    sections = calls(["all_reduce"], SMALL, small) + calls(["all_gather"], DECODE, small)
+    sections += calls(["all_reduce"], LARGE, large) * launch.has_large_calls
+    sections += steps(f"--decode {'1,32' if setup.most >= M else '1'}", 5)
     prompt = min(512, max(2, setup.most // (16 * K)))
-    prefill = [f"{STEPS} {SHAPE} --prefill {prompt} -w 1 --iters {1 if setup.smoke else 3}"]
-    if not launch.has_large_calls:
-        large = prefill = []
-    return small + large + (decode + prefill) * launch.has_steps
+    sections += steps(f"--prefill {prompt}", 3) * launch.has_large_calls
+    sections += calls(DECODE_OPERATIONS, GAPPED, f"{small} --gap {GAP_US}")
+    if launch.has_other_operations:
+        sections += calls(OTHER_OPERATIONS, OTHER_SMALL, f"{small} --iters 20")
+        sections += calls(OTHER_OPERATIONS, OTHER_LARGE, large) * launch.has_large_calls
+    return sections
+
+
+def settings_for(tuning: str) -> dict[str, str]:
+    return NCCL_SETTINGS | LAB_SETTINGS | settings_of(tuning)
+
+
+def lab_words(topology: str, setup: Setup, report: Path) -> list[str]:
+    words = [str(setup.build / "braid"), "lab", topology, "--rdma", "--report", str(report)]
+    words += [*setup.lab_rates, "--timeout", str(RUN_SECONDS * setup.patience)]
+    # On a ring, NCCL tells a node's two neighbours apart by their subnets.
+    return [*words, "--addresses", "24" if topology == "ring:4" else "planes"]
+
+
+def bench_words(setup: Setup) -> list[str]:
+    limit = STALL_SECONDS * setup.patience
+    return [str(setup.build / "braid"), "bench", "--json-lines", "-T", str(limit)]
 
 
 def words_of(launch: Launch, setup: Setup, report: Path) -> list[str]:
-    braid = str(setup.build / "braid")
-    words = [braid, "lab", launch.topology, "--rdma", "--report", str(report), *setup.lab_rates]
-    words += ["--timeout", str(RUN_SECONDS * setup.patience)]
-    # On a ring, NCCL tells a node's two neighbours apart by their subnets.
-    words += ["--addresses", "24" if launch.topology == "ring:4" else "planes"]
+    words = lab_words(launch.topology, setup, report)
     if "sockets" in launch.tuning:
         words += ["--management-rate", MANAGEMENT_RATE]
-    words += ["--", braid, "bench", "--json-lines", "-T", str(STALL_SECONDS * setup.patience)]
+    words += ["--", *bench_words(setup)]
     words += ["--lib", launch.nccl] if launch.nccl else []
     return words + " --then ".join(sections_of(launch, setup)).split()
 
 
-def keep_line(line: Record, run: Record) -> None:
+def keep_lines(lines: Iterable[Record], run: Record) -> None:
     """A wrong result has no time worth keeping, and the command's status tells of it."""
-    if "library" in line:
-        run["library"] = line["library"]["name"]
-        run["without_mps"] = any("without MPS" in note for note in line["notes"])
-    elif "batch" in line and not line["wrong"]:
-        name = f"{line['operation']} {line['batch']} {line['tokens']}"
-        run["steps"][name] = round(line["time_us"], 1)
-    elif "out_of_place" in line and not line["out_of_place"]["wrong"]:
-        run["all_reduce"][str(line["size"])] = round(line["out_of_place"]["time_us"], 2)
+    for line in lines:
+        if "library" in line:
+            run["library"] = line["library"]["name"]
+            run["without_mps"] = any("without MPS" in note for note in line["notes"])
+            run["multiprocessors"] = line["multiprocessors"]
+            kind = "gapped" if line["gap_us"] else "calls"
+        elif "batch" in line and not line["wrong"]:
+            name = f"{line['operation']} {line['batch']} {line['tokens']}"
+            run["steps"][name] = round(line["time_us"], 1)
+            if not run["tuning"]:
+                run["step_sizes"][name] = [line["calls"], line["size"]]
+        elif "out_of_place" in line and not line["out_of_place"]["wrong"]:
+            time = round(line["out_of_place"]["time_us"], 2) or 0.01
+            size = 1 << round(math.log2(line["size"]))  # Three ranks' shares are rounded down.
+            if (line["operation"], kind) == ("all_reduce", "calls"):
+                run["all_reduce"][str(size)] = time
+            else:
+                run[kind].setdefault(f"{line['operation']} {size}", time)
 
 
 def sent_bytes(report: Path) -> Record:
@@ -122,31 +186,33 @@ def sent_bytes(report: Path) -> Record:
     return {"rdma": halves, "ip": sum(device["tx_bytes"] for device in devices)}
 
 
+def other_wire(sent: Record) -> str | None:
+    if sum(sent["rdma"]) < 10 * sent["ip"]:
+        return f"it sent {sum(sent['rdma'])} bytes by RDMA and {sent['ip']} by IP"
+    return None
+
+
 def reason_to_discard(launch: Launch, setup: Setup, run: Record) -> str | None:
     """Times that are not of the library and the wire that they would stand for."""
     if run.get("without_mps"):
-        return "the ranks took turns on the GPU, without MPS"
+        return WITHOUT_MPS
     if launch.nccl and not setup.cpu and run.get("library", "").startswith("Braid"):
         return f"{launch.nccl} is Braid, not NCCL"
     if not run["all_reduce"] or "sockets" in launch.tuning:
         return None
     if not (sent := run.get("sent")):
         return "the lab gave no report, so the wire is unknown"
-    if sum(sent["rdma"]) < 10 * sent["ip"]:
-        return f"it sent {sum(sent['rdma'])} bytes by RDMA and {sent['ip']} by IP"
-    return None
+    return other_wire(sent)
 
 
 def measure(launch: Launch, setup: Setup, run: Record) -> None:
-    settings = {}
-    run |= {"tuning": launch.tuning if launch.nccl else None, "all_reduce": {}, "steps": {}}
-    if launch.nccl:
-        settings = NCCL_SETTINGS | LAB_SETTINGS | settings_of(launch.tuning)
+    settings = setup.gpu_share | (settings_for(launch.tuning) if launch.nccl else {})
+    run["tuning"] = launch.tuning if launch.nccl else None
+    run |= {kind: {} for kind in ("all_reduce", "calls", "gapped", "steps", "step_sizes")}
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         with output_of(setup, words_of(launch, setup, report), settings, loopback=False) as text:
-            for line in json_lines(text):
-                keep_line(line, run)
+            keep_lines(json_lines(text), run)
             if report.exists() and report.stat().st_size:
                 run["sent"] = sent_bytes(report)
             if reason := reason_to_discard(launch, setup, run):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import Any
 
+from figures_parts import NO_TIME
 from figures_rdma import LARGE, SMALL, TOPOLOGIES
 from figures_targets import Parts, Row, size_text
 
@@ -128,6 +129,8 @@ def first_cause(fault: str) -> str:
 
 def without_logs(part: dict[str, Any]) -> dict[str, Any]:
     """The part as it is kept with the docs."""
+    if "fault" in part:
+        part = part | {"fault": first_cause(part["fault"])}
     if "runs" not in part:
         return part
     runs = [
@@ -137,22 +140,22 @@ def without_logs(part: dict[str, Any]) -> dict[str, Any]:
     return part | {"runs": runs}
 
 
-def outcome(run: Run, rivals: Sequence[Run]) -> str:
-    fault = run.get("discarded") or run.get("fault")
-    times = run["all_reduce"].items() if run in rivals else ()
-    won = [size_text(int(size)) for size, time in times if time == best(rivals, "all_reduce", size)]
-    texts = [f"The best at {', '.join(won)}"] * bool(won)
-    return ". ".join(texts + ([f"Failed: `{first_cause(fault)}`"] if fault else []))
-
-
 def tunings(parts: Parts) -> Table:
-    """Only the runs that gave a figure that is shown, or that failed."""
+    """A row for the tunings that were timed, and one for each run that failed."""
     rows: list[list[str]] = []
     for topology in TOPOLOGIES:
+        timed: dict[tuple[str, str], list[str]] = {}
+        failed = []
         for run in parts.get(f"rdma-{topology}", {}).get("runs", ()):
-            if text := outcome(run, sides(parts, topology)[1]):
-                library = run.get("library") or run["label"]
-                rows.append([NAMES[topology], library, run["tuning"] or "", text])
+            library, tuning = run.get("library") or run["label"], run["tuning"] or ""
+            fault = run.get("discarded") or run.get("fault")
+            if fault and NO_TIME not in fault:
+                failed.append([NAMES[topology], library, tuning, f"Failed: `{first_cause(fault)}`"])
+            elif tuning:
+                outcome = "Left out for lack of time" if fault else "Timed"
+                timed.setdefault((library, outcome), []).append(tuning)
+        rows += [[NAMES[topology], key[0], ", ".join(each), key[1]] for key, each in timed.items()]
+        rows += failed
     return ["Nodes", "Library", "Tuning", "Outcome"], rows
 
 
@@ -192,7 +195,9 @@ def conditions(parts: Parts) -> str:
     for name, part in parts.items():
         where = f"{part['machine']}, with {rates_of(part)}"
         if name.startswith("rdma-"):
-            sentences.append(f"Collectives: {where}.")
+            counts = {run.get("multiprocessors") for run in part["runs"]} - {None, 0}
+            held = f", and {max(counts)} SMs for each rank" if counts else ""
+            sentences.append(f"Collectives: {where}{held}.")
         elif name.startswith("vllm-"):
             sentences.append(f"vLLM {part['vllm']}, serving {part['model']}: {where}.")
     return "\n".join(dict.fromkeys(sentences))

@@ -1,4 +1,4 @@
-"""Holds the figures against the targets. One is met only if all its figures are there."""
+"""The targets that need no lab. A target is met only if all its figures are there."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,9 +29,11 @@ class Verdict:
     measured: str = ""
     met: bool = True
     whole: bool = False
+    profile: str = ""  # The anchor of the section that shows what binds it.
 
     def cells(self) -> list[str]:
         word = "**no**" if not self.met else "yes" if self.whole else "incomplete"
+        word += f": [profile](#{self.profile})" if self.profile and not self.met else ""
         return [self.work, self.target, self.measured, word if self.measured else "not measured"]
 
 
@@ -110,15 +112,7 @@ def host_time(parts: Parts) -> Verdict:
     return verdict
 
 
-def idling(parts: Parts) -> Verdict:
-    verdict = Verdict("A job idle for a second", "under 3% of a core")
-    for row in rows_of(parts, "idle", "idle"):
-        verdict.measured = f"{row.quiet_cpu:.1%}; the next call takes {row.times[0]:.0f} us"
-        verdict.met, verdict.whole = row.quiet_cpu < 0.03, True
-    return verdict
-
-
 def table_of_targets(parts: Parts) -> str:
-    judges = (near_exchange, near_copy, against_mpi, host_time, idling)
+    judges = (near_exchange, near_copy, against_mpi, host_time)
     verdicts = (judge(parts) for judge in judges)
     return table(["Work", "Target", "Measured", "Met"], (each.cells() for each in verdicts))

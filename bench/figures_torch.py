@@ -1,6 +1,6 @@
-"""One of four ranks: the error of narrow sums, and a matrix product beside a large all-reduce.
+"""One of four ranks: the error of narrow sums.
 
-PyTorch supplies the tensors and the product. Both libraries are called directly, in one process.
+PyTorch supplies the tensors. Both libraries are called directly, in one process.
 Rank 0 prints a line of JSON for each figure.
 """
 
@@ -23,7 +23,6 @@ TYPES = {
     "fp8 e5m2": (torch.float8_e5m2, 11),
 }
 NCCL_TYPES = dict(TYPES.values())
-SIDE, PRODUCTS, LARGE, REDUCTIONS = 8192, 60, 256 << 20, 16
 
 
 class UniqueId(ctypes.Structure):
@@ -99,57 +98,12 @@ def measure_errors(comms: dict[str, Communicator], device: str) -> None:
             report(sum=name, size=size, errors=errors)
 
 
-def marked() -> Any:
-    event = torch.cuda.Event(enable_timing=True)
-    event.record()
-    return event
-
-
-def time_products(matrices: torch.Tensor) -> float:
-    """TFLOP/s. Only rank 0 multiplies, as on a GPU of its own."""
-    if RANK != 0:
-        return 0
-    start = marked()
-    for _ in range(PRODUCTS):
-        torch.mm(matrices[0], matrices[1], out=matrices[2])
-    end = marked()
-    end.synchronize()
-    return round(2 * SIDE**3 * PRODUCTS / float(start.elapsed_time(end)) / 1e9, 1)
-
-
-def measure_overlap(library: str, comm: Communicator, folder: Path) -> None:
-    matrices = torch.randn(3, SIDE, SIDE, dtype=torch.bfloat16, device="cuda")
-    source = torch.ones(LARGE // 2, dtype=torch.bfloat16, device="cuda")
-    target = torch.zeros_like(source)
-    side = torch.cuda.Stream(priority=-1)
-    time_products(matrices)
-    settle("cuda")
-    comm.sum(source, target)
-    settle("cuda")
-    alone = time_products(matrices)
-    target.zero_()
-    settle("cuda")
-    # Rank 1 waits here and not in a kernel, which would run beside the product that is alone.
-    if RANK == 0:
-        (folder / f"{library}-go").touch()
-    await_file(folder / f"{library}-go")
-    with torch.cuda.stream(side):
-        for _ in range(REDUCTIONS):
-            comm.sum(source, target)
-    beside = time_products(matrices)
-    covered = not side.query()
-    settle("cuda")
-    if not bool((target == 2).all()):
-        raise RuntimeError(f"a wrong sum from {library}")
-    report(product=library, alone=alone, beside=beside, covered=covered)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="an empty one, through which the ranks meet")
     parser.add_argument("braid")
     parser.add_argument("nccl")
-    parser.add_argument("--cpu", action="store_true", help="only the sums, in host memory")
+    parser.add_argument("--cpu", action="store_true", help="in host memory")
     arguments = parser.parse_args()
     device = "cpu" if arguments.cpu else "cuda"
     paths = {"Braid": arguments.braid, "NCCL": arguments.nccl}
@@ -162,11 +116,6 @@ def main() -> None:
     measure_errors(comms, device)
     for comm in comms.values():
         comm.close()
-    if device == "cuda" and RANK < 2:
-        for name, path in paths.items():
-            pair = Communicator(path, 2, arguments.folder / f"{name}-pair")
-            measure_overlap(name, pair, arguments.folder)
-            pair.close()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 // What this GPU allows with no library at all, as yardsticks for Braid. Two ranks are two streams
 // of one process. It prints a line of JSON for each figure, and exits with 1 if a result is wrong.
-// Usage: floors [FATBIN]   With Braid's kernel.fatbin, it also lists the kernels' registers.
 #include <cuda.h>
 #include <cuda_runtime.h>
 
@@ -313,37 +312,11 @@ void time_launch() {
            median(times));
 }
 
-int attribute(CUfunction function, CUfunction_attribute which) {
-    int value;
-    CUDA(DRIVER(cuFuncGetAttribute)(&value, which, function));
-    return value;
-}
-
-void list_kernels(const char *fatbin) {
-    CUmodule module;
-    unsigned count;
-    CUDA(DRIVER(cuModuleLoad)(&module, fatbin));
-    CUDA(DRIVER(cuModuleGetFunctionCount)(&count, module));
-    std::vector<CUfunction> functions(count);
-    CUDA(DRIVER(cuModuleEnumerateFunctions)(functions.data(), count, module));
-    for (CUfunction function : functions) {
-        const char *name;
-        CUDA(DRIVER(cuFuncLoad)(function));
-        CUDA(DRIVER(cuFuncGetName)(&name, function));
-        printf("{\"kernel\":\"%s\",\"blocks\":%d,\"threads\":%d,\"registers\":%d,"
-               "\"shared_bytes\":%d,\"local_bytes\":%d}\n",
-               name, KERNEL_BLOCKS_MAX, KERNEL_THREADS,
-               attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS),
-               attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES),
-               attribute(function, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
-    }
-}
-
 } // namespace
 
-int main(int argc, char **argv) {
-    if (argc > 2 || (argc == 2 && argv[1][0] == '-')) {
-        fprintf(stderr, "Usage: floors [FATBIN]\n");
+int main(int argc, char **) {
+    if (argc > 1) {
+        fprintf(stderr, "Usage: floors\n");
         return 2;
     }
     setvbuf(stdout, nullptr, _IOLBF, 0);
@@ -352,6 +325,4 @@ int main(int argc, char **argv) {
     time_copy();
     for (uint32_t bytes = 1 << 10; bytes <= 64 << 10; bytes *= 2)
         time_exchange(bytes);
-    if (argc == 2)
-        list_kernels(argv[1]);
 }

@@ -11,8 +11,8 @@
 #define OVERSUBSCRIPTION 4.0F
 #define SPINE_TOLL 0.125F
 
-/* RDMA's are fitted to the best times reported on Sparks, as docs/performance.md tells. TCP's were
- * measured over a loopback, and are the least to expect. Shared memory's are nominal. */
+/* RDMA's are fitted to the best times reported on Sparks, as docs/internals/predictions.md tells.
+ * TCP's were measured over a loopback, and are the least to expect. Shared memory's are nominal. */
 const struct plan_wire_costs plan_wires[PLAN_WIRES] = {
     [PLAN_OVER_RDMA] = {.latency = 6.5F,
                         .message = 0.125F,

@@ -8,7 +8,7 @@ from pathlib import Path
 from command import BRAID, LIBRARY, OPERATIONS, PATIENCE, Case
 
 MIB = 1 << 20
-PAGE = Path(__file__).resolve().parents[3] / "docs/performance.md"
+PAGE = Path(__file__).resolve().parents[3] / "docs/internals/predictions.md"
 # The best all-reduce times that other libraries have published for Sparks, in microseconds.
 BEST_ON_SPARKS = {
     ("pair", "8 KiB"): 9.6,
@@ -23,7 +23,7 @@ BEST_ON_SPARKS = {
 
 def rows_under(heading):
     """The cells of the page's rows that begin with a topology."""
-    section = PAGE.read_text().split(f"### {heading}\n")[1].split("\n#")[0]
+    section = PAGE.read_text().split(f"## {heading}\n")[1].split("\n#")[0]
     rows = re.findall(r"(?m)^\| (`.*) \|$", section)
     return [re.sub("[`,]", "", row).split(" | ") for row in rows]
 

@@ -12,8 +12,10 @@ from command import BRAID, BUILD, LIBRARY, PATIENCE, SANITIZED, Case
 
 ROOT = Path(__file__).resolve().parents[4]
 sys.path.append(str(ROOT / "bench"))
+import figures_profiles as profiles  # noqa: E402
 import figures_rdma as rdma  # noqa: E402
 import figures_rdma_tables as tables  # noqa: E402
+import figures_verdicts as verdicts  # noqa: E402
 from figures_parts import Setup  # noqa: E402
 
 
@@ -22,7 +24,7 @@ def part(*lines):
 
 
 def product(beside):
-    return {"pytorch": part({"product": "Braid", "alone": 100, "beside": beside, "covered": True})}
+    return {"product": part({"product": "Braid", "alone": 100, "beside": beside, "covered": True})}
 
 
 class Drawing(Case):
@@ -45,7 +47,7 @@ class Drawing(Case):
         self.assertIn("| Braid | 100 | 61 | 61% |", self.draw({"floors": part()}))
         page = self.draw(product(62))
         self.assertIn("| Braid | 100 | 62 | 62% |", page)
-        self.assertIn("`floors`, `pytorch`", page)
+        self.assertIn("`product`, `floors`", page)
 
     def test_no_figures_leave_the_page_alone(self):
         before = self.page.read_text()
@@ -114,6 +116,66 @@ class RdmaTables(unittest.TestCase):
             self.assertIn(says, rdma.reason_to_discard(launch, setup, sound | change))
 
 
+def timed(times, **more):
+    return part(*({"size": size, "time_us": time} | more for size, time in times.items()))
+
+
+class Targets(unittest.TestCase):
+    def setUp(self):
+        def whole(tuning, time):
+            calls = {f"all_gather {size}": time for size in rdma.DECODE}
+            return run(tuning, lambda _: time, calls=calls)
+
+        self.own, self.rival = whole(None, 10), whole("unmixed", 30)
+        self.parts = {"rdma-pair": {"runs": [self.own, self.rival]}}
+
+    def row(self, work):
+        (row,) = (row for row in verdicts.table(self.parts)[1] if row[0].startswith(work))
+        return row[2], row[3].partition(":")[0]
+
+    def test_nothing_is_met_without_all_its_figures(self):
+        self.assertEqual({row[3] for row in verdicts.table({})[1]}, {"not measured"})
+        self.assertEqual(self.row("Pair, 1 to")[1], "yes")
+        del self.rival["calls"]["all_gather 4096"]
+        self.assertEqual(self.row("Pair, 1 to")[1], "incomplete")
+
+    def test_one_slow_point_is_named_and_profiled(self):
+        self.assertEqual(self.row("Any operation")[1], "incomplete")
+        self.own["calls"]["broadcast 1048576"], self.rival["calls"]["broadcast 1048576"] = 400, 300
+        self.parts["wire"] = part({"half_gbit_per_second": {"least": 40, "most": 40}})
+        measured, met = self.row("Any operation")
+        self.assertIn("0.75 of NCCL's speed (Pair, `broadcast` of 1 MiB)", measured)
+        self.assertEqual(met, "**no**")
+        self.assertEqual(profiles.slow_points(self.parts)[1][0][1:4], ["400", "300", "105"])
+
+    def test_a_gather_is_held_against_an_exchange_of_each_ranks_share(self):
+        self.parts["bare-pair"] = timed({512: 8} | dict.fromkeys(rdma.DECODE, 9))
+        measured = "all-reduce +1.0 us; all-gather +1.0 to +2.0 us"
+        self.assertEqual(self.row("Pair, beyond"), (measured, "**no**"))
+
+    def test_a_small_calls_parts_add_up(self):
+        self.parts |= {"nic-pair": timed({1024: 3}), "host-pair": timed({1024: 4})}
+        self.assertEqual(profiles.small_call(self.parts)[1][0][1:5], ["3.0", "1.0", "6.0", "10.0"])
+
+    def test_large_sums_are_held_against_both_halves_as_measured(self):
+        self.parts["wire"] = part({"half_gbit_per_second": {"least": 30, "most": 34}})
+        times = {size: size / 12000 for size in rdma.LARGE}
+        self.parts["bf16-default"] = timed(times) | {"data": "noise"}
+        self.assertEqual(self.row("Pair, bf16"), ("1.50 (1.50), on noise", "yes"))
+
+    def test_a_product_counts_only_if_the_all_reduces_outlasted_it(self):
+        self.parts |= product(95)
+        self.assertEqual(self.row("A matrix"), ("95%", "incomplete"))
+        self.parts["product"]["lines"][0]["covered"] = False
+        self.assertEqual(self.row("A matrix"), ("", "not measured"))
+
+    def test_every_profile_that_a_row_can_name_is_on_the_page(self):
+        page = (ROOT / "docs/performance.md").read_text().lower()
+        self.parts["rdma-ring:4"] = {"runs": [self.own]}
+        for verdict in verdicts.verdicts(self.parts):
+            self.assertIn(f"### {verdict.profile.replace('-', ' ')}\n", page)
+
+
 class Rehearsal(Case):
     @unittest.skipIf(SANITIZED, "it starts some ten labs, and tests Python")
     def test_a_second_nccl_that_fails_loses_no_other_run(self):
@@ -132,6 +194,8 @@ class Rehearsal(Case):
         self.assertEqual([len(run["all_reduce"]) for run in runs], [2] * 6 + [0] * 2)
         self.assertEqual(["fault" in run for run in runs], [False] * 6 + [True] * 2)
         self.assertEqual(len(runs[0]["steps"]), 7)
+        self.assertEqual(list(runs[0]["calls"]), ["all_gather 1024", "all_gather 2048"])
+        self.assertEqual(list(runs[0]["gapped"]), ["all_reduce 1024", "all_gather 1024"])
         self.assertRegex(out, r"Second NCCL \| unmixed \| Failed: .*cannot load a library")
 
 

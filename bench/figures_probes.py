@@ -1,0 +1,152 @@
+"""The parts of bench/figures that the targets and their profiles need beside the runs on RDMA.
+
+Each is one launch, so one that fails loses only its own figures.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import figures_rdma as rdma
+from figures_parts import (
+    HOST_SLOTS,
+    ROOT,
+    K,
+    PartError,
+    Record,
+    Setup,
+    Words,
+    json_lines,
+    output_of,
+)
+
+PROFILED = (K, 16 * K, 64 * K)
+PACKINGS = {"default": {}, "off": {"BRAID_PACK": "off"}, "8bit": {"BRAID_PACK": "8bit"}}
+LOSSY_PERCENT = 5  # A sum of two 8-bit terms is off by about 1%, and one wrong slot by far more.
+SLOW_RATE = "10G"  # Here the wire binds, and not the GPU or the emulation.
+QUIET_MS = 1100
+
+
+def in_lab(topology: str, program: Words, settings: dict[str, str], setup: Setup) -> list[Record]:
+    """Gives the lines of a program that succeeded, with its data sent by RDMA."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        words = [*rdma.lab_words(topology, setup, report), "--", *program]
+        with output_of(setup, words, setup.gpu_share | settings, loopback=False) as text:
+            lines = json_lines(text)
+        if reason := rdma.other_wire(rdma.sent_bytes(report)):
+            raise PartError(reason)
+    return lines
+
+
+def keep_bench(lines: Sequence[Record], part: Record) -> None:
+    kept = []
+    for line in lines:
+        if "library" in line:
+            if any("without MPS" in note for note in line["notes"]):
+                raise PartError(rdma.WITHOUT_MPS)
+            part["libraries"] = [line["library"]["name"]]
+            in_graph = bool(line["graph_replays"])
+        else:
+            figure = line["out_of_place"]
+            keys = [key for key in ("time_us", "quiet_cpu", "wire_bytes") if figure.get(key)]
+            row = {key: round(figure[key], 4) for key in keys}
+            kept.append({"size": line["size"], "graph": in_graph} | row)
+    part["lines"] = kept
+
+
+def bench_words(setup: Setup, sizes: Sequence[int], *sections: str, first: Words = ()) -> Words:
+    listed = ",".join(str(size) for size in sizes if size <= setup.most)
+    if not listed:
+        raise PartError("all its sizes are above --most")
+    words = [*rdma.bench_words(setup), *first]
+    for index, flags in enumerate(sections):
+        words += ["--then"] * bool(index)
+        words += f"all_reduce --out-of-place --sizes {listed} {flags}".split()
+    return words
+
+
+def slowly(work: Callable[[Setup, Record], None], setup: Setup, part: Record) -> None:
+    part |= {"pcie_rate": SLOW_RATE, "rate": None}
+    work(replace(setup, lab_rates=[f"--pcie-rate={SLOW_RATE}"]), part)
+
+
+def wire(setup: Setup, part: Record) -> None:
+    part["lines"] = in_lab("pair", [setup.build / "bench/connectx_speed"], {}, setup)
+
+
+def bare(topology: str, on_gpu: bool, setup: Setup, part: Record) -> None:
+    flags = [] if on_gpu and not setup.cpu else ["--cpu"]
+    part["lines"] = in_lab(topology, [setup.build / "bench/bare_exchange", *flags], {}, setup)
+
+
+def in_host_memory(topology: str, setup: Setup, part: Record) -> None:
+    """Floats, which a CPU adds about as fast as the bare exchange's integers."""
+    words = bench_words(setup, PROFILED, "-d float --iters 200 --rounds 5")
+    keep_bench(in_lab(topology, words, {"BRAID_DEVICE": "cpu"}, setup), part)
+
+
+def without_nic(ranks: int, setup: Setup, part: Record) -> None:
+    flags = f"-d bfloat16 {rdma.small_flags(setup)}"
+    words = bench_words(setup, PROFILED, flags, first=["-n", str(ranks)])
+    with output_of(setup, words, setup.gpu_share | HOST_SLOTS) as text:
+        lines = json_lines(text)
+    keep_bench(lines, part)
+
+
+def packed(packing: str, setup: Setup, part: Record) -> None:
+    flags = "-d bfloat16 --rounds 3 -w 8 --batch-bytes 96M"
+    flags += f" --error {LOSSY_PERCENT}" if packing == "8bit" else ""
+    words = [*bench_words(setup, rdma.LARGE, flags), "--data", setup.data or "gaussian"]
+    part["data"] = f"`{setup.data.name}`" if setup.data else "Gaussian values"
+    keep_bench(in_lab("pair", words, PACKINGS[packing], setup), part)
+
+
+def quiet(by_nccl: bool, setup: Setup, part: Record) -> None:
+    """The warm-ups also put enough on the wire to tell which it was."""
+    flags = f"-d bfloat16 --pause {QUIET_MS} --iters 3 -w 500"
+    sections = [flags] if setup.cpu else [f"{flags} -G 1", flags]
+    words = bench_words(setup, [16 * K], *sections, first=["--lib", setup.nccl] * by_nccl)
+    keep_bench(in_lab("pair", words, rdma.settings_for("unmixed") if by_nccl else {}, setup), part)
+    if by_nccl and not setup.cpu and part["libraries"][0].startswith("Braid"):
+        del part["lines"]
+        raise PartError(f"{setup.nccl} is Braid, not NCCL")
+
+
+def product(setup: Setup, part: Record) -> None:
+    """Its lines are kept even if it then fails, since each stands by itself."""
+    if setup.cpu:
+        return
+    settings = setup.gpu_share | rdma.settings_for("plain") | {"OMP_NUM_THREADS": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        words: list[str | Path] = [*rdma.lab_words("pair", setup, Path(folder, "report.json"))]
+        words += ["--", sys.executable, "-B", ROOT / "bench/figures_product.py"]
+        words += [folder, setup.braid, setup.nccl]
+        with output_of(setup, words, settings, loopback=False) as text:
+            part["lines"] = json_lines(text)
+        if reason := rdma.other_wire(rdma.sent_bytes(Path(folder, "report.json"))):
+            del part["lines"]
+            raise PartError(reason)
+
+
+Probes = dict[str, Callable[[Setup, Record], None]]
+FOR_TARGETS: Probes = {
+    "wire": wire,
+    **{f"bf16-{packing}": partial(packed, packing) for packing in PACKINGS},
+    "bare-pair": partial(bare, "pair", True),
+    "quiet": partial(quiet, False),
+    "quiet-nccl": partial(quiet, True),
+    "product": product,
+}
+FOR_PROFILES: Probes = {
+    **{f"nic-{each}": partial(bare, each, False) for each in ("pair", "switch:4")},
+    **{f"host-{each}": partial(in_host_memory, each) for each in ("pair", "switch:4", "ring:4")},
+    "bare-switch:4": partial(bare, "switch:4", True),
+    **{f"no-nic-{ranks}": partial(without_nic, ranks) for ranks in (2, 4)},
+    "slow-wire": partial(slowly, wire),
+    **{f"slow-bf16-{each}": partial(slowly, partial(packed, each)) for each in ("default", "8bit")},
+}
+PARTS = FOR_TARGETS | FOR_PROFILES

@@ -1,0 +1,131 @@
+"""The tables that show what binds each target."""
+
+import figures_rdma as rdma
+from figures_probes import PACKINGS, PROFILED
+from figures_rdma_tables import NAMES, Table, number_text
+from figures_targets import K, Parts, lines_of, size_text
+from figures_verdicts import (
+    SLOWEST_SPEED,
+    STEP_SHARES,
+    Point,
+    all_points,
+    own_run,
+    points_of,
+    times_of,
+    vllm_points,
+    wire_rate,
+)
+
+RANKS = {"pair": 2, "switch:3": 3, "switch:4": 4, "ring:4": 4}
+SLOW_POINTS_SHOWN = 5
+
+
+def less(figure: float | None, other: float | None) -> float | None:
+    return None if figure is None or other is None else figure - other
+
+
+def small_call(parts: Parts) -> Table:
+    """On the ring, the NIC's part is that of two hops between neighbours."""
+    heads = ["All-reduce", "NIC", "Host", "GPU", "Braid", "With gaps"]
+    rows = []
+    for topology in ("pair", "switch:4", "ring:4"):
+        own = own_run(parts, topology)
+        rivals = {point.key: point.rival for point in points_of(parts, topology, "calls")}
+        nics = times_of(parts, f"nic-{topology}")
+        if topology == "ring:4":
+            nics = {size: 2 * time for size, time in times_of(parts, "nic-pair").items()}
+        for size in PROFILED if topology != "ring:4" else PROFILED[:2]:
+            key, host = f"all_reduce {size}", times_of(parts, f"host-{topology}").get(size)
+            if key not in own["calls"] or not (host or size in nics):
+                continue
+            figures = [nics.get(size), less(host, nics.get(size)), less(own["calls"][key], host)]
+            figures += [own["calls"][key], own.get("gapped", {}).get(key)]
+            figures += [times_of(parts, f"bare-{topology}").get(size)]
+            figures += [times_of(parts, f"no-nic-{RANKS[topology]}").get(size), rivals.get(key)]
+            rows.append([f"{NAMES[topology]}, {size_text(size)}", *map(number_text, figures)])
+    return [*heads, "Bare exchange", "No NIC", "NCCL"], rows
+
+
+def large_sum(parts: Parts) -> Table:
+    rows = []
+    for slow in ("", "slow-"):
+        for packing in PACKINGS if (rate := wire_rate(parts, f"{slow}wire")) else ():
+            lines = lines_of(parts, f"{slow}bf16-{packing}", "wire_bytes")
+            if rate and lines:
+                speeds = (f"{line['size'] / line['time_us'] / rate:.2f}" for line in lines)
+                shrunk = (f"{line['size'] / line['wire_bytes']:.2f}" for line in lines)
+                busy = (f"{line['wire_bytes'] / line['time_us'] / rate:.0%}" for line in lines)
+                name = "Not set" if packing == "default" else f"`{packing}`"
+                rows.append([f"{rate / 1e3:.1f}", name, *map(", ".join, (speeds, shrunk, busy))])
+    heads = ["Wire, GB/s", "`BRAID_PACK`", "Times the wire", "Plain / sent bytes"]
+    return [*heads, "The wire is busy"], rows
+
+
+def product(parts: Parts) -> Table:
+    kernels = (line for line in lines_of(parts, "product", "kernel") if line["size"] > 64 * K)
+    shapes = {k["kernel"]: f"{k['blocks']} x {k['threads']} x {k['registers']}" for k in kernels}
+    rows = []
+    for line in lines_of(parts, "product", "product"):
+        kept = f"{line['beside'] / line['alone']:.0%}"
+        kept += "" if line["covered"] else ", but the all-reduces ended first"
+        rates = " / ".join(number_text(line.get(key)) for key in ("rate_alone", "rate_beside"))
+        figures = [str(line["alone"]), str(line["beside"]), kept, rates]
+        rows.append([line["product"], *figures, shapes.get(line["product"], "-")])
+    heads = ["All-reduce by", "Alone, TFLOP/s", "Beside it", "Kept", "Its GB/s, alone / meanwhile"]
+    return [*heads, "Blocks x threads x registers"], rows
+
+
+def calls_and_bytes(parts: Parts, point: Point) -> tuple[int, float] | None:
+    """The bytes are the least that the busiest node must send or receive, unpacked."""
+    ranks = RANKS[point.topology]
+    others = (ranks - 1) / ranks
+    name, *rest = point.key.split()
+    if point.kind != "steps":
+        whole = name in ("broadcast", "reduce", "sendrecv")
+        return 1, int(rest[0]) * (2 * others if name == "all_reduce" else 1 if whole else others)
+    if not (found := own_run(parts, point.topology).get("step_sizes", {}).get(point.key)):
+        return None
+    calls, size = found
+    if name == "tensor_parallel":  # All but the logits are all-reduced.
+        logits = 2 * rdma.VOCABULARY * (int(rest[1]) if rest[0] == "decode" else 1)
+        return calls, (2 * size - logits) * others
+    return calls, size * (1 if name == "pipeline_parallel" else others)
+
+
+def slow_points(parts: Parts) -> Table:
+    points = [point for point in all_points(parts) if point.speed < SLOWEST_SPEED]
+    points = points[:SLOW_POINTS_SHOWN]
+    for topology in ("pair", "switch:4"):
+        for batch, share in STEP_SHARES.items():
+            points += [
+                each for each in vllm_points(parts, topology, batch) if 1 / each.speed > share
+            ]
+    rows = []
+    for point in dict.fromkeys(points):
+        work, rate = calls_and_bytes(parts, point), wire_rate(parts)
+        bare = times_of(parts, f"bare-{point.topology}").get(K)
+        floors = [work[1] / rate if work and rate else None]
+        floors += [work[0] * bare if work and bare and point.key.startswith("tensor") else None]
+        rows.append([str(point), *map(number_text, [point.own, point.rival, *floors])])
+    return ["Point", "Braid", "NCCL", "Its bytes on the wire", "Its calls as bare exchanges"], rows
+
+
+def quiet(parts: Parts) -> Table:
+    rows = []
+    for name, part in (("Braid", "quiet"), ("NCCL", "quiet-nccl")):
+        if lines := lines_of(parts, part, "time_us"):
+            times = {line["graph"]: line["time_us"] for line in lines}
+            share = max(line.get("quiet_cpu", 0) for line in lines)
+            rows.append([name, *(number_text(times.get(g)) for g in (True, False)), f"{share:.1%}"])
+    return ["Library", "From a graph, us", "Eager", "Idle share of a core"], rows
+
+
+def tables(parts: Parts) -> dict[str, Table]:
+    makers = {
+        "small-call": small_call,
+        "large-sum": large_sum,
+        "product": product,
+        "slow-points": slow_points,
+        "quiet": quiet,
+    }
+    return {name: make(parts) for name, make in makers.items()}
