@@ -3,6 +3,8 @@
 void fabric_encode(const struct fabric *fabric, struct writer *writer) {
     put_u32(writer, fabric->count);
     put_u8(writer, fabric->is_isolated);
+    put_u8(writer, fabric->bans_tcp);
+    put_u8(writer, fabric->bans_rdma);
     for (uint32_t i = 0; i < fabric->count; i++) {
         const struct fabric_nic *nic = &fabric->nics[i];
         put_text(writer, nic->name);
@@ -36,6 +38,8 @@ void fabric_encode(const struct fabric *fabric, struct writer *writer) {
 void fabric_decode(struct reader *reader, struct fabric *fabric) {
     *fabric = (struct fabric){.count = get_count(reader, FABRIC_NICS_MAX)};
     fabric->is_isolated = get_u8(reader);
+    fabric->bans_tcp = get_u8(reader);
+    fabric->bans_rdma = get_u8(reader);
     for (uint32_t i = 0; i < fabric->count; i++) {
         struct fabric_nic *nic = &fabric->nics[i];
         get_text(reader, nic->name, sizeof nic->name);

@@ -37,12 +37,13 @@ struct fabric_nic {
     uint8_t port;            /* on its card, from 1, and so the same for two halves; 0 if unknown */
     uint8_t mac[6];
     enum fabric_role role;
-    bool is_lan;                     /* nothing shows that it is a fabric's, whatever its role */
+    bool is_lan;                     /* others may be on its network, whatever its role */
     bool has_twin;                   /* its port has another half, listed or not */
     char twin[FABRIC_NAME_MAX];      /* that half; not sent to peers */
     bool wireless, joins_containers; /* not sent to peers */
     bool down; /* for whoever watches its carrier; fabric_scan lists none that is */
-    /* NCCL's settings leave it out. On the fabric it is still used if a peer has no other path. */
+    /* NCCL's settings leave it out. Unless that is a ban, a device on the fabric is still used for
+     * a peer that has no other cable. */
     bool excluded_tcp, excluded_rdma;
     uint32_t address_count;
     struct fabric_address addresses[FABRIC_ADDRESSES_MAX];
@@ -56,7 +57,8 @@ struct fabric_nic {
 struct fabric {
     uint32_t count;
     struct fabric_nic nics[FABRIC_NICS_MAX];
-    bool is_isolated; /* it is a container's own network, with none of the host's devices */
+    bool is_isolated;         /* it is a container's own network, with none of the host's devices */
+    bool bans_tcp, bans_rdma; /* that list of devices names those not to use */
 };
 
 /* Lists the devices that have carrier and an address, loopback aside, the best first. The settings
@@ -74,11 +76,13 @@ bool fabric_extends(const struct fabric *later, const struct fabric *earlier);
 const struct fabric_nic *fabric_find_nic(const struct fabric *fabric, const struct fabric_nic *nic);
 /* The step of fabric_scan that marks what the settings exclude, and drops what they forbid. */
 result fabric_apply_settings(struct fabric *fabric);
-/* Whether a list in the syntax of NCCL_SOCKET_IFNAME or NCCL_IB_HCA allows a device. */
+/* Whether a list in the syntax of NCCL_SOCKET_IFNAME or NCCL_IB_HCA, which may be NULL, names the
+ * devices not to use; and whether it allows a device. */
+bool fabric_list_bans(const char *list);
 bool fabric_list_allows(const char *list, const char *name, unsigned port);
 
-/* A socket that turns readable when a device or an address comes or goes; -1 where there can be
- * none. */
+/* A socket that turns readable when a device, an address or an IPv4 route comes or goes; -1 where
+ * there can be none. */
 int fabric_watch_open(void);
 /* Empties it, and returns whether it held anything. */
 bool fabric_watch_drain(int watch);
@@ -102,8 +106,10 @@ bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_addres
 /* Whether it would take that device even for a socket that is not tied to it. */
 bool fabric_routes_by(const struct fabric_nic *nic, const struct fabric_address *from,
                       const struct fabric_address *to);
-/* Whether another device has a route with no router, in the main table, to that IPv4 address. */
-bool fabric_is_on_link_elsewhere(const struct fabric_nic *nic, const struct fabric_address *to);
+/* Whether it would send to that IPv4 address by another device: now, or by a route with no router
+ * that waits in the main table. */
+bool fabric_may_route_elsewhere(const struct fabric_nic *nic, const struct fabric_address *from,
+                                const struct fabric_address *to);
 bool fabric_has_address(const struct fabric *fabric, const struct fabric_address *address);
 /* Whether two devices of one node are the same, or the halves of one port. */
 bool fabric_share_a_port(const struct fabric_nic *a, const struct fabric_nic *b);

@@ -1,5 +1,6 @@
-/* The settings that choose devices and addresses. NCCL's only mark what they exclude. They are
- * often copied from a guide for another cabling, so the links override those that do harm. */
+/* The settings that choose devices and addresses. NCCL's only mark what they leave out. A list of
+ * what to use is often copied from a guide for another cabling, so the links override one that does
+ * harm. A list of what not to use always holds. */
 #include "fabric/fabric.h"
 
 #include <arpa/inet.h>
@@ -54,6 +55,8 @@ result fabric_apply_settings(struct fabric *fabric) {
     TRY(setting_check(SETTING_MANAGEMENT));
     bool off = setting_is(SETTING_MANAGEMENT, "off");
     uint32_t kept = 0;
+    fabric->bans_tcp = fabric_list_bans(setting_text(SETTING_SOCKET_IFNAME));
+    fabric->bans_rdma = fabric_list_bans(setting_text(SETTING_IB_HCA));
     for (uint32_t i = 0; i < fabric->count; i++) {
         mark(&fabric->nics[i]);
         if (!off || fabric->nics[i].role == FABRIC_DATA)

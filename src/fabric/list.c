@@ -12,10 +12,14 @@ static bool entry_matches(const char *entry, bool exact, const char *name, unsig
     return !wanted || !port || wanted == port;
 }
 
+bool fabric_list_bans(const char *list) {
+    return list && *list == '^';
+}
+
 bool fabric_list_allows(const char *list, const char *name, unsigned port) {
     if (!list)
         return true;
-    bool exclude = *list == '^';
+    bool exclude = fabric_list_bans(list);
     list += exclude;
     bool exact = *list == '=';
     list += exact;

@@ -2,6 +2,7 @@
 #include "fabric/device.h"
 
 enum { DATA_SPEED = 25000 }; /* Mbit/s */
+enum { JUMBO_MTU = 4096 };   /* no LAN of ordinary hosts has so much */
 
 static bool is_fast_beyond_doubt(const struct fabric_device *device) {
     return device->rdma.device[0] || device->nic.speed >= DATA_SPEED;
@@ -29,6 +30,52 @@ static bool is_known_to_be_slow(const struct fabric_device *device) {
     return device->nic.speed && !is_fast_beyond_doubt(device);
 }
 
+/* Every network has the link-local subnets, so those show nothing. */
+static bool is_link_local(const struct fabric_address *address) {
+    return fabric_address_is_v4(address) ? address->bytes[12] == 169 && address->bytes[13] == 254
+                                         : fabric_address_is_scoped(address);
+}
+
+static bool have_one_subnet(const struct fabric_nic *a, const struct fabric_nic *b) {
+    for (uint32_t i = 0; i < a->address_count; i++)
+        for (uint32_t j = 0; j < b->address_count && !is_link_local(&a->addresses[i]); j++)
+            if (a->addresses[i].prefix == b->addresses[j].prefix &&
+                fabric_address_on_link(&a->addresses[i], &b->addresses[j]))
+                return true;
+    return false;
+}
+
+/* Twins share a cable, and so a network. */
+static bool share_a_network(const struct fabric_devices *devices, const struct fabric_device *a,
+                            const struct fabric_device *b) {
+    const struct fabric_device *twin =
+        a->nic.has_twin ? fabric_find_device(devices, a->nic.twin) : a;
+    return a == b || twin == b || have_one_subnet(&a->nic, &b->nic) ||
+           have_one_subnet(&twin->nic, &b->nic);
+}
+
+/* The default route marks the LAN, whatever its speed. But a switch's DHCP hands one out too, so
+ * hardware that is made for clusters is let off where its network was plainly set up as a fabric:
+ * the node has a slow LAN beside it, or it has jumbo frames and is the node's only fast network. */
+static bool is_on_the_lan(const struct fabric_devices *devices,
+                          const struct fabric_device *device) {
+    bool has_way_out = false;
+    bool has_other_lan = false;
+    bool has_other_fabric = false;
+    for (uint32_t i = 0; i < devices->count; i++) {
+        const struct fabric_device *other = &devices->items[i];
+        if (share_a_network(devices, device, other))
+            has_way_out |= other->has_default_route;
+        else if (fabric_device_is_fast(other))
+            has_other_fabric |= other->nic.address_count > 0;
+        else if (other->nic.role != FABRIC_LAST_RESORT)
+            has_other_lan |= other->has_default_route;
+    }
+    bool is_for_clusters = device->rdma.device[0] || device->nic.has_twin;
+    bool is_set_up = has_other_lan || (device->nic.mtu >= JUMBO_MTU && !has_other_fabric);
+    return has_way_out && !(is_for_clusters && is_set_up);
+}
+
 /* A fabric with no carrier takes nothing from the other networks: a job may be meant for them. */
 void fabric_assign_roles(struct fabric_devices *devices) {
     bool is_live = devices->has_infiniband;
@@ -53,7 +100,7 @@ void fabric_assign_roles(struct fabric_devices *devices) {
             for_data = false;
         if (device->nic.role != FABRIC_LAST_RESORT)
             device->nic.role = for_data ? FABRIC_DATA : FABRIC_MANAGEMENT;
-        device->nic.is_lan = !proves_a_fabric(device);
+        device->nic.is_lan = !proves_a_fabric(device) || is_on_the_lan(devices, device);
     }
 }
 

@@ -34,9 +34,15 @@ static size_t ask(struct route_message *message) {
     return got > 0 && message->header.nlmsg_type == RTM_NEWROUTE ? (size_t)got : 0;
 }
 
-static bool find_router(const struct fabric_nic *nic, bool is_tied,
-                        const struct fabric_address *from, const struct fabric_address *to,
-                        struct fabric_address *router) {
+struct route {
+    uint32_t device; /* its index; 0 if there is no route */
+    bool has_router;
+    struct fabric_address router;
+};
+
+/* `tie` is the device that the socket is tied to; or NULL. */
+static struct route find_route(const struct fabric_nic *tie, const struct fabric_address *from,
+                               const struct fabric_address *to) {
     bool v4 = fabric_address_is_v4(to);
     size_t size = v4 ? 4 : sizeof to->bytes;
     size_t start = sizeof to->bytes - size;
@@ -49,36 +55,37 @@ static bool find_router(const struct fabric_nic *nic, bool is_tied,
                   .rtm_src_len = (uint8_t)(8 * size)}};
     put_attribute(&message, RTA_DST, to->bytes + start, size);
     put_attribute(&message, RTA_SRC, from->bytes + start, size);
-    if (is_tied)
-        put_attribute(&message, RTA_OIF, &nic->index, sizeof nic->index);
+    if (tie)
+        put_attribute(&message, RTA_OIF, &tie->index, sizeof tie->index);
     size_t length = ask(&message);
 
-    bool has_router = false;
-    bool leaves_by_nic = false;
-    *router = *to;
+    struct route route = {.router = *to};
     for (size_t offset = 0; offset + sizeof(struct rtattr) <= length;) {
         struct rtattr *at = (struct rtattr *)(message.attributes + offset);
         if (at->rta_len < sizeof *at || offset + at->rta_len > length)
             break;
         offset += RTA_ALIGN(at->rta_len);
         if (at->rta_type == RTA_GATEWAY && RTA_PAYLOAD(at) == size) {
-            memcpy(router->bytes + start, RTA_DATA(at), size);
-            has_router = true;
-        } else if (at->rta_type == RTA_OIF && RTA_PAYLOAD(at) == sizeof nic->index) {
-            leaves_by_nic = memcmp(RTA_DATA(at), &nic->index, sizeof nic->index) == 0;
+            memcpy(route.router.bytes + start, RTA_DATA(at), size);
+            route.has_router = true;
+        } else if (at->rta_type == RTA_OIF && RTA_PAYLOAD(at) == sizeof route.device) {
+            memcpy(&route.device, RTA_DATA(at), sizeof route.device);
         }
     }
-    return has_router && leaves_by_nic;
+    return route;
 }
 
 bool fabric_find_router(const struct fabric_nic *nic, const struct fabric_address *from,
                         const struct fabric_address *to, struct fabric_address *router) {
-    return find_router(nic, true, from, to, router);
+    struct route route = find_route(nic, from, to);
+    *router = route.router;
+    return route.has_router && route.device == nic->index;
 }
 
 bool fabric_routes_by(const struct fabric_nic *nic, const struct fabric_address *from,
                       const struct fabric_address *to) {
-    return find_router(nic, false, from, to, &(struct fabric_address){0});
+    struct route route = find_route(NULL, from, to);
+    return route.has_router && route.device == nic->index;
 }
 
 static bool find_on_link_route(const struct fabric_nic *nic, uint32_t to) {
@@ -101,8 +108,10 @@ static bool find_on_link_route(const struct fabric_nic *nic, uint32_t to) {
     return found;
 }
 
-bool fabric_is_on_link_elsewhere(const struct fabric_nic *nic, const struct fabric_address *to) {
+bool fabric_may_route_elsewhere(const struct fabric_nic *nic, const struct fabric_address *from,
+                                const struct fabric_address *to) {
     uint32_t word;
+    struct route route = find_route(NULL, from, to);
     memcpy(&word, to->bytes + sizeof to->bytes - sizeof word, sizeof word);
-    return BASE_OPEN(find_on_link_route(nic, word));
+    return (route.device && route.device != nic->index) || BASE_OPEN(find_on_link_route(nic, word));
 }

@@ -28,15 +28,25 @@ struct fabric_device *fabric_find_device(const struct fabric_devices *devices, c
     return NULL;
 }
 
-static void mark_default_routes(struct fabric_devices *devices) {
+/* A default route is one whose prefix has no bits. */
+static void mark_default_routes(struct fabric_devices *devices, bool v6) {
+    enum { DEVICE_V4, PREFIX_V6, MASK_V4 = 7, DEVICE_V6 = 9 };
     char line[256];
-    FILE *routes = fopen("/proc/thread-self/net/route", "re");
+    FILE *routes =
+        fopen(v6 ? "/proc/thread-self/net/ipv6_route" : "/proc/thread-self/net/route", "re");
     if (!routes)
         return;
     while (fgets(line, sizeof line, routes)) {
-        char *rest = line;
-        struct fabric_device *device = fabric_find_device(devices, strsep(&rest, "\t"));
-        if (device && rest && strncmp(rest, "00000000\t", strlen("00000000\t")) == 0)
+        const char *fields[DEVICE_V6 + 1];
+        char *rest;
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            fields[i] = strtok_r(i ? NULL : line, " \t\n", &rest);
+        if (!fields[DEVICE_V6] ||
+            strcmp(fields[v6 ? PREFIX_V6 : MASK_V4], v6 ? "00" : "00000000") != 0)
+            continue;
+        struct fabric_device *device =
+            fabric_find_device(devices, fields[v6 ? DEVICE_V6 : DEVICE_V4]);
+        if (device)
             device->has_default_route = true;
     }
     (void)fclose(routes);
@@ -137,6 +147,18 @@ static result list_addresses(struct fabric_devices *devices) {
     return has_room ? OK : FAIL(ERR_SYSTEM, "cannot list the network devices: out of host memory");
 }
 
+/* The halves of a port are the same function of two PCI domains. */
+static void find_twin(const struct fabric_devices *devices, struct fabric_device *device) {
+    const char *function = strchr(device->pci, ':');
+    for (uint32_t i = 0; i < devices->count && function; i++) {
+        const struct fabric_device *other = &devices->items[i];
+        if (other != device && fabric_share_a_port(&device->nic, &other->nic) &&
+            strcmp(other->pci, device->pci) != 0 && strstr(other->pci, function))
+            memcpy(device->nic.twin, other->nic.name, sizeof device->nic.twin);
+    }
+    device->nic.has_twin = device->nic.twin[0];
+}
+
 result fabric_list_devices(const struct fabric_sysfs *sysfs, struct fabric_devices *devices) {
     *devices = (struct fabric_devices){0};
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -150,7 +172,10 @@ result fabric_list_devices(const struct fabric_sysfs *sysfs, struct fabric_devic
     for (uint32_t i = 0; i < devices->count; i++)
         describe(fd, &devices->items[i], sysfs);
     close(fd);
-    mark_default_routes(devices);
+    for (uint32_t i = 0; i < devices->count; i++)
+        find_twin(devices, &devices->items[i]);
+    mark_default_routes(devices, false);
+    mark_default_routes(devices, true);
     fabric_find_rdma_ports(devices, sysfs);
     fabric_assign_roles(devices);
     return outcome;
@@ -177,18 +202,6 @@ static int by_need(const void *left, const void *right) {
     return order ? order : by_preference(&a->nic, &b->nic);
 }
 
-/* The halves of a port are the same function of two PCI domains. */
-static void find_twin(const struct fabric_devices *devices, struct fabric_device *device) {
-    const char *function = strchr(device->pci, ':');
-    for (uint32_t i = 0; i < devices->count && function; i++) {
-        const struct fabric_device *other = &devices->items[i];
-        if (other != device && fabric_share_a_port(&device->nic, &other->nic) &&
-            strcmp(other->pci, device->pci) != 0 && strstr(other->pci, function))
-            memcpy(device->nic.twin, other->nic.name, sizeof device->nic.twin);
-    }
-    device->nic.has_twin = device->nic.twin[0];
-}
-
 /* Docker, Podman and Kubernetes give a container a veth called eth0, or else a tap. */
 static bool is_isolated(const struct fabric_devices *devices) {
     for (uint32_t i = 0; i < devices->count; i++) {
@@ -202,6 +215,17 @@ static bool is_isolated(const struct fabric_devices *devices) {
     return !devices->has_fabric;
 }
 
+/* Beside a fabric, a fast LAN is a job's last resort as a slow one is. The commands keep its role,
+ * since its default route may be a mistake for them to name. */
+static void demote_lans(struct fabric *fabric) {
+    bool has_fabric = false;
+    for (uint32_t i = 0; i < fabric->count; i++)
+        has_fabric |= fabric_nic_is_on_fabric(&fabric->nics[i]) && !fabric->nics[i].down;
+    for (uint32_t i = 0; i < fabric->count && has_fabric; i++)
+        if (fabric->nics[i].is_lan)
+            fabric->nics[i].role = MAX(fabric->nics[i].role, FABRIC_MANAGEMENT);
+}
+
 static result scan(bool with_unplugged, struct fabric *fabric) {
     struct fabric_devices devices;
     *fabric = (struct fabric){0};
@@ -210,7 +234,6 @@ static result scan(bool with_unplugged, struct fabric *fabric) {
         qsort(devices.items, devices.count, sizeof *devices.items, by_need);
     for (uint32_t i = 0; i < devices.count && fabric->count < FABRIC_NICS_MAX; i++) {
         struct fabric_device *device = &devices.items[i];
-        find_twin(&devices, device);
         bool may_return = with_unplugged && device->nic.role != FABRIC_LAST_RESORT;
         if (device->up && (!device->nic.down || may_return) && device->nic.address_count)
             fabric->nics[fabric->count++] = device->nic;
@@ -218,6 +241,7 @@ static result scan(bool with_unplugged, struct fabric *fabric) {
     fabric->is_isolated = is_isolated(&devices);
     free(devices.items);
     fabric_add_rdma(fabric, &fabric_own_sysfs);
+    demote_lans(fabric);
     qsort(fabric->nics, fabric->count, sizeof fabric->nics[0], by_preference);
     return fabric_apply_settings(fabric);
 }

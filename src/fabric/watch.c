@@ -13,8 +13,9 @@ enum { KEPT_FOR_DATA = 4 };
 
 int fabric_watch_open(void) {
     struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-                                 .nl_groups =
-                                     RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+                                 .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+                                              RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE |
+                                              RTMGRP_IPV4_RULE};
     int fd = BASE_OWN(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
     if (fd < 0 || bind(fd, (struct sockaddr *)&groups, sizeof groups) == 0)
         return fd;

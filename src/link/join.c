@@ -314,17 +314,20 @@ static result check_rdma(struct link_group *group, const struct link_member *mem
 /* Where slots are barred from the only paths that there are, waiting would be for ever. */
 static result check_reach(struct link_group *group, const struct link_member *member) {
     char peer[BASE_MESSAGE_MAX / 2];
+    char cause[BASE_TEXT_MAX];
     uint32_t rank = link_rank_of(group, member);
     link_lock();
     bool barred = link_session_of(member)->tier == LINK_CONTROL_ONLY &&
                   link_group_reach(group, group->request.rank, rank).hops == 1;
+    if (barred && !link_diagnose_banned_cable(member->peer, cause))
+        base_format(cause, sizeof cause,
+                    "only the management network reaches it, and BRAID_MANAGEMENT forbids that, "
+                    "or NCCL_SOCKET_IFNAME excludes its device at one end");
     link_unlock();
     if (!barred)
         return OK;
     link_group_explain(group, rank, peer, sizeof peer);
-    return FAIL(ERR_SYSTEM, "rank %u cannot connect to %s: %s", group->request.rank, peer,
-                "only the management network reaches it, and BRAID_MANAGEMENT forbids that, "
-                "or NCCL_SOCKET_IFNAME excludes its device at one end");
+    return FAIL(ERR_SYSTEM, "rank %u cannot connect to %s: %s", group->request.rank, peer, cause);
 }
 
 static result connect_group(struct link_group *group) {

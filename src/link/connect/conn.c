@@ -77,6 +77,7 @@ bool link_conn_open_rdma(struct link_conn *conn, struct writer *endpoint, char w
 static struct transport_path *open_transport(struct link_conn *conn, int socket, int own) {
     struct transport_path *queue_pair = conn->queue_pair;
     conn->queue_pair = NULL;
+    conn->is_loose = false;
     switch (conn->spec.tier) {
     case LINK_SHM:
         conn->peer->arena = conn->arena;

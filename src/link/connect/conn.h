@@ -24,7 +24,9 @@ struct link_conn {
     bool is_late;       /* it was found after the first probe, and has yet to work */
     bool drops_packets; /* its latest attempt made a path, which never spoke */
     bool misdirected;   /* its path is in use, although ARP points at another device */
-    int64_t lost_at;    /* 0 once its path is back in use */
+    bool is_loose;      /* its path is in the clear, on `socket`, which is not tied to a device */
+    int socket;
+    int64_t lost_at; /* 0 once its path is back in use */
     int64_t earlier_loss_at;
     char why[BASE_TEXT_MAX];
     uint64_t refusal_mark; /* from link_liveness_mark_refusal, since its latest path; or 0 */

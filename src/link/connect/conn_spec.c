@@ -17,6 +17,7 @@ struct chooser {
 struct quality {
     enum fabric_role role;
     bool can_rdma, device_excluded, address_excluded, scoped, ambiguous, routed;
+    bool banned; /* excluded by name, which is never overridden */
     bool barred; /* excluded and off the fabric, where no setting is overridden */
 };
 
@@ -28,6 +29,23 @@ static bool leaves_fabric(const struct link_peer_info *const infos[2],
     return !is_loopback && !(near && fabric_nic_is_on_fabric(near) && fabric_nic_is_on_fabric(far));
 }
 
+static bool both_trust_their_lan(const struct link_peer_info *const infos[2]) {
+    return infos[0]->trusts_lan && infos[1]->trusts_lan;
+}
+
+bool link_nic_pair_is_banned(const struct link_peer_info *const infos[2],
+                             struct link_nic_pair nic_pair, int end, bool rdma) {
+    const struct fabric_nic *nic = link_nic_pair_nic(infos, nic_pair, end);
+    return nic && (rdma ? nic->excluded_rdma && infos[end]->fabric.bans_rdma
+                        : nic->excluded_tcp && infos[end]->fabric.bans_tcp);
+}
+
+bool link_nic_pair_exposes_rdma(const struct link_peer_info *const infos[2],
+                                struct link_nic_pair nic_pair) {
+    return infos[0]->namespace != infos[1]->namespace && leaves_fabric(infos, nic_pair) &&
+           !both_trust_their_lan(infos);
+}
+
 bool link_conn_spec_leaves_fabric(const struct link_peer_info *const infos[2],
                                   const struct link_conn_spec *spec) {
     return spec->tier >= LINK_TCP && leaves_fabric(infos, spec->nic_pair);
@@ -37,12 +55,12 @@ bool link_conn_spec_is_sealed(const struct link_peer_info *const infos[2],
                               const struct link_conn_spec *spec) {
     /* Nothing keeps a routed socket off the default route, once its own has gone. */
     bool is_routed = spec->tier >= LINK_TCP && link_nic_pair_is_routed(infos, spec->nic_pair);
-    return (link_conn_spec_leaves_fabric(infos, spec) || is_routed) &&
-           !(infos[0]->trusts_lan && infos[1]->trusts_lan);
+    return (link_conn_spec_leaves_fabric(infos, spec) || is_routed) && !both_trust_their_lan(infos);
 }
 
 static struct quality quality_of(const struct chooser *chooser, struct link_nic_pair nic_pair) {
-    struct quality quality = {.can_rdma = link_nic_pair_is_direct(nic_pair),
+    struct quality quality = {.can_rdma = link_nic_pair_is_direct(nic_pair) &&
+                                          !link_nic_pair_exposes_rdma(chooser->infos, nic_pair),
                               .routed = link_nic_pair_is_routed(chooser->infos, nic_pair)};
     for (int end = 0; end < 2; end++) {
         const struct fabric_nic *nic = link_nic_pair_nic(chooser->infos, nic_pair, end);
@@ -55,6 +73,7 @@ static struct quality quality_of(const struct chooser *chooser, struct link_nic_
                 link_nic_pair_is_direct(nic_pair) ? nic->role : MAX(nic->role, FABRIC_MANAGEMENT));
         quality.can_rdma &= nic->rdma_name[0] && address->gid_index != FABRIC_NO_GID;
         quality.device_excluded |= chooser->rdma ? nic->excluded_rdma : nic->excluded_tcp;
+        quality.banned |= link_nic_pair_is_banned(chooser->infos, nic_pair, end, chooser->rdma);
         quality.address_excluded |= chooser->rdma ? address->excluded_rdma : address->excluded_tcp;
         quality.scoped |= fabric_address_is_scoped(address);
         quality.ambiguous |= fabric_is_ambiguous(&chooser->infos[end]->fabric, address);
@@ -154,7 +173,8 @@ static void choose_rdma(struct chooser *chooser, const struct link_nic_pairs *ca
     sort(chooser, &nic_pairs);
     for (uint32_t i = 0; i < nic_pairs.count && choice->count < LINK_CONNS_MAX; i++) {
         struct quality quality = quality_of(chooser, nic_pairs.items[i]);
-        if (!quality.can_rdma || link_choice_takes(choice, true, nic_pairs.items[i]) ||
+        if (!quality.can_rdma || quality.banned ||
+            link_choice_takes(choice, true, nic_pairs.items[i]) ||
             (quality.device_excluded && has_an_allowed_conn(chooser, FABRIC_LAST_RESORT)))
             continue;
         struct link_conn_spec *spec = add(chooser, &nic_pairs, i);
@@ -186,7 +206,7 @@ static void choose_sockets(struct chooser *chooser, const struct link_nic_pairs 
         const struct link_conn_spec *standby = find_standby(chooser);
         bool is_spare = !for_data && standby &&
                         (quality.barred || !quality_of(chooser, standby->nic_pair).barred);
-        is_heartbeat_only |= quality.barred;
+        is_heartbeat_only |= quality.barred || (quality.banned && !is_unwanted);
         if (link_choice_takes(choice, false, nic_pairs.items[i]) ||
             (is_unwanted && !is_heartbeat_only) || is_spare)
             continue;

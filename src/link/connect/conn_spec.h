@@ -29,9 +29,9 @@ struct link_choice {
 
 /* Adds to the choice, and changes none of its specs. No device is used twice on a tier, and one
  * management NIC pair stands by. What the settings exclude carries data only on the fabric, where
- * nothing else would be left. TCP takes the NIC pairs that have `answered`, and RDMA those that are
- * `cabled`. `sharers` is how many of the job's processes share this host's cores, or 0 for no
- * streams for bulk TCP. */
+ * nothing else would be left and it is not banned. TCP takes the NIC pairs that have `answered`,
+ * and RDMA those that are `cabled`. `sharers` is how many of the job's processes share this host's
+ * cores, or 0 for no streams for bulk TCP. */
 void link_choose_conns(const struct link_peer_info *const infos[2],
                        const struct link_nic_pairs *answered, const struct link_nic_pairs *cabled,
                        uint32_t sharers, struct link_choice *choice);
@@ -41,6 +41,12 @@ bool link_choice_takes(const struct link_choice *choice, bool rdma, struct link_
 /* Whether it has the management NIC pair. */
 bool link_choice_has_standby(const struct link_peer_info *const infos[2],
                              struct link_choice *choice);
+/* Whether that end's settings name its device as one not to use, for RDMA or else for TCP. */
+bool link_nic_pair_is_banned(const struct link_peer_info *const infos[2],
+                             struct link_nic_pair nic_pair, int end, bool rdma);
+/* Whether RDMA, which cannot be sealed, would cross a network that is not trusted. */
+bool link_nic_pair_exposes_rdma(const struct link_peer_info *const infos[2],
+                                struct link_nic_pair nic_pair);
 /* Whether it is TCP between hosts, and not from one device of the fabric to another. */
 bool link_conn_spec_leaves_fabric(const struct link_peer_info *const infos[2],
                                   const struct link_conn_spec *spec);

@@ -1,6 +1,7 @@
 #include "link/connect/devices.h"
 
 #include "link/connect/conn.h"
+#include "link/connect/seal.h"
 #include "link/state.h"
 
 #define RESCAN_AT_MOST_EVERY (200 * MILLISECOND)
@@ -41,6 +42,13 @@ static void check_carrier(void) {
         break_conns_without_carrier((struct link_peer *)contact);
     link_unlock();
     link_notify(LINK_PROGRESS_THREAD);
+}
+
+static void check_routes(void) {
+    link_lock();
+    LIST_EACH (contact, link_locked_mesh()->contacts)
+        link_seal_check_routes((struct link_peer *)contact);
+    link_unlock();
 }
 
 static bool differ_for_peers(const struct fabric *a, const struct fabric *b) {
@@ -102,6 +110,7 @@ static bool has_a_remote_peer(void) {
 int64_t link_devices_tend(bool changed, int64_t now) {
     if (changed) {
         scans.changed_at = now;
+        check_routes();
         check_carrier();
     }
     if (now < next_scan())

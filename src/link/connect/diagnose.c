@@ -106,11 +106,63 @@ static bool diagnose_firewall(const struct link_peer *peer, struct link_nic_pair
     return true;
 }
 
+static bool diagnose_ban(const struct link_peer_info *const infos[2], struct link_nic_pair nic_pair,
+                         bool rdma, char text[BASE_TEXT_MAX]) {
+    for (int end = 0; end < 2; end++) {
+        const struct fabric_nic *nic = link_nic_pair_nic(infos, nic_pair, end);
+        if (!link_nic_pair_is_banned(infos, nic_pair, end, rdma))
+            continue;
+        base_format(text, BASE_TEXT_MAX, "%s on %s excludes %s, which has their cable; unset it",
+                    setting_name(rdma ? SETTING_IB_HCA : SETTING_SOCKET_IFNAME), infos[end]->host,
+                    rdma ? nic->rdma_name : nic->name);
+        return true;
+    }
+    return false;
+}
+
+bool link_diagnose_banned_cable(const struct link_peer *peer, char text[BASE_TEXT_MAX]) {
+    const struct link_peer_info *infos[2];
+    bool is_banned = false;
+    link_peer_infos(peer, infos);
+    LIST_EACH (conn, peer->conns) {
+        if (conn->spec.tier <= LINK_TCP && !conn->given_up)
+            return false;
+        is_banned |= is_for_data(infos, conn->spec.nic_pair) &&
+                     diagnose_ban(infos, conn->spec.nic_pair, false, text);
+    }
+    return is_banned;
+}
+
+bool link_diagnose_forbidden_rdma(const struct link_peer *peer, char text[BASE_TEXT_MAX]) {
+    const struct link_peer_info *infos[2];
+    link_peer_infos(peer, infos);
+    LIST_EACH (conn, peer->conns) {
+        struct link_nic_pair nic_pair = conn->spec.nic_pair;
+        if (!link_nic_pair_is_direct(nic_pair) ||
+            !link_nic_pair_nic(infos, nic_pair, 0)->rdma_name[0] ||
+            !link_nic_pair_nic(infos, nic_pair, 1)->rdma_name[0])
+            continue;
+        if (diagnose_ban(infos, nic_pair, true, text))
+            return true;
+        if (!link_nic_pair_exposes_rdma(infos, nic_pair))
+            continue;
+        int end = fabric_nic_is_on_fabric(link_nic_pair_nic(infos, nic_pair, 0));
+        base_format(text, BASE_TEXT_MAX,
+                    "%s on %s is on the LAN, and RDMA cannot be sealed; take the default route off "
+                    "that network, or set BRAID_SEAL=0 on every node if you trust it",
+                    link_nic_pair_nic(infos, nic_pair, end)->name, infos[end]->host);
+        return true;
+    }
+    return false;
+}
+
 bool link_diagnose_no_cable(const struct link_peer *peer, char text[BASE_TEXT_MAX]) {
     const struct link_peer_info *infos[2];
     struct link_nic_pairs direct;
     bool on_link = false;
     link_peer_infos(peer, infos);
+    if (link_diagnose_banned_cable(peer, text))
+        return true;
     LIST_EACH (conn, peer->conns) {
         if (conn->worked && is_for_data(infos, conn->spec.nic_pair))
             return false;

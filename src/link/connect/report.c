@@ -122,6 +122,9 @@ static bool has_rdma(const struct link_peer_info *info) {
 bool link_report_explain_tcp(const struct link_peer *peer, char *cause, size_t size) {
     const struct link_peer_info *own = link_self();
     const struct link_peer_info *troubled = own->rdma_trouble[0] ? own : &peer->info;
+    BASE_ASSERT(size >= BASE_TEXT_MAX);
+    if (link_diagnose_forbidden_rdma(peer, cause))
+        return true;
     if (troubled->rdma_trouble[0])
         base_format(cause, size, "on %s, %s", troubled->host, troubled->rdma_trouble);
     else if (!has_rdma(own) && !has_rdma(&peer->info))

@@ -2,6 +2,8 @@
 
 #include <sodium.h>
 
+#include "link/state.h"
+
 _Static_assert(sizeof((struct link_conn *)0)->secret == crypto_kx_SECRETKEYBYTES, "a secret");
 _Static_assert(TRANSPORT_KEY_BYTES == crypto_kx_SESSIONKEYBYTES, "a path's key");
 _Static_assert((int)TRANSPORT_KEY_BYTES == BOOTSTRAP_KEY_BYTES, "a derived key");
@@ -41,22 +43,57 @@ static bool is_tied(int socket) {
     return name[0];
 }
 
-void link_seal_keep_to_fabric(const struct link_conn *conn, int socket) {
+/* A tied socket misses what ARP has led to another device. */
+static bool may_arrive_elsewhere(void) {
+    const struct fabric *fabric = &link_self()->fabric;
+    for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
+        if (nic->role == FABRIC_DATA && !nic->infiniband && fabric_nic_answers_for_others(nic))
+            return true;
+    return false;
+}
+
+static bool tie(int socket, const struct fabric_nic *nic) {
+    return setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, nic->name,
+                      (socklen_t)strlen(nic->name)) == 0;
+}
+
+/* False if a route leads it elsewhere and it cannot be tied, as before Linux 5.7. */
+static bool tie_if_led_astray(struct link_conn *conn) {
+    const struct link_peer_info *infos[2];
+    int own = link_peer_infos(conn->peer, infos);
+    struct link_nic_pair nic_pair = conn->spec.nic_pair;
+    const struct fabric_nic *nic = link_nic_pair_nic(infos, nic_pair, own);
+    if (!fabric_may_route_elsewhere(nic, link_nic_pair_address(infos, nic_pair, own),
+                                    link_nic_pair_address(infos, nic_pair, !own)))
+        return true;
+    conn->is_loose = false;
+    return tie(conn->socket, nic);
+}
+
+void link_seal_keep_to_fabric(struct link_conn *conn, int socket) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
     struct link_nic_pair nic_pair = conn->spec.nic_pair;
     if (!link_nic_pair_is_direct(nic_pair) || link_nic_pair_is_routed(infos, nic_pair) ||
-        link_conn_spec_leaves_fabric(infos, &conn->spec))
+        link_conn_spec_leaves_fabric(infos, &conn->spec) || is_tied(socket))
         return;
-    const struct fabric_address *far = link_nic_pair_address(infos, nic_pair, !own);
-    const struct fabric_nic *nic = link_nic_pair_nic(infos, nic_pair, own);
-    bool v4 = fabric_address_is_v4(far);
-    /* A tied socket would miss what ARP leads to its twin. But SO_DONTROUTE shuns only routers, and
-     * IPv6 lacks it. */
+    bool v4 = fabric_address_is_v4(link_nic_pair_address(infos, nic_pair, own));
     if (v4)
         (void)setsockopt(socket, SOL_SOCKET, SO_DONTROUTE, &(int){1}, sizeof(int));
-    if (v4 ? !is_tied(socket) && fabric_is_on_link_elsewhere(nic, far)
-           : !fabric_address_is_scoped(far))
-        (void)setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, nic->name,
-                         (socklen_t)strlen(nic->name));
+    bool may_tie = !v4 || !may_arrive_elsewhere();
+    if ((may_tie && tie(socket, link_nic_pair_nic(infos, nic_pair, own))) || !v4)
+        return;
+    conn->is_loose = true;
+    conn->socket = socket;
+    if (!tie_if_led_astray(conn))
+        (void)shutdown(socket, SHUT_RDWR);
+}
+
+void link_seal_check_routes(struct link_peer *peer) {
+    BASE_ASSERT(link_lock_is_held());
+    LIST_EACH (conn, peer->conns) {
+        struct link_path *path = link_session_find_path(&peer->contact.session, conn->path_id);
+        if (path && conn->is_loose && !tie_if_led_astray(conn))
+            transport_break(path->transport, "a route leads it off the fabric");
+    }
 }

@@ -12,6 +12,8 @@ void link_seal_begin(struct link_conn *conn, struct writer *endpoint);
 /* Fills in conn->keys. False, with the cause, if the other end's key is missing or unsound. */
 bool link_seal_agree(struct link_conn *conn, const struct bootstrap_conn *handshake,
                      struct reader endpoint, char why[BASE_TEXT_MAX]);
-/* Keeps a socket that is not sealed from following a default route once its cable's route is gone.
- */
-void link_seal_keep_to_fabric(const struct link_conn *conn, int socket);
+/* Keeps a socket that is not sealed on its device, whatever the routes come to say. Where ARP may
+ * lead its packets to a twin it stays loose and shuns routers, until the second finds a route that
+ * would take it away. Both need the lock. */
+void link_seal_keep_to_fabric(struct link_conn *conn, int socket);
+void link_seal_check_routes(struct link_peer *peer);

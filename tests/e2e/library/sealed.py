@@ -8,7 +8,18 @@ import sys
 import time
 from pathlib import Path
 
-from cluster import INVALID_USAGE, MEBIBYTE, PATIENCE, Case, Cluster, entering, main, wait_until
+from cluster import (
+    INVALID_USAGE,
+    MEBIBYTE,
+    PATIENCE,
+    Case,
+    Cluster,
+    entering,
+    halves,
+    main,
+    wait_until,
+)
+from rdma import PAIR, RdmaCase, on_rdma, total
 
 TEXT = "the-weights-of-a-secret-model"
 MANAGEMENT, WIFI = "enP7s7", "wlP9s9"
@@ -36,14 +47,17 @@ def pull_cable(cluster):
     cluster.settled = False
 
 
-class Wire(Case):
-    def shows_text(self, cluster, group, device=MANAGEMENT):
+class WireCase(Case):
+    def shows_text(self, cluster, group, device=MANAGEMENT, repeats=1):
         with tapping(cluster.puppets[1], device, "count", TEXT) as tap:
-            group.ask("spread", TEXT)
+            for _ in range(repeats):
+                group.ask("spread", TEXT)
             size, found = counts(tap)
         self.assertGreater(size, MEBIBYTE // 16, "the tensor went another way")
         return found > 0
 
+
+class Wire(WireCase):
     def test_a_pulled_cable_shows_no_tensor_unless_both_ends_trust_their_lan(self):
         def check(transport, trusting):
             with Cluster(f"pair {transport}") as cluster:
@@ -83,6 +97,23 @@ class Wire(Case):
                 cluster.on_node(1, f"echo 0 >/proc/sys/net/ipv4/conf/{device}/arp_ignore")
             group = cluster.init()
             self.assert_hidden_once_the_routes_go(cluster, group)
+
+    def test_nor_a_route_that_comes_later(self):
+        def check(after_up, route):
+            with Cluster("pair --no-ipv6", after_up=after_up) as cluster:
+                group = cluster.init()
+                cluster.settled = False
+                for device in ("all", MANAGEMENT):
+                    cluster.on_node(1, f"echo 0 >/proc/sys/net/ipv4/conf/{device}/arp_ignore")
+                cluster.on_node(0, route)
+                with tapping(cluster.puppets[1], MANAGEMENT, "count", TEXT) as tap:
+                    group.ask("spread", TEXT)
+                    _, found = counts(tap)
+                self.assertEqual(found, 0)
+
+        main_table = f"for n in 100 101; do ip route add 10.$n.0.2 dev {MANAGEMENT}; done"
+        vpn = f"ip route add 10.100.0.0/15 dev {MANAGEMENT} table 52; ip rule add lookup 52"
+        self.each(check, [(True, main_table), (True, vpn), (False, vpn)])
 
     def test_an_altered_segment_breaks_its_path_and_the_job_sends_again(self):
         with Cluster("pair --no-ipv6 --management-rate 100M", after_up=True) as cluster:
@@ -132,6 +163,73 @@ class Wire(Case):
         with Cluster("ring:4 --decoys=wifi", [0, 2], NCCL_SOCKET_IFNAME="^enP7") as cluster:
             self.assertFalse(self.shows_text(cluster, cluster.init(), WIFI))
             cluster.settled = False
+
+
+def route_by_half(cluster, command="ip route replace default via 10.100.0.254"):
+    for node in range(2):
+        cluster.on_node(node, f"{command} dev {HALVES[0]}")
+
+
+class FastLans(WireCase, RdmaCase):
+    """The nodes' fast ports are on a switch, which gives them a default route."""
+
+    def test_one_gets_no_rdma_and_shows_no_tensor_on_either_half(self):
+        def check(command, device):
+            with on_rdma("switch:2 --no-management --mtu 1500") as cluster:
+                route_by_half(cluster, command)
+                group = cluster.init()
+                self.assertFalse(self.shows_text(cluster, group, device, repeats=8))
+                self.assertEqual(total(cluster, "tx_bytes"), 0)
+                self.assert_warned(cluster, range(2), "is on the LAN", "BRAID_SEAL=0")
+
+        v4, v6 = "ip route add default via 10.100.0.254", "ip -6 route add default via fe80::1"
+        self.each(check, [(v4, HALVES[1]), (v6, HALVES[0])])
+
+    def test_a_switch_that_was_set_up_as_a_fabric_or_is_trusted_gets_rdma(self):
+        def check(options, settings):
+            with on_rdma(f"switch:2 {options}", **settings) as cluster:
+                route_by_half(cluster, "ip route add default via 10.100.0.254 metric 500")
+                self.assertEqual(self.used(cluster, cluster.init(), 4 << 20), PAIR)
+                self.assert_quiet(cluster)
+
+        plain = "--no-management --mtu 1500"
+        self.each(check, [("--no-management", {}), ("--mtu 1500", {}), (plain, {"BRAID_SEAL": 0})])
+
+    def test_beside_a_cable_it_is_the_last_resort(self):
+        with on_rdma("0.0-s0,1.0-s0,0.1-1.1 --no-management") as cluster:
+            route_by_half(cluster)
+            group = cluster.init()
+            self.assertEqual(self.used(cluster, group, 4 << 20), halves("0.1", "1.1"))
+            cluster.cut("0.1")
+            cluster.settled = False
+            self.assertFalse(self.shows_text(cluster, group, HALVES[0]))
+
+
+class Bans(RdmaCase):
+    def test_a_banned_cable_carries_no_data_even_as_the_only_way(self):
+        def check(lab):
+            with Cluster(lab) as cluster:
+                cluster.puppets[1].ask("set NCCL_SOCKET_IFNAME ^enp1,enP2")
+                cluster.settled = False
+                cause = "NCCL_SOCKET_IFNAME on node1 excludes en"
+                if "--no-management" in lab:
+                    for puppet in cluster.start_init().puppets:
+                        self.assertIn(cause, puppet.answer().text)
+                    return
+                used = cluster.traffic(cluster.init(), "all_reduce", MEBIBYTE)
+                self.assertEqual(set(used), {"0.management", "1.management"})
+                self.assert_warned(cluster, range(2), "over the management network", cause)
+
+        self.each(check, [("pair",), ("pair --no-management",)])
+
+    def test_each_list_bans_only_its_own_transport(self):
+        def check(settings, by_rdma, warners):
+            with on_rdma("pair", **settings) as cluster:
+                self.assertEqual(self.used(cluster, cluster.init(), 4 << 20), by_rdma)
+                self.assert_warned(cluster, warners, "over TCP", "NCCL_IB_HCA on node", "excludes")
+
+        cases = [({"NCCL_IB_HCA": "^roce"}, None, [0, 1]), ({"NCCL_SOCKET_IFNAME": "^en"}, PAIR, [])]
+        self.each(check, cases)
 
 
 class NoKey(Case):

@@ -75,6 +75,58 @@ TEST(beside_a_real_fabric_a_name_does_not_make_a_slow_port_fast) {
     assert_int_equal(devices[3].nic.role, FABRIC_DATA);
 }
 
+static struct fabric_device device_on(const char *name, const char *address, uint32_t speed) {
+    struct fabric_device device = {.nic = {.speed = speed, .mtu = 1500, .address_count = 1}};
+    base_format(device.nic.name, sizeof device.nic.name, "%s", name);
+    assert_int_equal(inet_pton(AF_INET6, address, device.nic.addresses[0].bytes), 1);
+    device.nic.addresses[0].prefix = 120;
+    return device;
+}
+
+/* A node has the first `count` of: a fast card, a slow one, and a second fast one. */
+TEST(the_default_route_marks_the_lan_at_any_speed_unless_a_fabric_was_set_up_there) {
+    static const struct {
+        uint32_t count, mtu;
+        bool rdma, slow_has_default;
+        const char *slow_address;
+        bool is_lan;
+    } cases[] = {
+        {1, 1500, false, false, "::ffff:10.0.1.1", true},
+        {1, 9000, false, false, "::ffff:10.0.1.1", true},
+        {1, 1500, true, false, "::ffff:10.0.1.1", true},
+        {1, 9000, true, false, "::ffff:10.0.1.1", false},
+        {2, 1500, true, false, "::ffff:10.0.1.1", true},
+        {2, 1500, true, true, "::ffff:10.0.1.1", false},
+        {2, 1500, true, true, "::ffff:10.0.0.2", true},
+        {2, 1500, false, true, "::ffff:10.0.1.1", true},
+        {3, 9000, true, false, "::ffff:10.0.1.1", true},
+        {3, 9000, true, true, "::ffff:10.0.1.1", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct fabric_device devices[] = {device_on("a", "::ffff:10.0.0.1", 100000),
+                                          device_on("b", cases[i].slow_address, 10000),
+                                          device_on("c", "::ffff:10.0.2.1", 200000)};
+        devices[0].has_default_route = true;
+        devices[0].nic.mtu = cases[i].mtu;
+        devices[0].rdma.device[0] = cases[i].rdma ? 'r' : '\0';
+        devices[1].has_default_route = cases[i].slow_has_default;
+        fabric_assign_roles(&(struct fabric_devices){.items = devices, .count = cases[i].count});
+        if (devices[0].nic.is_lan != cases[i].is_lan || devices[2].nic.is_lan)
+            fail_msg("case %zu", i);
+    }
+}
+
+TEST(so_does_its_subnet_unless_that_is_link_local) {
+    for (int is_local = 0; is_local < 2; is_local++) {
+        const char *address = is_local ? "::ffff:169.254.0.1" : "::ffff:10.0.0.1";
+        struct fabric_device devices[] = {device_on("a", address, 200000),
+                                          device_on("b", address, 10000)};
+        devices[1].has_default_route = true;
+        ASSIGN_ROLES(devices);
+        assert_int_equal(fabric_nic_is_on_fabric(&devices[0].nic), is_local);
+    }
+}
+
 /* A device with this PCI address, in a sysfs of its own. `speed` and `width` may be NULL. */
 static struct fabric_nic on_bus(const char *address, const char *speed, const char *width) {
     const char *const folders[] = {"class", "class/net", "class/net/eth0", address};
@@ -166,6 +218,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_unplugged_port_is_the_fabric_and_leaves_a_slow_network_its_data),
         cmocka_unit_test(a_slow_named_port_with_the_default_route_is_no_fabric),
         cmocka_unit_test(beside_a_real_fabric_a_name_does_not_make_a_slow_port_fast),
+        cmocka_unit_test(
+            the_default_route_marks_the_lan_at_any_speed_unless_a_fabric_was_set_up_there),
+        cmocka_unit_test(so_does_its_subnet_unless_that_is_link_local),
         cmocka_unit_test(the_functions_of_one_pci_device_share_a_link),
         cmocka_unit_test(what_sysfs_does_not_say_of_a_link_is_unknown),
         cmocka_unit_test(each_setting_marks_what_it_leaves_out_and_nothing_else),
