@@ -108,12 +108,6 @@ static bool is_understood(enum setting setting, const char *text) {
     return !settings[setting].words || is_among(settings[setting].words, text);
 }
 
-/* Readers hold no lock, so a value is set once and never freed. */
-static struct {
-    char *_Atomic value;
-    const char *_Atomic origin;
-} adopted[SETTING_COUNT];
-
 static const char *given_text(enum setting setting) {
     const char *value = getenv(settings[setting].name);
     if (!value)
@@ -125,21 +119,10 @@ bool setting_is_given(enum setting setting) {
     return given_text(setting);
 }
 
-void setting_adopt(enum setting setting, const char *value, const char *origin) {
-    char *none = NULL;
-    char *copy = strdup(value);
-    adopted[setting].origin = origin;
-    if (!atomic_compare_exchange_strong(&adopted[setting].value, &none, copy))
-        free(copy);
-}
-
 void setting_describe(enum setting setting, char *text, size_t size) {
     const char *value = given_text(setting);
     const struct conf_entry *entry = conf_entry_of(setting);
-    if (!value && adopted[setting].value)
-        base_format(text, size, "%s=%.200s", adopted[setting].origin, adopted[setting].value);
-    else
-        base_format(text, size, "%s=%.200s", settings[setting].name, value ? value : "");
+    base_format(text, size, "%s=%.200s", settings[setting].name, value ? value : "");
     if (value && value == entry->value)
         base_append(text, size, " (%s:%u)", entry->path, entry->line);
 }
@@ -158,9 +141,7 @@ static void describe_fault(enum setting setting, char text[BASE_MESSAGE_MAX]) {
 const char *setting_text(enum setting setting) {
     static atomic_bool warned[SETTING_COUNT];
     const char *value = given_text(setting);
-    if (!value)
-        return adopted[setting].value;
-    if (is_understood(setting, value))
+    if (!value || is_understood(setting, value))
         return value;
     if (atomic_exchange(&warned[setting], true))
         return NULL;

@@ -69,8 +69,6 @@ bool setting_is_numeric(enum setting setting);
 int64_t setting_number(enum setting setting);
 /* Whether the environment or a file has it. */
 bool setting_is_given(enum setting setting);
-/* Gives the value that counts where neither has. `origin`, for messages, must last. */
-void setting_adopt(enum setting setting, const char *value, const char *origin);
 /* NAME=value for a message, with the file and line if it is from a file. */
 void setting_describe(enum setting setting, char *text, size_t size);
 

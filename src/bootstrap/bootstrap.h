@@ -7,6 +7,9 @@
 
 enum { BOOTSTRAP_ID_BYTES = 128, BOOTSTRAP_RANKS_MAX = 1024, BOOTSTRAP_PEER_INFO_MAX = 4000 };
 
+/* A process that is waited for, and has not run for this long, is named. */
+#define BOOTSTRAP_LATE_AFTER (10 * SECOND)
+
 /* Holds a secret, and the addresses at which its maker listens. Good for one rendezvous. */
 struct bootstrap_id {
     uint8_t bytes[BOOTSTRAP_ID_BYTES];

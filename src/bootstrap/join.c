@@ -9,8 +9,6 @@
 
 #define CANCEL_CHECK_EVERY (10 * MILLISECOND)
 #define REDIAL_EVERY (250 * MILLISECOND)
-/* A maker that has been silent for this long, while its host answers, is named. */
-#define LATE_AFTER (10 * SECOND)
 #define NOTICE_PATIENCE SECOND
 
 enum {
@@ -421,10 +419,10 @@ static void count_time(struct join *join, int64_t passed) {
         join->silence += join->chosen ? ran : 0;
         return;
     }
-    if (join->lateness < LATE_AFTER && join->lateness + ran >= LATE_AFTER)
+    if (join->lateness < BOOTSTRAP_LATE_AFTER && join->lateness + ran >= BOOTSTRAP_LATE_AFTER)
         base_warn("rank %u waits for the process that made the id (usually rank 0), which has not "
                   "answered for %d s. %s; BRAID_TIMEOUT, if it is set, ends such a wait",
-                  join->rank, (int)(LATE_AFTER / SECOND),
+                  join->rank, (int)(BOOTSTRAP_LATE_AFTER / SECOND),
                   host_answers ? "Its host answers, so it is stopped or starved"
                                : "It is stopped or starved, or its host is cut off");
     join->lateness += ran;
@@ -527,7 +525,7 @@ result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t ran
 
 /* The rendezvous hangs up once it has the notice, so a corrected init cannot overtake that. */
 static result deliver_notice(struct join *join, const struct bootstrap_id *id) {
-    join->timeout = LATE_AFTER; /* not BRAID_TIMEOUT, which may be what was refused */
+    join->timeout = BOOTSTRAP_LATE_AFTER; /* not BRAID_TIMEOUT, which may be what was refused */
     TRY(bootstrap_cipher_init());
     TRY(begin(join, id));
     while (!join->done && has_hope(join) && base_now() < join->began + NOTICE_PATIENCE) {

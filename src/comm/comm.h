@@ -36,6 +36,7 @@ struct comm_call {
 struct comm_config {
     bool blocking;
     char name[64];
+    struct link_network network;
 };
 
 /* ncclInProgress: the work goes on in the background, and comm_async_error tells how it ends. */

@@ -42,6 +42,7 @@ static struct link_request request_for(struct comm_init_job *job) {
     struct link_request request = {.id = &job->id,
                                    .size = comm->size,
                                    .rank = comm->rank,
+                                   .network = comm->config.network,
                                    .memory = &comm->device->memory,
                                    .gone = exec_gone(comm->exec->status),
                                    .on_tick = comm_watchdog_tick,

@@ -6,6 +6,11 @@
 /* A framework may ask for errors just after a call has finished, and take any for that call's. */
 #define IDLE_AFTER (500 * MILLISECOND)
 
+static void await_all(struct comm *comm) {
+    for (uint32_t rank = 0; rank < comm->size; rank++)
+        link_group_await_locked(comm->links, rank);
+}
+
 /* A collective may be waiting behind any rank, and a send or a receive only for its own peer. */
 static void await_peers(struct comm *comm) {
     bool needs_all = false;
@@ -17,9 +22,9 @@ static void await_peers(struct comm *comm) {
         needs_all |= !(exec_load_relaxed(&wait->signature.words[1]) & EXEC_SIGNATURE_MESSAGE);
         link_group_await_locked(comm->links, (uint32_t)peer_plus_one - 1);
     }
-    for (uint32_t rank = 0; rank < comm->size && needs_all; rank++)
-        link_group_await_locked(comm->links, rank);
-    link_group_await_delivery_locked(comm->links);
+    if (needs_all)
+        await_all(comm);
+    (void)link_group_await_delivery_locked(comm->links);
 }
 
 void comm_forget_waits(struct comm *comm) {
@@ -41,8 +46,7 @@ bool comm_find_silent_rank(const struct comm *comm, uint32_t *silent) {
  * that is silent. */
 static void time_selftest(struct comm *comm, int64_t passed) {
     struct comm_watchdog *watchdog = comm->watchdog;
-    for (uint32_t rank = 0; rank < comm->size; rank++)
-        link_group_await_locked(comm->links, rank);
+    await_all(comm);
     if (!comm_find_silent_rank(comm, &(uint32_t){0}))
         watchdog->tested_for += MIN(passed, 4 * LOOK_EVERY);
     if (watchdog->tested_for > watchdog->timeout)

@@ -22,7 +22,7 @@ static bool is_drained_or_overdue(void *context) {
     waiting->unready = NULL;
     LIST_EACH (group, link_groups()) {
         if (!waiting->unready && (!waiting->group || group == waiting->group))
-            waiting->unready = link_group_await_delivery(group);
+            waiting->unready = link_group_await_delivery_locked(group);
     }
     if (!waiting->unready)
         return true;

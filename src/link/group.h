@@ -7,6 +7,7 @@ struct link_member {
     struct link_peer *peer; /* NULL for the group's own rank */
     struct link_pair *pair;
     bool direct, untried;
+    struct link_network network;    /* that the two ranks ask for */
     struct link_block *own_ipc_set; /* see cuda_ipc.c */
     /* These are indexed by `sends` first. */
     uint8_t *ipc_rings[2];
@@ -47,6 +48,9 @@ static inline struct link_session *link_session_of(const struct link_member *mem
     return &member->peer->contact.session;
 }
 
+/* demands.c. Once the ranks have shared their views. */
+result link_group_check_paths(struct link_group *group);
+
 /* The rest need the lock. */
 
 /* Adds a group with no members to the process's list. NULL if memory has run out. */
@@ -57,7 +61,5 @@ struct link_group *link_groups(void);
  * whether work is in flight that needs the progress thread. */
 bool link_groups_tick(int64_t now);
 
-/* wait.c. The first is link_liveness_await, and names a peer that is late. The second does that for
- * each member that lacks a slot which was published, and returns the first of them; or NULL. */
+/* wait.c. As link_liveness_await, and it names a peer that is late. */
 int64_t link_member_await(struct link_group *group, const struct link_member *member);
-const struct link_member *link_group_await_delivery(struct link_group *group);

@@ -10,7 +10,7 @@
 #include "base/cause.h"
 #include "link/connect/diagnose.h"
 #include "link/connect/introduce.h"
-#include "link/connect/report.h"
+#include "link/connect/network.h"
 #include "link/cuda_ipc.h"
 #include "link/engine.h"
 #include "link/group.h"
@@ -38,7 +38,8 @@ static const char *const lacking[] = {[PROBED] = "the paths to it have not all b
                                       [VIEWED] = "it has not said how it reaches the others"};
 
 /* With the lock held. */
-static void add_member(struct link_group *group, uint32_t rank, struct link_peer *peer) {
+static void add_member(struct link_group *group, uint32_t rank, struct link_peer *peer,
+                       struct link_network network) {
     const struct link_peer_info *own = link_self();
     const struct link_peer_info *info = &peer->info;
     struct link_member *member = &group->members[rank];
@@ -51,6 +52,8 @@ static void add_member(struct link_group *group, uint32_t rank, struct link_peer
                      own->writes_directly && info->writes_directly;
     group->needs_driving |= !member->direct;
     group->writes_to_peers |= member->direct;
+    member->network = network;
+    link_network_decide(member);
 }
 
 static bool is_cancelled(const struct link_group *group) {
@@ -78,6 +81,7 @@ static result add_roster(struct link_group *group, struct reader *infos) {
     for (uint32_t rank = 0; rank < group->request.size; rank++) {
         struct reader encoded = get_blob(infos);
         link_peer_info_decode(&encoded, &info);
+        struct link_network network = link_network_merge(group->request.network, &encoded);
         if (encoded.failed)
             return FAIL(ERR_REMOTE, "rank %u described itself in a way that cannot be read", rank);
         if (rank == group->request.rank)
@@ -86,13 +90,15 @@ static result add_roster(struct link_group *group, struct reader *infos) {
         struct link_peer *peer = link_peer_find(&info);
         if (!peer)
             return FAIL_MEMORY();
-        add_member(group, rank, peer);
+        add_member(group, rank, peer, network);
     }
     return OK;
 }
 
 static bool has_reached(const struct link_group *group, const struct link_member *member,
                         enum stage stage) {
+    if (!link_network_is_settled(member->peer))
+        return false;
     if (stage == PROBED)
         return member->peer->contact.probed;
     return queue_length(&member->pair->hello) >=
@@ -283,53 +289,6 @@ static result share_view(struct link_group *group) {
     return made ? OK : FAIL_MEMORY();
 }
 
-/* NCCL_NET=IB chooses how a job begins. Once RDMA has reached a peer, any path may stand in. */
-static result check_rdma(struct link_group *group, const struct link_member *member) {
-    char peer[BASE_MESSAGE_MAX / 4];
-    char setting[BASE_TEXT_MAX] = "NCCL_NET=IB";
-    char cause[BASE_TEXT_MAX + LINK_HOST_MAX] = "";
-    uint32_t rank = link_rank_of(group, member);
-    bool insists = setting_is(SETTING_NET, "IB");
-    if (insists)
-        setting_describe(SETTING_NET, setting, sizeof setting);
-    link_lock();
-    member->peer->had_rdma |= link_group_reach(group, group->request.rank, rank).tier <= LINK_RDMA;
-    LIST_EACH (conn, member->peer->conns) {
-        member->peer->had_rdma |= conn->spec.tier == LINK_RDMA && conn->worked;
-        if (conn->spec.tier == LINK_RDMA && conn->given_up)
-            base_format(cause, sizeof cause, "%s", conn->why);
-    }
-    bool fails = (insists || member->peer->info.rdma_only) && !member->peer->had_rdma;
-    if (fails && !cause[0] && !link_diagnose_no_cable(member->peer, cause))
-        (void)link_report_explain_tcp(member->peer, cause, sizeof cause);
-    link_unlock();
-    if (!fails)
-        return OK;
-    link_group_explain(group, rank, peer, sizeof peer);
-    return FAIL(ERR_SYSTEM,
-                "rank %u cannot connect to %s: %s is set, and no RDMA port reaches it: %s",
-                group->request.rank, peer, setting, cause);
-}
-
-/* Where slots are barred from the only paths that there are, waiting would be for ever. */
-static result check_reach(struct link_group *group, const struct link_member *member) {
-    char peer[BASE_MESSAGE_MAX / 2];
-    char cause[BASE_TEXT_MAX];
-    uint32_t rank = link_rank_of(group, member);
-    link_lock();
-    bool barred = link_session_of(member)->tier == LINK_CONTROL_ONLY &&
-                  link_group_reach(group, group->request.rank, rank).hops == 1;
-    if (barred && !link_diagnose_banned_cable(member->peer, cause))
-        base_format(cause, sizeof cause,
-                    "only the management network reaches it, and BRAID_MANAGEMENT forbids that, "
-                    "or NCCL_SOCKET_IFNAME excludes its device at one end");
-    link_unlock();
-    if (!barred)
-        return OK;
-    link_group_explain(group, rank, peer, sizeof peer);
-    return FAIL(ERR_SYSTEM, "rank %u cannot connect to %s: %s", group->request.rank, peer, cause);
-}
-
 static result connect_group(struct link_group *group) {
     link_notify(LINK_CONTROL_THREAD);
     link_notify(LINK_PROGRESS_THREAD);
@@ -351,10 +310,7 @@ static result connect_group(struct link_group *group) {
     TRY(await_members(group, VIEWED));
     EACH_MEMBER (member, group)
         link_cuda_ipc_settle(member, queue_front(&member->pair->hello)[LINK_OPENING_BYTES]);
-    EACH_MEMBER (member, group) {
-        TRY(check_rdma(group, member));
-        TRY(check_reach(group, member));
-    }
+    TRY(link_group_check_paths(group));
     link_lock();
     group->joined = true;
     link_unlock();
@@ -383,6 +339,7 @@ result link_group_join(const struct link_request *request, struct link_group **g
     link_lock();
     link_peer_info_encode(link_self(), &info);
     link_unlock();
+    link_network_encode(request->network, &info);
     TRY(bootstrap_join(request->id, request->size, request->rank, &info, request->cancel, &roster));
 
     link_lock();
@@ -405,7 +362,7 @@ result link_group_derive(struct link_group *parent, uint64_t name, const uint32_
     for (uint32_t rank = 0; rank < request->size && outcome == OK; rank++) {
         const struct link_member *in_parent = &parent->members[parent_ranks[rank]];
         if (rank != request->rank)
-            add_member(*group, rank, in_parent->peer);
+            add_member(*group, rank, in_parent->peer, request->network);
     }
     if (outcome == OK)
         (*group)->derived = true;

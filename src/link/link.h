@@ -7,6 +7,7 @@
 
 #include "base/base.h"
 #include "bootstrap/bootstrap.h"
+#include "link/network.h"
 #include "link/pool.h"
 #include "link/slot.h"
 #include "link/tier.h"
@@ -23,6 +24,7 @@ bool link_is_interrupted(void);
 
 /* The ranks of one communicator, as one of them sees them. */
 struct link_group;
+struct link_member;
 
 enum { LINK_IPC_HANDLE_BYTES = 80 };
 
@@ -60,6 +62,7 @@ enum { LINK_RANK_CONFIG_BYTES = 16 };
 struct link_request {
     const struct bootstrap_id *id;
     uint32_t size, rank;
+    struct link_network network;
     struct link_memory *memory;
     /* A word for each rank, which becomes 1 when no more slots will come from that rank. */
     uint32_t *gone;
@@ -124,9 +127,10 @@ void link_group_explain(struct link_group *group, uint32_t peer, char *text, siz
 void link_group_explain_locked(struct link_group *group, uint32_t peer, char *text, size_t size);
 
 /* A peer's silence counts against BRAID_TIMEOUT only while one of these is called at least once a
- * second. The second is for every peer that has yet to get a slot that was published. */
+ * second. The second is for every peer that has yet to get a slot that was published, and
+ * returns the first of those; or NULL. */
 void link_group_await_locked(struct link_group *group, uint32_t peer);
-void link_group_await_delivery_locked(struct link_group *group);
+const struct link_member *link_group_await_delivery_locked(struct link_group *group);
 /* Whether nothing comes from the peer at present. */
 bool link_group_is_silent_locked(const struct link_group *group, uint32_t peer);
 /* Whether the peer was lost before it had left the group. Users are told once for each process. */

@@ -7,7 +7,12 @@
 #include "link/protocol/mesh.h"
 
 /* The commands that this layer says, beside the protocol's. */
-enum { LINK_SAY_DEVICES = LINK_SAY_MESH_OWNER, LINK_SAY_TUNNEL, LINK_SAY_INTRODUCTION };
+enum {
+    LINK_SAY_DEVICES = LINK_SAY_MESH_OWNER,
+    LINK_SAY_TUNNEL,
+    LINK_SAY_NETWORK,
+    LINK_SAY_INTRODUCTION
+};
 
 /* The links' lock guards it, but for what only the control thread touches. */
 struct link_peer {
@@ -34,6 +39,11 @@ struct link_peer {
         uint32_t told;   /* it has been told of the peers up to this number */
         bool has_told_all;
     } introduction;
+    struct {
+        bool rests; /* its RDMA conns are given up, and not tried again */
+        uint8_t traffic_class;
+        bool has_changed; /* and the conns have yet to follow */
+    } network;
     uint32_t rdma_devices; /* that have had a path to it; under mr.c's lock */
 
     /* The control thread's. */

@@ -3,9 +3,6 @@
 #include "link/group.h"
 #include "link/state.h"
 
-/* A peer that has not run for this long is named. */
-#define LATE_AFTER (10 * SECOND)
-
 int64_t link_member_await(struct link_group *group, const struct link_member *member) {
     BASE_ASSERT(link_lock_is_held());
     struct link_peer *peer = member->peer;
@@ -14,7 +11,7 @@ int64_t link_member_await(struct link_group *group, const struct link_member *me
     int64_t waited = link_liveness_await(contact);
     int64_t heard_at = contact->session.heard_at;
     if (!contact->liveness.is_late || contact->session.lost[0] || peer->said_late_at > heard_at ||
-        contact->mesh->now - heard_at < LATE_AFTER)
+        contact->mesh->now - heard_at < BOOTSTRAP_LATE_AFTER)
         return waited;
     peer->said_late_at = contact->mesh->now;
     link_group_explain_locked(group, link_rank_of(group, member), who, sizeof who);
@@ -30,7 +27,7 @@ void link_group_await_locked(struct link_group *group, uint32_t peer) {
         (void)link_member_await(group, &group->members[peer]);
 }
 
-const struct link_member *link_group_await_delivery(struct link_group *group) {
+const struct link_member *link_group_await_delivery_locked(struct link_group *group) {
     const struct link_member *first = NULL;
     EACH_MEMBER (member, group) {
         if (link_pair_is_delivered(link_session_of(member), member->pair))
@@ -39,10 +36,6 @@ const struct link_member *link_group_await_delivery(struct link_group *group) {
         first = first ? first : member;
     }
     return first;
-}
-
-void link_group_await_delivery_locked(struct link_group *group) {
-    (void)link_group_await_delivery(group);
 }
 
 bool link_group_is_silent_locked(const struct link_group *group, uint32_t peer) {

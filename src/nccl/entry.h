@@ -31,8 +31,6 @@ static inline ncclResult_t entry_result(result outcome) {
 
 /* The same, for a call that the other ranks of `handle` make too. */
 ncclResult_t entry_result_among(ncclComm_t handle, result outcome);
-/* For every new communicator, with its checked config or NULL. */
-void entry_take_network(const ncclConfig_t *config);
 
 /* In these, `function` is the entry point's name, for the message. */
 result entry_check_pointer(const char *function, const char *argument, const void *pointer);

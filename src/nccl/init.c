@@ -1,6 +1,8 @@
 /* Making communicators: from an id, and from one another. */
 #include "nccl/entry.h"
 
+#include <strings.h>
+
 static result make_id(const char *function, ncclUniqueId *uniqueId) {
     base_log_refresh();
     TRY(entry_check_pointer(function, "uniqueId", uniqueId));
@@ -13,8 +15,35 @@ ncclResult_t pncclGetUniqueId(ncclUniqueId *uniqueId) {
     return (ncclResult_t)make_id("ncclGetUniqueId", uniqueId);
 }
 
+static result check_range(const char *function, const char *argument, int value, int least,
+                          int most) {
+    if (value >= least && value <= most)
+        return OK;
+    return FAIL(ERR_ARGUMENT, "%s: %s is %d, and must be from %d to %d", function, argument, value,
+                least, most);
+}
+
 /* The struct has grown from release to release, at times into its own padding. A field is there if
  * both the caller's size and its version say so. */
+#define HAS_FIELD(config, field, major, minor)                                                     \
+    ((config)->version >= NCCL_VERSION(major, minor, 0) &&                                         \
+     (config)->size >= offsetof(ncclConfig_t, field) + sizeof(config)->field)
+
+/* As in NCCL, the environment overrides the config. A plugin's name asks for nothing. */
+static result read_network(const char *function, const ncclConfig_t *given,
+                           struct link_network *network) {
+    if (HAS_FIELD(given, netName, 2, 17) && given->netName && !setting_text(SETTING_NET))
+        network->net = strcasecmp(given->netName, "IB") == 0       ? LINK_NET_IB
+                       : strcasecmp(given->netName, "Socket") == 0 ? LINK_NET_SOCKET
+                                                                   : LINK_NET_ANY;
+    if (!HAS_FIELD(given, trafficClass, 2, 26) || given->trafficClass < 0)
+        return OK;
+    TRY(check_range(function, "config->trafficClass", given->trafficClass, 0, UINT8_MAX));
+    network->has_class = true;
+    network->traffic_class = (uint8_t)given->trafficClass;
+    return OK;
+}
+
 static result read_config(const char *function, const ncclConfig_t *given,
                           struct comm_config *config) {
     TRY(entry_check_head(function, given, offsetof(ncclConfig_t, cgaClusterSize), NCCL_API_MAGIC,
@@ -23,10 +52,9 @@ static result read_config(const char *function, const ncclConfig_t *given,
         return FAIL(ERR_ARGUMENT, "%s: config->blocking is %d, and must be 0 or 1", function,
                     given->blocking);
     *config = (struct comm_config){.blocking = given->blocking != 0};
-    if (given->version >= NCCL_VERSION(2, 27, 0) &&
-        given->size >= offsetof(ncclConfig_t, collnetEnable) && given->commName)
+    if (HAS_FIELD(given, commName, 2, 27) && given->commName)
         base_format(config->name, sizeof config->name, "%s", given->commName);
-    return OK;
+    return read_network(function, given, &config->network);
 }
 
 static result make_target(const char *function, const char *argument, ncclComm_t *handle,
@@ -41,18 +69,9 @@ static result make_target(const char *function, const char *argument, ncclComm_t
                                           : (struct comm_config){.blocking = true}};
     if (config)
         TRY(read_config(function, config, &target->config));
-    entry_take_network(config);
     if (setting_number(SETTING_COMM_BLOCKING) >= 0)
         target->config.blocking = setting_number(SETTING_COMM_BLOCKING);
     return OK;
-}
-
-static result check_range(const char *function, const char *argument, int value, int least,
-                          int most) {
-    if (value >= least && value <= most)
-        return OK;
-    return FAIL(ERR_ARGUMENT, "%s: %s is %d, and must be from %d to %d", function, argument, value,
-                least, most);
 }
 
 static result check_init(const char *function, ncclComm_t *comm, int nranks, int rank,

@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include "link/connect/devices.h"
+#include "link/connect/network.h"
 #include "link/connect/seal.h"
 #include "link/mr.h"
 #include "link/peer.h"
@@ -45,7 +46,7 @@ static bool open_queue_pair(struct link_conn *conn, struct writer *endpoint,
                             char why[BASE_TEXT_MAX]) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
-    struct transport_verbs_options options = *link_verbs_options();
+    struct transport_verbs_options options = link_network_verbs_options(conn);
     options.packet_max = conn->spec.packet_max;
     const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
     options.roce_v1 = conn->spec.roce_v1;

@@ -22,6 +22,7 @@ struct link_conn {
     bool fell_silent;   /* its latest path ended so, and not by a reset or a close */
     bool given_up;      /* it never has, and no init waits for it; it is still tried now and then */
     bool is_late;       /* it was found after the first probe, and has yet to work */
+    bool is_remade;     /* for a communicator that asked for another kind of path */
     bool drops_packets; /* its latest attempt made a path, which never spoke */
     bool misdirected;   /* its path is in use, although ARP points at another device */
     bool is_loose;      /* its path is in the clear, on `socket`, which is not tied to a device */

@@ -249,7 +249,7 @@ static void add_streams(const struct link_peer_info *const infos[2], uint32_t sh
     uint32_t for_bulk = 0;
     for (struct link_conn_spec *spec = choice->specs; spec < choice->specs + choice->count;
          spec++) {
-        if (spec->tier == LINK_RDMA && !earlier)
+        if (spec->tier == LINK_RDMA && !earlier && !choice->rdma_rests)
             sharers = 0;
         if (spec->tier == LINK_TCP && spec >= choice->specs + first) {
             added[count++] = spec;
@@ -343,6 +343,7 @@ void link_conn_spec_encode(const struct link_conn_spec *spec, struct writer *wri
     link_nic_pair_encode(spec->setup, writer);
     put_u8(writer, spec->has_alternative);
     put_u8(writer, spec->roce_v1);
+    put_u8(writer, spec->traffic_class);
 }
 
 struct link_conn_spec link_conn_spec_decode(const struct link_peer_info *const infos[2],
@@ -356,6 +357,7 @@ struct link_conn_spec link_conn_spec_decode(const struct link_peer_info *const i
     spec.setup = link_nic_pair_decode(infos, reader);
     spec.has_alternative = get_u8(reader);
     spec.roce_v1 = get_u8(reader);
+    spec.traffic_class = get_u8(reader);
     bool shm = spec.tier == LINK_SHM;
     reader->failed |= spec.tier == LINK_RELAY ||
                       shm != link_peers_share_memory(infos[0], infos[1]) ||

@@ -16,7 +16,8 @@ struct link_conn_spec {
     /* The same two devices by the other address family, for when that NIC pair turns out wrong. */
     bool has_alternative;
     struct link_nic_pair alternative;
-    bool is_out;  /* only in a choice: its conn has no path, so its cable may have been moved */
+    bool is_out; /* only in a choice: its conn has no path, so its cable may have been moved */
+    uint8_t traffic_class;
     bool roce_v1; /* the queue pairs name each other by MAC, and not by IP address */
 };
 
@@ -25,6 +26,7 @@ enum { LINK_CONNS_MAX = 2 * FABRIC_NICS_MAX + 16, LINK_PACKET_MAX = 9216 };
 struct link_choice {
     uint32_t count;
     struct link_conn_spec specs[LINK_CONNS_MAX];
+    bool rdma_rests; /* so TCP needs its streams, even beside RDMA conns */
 };
 
 /* Adds to the choice, and changes none of its specs. No device is used twice on a tier, and one

@@ -12,6 +12,7 @@
 #include "link/connect/introduce.h"
 #include "link/connect/loss.h"
 #include "link/connect/mtu.h"
+#include "link/connect/network.h"
 #include "link/connect/probe.h"
 #include "link/connect/report.h"
 #include "link/connect/retry.h"
@@ -55,6 +56,8 @@ void link_control_message(struct link_contact *contact, uint8_t kind, struct rea
         link_devices_receive((struct link_peer *)contact, message);
     else if (kind == LINK_SAY_TUNNEL)
         link_tunnel_receive((struct link_peer *)contact, message);
+    else if (kind == LINK_SAY_NETWORK)
+        link_network_receive((struct link_peer *)contact, message);
     else if (kind == LINK_SAY_INTRODUCTION)
         link_introduction_receive((struct link_peer *)contact, message);
     else
@@ -251,6 +254,7 @@ static bool step_peer(struct link_peer *peer, int64_t now) {
     else if (first || again)
         link_probe_start(peer, &loop);
     link_relay_pool_fill(peer);
+    link_network_apply(peer);
     if (peer->probe)
         link_probe_step(peer, now);
     LIST_EACH (conn, peer->conns)
@@ -268,7 +272,8 @@ static bool has_work_waiting(const struct link_peer *peer) {
     const struct link_contact *contact = &peer->contact;
     bool undialled =
         peer->wanted_at && !peer->dialled && link_contact_is_dialled_from_here(contact);
-    return undialled || peer->wants_relay_rings || (peer->news && peer->introduced) ||
+    return undialled || peer->wants_relay_rings || peer->network.has_changed ||
+           (peer->news && peer->introduced) ||
            (peer->told_version != link_self()->version && !peer->arena);
 }
 

@@ -143,3 +143,10 @@ bool link_peers_share_memory(const struct link_peer_info *a, const struct link_p
     return a->shares_memory && b->shares_memory && a->namespace == b->namespace &&
            strcmp(a->host, b->host) == 0;
 }
+
+bool link_peer_info_has_rdma(const struct link_peer_info *info) {
+    for (uint32_t i = 0; i < info->fabric.count; i++)
+        if (info->fabric.nics[i].rdma_name[0])
+            return true;
+    return false;
+}

@@ -31,4 +31,5 @@ result link_peer_info_make(struct link_peer_info *info);
 result link_peer_info_rescan(const struct fabric *known, struct fabric *updated);
 void link_peer_info_encode(const struct link_peer_info *info, struct writer *writer);
 void link_peer_info_decode(struct reader *reader, struct link_peer_info *info);
+bool link_peer_info_has_rdma(const struct link_peer_info *info);
 bool link_peers_share_memory(const struct link_peer_info *a, const struct link_peer_info *b);

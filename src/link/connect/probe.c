@@ -8,6 +8,7 @@
 #include "link/connect/arp.h"
 #include "link/connect/conn.h"
 #include "link/connect/diagnose.h"
+#include "link/connect/network.h"
 #include "link/connect/report.h"
 #include "link/peer.h"
 #include "link/state.h"
@@ -83,6 +84,7 @@ static bool devices_have_answered(const struct link_nic_pairs *answered,
 /* With the lock. The dialling end's conns are in the order of their numbers. */
 static void list_specs(const struct link_peer *peer, struct link_choice *choice) {
     choice->count = 0;
+    choice->rdma_rests = peer->network.rests;
     LIST_EACH (conn, peer->conns) {
         choice->specs[choice->count] = conn->spec;
         choice->specs[choice->count++].is_out = conn->worked && !conn->path_id;
@@ -268,6 +270,7 @@ static void conclude(struct link_peer *peer, const struct link_nic_pairs *answer
             break;
         conn->spec = choice.specs[i];
         conn->is_late = !is_first;
+        link_network_prepare(conn);
     }
     link_unlock();
 }

@@ -112,33 +112,29 @@ static void report_small_packets(const struct link_conn *conn) {
               nic->name, nic->mtu, conn->peer->info.host, conn->spec.packet_max);
 }
 
-static bool has_rdma(const struct link_peer_info *info) {
-    for (uint32_t i = 0; i < info->fabric.count; i++)
-        if (info->fabric.nics[i].rdma_name[0])
-            return true;
-    return false;
-}
-
 bool link_report_explain_tcp(const struct link_peer *peer, char *cause, size_t size) {
+    BASE_ASSERT(size >= BASE_TEXT_MAX);
     const struct link_peer_info *own = link_self();
     const struct link_peer_info *troubled = own->rdma_trouble[0] ? own : &peer->info;
-    BASE_ASSERT(size >= BASE_TEXT_MAX);
-    if (link_diagnose_forbidden_rdma(peer, cause))
-        return true;
-    if (troubled->rdma_trouble[0])
+    bool has_rdma = link_peer_info_has_rdma(own);
+    bool peer_has_rdma = link_peer_info_has_rdma(&peer->info);
+    if (peer->network.rests) {
+        base_format(cause, size, "config->netName=Socket is set");
+    } else if (troubled->rdma_trouble[0]) {
         base_format(cause, size, "on %s, %s", troubled->host, troubled->rdma_trouble);
-    else if (!has_rdma(own) && !has_rdma(&peer->info))
+    } else if (!has_rdma && !peer_has_rdma) {
         base_format(cause, size, "neither host has an active one; see `rdma link`");
-    else if (has_rdma(own) != has_rdma(&peer->info))
+        return false;
+    } else if (has_rdma != peer_has_rdma) {
         base_format(cause, size,
                     "%s has no RDMA port with a RoCE v2 address; check `rdma link` there",
-                    has_rdma(own) ? peer->info.host : own->host);
-    else
+                    has_rdma ? peer->info.host : own->host);
+    } else if (!link_diagnose_forbidden_rdma(peer, cause)) {
         base_format(cause, size, "no RDMA port of the one is cabled to the other; see `rdma link`");
-    /* Where both have RDMA, only the dialling end knows whether it has tried and failed. */
-    if (!troubled->rdma_trouble[0] && has_rdma(own) && has_rdma(&peer->info))
+        /* Only the dialling end knows whether it has tried and failed. */
         return link_contact_is_dialled_from_here(&peer->contact);
-    return troubled->rdma_trouble[0] || has_rdma(own) || has_rdma(&peer->info);
+    }
+    return true;
 }
 
 static void report_failed_rdma(const struct link_conn *conn) {
@@ -168,8 +164,10 @@ static void report_fallback(const struct link_peer *peer) {
         report_idle_half(conn);
         report_small_packets(conn);
         report_misdirection(conn);
-        tried_rdma |= conn->spec.tier == LINK_RDMA;
-        if (conn->spec.tier == LINK_RDMA && conn->given_up)
+        if (conn->spec.tier != LINK_RDMA || peer->network.rests)
+            continue;
+        tried_rdma = true;
+        if (conn->given_up)
             report_failed_rdma(conn);
     }
     if (tcp && !tried_rdma && link_report_explain_tcp(peer, cause, sizeof cause))

@@ -63,6 +63,8 @@ bool link_conn_try_alternative(struct link_conn *conn) {
 bool link_conn_is_retried(const struct link_conn *conn) {
     BASE_ASSERT(link_lock_is_held());
     const struct link_peer *peer = conn->peer;
+    if (conn->spec.tier == LINK_RDMA && peer->network.rests)
+        return false;
     return conn->given_up && conn->spec.tier != LINK_SHM && is_dialled_from_here(conn) &&
            (peer->contact.session.ever_heard || (peer->users && conn->spec.tier != LINK_RDMA));
 }

@@ -23,7 +23,7 @@ MEBIBYTE = 1 << 20
 TRICKLE = MEBIBYTE // 4
 # Bytes a second on each path: 20 heartbeats, with their headers and TCP's acknowledgements.
 HEARTBEATS = 20 * 250
-SYSTEM_ERROR, INVALID_USAGE, REMOTE_ERROR = 2, 5, 6
+SYSTEM_ERROR, INVALID_ARGUMENT, INVALID_USAGE, REMOTE_ERROR = 2, 4, 5, 6
 OPERATIONS = [
     "all_reduce",
     "all_gather",

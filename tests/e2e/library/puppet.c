@@ -22,7 +22,7 @@
  *   spread C TEXT             broadcasts a mebibyte from rank 0, which is that text over and over
  *   async C                   the code is ncclCommGetAsyncError's
  *   set NAME VALUE            a setting, before the first init
- *   config NET CLASS          netName, or -, and trafficClass, for the inits that follow
+ *   config NET CLASS VERSION  netName, or -, trafficClass, and version, or 0, for later inits
  *   isolate                   leaves the node's network for an empty one, as in a container
  *   shell COMMAND             the text is what it prints
  *   close-output              closes stdout and stderr
@@ -85,6 +85,8 @@ static ncclResult_t set_config(char *words) {
     base_format(net_name, sizeof net_name, "%s", take_word(&words));
     config.netName = net_name[0] == '-' ? NULL : net_name;
     config.trafficClass = take_number(&words);
+    unsigned version = (unsigned)take_number(&words);
+    config.version = version ? version : config.version;
     return ncclSuccess;
 }
 

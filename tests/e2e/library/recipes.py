@@ -1,15 +1,15 @@
 """What owners set for NCCL does under Braid what they meant."""
 
-from cluster import SYSTEM_ERROR, Cluster, inside, main, ring_halves
+from cluster import INVALID_ARGUMENT, SYSTEM_ERROR, Cluster, inside, main, ring_halves
 from rdma import PAIR, RdmaCase, on_rdma
 
 FIRST_HALVES = {"0.0.0", "1.0.0"}
 SECOND = "enP2p1s0f0np0"
 
 
-def configure(cluster, net_name, traffic_class=-1):
+def configure(cluster, net_name, traffic_class=-1, version=0):
     for puppet in cluster.puppets:
-        puppet.ask(f"config {net_name} {traffic_class}")
+        puppet.ask(f"config {net_name} {traffic_class} {version}")
 
 
 class Recipes(RdmaCase):
@@ -42,6 +42,13 @@ class Recipes(RdmaCase):
             cluster.init().call("alltoall", 4096)
             self.assert_quiet(cluster)
 
+
+class Configs(RdmaCase):
+    def assert_marked(self, cluster, group, traffic_class, service_level):
+        self.assertEqual(self.used(cluster, group, 4 << 20), PAIR)
+        for name, value in ("traffic_class", traffic_class), ("service_level", service_level):
+            self.assertEqual({cluster.rdma_counts(name)[half] for half in PAIR}, {value})
+
     def test_a_config_chooses_the_transport_unless_the_environment_does(self):
         def check(settings, by_rdma, warners):
             with on_rdma("pair", **settings) as cluster:
@@ -51,14 +58,64 @@ class Recipes(RdmaCase):
 
         self.each(check, [({}, None, [0, 1]), ({"NCCL_NET": "IB"}, PAIR, [])])
 
-    def test_a_later_config_can_insist_on_rdma(self):
-        with Cluster("pair") as cluster:
-            cluster.init()
-            configure(cluster, "IB")
-            for puppet in cluster.start_init(slot=1).puppets:
-                answer = puppet.answer()
-                self.assertEqual(answer.code, SYSTEM_ERROR)
-                self.assertIn("config->netName=IB is set, and no RDMA port reaches", answer.text)
+    def test_a_later_config_can_insist_on_rdma_and_a_retry_need_not(self):
+        def check(first):
+            with Cluster("pair") as cluster:
+                configure(cluster, first)
+                cluster.init()
+                configure(cluster, "IB")
+                for puppet in cluster.start_init(slot=1).puppets:
+                    answer = puppet.answer()
+                    self.assertEqual(answer.code, SYSTEM_ERROR)
+                    self.assertIn("config->netName=IB is set, and no RDMA port reaches", answer.text)
+                configure(cluster, "Socket")
+                cluster.init(slot=1).call("all_reduce", 4096)
+
+        self.each(check, [("-",), ("Mesh",)])
+
+    def test_each_communicator_in_turn_gets_the_transport_that_it_names(self):
+        with on_rdma("pair") as cluster:
+            for name, by_rdma in [("Socket", None), ("IB", PAIR), ("Socket", None), ("-", PAIR)]:
+                configure(cluster, name)
+                group = cluster.init()
+                self.assertEqual(self.used(cluster, group, 4 << 20), by_rdma, name)
+                group.ask("destroy")
+            self.assert_warned(cluster, range(2), "config->netName=Socket is set")
+
+    def test_sockets_do_not_take_rdma_from_a_living_communicator(self):
+        with on_rdma("pair") as cluster:
+            world = cluster.init()
+            configure(cluster, "Socket")
+            cluster.init(slot=1)
+            self.assertEqual(self.used(cluster, world, 4 << 20), PAIR)
+            self.assertEqual(len(cluster.warnings("only some have config->netName=Socket")), 1)
+
+    def test_a_later_traffic_class_reaches_the_queue_pairs(self):
+        with on_rdma("pair") as cluster:
+            world = cluster.init()
+            self.assert_marked(cluster, world, 0, 0)
+            configure(cluster, "-", 106)
+            self.assert_marked(cluster, cluster.init(slot=1), 106, 0)
+            self.assert_quiet(cluster)
+            configure(cluster, "-", 5)
+            cluster.init(slot=2)
+            self.assert_marked(cluster, world, 5, 5)
+            self.assertEqual(len(cluster.warnings("differ in config->trafficClass")), 1)
+
+    def test_the_environment_overrides_it_and_an_older_configs_padding_is_none(self):
+        def check(settings, version, marks):
+            with on_rdma("pair", **settings) as cluster:
+                configure(cluster, "-", 5, version)
+                self.assert_marked(cluster, cluster.init(), *marks)
+
+        self.each(check, [({"NCCL_IB_TC": 96}, 0, (96, 5)), ({}, 22501, (0, 0))])
+
+    def test_a_class_that_does_not_fit_is_refused(self):
+        with Cluster("pair", [0]) as cluster:
+            configure(cluster, "-", 256)
+            answer = cluster.start_init().puppets[0].answer()
+            self.assertEqual(answer.code, INVALID_ARGUMENT)
+            self.assertIn("config->trafficClass is 256, and must be from 0 to 255", answer.text)
 
 
 class IdleHalves(RdmaCase):

@@ -222,7 +222,7 @@ TEST(a_conn_spec_survives_encoding_and_one_for_other_devices_is_refused) {
     choose(2, false);
     link_conn_spec_encode(&choice.specs[1], &writer);
     struct reader reader = reader_on(bytes, writer.used);
-    choice = (struct link_choice){1, {link_conn_spec_decode(infos, &reader)}};
+    choice = (struct link_choice){.count = 1, .specs = {link_conn_spec_decode(infos, &reader)}};
     assert_false(reader.failed);
     assert_chosen("rdma:3-3/4");
     ends[1].fabric.count = 3;

@@ -9,7 +9,6 @@ braid_test(nccl_failure_record failure_record.c LIBRARIES braid_ranks LABELS thr
 braid_test(nccl_init_cancel init_cancel.c LIBRARIES braid_ranks LABELS threads)
 # One rank reads another's log through /proc.
 braid_test(nccl_notices notices.c LIBRARIES braid_ranks LABELS native threads)
-braid_test(nccl_network network.c LIBRARIES braid_ranks)
 braid_test(nccl_idle idle.c LIBRARIES braid_ranks LABELS gpu)
 # An emulator's threads, descriptors and heap are not the program's.
 braid_test(nccl_leaks leaks.c LIBRARIES braid_ranks LABELS gpu native)

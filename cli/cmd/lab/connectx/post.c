@@ -66,6 +66,8 @@ static void record(const struct cx_qp *qp, const struct tally *tally) {
     qp->shared->undelivered += tally->bytes;
     cx_raise_peak(&receiver->inbound_peak,
                   atomic_fetch_add(&receiver->inbound, tally->bytes) + tally->bytes);
+    counters->traffic_class = qp->attributes.ah_attr.grh.traffic_class;
+    counters->service_level = qp->attributes.ah_attr.sl;
     counters->doorbells++;
     counters->writes += tally->writes;
     counters->unaligned_writes += tally->unaligned_writes;
