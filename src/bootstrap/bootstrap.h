@@ -29,8 +29,9 @@ result bootstrap_id_create_fresh(struct bootstrap_id *id);
 /* Forgets an id that will not be used, and fails any rank that waits with it. Does nothing unless
  * this process made the id. */
 void bootstrap_id_discard(const struct bootstrap_id *id);
-/* The same, unless a rank has come with it already. */
-void bootstrap_id_discard_if_unused(const struct bootstrap_id *id);
+/* Likewise, but ranks that come in the next seconds are given the cause too. With `only_if_unused`,
+ * it does nothing once a rank has come. */
+void bootstrap_id_fail(const struct bootstrap_id *id, const char *cause, bool only_if_unused);
 /* Where the maker of an id listens. */
 struct bootstrap_maker {
     uint64_t namespace; /* or 0, and then it has one of the addresses */
@@ -50,5 +51,8 @@ result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t ran
                       struct bootstrap_roster *roster);
 /* Wraps a step of an init that comes before the join, and returns its result. If the step has
  * failed, the ranks that wait with `id` (which may be NULL, or no id) are told why. That takes a
- * second at most, and fails nothing, since the caller may correct its init and make it again. */
+ * second at most, and fails nothing, since the caller may correct its init and make it again. If
+ * this process ends instead, they fail. */
 result bootstrap_tell_refusal(const struct bootstrap_id *id, int rank, result outcome);
+/* Has the ranks that wait with `id` warn of another rank's notice, in the same time. */
+void bootstrap_pass_on(const struct bootstrap_id *id, uint32_t rank, const char *notice);

@@ -198,6 +198,10 @@ void bootstrap_conn_send(struct bootstrap_conn *conn, const struct writer *messa
     flush(conn);
 }
 
+void bootstrap_conn_send_byte(struct bootstrap_conn *conn, uint8_t byte) {
+    bootstrap_conn_send(conn, &(struct writer){.bytes = &byte, .size = 1, .used = 1}, -1);
+}
+
 void bootstrap_conn_close(struct bootstrap_conn *conn) {
     conn->closing = true;
     flush(conn);

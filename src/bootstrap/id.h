@@ -9,6 +9,7 @@ enum {
         8, /* the start of the secret, by which a rank of another library is known */
     BOOTSTRAP_ADDRESSES_MAX = 18,
     BOOTSTRAP_COMM_ID_ENV_MAX = 106,
+    BOOTSTRAP_REASON_MAX = 3 * BASE_TEXT_MAX, /* for which a rendezvous has failed */
 };
 
 #define BOOTSTRAP_ONE_SET                                                                          \
@@ -16,10 +17,11 @@ enum {
     "ncclCommSplit, or unset it"
 
 #define BOOTSTRAP_MAKE_A_KEY                                                                       \
-    "`braid up` gives every node a key. Or run `mkdir -p ~/.config/braid && (umask 077; echo "     \
+    "`braid up` gives every node a key. Or run `mkdir -p ~/.config/braid && (umask 077; set -C; "  \
+    "echo "                                                                                        \
     "braid-key-1 $(od -vAn -N32 -tx1 /dev/urandom | tr -dc 0-9a-f) "                               \
     ">~/.config/braid/cluster.key)` "                                                              \
-    "on one node, and copy that file to the others"
+    "on one node, unless one has that file, and copy it to the others"
 
 /* How an id begins, in every release. NCCL reads the first two fields as its own: it dials the
  * address and sends the token, and so the rendezvous learns of a rank that runs NCCL. */
@@ -48,13 +50,17 @@ struct bootstrap_id_fields {
 
 /* A rank sends its communicator's size, its rank and its peer info; and under NCCL_COMM_ID its
  * process's mark. One whose init was refused sends a notice instead: a size of 0, the rank that it
- * passed, and the cause. A rank is answered with these. */
+ * passed, one of these, and the cause. */
+enum bootstrap_notice_kind { BOOTSTRAP_OWN_REFUSAL, BOOTSTRAP_PASSED_ON };
+
+/* A rank is answered with these. */
 enum bootstrap_reply {
     BOOTSTRAP_ROSTER,    /* the group, then every peer info */
     BOOTSTRAP_WAITING,   /* text: who is missing, or none in a heartbeat */
     BOOTSTRAP_REFUSED,   /* a result, and text */
     BOOTSTRAP_NEEDS_KEY, /* nothing more */
     BOOTSTRAP_NOTICE,    /* text: whose init was refused, and why */
+    BOOTSTRAP_NOTED,     /* to a notice, whose connection stays open; nothing more */
 };
 
 /* Writes as many of the addresses as fit, the first ones first. */
@@ -77,7 +83,15 @@ bool bootstrap_foreign_describe(const struct bootstrap_conn *conn, char text[BAS
 /* All zeros if there is no key file. */
 result bootstrap_key_load(uint8_t key[BOOTSTRAP_KEY_BYTES]);
 /* Whether the other end may take part although there is no key; else `why` says what it is. */
-bool bootstrap_keyless_admits(const struct bootstrap_conn *conn, char why[BASE_TEXT_MAX]);
+bool bootstrap_keyless_admits(const struct bootstrap_id_fields *fields,
+                              const struct bootstrap_conn *conn, char why[BASE_TEXT_MAX]);
+/* A key that only this host's processes can work out. False if the id has a cluster key, or the
+ * host gives nothing to make one from. */
+bool bootstrap_keyless_host_key(const struct bootstrap_id_fields *fields,
+                                uint8_t key[BOOTSTRAP_KEY_BYTES]);
+
+/* This process is about to join, so its end no longer follows from a notice that it has sent. */
+void bootstrap_notice_withdraw(const struct bootstrap_id *id);
 
 result bootstrap_comm_id_env_parse(const char *text, char host[BOOTSTRAP_COMM_ID_ENV_MAX],
                                    uint16_t *port);
@@ -87,6 +101,8 @@ result bootstrap_comm_id_env_listen(const struct bootstrap_id_fields *fields,
                                     struct bootstrap_loop *loop);
 /* Has this process listen for an id with that secret, and fills in where. */
 result bootstrap_server_add(const struct fabric *fabric, struct bootstrap_id_fields *fields);
+/* Whether it listens for that id. */
+bool bootstrap_server_has(const struct bootstrap_id *id);
 /* Why this process, if it listens for the id, cannot accept connections: an errno value, or 0. */
 int bootstrap_root_starvation(const struct bootstrap_id *id);
 /* Has this process listen for such an id from now on, unless it does already. */

@@ -1,9 +1,10 @@
 /* Who may meet under NCCL_COMM_ID with no cluster key. The handshake then proves nothing, so each
- * end goes by where the other is: on this host it must be this user's, and elsewhere on the fabric.
- */
+ * end goes by where the other is: in this network it must be this user's, and elsewhere on the
+ * fabric. Across a container's network, the handshake proves instead that both are on one host. */
 #include "bootstrap/id.h"
 #include "bootstrap/socket.h"
 
+#include <sodium.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -77,10 +78,7 @@ static enum owner find_owner(const struct end *near, const struct end *far) {
 static bool is_on_link(const struct fabric_nic *nic, const struct end *far) {
     if (fabric_address_is_scoped(&far->address))
         return nic->index == far->socket.sin6_scope_id;
-    for (uint32_t a = 0; a < nic->address_count; a++)
-        if (fabric_address_on_link(&nic->addresses[a], &far->address))
-            return true;
-    return false;
+    return fabric_nic_has_on_link(nic, &far->address);
 }
 
 static bool has_address(const struct fabric_nic *nic, const struct fabric_address *address) {
@@ -93,28 +91,49 @@ static bool has_address(const struct fabric_nic *nic, const struct fabric_addres
 /* Linux lets the LAN call an address of the fabric, so the far end's address must be one too. A
  * caller that forges it never sees this end's hello, which goes to the fabric, and so has no proof.
  */
-static bool is_across_the_fabric(const struct end *near, const struct end *far) {
-    struct fabric_devices devices;
+static bool is_across_the_fabric(const struct fabric_devices *devices, const struct end *near,
+                                 const struct end *far) {
     bool on_fabric = false;
-    bool elsewhere = fabric_list_devices(&fabric_own_sysfs, &devices) != OK;
-    for (uint32_t i = 0; i < devices.count; i++) {
-        const struct fabric_nic *nic = &devices.items[i].nic;
-        bool leads_there = devices.items[i].up && is_on_link(nic, far);
-        on_fabric |= leads_there && fabric_nic_is_on_fabric(nic) && !nic->down &&
-                     has_address(nic, &near->address);
-        elsewhere |= leads_there && !fabric_nic_is_on_fabric(nic);
-        elsewhere |= has_address(nic, &far->address);
+    for (uint32_t i = 0; i < devices->count; i++) {
+        const struct fabric_nic *nic = &devices->items[i].nic;
+        if (!devices->items[i].up || !is_on_link(nic, far))
+            continue;
+        if (!fabric_nic_is_on_fabric(nic))
+            return false;
+        on_fabric |= !nic->down && has_address(nic, &near->address);
     }
-    free(devices.items);
-    return on_fabric && !elsewhere;
+    return on_fabric;
 }
 
-static bool is_near_enough(const struct end *near, const struct end *far) {
+static bool is_near_enough(const struct end *near, const struct end *far, bool is_on_this_host) {
+    struct fabric_devices devices;
     enum owner owner = find_owner(near, far);
-    return owner == NOT_HERE ? is_across_the_fabric(near, far) : owner == THIS_USER;
+    if (owner != NOT_HERE)
+        return owner == THIS_USER;
+    if (fabric_list_devices(&fabric_own_sysfs, &devices) != OK)
+        return false;
+    /* A socket of this network whose owner was not found is nobody's that can be trusted. */
+    bool is_here = fabric_address_is_loopback(&far->address);
+    for (uint32_t i = 0; i < devices.count; i++)
+        is_here |= has_address(&devices.items[i].nic, &far->address);
+    bool is_near = !is_here && (is_on_this_host || is_across_the_fabric(&devices, near, far));
+    free(devices.items);
+    return is_near;
 }
 
-bool bootstrap_keyless_admits(const struct bootstrap_conn *conn, char why[BASE_TEXT_MAX]) {
+bool bootstrap_keyless_host_key(const struct bootstrap_id_fields *fields,
+                                uint8_t key[BOOTSTRAP_KEY_BYTES]) {
+    char boot[64];
+    if (!fields->keyless || !fabric_read_boot_id(boot, sizeof boot) || !boot[0])
+        return false;
+    crypto_generichash(key, BOOTSTRAP_KEY_BYTES, (const uint8_t *)boot, strlen(boot),
+                       fields->secret, sizeof fields->secret);
+    return true;
+}
+
+bool bootstrap_keyless_admits(const struct bootstrap_id_fields *fields,
+                              const struct bootstrap_conn *conn, char why[BASE_TEXT_MAX]) {
+    uint8_t host_key[BOOTSTRAP_KEY_BYTES];
     char text[FABRIC_ADDRESS_TEXT_MAX];
     struct end near = {0};
     struct end far = {0};
@@ -133,5 +152,7 @@ bool bootstrap_keyless_admits(const struct bootstrap_conn *conn, char why[BASE_T
     base_format(why, BASE_TEXT_MAX,
                 "the process at %s is neither this user's on this host, nor on its fabric",
                 fabric_address_text(&far.address, text));
-    return BASE_OPEN(is_near_enough(&near, &far));
+    bool is_on_this_host = bootstrap_keyless_host_key(fields, host_key) &&
+                           sodium_memcmp(host_key, conn->cipher.key, sizeof host_key) == 0;
+    return BASE_OPEN(is_near_enough(&near, &far, is_on_this_host));
 }

@@ -120,6 +120,7 @@ void bootstrap_loop_close(struct bootstrap_loop *loop);
 /* `fd`, unless it is -1, travels with the message on a local connection, and must stay open till
  * then. */
 void bootstrap_conn_send(struct bootstrap_conn *conn, const struct writer *message, int fd);
+void bootstrap_conn_send_byte(struct bootstrap_conn *conn, uint8_t byte);
 /* Sends what is queued, then closes. The handler hears no more of the connection. */
 void bootstrap_conn_close(struct bootstrap_conn *conn);
 /* Ends the connection and gives away its socket; -1 if that has failed, or still has a message to

@@ -2,6 +2,10 @@
 
 #include <sodium.h>
 
+/* A process whose init was refused may be a stray, or be started again. So its end fails the others
+ * only after this long, or after BRAID_TIMEOUT if that is less. */
+#define RESTART_PATIENCE (5 * SECOND)
+
 struct bootstrap_guest {
     struct bootstrap_conn *conn;
     struct queue peer_info;
@@ -25,6 +29,17 @@ static void free_guests(struct bootstrap_root *root) {
     root->size = root->arrived = 0;
 }
 
+static void withdraw_notice(struct bootstrap_root *root, struct bootstrap_notice *notice) {
+    if (notice->conn)
+        bootstrap_conn_close(notice->conn);
+    *notice = root->notices[--root->notice_count];
+}
+
+static void withdraw_all_notices(struct bootstrap_root *root) {
+    while (root->notice_count)
+        withdraw_notice(root, &root->notices[0]);
+}
+
 static void tell_all(struct bootstrap_root *root, const struct writer *message, bool last) {
     for (uint32_t rank = 0; rank < root->size; rank++) {
         struct bootstrap_conn *conn = root->guests[rank].conn;
@@ -39,7 +54,7 @@ static void tell_all(struct bootstrap_root *root, const struct writer *message, 
 
 /* Sends root->reason to the ranks that wait, and to `newcomer` if there is one. */
 static void refuse(struct bootstrap_root *root, result failure, struct bootstrap_conn *newcomer) {
-    uint8_t bytes[2 * BASE_TEXT_MAX];
+    uint8_t bytes[8 + sizeof root->reason];
     struct writer message = writer_on(bytes, sizeof bytes);
     root->failure = failure;
     if (!root->leave_at)
@@ -49,6 +64,7 @@ static void refuse(struct bootstrap_root *root, result failure, struct bootstrap
     put_text(&message, root->reason);
     tell_all(root, &message, true);
     free_guests(root);
+    withdraw_all_notices(root);
     if (newcomer) {
         bootstrap_conn_send(newcomer, &message, -1);
         bootstrap_conn_close(newcomer);
@@ -81,7 +97,8 @@ static void send_roster(struct bootstrap_root *root) {
         put_blob(&message, queue_front(peer_info), queue_length(peer_info));
         queue_free(peer_info);
     }
-    root->arrived = root->notice_count = 0;
+    withdraw_all_notices(root);
+    root->arrived = 0;
     root->rounds++;
     root->heartbeat_at = INT64_MAX;
     if (!root->comm_id_env)
@@ -104,33 +121,56 @@ static void send_notices(const struct bootstrap_root *root, struct bootstrap_con
         send_notice(conn, &root->notices[i]);
 }
 
-static void withdraw_notice(struct bootstrap_root *root, uint32_t rank) {
-    for (uint32_t i = root->notice_count; i-- > 0;)
+static struct bootstrap_notice *find_notice_of(const struct bootstrap_root *root, uint32_t rank) {
+    for (uint32_t i = 0; i < root->notice_count; i++)
         if (root->notices[i].rank == rank)
-            root->notices[i] = root->notices[--root->notice_count];
+            return &root->notices[i];
+    return NULL;
 }
 
-static void take_notice(struct bootstrap_root *root, const struct bootstrap_conn *conn,
-                        struct reader *message) {
-    char cause[BASE_TEXT_MAX];
+static struct bootstrap_notice *find_notice_by(const struct bootstrap_root *root,
+                                               const struct bootstrap_conn *conn) {
+    for (uint32_t i = 0; i < root->notice_count; i++)
+        if (root->notices[i].conn == conn)
+            return &root->notices[i];
+    return NULL;
+}
+
+static struct bootstrap_notice read_notice(struct bootstrap_conn *conn, struct reader *message) {
+    char cause[2 * BASE_TEXT_MAX];
     char address[FABRIC_ADDRESS_TEXT_MAX];
     struct bootstrap_notice notice = {.rank = get_u32(message)};
+    bool is_own = get_u8(message) == BOOTSTRAP_OWN_REFUSAL;
     get_text(message, cause, sizeof cause);
-    base_format(notice.text, sizeof notice.text, "an init as rank %d (at %s) was refused: %s",
-                (int)notice.rank, fabric_address_text(&conn->caller, address), cause);
+    if (is_own) {
+        notice.conn = conn;
+        base_format(notice.text, sizeof notice.text,
+                    "an init as rank %d (at %s) was refused: ", (int)notice.rank,
+                    fabric_address_text(&conn->caller, address));
+    }
+    base_append(notice.text, sizeof notice.text, "%s", cause);
+    return notice;
+}
+
+/* Returns whether it keeps the connection. */
+static bool take_notice(struct bootstrap_root *root, struct bootstrap_conn *conn,
+                        struct reader *message) {
+    struct bootstrap_notice notice = read_notice(conn, message);
+    struct bootstrap_notice *earlier = find_notice_of(root, notice.rank);
     root->has_only_notices = !root->size && !root->leave_at && !root->comm_id_env;
+    if (message->failed || root->leave_at || (earlier && earlier->conn && !notice.conn))
+        return false;
     /* A program may repeat one mistake in a loop. */
-    bool is_new = !message->failed;
-    for (uint32_t i = 0; i < root->notice_count; i++)
-        is_new &= strcmp(root->notices[i].text, notice.text) != 0;
-    if (!is_new)
-        return;
-    withdraw_notice(root, notice.rank);
-    if (root->notice_count < BOOTSTRAP_NOTICES_MAX &&
-        RESERVE(root->notices, root->notice_capacity, root->notice_count + 1))
-        root->notices[root->notice_count++] = notice;
-    for (uint32_t rank = 0; rank < root->size; rank++)
+    bool is_new = !earlier || strcmp(earlier->text, notice.text) != 0;
+    for (uint32_t rank = 0; rank < root->size && is_new; rank++)
         send_notice(root->guests[rank].conn, &notice);
+    if (earlier)
+        withdraw_notice(root, earlier);
+    if (root->notice_count == BOOTSTRAP_NOTICES_MAX ||
+        !RESERVE(root->notices, root->notice_capacity, root->notice_count + 1))
+        return false;
+    root->notices[root->notice_count++] = notice;
+    return notice.conn;
 }
 
 static int64_t heartbeat_interval(void) {
@@ -165,7 +205,9 @@ static result admit(struct bootstrap_root *root, struct bootstrap_conn *conn,
         return ERR_USAGE;
     root->guests[rank].conn = conn;
     root->guests[rank].mark = mark;
-    withdraw_notice(root, rank);
+    struct bootstrap_notice *notice = find_notice_of(root, rank);
+    if (notice)
+        withdraw_notice(root, notice);
     if (!root->arrived++) {
         root->heartbeat_at = base_now() + heartbeat_interval();
         root->remind_at = base_now() + setting_number(SETTING_PATIENCE) * SECOND;
@@ -175,11 +217,16 @@ static result admit(struct bootstrap_root *root, struct bootstrap_conn *conn,
 
 void bootstrap_root_take(struct bootstrap_root *root, struct bootstrap_conn *conn,
                          struct reader *request) {
+    struct bootstrap_notice *released = find_notice_by(root, conn);
     struct reader notice = *request;
     bool is_notice = get_u32(&notice) == 0 && !notice.failed;
-    if (is_notice)
-        take_notice(root, conn, &notice);
-    if (is_notice || (root->leave_at && !root->failure)) {
+    if (released) {
+        released->conn = NULL;
+    } else if (is_notice && take_notice(root, conn, &notice)) {
+        bootstrap_conn_send_byte(conn, BOOTSTRAP_NOTED);
+        return;
+    }
+    if (released || is_notice || (root->leave_at && !root->failure)) {
         bootstrap_conn_close(conn);
         return;
     }
@@ -195,6 +242,11 @@ void bootstrap_root_take(struct bootstrap_root *root, struct bootstrap_conn *con
 
 void bootstrap_root_lose(struct bootstrap_root *root, const struct bootstrap_conn *conn) {
     char address[FABRIC_ADDRESS_TEXT_MAX];
+    struct bootstrap_notice *notice = find_notice_by(root, conn);
+    if (notice) {
+        notice->conn = NULL;
+        notice->ended_at = base_now();
+    }
     for (uint32_t rank = 0; rank < root->size; rank++) {
         if (root->guests[rank].conn != conn)
             continue;
@@ -224,7 +276,18 @@ static void send_heartbeat(struct bootstrap_root *root) {
         root->remind_at = base_now() + setting_number(SETTING_PATIENCE) * SECOND;
 }
 
+/* Until a rank waits, nobody is there to be told. */
+static void fail_if_abandoned(struct bootstrap_root *root) {
+    int64_t patience = MIN(RESTART_PATIENCE, setting_number(SETTING_TIMEOUT) * SECOND);
+    for (uint32_t i = 0; i < root->notice_count && root->arrived; i++) {
+        const struct bootstrap_notice *notice = &root->notices[i];
+        if (notice->ended_at && base_now() - notice->ended_at > patience)
+            bootstrap_root_fail(root, ERR_REMOTE, "%s; and its process has ended", notice->text);
+    }
+}
+
 int64_t bootstrap_root_tend(struct bootstrap_root *root) {
+    fail_if_abandoned(root);
     if (!root->leave_at && base_now() >= root->heartbeat_at)
         send_heartbeat(root);
     return root->leave_at ? root->leave_at : root->heartbeat_at;
@@ -232,6 +295,7 @@ int64_t bootstrap_root_tend(struct bootstrap_root *root) {
 
 void bootstrap_root_free(struct bootstrap_root *root) {
     free_guests(root);
+    withdraw_all_notices(root);
     free(root->notices);
     free(root);
 }

@@ -18,15 +18,19 @@ enum { BOOTSTRAP_NOTICES_MAX = 8 }; /* that are kept for ranks that come later *
 struct bootstrap_notice {
     uint32_t rank; /* as it was passed, so it may be out of range */
     char text[2 * BASE_TEXT_MAX];
+    struct bootstrap_conn *conn; /* which its process keeps open; or NULL */
+    int64_t ended_at;            /* when that process ended; or 0 */
 };
 
 struct bootstrap_root {
-    struct bootstrap_root *next;
+    struct bootstrap_root *_Atomic next;
     struct bootstrap_secret secret;
     bool comm_id_env; /* it stays for the next rendezvous of the same ranks */
-    /* Other threads use these three. */
+    /* Other threads use these five. */
     atomic_bool has_only_notices; /* no rank has come, so the id counts as unused */
     atomic_bool discarded;
+    atomic_bool is_given_up; /* set once, after the next */
+    char makers_cause[BASE_TEXT_MAX];
     _Atomic result failure;
 
     uint32_t size, arrived, rounds;
@@ -35,7 +39,7 @@ struct bootstrap_root {
     int64_t leave_at; /* not 0 once the rendezvous has ended, well or badly */
     struct bootstrap_notice *notices;
     uint32_t notice_count, notice_capacity;
-    char reason[BASE_TEXT_MAX];
+    char reason[BOOTSTRAP_REASON_MAX];
 };
 
 /* NULL if memory has run out. */

@@ -20,11 +20,11 @@ struct server {
     struct bootstrap_id comm_id_env;   /* or zeros */
     uint64_t conditions;               /* under which its listeners were opened */
 
-    /* Guarded by base_fork_hold. Only its own thread changes `roots`. */
+    /* Guarded by base_fork_hold. Only its own thread takes from `roots`. */
     struct server *next;
     struct bootstrap_secret *unused;
     uint32_t unused_count, unused_capacity;
-    struct bootstrap_root *roots; /* the newest first */
+    struct bootstrap_root *_Atomic roots; /* the newest first */
 
     struct bootstrap_loop loop;
     bool warned, warned_of_no_key;
@@ -98,11 +98,19 @@ static void choose_key(struct bootstrap_conn *conn) {
         bootstrap_id_derive(&fields, conn->cipher.key);
 }
 
+static void choose_host_key(struct bootstrap_conn *conn) {
+    const struct server *server = conn->owner;
+    uint8_t key[BOOTSTRAP_KEY_BYTES];
+    if (bootstrap_keyless_host_key(&server->fields, key) &&
+        bootstrap_cipher_fingerprint(key) == bootstrap_cipher_caller_fingerprint(&conn->cipher))
+        memcpy(conn->cipher.key, key, sizeof key);
+}
+
 /* Anyone may be the caller, so turning it away must not fail the job. */
 static void on_proven(struct bootstrap_conn *conn) {
     struct server *server = conn->owner;
     char why[BASE_TEXT_MAX];
-    if (!server->fields.keyless || bootstrap_keyless_admits(conn, why))
+    if (!server->fields.keyless || bootstrap_keyless_admits(&server->fields, conn, why))
         return;
     if (!server->warned_of_no_key)
         base_warn(
@@ -110,8 +118,7 @@ static void on_proven(struct bootstrap_conn *conn) {
             "key and %s. " BOOTSTRAP_MAKE_A_KEY,
             server->fields.comm_id_env, why);
     server->warned_of_no_key = true;
-    uint8_t reply = BOOTSTRAP_NEEDS_KEY;
-    bootstrap_conn_send(conn, &(struct writer){.bytes = &reply, .size = 1, .used = 1}, -1);
+    bootstrap_conn_send_byte(conn, BOOTSTRAP_NEEDS_KEY);
     bootstrap_conn_close(conn);
 }
 
@@ -157,6 +164,9 @@ static int64_t tend_roots(struct server *server) {
         if (errno && root->arrived)
             bootstrap_root_fail(root, ERR_SYSTEM, "its process cannot accept all %u ranks: %m",
                                 root->size);
+        if (root->is_given_up)
+            bootstrap_root_fail(root, ERR_REMOTE, "the process that made the id gave it up: %s",
+                                root->makers_cause);
         bool discarded = root->discarded;
         if (discarded)
             bootstrap_root_fail(root, ERR_REMOTE, "the process that made the id gave it up");
@@ -182,7 +192,7 @@ static void unlist(struct server *server) {
 static bool sweep(struct server *server) {
     int64_t now = base_now();
     base_fork_hold();
-    for (struct bootstrap_root **at = &server->roots; *at;) {
+    for (struct bootstrap_root *_Atomic *at = &server->roots; *at;) {
         struct bootstrap_root *root = *at;
         if (root->leave_at && root->leave_at <= now) {
             *at = root->next;
@@ -199,11 +209,11 @@ static bool sweep(struct server *server) {
 }
 
 static void free_server(struct server *server) {
+    if (server->roots)
+        bootstrap_root_free(server->roots);
     bootstrap_loop_close(&server->loop);
     if (server->wake_fd >= 0)
         close(server->wake_fd);
-    if (server->roots)
-        bootstrap_root_free(server->roots);
     free(server->unused);
     free(server);
 }
@@ -316,30 +326,39 @@ static struct place find(const struct bootstrap_id *id) {
     return (struct place){0};
 }
 
-void bootstrap_id_discard_if_unused(const struct bootstrap_id *id) {
+void bootstrap_id_fail(const struct bootstrap_id *id, const char *cause, bool only_if_unused) {
     base_fork_hold();
     struct place place = find(id);
-    if (place.unused) {
-        *place.unused = place.server->unused[--place.server->unused_count];
-        (void)eventfd_write(place.server->wake_fd, 1);
-    } else if (place.root && place.root->has_only_notices) {
-        place.root->discarded = true;
+    struct bootstrap_root *root = place.root;
+    if (place.unused)
+        root = open_root(place.server, (struct clue){.fingerprint = place.unused->fingerprint});
+    if (root && !root->is_given_up && (!only_if_unused || place.unused || root->has_only_notices)) {
+        base_format(root->makers_cause, sizeof root->makers_cause, "%s", cause);
+        root->is_given_up = true;
         (void)eventfd_write(place.server->wake_fd, 1);
     }
     base_fork_allow();
 }
 
 void bootstrap_id_discard(const struct bootstrap_id *id) {
-    bootstrap_id_discard_if_unused(id);
     for (;; base_sleep(100 * MICROSECOND)) {
         base_fork_hold();
         struct place place = find(id);
-        if (place.root && !atomic_exchange(&place.root->discarded, true))
+        if (place.unused)
+            *place.unused = place.server->unused[--place.server->unused_count];
+        if (place.unused || (place.root && !atomic_exchange(&place.root->discarded, true)))
             (void)eventfd_write(place.server->wake_fd, 1);
         base_fork_allow();
         if (!place.root)
             return;
     }
+}
+
+bool bootstrap_server_has(const struct bootstrap_id *id) {
+    base_fork_hold();
+    bool has = find(id).server;
+    base_fork_allow();
+    return has;
 }
 
 int bootstrap_root_starvation(const struct bootstrap_id *id) {
@@ -358,6 +377,7 @@ static result listen_comm_id_env(struct server *server, const struct bootstrap_i
     if (!server->roots)
         return FAIL_MEMORY();
     bootstrap_id_derive(fields, server->loop.key);
+    server->loop.choose_key = choose_host_key;
     TRY(bootstrap_comm_id_env_listen(fields, &server->loop));
     /* Only tunnels need it. Another job may have the name, with this port on another address. */
     (void)bootstrap_loop_try_local(&server->loop, bootstrap_id_local_name(fields));

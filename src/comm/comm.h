@@ -59,7 +59,7 @@ result comm_split(const struct comm_target *target, struct comm *parent, int32_t
  * says so, or if it has failed. */
 result comm_shrink(const struct comm_target *target, struct comm *parent, const bool *excluded,
                    bool stop);
-/* For the parent's ranks. At least one passes the id, or has made it with comm_grow_id_create.
+/* For the parent's ranks. At least one passes the id.
  * Newcomers use comm_create. */
 result comm_grow(const struct comm_target *target, struct comm *parent,
                  const struct bootstrap_id *id, uint32_t size);
@@ -68,6 +68,8 @@ result comm_finalize(struct comm *comm);
 
 /* Makes an id, and keeps it for the communicator's next grow in place of any earlier one. */
 result comm_grow_id_create(struct comm *comm, struct bootstrap_id *id);
+/* The one that it keeps; or NULL. */
+const struct bootstrap_id *comm_grow_id(const struct comm *comm);
 
 /* Releases its kernels and takes no more calls. It can still make children. */
 result comm_revoke(struct comm *comm);

@@ -191,11 +191,13 @@ result comm_grow_id_create(struct comm *comm, struct bootstrap_id *id) {
     return OK;
 }
 
+const struct bootstrap_id *comm_grow_id(const struct comm *comm) {
+    return comm->has_grow_id ? &comm->grow_id : NULL;
+}
+
 result comm_grow(const struct comm_target *target, struct comm *parent,
                  const struct bootstrap_id *id, uint32_t size) {
     struct comm_init_job *job;
-    if (!id && parent->has_grow_id)
-        id = &parent->grow_id;
     parent->has_grow_id = false;
     if (!id && parent->size == 1)
         return FAIL(ERR_ARGUMENT,

@@ -56,9 +56,9 @@ static void free_job(struct comm_init_job *job) {
 static void cancel(struct comm_init_job *job, const char *cause) {
     comm_init_cancel(job, cause);
     if (job->begun && job->has_id)
-        bootstrap_id_discard(&job->id);
+        bootstrap_id_fail(&job->id, cause, false);
     else if (!job->parent && job->comm && comm_is_destroyed(job->comm))
-        bootstrap_id_discard_if_unused(&job->id);
+        bootstrap_id_fail(&job->id, cause, true);
 }
 
 static void drop(struct comm_init_job *job, const char *cause) {

@@ -73,6 +73,21 @@ void comm_notices_warn_locked(struct comm *comm) {
     }
 }
 
+void comm_notices_pass_on(struct comm_init_job *job, uint32_t awaited) {
+    struct comm *comm = job->parent;
+    char text[COMM_NOTICE_MAX];
+    link_lock();
+    const char *notice = comm->watchdog->peers[awaited].notice;
+    base_format(text, sizeof text, "%s", notice ? notice : "");
+    comm_notices_warn_locked(comm);
+    link_unlock();
+    uint64_t hash = comm_hash_bytes(text, strlen(text));
+    if (!job->has_id || !text[0] || hash == job->passed_on)
+        return;
+    job->passed_on = hash;
+    bootstrap_pass_on(&job->id, awaited, text);
+}
+
 void comm_notices_free(struct comm *comm) {
     for (uint32_t rank = 0; comm->watchdog && rank < comm->size; rank++)
         free(comm->watchdog->peers[rank].notice);

@@ -370,11 +370,8 @@ result comm_oob_tagged_take(struct comm_init_job *job, uint32_t from, void *byte
             TRY(check_shrinks_agree(job, from, &calm_at));
             TRY(check_partners_remain(job, from));
         }
-        if (base_now() - began > COMM_STALL) {
-            link_lock();
-            comm_notices_warn_locked(comm);
-            link_unlock();
-        }
+        if (base_now() - began > COMM_STALL)
+            comm_notices_pass_on(job, from);
         if (base_now() > warn_at) {
             warn_at += patience;
             explain(comm, from, peer, sizeof peer);

@@ -114,6 +114,7 @@ struct comm_init_job {
     struct comm_ticket ticket;
     struct comm_init_job *next_listening; /* in the parent's inbox */
     bool begun, peers_told;
+    uint64_t passed_on; /* a hash of the notice that a grow's newcomers were last given */
     struct comm_init_job *_Atomic next_connecting;
     atomic_bool cancelled;
     char left_out[COMM_NOTICE_MAX / 4]; /* by a shrink: its ranks, in words */
@@ -218,6 +219,8 @@ void comm_notice_keep_locked(struct comm *comm, uint32_t rank, const char *text)
 void comm_notice_append_locked(const struct comm *comm, uint32_t rank, char *text, size_t size);
 /* For a rank that waits. It warns once of each notice. */
 void comm_notices_warn_locked(struct comm *comm);
+/* The same for an init job. A grow's newcomers are also given the awaited rank's notice. */
+void comm_notices_pass_on(struct comm_init_job *job, uint32_t awaited);
 void comm_notices_free(struct comm *comm);
 
 /* telemetry.c */

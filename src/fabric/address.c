@@ -24,6 +24,11 @@ bool fabric_address_on_link(const struct fabric_address *own, const struct fabri
     return !bits || (own->bytes[whole] ^ other->bytes[whole]) >> (8 - bits) == 0;
 }
 
+bool fabric_address_is_loopback(const struct fabric_address *address) {
+    return fabric_address_on_link(&fabric_loopback, address) ||
+           memcmp(address->bytes, (uint8_t[16]){[15] = 1}, sizeof address->bytes) == 0;
+}
+
 socklen_t fabric_address_to_socket(const struct fabric_address *address, uint16_t port,
                                    uint32_t scope, struct sockaddr_storage *socket) {
     if (fabric_address_is_v4(address)) {
@@ -65,14 +70,16 @@ const char *fabric_address_text(const struct fabric_address *address,
     return text;
 }
 
+bool fabric_nic_has_on_link(const struct fabric_nic *nic, const struct fabric_address *address) {
+    for (uint32_t a = 0; a < nic->address_count && !nic->infiniband; a++)
+        if (fabric_address_on_link(&nic->addresses[a], address))
+            return true;
+    return false;
+}
+
 bool fabric_is_ambiguous(const struct fabric *fabric, const struct fabric_address *address) {
     uint32_t devices = 0;
-    for (uint32_t i = 0; i < fabric->count; i++) {
-        const struct fabric_nic *nic = &fabric->nics[i];
-        bool on_link = false;
-        for (uint32_t a = 0; a < nic->address_count && !nic->infiniband; a++)
-            on_link |= fabric_address_on_link(&nic->addresses[a], address);
-        devices += on_link;
-    }
+    for (uint32_t i = 0; i < fabric->count; i++)
+        devices += fabric_nic_has_on_link(&fabric->nics[i], address);
     return devices > 1;
 }

@@ -116,6 +116,8 @@ bool fabric_share_a_port(const struct fabric_nic *a, const struct fabric_nic *b)
 /* The link-local address that spells out the device's MAC, with its RoCE v1 GID if it has one. A
  * RoCE device has it even where IPv6 is off, and RoCE v1 reaches it with no ARP. */
 struct fabric_address fabric_mac_address(const struct fabric_nic *nic);
+/* Whether `address` lies in one of the device's subnets. */
+bool fabric_nic_has_on_link(const struct fabric_nic *nic, const struct fabric_address *address);
 /* Whether several devices lie in the subnet of `address`, so that routing cannot pick one. */
 bool fabric_is_ambiguous(const struct fabric *fabric, const struct fabric_address *address);
 
@@ -124,6 +126,7 @@ void fabric_decode(struct reader *reader, struct fabric *fabric);
 
 extern const struct fabric_address fabric_loopback;
 bool fabric_address_is_v4(const struct fabric_address *address);
+bool fabric_address_is_loopback(const struct fabric_address *address);
 /* Whether the address is IPv6 link-local, and so means nothing without a device. */
 bool fabric_address_is_scoped(const struct fabric_address *address);
 /* Whether `other` lies in the subnet of `own`. */
@@ -134,5 +137,7 @@ bool fabric_address_from_socket(const struct sockaddr *socket, struct fabric_add
 const char *fabric_address_text(const struct fabric_address *address,
                                 char text[FABRIC_ADDRESS_TEXT_MAX]);
 
+/* Random, and the same for all processes under one running kernel, in containers too. */
+bool fabric_read_boot_id(char *text, size_t size);
 /* Equal for processes whose loopback devices and abstract sockets are the same ones. */
 uint64_t fabric_namespace(void);

@@ -254,11 +254,15 @@ result fabric_scan_all(struct fabric *fabric) {
     return (result)BASE_OPEN(scan(true, fabric));
 }
 
+bool fabric_read_boot_id(char *text, size_t size) {
+    return base_read_line(text, size, "/proc/sys/kernel/random/boot_id");
+}
+
 uint64_t fabric_namespace(void) {
     char boot[64];
     char identity[BASE_TEXT_MAX];
     struct stat network = {0};
-    if (!base_read_line(boot, sizeof boot, "/proc/sys/kernel/random/boot_id"))
+    if (!fabric_read_boot_id(boot, sizeof boot))
         (void)gethostname(boot, sizeof boot - 1);
     (void)stat("/proc/thread-self/ns/net", &network);
     base_format(identity, sizeof identity, "%.63s %ju", boot, (uintmax_t)network.st_ino);

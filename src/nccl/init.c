@@ -220,20 +220,31 @@ ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId) {
     return (ncclResult_t)make_grow_id(comm, uniqueId);
 }
 
-static result grow(ncclComm_t handle, int size, const ncclUniqueId *id, int rank,
-                   ncclComm_t *newcomm, const ncclConfig_t *config) {
-    static const char function[] = "ncclCommGrow";
-    struct comm *parent;
-    struct comm_target target;
-    if (!handle)
-        return init(function, newcomm, size, id, rank, config);
-    TRY(entry_check_comm(function, handle, &parent));
-    TRY(make_target(function, "newcomm", newcomm, config, parent, &target));
+static result check_grow(const char *function, struct comm *parent, int size, int rank,
+                         ncclComm_t *newcomm, const ncclConfig_t *config,
+                         struct comm_target *target) {
+    TRY(make_target(function, "newcomm", newcomm, config, parent, target));
     TRY(check_range(function, "nRanks", size, (int)comm_size(parent) + 1, BOOTSTRAP_RANKS_MAX));
     if (rank != -1)
         return FAIL(ERR_ARGUMENT, "%s: rank is %d; a member keeps its rank, and passes -1",
                     function, rank);
-    return comm_grow(&target, parent, (const struct bootstrap_id *)id, (uint32_t)size);
+    return OK;
+}
+
+static result grow(ncclComm_t handle, int size, const ncclUniqueId *uniqueId, int rank,
+                   ncclComm_t *newcomm, const ncclConfig_t *config) {
+    static const char function[] = "ncclCommGrow";
+    const struct bootstrap_id *id = (const struct bootstrap_id *)uniqueId;
+    struct comm *parent;
+    struct comm_target target;
+    if (!handle)
+        return init(function, newcomm, size, uniqueId, rank, config);
+    TRY(entry_check_comm(function, handle, &parent));
+    if (!id)
+        id = comm_grow_id(parent);
+    TRY(bootstrap_tell_refusal(id, (int)comm_rank(parent),
+                               check_grow(function, parent, size, rank, newcomm, config, &target)));
+    return comm_grow(&target, parent, id, (uint32_t)size);
 }
 
 TWIN(ncclCommGrow);

@@ -8,7 +8,7 @@ enum { SIZE = 3 };
 bool fuzz_reply(struct reader *input) {
     static struct join join;
     struct bootstrap_roster roster = {0};
-    join = (struct join){.size = SIZE, .roster = &roster};
+    join = (struct join){.search.size = SIZE, .roster = &roster};
     on_message(&(struct bootstrap_conn){.owner = &join, .fd = -1, .state = BOOTSTRAP_OVER}, input);
     for (uint32_t rank = 0; join.done && join.outcome == OK && rank < SIZE; rank++)
         FUZZ_CHECK(!get_blob(&roster.peer_infos).failed);

@@ -29,6 +29,7 @@ void fuzz_request_seed(uint32_t number, struct writer *seed) {
     FUZZ_PIECE (seed) {
         put_u32(seed, 0);
         put_u32(seed, 2);
+        put_u8(seed, BOOTSTRAP_OWN_REFUSAL);
         put_text(seed, "a notice");
     }
     for (uint32_t i = 0; i < 3 * (1 + number); i++) {

@@ -144,8 +144,7 @@ static void answer_query(struct bootstrap_conn *handshake, struct reader *query)
         peer->in_control = true;
     bool stands = link_mesh_has_session(link_locked_mesh(), asker.node, incarnation);
     link_unlock();
-    uint8_t verdict = stands ? LINK_ACCEPTED : LINK_SESSION_OVER;
-    bootstrap_conn_send(handshake, &(struct writer){.bytes = &verdict, .size = 1, .used = 1}, -1);
+    bootstrap_conn_send_byte(handshake, stands ? LINK_ACCEPTED : LINK_SESSION_OVER);
 }
 
 static void on_request(struct bootstrap_conn *handshake, struct reader *message) {

@@ -24,6 +24,7 @@
  *   set NAME VALUE            a setting, before the first init
  *   config NET CLASS VERSION  netName, or -, trafficClass, and version, or 0, for later inits
  *   isolate                   leaves the node's network for an empty one, as in a container
+ *   cover PATH FILE           has that file stand in for the path, for this process alone
  *   shell COMMAND             the text is what it prints
  *   close-output              closes stdout and stderr
  *   block-stderr              makes stderr a full pipe that nobody reads
@@ -35,6 +36,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -95,6 +97,13 @@ static ncclResult_t isolate(char *words) {
     (void)words;
     CHECK(unshare(CLONE_NEWNET) == 0);
     base_format(text, sizeof text, "%d", (int)getpid());
+    return ncclSuccess;
+}
+
+static ncclResult_t cover(char *words) {
+    const char *path = take_word(&words);
+    CHECK(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+    CHECK(mount(take_word(&words), path, NULL, MS_BIND, NULL) == 0);
     return ncclSuccess;
 }
 
@@ -432,6 +441,7 @@ static void obey(char *line) {
                   {"set", set},
                   {"config", set_config},
                   {"isolate", isolate},
+                  {"cover", cover},
                   {"call", repeat_call},
                   {"churn", churn},
                   {"until-error", until_error},

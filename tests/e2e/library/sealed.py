@@ -20,6 +20,7 @@ from cluster import (
     wait_until,
 )
 from rdma import PAIR, RdmaCase, on_rdma, total
+from unreachable import contain
 
 TEXT = "the-weights-of-a-secret-model"
 MANAGEMENT, WIFI = "enP7s7", "wlP9s9"
@@ -267,6 +268,27 @@ class NoKey(Case):
             cluster.init().call("all_reduce", MEBIBYTE)
             self.assert_quiet(cluster)
 
+    def test_so_do_its_bridged_containers(self):
+        def check(address, contained):
+            with self.cluster("pair --decoys=docker", [0, 0], address) as cluster:
+                for rank in contained:
+                    contain(cluster, rank, f"172.17.0.{2 + rank}")
+                cluster.init().call("all_reduce", 4096)
+
+        self.each(check, [("172.17.0.2", [0, 1]), ("172.17.0.2", [0]), ("192.168.0.10", [1])])
+
+    def test_but_not_a_container_under_another_kernel(self):
+        with self.cluster("pair --decoys=docker", [0, 0], "172.17.0.2") as cluster:
+            first, stranger = cluster.puppets
+            for rank in range(2):
+                contain(cluster, rank, f"172.17.0.{2 + rank}")
+            (cluster.folder / "boot").write_text("1b0a5c0e-52a7-4f0c-9d57-0c9f1e6b7a31\n")
+            stranger.ask(f"cover /proc/sys/kernel/random/boot_id {cluster.folder}/boot")
+            path = cluster.new_id(first)
+            first.tell(f"init 0 {path} 0 2")
+            self.assertIn("is on another host", self.refusal(stranger, path))
+            first.signal(signal.SIGKILL)
+
     def test_the_errors_command_makes_a_key_with_which_ranks_meet_over_the_lan(self):
         with self.cluster("pair", [0, 1, 0], "192.168.0.10") as cluster:
             _, second, keyless = cluster.puppets
@@ -275,7 +297,12 @@ class NoKey(Case):
             error = self.refusal(second, path)
             keyless.signal(signal.SIGKILL)
             command = re.search(r"run `(.*)`", error)[1]
-            subprocess.run(["sh", "-c", f"HOME={cluster.folder}; {command}"], check=True)
+            shell = ["sh", "-c", f"HOME={cluster.folder}; {command}"]
+            subprocess.run(shell, check=True)
+            key = cluster.folder / ".config/braid/cluster.key"
+            made = key.read_text()
+            self.assertIn(b"exists", subprocess.run(shell, capture_output=True, check=False).stderr)
+            self.assertEqual(key.read_text(), made)
             for puppet in cluster.puppets[:2]:
                 puppet.ask(f"set HOME {cluster.folder}")
                 puppet.ask("set NCCL_COMM_ID 192.168.0.10:29401")

@@ -30,14 +30,14 @@ def readdress(puppet, device, address):
     inside(puppet, "ip -batch -", f"address flush dev {device}\naddress add {address} dev {device}")
 
 
-def contain(cluster, node, address="172.17.0.2"):
-    """Puts the node's rank on Docker's bridge, behind NAT. The lab needs `--decoys=docker`."""
-    puppet = cluster.puppets[node]
+def contain(cluster, rank, address="172.17.0.2"):
+    """Puts the rank on its node's Docker bridge, behind NAT. The lab needs `--decoys=docker`."""
+    puppet = cluster.puppets[rank]
     inside(puppet, "nft -f -", NAT)
     pid = puppet.ask("isolate")
     cluster.on_node(
-        node,
-        f"ip link add veth0 up master docker0 type veth peer name eth0 netns {pid} && "
+        cluster.nodes[rank],
+        f"ip link add veth{rank} up master docker0 type veth peer name eth0 netns {pid} && "
         "echo 1 >/proc/sys/net/ipv4/ip_forward",
     )
     commands = ["link set lo up", "link set eth0 up", f"address add {address}/16 dev eth0"]
@@ -81,6 +81,17 @@ class Firewalls(Unreachable):
             (0, "input", "reject with tcp reset", {}, ["a firewall refuses", ANY_RANGE]),
         ]
         self.each(check, cases)
+
+    def test_an_id_that_nothing_listens_for_is_named_before_any_firewall(self):
+        with failing("pair") as cluster:
+            maker, latecomer = cluster.puppets
+            path = cluster.new_id(maker)
+            maker.exit()
+            latecomer.tell(f"init 0 {path} 1 2")
+            self.assertRegex(
+                latecomer.answer().text,
+                "nothing listens for this id.*aborted.*Only if that process is still waiting",
+            )
 
     def test_a_range_that_only_one_node_has(self):
         with failing("pair") as cluster:

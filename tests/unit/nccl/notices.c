@@ -92,6 +92,74 @@ static void a_refused_init_is_passed_on_and_a_corrected_one_succeeds(void **stat
     job_run(3, refuse_inits, NULL);
 }
 
+/* Rank 2 makes its mistake twice. It ends, or else corrects it after more than rank 0's patience.
+ */
+static void refuse_and_leave(int rank, void *corrects) {
+    struct rank self = {.rank = rank, .size = 3};
+    setenv("BRAID_TIMEOUT", rank == 0 ? "1" : "30", 1);
+    ncclUniqueId id = rank_share_id(&self, 0);
+    if (rank == 2) {
+        REFUSED(ncclCommInitRank(&self.comm, 3, id, 4), ncclInvalidArgument, "rank is 4");
+        REFUSED(ncclCommInitRank(&self.comm, 3, id, 3), ncclInvalidArgument, "rank is 3");
+        if (!corrects)
+            return;
+        base_sleep(1500 * MILLISECOND);
+    }
+    ncclResult_t got = ncclCommInitRank(&self.comm, 3, id, rank);
+    if (corrects) {
+        NCCL(got);
+        NCCL(ncclCommDestroy(self.comm));
+    } else {
+        REFUSED(got, ncclRemoteError,
+                "rank is 3, and must be from 0 to 2; and its process has ended");
+    }
+}
+
+static void the_others_fail_only_if_a_refused_init_is_followed_by_an_exit(void **state) {
+    job_run(3, refuse_and_leave, NULL);
+    job_run(3, refuse_and_leave, state);
+}
+
+/* Rank 1 has the id, and rank 0 has not. Rank 2 is the newcomer. */
+RANKS_TEST(a_newcomer_is_told_of_any_members_refused_grow, 3, OVER_TCP) {
+    int log = log_of(self, 2);
+    ncclComm_t members;
+    ncclComm_t grown;
+    ncclUniqueId id;
+    NCCL(ncclCommSplit(self->comm, self->rank < 2 ? 0 : NCCL_SPLIT_NOCOLOR, 0, &members, NULL));
+    if (self->rank == 1)
+        NCCL(ncclCommGetUniqueId(members, &id));
+    job_share(&id, sizeof id, 1);
+    if (self->rank == 1)
+        REFUSED(ncclCommGrow(members, 3, NULL, 1, &grown, NULL), ncclInvalidArgument, "rank is 1");
+    if (self->rank == 0) {
+        await_words(log, "was refused: ncclCommGrow: rank is 1");
+        REFUSED(ncclCommGrow(members, 2, NULL, -1, &grown, NULL), ncclInvalidArgument, "nRanks");
+        await_words(log, "rank 0's last call was refused: ncclCommGrow: nRanks is 2");
+    }
+    NCCL(ncclCommGrow(members, 3, members ? NULL : &id, members ? -1 : 2, &grown, NULL));
+    NCCL(ncclCommDestroy(grown));
+    NCCL(ncclCommDestroy(members));
+}
+
+RANKS_TEST(a_latecomer_to_a_grow_that_has_failed_is_given_the_cause, 3, OVER_TCP) {
+    ncclComm_t members;
+    ncclComm_t grown;
+    ncclUniqueId id;
+    NCCL(ncclCommSplit(self->comm, self->rank < 2 ? 0 : NCCL_SPLIT_NOCOLOR, 0, &members, NULL));
+    if (self->rank == 1)
+        NCCL(ncclCommGetUniqueId(members, &id));
+    job_share(&id, sizeof id, 1);
+    if (self->rank == 1)
+        REFUSED(ncclCommGrow(members, 3, &id, -1, &grown, NULL), ncclRemoteError, "needs rank 0");
+    NCCL(ncclCommAbort(members));
+    job_barrier();
+    if (self->rank == 2)
+        REFUSED(ncclCommGrow(NULL, 3, &id, 2, &grown, NULL), ncclRemoteError,
+                "gave it up: rank 1: ncclCommGrow needs rank 0");
+    job_barrier();
+}
+
 static void leave_and_expect(struct rank *self, bool is_blamed) {
     struct call call = sum;
     if (self->rank) {
@@ -168,6 +236,9 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_rank_that_waits_is_told_and_a_corrected_call_goes_on),
         cmocka_unit_test(a_refused_init_is_passed_on_and_a_corrected_one_succeeds),
+        cmocka_unit_test(the_others_fail_only_if_a_refused_init_is_followed_by_an_exit),
+        cmocka_unit_test(a_newcomer_is_told_of_any_members_refused_grow),
+        cmocka_unit_test(a_latecomer_to_a_grow_that_has_failed_is_given_the_cause),
         cmocka_unit_test(the_error_has_the_cause_if_that_rank_then_leaves),
         cmocka_unit_test(a_refusal_that_was_put_right_is_not_blamed),
         cmocka_unit_test(shrinks_that_wait_for_each_other_fail_and_can_be_made_again),
