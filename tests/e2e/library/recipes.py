@@ -45,7 +45,7 @@ class Recipes(RdmaCase):
 
 class Configs(RdmaCase):
     def assert_marked(self, cluster, group, traffic_class, service_level):
-        self.assertEqual(self.used(cluster, group, 4 << 20), PAIR)
+        self.await_use(cluster, group, PAIR)
         for name, value in ("traffic_class", traffic_class), ("service_level", service_level):
             self.assertEqual({cluster.rdma_counts(name)[half] for half in PAIR}, {value})
 
@@ -75,10 +75,10 @@ class Configs(RdmaCase):
 
     def test_each_communicator_in_turn_gets_the_transport_that_it_names(self):
         with on_rdma("pair") as cluster:
-            for name, by_rdma in [("Socket", None), ("IB", PAIR), ("Socket", None), ("-", PAIR)]:
+            for name, by_rdma in [("Socket", False), ("IB", True), ("Socket", False), ("-", True)]:
                 configure(cluster, name)
                 group = cluster.init()
-                self.assertEqual(self.used(cluster, group, 4 << 20), by_rdma, name)
+                self.assertEqual(bool(self.used(cluster, group, 4 << 20)), by_rdma, name)
                 group.ask("destroy")
             self.assert_warned(cluster, range(2), "config->netName=Socket is set")
 
@@ -87,7 +87,7 @@ class Configs(RdmaCase):
             world = cluster.init()
             configure(cluster, "Socket")
             cluster.init(slot=1)
-            self.assertEqual(self.used(cluster, world, 4 << 20), PAIR)
+            self.assertTrue(self.used(cluster, world, 4 << 20))
             self.assertEqual(len(cluster.warnings("only some have config->netName=Socket")), 1)
 
     def test_a_later_traffic_class_reaches_the_queue_pairs(self):

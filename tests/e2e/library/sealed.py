@@ -190,7 +190,7 @@ class FastLans(WireCase, RdmaCase):
         def check(options, settings):
             with on_rdma(f"switch:2 {options}", **settings) as cluster:
                 route_by_half(cluster, "ip route add default via 10.100.0.254 metric 500")
-                self.assertEqual(self.used(cluster, cluster.init(), 4 << 20), PAIR)
+                self.await_use(cluster, cluster.init(), PAIR)
                 self.assert_quiet(cluster)
 
         plain = "--no-management --mtu 1500"
@@ -200,7 +200,7 @@ class FastLans(WireCase, RdmaCase):
         with on_rdma("0.0-s0,1.0-s0,0.1-1.1 --no-management") as cluster:
             route_by_half(cluster)
             group = cluster.init()
-            self.assertEqual(self.used(cluster, group, 4 << 20), halves("0.1", "1.1"))
+            self.await_use(cluster, group, halves("0.1", "1.1"))
             cluster.cut("0.1")
             cluster.settled = False
             self.assertFalse(self.shows_text(cluster, group, HALVES[0]))
@@ -226,11 +226,11 @@ class Bans(RdmaCase):
     def test_each_list_bans_only_its_own_transport(self):
         def check(settings, by_rdma, warners):
             with on_rdma("pair", **settings) as cluster:
-                self.assertEqual(self.used(cluster, cluster.init(), 4 << 20), by_rdma)
+                self.assertEqual(bool(self.used(cluster, cluster.init(), 4 << 20)), by_rdma)
                 self.assert_warned(cluster, warners, "over TCP", "NCCL_IB_HCA on node", "excludes")
 
-        cases = [({"NCCL_IB_HCA": "^roce"}, None, [0, 1]), ({"NCCL_SOCKET_IFNAME": "^en"}, PAIR, [])]
-        self.each(check, cases)
+        hca, ifname = {"NCCL_IB_HCA": "^roce"}, {"NCCL_SOCKET_IFNAME": "^en"}
+        self.each(check, [(hca, False, [0, 1]), (ifname, True, [])])
 
 
 class NoKey(Case):

@@ -100,15 +100,18 @@ RANKS_TEST(a_shrink_fails_on_every_survivor_and_takes_its_group_along, 4, OVER_T
     use_and_destroy(self, children[0]);
 }
 
-#define WARNING "config->trafficClass is 7"
+#define WARNING "=seven is not a whole number"
 
+/* Each setting is warned of only once. */
 static void *init_with_a_warning(void *unused) {
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    static const char *const settings[] = {"NCCL_COMM_BLOCKING", "NCCL_SOCKET_RETRY_CNT",
+                                           "NCCL_SOCKET_RETRY_SLEEP_MSEC"};
+    static size_t used;
     ncclUniqueId id;
     ncclComm_t comm;
-    config.trafficClass = 7;
+    CHECK(used < COUNT_OF(settings) && setenv(settings[used++], "seven", true) == 0);
     NCCL(ncclGetUniqueId(&id));
-    NCCL(ncclCommInitRankConfig(&comm, 1, id, 0, &config));
+    NCCL(ncclCommInitRank(&comm, 1, id, 0));
     NCCL(ncclCommDestroy(comm));
     return unused;
 }
