@@ -26,7 +26,7 @@ static void on_proven(struct bootstrap_conn *conn) {
     struct writer request = writer_on(bytes, sizeof bytes);
     put_u32(&request, 0);
     put_u32(&request, notice->search.rank);
-    put_u8(&request, notice->kind);
+    put_u8(&request, (uint8_t)notice->kind);
     put_text(&request, notice->text);
     bootstrap_conn_send(conn, &request, -1);
 }

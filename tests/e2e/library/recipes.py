@@ -67,7 +67,9 @@ class Configs(RdmaCase):
                 for puppet in cluster.start_init(slot=1).puppets:
                     answer = puppet.answer()
                     self.assertEqual(answer.code, SYSTEM_ERROR)
-                    self.assertIn("config->netName=IB is set, and no RDMA port reaches", answer.text)
+                    self.assertIn(
+                        "config->netName=IB is set, and no RDMA port reaches", answer.text
+                    )
                 configure(cluster, "Socket")
                 cluster.init(slot=1).call("all_reduce", 4096)
 
