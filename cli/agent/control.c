@@ -91,5 +91,8 @@ const char *node_control_stop(void) {
 const char *node_control_start(bool reload) {
     if (reload)
         NODE_TRY(node_must_run("systemctl daemon-reload"));
-    return node_has(AT_BOOT) ? node_must_run("systemctl restart braid-control.service") : NULL;
+    if (!node_has(AT_BOOT) || !node_must_run("systemctl restart braid-control.service"))
+        return NULL;
+    return "cannot set the control address; see `journalctl -u braid-control`, or give --without "
+           "control";
 }

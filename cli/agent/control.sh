@@ -63,7 +63,10 @@ firewall() {
 set_up() {
     local entry
     printf 'rule add %s\n' "${rules[@]}" | try
-    ip rule show priority $((priority + 1)) | grep -qF "from $own prohibit" || exit 1
+    if ! ip rule show priority $((priority + 1)) | grep -qF "from $own prohibit"; then
+        echo "the kernel does not take the routing rules" >&2
+        exit 1
+    fi
     printf "link add name $device type %s\n" dummy ifb | try
     ip link set dev $device addrgenmode none 2>/dev/null
     ip link set dev $device up || exit 1

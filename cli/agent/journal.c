@@ -278,6 +278,8 @@ const char *node_journal_save_file(const char *path) {
     if (!node_file_read(path, &now))
         return cli_format("cannot read %s: %m", path);
     NODE_TRY(begin(NODE_SYSTEM));
+    if (!ARRAY_FIND(journal->written, path))
+        ARRAY_PUT(journal->written, path)->value = node_file_digest(now);
     save_file(journal, path, now);
     return save(NODE_SYSTEM, journal);
 }

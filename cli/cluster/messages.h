@@ -56,8 +56,8 @@ SCHEMA(control_route, TEXT(to), TEXT(device), TEXT(via), NUMBER(metric));
 SCHEMA(control_plan,
     TEXT(address), TEXT(block), /* the second holds every node's */
     NUMBER(mtu), ARRAY(control_route, fabric), ARRAY(control_route, lan),
-    TEXTS(forwarding)); /* the halves by which it
-                                                                          gets packets to pass on */
+    /* The halves by which it gets packets to pass on. */
+    TEXTS(forwarding));
 
 /* What a node is given beside its part of the plan. */
 SCHEMA(extras,

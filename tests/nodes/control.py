@@ -35,11 +35,15 @@ def address_of(node):
     return address.removesuffix("/32")
 
 
+def is_idle(node):
+    return node.root("systemctl is-active braid-control", status=None).stdout == "inactive\n"
+
+
 def system_state(node):
     """All that a control address changes."""
     node.run("docker version")  # which changes some of it, when it first starts
     return node.root(
-        "ip -brief link | cut -d' ' -f1; ip rule; ip -4 route show table all | sort;"
+        "ls /sys/class/net; ip rule; ip -4 route show table all | sort;"
         "ip neighbour show nud permanent; iptables -S FORWARD;"
         "cd /proc/sys/net/ipv4/conf; grep . en*/{arp_*,forwarding,rp_filter,ignore_*};"
         "find /etc /usr/local -name '*braid*'; systemctl --all --plain | grep braid || true"
@@ -156,7 +160,7 @@ class Control(Case):
         cluster.cut_lan()
         self.exchange("without-the-lan")
         for node in cluster.nodes:
-            wait_until(lambda n=node: n.root("systemctl is-active braid-control", status=None).status)
+            wait_until(lambda node=node: is_idle(node))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ static const char *device_to_be_cut(struct up *up, struct map_node *node) {
         const struct device_state *state = up_state_of(up, half);
         if (!state || !inventory_has_address(half->device, session))
             continue;
-        bool kept = strchr(session, ':') || up_keeps_address(state, session);
+        /* NetworkManager takes even the link-local address from a port that loses its profile. */
+        bool kept = strchr(session, ':') ? strcmp(node->setup.manager, "NetworkManager") != 0
+                                         : up_keeps_address(state, session);
         if (!kept || !state->up)
             return half->name;
     }

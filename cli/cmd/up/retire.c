@@ -26,8 +26,8 @@ static bool is_entry_of(const struct cluster *cluster, const struct cluster_node
     if (!node->fault && entry->identity.hostname)
         return cluster_find(cluster, &node->identity) == entry ||
                identity_shares_hardware(&entry->identity, &node->identity);
-    const char *name = cluster_name_of(&(struct cluster_node){.host = node->host});
-    return (strcmp(cluster_name_of(entry), name) == 0 && entry->port == node->port) ||
+    const char *name = remote_without_user(node->host);
+    return (strcmp(remote_without_user(entry->host), name) == 0 && entry->port == node->port) ||
            (entry->identity.hostname && strcmp(entry->identity.hostname, name) == 0) ||
            ARRAY_FIND(entry->addresses, name);
 }
@@ -60,7 +60,9 @@ static bool connect_to(struct up *rest, const struct up *leaving, struct cluster
             return CLI_FAIL(false, "cannot use the remembered cluster: %s", why);
         node->slots = 1;
         node->port = (uint16_t)entry->port;
+        node->name = cluster_name_of(entry);
         node->known = entry;
+        node->recalled = true;
     }
     if (remote->count) {
         (void)remote_connect(remote);

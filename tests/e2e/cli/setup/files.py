@@ -81,7 +81,8 @@ def old_fragments_in_any_style_are_retired_and_restored_byte_for_byte():
             1, OLD, f"network:\n  version: 2\n  ethernets:\n    {A0}:\n      link-local: [ ipv4 ]"
         )
         before = states()
-        braid("up --yes", says=f"edit    {shared}")
+        said = braid("up --yes", says=f"edit    {shared}").stdout
+        same("retire  bond0," in said and "retire  v7," in said, "bond0" in style)
         left = shared.read_text()
         assert "enP7s7" in left and "dhcp4" in left and not alone.exists(), left
         assert not any(word in left for word in ("np0", "10.9.0.1", "bond0", "v7")), left
@@ -216,6 +217,15 @@ def down_stops_at_a_file_edited_since():
     same(states(), after)
     braid("down --yes --force")
     same(states(), before)
+
+
+@lab("pair --addresses none")
+def down_names_a_file_that_would_bring_the_addresses_back():
+    install_netplan()
+    braid("up --yes")
+    own = root(1) / "etc/netplan/90-braid.yaml"
+    renamed = own.rename(own.with_name("50-fabric.yaml"))
+    braid("down --yes", says=f"node1: {renamed}, which `braid up` did not write, gives {A0}")
 
 
 @lab("pair --addresses none")
