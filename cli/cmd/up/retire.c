@@ -53,6 +53,7 @@ static bool connect_to(struct up *rest, const struct up *leaving, struct cluster
     remote->rsh = leaving->map.remote.rsh ? leaving->map.remote.rsh : cluster.rsh;
     remote->password = leaving->map.remote.password;
     remote->cluster = cluster;
+    remote->remembered = true;
     ARRAY_EACH (entry, cluster.nodes) {
         const char *why;
         struct remote_node *node = remote_add(remote, entry->host, &why);
