@@ -22,6 +22,10 @@ set(control_script ${CMAKE_CURRENT_SOURCE_DIR}/agent/control.sh)
 set_source_files_properties(agent/control.c PROPERTIES
     COMPILE_DEFINITIONS CONTROL_SCRIPT="${control_script}" OBJECT_DEPENDS ${control_script})
 
+set(guard ${CMAKE_CURRENT_SOURCE_DIR}/cmd/serve/braid_guard.py)
+set_source_files_properties(cmd/serve/job.c PROPERTIES
+    COMPILE_DEFINITIONS SERVE_GUARD="${guard}" OBJECT_DEPENDS ${guard})
+
 add_subdirectory(cmd/lab/connectx)
 set(verbs_library ${CMAKE_CURRENT_BINARY_DIR}/cmd/lab/connectx/libibverbs.so.1)
 set_source_files_properties(cmd/lab/rdma_library.c PROPERTIES

@@ -27,6 +27,7 @@ enum { CLI_OK = 0, CLI_FAULT = 1, CLI_USAGE = 2 };
     X("logs", cli_logs, "Print the output of a detached job or a service")                         \
     X("run", cli_run, "Start a program on every node")                                             \
     X("run-rank", cli_run_rank, NULL)                                                              \
+    X("serve", cli_serve, "Serve a model from every node, at an endpoint that stays up")           \
     X("run-keeper", cli_run_keeper, NULL)                                                          \
     X("status", cli_status, "List the cluster's jobs and services")                                \
     X("stop", cli_stop, "End a job or a service")                                                  \

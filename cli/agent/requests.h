@@ -3,6 +3,7 @@
 
 #include "agent/job.h"
 #include "agent/sample.h"
+#include "agent/serving.h"
 #include "cluster/health.h"
 #include "cluster/inventory.h"
 #include "cluster/probe.h"
@@ -21,6 +22,9 @@
     X("health", node_health, health_request, health)                                               \
     X("firewall", node_firewall, nothing, firewall)                                                \
     X("counters", node_counters, nothing, loss_counters)                                           \
+    X("serving", node_serving, serving_request, serving_node)                                      \
+    X("holding", node_holding, holding_request, holding_reply)                                     \
+    X("drop-caches", node_drop_caches, nothing, nothing)                                           \
     X("find-nccl", node_find_nccl, nothing, nccl_location)                                         \
     X("listen", node_listen, listen_request, nothing)                                              \
     X("announce", node_announce, announce_request, nothing)                                        \
