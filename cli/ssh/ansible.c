@@ -60,7 +60,7 @@ bool hosts_is_inventory(struct texts lines) {
         if (header_in(*line))
             return true;
         ARRAY_EACH (word, split_words(*line))
-            if (cli_starts_with(*word, "ansible_") && strchr(*word, '='))
+            if (strncasecmp(*word, "ansible_", strlen("ansible_")) == 0 && strchr(*word, '='))
                 return true;
     }
     return false;
@@ -75,7 +75,7 @@ static const char *take_variable(const char *word, struct pairs *variables) {
         strcmp(name, "ansible_ssh_common_args") == 0)
         cli_say("warning: %s is not used; ssh takes such settings from ~/.ssh/config", name);
     for (size_t i = 0; i < COUNT_OF(synonyms); i++)
-        if (strcmp(name, synonyms[i].name) == 0)
+        if (*value && strcasecmp(name, synonyms[i].name) == 0)
             ARRAY_PUT(*variables, synonyms[i].value)->value = value;
     return NULL;
 }

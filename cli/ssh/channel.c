@@ -12,7 +12,7 @@ enum {
     PAYLOAD_MAX = 64 << 20
 };
 
-/* Guards `out` and `unsent` of every channel. */
+/* Guards `out`, `unsent` and `awaited` of every channel. */
 static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER;
 
 /* The agent's stdin and stdout stay open, or a later pipe would take their numbers. */
@@ -60,7 +60,7 @@ void channel_close(struct channel *channel) {
 
 static void flush_locked(struct channel *channel) {
     struct queue *unsent = &channel->unsent;
-    while (channel->out >= 0 && queue_length(unsent)) {
+    while (channel->out >= 0 && !channel->awaited && queue_length(unsent)) {
         ssize_t sent = write(channel->out, queue_front(unsent), queue_length(unsent));
         if (sent >= 0)
             queue_drop(unsent, (size_t)sent);
@@ -110,15 +110,31 @@ size_t channel_backlog(struct channel *channel) {
 void channel_events(struct channel *channel, struct pollfd events[CHANNEL_EVENTS]) {
     events[0] = (struct pollfd){channel->in, POLLIN, 0};
     pthread_mutex_lock(&sending);
-    events[1] = (struct pollfd){queue_length(&channel->unsent) ? channel->out : -1, POLLOUT, 0};
+    bool may_write = queue_length(&channel->unsent) && !channel->awaited;
+    events[1] = (struct pollfd){may_write ? channel->out : -1, POLLOUT, 0};
     pthread_mutex_unlock(&sending);
 }
 
+static void skip_awaited_locked(struct channel *channel) {
+    struct queue *received = &channel->received;
+    if (!channel->awaited || !queue_length(received))
+        return;
+    const uint8_t *front = queue_front(received);
+    size_t size = strlen(channel->awaited);
+    const uint8_t *found = memmem(front, queue_length(received), channel->awaited, size);
+    if (!found)
+        return;
+    queue_drop(received, (size_t)(found - front) + size);
+    channel->awaited = NULL;
+}
+
 bool channel_transfer(struct channel *channel) {
+    bool heard = channel_read_into(&channel->in, &channel->received);
     pthread_mutex_lock(&sending);
+    skip_awaited_locked(channel);
     flush_locked(channel);
     pthread_mutex_unlock(&sending);
-    return channel_read_into(&channel->in, &channel->received);
+    return heard;
 }
 
 /* Returns whether a whole head is then at the front. */

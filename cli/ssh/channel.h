@@ -42,6 +42,7 @@ struct channel {
     int in, out; /* -1 once closed */
     struct queue received, unsent;
     bool garbled;
+    const char *awaited; /* nothing is written until this text has come; or NULL */
 };
 
 void channel_open(struct channel *channel, int in, int out);
@@ -60,7 +61,7 @@ size_t channel_backlog(struct channel *channel);
 enum { CHANNEL_EVENTS = 2 };
 /* What to poll for before the next transfer. */
 void channel_events(struct channel *channel, struct pollfd events[CHANNEL_EVENTS]);
-/* Writes what it can, and reads once. Returns whether anything came. */
+/* Reads once, and writes what it can. Returns whether anything came. */
 bool channel_transfer(struct channel *channel);
 /* Takes the next frame, if a whole one has come. */
 bool channel_next(struct channel *channel, struct channel_frame *frame);

@@ -151,19 +151,16 @@ static bool are_bare(struct texts items) {
 static const char *parse_line(struct remote *remote, const char *text) {
     const char *line = cli_trim(cli_format("%.*s", (int)strcspn(text, "#"), text));
     struct texts settings = {0};
-    const char *host = NULL;
+    const char *host = cli_format("%.*s", (int)strcspn(line, BLANKS), line);
     if (strcmp(line, "---") == 0)
         return "YAML is not read: list the hosts one to a line";
     if (*line == ';') /* a comment, or a spreadsheet's empty row */
         return NULL;
     if (are_bare(hosts_split_list(line, ",;")) && *line != '^')
         return parse_list(remote, hosts_split_list(line, ",;"));
-    ARRAY_EACH (word, texts_split_at(line, BLANKS)) {
-        if (**word && host)
+    ARRAY_EACH (word, texts_split_at(line + strlen(host), BLANKS))
+        if (**word)
             *ARRAY_ADD(settings) = *word;
-        else if (**word)
-            host = *word;
-    }
     if (strpbrk(host, "=\"") || *host == '^' || hosts_split_list(host, ",;").count > 1)
         return cli_format("'%s' is not a host; a line is [USER@]HOST[:RANKS] [slots=N]",
                           cli_printable(host));

@@ -14,6 +14,9 @@ enum { FILE_MAX = 1 << 30 };
 
 static void prepare(struct remote *remote) {
     struct rlimit files;
+    REMOTE_EACH (node, remote)
+        if (!node->local && !remote_leave_sudo(remote))
+            exit(CLI_FAULT);
     char *folder = cli_format("/tmp/braid-XXXXXX"); /* short, since it holds sockets */
     if (!mkdtemp(folder) || symlink(remote_own_command(), cli_format("%s/askpass", folder)) != 0)
         exit(CLI_FAIL(CLI_FAULT, "cannot make a folder in /tmp: %m"));
@@ -181,7 +184,7 @@ bool remote_connect(struct remote *remote) {
         prepare(remote);
     remote_cluster_match(remote);
     for (bool again = true; again;) {
-        bool is_new[REMOTE_NODES_MAX];
+        bool is_new[REMOTE_NODES_MAX] = {0};
         for (uint32_t i = 0; i < remote->count; i++)
             is_new[i] = !remote->nodes[i].logged_in || remote->nodes[i].local;
         remote_search_ways(remote);

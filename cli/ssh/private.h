@@ -66,10 +66,12 @@ void remote_fail_ways(struct remote *remote, struct remote_node *node, struct re
 
 /* spawn.c */
 
+/* Chooses where its shared connection will be, unless that is done. */
+void remote_give_socket(struct remote *remote, struct remote_way *way);
 /* Logs in with no question, and leaves the way's shared connection open. False, with errno, if no
  * process could be started. */
-bool remote_spawn_try(struct remote *remote, const char *host, uint16_t port,
-                      struct remote_way *way, struct remote_process *process);
+bool remote_attempt(struct remote *remote, const char *host, uint16_t port, struct remote_way *way,
+                    struct remote_process *process);
 /* Ends a shared connection, if there is one. */
 void remote_hang_up(const char *socket);
 

@@ -61,9 +61,10 @@ struct remote_node {
 
     /* `host` may no longer lead to it, so only remote_spawn can reach it. */
     struct remote_way way;
-    const char *detour;     /* how it was reached, if the user should hear of that */
-    const char *management; /* the address that it has now, if that is not remembered */
-    struct pairs strangers; /* the ways that led to other machines, each with what was found */
+    struct remote_ways spares; /* for remote_change_way */
+    const char *detour;        /* how it was reached, if the user should hear of that */
+    const char *management;    /* the address that it has now, if that is not remembered */
+    struct pairs strangers;    /* the ways that led to other machines, each with what was found */
 
     const char *sudo_password; /* NULL where sudo asks for none */
     bool may_sudo, logged_in;
@@ -158,10 +159,16 @@ bool remote_connect(struct remote *remote);
 void remote_remove(struct remote *remote, struct remote_node *node);
 void remote_close(struct remote *remote);
 
+/* search.c */
+
+/* For a node that was lost: the next remote_agent goes by another of its ways, each in its turn.
+ * It neither waits nor keeps memory. */
+void remote_change_way(struct remote_node *node);
+
 /* sudo.c */
 
 /* Under sudo, goes on as the user who ran it, whose cluster and ssh keys are the ones meant.
- * remote_choose and remote_gather call it. False, with a message, if that fails. */
+ * remote_choose, remote_gather and remote_connect call it. False, with a message, if that fails. */
 bool remote_leave_sudo(const struct remote *remote);
 /* Lets `as_root` be used. Asks for one password, and for more only where that one is refused. With
  * `ask` false it asks nothing and faults nobody. Returns whether all ready nodes have `may_sudo`.

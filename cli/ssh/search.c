@@ -1,7 +1,7 @@
 /* Finds a way to each remembered node, for all of them at once.
  *
  * A node's ways are tried in order, and the next starts when those before it have failed or had
- * their head start, so that a dead address costs no timeout. Each try is a login that asks no
+ * their head start, so that a dead address costs no timeout. Each attempt is a login that asks no
  * question. The first to meet the right host key wins, even if it then needs a password. A node
  * that has been reached gives its neighbours more ways, and nodes that the command has no other use
  * for are logged in to for that. */
@@ -13,10 +13,10 @@
 #define FIRST_HEAD_START SECOND
 #define HEAD_START (SECOND / 2)
 #define PATIENT_HEAD_START (3 * SECOND) /* a job keeps its way for days */
-#define TRY_PATIENCE (45 * SECOND)
+#define ATTEMPT_PATIENCE (45 * SECOND)
 enum { NEIGHBOURS_MAX = 2 }; /* through which one node is sought */
 
-struct try {
+struct attempt {
     struct remote_process process;
     struct remote_search *search;
     uint32_t way;
@@ -27,7 +27,7 @@ struct race {
     struct remote *remote;
     const struct cluster_node *self;
     struct ARRAY_OF(struct remote_search) searches;
-    struct try tries[REMOTE_NODES_MAX];
+    struct attempt attempts[REMOTE_NODES_MAX];
 };
 
 static const struct cluster_node *find_self(const struct cluster *cluster) {
@@ -114,15 +114,15 @@ static void fall_back_on_recorded_key(struct remote_search *search) {
 }
 
 static void start(struct race *race, struct remote_search *search, struct remote_way *way,
-                  struct try *try) {
+                  struct attempt *attempt) {
     uint16_t port = search->node ? search->node->port : (uint16_t)search->entry->port;
     bool is_first = way == search->ways.items;
     way->tried = true;
     way->complaint = "it did not answer in time";
-    *try = (struct try){.search = search,
-                        .way = (uint32_t)(way - search->ways.items),
-                        .deadline = base_now() + TRY_PATIENCE};
-    if (!remote_spawn_try(race->remote, search->host, port, way, &try->process)) {
+    *attempt = (struct attempt){.search = search,
+                                .way = (uint32_t)(way - search->ways.items),
+                                .deadline = base_now() + ATTEMPT_PATIENCE};
+    if (!remote_attempt(race->remote, search->host, port, way, &attempt->process)) {
         way->complaint = cli_format("cannot start a process: %m; see `ulimit -n` and `ulimit -u`");
         return;
     }
@@ -134,23 +134,47 @@ static void start(struct race *race, struct remote_search *search, struct remote
 
 /* Returns whether anything was done. */
 static bool start_due(struct race *race) {
-    struct try *try = race->tries;
+    struct attempt *attempt = race->attempts;
     bool any = false;
     ARRAY_EACH (search, race->searches) {
         if (!is_open(search) || (search->running && base_now() < search->next_at))
             continue;
-        while (try < race->tries + COUNT_OF(race->tries) && try->process.pid)
-            try++;
+        while (attempt < race->attempts + COUNT_OF(race->attempts) && attempt->process.pid)
+            attempt++;
         if (!next_way(search) && ask_neighbours(race, search))
             any = true;
         else if (!next_way(search))
             fall_back_on_recorded_key(search);
-        if (next_way(search) && try < race->tries + COUNT_OF(race->tries)) {
-            start(race, search, next_way(search), try);
+        struct remote_way *way = next_way(search);
+        if (way && attempt < race->attempts + COUNT_OF(race->attempts)) {
+            start(race, search, way, attempt);
             any = true;
         }
     }
     return any;
+}
+
+/* No login follows to tell apart machines with one host key, so only the fabric's addresses, which
+ * are not leased, can stand in for the way that won. */
+static void keep_spares(struct race *race, struct remote_search *search) {
+    struct remote_node *node = search->node;
+    node->spares = (struct remote_ways){0};
+    ARRAY_EACH (way, search->ways) {
+        if (!way->on_fabric || way->socket == node->way.socket || strchr(way->address, '%'))
+            continue;
+        remote_give_socket(race->remote, way);
+        *ARRAY_ADD(node->spares) = *way;
+    }
+}
+
+void remote_change_way(struct remote_node *node) {
+    struct remote_way *spares = node->spares.items;
+    struct remote_way failed = node->way;
+    if (!node->spares.count)
+        return;
+    node->way = spares[0];
+    memmove(spares, spares + 1, (node->spares.count - 1) * sizeof *spares);
+    spares[node->spares.count - 1] = failed;
 }
 
 static void win(struct race *race, struct remote_search *search, const struct remote_way *way) {
@@ -162,46 +186,51 @@ static void win(struct race *race, struct remote_search *search, const struct re
         return;
     node->way = *way;
     node->detour = NULL;
-    if (way != first && way->on_fabric && !race->remote->patient)
+    keep_spares(race, search);
+    if (way != first && way->on_fabric)
         node->detour = cli_format("over the fabric, at %s", remote_way_text(way, node->host));
     else if (first->wrong_key && way->address)
         node->detour = cli_format("at %s, since its name leads to another machine", way->address);
 }
 
-static void judge(struct race *race, struct try *try) {
-    struct remote_search *search = try->search;
-    struct remote_way *way = &search->ways.items[try->way];
-    enum remote_refusal refusal = remote_refusal_in(remote_errors_of(&try->process));
+static void judge(struct race *race, struct attempt *attempt) {
+    struct remote_search *search = attempt->search;
+    struct remote_way *way = &search->ways.items[attempt->way];
+    enum remote_refusal refusal = remote_refusal_in(remote_errors_of(&attempt->process));
     bool may_confirm = refusal == REMOTE_UNKNOWN_KEY && way->trust == REMOTE_TRUST_USUAL;
-    if (try->process.status == 0 || (search->node && (refusal == REMOTE_DENIED || may_confirm))) {
+    if (attempt->process.status == 0 ||
+        (search->node && (refusal == REMOTE_DENIED || may_confirm))) {
         win(race, search, way);
         return;
     }
-    way->complaint = remote_complaint(&try->process);
+    way->complaint = remote_complaint(&attempt->process);
     way->wrong_key = refusal == REMOTE_UNKNOWN_KEY || refusal == REMOTE_CHANGED_KEY;
 }
 
-static void end(struct try *try) {
-    try->search->running--;
-    (void)remote_reap(&try->process, 0);
+static void end(struct attempt *attempt) {
+    attempt->search->running--;
+    (void)remote_reap(&attempt->process, 0);
 }
 
-/* Returns whether any try was running. */
-static bool await_tries(struct race *race) {
-    struct remote_process *processes[COUNT_OF(race->tries)];
+/* Returns whether any attempt was running. */
+static bool await_attempts(struct race *race) {
+    struct remote_process *processes[COUNT_OF(race->attempts)];
     uint32_t count = 0;
-    for (struct try *try = race->tries; try < race->tries + COUNT_OF(race->tries); try++)
-        if (try->process.pid)
-            processes[count++] = &try->process;
+    for (struct attempt *attempt = race->attempts;
+         attempt < race->attempts + COUNT_OF(race->attempts); attempt++)
+        if (attempt->process.pid)
+            processes[count++] = &attempt->process;
     if (count)
         remote_poll(processes, count, -1, 20);
-    for (struct try *try = race->tries; try < race->tries + COUNT_OF(race->tries); try++) {
-        if (!try->process.pid)
+    for (struct attempt *attempt = race->attempts;
+         attempt < race->attempts + COUNT_OF(race->attempts); attempt++) {
+        if (!attempt->process.pid)
             continue;
-        if (!try->search->found && try->process.status >= 0)
-            judge(race, try);
-        if (try->search->found || try->process.status >= 0 || base_now() > try->deadline)
-            end(try);
+        if (!attempt->search->found && attempt->process.status >= 0)
+            judge(race, attempt);
+        if (attempt->search->found || attempt->process.status >= 0 ||
+            base_now() > attempt->deadline)
+            end(attempt);
     }
     return count;
 }
@@ -252,14 +281,15 @@ void remote_search_ways(struct remote *remote) {
     list_searches(race);
     for (uint32_t left = show_progress(race, 0); left && !remote->interruption;) {
         bool started = start_due(race);
-        if (!await_tries(race) && !started)
+        if (!await_attempts(race) && !started)
             break;
         left = show_progress(race, left);
     }
     remote_show_progress("Logging in", "", 0);
-    for (struct try *try = race->tries; try < race->tries + COUNT_OF(race->tries); try++)
-        if (try->process.pid)
-            end(try);
+    for (struct attempt *attempt = race->attempts;
+         attempt < race->attempts + COUNT_OF(race->attempts); attempt++)
+        if (attempt->process.pid)
+            end(attempt);
     ARRAY_EACH (search, race->searches)
         if (search->node && !search->found && !remote->interruption &&
             !offer_new_key(remote, search))

@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define ROOT_MARK "braid-is-root."
+
 /* ssh gives '%' a meaning in these options, and a link-local address has one. */
 static const char *escape_tokens(const char *text) {
     return texts_join(texts_split_at(text, "%"), "%%");
@@ -37,12 +39,16 @@ static void add_trust(const struct remote_way *way, struct texts *words) {
                   "-oGlobalKnownHostsFile=/dev/null", "-oCheckHostIP=no", "-oUpdateHostKeys=no");
 }
 
-/* The destination is always the host's name, so that the user's configuration for it holds. */
-static void add_ssh(struct remote *remote, const char *host, uint16_t port, struct remote_way *way,
-                    struct texts *words) {
+void remote_give_socket(struct remote *remote, struct remote_way *way) {
     if (!way->socket)
         way->socket = *ARRAY_ADD(remote->sockets) =
             cli_format("%s/%u", remote->folder, remote->files_made++);
+}
+
+/* The destination is always the host's name, so that the user's configuration for it holds. */
+static void add_ssh(struct remote *remote, const char *host, uint16_t port, struct remote_way *way,
+                    struct texts *words) {
+    remote_give_socket(remote, way);
     /* A shared connection outlives a command that was killed by a minute at most. */
     TEXTS_ADD(words, "-T", "-oControlMaster=auto", "-oControlPersist=60", "-oConnectTimeout=10",
               cli_format("-oControlPath=%s", way->socket));
@@ -123,17 +129,23 @@ bool remote_spawn(struct remote *remote, struct remote_node *node, const char *l
     /* With -k, sudo always reads the password, which would otherwise reach the command. */
     if (as_root && !node->is_root)
         sudo = node->sudo_password ? "sudo -k -S -p '' --" : "sudo -n --";
+    /* sudo-rs reads past the password, so the input waits until the command has started. */
+    bool sends_password = sudo && node->sudo_password;
+    if (sends_password)
+        line = cli_format("printf " ROOT_MARK "; %s", line);
     if (!start(remote, node, choose_words(remote, node, with_settings(line, sudo)), process)) {
         remote_fail(remote, node, "cannot start a process: %m; see `ulimit -n` and `ulimit -u`");
         return false;
     }
-    if (sudo && node->sudo_password)
+    if (sends_password) {
         dprintf(process->channel.out, "%s\n", node->sudo_password);
+        process->channel.awaited = ROOT_MARK;
+    }
     return true;
 }
 
-bool remote_spawn_try(struct remote *remote, const char *host, uint16_t port,
-                      struct remote_way *way, struct remote_process *process) {
+bool remote_attempt(struct remote *remote, const char *host, uint16_t port, struct remote_way *way,
+                    struct remote_process *process) {
     struct texts words = {0};
     /* The reason for a refusal is read from what ssh says, which a user's LogLevel could hide. */
     TEXTS_ADD(&words, "ssh", "-n", "-oBatchMode=yes", "-oLogLevel=INFO");

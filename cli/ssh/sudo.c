@@ -15,7 +15,7 @@ enum { SUDO_TRIES = 3 };
 static bool is_root_meant(const struct remote *remote) {
     bool users_named = remote->count;
     for (uint32_t i = 0; i < remote->count; i++)
-        users_named &= strchr(remote->nodes[i].host, '@') != NULL;
+        users_named &= remote->nodes[i].local || strchr(remote->nodes[i].host, '@');
     return users_named || access(cluster_file_path(), F_OK) == 0;
 }
 

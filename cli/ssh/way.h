@@ -23,7 +23,7 @@ struct remote_way {
     const char *alias;  /* the name under which the host key is looked up; or NULL */
     const char *socket; /* of its own shared connection; NULL until it is first used */
 
-    /* What came of a try. */
+    /* What came of an attempt. */
     bool tried, wrong_key;
     const char *complaint;
 };

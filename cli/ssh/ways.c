@@ -24,7 +24,7 @@ static struct record record_in_known_hosts(const char *name) {
         struct texts names = {0};
         if (**line == '#')
             ours = cli_starts_with(*line, "# Added by `braid up`");
-        if (!ours || words.count != 3)
+        if (!ours || words.count < 3)
             continue;
         ARRAY_EACH (item, texts_split(words.items[0])) {
             const char *start = *item + (**item == '['); /* as in "[spark1]:2222" */

@@ -1,18 +1,37 @@
 """How commands know nodes and reach them, as leases change, the LAN fails and nodes are renewed."""
 
 import json
+import re
+import signal
 
-from rig import LAN, Case, main
+from rig import LAN, Case, main, wait_until
 
 FILE = ".config/braid/cluster.json"
 KEY = "/etc/ssh/ssh_host_ed25519_key"
 LAX = "Host *\n    StrictHostKeyChecking no\n    UserKnownHostsFile /dev/null\n"
 NAMES = "braid run --network none -- hostname"
+# The real sudo, but with the words of sudo-rs 0.2.5, and its way of reading past the password.
+SUDO_RS = """#!/bin/sh
+case " $* " in
+*" -n "*) echo "sudo-rs: interactive authentication is required" >&2; exit 1 ;;
+*" -S "*) sleep 0.2; password=$(dd bs=8192 count=1 2>/dev/null | head -n 1) ;;
+*) exec /usr/bin/sudo "$@" ;;
+esac
+printf '%s\\n' "$password" | /usr/bin/sudo -S -v 2>/dev/null ||
+    { echo "sudo-rs: Maximum 3 incorrect authentication attempts" >&2; exit 1; }
+while [ "$1" != -- ]; do shift; done
+/usr/bin/sudo -n "$@"
+"""
 
 
 def hosts_of(done):
     """The machine that ran each rank."""
     return [line.split()[1] for line in sorted(done.stdout.splitlines())]
+
+
+def watched(seat):
+    text = seat.run("curl -s 127.0.0.1:9400/metrics", status=None).stdout
+    return "".join(re.findall(r'braid_node_up{Hostname="spark2"} (\d)', text))
 
 
 def drawn(seat, flags=""):
@@ -31,10 +50,15 @@ class Addresses(Case):
         spark2.install_braid()
         laptop.write(FILE, spark1.read(FILE))
 
+        top = spark1.start("braid top --listen 127.0.0.1:9400")
+        wait_until(lambda: watched(spark1) == "1", "top to hear spark2")
         spark2.change_lease(f"{LAN}.77")
-        done = spark1.run(NAMES, says="spark2 is reached over the fabric")
-        self.assertEqual(hosts_of(done), ["spark1", "spark2"])
+        wait_until(lambda: watched(spark1) == "0", "top to lose spark2")
+        self.assertEqual(hosts_of(spark1.run(NAMES)), ["spark1", "spark2"])
         self.assertEqual(hosts_of(laptop.run(NAMES, says="through spark1")), ["spark1", "spark2"])
+
+        wait_until(lambda: watched(spark1) == "1", "top to find spark2 again")
+        top.signal(signal.SIGTERM)
 
         # Now spark2's address is spark1's, and ssh is set to trust whatever answers.
         spark1.change_lease(second)
@@ -48,20 +72,6 @@ class Addresses(Case):
         remembered = json.loads(spark2.read(FILE))["nodes"]
         self.assertEqual([node["host"] for node in remembered], [second, f"{LAN}.77"])
         self.assertNotIn("reached", spark2.run(NAMES).output)
-
-    def test_nodes_with_one_host_key_are_told_apart(self):
-        cluster = self.boot("pair", boot=False)
-        spark1, spark2 = cluster.nodes
-        for path in KEY, f"{KEY}.pub":
-            spark2.write(path, spark1.read(path))
-        spark2.root(f"chown root: {KEY}; chmod 600 {KEY}")
-        spark1.write(".ssh/known_hosts", "")
-        cluster.boot()
-        second = spark2.address
-        spark1.talk(f"braid up --hosts {spark1.address},{second}")
-        spark2.change_lease(f"{LAN}.77")
-        spark1.change_lease(second)
-        self.assertEqual(hosts_of(spark1.run(NAMES)), ["spark1", "spark2"])
 
     def test_a_ring_is_reached_with_the_lan_out(self):
         cluster = self.boot("ring", count=4)
@@ -78,9 +88,14 @@ class Addresses(Case):
         faults = [bool(node["fault"]) for node in done.json()["nodes"]]
         self.assertEqual(faults, [False, True, True, False])
 
-    def test_a_file_of_the_first_release_gains_the_fabric_from_known_hosts(self):
-        cluster = self.boot("pair")
+    def test_a_file_of_the_first_release_and_nodes_with_one_host_key(self):
+        cluster = self.boot("pair", boot=False)
         spark1, spark2 = cluster.nodes
+        for path in KEY, f"{KEY}.pub":
+            spark2.write(path, spark1.read(path))
+        spark2.root(f"chmod 600 {KEY}")
+        spark1.write(".ssh/known_hosts", "")
+        cluster.boot()
         cluster.up()
         nodes = [{"host": node.address, "port": 0} for node in cluster.nodes]
         spark1.write(FILE, json.dumps({"format": 1, "rsh": None, "nodes": nodes}))
@@ -88,6 +103,11 @@ class Addresses(Case):
         self.assertEqual(hosts_of(spark1.run(NAMES)), ["spark1", "spark2"])
         spark1.talk("braid up")
         self.assertEqual(json.loads(spark2.read(FILE))["nodes"][1]["host"], f"{LAN}.77")
+
+        # The key alone would now take spark1 for spark2.
+        spark2.change_lease(f"{LAN}.78")
+        spark1.change_lease(f"{LAN}.77")
+        self.assertEqual(hosts_of(spark1.run(NAMES)), ["spark1", "spark2"])
 
         nodes = [{"host": "localhost"}, {"host": "spark2"}]
         spark2.write(FILE, json.dumps({"format": 1, "nodes": nodes}))
@@ -97,7 +117,7 @@ class Addresses(Case):
 
 
 class Owners(Case):
-    def test_sudo_before_up_and_a_reinstalled_node(self):
+    def test_sudo_before_up_a_reinstalled_node_and_sudo_rs(self):
         cluster = self.boot("pair", ssh_keys=False)
         spark1, spark2 = cluster.nodes
         done = spark1.talk(f"sudo braid up --hosts {cluster.hosts}", says="going on as me")
@@ -106,6 +126,7 @@ class Owners(Case):
         self.assertEqual(hosts_of(spark1.run(NAMES)), ["spark1", "spark2"])
 
         spark2.reinstall()
+        spark1.write("/usr/local/bin/sudo", SUDO_RS, 0o755)
         findings = spark1.run("braid doctor --json", status=1).json()["findings"]
         [finding] = [one for one in findings if one["code"] == "unreachable"]
         self.assertIn("lacks the host key that spark2 had", finding["seen"])

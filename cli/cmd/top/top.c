@@ -90,6 +90,7 @@ static void advance_feed(struct top *top, struct remote_node *node, struct feed 
         feed->due = base_now() + top->interval * SECOND;
     } else if (feed->agent && (remote_is_lost(feed->agent) || (feed->asked && is_due))) {
         lose_feed(top, feed, "it does not answer");
+        remote_change_way(node);
     } else if (is_due) {
         ask_for_sample(top, node, feed);
     }

@@ -32,6 +32,7 @@ def host_files_are_read_in_every_usual_form():
         "; two nodes\na;b\n;;\n",
         "a port=22\nb slots=22\n",
         "[sparks]\na\nb\n",
+        "x Ansible_Host=a\nb ansible_user=\n",
         "[sparks] # ours\r\na:22\r\nb slots=2 ; fast\r\n",
     ]:
         same(hosts_in(text), ["a", "b"])
