@@ -49,6 +49,9 @@ void node_settings_describe(const struct device_state *state, struct pairs *acti
 
 /* A NULL plan removes the files. */
 const char *node_control_edit(const struct control_plan *plan, struct pairs *edits);
+/* These add lines for the user. `last` may be NULL. */
+void node_control_describe(const struct control_plan *plan, struct pairs *actions);
+void node_control_describe_removal(const struct extras *last, struct pairs *actions);
 bool node_control_owns(const char *path);
 mode_t node_control_mode(const char *path);
 /* These go by the files that are there. `reload` if those have changed. */

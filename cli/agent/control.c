@@ -70,6 +70,21 @@ const char *node_control_edit(const struct control_plan *plan, struct pairs *edi
     return NULL;
 }
 
+void node_control_describe(const struct control_plan *plan, struct pairs *actions) {
+    ARRAY_PUT(*actions, "give    " CONTROL_DEVICE " the control address")->value =
+        cli_format("%s, with routes over the fabric%s", plan->address,
+                   plan->lan.count ? cli_format(", or else %s", plan->lan.items->device) : "");
+    if (plan->forwarding.count)
+        ARRAY_PUT(*actions, "accept  in iptables' FORWARD chain")->value = cli_format(
+            "what comes by %s, from and to %s", texts_join(plan->forwarding, " "), plan->block);
+}
+
+void node_control_describe_removal(const struct extras *last, struct pairs *actions) {
+    if (last && last->control)
+        ARRAY_PUT(*actions, "remove  " CONTROL_DEVICE ", with the routes and rules of")->value =
+            last->control->address;
+}
+
 bool node_control_owns(const char *path) {
     struct pairs files = {0};
     (void)node_control_edit(NULL, &files);

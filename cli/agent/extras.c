@@ -21,7 +21,8 @@ const char *node_survey(const struct nothing *request, struct survey *reply) {
     struct rlimit limit;
     struct texts session = texts_split_at(getenv("SSH_CONNECTION"), " ");
     (void)request;
-    reply->systemd = node_has("/run/systemd/system");
+    /* systemd would not see the units under another root. */
+    reply->systemd = !setting_text(SETTING_ROOT) && node_has("/run/systemd/system");
     reply->memlock_limited =
         getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
     reply->session = session.count > 2 ? texts_split_at(session.items[2], "%").items[0] : "";
@@ -46,12 +47,19 @@ static const char *limits_text(const struct extras_request *request) {
                       account->pw_uid);
 }
 
-static const char *list_edits(const struct extras_request *request, struct pairs *edits) {
+/* A file is removed only if this journal has written it. */
+static const char *list_edits(const struct extras_request *request, const struct journal *journal,
+                              struct pairs *edits) {
+    struct pairs all = {0};
     if (request->persist) {
-        ARRAY_PUT(*edits, NODE_PATH(SYSCTL_FILE))->value = sysctl_text(request->extras.sysctls);
-        ARRAY_PUT(*edits, NODE_PATH(LIMITS_FILE))->value = limits_text(request);
+        ARRAY_PUT(all, NODE_PATH(SYSCTL_FILE))->value = sysctl_text(request->extras.sysctls);
+        ARRAY_PUT(all, NODE_PATH(LIMITS_FILE))->value = limits_text(request);
     }
-    return node_control_edit(request->extras.control, edits);
+    NODE_TRY(node_control_edit(request->extras.control, &all));
+    ARRAY_EACH (edit, all)
+        if (edit->value || (journal && ARRAY_FIND(journal->written, edit->name)))
+            *ARRAY_ADD(*edits) = *edit;
+    return NULL;
 }
 
 /* One that is no longer wanted returns to the value first found. */
@@ -75,33 +83,24 @@ static struct pairs list_settings(const struct extras_request *request,
     return settings;
 }
 
-static void describe_control(const struct control_plan *plan, struct pairs *actions) {
-    if (!plan)
-        return;
-    ARRAY_PUT(*actions, "give    " CONTROL_DEVICE " the control address")->value =
-        cli_format("%s, with routes over the fabric%s", plan->address,
-                   plan->lan.count ? cli_format(", or else %s", plan->lan.items->device) : "");
-    if (plan->forwarding.count)
-        ARRAY_PUT(*actions, "accept  in iptables' FORWARD chain")->value = cli_format(
-            "what comes by %s, from and to %s", texts_join(plan->forwarding, " "), plan->block);
-}
-
 const char *node_extras(const struct extras_request *request, struct change_list *reply) {
     static const struct extras none;
     struct pairs edits = {0};
     struct journal *journal;
     NODE_TRY(node_journal_read(NODE_SYSTEM, &journal));
-    NODE_TRY(list_edits(request, &edits));
+    NODE_TRY(list_edits(request, journal, &edits));
     struct pairs settings = list_settings(request, journal);
     reply->files = node_edits_describe(edits);
     control_changed = false;
     ARRAY_EACH (file, reply->files)
         control_changed |= node_control_owns(file->name);
-    if (control_changed || !if_nametoindex(CONTROL_DEVICE))
-        describe_control(request->extras.control, &reply->actions);
+    const struct extras *last = journal && journal->extras ? journal->extras : &none;
+    if (!request->extras.control)
+        node_control_describe_removal(last, &reply->actions);
+    else if (control_changed || !if_nametoindex(CONTROL_DEVICE))
+        node_control_describe(request->extras.control, &reply->actions);
     ARRAY_EACH (setting, settings)
         node_setting_describe(*setting, &reply->actions);
-    const struct extras *last = journal && journal->extras ? journal->extras : &none;
     if (request->dry || (!reply->files.count && !reply->actions.count &&
                          schema_equal(&extras_schema, last, &request->extras)))
         return NULL;

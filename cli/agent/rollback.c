@@ -81,9 +81,8 @@ static struct snapshot review(struct journal *journal, const struct snapshot *ta
         if (review_file(journal, wholly ? NULL : journal->pending->previous, &file, reply))
             *ARRAY_ADD(reviewed.files) = file;
     }
-    if (wholly && journal->extras && journal->extras->control)
-        ARRAY_PUT(reply->actions, "remove  " CONTROL_DEVICE ", with the routes and rules of")
-            ->value = journal->extras->control->address;
+    if (wholly)
+        node_control_describe_removal(journal->extras, &reply->actions);
     review_devices(target, reply);
     return reviewed;
 }

@@ -43,7 +43,9 @@ def system_state(node):
     """All that a control address changes."""
     node.run("docker version")  # which changes some of it, when it first starts
     return node.root(
-        "ls /sys/class/net; ip rule; ip -4 route show table all | sort;"
+        "ls /sys/class/net; ip rule;"
+        # NetworkManager numbers its metrics in the order in which the devices come up.
+        "ip -4 route show table all | sed 's/ metric [0-9]*//' | sort;"
         "ip neighbour show nud permanent; iptables -S FORWARD;"
         "cd /proc/sys/net/ipv4/conf; grep . en*/{arp_*,forwarding,rp_filter,ignore_*};"
         "find /etc /usr/local -name '*braid*'; systemctl --all --plain | grep braid || true"
@@ -140,7 +142,7 @@ class Control(Case):
         self.assertNotIn("warning", cluster.up().output)
         self.connect(cluster)
         self.outlive_faults(cluster, (cluster.nodes[1], 0))
-        cluster.nodes[0].talk("braid up --without control", says="remove  /etc/braid/control")
+        cluster.nodes[0].talk("braid up --without control", says="remove  braid0")
         for node in cluster.nodes:
             self.assertNotIn("braid0", node.addresses())
             self.assertNotIn("10.207", node.root("iptables -S; ip rule").stdout)
