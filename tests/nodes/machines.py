@@ -45,6 +45,7 @@ class Machines(Case):
         self.spark2.root("touch /run/lost")
         self.spark2.reboot()
         self.assertFalse(self.spark2.exists("/run/lost"))
+        self.spark2.start("echo ready; kill -STOP $$", "root").expect("ready")
         self.spark2.power_cut()
         self.cluster.boot()
         self.spark1.run("ssh spark2 cat kept", says="this")

@@ -31,6 +31,7 @@ class Machine:
         self.folder = network.folder / name
         self.cgroup = sandbox.cgroup_of(sandbox.folder()) / f"{network.folder.name}-{name}"
         self.pid = self._unshare = None
+        self._started = []
         self.make_disk()
 
     def __str__(self):
@@ -58,7 +59,9 @@ class Machine:
             line = shlex.join(["script", "--quiet", "--return", "--command", line, "/dev/null"])
         if self.pid:
             words = [HERE / "enter", self.cgroup, user, line]
-            return Process(words, title, 1 + (user != "root") + terminal, stdin)
+            process = Process(words, title, 1 + (user != "root") + terminal, stdin)
+            self._started.append(process)
+            return process
         assert user == "root", f"{self.name} is off"
         shell = ["env", "-i", "PATH=/usr/sbin:/usr/bin", "bash", "-c", line]
         return Process(["chroot", self.folder / "root", *shell], title, stdin=stdin)
@@ -112,6 +115,17 @@ class Machine:
         self._unshare.stdin.write(b"\n")
         self._unshare.stdin.close()
 
+    def _wait_until_off(self):
+        def is_off():
+            # nsenter stops when its command is stopped, as a shutdown does to all. The machine
+            # cannot end until it goes on, and collects that command.
+            for process in self._started:
+                process.resume()
+            return self._unshare.poll() is not None
+
+        wait_until(is_off, f"{self.name} to go off", pause=0.05)
+        self._started.clear()
+
     def power_cut(self):
         """Ends every process at once. What they wrote is kept, even if it was not synced."""
         if not self.pid:
@@ -119,7 +133,7 @@ class Machine:
         self.network.detach(self)
         if self._unshare.poll() is None:
             os.kill(self.pid, signal.SIGKILL)
-        self._unshare.wait()
+        self._wait_until_off()
         self._unshare.stdout.close()
         self.pid = None
         self.network.settle()

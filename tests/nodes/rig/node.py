@@ -95,7 +95,7 @@ class Node(Machine):
     def shut_down(self):
         # systemd's signal for `poweroff`.
         os.kill(self.pid, signal.SIGRTMIN + 4)
-        wait_until(lambda: self._unshare.poll() is not None, f"{self.name} to shut down")
+        self._wait_until_off()
         self.power_cut()
 
     def reboot(self):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -67,6 +68,9 @@ class Process:
         for _ in range(self._depth):
             (pid,) = children(pid)
         os.kill(pid, number)
+
+    def resume(self):
+        self._popen.send_signal(signal.SIGCONT)
 
     def expect(self, pattern, timeout=PATIENCE):
         """Waits for a regular expression in stdout, after the last one that was found."""
