@@ -208,7 +208,7 @@ static void watch_ranks(struct channel *channel) {
     }
     if (job.is_service && now >= job.report_at) {
         job.report_at = now + REPORT_PERIOD;
-        if (job_report_send(channel, &job.request))
+        if (job_report_send(channel, &job.request, job.docker.pages))
             terminate_soon();
     }
     cli_keep_release(mark);

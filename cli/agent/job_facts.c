@@ -8,8 +8,6 @@
 
 #include "bootstrap/bootstrap.h"
 
-#define CONTROL_DEVICE "braid0"
-
 static enum job_network network_of(const struct fabric_nic *nic) {
     if (nic->wireless)
         return JOB_WIFI;

@@ -46,5 +46,6 @@ const char *job_memory_lack(int64_t floor);
 
 /* Starts the thread that makes the check. Returns NULL, or what went wrong. */
 const char *job_check_start(const struct job_request *request);
-/* Sends CHANNEL_REPORT. Returns whether one of the job's communicators has failed. */
-bool job_report_send(struct channel *channel, const struct job_request *request);
+/* Sends CHANNEL_REPORT. Returns whether one of the job's communicators has failed. `pages` is
+ * the containers' folder for them, or NULL. */
+bool job_report_send(struct channel *channel, const struct job_request *request, const char *pages);

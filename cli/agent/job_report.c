@@ -5,6 +5,7 @@
 #include <netdb.h>
 #include <unistd.h>
 
+#include "telemetry/telemetry.h"
 #include "util/descendants.h"
 
 /* A first request may wait for kernels to be compiled. */
@@ -119,27 +120,28 @@ static const char *complaint_of_check(void) {
     return asked_at && base_now() > asked_at + check.pause ? "a request is still waiting" : NULL;
 }
 
-/* A job in the foreground may have the same name. Containers are not among the descendants. */
-static bool is_of_job(const struct sample_process *process, const struct job_request *request) {
-    if (strcmp(process->job, request->ledger->record.name) != 0)
-        return false;
-    if (request->image)
-        return strcmp(process->namespace, cli_format("%016jx", fabric_namespace())) == 0;
+/* Another job may have the same name. Containers are not among the descendants, but have their
+ * pages in a folder of the job's own. */
+static bool is_of_job(const struct sample_process *process, const char *pages) {
+    if (pages)
+        return access(cli_format("%s/" TELEMETRY_NAME "-%s", pages, process->id), F_OK) == 0;
     ARRAY_EACH (pid, descendants_list())
         if (*pid == process->pid)
             return true;
     return false;
 }
 
-bool job_report_send(struct channel *channel, const struct job_request *request) {
+bool job_report_send(struct channel *channel, const struct job_request *request,
+                     const char *pages) {
     struct sample sample = {0};
     struct job_report report = {.complaint = request->check ? complaint_of_check() : NULL};
     bool failed = false;
     report.answers = request->check && !report.complaint;
     sample_processes(&sample);
     ARRAY_EACH (process, sample.processes) {
-        if (!is_of_job(process, request))
+        if (!is_of_job(process, pages))
             continue;
+        process->timings = ""; /* large, and only for `braid top` */
         *ARRAY_ADD(report.processes) = *process;
         ARRAY_EACH (rank, process->ranks)
             failed |= *rank->error != '\0';

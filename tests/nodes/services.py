@@ -41,7 +41,7 @@ class Pair(Case):
             job = self.job()
             return job["restarts"] > restarts and job["state"] == "ready" and job
 
-        job = wait_until(look, lambda: self.head.run("braid logs llm"), pause=0.5)
+        job = wait_until(look, lambda: self.head.run("braid logs llm"), 120, pause=0.5)
         print(f"ready after {time.monotonic() - began:.0f} s: {job['failure']['why']}", flush=True)
         self.assertEqual(job["restarts"], restarts + 1)
         self.assert_serves()
@@ -118,8 +118,8 @@ class Service(Pair):
             node.wait_for_boot()
         before = self.job()["restarts"]
         far = self.cluster.pull((self.head, 0))
+        self.addCleanup(self.cluster.cable, (self.head, 0), far)
         self.assert_serves()
-        self.cluster.cable((self.head, 0), far)
         self.assertEqual(self.job()["restarts"], before)
 
     def test_05_it_comes_back_after_its_heads_power_cut(self):
@@ -166,7 +166,7 @@ class Service(Pair):
         wait_until(lambda: states() == expected, states)
         self.worker.run("braid stop --all", says="own has stopped")
         self.head.root("systemctl is-active braid-own", status=3, says="inactive")
-        each(self.cluster.nodes, lambda node: node.run("pgrep -x sleep", status=1))
+        each(self.cluster.nodes, lambda node: node.run("pgrep -xf 'sleep 700.'", status=1))
 
     def test_10_a_user_outside_the_docker_group_is_told_so(self):
         self.worker.root("gpasswd --delete me docker")
