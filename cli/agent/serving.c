@@ -1,5 +1,7 @@
 #include "agent/node.h"
 
+#include <libgen.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -96,9 +98,20 @@ static bool holds(const char *path, const struct serving_file *file) {
            (!file->time || status.st_mtime == file->time);
 }
 
+const char *serving_cache_of(const char *cache, const char *repository) {
+    char moved[PATH_MAX];
+    const char *link = cli_format("%s/%s", cache, repository);
+    if (!*cli_link_target(link) || !realpath(link, moved) ||
+        !cli_ends_with(moved, cli_format("/%s", repository)))
+        return cache;
+    return cli_format("%s", dirname(moved));
+}
+
 struct holding serving_holding(const char *place, const char *folder, struct serving_files files) {
     if (cli_starts_with(place, "~/"))
         place = cli_format("%s%s", cli_getenv("HOME"), place + 1);
+    const char *repository = cli_format("%.*s", (int)strcspn(folder, "/"), folder);
+    place = serving_cache_of(place, repository);
     struct holding holding = {.path = place,
                               .writable = access(place, W_OK) == 0,
                               .whole = true,
@@ -108,9 +121,8 @@ struct holding serving_holding(const char *place, const char *folder, struct ser
             continue;
         holding.whole = false;
         /* Another revision may have brought the blob, and then only a link is missing. */
-        int repository = (int)strcspn(folder, "/");
         if (!file->blob ||
-            !holds(cli_format("%s/%.*s/blobs/%s", place, repository, folder, file->blob), file))
+            !holds(cli_format("%s/%s/blobs/%s", place, repository, file->blob), file))
             holding.missing += file->size;
     }
     /* An engine would load the shards of an older model that lie beside these. */

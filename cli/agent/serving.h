@@ -32,5 +32,8 @@ SCHEMA(holding_reply, STRUCT(holdings, places));
 
 /* The same for two processes if they are on one node. */
 const char *serving_identity(void);
+/* Owners move a large model to another disk, and leave a link, which a container cannot follow.
+ * This gives the folder in which the repository really is. */
+const char *serving_cache_of(const char *cache, const char *repository);
 /* What one place here holds of the files. */
 struct holding serving_holding(const char *place, const char *folder, struct serving_files files);

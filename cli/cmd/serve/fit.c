@@ -186,8 +186,26 @@ static double available_share(const struct serve_node *node) {
     return (double)node->facts.memory_available / (double)node->facts.memory_total;
 }
 
-int serve_fit(struct serve *serve, bool now) {
+static const struct serve_node *find_fullest(const struct serve *serve) {
     const struct serve_node *fullest = serve->nodes;
+    for (uint32_t i = 0; i < serve->count; i++)
+        if (available_share(&serve->nodes[i]) < available_share(fullest))
+            fullest = &serve->nodes[i];
+    return fullest;
+}
+
+/* The largest share that every node could give now. */
+static double room_now(const struct serve *serve) {
+    double headroom = given_share(serve) ? 0 : HEADROOM;
+    return floor((available_share(find_fullest(serve)) - headroom) * 100) / 100;
+}
+
+bool serve_has_room(const struct serve *serve) {
+    return room_now(serve) >= serve->share;
+}
+
+int serve_fit(struct serve *serve, bool now) {
+    const struct serve_node *fullest = find_fullest(serve);
     double given = given_share(serve);
     serve->share = given ? given : SHARE_MAX;
     int status = settle_split(serve);
@@ -197,10 +215,7 @@ int serve_fit(struct serve *serve, bool now) {
         return refuse(serve, "",
                       cli_format("%sA quantized version, or a shorter context, needs less.",
                                  nodes_needed(serve)));
-    SERVE_EACH (node, serve)
-        fullest = available_share(node) < available_share(fullest) ? node : fullest;
-    double room = floor((available_share(fullest) - (given ? 0 : HEADROOM)) * 100) / 100;
-    if (!now || room >= serve->share)
+    if (!now || serve_has_room(serve))
         return CLI_OK;
     const char *left = cli_format("%s has only %s available", fullest->remote->name,
                                   cli_size_text((uint64_t)fullest->facts.memory_available));
@@ -209,7 +224,7 @@ int serve_fit(struct serve *serve, bool now) {
         return serve->options.force ? CLI_OK
                                     : CLI_FAIL(CLI_FAULT, "the engine is to take %s, and %s. %s",
                                                cli_size_text(serve->split.sums.share), left, cure);
-    serve->share = MAX(room, 0.01);
+    serve->share = MAX(room_now(serve), 0.01);
     (void)settle_split(serve);
     return fits(serve->split.sums) ? CLI_OK
                                    : refuse(serve, cli_format(" now, since %s", left), cure);

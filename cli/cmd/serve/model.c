@@ -188,6 +188,7 @@ static const char *find_by_name(struct serve_model *model, const char *revision)
         cli_format("models--%s", texts_join(texts_split_at(model->name, "/"), "--"));
     if (*model->root != '/')
         model->root = cli_format("%s/%s", real_path("."), model->root);
+    model->root = serving_cache_of(model->root, model->repository);
     if (!hub_is_offline())
         failure = hub_list(model, revision);
     if (!failure.why) {

@@ -39,7 +39,7 @@ int serve_check_nodes(struct serve *serve) {
                          node->remote->name, cli_size_text((uint64_t)needed), node->root,
                          cli_size_text((uint64_t)node->disk_free));
     }
-    if (serve->head->facts.port_taken && !serve->replaces)
+    if (serve->head->facts.port_taken)
         return CLI_FAIL(CLI_FAULT,
                         "port %u is in use on %s; give another --port, or see `braid status` for "
                         "a job to stop",

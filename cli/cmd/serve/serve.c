@@ -103,13 +103,22 @@ static void parse(struct serve_options *options, int argc, char **argv) {
     check_options(options);
 }
 
-/* The arguments, without those that name the nodes. argp takes any start of an option's name. */
+/* argp takes any start of an option's name. */
+static bool names_nodes(const char *word) {
+    const char *name = launch_setting_name(word);
+    ARRAY_EACH (option, TEXTS_OF("--hosts", "--hostfile", "--rsh"))
+        if (strlen(name) > strlen("--r") && cli_starts_with(*option, name))
+            return true;
+    return false;
+}
+
+/* The arguments, without those that name the nodes. */
 static struct texts words_for_head(int argc, char **argv) {
     struct texts words = {0};
     bool own = true;
     for (int i = 1; i < argc; i++) {
         own &= strcmp(argv[i], "--") != 0;
-        if (own && (cli_starts_with(argv[i], "--host") || cli_starts_with(argv[i], "--rs")))
+        if (own && names_nodes(argv[i]))
             i += !strchr(argv[i], '=');
         else
             TEXTS_ADD(&words, argv[i]);
@@ -137,9 +146,23 @@ static int find_predecessor(void) {
     const struct job_record *record =
         service_find(service_list(&serve.map.remote), serve.options.name);
     serve.replaces = record && record->running;
-    if (serve.replaces && !*record->url)
+    if (!serve.replaces)
+        return CLI_OK;
+    if (!record->url)
         return CLI_FAIL(CLI_FAULT, "a job called %s is running; give another --name", record->name);
+    if (cli_ends_with(record->url, cli_format(":%u/v1", serve.options.port)))
+        serve.head->facts.port_taken = false;
     return CLI_OK;
+}
+
+/* A GPU's driver gives memory back some time after its processes have ended. */
+static int end_predecessor(void) {
+    STEP(service_stop(&serve.map.remote, serve.options.name));
+    for (int64_t deadline = base_now() + 30 * SECOND;; base_sleep(SECOND)) {
+        STEP(serve_survey(&serve));
+        if (serve_has_room(&serve) || base_now() > deadline)
+            return CLI_OK;
+    }
 }
 
 static int plan(struct serve_options *options) {
@@ -159,14 +182,18 @@ static int start(const struct serve_options *options) {
     if (options->lan && !(key = serve_key_provide(&serve)))
         return CLI_FAULT;
     STEP(serve_supply(&serve));
-    if (serve.replaces)
-        STEP(service_stop(&serve.map.remote, options->name));
-    STEP(serve_survey(&serve));
-    STEP(serve_fit(&serve, true));
+    STEP(serve.replaces ? end_predecessor() : serve_survey(&serve));
+    if (!serve_has_room(&serve)) {
+        STEP(serve_fit(&serve, true));
+        cli_say("more memory is in use than the plan allowed for, so it changes:");
+        serve_show_plan(&serve, stderr);
+    }
     STEP(serve_prepare(&serve));
     struct launch_job job = serve_job(&serve, key);
-    cli_say("starting %s, and waiting for an answer. Ctrl-C leaves it running", job.name);
-    if (service_start(&job, true) != CLI_OK || service_await(&job, true) != CLI_OK)
+    if (service_start(&job, true) != CLI_OK)
+        return CLI_FAULT;
+    cli_say("%s has started; waiting for an answer. Ctrl-C leaves it running", job.name);
+    if (service_await(&job, true) != CLI_OK)
         return CLI_FAULT;
     return serve_report(&serve, &job);
 }

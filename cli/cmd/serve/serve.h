@@ -86,6 +86,8 @@ bool serve_order(const struct serve *serve, struct serve_split *split);
 
 /* Chooses the split and the share. With `now`, the memory that is in use counts too. */
 int serve_fit(struct serve *serve, bool now);
+/* Whether every node has the share available now. */
+bool serve_has_room(const struct serve *serve);
 /* Indented lines. */
 const char *serve_sums_text(const struct serve *serve);
 

@@ -53,9 +53,14 @@ class Models(Case):
         self.assertEqual(shell(f"grep -rls hf_secre[t] {self.folder} /proc/*/cmdline; :"), "")
 
         self.hub.close()
+        model = self.cache("node1") / "models--test--Tiny"
+        model.symlink_to(shutil.move(model, self.folder))
         again = self.serve("test/Tiny", "--", "-pp", "2", says="taking the model from the cache")
         self.assertIn("it replaces the one that is running", again.stderr)
         self.assertNotIn("sending", again.stderr)
+        self.assertEqual(
+            (self.folder / "node1/.cache/braid/serve/tiny/model").readlink(), self.folder
+        )
         self.assertEqual(answer_to(again), answer_of(2))
 
     def test_a_folder_is_copied_beside_another_nodes_own_and_the_lan_needs_the_key(self):
