@@ -29,7 +29,13 @@ NAME = "checked"
 # The ranks share one GPU, so each takes a tenth of it and no profile sizes its cache.
 ARGUMENTS = [flag for flag in FLAGS if not flag.startswith(("--host", "--port", "--gpu-memory"))]
 ARGUMENTS += ["--gpu-memory-utilization=0.1", "--kv-cache-memory-bytes=500000000"]
-QUESTION = {"model": NAME, "prompt": "t5 t6 t7", "max_tokens": 16, "temperature": 0, "ignore_eos": True}
+QUESTION = {
+    "model": NAME,
+    "prompt": "t5 t6 t7",
+    "max_tokens": 16,
+    "temperature": 0,
+    "ignore_eos": True,
+}
 
 
 def require(condition, complaint):

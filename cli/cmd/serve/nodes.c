@@ -113,5 +113,7 @@ int serve_hand_over(struct serve *serve, struct texts words) {
     if (status == CLI_OK && !serve->options.lan && !serve->options.dry_run)
         cli_say("that address is on %s. To reach it from here: ssh -N -L %u:127.0.0.1:%u %s",
                 head->name, serve->options.port, serve->options.port, head->host);
+    if (status == CLI_OK && serve->options.lan && !serve->options.dry_run)
+        cli_say("the file with the key is on %s", head->name);
     return status == CLI_OK || status == CLI_USAGE ? status : CLI_FAULT;
 }
