@@ -143,7 +143,7 @@ static void finish_probing(struct link_peer *peer, int64_t now) {
 /* With the lock. */
 static bool looks_for_cables(const struct link_peer *peer) {
     return peer->probed_at && peer->info.namespace != link_self()->namespace &&
-           peer->probe_at != INT64_MAX && (peer->users || peer->contact.session.ever_heard);
+           peer->probe_at != INT64_MAX;
 }
 
 /* With the lock. Returns how soon the peer needs another look; 0 for not until something happens.
@@ -225,6 +225,7 @@ static bool give_up_if_never_met(struct link_peer *peer, int64_t now) {
     if (session->ever_heard || session->paths || !is_long_gone_and_unneeded(peer, now))
         return false;
     link_session_lose(session, "it has never answered");
+    link_introductions_ask_again();
     return true;
 }
 

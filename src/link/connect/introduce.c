@@ -1,6 +1,6 @@
 /* An introduction is a nonce, and then a peer info that is sealed for the receiver: it holds a key,
- * and commands are not secret. One with no bytes says that the sender has named all that it knows.
- */
+ * and commands are not secret. One with no bytes says that the sender has named all that it knows,
+ * and one with a single byte asks the receiver to name them again. */
 #include "link/connect/introduce.h"
 
 #include <sodium.h>
@@ -144,6 +144,18 @@ void link_introductions_tend(int64_t now) {
         tell_news(peer);
 }
 
+void link_introductions_ask_again(void) {
+    uint8_t bytes[] = {LINK_SAY_INTRODUCTION, 0};
+    struct writer message = {.bytes = bytes, .size = sizeof bytes, .used = sizeof bytes};
+    EACH_PEER (peer) {
+        if (peer->introduction.has_told_all && is_of_this_job(peer)) {
+            peer->introduction.has_told_all = false;
+            link_session_say(&peer->contact.session, &message);
+            link_notify(LINK_PROGRESS_THREAD);
+        }
+    }
+}
+
 static bool is_worth_meeting(const struct link_peer_info *info) {
     const struct link_advert *advert = link_map_find(&link_locked_mesh()->map, info->node);
     /* Processes of one host have the same cables. */
@@ -157,6 +169,12 @@ void link_introduction_receive(struct link_peer *from, struct reader *message) {
     want_introductions();
     if (!message->left) {
         from->introduction.has_told_all = true;
+        return;
+    }
+    if (message->left == 1) {
+        (void)get_u8(message);
+        from->introduction.told = 0;
+        link_notify(LINK_CONTROL_THREAD);
         return;
     }
     message->failed |= !unseal(message, &info);

@@ -7,6 +7,9 @@
 
 /* On the control thread. */
 void link_introductions_tend(int64_t now);
+/* After a process that never answered is given up. Others may still hear it, as when it was only
+ * stopped or its cable was out. */
+void link_introductions_ask_again(void);
 /* On any thread: a LINK_SAY_INTRODUCTION. */
 void link_introduction_receive(struct link_peer *from, struct reader *message);
 /* Whether no known cable leads to the peer, and introductions may yet find one in a moment.

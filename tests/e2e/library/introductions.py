@@ -1,5 +1,7 @@
 """Any process of a job relays, whether or not it shares a communicator with both ends."""
 
+import time
+
 from cluster import MEBIBYTE, Case, Cluster, halves, main, ring_halves
 
 ROWS, COLUMNS = ([0, 1], [2, 3]), ([0, 2], [1, 3])
@@ -47,6 +49,20 @@ class Introductions(Case):
             cluster.cut("0.0")
             cluster.await_use(pair, halves("0.1", "2.0", "2.1", "1.0"))
             cluster.settled = False
+
+    def test_two_that_could_not_meet_when_they_were_introduced_meet_later(self):
+        def check(silent, timeout):
+            with Cluster("chain:3", BRAID_TIMEOUT=timeout) as cluster:
+                cluster.cut("1.management")
+                cluster.cut("1.0", silent)
+                cluster.init([0, 1])
+                ends = cluster.init([0, 2], slot=1)
+                time.sleep(4)
+                cluster.mend("1.0")
+                cluster.await_use(ends, halves("0.0", "1.1", "1.0", "2.1"))
+                cluster.settled = False
+
+        self.each(check, [(False, 3), (True, 3), (True, 1000)])
 
     def test_a_process_of_another_job_is_not_introduced(self):
         with Cluster("chain:3") as cluster:
