@@ -81,13 +81,6 @@ static bool is_on_link(const struct fabric_nic *nic, const struct end *far) {
     return fabric_nic_has_on_link(nic, &far->address);
 }
 
-static bool has_address(const struct fabric_nic *nic, const struct fabric_address *address) {
-    for (uint32_t a = 0; a < nic->address_count; a++)
-        if (memcmp(nic->addresses[a].bytes, address->bytes, sizeof address->bytes) == 0)
-            return true;
-    return false;
-}
-
 /* Linux lets the LAN call an address of the fabric, so the far end's address must be one too. A
  * caller that forges it never sees this end's hello, which goes to the fabric, and so has no proof.
  */
@@ -100,7 +93,7 @@ static bool is_across_the_fabric(const struct fabric_devices *devices, const str
             continue;
         if (!fabric_nic_is_on_fabric(nic))
             return false;
-        on_fabric |= !nic->down && has_address(nic, &near->address);
+        on_fabric |= !nic->down && fabric_nic_has_address(nic, &near->address);
     }
     return on_fabric;
 }
@@ -115,7 +108,7 @@ static bool is_near_enough(const struct end *near, const struct end *far, bool i
     /* A socket of this network whose owner was not found is nobody's that can be trusted. */
     bool is_here = fabric_address_is_loopback(&far->address);
     for (uint32_t i = 0; i < devices.count; i++)
-        is_here |= has_address(&devices.items[i].nic, &far->address);
+        is_here |= fabric_nic_has_address(&devices.items[i].nic, &far->address);
     bool is_near = !is_here && (is_on_this_host || is_across_the_fabric(&devices, near, far));
     free(devices.items);
     return is_near;

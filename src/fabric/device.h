@@ -31,7 +31,8 @@ struct fabric_gid {
 struct fabric_device {
     struct fabric_nic nic; /* without the RDMA fields, which fabric_add_rdma fills in */
     bool up;               /* switched on; `nic.down` says whether it lacks carrier */
-    bool has_default_route;
+    bool has_default_route, has_default_router;
+    struct fabric_address default_router;
     char driver[33], firmware[33];
     char port_name[16];           /* such as "p0" */
     char pci[64];                 /* such as "0002:01:00.1" */

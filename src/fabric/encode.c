@@ -18,6 +18,9 @@ void fabric_encode(const struct fabric *fabric, struct writer *writer) {
         put_bytes(writer, nic->mac, sizeof nic->mac);
         put_u32(writer, nic->role);
         put_u8(writer, nic->is_lan);
+        put_u8(writer, nic->has_router);
+        if (nic->has_router)
+            put_bytes(writer, nic->router.bytes, sizeof nic->router.bytes);
         put_u8(writer, nic->excluded_tcp);
         put_u8(writer, nic->excluded_rdma);
         put_text(writer, nic->rdma_name);
@@ -53,6 +56,9 @@ void fabric_decode(struct reader *reader, struct fabric *fabric) {
         get_bytes(reader, nic->mac, sizeof nic->mac);
         nic->role = get_count(reader, FABRIC_LAST_RESORT);
         nic->is_lan = get_u8(reader);
+        nic->has_router = get_u8(reader);
+        if (nic->has_router)
+            get_bytes(reader, nic->router.bytes, sizeof nic->router.bytes);
         nic->excluded_tcp = get_u8(reader);
         nic->excluded_rdma = get_u8(reader);
         get_text(reader, nic->rdma_name, sizeof nic->rdma_name);

@@ -37,7 +37,11 @@ struct fabric_nic {
     uint8_t port;            /* on its card, from 1, and so the same for two halves; 0 if unknown */
     uint8_t mac[6];
     enum fabric_role role;
-    bool is_lan;                     /* others may be on its network, whatever its role */
+    bool is_lan; /* others may be on its network, whatever its role */
+    /* A cluster's port that is on the LAN only by its default route has that route's router here.
+     * A peer may show that address to be its own. */
+    bool has_router;
+    struct fabric_address router;
     bool has_twin;                   /* its port has another half, listed or not */
     char twin[FABRIC_NAME_MAX];      /* that half; not sent to peers */
     bool wireless, joins_containers; /* not sent to peers */
@@ -90,6 +94,9 @@ bool fabric_watch_drain(int watch);
 int fabric_ioctl(unsigned long request, void *argument);
 /* Whether its network is private to the cluster, so that data may cross it in the clear. */
 bool fabric_nic_is_on_fabric(const struct fabric_nic *nic);
+/* Whether its router is `far`, a device of the other node, or that one's twin. */
+bool fabric_nic_has_router_at(const struct fabric_nic *nic, const struct fabric *other,
+                              const struct fabric_nic *far);
 bool fabric_nic_has_carrier(const struct fabric_nic *nic);
 /* Where ARP has told `nic` to send for an IPv4 address. With Linux's defaults, any device of a host
  * may answer for the addresses of the others. */
@@ -110,6 +117,7 @@ bool fabric_routes_by(const struct fabric_nic *nic, const struct fabric_address 
  * that waits in the main table. */
 bool fabric_may_route_elsewhere(const struct fabric_nic *nic, const struct fabric_address *from,
                                 const struct fabric_address *to);
+bool fabric_nic_has_address(const struct fabric_nic *nic, const struct fabric_address *address);
 bool fabric_has_address(const struct fabric *fabric, const struct fabric_address *address);
 /* Whether two devices of one node are the same, or the halves of one port. */
 bool fabric_share_a_port(const struct fabric_nic *a, const struct fabric_nic *b);

@@ -54,26 +54,58 @@ static bool share_a_network(const struct fabric_devices *devices, const struct f
            have_one_subnet(&twin->nic, &b->nic);
 }
 
-/* The default route marks the LAN, whatever its speed. But a switch's DHCP hands one out too, so
- * hardware that is made for clusters is let off where its network was plainly set up as a fabric:
- * the node has a slow LAN beside it, or it has jumbo frames and is the node's only fast network. */
-static bool is_on_the_lan(const struct fabric_devices *devices,
-                          const struct fabric_device *device) {
-    bool has_way_out = false;
+/* The device on that one's network that has the default route, a slow one first; or NULL. */
+static const struct fabric_device *find_way_out(const struct fabric_devices *devices,
+                                                const struct fabric_device *device) {
+    const struct fabric_device *way_out = NULL;
+    for (uint32_t i = 0; i < devices->count; i++) {
+        const struct fabric_device *other = &devices->items[i];
+        if (other->has_default_route && share_a_network(devices, device, other) &&
+            (!way_out || !fabric_device_is_fast(other)))
+            way_out = other;
+    }
+    return way_out;
+}
+
+static bool is_for_clusters(const struct fabric_device *device) {
+    return device->rdma.device[0] || device->nic.has_twin;
+}
+
+/* A tunnel's default route says nothing of the network that carries the tunnel. */
+static bool may_lead_to_a_lan(const struct fabric_device *device) {
+    return device->nic.role != FABRIC_LAST_RESORT || device->nic.wireless ||
+           strcmp(device->driver, "bridge") == 0;
+}
+
+/* The node has a slow LAN beside it, or it has jumbo frames and the node has no plainer fabric. */
+static bool is_set_up_as_a_fabric(const struct fabric_devices *devices,
+                                  const struct fabric_device *device) {
     bool has_other_lan = false;
     bool has_other_fabric = false;
     for (uint32_t i = 0; i < devices->count; i++) {
         const struct fabric_device *other = &devices->items[i];
         if (share_a_network(devices, device, other))
-            has_way_out |= other->has_default_route;
-        else if (fabric_device_is_fast(other))
-            has_other_fabric |= other->nic.address_count > 0;
-        else if (other->nic.role != FABRIC_LAST_RESORT)
+            continue;
+        if (fabric_device_is_fast(other))
+            has_other_fabric |= other->nic.address_count > 0 && !find_way_out(devices, other);
+        else if (may_lead_to_a_lan(other))
             has_other_lan |= other->has_default_route;
     }
-    bool is_for_clusters = device->rdma.device[0] || device->nic.has_twin;
-    bool is_set_up = has_other_lan || (device->nic.mtu >= JUMBO_MTU && !has_other_fabric);
-    return has_way_out && !(is_for_clusters && is_set_up);
+    return has_other_lan || (device->nic.mtu >= JUMBO_MTU && !has_other_fabric);
+}
+
+/* The default route marks the LAN, whatever its speed. But a switch's DHCP hands one out too, so
+ * hardware that is made for clusters is let off where its network was plainly set up as a fabric.
+ */
+static void mark_lan(const struct fabric_devices *devices, struct fabric_device *device) {
+    struct fabric_nic *nic = &device->nic;
+    const struct fabric_device *way_out = find_way_out(devices, device);
+    nic->is_lan = way_out || !proves_a_fabric(device);
+    if (!way_out || !proves_a_fabric(device) || !is_for_clusters(device))
+        return;
+    nic->is_lan = !is_set_up_as_a_fabric(devices, device);
+    nic->has_router = nic->is_lan && fabric_device_is_fast(way_out) && way_out->has_default_router;
+    nic->router = way_out->default_router;
 }
 
 /* A fabric with no carrier takes nothing from the other networks: a job may be meant for them. */
@@ -100,10 +132,19 @@ void fabric_assign_roles(struct fabric_devices *devices) {
             for_data = false;
         if (device->nic.role != FABRIC_LAST_RESORT)
             device->nic.role = for_data ? FABRIC_DATA : FABRIC_MANAGEMENT;
-        device->nic.is_lan = !proves_a_fabric(device) || is_on_the_lan(devices, device);
+        mark_lan(devices, device);
     }
 }
 
 bool fabric_nic_is_on_fabric(const struct fabric_nic *nic) {
     return nic->role == FABRIC_DATA && !nic->is_lan;
+}
+
+bool fabric_nic_has_router_at(const struct fabric_nic *nic, const struct fabric *other,
+                              const struct fabric_nic *far) {
+    for (uint32_t i = 0; i < other->count && nic->has_router; i++)
+        if (fabric_share_a_port(&other->nics[i], far) &&
+            fabric_nic_has_address(&other->nics[i], &nic->router))
+            return true;
+    return false;
 }

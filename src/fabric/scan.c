@@ -28,9 +28,22 @@ struct fabric_device *fabric_find_device(const struct fabric_devices *devices, c
     return NULL;
 }
 
+/* The kernel prints an IPv4 address as a number in this host's byte order. False for no router. */
+static bool read_router(const char *hex, bool v6, struct fabric_address *router) {
+    *router = fabric_loopback;
+    if (v6) {
+        (void)sodium_hex2bin(router->bytes, sizeof router->bytes, hex, strlen(hex), NULL, NULL,
+                             NULL);
+    } else {
+        uint32_t word = (uint32_t)strtoul(hex, NULL, 16);
+        memcpy(router->bytes + sizeof router->bytes - sizeof word, &word, sizeof word);
+    }
+    return hex[strspn(hex, "0")];
+}
+
 /* A default route is one whose prefix has no bits. */
 static void mark_default_routes(struct fabric_devices *devices, bool v6) {
-    enum { DEVICE_V4, PREFIX_V6, MASK_V4 = 7, DEVICE_V6 = 9 };
+    enum { DEVICE_V4, PREFIX_V6, ROUTER_V4, ROUTER_V6 = 4, MASK_V4 = 7, DEVICE_V6 = 9 };
     char line[256];
     FILE *routes =
         fopen(v6 ? "/proc/thread-self/net/ipv6_route" : "/proc/thread-self/net/route", "re");
@@ -46,8 +59,11 @@ static void mark_default_routes(struct fabric_devices *devices, bool v6) {
             continue;
         struct fabric_device *device =
             fabric_find_device(devices, fields[v6 ? DEVICE_V6 : DEVICE_V4]);
-        if (device)
-            device->has_default_route = true;
+        if (!device || device->has_default_route)
+            continue;
+        device->has_default_route = true;
+        device->has_default_router =
+            read_router(fields[v6 ? ROUTER_V6 : ROUTER_V4], v6, &device->default_router);
     }
     (void)fclose(routes);
 }

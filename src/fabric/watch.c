@@ -49,7 +49,7 @@ bool fabric_nic_has_carrier(const struct fabric_nic *nic) {
     return error ? error != ENODEV : (argument.ifr_flags & IFF_RUNNING) != 0;
 }
 
-static bool is_listed(const struct fabric_nic *nic, const struct fabric_address *address) {
+bool fabric_nic_has_address(const struct fabric_nic *nic, const struct fabric_address *address) {
     for (uint32_t a = 0; a < nic->address_count; a++)
         if (memcmp(nic->addresses[a].bytes, address->bytes, sizeof address->bytes) == 0)
             return true;
@@ -58,7 +58,7 @@ static bool is_listed(const struct fabric_nic *nic, const struct fabric_address 
 
 bool fabric_has_address(const struct fabric *fabric, const struct fabric_address *address) {
     for (uint32_t i = 0; i < fabric->count; i++)
-        if (is_listed(&fabric->nics[i], address))
+        if (fabric_nic_has_address(&fabric->nics[i], address))
             return true;
     return false;
 }
@@ -71,11 +71,11 @@ static bool are_of_one_kind(const struct fabric_address *a, const struct fabric_
 /* Its own place, or that of one which has gone, or the first that is free. */
 static uint32_t place_for(const struct fabric_nic *nic, const struct fabric_nic *fresh,
                           const struct fabric_address *address) {
-    bool is_new = !is_listed(nic, address);
+    bool is_new = !fabric_nic_has_address(nic, address);
     uint32_t a = 0;
     for (; a < nic->address_count; a++) {
         const struct fabric_address *old = &nic->addresses[a];
-        if (is_new ? are_of_one_kind(old, address) && !is_listed(fresh, old)
+        if (is_new ? are_of_one_kind(old, address) && !fabric_nic_has_address(fresh, old)
                    : memcmp(old->bytes, address->bytes, sizeof address->bytes) == 0)
             break;
     }

@@ -48,6 +48,11 @@ static struct link_reach see(const struct link_member *member, uint32_t size) {
     return reach_by(&(first ? first : contact)->session, size, distance.hops);
 }
 
+/* A port whose router may be a peer has a cable's speed to that peer. */
+static bool may_carry_data(const struct fabric_nic *nic) {
+    return nic->role == FABRIC_DATA || nic->has_router;
+}
+
 /* Devices that share a PCIe link get no more than it carries. */
 static uint32_t fabric_speed(const struct fabric *fabric) {
     uint64_t total = 0;
@@ -55,10 +60,10 @@ static uint32_t fabric_speed(const struct fabric *fabric) {
         const struct fabric_nic *nic = &fabric->nics[i];
         uint64_t together = 0;
         for (uint32_t j = 0; j < fabric->count; j++)
-            if (fabric->nics[j].role == FABRIC_DATA &&
+            if (may_carry_data(&fabric->nics[j]) &&
                 (j == i || (nic->bus && fabric->nics[j].bus == nic->bus)))
                 together += fabric->nics[j].speed;
-        if (nic->role == FABRIC_DATA)
+        if (may_carry_data(nic))
             total += nic->bus_speed && together > nic->bus_speed
                          ? (uint64_t)nic->speed * nic->bus_speed / together
                          : nic->speed;

@@ -23,10 +23,8 @@ struct quality {
 
 static bool leaves_fabric(const struct link_peer_info *const infos[2],
                           struct link_nic_pair nic_pair) {
-    const struct fabric_nic *near = link_nic_pair_nic(infos, nic_pair, 0);
-    const struct fabric_nic *far = link_nic_pair_nic(infos, nic_pair, 1);
-    bool is_loopback = !far;
-    return !is_loopback && !(near && fabric_nic_is_on_fabric(near) && fabric_nic_is_on_fabric(far));
+    bool is_loopback = !link_nic_pair_nic(infos, nic_pair, 1);
+    return !is_loopback && !link_nic_pair_is_on_fabric(infos, nic_pair);
 }
 
 static bool both_trust_their_lan(const struct link_peer_info *const infos[2]) {
@@ -68,9 +66,9 @@ static struct quality quality_of(const struct chooser *chooser, struct link_nic_
             continue;
         const struct fabric_address *address = link_nic_pair_address(chooser->infos, nic_pair, end);
         /* A route through other hosts' kernels is no cable, so a relay comes before it. */
-        quality.role =
-            MAX(quality.role,
-                link_nic_pair_is_direct(nic_pair) ? nic->role : MAX(nic->role, FABRIC_MANAGEMENT));
+        quality.role = link_nic_pair_is_direct(nic_pair)
+                           ? link_nic_pair_role(chooser->infos, nic_pair)
+                           : MAX(nic->role, FABRIC_MANAGEMENT);
         quality.can_rdma &= nic->rdma_name[0] && address->gid_index != FABRIC_NO_GID;
         quality.device_excluded |= chooser->rdma ? nic->excluded_rdma : nic->excluded_tcp;
         quality.banned |= link_nic_pair_is_banned(chooser->infos, nic_pair, end, chooser->rdma);

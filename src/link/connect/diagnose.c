@@ -79,9 +79,7 @@ bool link_diagnose_duplicate(const struct link_peer *peer, struct link_nic_pair 
 
 static bool is_for_data(const struct link_peer_info *const infos[2],
                         struct link_nic_pair nic_pair) {
-    return link_nic_pair_is_direct(nic_pair) &&
-           link_nic_pair_nic(infos, nic_pair, 0)->role == FABRIC_DATA &&
-           link_nic_pair_nic(infos, nic_pair, 1)->role == FABRIC_DATA;
+    return link_nic_pair_is_direct(nic_pair) && link_nic_pair_role(infos, nic_pair) == FABRIC_DATA;
 }
 
 static uint32_t count_data_devices(const struct link_peer_info *info) {

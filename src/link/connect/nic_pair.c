@@ -110,6 +110,26 @@ bool link_nic_pair_is_routed(const struct link_peer_info *const infos[2],
                                    link_nic_pair_address(infos, nic_pair, 1));
 }
 
+bool link_nic_pair_is_on_fabric(const struct link_peer_info *const infos[2],
+                                struct link_nic_pair nic_pair) {
+    bool on_fabric = link_nic_pair_is_direct(nic_pair);
+    for (int end = 0; end < 2 && on_fabric; end++) {
+        const struct fabric_nic *nic = link_nic_pair_nic(infos, nic_pair, end);
+        on_fabric = fabric_nic_is_on_fabric(nic) ||
+                    fabric_nic_has_router_at(nic, &infos[!end]->fabric,
+                                             link_nic_pair_nic(infos, nic_pair, !end));
+    }
+    return on_fabric;
+}
+
+enum fabric_role link_nic_pair_role(const struct link_peer_info *const infos[2],
+                                    struct link_nic_pair nic_pair) {
+    if (link_nic_pair_is_on_fabric(infos, nic_pair))
+        return FABRIC_DATA;
+    return MAX(link_nic_pair_nic(infos, nic_pair, 0)->role,
+               link_nic_pair_nic(infos, nic_pair, 1)->role);
+}
+
 void link_nic_pairs_add_unproved(const struct link_peer_info *const infos[2],
                                  struct link_nic_pairs *nic_pairs) {
     add_all_between(infos, true, nic_pairs);

@@ -35,6 +35,13 @@ bool link_nic_pair_is_direct(struct link_nic_pair nic_pair);
 /* Whether it does, and their addresses lie in different subnets. */
 bool link_nic_pair_is_routed(const struct link_peer_info *const infos[2],
                              struct link_nic_pair nic_pair);
+/* Whether it runs from the fabric to the fabric. A default route that only leads to the other end,
+ * as when a node has its neighbour's internet, marks no LAN. */
+bool link_nic_pair_is_on_fabric(const struct link_peer_info *const infos[2],
+                                struct link_nic_pair nic_pair);
+/* For a direct one. On the fabric it is for data; elsewhere it has its worse device's role. */
+enum fabric_role link_nic_pair_role(const struct link_peer_info *const infos[2],
+                                    struct link_nic_pair nic_pair);
 const struct fabric_nic *link_nic_pair_nic(const struct link_peer_info *const infos[2],
                                            struct link_nic_pair nic_pair, int end);
 const struct fabric_address *link_nic_pair_address(const struct link_peer_info *const infos[2],

@@ -121,8 +121,8 @@ static void keep_promising(const struct link_peer *peer, struct link_nic_pairs *
         struct link_nic_pair nic_pair = nic_pairs->items[i];
         bool is_promising = !devices_have_answered(&peer->answered, nic_pair) &&
                             !link_choice_takes(&choice, false, nic_pair);
-        for (int end = 0; end < 2 && link_nic_pair_is_direct(nic_pair); end++)
-            is_promising &= link_nic_pair_nic(infos, nic_pair, end)->role <= worst;
+        if (link_nic_pair_is_direct(nic_pair))
+            is_promising &= link_nic_pair_role(infos, nic_pair) <= worst;
         if (is_promising)
             nic_pairs->items[kept++] = nic_pair;
     }
@@ -281,7 +281,7 @@ static bool is_dedicated_subnet(const struct link_peer_info *const infos[2],
     bool meant = link_nic_pair_is_direct(nic_pair) && !link_nic_pair_is_routed(infos, nic_pair);
     for (int end = 0; end < 2 && meant; end++) {
         const struct fabric_address *address = link_nic_pair_address(infos, nic_pair, end);
-        meant = link_nic_pair_nic(infos, nic_pair, end)->role == FABRIC_DATA &&
+        meant = link_nic_pair_role(infos, nic_pair) == FABRIC_DATA &&
                 !fabric_address_is_scoped(address) &&
                 !fabric_is_ambiguous(&infos[end]->fabric, address);
     }
@@ -299,7 +299,7 @@ static const struct link_nic_pair *missing_half(const struct link_probe *probe,
     link_peer_infos(probe->peer, infos);
     for (uint32_t i = 0; i < answered->count; i++)
         for (int end = 0; end < 2 && link_nic_pair_is_direct(answered->items[i]); end++)
-            if (link_nic_pair_nic(infos, answered->items[i], end)->role == FABRIC_DATA)
+            if (link_nic_pair_role(infos, answered->items[i]) == FABRIC_DATA)
                 heard[end] |= 1U << answered->items[i].nics[end];
     if (MIN(__builtin_popcount(heard[0]), __builtin_popcount(heard[1])) % 2 == 0)
         return NULL;

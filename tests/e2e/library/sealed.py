@@ -17,6 +17,7 @@ from cluster import (
     entering,
     halves,
     main,
+    ring_halves,
     wait_until,
 )
 from rdma import PAIR, RdmaCase, on_rdma, total
@@ -195,6 +196,40 @@ class FastLans(WireCase, RdmaCase):
 
         plain = "--no-management --mtu 1500"
         self.each(check, [("--no-management", {}), ("--mtu 1500", {}), (plain, {"BRAID_SEAL": 0})])
+
+    def test_so_does_one_beside_a_lan_that_is_wifi_or_a_bridge(self):
+        def check(device):
+            with on_rdma("switch:2 --no-management --mtu 1500 --decoys=wifi") as cluster:
+                for node in range(2):
+                    cluster.on_node(node, "ip link add br0 up type bridge")
+                    cluster.on_node(node, f"ip route replace default dev {device}")
+                route_by_half(cluster, "ip route add default via 10.100.0.254 metric 500")
+                self.assertEqual(self.used(cluster, cluster.init()), PAIR)
+                self.assert_quiet(cluster)
+
+        self.each(check, [(WIFI,), ("br0",)])
+
+    def test_a_cable_by_which_a_node_has_its_neighbours_internet_is_no_lan(self):
+        def check(lab, route, used):
+            with on_rdma(f"{lab} --no-management --mtu 1500") as cluster:
+                cluster.on_node(1, route)
+                self.await_use(cluster, cluster.init(), used)
+                self.assert_quiet(cluster)
+
+        v4 = "ip route add default via 10.100.0.1"
+        v6 = (
+            f"braid lab exec 0 'ip address add fd00::1/64 dev {HALVES[0]} nodad'; "
+            f"ip route add default via fd00::1 dev {HALVES[0]} onlink"
+        )
+        self.each(check, [("pair", v4, PAIR), ("pair", v6, PAIR), ("ring:3", v4, ring_halves(3))])
+
+    def test_but_a_lan_stays_one_where_its_router_is_a_node(self):
+        with on_rdma("switch:2 --no-management --mtu 1500") as cluster:
+            cluster.on_node(0, "ip route add default via 10.100.0.254")
+            cluster.on_node(1, "ip route add default via 10.100.0.1")
+            self.assertFalse(self.shows_text(cluster, cluster.init(), HALVES[0], repeats=8))
+            self.assertEqual(total(cluster, "tx_bytes"), 0)
+            cluster.settled = False
 
     def test_beside_a_cable_it_is_the_last_resort(self):
         with on_rdma("0.0-s0,1.0-s0,0.1-1.1 --no-management") as cluster:

@@ -127,6 +127,19 @@ TEST(so_does_its_subnet_unless_that_is_link_local) {
     }
 }
 
+TEST(two_jumbo_planes_that_each_have_a_default_route_are_both_fabric) {
+    struct fabric_device devices[] = {device_on("a", "::ffff:10.0.0.1", 200000),
+                                      device_on("b", "::ffff:10.0.1.1", 200000)};
+    for (size_t i = 0; i < COUNT_OF(devices); i++) {
+        devices[i].has_default_route = true;
+        devices[i].nic.mtu = 9000;
+        devices[i].rdma.device[0] = 'r';
+    }
+    ASSIGN_ROLES(devices);
+    assert_true(fabric_nic_is_on_fabric(&devices[0].nic));
+    assert_true(fabric_nic_is_on_fabric(&devices[1].nic));
+}
+
 /* A device with this PCI address, in a sysfs of its own. `speed` and `width` may be NULL. */
 static struct fabric_nic on_bus(const char *address, const char *speed, const char *width) {
     const char *const folders[] = {"class", "class/net", "class/net/eth0", address};
@@ -220,6 +233,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(beside_a_real_fabric_a_name_does_not_make_a_slow_port_fast),
         cmocka_unit_test(
             the_default_route_marks_the_lan_at_any_speed_unless_a_fabric_was_set_up_there),
+        cmocka_unit_test(two_jumbo_planes_that_each_have_a_default_route_are_both_fabric),
         cmocka_unit_test(so_does_its_subnet_unless_that_is_link_local),
         cmocka_unit_test(the_functions_of_one_pci_device_share_a_link),
         cmocka_unit_test(what_sysfs_does_not_say_of_a_link_is_unknown),
