@@ -48,9 +48,10 @@ struct bootstrap_id_fields {
     bool keyless; /* there is no cluster key, so anyone can work out the secret */
 };
 
-/* A rank sends its communicator's size, its rank and its peer info; and under NCCL_COMM_ID its
- * process's mark. One whose init was refused sends a notice instead: a size of 0, the rank that it
- * passed, one of these, and the cause. */
+/* A rank sends its communicator's size, its rank, its peer info and a random ticket; and under
+ * NCCL_COMM_ID its process's mark. It sends the same again on any further connection. One whose
+ * init was refused sends a notice instead: a size of 0, the rank that it passed, one of these, and
+ * the cause. */
 enum bootstrap_notice_kind { BOOTSTRAP_OWN_REFUSAL, BOOTSTRAP_PASSED_ON };
 
 /* A rank is answered with these. */

@@ -3,10 +3,15 @@
 #include "bootstrap/search.h"
 
 #include <errno.h>
+#include <sodium.h>
+
+#define MOVE_EVERY SECOND
 
 struct join {
     struct bootstrap_search search;
     struct bootstrap_claim claim;
+    uint64_t ticket;
+    int64_t move_at;
     /* Neither counts pauses of this process. */
     int64_t silence;  /* of the chosen connection, that counts against the timeout */
     int64_t lateness; /* how long the maker has been silent while its host answered */
@@ -27,11 +32,12 @@ static void finish(struct join *join, result outcome) {
 
 static void on_proven(struct bootstrap_conn *conn) {
     const struct join *join = conn->owner;
-    uint8_t bytes[24 + BOOTSTRAP_PEER_INFO_MAX];
+    uint8_t bytes[32 + BOOTSTRAP_PEER_INFO_MAX];
     struct writer request = writer_on(bytes, sizeof bytes);
     put_u32(&request, join->search.size);
     put_u32(&request, join->search.rank);
     put_blob(&request, join->peer_info->bytes, join->peer_info->used);
+    put_u64(&request, join->ticket);
     if (join->search.fields.comm_id_env[0])
         put_u64(&request, join->claim.mark);
     bootstrap_conn_send(conn, &request, -1);
@@ -82,6 +88,8 @@ static void on_message(struct bootstrap_conn *conn, struct reader *message) {
     const struct bootstrap_search *search = &join->search;
     char missing[BASE_TEXT_MAX];
     enum bootstrap_reply reply = get_u8(message);
+    if (join->done)
+        return;
     if (reply == BOOTSTRAP_NOTICE) {
         get_text(message, join->notice, sizeof join->notice);
         base_warn("rank %u of %u is waiting, and %s", search->rank, search->size, join->notice);
@@ -98,9 +106,18 @@ static void on_message(struct bootstrap_conn *conn, struct reader *message) {
     }
 }
 
+/* The rendezvous keeps only one of a rank's connections, and hangs up on the others. */
 static void on_ended(struct bootstrap_conn *conn) {
     struct join *join = conn->owner;
     char address[FABRIC_ADDRESS_TEXT_MAX];
+    LIST_EACH (other, join->search.loop.conns) {
+        if (other->state == BOOTSTRAP_PROVEN) {
+            join->search.chosen = other;
+            return;
+        }
+    }
+    if (join->done)
+        return;
     finish(join, FAIL(ERR_REMOTE,
                       "rank %u lost the rendezvous (at %s: %s); the process that made the id must "
                       "live until all ranks have called init, and an id serves only once%s%s",
@@ -125,6 +142,8 @@ static bool is_held(const struct join *join, bool by_tunnel) {
     bool is_unsure = join->search.fields.comm_id_env[0] && !join->search.chosen &&
                      join->lateness > BOOTSTRAP_RANK_ZERO_TIMEOUTS * join->search.timeout;
     LIST_EACH (conn, is_unsure ? NULL : join->search.loop.conns) {
+        if (by_tunnel && join->search.chosen && conn->state != BOOTSTRAP_PROVEN)
+            continue;
         if ((conn->label == BOOTSTRAP_TUNNEL) == by_tunnel && bootstrap_conn_is_accepted(conn) &&
             bootstrap_conn_host_answers(conn))
             return true;
@@ -165,9 +184,19 @@ static void end_overdue_calls(struct join *join) {
     }
 }
 
+/* The earlier connection stays open, or the rendezvous might take its end for this rank's. */
+static void move_if_cut_off(struct join *join) {
+    if (join->done || !join->search.chosen || base_now() < join->move_at || is_held(join, false) ||
+        is_held(join, true))
+        return;
+    join->move_at = base_now() + MOVE_EVERY;
+    bootstrap_search_move(&join->search);
+}
+
 static result run(struct join *join, const struct bootstrap_id *id) {
     struct bootstrap_search *search = &join->search;
     TRY(bootstrap_search_read_id(search, id));
+    randombytes_buf(&join->ticket, sizeof join->ticket);
     if (search->fields.comm_id_env[0])
         TRY(bootstrap_claim_take(&join->claim, search->fields.port, search->rank));
     TRY(bootstrap_search_begin(search, id));
@@ -186,6 +215,7 @@ static result run(struct join *join, const struct bootstrap_id *id) {
         count_time(join, now - before);
         before = now;
         end_overdue_calls(join);
+        move_if_cut_off(join);
     }
     return join->done ? join->outcome : bootstrap_search_fail(search);
 }

@@ -9,7 +9,14 @@
 struct bootstrap_guest {
     struct bootstrap_conn *conn;
     struct queue peer_info;
-    uint64_t mark;
+    uint64_t ticket, mark;
+};
+
+struct request {
+    uint32_t size, rank;
+    struct reader peer_info;
+    uint64_t ticket, mark;
+    bool is_readable;
 };
 
 struct bootstrap_root *bootstrap_root_make(const struct bootstrap_secret *secret,
@@ -84,7 +91,8 @@ void bootstrap_root_fail(struct bootstrap_root *root, result failure, const char
 static void send_roster(struct bootstrap_root *root) {
     size_t size = 16 + (size_t)root->size * (4 + BOOTSTRAP_PEER_INFO_MAX);
     struct writer message = writer_on(malloc(size), size);
-    if (!message.bytes) {
+    if (!message.bytes || !bootstrap_parting_begin(&root->parting, root->size)) {
+        free(message.bytes);
         bootstrap_root_fail(root, ERR_SYSTEM, "its host ran out of memory");
         return;
     }
@@ -101,10 +109,14 @@ static void send_roster(struct bootstrap_root *root) {
     root->arrived = 0;
     root->rounds++;
     root->heartbeat_at = INT64_MAX;
+    root->parting.roster = message;
+    for (uint32_t rank = 0; rank < root->size; rank++) {
+        struct bootstrap_guest *guest = &root->guests[rank];
+        bootstrap_parting_send(&root->parting, rank, guest->ticket, guest->conn);
+        guest->conn = NULL;
+    }
     if (!root->comm_id_env)
-        root->leave_at = base_now();
-    tell_all(root, &message, true);
-    free(message.bytes);
+        root->leave_at = base_now() + setting_number(SETTING_TIMEOUT) * SECOND;
 }
 
 static void send_notice(struct bootstrap_conn *conn, const struct bootstrap_notice *notice) {
@@ -177,19 +189,46 @@ static int64_t heartbeat_interval(void) {
     return MIN(setting_number(SETTING_TIMEOUT) * SECOND / 4, SECOND);
 }
 
+static struct request read_request(const struct bootstrap_root *root, struct reader *message) {
+    struct request request = {.size = get_count(message, BOOTSTRAP_RANKS_MAX)};
+    request.rank = get_u32(message);
+    request.peer_info = get_blob(message);
+    request.ticket = get_u64(message);
+    request.mark = root->comm_id_env ? get_u64(message) : 0;
+    request.is_readable = !message->failed && request.rank < request.size &&
+                          request.peer_info.left <= BOOTSTRAP_PEER_INFO_MAX;
+    return request;
+}
+
+/* Returns whether it is from a rank that has come before, and now comes by another way. */
+static bool take_back(struct bootstrap_root *root, struct bootstrap_conn *conn,
+                      const struct request *request) {
+    if (!request->is_readable)
+        return false;
+    if (bootstrap_parting_has(&root->parting, request->rank, request->ticket)) {
+        bootstrap_parting_send(&root->parting, request->rank, request->ticket, conn);
+        return true;
+    }
+    struct bootstrap_guest *guest =
+        request->rank < root->size ? &root->guests[request->rank] : NULL;
+    if (!guest || !guest->conn || guest->conn == conn || guest->ticket != request->ticket)
+        return false;
+    bootstrap_conn_close(guest->conn);
+    guest->conn = conn;
+    return true;
+}
+
 static result admit(struct bootstrap_root *root, struct bootstrap_conn *conn,
-                    struct reader *message) {
-    uint32_t size = get_count(message, BOOTSTRAP_RANKS_MAX);
-    uint32_t rank = get_u32(message);
-    struct reader peer_info = get_blob(message);
-    uint64_t mark = root->comm_id_env ? get_u64(message) : 0;
-    if (!root->guests && !message->failed && rank < size &&
+                    const struct request *request) {
+    uint32_t size = request->size;
+    uint32_t rank = request->rank;
+    struct reader peer_info = request->peer_info;
+    if (!root->guests && request->is_readable &&
         (root->guests = calloc(size, sizeof *root->guests)))
         root->size = size;
-    if (message->failed || rank >= size || peer_info.left > BOOTSTRAP_PEER_INFO_MAX ||
-        !root->guests)
+    if (!request->is_readable || !root->guests)
         base_format(root->reason, sizeof root->reason, "a rank's request could not be read");
-    else if (root->rounds && (size != root->size || mark != root->guests[rank].mark))
+    else if (root->rounds && (size != root->size || request->mark != root->guests[rank].mark))
         base_format(root->reason, sizeof root->reason,
                     "rank %u of %u was not that in the first communicator. " BOOTSTRAP_ONE_SET,
                     rank, size);
@@ -204,7 +243,8 @@ static result admit(struct bootstrap_root *root, struct bootstrap_conn *conn,
     if (root->reason[0])
         return ERR_USAGE;
     root->guests[rank].conn = conn;
-    root->guests[rank].mark = mark;
+    root->guests[rank].ticket = request->ticket;
+    root->guests[rank].mark = request->mark;
     struct bootstrap_notice *notice = find_notice_of(root, rank);
     if (notice)
         withdraw_notice(root, notice);
@@ -216,9 +256,15 @@ static result admit(struct bootstrap_root *root, struct bootstrap_conn *conn,
 }
 
 void bootstrap_root_take(struct bootstrap_root *root, struct bootstrap_conn *conn,
-                         struct reader *request) {
+                         struct reader *message) {
+    /* A rank has nothing more to say on a connection by which it has had the roster. */
+    if (bootstrap_parting_lose(&root->parting, conn)) {
+        bootstrap_conn_close(conn);
+        return;
+    }
     struct bootstrap_notice *released = find_notice_by(root, conn);
-    struct reader notice = *request;
+    struct reader notice = *message;
+    struct request request = read_request(root, message);
     bool is_notice = get_u32(&notice) == 0 && !notice.failed;
     if (released) {
         released->conn = NULL;
@@ -226,12 +272,14 @@ void bootstrap_root_take(struct bootstrap_root *root, struct bootstrap_conn *con
         bootstrap_conn_send_byte(conn, BOOTSTRAP_NOTED);
         return;
     }
+    if (!released && take_back(root, conn, &request))
+        return;
     if (released || is_notice || (root->leave_at && !root->failure)) {
         bootstrap_conn_close(conn);
         return;
     }
     root->has_only_notices = false;
-    result outcome = root->failure ? root->failure : admit(root, conn, request);
+    result outcome = root->failure ? root->failure : admit(root, conn, &request);
     if (outcome != OK)
         refuse(root, outcome, conn);
     else if (root->arrived == root->size)
@@ -243,6 +291,7 @@ void bootstrap_root_take(struct bootstrap_root *root, struct bootstrap_conn *con
 void bootstrap_root_lose(struct bootstrap_root *root, const struct bootstrap_conn *conn) {
     char address[FABRIC_ADDRESS_TEXT_MAX];
     struct bootstrap_notice *notice = find_notice_by(root, conn);
+    (void)bootstrap_parting_lose(&root->parting, conn);
     if (notice) {
         notice->conn = NULL;
         notice->ended_at = base_now();
@@ -288,6 +337,8 @@ static void fail_if_abandoned(struct bootstrap_root *root) {
 
 int64_t bootstrap_root_tend(struct bootstrap_root *root) {
     fail_if_abandoned(root);
+    if (root->leave_at && !root->failure && !root->parting.open)
+        root->leave_at = base_now();
     if (!root->leave_at && base_now() >= root->heartbeat_at)
         send_heartbeat(root);
     return root->leave_at ? root->leave_at : root->heartbeat_at;
@@ -296,6 +347,7 @@ int64_t bootstrap_root_tend(struct bootstrap_root *root) {
 void bootstrap_root_free(struct bootstrap_root *root) {
     free_guests(root);
     withdraw_all_notices(root);
+    bootstrap_parting_end(&root->parting);
     free(root->notices);
     free(root);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bootstrap/id.h"
+#include "bootstrap/parting.h"
 
 /* After a failure, ranks that are still on their way are given the reason for this long. */
 #define BOOTSTRAP_FAREWELL (10 * SECOND)
@@ -35,6 +36,7 @@ struct bootstrap_root {
 
     uint32_t size, arrived, rounds;
     struct bootstrap_guest *guests;
+    struct bootstrap_parting parting;
     int64_t heartbeat_at, remind_at;
     int64_t leave_at; /* not 0 once the rendezvous has ended, well or badly */
     struct bootstrap_notice *notices;
@@ -45,7 +47,7 @@ struct bootstrap_root {
 /* NULL if memory has run out. */
 struct bootstrap_root *bootstrap_root_make(const struct bootstrap_secret *secret, bool comm_id_env);
 void bootstrap_root_take(struct bootstrap_root *root, struct bootstrap_conn *conn,
-                         struct reader *request);
+                         struct reader *message);
 /* For a connection that has ended. */
 void bootstrap_root_lose(struct bootstrap_root *root, const struct bootstrap_conn *conn);
 /* Fails the ranks that wait and those that come later, unless the rendezvous has ended. */

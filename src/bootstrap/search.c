@@ -10,6 +10,16 @@ void bootstrap_use_tunnels(bootstrap_tunnel_opener *open) {
     open_tunnel = open;
 }
 
+static const struct bootstrap_handler handler;
+
+/* Those that have passed to the owner stay. */
+static void end_calls(struct bootstrap_search *search, const struct bootstrap_conn *spared) {
+    LIST_EACH (conn, search->loop.conns) {
+        if (conn != spared && conn->handler == &handler)
+            bootstrap_conn_close(conn);
+    }
+}
+
 static void on_proven(struct bootstrap_conn *conn) {
     struct bootstrap_search *search = conn->owner;
     char why[BASE_TEXT_MAX];
@@ -22,10 +32,8 @@ static void on_proven(struct bootstrap_conn *conn) {
         return;
     }
     search->chosen = conn;
-    LIST_EACH (other, search->loop.conns) {
-        if (other != conn)
-            bootstrap_conn_close(other);
-    }
+    search->is_moving = false;
+    end_calls(search, conn);
     conn->handler = search->handler;
     conn->owner = search->owner;
     conn->handler->proven(conn);
@@ -77,6 +85,8 @@ static void on_ended(struct bootstrap_conn *conn) {
     struct bootstrap_search *search = conn->owner;
     char address[FABRIC_ADDRESS_TEXT_MAX];
     search->dialling--;
+    if (search->is_moving)
+        return;
     if (conn->label == BOOTSTRAP_TUNNEL) {
         /* Under NCCL_COMM_ID, rank 0 may only be late. */
         search->tunnelled = !search->fields.comm_id_env[0];
@@ -140,7 +150,7 @@ static void dial(struct bootstrap_search *search, uint32_t place) {
 static void try_tunnel(struct bootstrap_search *search) {
     const struct bootstrap_id_fields *fields = &search->fields;
     bootstrap_tunnel_opener *open = open_tunnel;
-    if (!open || search->tunnelled || search->chosen)
+    if (!open || search->tunnelled || (search->chosen && !search->is_moving))
         return;
     int fd =
         open(&(struct bootstrap_maker){fields->namespace, fields->addresses, fields->address_count,
@@ -226,7 +236,7 @@ bool bootstrap_search_has_hope(struct bootstrap_search *search) {
         search->is_last_try = true;
         try_tunnel(search);
     }
-    return search->dialling || may_redial(search);
+    return search->chosen || search->dialling || may_redial(search);
 }
 
 result bootstrap_search_read_id(struct bootstrap_search *search, const struct bootstrap_id *id) {
@@ -257,6 +267,16 @@ result bootstrap_search_begin(struct bootstrap_search *search, const struct boot
         dial(search, place);
     search->redial_at = search->began + REDIAL_EVERY;
     return OK;
+}
+
+void bootstrap_search_move(struct bootstrap_search *search) {
+    end_calls(search, NULL);
+    search->is_moving = true;
+    search->tunnelled = false;
+    search->dialling = 0;
+    for (uint32_t place = 0; place < search->place_count; place++)
+        dial(search, place);
+    search->redial_at = base_now() + REDIAL_EVERY;
 }
 
 void bootstrap_search_turn(struct bootstrap_search *search) {

@@ -32,6 +32,7 @@ struct bootstrap_search {
     uint32_t place_count, dialling, cut_off_count, reminders;
     int64_t began, deadline, retries_end, redial_at;
     bool tunnelled, is_last_try;
+    bool is_moving; /* it looks for a connection to take the chosen one's place */
 
     /* What the calls have shown. */
     struct fabric_miss misses[BOOTSTRAP_DIALS_MAX]; /* how the latest call to each place ended */
@@ -51,6 +52,9 @@ result bootstrap_search_read_id(struct bootstrap_search *search, const struct bo
 result bootstrap_search_begin(struct bootstrap_search *search, const struct bootstrap_id *id);
 /* False once every call has failed, and none will be made again. */
 bool bootstrap_search_has_hope(struct bootstrap_search *search);
+/* Dials every place once more. The first to answer becomes the chosen one, and the owner keeps the
+ * earlier ones too. */
+void bootstrap_search_move(struct bootstrap_search *search);
 /* Dials again what is due, and serves the connections for BOOTSTRAP_SEARCH_TURN at most. */
 void bootstrap_search_turn(struct bootstrap_search *search);
 /* Where a connection leads, for a message. */

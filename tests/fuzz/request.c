@@ -37,6 +37,7 @@ void fuzz_request_seed(uint32_t number, struct writer *seed) {
             put_u32(seed, 3);
             put_u32(seed, i % 3);
             put_blob(seed, "card", 4);
+            put_u64(seed, i);
             put_u64(seed, i % 3);
         }
     }

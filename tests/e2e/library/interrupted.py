@@ -3,7 +3,7 @@
 import signal
 import time
 
-from cluster import Case, Cluster, main
+from cluster import Case, Cluster, main, wait_until
 
 
 class Interrupted(Case):
@@ -21,6 +21,27 @@ class Interrupted(Case):
 
         places = ["0.management", "2.management"]
         self.each(check, [(place, silent) for place in places for silent in (False, True)])
+
+    def test_a_rank_that_waits_at_the_rendezvous_moves_off_a_cable_that_is_cut(self):
+        def check(delay, silent):
+            with Cluster("pair", BRAID_TIMEOUT=8) as cluster:
+                late, early = cluster.puppets
+                path = cluster.new_id(cluster.hand)
+                # So the cable is the way that it takes.
+                cluster.cut("1.management")
+                early.tell(f"init 0 {path} 1 2")
+                wait_until(lambda: cluster.hand.ask("shell ss -Hnt state established"), "its call")
+                time.sleep(0.5)
+                cluster.mend("1.management")
+                cluster.cut("0.0", silent)
+                time.sleep(delay)
+                late.tell(f"init 0 {path} 0 2")
+                cluster.group().successes()
+                cluster.group().call("all_reduce", 4000)
+                cluster.settled = False
+
+        # With no delay, the roster is first sent into the cut.
+        self.each(check, [(0, False), (0, True), (5, True)])
 
     def step_and_stall(self, cluster, pairs):
         """Each pair's ranks run in turns, the nth pair's for n turns. One then stays stopped."""

@@ -289,24 +289,25 @@ static void request_and_leave(const struct bootstrap_id *id, const void *request
 static void a_rank_that_leaves_while_waiting_is_named(void **state) {
     (void)state;
     struct bootstrap_id id = make_id();
-    request_and_leave(&id, (uint32_t[]){3, 2, 0}, 12);
+    request_and_leave(&id, (uint32_t[]){3, 2, 0, 1, 1}, 20);
     expect_refusal(&id, 3, 0, ERR_REMOTE, "rank 2 went away");
     assert_says(base_last_error(), "at 127.0.0.1");
 }
 
 static void a_request_that_is_cut_short_or_oversized_fails_everyone(void **state) {
     (void)state;
-    /* A request is the size, the rank, the peer info's length and the peer info. */
+    /* A request is the size, the rank, the peer info's length, the peer info and a ticket. */
     static const struct {
         size_t length;
-        uint32_t words[4 + BOOTSTRAP_PEER_INFO_MAX / 4];
+        uint32_t words[6 + BOOTSTRAP_PEER_INFO_MAX / 4];
     } requests[] = {{0, {0}},
                     {11, {3, 1, 0}},
                     {15, {3, 1, 4}},
-                    {12, {3, 3, 0}},
-                    {12, {BOOTSTRAP_RANKS_MAX + 1, 1, 0}},
-                    {12, {3, 1, UINT32_MAX}},
-                    {13 + BOOTSTRAP_PEER_INFO_MAX, {3, 1, BOOTSTRAP_PEER_INFO_MAX + 1}}};
+                    {19, {3, 1, 0}},
+                    {20, {3, 3, 0}},
+                    {20, {BOOTSTRAP_RANKS_MAX + 1, 1, 0}},
+                    {20, {3, 1, UINT32_MAX}},
+                    {21 + BOOTSTRAP_PEER_INFO_MAX, {3, 1, BOOTSTRAP_PEER_INFO_MAX + 1}}};
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         struct bootstrap_id id = make_id();
         request_and_leave(&id, requests[i].words, requests[i].length);
