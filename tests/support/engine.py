@@ -40,9 +40,10 @@ def parse():
         add(f"--{name}", type=int, default=usual)
     add("--tensor-parallel-size", "-tp", type=int, default=1)
     add("--pipeline-parallel-size", "-pp", type=int, default=1)
-    for name in """gpu-memory-utilization max-model-len attention-backend
-        max-num-seqs max-num-batched-tokens kv-cache-memory-bytes""".split():
+    for name in ("gpu-memory-utilization", "kv-cache-memory-bytes", "attention-backend"):
         add(f"--{name}")
+    for name in ("model-len", "num-seqs", "num-batched-tokens"):
+        add(f"--max-{name}")
     add("--compilation-config", type=json.loads)
     add("--no-enable-prefix-caching", action="store_true")
     add("--disable-uvicorn-access-log", action="store_true")
@@ -153,7 +154,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_POST = do_GET  # noqa: N815
+    do_POST = do_GET
 
     def log_message(self, *_):
         pass

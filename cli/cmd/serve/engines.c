@@ -92,8 +92,7 @@ void engine_check(const struct engine *engine, struct texts arguments) {
     static const char *const cures[ENGINE_FLAGS] = {
         [ENGINE_HOST] = "the endpoint is on loopback, and --lan opens it, with a key",
         [ENGINE_PORT] = "give --port before the --",
-        [ENGINE_SECRET] = "every user of a node can read a command line; --lan makes a key, and "
-                          "-e HF_TOKEN passes a token on",
+        [ENGINE_SECRET] = "others can read them; --lan makes a key, and -e passes a token on",
         [ENGINE_PLACE] = "Braid gives each node its place"};
     ARRAY_EACH (word, arguments)
         for (enum engine_flag flag = ENGINE_HOST; flag < ENGINE_FLAGS; flag++)

@@ -47,12 +47,11 @@ static uint64_t least_memory(const struct serve *serve) {
 }
 
 /* For a node of the longest stage. */
-static struct serve_sums sums_of(const struct serve *serve, uint32_t tensor, uint32_t pipeline,
-                                 double share) {
+static struct serve_sums sums_of(const struct serve *serve, uint32_t tensor, uint32_t pipeline) {
     const struct serve_shape *shape = &serve->shape;
     const char *type = serve_given(serve, ENGINE_CACHE_TYPE);
     struct serve_sums sums = {.total = least_memory(serve), .tokens_needed = tokens_needed(serve)};
-    sums.share = (uint64_t)(share * (double)sums.total);
+    sums.share = (uint64_t)(serve->share * (double)sums.total);
     sums.weights = shape->weights / shape->layers * DIVIDE_UP(shape->layers, pipeline) / tensor;
     sums.working = MIN(WORKING_BYTES, sums.share / 8);
     /* Ranks that outnumber the KV heads each keep a whole one. */
@@ -82,16 +81,16 @@ static const char *objection(const struct serve_shape *shape, uint32_t tensor, u
 
 /* A step's time falls with the tensor size and not with the stages, so the largest size wins: of
  * those that the model allows, that cables join, and that fit. If none fits, the roomiest does. */
-static const char *choose_split(struct serve *serve, uint32_t nodes) {
+static const char *choose_split(struct serve *serve, uint32_t nodes, uint32_t replicas) {
     struct serve_split *best = &serve->split;
-    struct serve_split split = {.replicas = serve->count / nodes};
+    struct serve_split split = {.replicas = replicas};
     *best = (struct serve_split){0};
     for (split.tensor = nodes; split.tensor && !(best->tensor && fits(best->sums));
          split.tensor--) {
         if (nodes % split.tensor)
             continue;
         split.pipeline = nodes / split.tensor;
-        split.sums = sums_of(serve, split.tensor, split.pipeline, serve->share);
+        split.sums = sums_of(serve, split.tensor, split.pipeline);
         const char *why = objection(&serve->shape, split.tensor, split.pipeline);
         if (!why && !serve_order(serve, &split))
             why = cli_format("cables do not join the nodes in groups of %u", split.tensor);
@@ -109,28 +108,32 @@ static int settle_split(struct serve *serve) {
     struct serve_split *split = &serve->split;
     uint32_t tensor = given_size(serve, ENGINE_TENSOR);
     uint32_t pipeline = given_size(serve, ENGINE_PIPELINE);
-    uint32_t replicas = MAX(given_size(serve, ENGINE_REPLICAS), 1);
-    uint32_t product = MAX(tensor, 1) * MAX(pipeline, 1) * replicas;
+    uint32_t replicas = given_size(serve, ENGINE_REPLICAS);
+    replicas = MAX(replicas, 1);
     uint32_t nodes = serve->count / replicas;
-    if (serve->count % product || (tensor && pipeline && product != serve->count))
+    bool chooses = !tensor && !pipeline;
+    if (!tensor)
+        tensor = MAX(nodes / MAX(pipeline, 1), 1);
+    if (!pipeline)
+        pipeline = MAX(nodes / tensor, 1);
+    uint32_t product = tensor * pipeline * replicas;
+    if (product != serve->count)
         return CLI_FAIL(CLI_USAGE,
                         "the parallel sizes after the -- make %u ranks, which does not "
                         "suit %u nodes; --hosts chooses others",
                         product, serve->count);
-    if (!tensor && !pipeline) {
-        const char *why = choose_split(serve, nodes);
+    if (chooses) {
+        const char *why = choose_split(serve, nodes, replicas);
         return why ? CLI_FAIL(CLI_FAULT,
-                              "%s cannot be split among %u nodes: %s; --hosts chooses "
-                              "fewer",
+                              "%s cannot be split among %u nodes: %s; --hosts chooses fewer",
                               serve->model.name, nodes, why)
                    : CLI_OK;
     }
-    tensor = tensor ? tensor : nodes / pipeline;
     *split = (struct serve_split){.tensor = tensor,
-                                  .pipeline = nodes / tensor,
+                                  .pipeline = pipeline,
                                   .replicas = replicas,
                                   .reason = "as the arguments say",
-                                  .sums = sums_of(serve, tensor, nodes / tensor, serve->share)};
+                                  .sums = sums_of(serve, tensor, pipeline)};
     (void)serve_order(serve, split);
     return CLI_OK;
 }
@@ -167,7 +170,7 @@ static const char *nodes_needed(const struct serve *serve) {
     for (uint32_t nodes = serve->count + 1; nodes <= 64; nodes++)
         for (uint32_t tensor = 1; tensor <= nodes; tensor++)
             if (nodes % tensor == 0 && !objection(&serve->shape, tensor, nodes / tensor) &&
-                fits(sums_of(serve, tensor, nodes / tensor, serve->share)))
+                fits(sums_of(serve, tensor, nodes / tensor)))
                 return cli_format("It would fit on %u nodes. ", nodes);
     return "";
 }
@@ -196,7 +199,7 @@ static const struct serve_node *find_fullest(const struct serve *serve) {
 
 /* The largest share that every node could give now. */
 static double room_now(const struct serve *serve) {
-    double headroom = given_share(serve) ? 0 : HEADROOM;
+    double headroom = given_share(serve) > 0 ? 0 : HEADROOM;
     return floor((available_share(find_fullest(serve)) - headroom) * 100) / 100;
 }
 
@@ -207,7 +210,7 @@ bool serve_has_room(const struct serve *serve) {
 int serve_fit(struct serve *serve, bool now) {
     const struct serve_node *fullest = find_fullest(serve);
     double given = given_share(serve);
-    serve->share = given ? given : SHARE_MAX;
+    serve->share = given > 0 ? given : SHARE_MAX;
     int status = settle_split(serve);
     if (status != CLI_OK)
         return status;
@@ -220,7 +223,7 @@ int serve_fit(struct serve *serve, bool now) {
     const char *left = cli_format("%s has only %s available", fullest->remote->name,
                                   cli_size_text((uint64_t)fullest->facts.memory_available));
     const char *cure = "End what holds the memory there; `braid status` shows Braid's jobs.";
-    if (given)
+    if (given > 0)
         return serve->options.force ? CLI_OK
                                     : CLI_FAIL(CLI_FAULT, "the engine is to take %s, and %s. %s",
                                                cli_size_text(serve->split.sums.share), left, cure);

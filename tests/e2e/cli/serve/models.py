@@ -111,8 +111,8 @@ class Models(Case):
     def test_a_model_that_is_not_whole_is_named(self):
         folder = self.folder / "model"
         for change, status, says in (
-            (lambda: (folder / SECOND).unlink(), 1, f"it lacks {SECOND}"),
-            (lambda: (folder / "config.json").unlink(), 1, "no config.json"),
+            ((folder / SECOND).unlink, 1, f"it lacks {SECOND}"),
+            ((folder / "config.json").unlink, 1, "no config.json"),
             (lambda: (folder / "config.json").write_text("{"), 2, "is not JSON"),
             (lambda: (folder / "config.json").write_text("{}"), 1, "no number of layers"),
             (lambda: (folder / FIRST).write_text("version https://git-lfs"), 1, "git lfs pull"),

@@ -7,8 +7,8 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parents[3]
 sys.path += [str(TESTS / "support"), str(TESTS / "e2e/cli/jobs")]
 
-import user
-from hub import SHARDS, TINY, Hub, answer_of, commit_of, entry_of
+import user  # noqa: E402
+from hub import SHARDS, TINY, Hub, answer_of, commit_of, entry_of  # noqa: E402
 
 __all__ = ["GIB", "SHARDS", "TINY", "Case", "answer_of", "commit_of", "entry_of", "user"]
 
