@@ -147,6 +147,7 @@ struct cp_entry {
     bool in_doubt;       /* a file of its size is there, and the action holds only if they differ */
     bool foreign;        /* what is there came from another source */
     bool borrowed;       /* what is there is not DEST's to touch: it is behind a link, say */
+    bool foreseen;       /* a dry run takes it to be in place */
     uint64_t seen;       /* the version of what is there, or 0 */
     uint64_t seen_inode; /* of that, or of what it leads to */
     uint64_t held;       /* how much of the start of the partial file is right */
@@ -248,10 +249,11 @@ bool cp_write(const struct cp_file *file, const uint8_t *bytes, size_t size, uin
 struct cp_place {
     struct cp_list *list;
     const char *path;
-    int root;    /* or -1 while there is none */
-    int nearest; /* the root, or else the nearest folder above it */
-    int partial; /* or -1 */
-    mode_t mode; /* that DEST had, or 0 if it is new */
+    int root;                     /* or -1 while there is none */
+    int nearest;                  /* the root, or else the nearest folder above it */
+    int partial;                  /* or -1 */
+    mode_t mode;                  /* that DEST had, or 0 if it is new */
+    struct cp_forecast *forecast; /* NULL until a dry run has begun to put entries in place */
 };
 
 /* Finds DEST, and judges the root's entry. Returns NULL, or why this rank has nothing to write. */
@@ -270,6 +272,13 @@ void cp_survey_recheck(struct cp_place *place);
 /* Any thread. The cure may be NULL. */
 void cp_leave_entry(const struct cp_place *place, struct cp_entry *entry, const char *why,
                     const char *cure);
+
+/* forecast.c: DEST as it would be, if the entries that are `foreseen` were in place */
+
+void cp_forecast_begin(struct cp_place *place);
+/* Finds what a path leads to from DEST: on the disk, or else in the forecast, which gives a new
+ * entry only its mode and an identity. False with errno. */
+bool cp_follow(const struct cp_place *place, const char *path, struct stat *end);
 
 /* compare.c. All ranks call these together. `place` is NULL in those that write nothing. */
 
@@ -299,6 +308,8 @@ int cp_place_open_partial(const struct cp_entry *entry, bool make);
 void cp_place_finish_file(const struct cp_file *file);
 /* Replaces the old files, makes the links, and gives everything its mode and time. */
 void cp_place_close(void);
+/* In place of all writing, for a dry run: leaves what the copy would leave only at its end. */
+void cp_place_foresee(void);
 _Noreturn void cp_place_fail(const char *doing, const struct cp_entry *entry);
 
 /* files.c and image.c: what each rank does */

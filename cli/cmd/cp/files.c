@@ -176,10 +176,8 @@ static void transfer(struct copy *copy) {
             (cp_rank ? receive_file : send_file)(copy, &list->entries.items[i], copy->from[i]);
     while (cp_rank ? cp_task_collect() != NULL : send_oldest(copy)) {
     }
-    if (copy->place) {
+    if (copy->place)
         cp_place_close();
-        cp_survey_recheck(copy->place);
-    }
 }
 
 static void tell_of_entry(const struct cp_place *place, const struct cp_entry *entry) {
@@ -213,6 +211,10 @@ void cp_files(void) {
             copy.done = cp_rank ? to_write : copy.total;
         else
             transfer(&copy);
+        if (copy.place && cp_asked.dry_run)
+            cp_place_foresee();
+        if (copy.place)
+            cp_survey_recheck(copy.place);
     }
     outcome.moved = (int64_t)copy.done;
     ARRAY_EACH (entry, copy.list.entries) {

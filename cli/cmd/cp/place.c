@@ -255,8 +255,10 @@ static bool try_link(struct cp_entry *entry) {
     if (!leads && !entry->stray)
         return false;
     /* The target may be a link back to this name, and the two would then be a loop. */
-    if (leads && fstatat(place->root, entry->path, &old, 0) == 0 && cp_is_same_file(&old, &target))
+    if (leads && cp_follow(place, entry->path, &old) && cp_is_same_file(&old, &target))
         entry->action = CP_SAME;
+    else if (cp_asked.dry_run)
+        entry->foreseen = true;
     else
         make_link(entry);
     return true;
@@ -286,6 +288,10 @@ static void make_links(void) {
 }
 
 static void replace_file(struct cp_entry *entry) {
+    if (cp_asked.dry_run) {
+        entry->foreseen = true;
+        return;
+    }
     int fd = cp_place_open_partial(entry, false);
     if (fd < 0)
         cp_place_fail("put in place", entry);
@@ -308,6 +314,25 @@ static void replace_ref(struct cp_entry *ref) {
         }
     }
     replace_file(ref);
+}
+
+/* In this order, so that nothing is pointed to before it is there. */
+static void replace_entries(void) {
+    ARRAY_EACH (entry, place->list->entries)
+        if (S_ISREG(entry->mode) && entry->action == CP_REPLACE && !is_ref(entry))
+            replace_file(entry);
+    make_links();
+    ARRAY_EACH (entry, place->list->entries)
+        if (S_ISREG(entry->mode) && entry->action == CP_REPLACE && is_ref(entry))
+            replace_ref(entry);
+}
+
+void cp_place_foresee(void) {
+    cp_forecast_begin(place);
+    ARRAY_EACH (entry, place->list->entries)
+        entry->foreseen = (entry->action == CP_ADD && !S_ISLNK(entry->mode)) ||
+                          (entry->action == CP_REPLACE && S_ISDIR(entry->mode));
+    replace_entries();
 }
 
 /* A file that was there is this source's from now on. */
@@ -355,16 +380,10 @@ void cp_place_close(void) {
     const struct cp_list *list = place->list;
     if (!writes())
         return;
-    ARRAY_EACH (entry, list->entries) {
-        if (S_ISREG(entry->mode) && entry->action == CP_REPLACE && !is_ref(entry))
-            replace_file(entry);
-        else if (S_ISREG(entry->mode) && entry->action == CP_SAME && !entry->borrowed)
-            adopt_file(entry);
-    }
-    make_links();
     ARRAY_EACH (entry, list->entries)
-        if (S_ISREG(entry->mode) && entry->action == CP_REPLACE && is_ref(entry))
-            replace_ref(entry);
+        if (S_ISREG(entry->mode) && entry->action == CP_SAME && !entry->borrowed)
+            adopt_file(entry);
+    replace_entries();
     remove_partials();
     for (uint32_t i = list->entries.count; i-- > 0;) {
         const struct cp_entry *entry = &list->entries.items[i];

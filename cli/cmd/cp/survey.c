@@ -260,7 +260,7 @@ static void judge_link(const struct cp_place *place, struct cp_entry *entry,
 bool cp_survey_target(const struct cp_place *place, const struct cp_entry *link,
                       struct stat *status) {
     const char *folder = *link->target == '/' ? "" : cp_path_folder(link->path);
-    return fstatat(place->root, cp_path_join(folder, link->target), status, 0) == 0;
+    return cp_follow(place, cp_path_join(folder, link->target), status);
 }
 
 /* False, with errno, if nothing can be seen under the entry's name. */
@@ -270,9 +270,20 @@ static bool look(const struct cp_place *place, const struct cp_entry *entry,
         return false;
     there->end = there->own;
     there->is_link = S_ISLNK(there->own.st_mode);
-    there->dangles = there->is_link && fstatat(place->root, entry->path, &there->end, 0) != 0;
+    there->dangles = there->is_link && !cp_follow(place, entry->path, &there->end);
     there->is_hidden = there->dangles && errno == EACCES;
     return true;
+}
+
+/* As for a disk that is not mounted: a folder in the link's place would hide all that the disk
+ * holds. But where the source has a link too, an earlier copy may have left this one. */
+static bool is_waiting_for_disk(const struct cp_place *place, const struct cp_entry *entry) {
+    const char *target = cli_link_target(path_of(place, entry));
+    const char *folder = cp_path_folder(entry->path);
+    for (; *folder && cli_starts_with(target, "../"); target += strlen("../"))
+        folder = cp_path_folder(folder);
+    return S_ISDIR(entry->mode) && !entry->followed &&
+           (*target == '/' || cli_starts_with(target, "../"));
 }
 
 static void judge(const struct cp_place *place, struct cp_entry *entry, dev_t disk) {
@@ -289,6 +300,8 @@ static void judge(const struct cp_place *place, struct cp_entry *entry, dev_t di
         return;
     if (there.is_hidden)
         leave_unless_forced(place, entry, "is a link to what this user may not see");
+    else if (there.dangles && is_waiting_for_disk(place, entry))
+        leave_unless_forced(place, entry, "is a link out of DEST, to what may not be mounted");
     else if (S_ISDIR(entry->mode))
         judge_folder(place, entry, &there, disk);
     else if (S_ISLNK(entry->mode))

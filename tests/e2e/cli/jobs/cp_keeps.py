@@ -124,6 +124,34 @@ class Keeps(Disks):
         self.assertEqual((self.there / "to mended").read_text(), "new")
         self.assertEqual((self.there / "data/set").read_text(), "mine")
 
+    def test_a_link_to_a_disk_that_is_not_mounted_stays(self):
+        write(self.source / "runs/last.pt", "new")
+        write(self.source / "a/weights/1", "new")
+        link(self.there / "runs", self.folder / "unmounted/runs")
+        link(self.there / "a/weights", "../../unmounted/weights")
+        self.assertEqual(set(self.send(status=1)["left"]), {"runs", "weights"})
+        self.assertEqual(texts(self.there), {})
+        self.send("--force")
+        self.assert_alike("node1")
+
+    def test_a_dry_run_foresees_what_depends_on_the_rest_of_the_copy(self):
+        for revision, folder, age in (("old", self.there, 100), ("new", self.source, 0)):
+            write(folder / "refs/main", revision, age)
+            write(folder / revision / "blob", revision, age)
+            link(folder / "snapshots" / revision / "model", f"../../{revision}/blob", age)
+            link(folder / "latest", f"snapshots/{revision}/model", age)
+            write(folder / "base", revision, age)
+        link(self.there / "new", self.folder / "unmounted/new")
+        # The node's copy of this is a link to a file that is to be replaced.
+        write(self.source / "tuned", "old", age=100)
+        link(self.there / "tuned", "base", age=100)
+        link(self.source / "runs/best", "../base")
+        plan = self.send("--dry-run", status=1)
+        self.assertEqual(names(plan.pop("added")), ["best"])
+        self.assertEqual(self.send(status=1), plan)
+        self.assertEqual(set(plan["left"]), {"new", "main", "latest", "tuned"})
+        self.assertEqual(names(plan["replaced"]), ["base"])
+
     def test_newer_and_edited_files_are_left_unless_forced(self):
         for name in ("edited", "untouched"):
             write(self.source / name, "first", age=900)
