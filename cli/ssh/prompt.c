@@ -63,6 +63,9 @@ void remote_prompt_forward(int argc, char **argv) {
 
 /* A node gets the latest password once. If it asks again, so does this. */
 static const char *answer_for(struct remote *remote, struct remote_node *node, const char *text) {
+    if (remote->unattended)
+        return cli_ends_with(text, "assword: ") && !node->passwords_tried++ ? remote->password
+                                                                            : NULL;
     if (strstr(text, "(yes/no") || strstr(text, "'yes'"))
         return cli_ask(text, false);
     if (!cli_ends_with(text, "assword: "))

@@ -45,6 +45,7 @@ void remote_fail_login(struct remote *remote, struct remote_node *node) {
     bool needs_answer = refusal == REMOTE_DENIED || refusal == REMOTE_UNKNOWN_KEY;
     if (node->fault)
         return;
+    node->refused = needs_answer || refusal == REMOTE_CHANGED_KEY;
     if (!remote->rsh)
         node->cure = cure_for(node, refusal);
     if (refusal == REMOTE_CHANGED_KEY)

@@ -68,6 +68,7 @@ struct remote_node {
 
     const char *sudo_password; /* NULL where sudo asks for none */
     bool may_sudo, logged_in;
+    bool refused; /* it answered, and the login failed */
     uint32_t passwords_tried;
     struct remote_process agents[2]; /* the user's, and root's */
 };
@@ -96,6 +97,7 @@ struct remote {
     uint32_t files_made;
     int prompts;
     bool root_declined;
+    bool unattended; /* what has been answered is used, and nothing more is asked */
 };
 
 #define REMOTE_EACH(node, remote)                                                                  \
@@ -158,6 +160,19 @@ bool remote_connect(struct remote *remote);
 /* Logs out of a node and takes it off the list. Those after it move. */
 void remote_remove(struct remote *remote, struct remote_node *node);
 void remote_close(struct remote *remote);
+
+/* rejoin.c: for a command that outlasts a node's absence */
+
+/* Whether a node has a fault because it has yet to answer.
+ *
+ * One that refused a login is not away, since more tries might lock the account. */
+bool remote_is_away(const struct remote_node *node);
+/* Starts a process that looks for such a node, and prints something if it is no longer away. It
+ * neither waits nor keeps memory. */
+bool remote_scout(struct remote *remote, const struct remote_node *node,
+                  struct remote_process *scout);
+/* Clears its fault and connects it, with no question. With `as_root` it needs sudo too. */
+void remote_rejoin(struct remote *remote, struct remote_node *node, bool as_root);
 
 /* search.c */
 

@@ -78,6 +78,8 @@ static struct remote_node *ask_for_sudo(struct remote *remote, const char *remar
         known = other->may_sudo && other->sudo_password ? other->sudo_password : known;
     if (node && remark && known && wants_password(node))
         node = try_sudo(remote, known, why);
+    if (remote->unattended)
+        return node;
     for (int tries = 0; node && remark && wants_password(node) && tries < SUDO_TRIES; tries++) {
         const struct remote_node *asked = node;
         const char *password =

@@ -2,7 +2,7 @@
 
 import re
 
-from rig import HALVES, NETWORK_MANAGER, NETWORKD, SWITCH, Case, main, wait_until
+from rig import HALVES, NETWORK_MANAGER, NETWORKD, PASSWORD, SWITCH, Case, main, wait_until
 
 CLOSED = {
     "ufw": "ufw allow ssh && ufw --force enable",
@@ -68,6 +68,24 @@ class Cables(Case):
         cluster.pull((spark1, 1))
         cluster.cable((spark1, 1), far)
         wait_until(lambda: halves_up() == "1111")
+
+    def test_a_node_that_was_off_at_the_start_is_taken_up(self):
+        cluster = self.boot("pair")
+        spark1, spark2 = cluster.nodes
+        cluster.up()
+        spark2.shut_down()
+        top = spark1.start("braid top --listen 9401 --sudo", terminal=True)
+        top.expect("password for me")
+        top.type(f"{PASSWORD}\n")
+
+        def nodes_up():
+            metrics = spark1.run("curl -s localhost:9401/metrics", status=None).stdout
+            return "".join(re.findall(r"braid_node_up\{.*\} (\d)", metrics))
+
+        wait_until(lambda: nodes_up() == "10")
+        spark2.boot()
+        wait_until(lambda: nodes_up() == "11")
+        spark2.root("pgrep -u root -f 'braid node$'")
 
 
 if __name__ == "__main__":

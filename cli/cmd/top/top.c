@@ -13,6 +13,7 @@
 /* One node's samples. */
 struct feed {
     struct remote_process *agent; /* or NULL */
+    struct remote_process scout;  /* with a pid while it looks for a node that has yet to answer */
     json_t *latest, *previous;
     const char *error; /* why there are not two */
     bool asked;
@@ -37,6 +38,8 @@ struct top {
 static void lose_feed(const struct top *top, struct feed *feed, const char *why) {
     if (feed->agent)
         remote_abandon(feed->agent);
+    if (feed->scout.pid)
+        remote_abandon(&feed->scout);
     json_decref(feed->latest);
     json_decref(feed->previous);
     *feed = (struct feed){
@@ -78,6 +81,17 @@ static void ask_for_sample(struct top *top, struct remote_node *node, struct fee
     feed->due = base_now() + PATIENCE;
 }
 
+static void hear_scout(struct top *top, struct remote_node *node, struct feed *feed) {
+    bool is_back = queue_length(&feed->scout.channel.received);
+    if (is_back) {
+        remote_rejoin(&top->remote, node, top->sudo);
+        top->mark = cli_keep_mark(); /* the login must outlive the view */
+    }
+    lose_feed(top, feed, node->fault ? node->fault : feed->error);
+    if (!node->fault)
+        feed->due = base_now();
+}
+
 static void advance_feed(struct top *top, struct remote_node *node, struct feed *feed) {
     json_t *reply = feed->agent ? remote_take_reply(feed->agent) : NULL;
     bool is_due = base_now() >= feed->due;
@@ -91,6 +105,12 @@ static void advance_feed(struct top *top, struct remote_node *node, struct feed 
     } else if (feed->agent && (remote_is_lost(feed->agent) || (feed->asked && is_due))) {
         lose_feed(top, feed, "it does not answer");
         remote_change_way(node);
+    } else if (feed->scout.pid) {
+        if (feed->scout.status >= 0)
+            hear_scout(top, node, feed);
+    } else if (is_due && feed->error && remote_is_away(node) &&
+               remote_scout(&top->remote, node, &feed->scout)) {
+        feed->due = INT64_MAX;
     } else if (is_due) {
         ask_for_sample(top, node, feed);
     }
@@ -102,8 +122,9 @@ static bool gather(struct top *top) {
     int64_t until = base_now() + 200 * MILLISECOND;
     bool all = true;
     for (uint32_t i = 0; i < top->remote.count; i++) {
-        agents[i] = top->feeds[i].agent;
-        until = MIN(until, top->feeds[i].due);
+        struct feed *feed = &top->feeds[i];
+        agents[i] = feed->scout.pid ? &feed->scout : feed->agent;
+        until = MIN(until, feed->due);
     }
     int milliseconds = (int)MAX((until - base_now()) / MILLISECOND + 1, 0);
     (void)remote_poll(agents, top->remote.count, -1, milliseconds);
