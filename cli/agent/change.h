@@ -174,6 +174,8 @@ const char *node_journal_write_shared(const char *path, const char *bytes, const
 /* Saves a file of the system's, whether or not it then changes. */
 const char *node_journal_save_file(const char *path);
 const char *node_journal_set(struct pair setting);
+/* Sets it, and forgets it: what the owner does with it from then on is not Braid's to undo. */
+const char *node_journal_release(struct pair setting);
 /* Saves the devices that the plan is about to change. */
 const char *node_journal_record_plan(const struct net_plan *plan, const char *manager);
 const char *node_journal_record_extras(const struct extras *extras);

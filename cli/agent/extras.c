@@ -20,7 +20,11 @@ static bool control_changed;
 const char *node_survey(const struct nothing *request, struct survey *reply) {
     struct rlimit limit;
     struct texts session = texts_split_at(getenv("SSH_CONNECTION"), " ");
+    const struct passwd *account = getpwuid(geteuid());
+    const char *member =
+        account ? node_setting_get(cli_format("docker %s", account->pw_name)) : NULL;
     (void)request;
+    reply->in_docker_group = member ? member : "";
     /* systemd would not see the units under another root. */
     reply->systemd = !setting_text(SETTING_ROOT) && node_has("/run/systemd/system");
     reply->memlock_limited =
@@ -62,9 +66,7 @@ static const char *list_edits(const struct extras_request *request, const struct
     return NULL;
 }
 
-/* One that is no longer wanted returns to the value first found. */
-static struct pairs list_settings(const struct extras_request *request,
-                                  const struct journal *journal) {
+static struct pairs list_settings(const struct extras_request *request) {
     struct pairs settings = {0};
     struct texts cures = request->extras.cures;
     ARRAY_EACH (sysctl, request->extras.sysctls)
@@ -73,14 +75,26 @@ static struct pairs list_settings(const struct extras_request *request,
         ARRAY_PUT(settings, cli_format("linger %s", request->user))->value = "yes";
     if (ARRAY_FIND(cures, "docker"))
         ARRAY_PUT(settings, cli_format("docker %s", request->user))->value = "yes";
-    if (ARRAY_FIND(cures, "path") && !node_has("/usr/bin/braid"))
+    if (ARRAY_FIND(cures, "path") && !node_has("/usr/bin/braid") &&
+        node_setting_get("path braid")) {
+        ARRAY_PUT(settings, "builds braid")->value = "yes";
         ARRAY_PUT(settings, "path braid")->value = remote_own_build();
-    ARRAY_EACH (first, journal ? journal->before.settings : (struct pairs){0}) {
-        const char *kind = texts_split_at(first->name, " ").items[0];
-        if (!ARRAY_FIND(settings, first->name) && !ARRAY_FIND(cures, kind))
-            *ARRAY_ADD(settings) = *first;
     }
     return settings;
+}
+
+/* The settings that are no longer wanted, with the values first found. The builds stay until `braid
+ * down`, since this very command may be one of them. */
+static struct pairs list_released(struct pairs wanted, struct texts cures,
+                                  const struct journal *journal) {
+    struct pairs released = {0};
+    ARRAY_EACH (first, journal ? journal->before.settings : (struct pairs){0}) {
+        const char *kind = texts_split_at(first->name, " ").items[0];
+        if (!ARRAY_FIND(wanted, first->name) && !ARRAY_FIND(cures, kind) &&
+            strcmp(kind, "builds") != 0)
+            *ARRAY_ADD(released) = *first;
+    }
+    return released;
 }
 
 const char *node_extras(const struct extras_request *request, struct change_list *reply) {
@@ -89,7 +103,8 @@ const char *node_extras(const struct extras_request *request, struct change_list
     struct journal *journal;
     NODE_TRY(node_journal_read(NODE_SYSTEM, &journal));
     NODE_TRY(list_edits(request, journal, &edits));
-    struct pairs settings = list_settings(request, journal);
+    struct pairs settings = list_settings(request);
+    struct pairs released = list_released(settings, request->extras.cures, journal);
     reply->files = node_edits_describe(edits);
     control_changed = false;
     ARRAY_EACH (file, reply->files)
@@ -100,6 +115,8 @@ const char *node_extras(const struct extras_request *request, struct change_list
     else if (control_changed || !if_nametoindex(CONTROL_DEVICE))
         node_control_describe(request->extras.control, &reply->actions);
     ARRAY_EACH (setting, settings)
+        node_setting_describe(*setting, &reply->actions);
+    ARRAY_EACH (setting, released)
         node_setting_describe(*setting, &reply->actions);
     if (request->dry || (!reply->files.count && !reply->actions.count &&
                          schema_equal(&extras_schema, last, &request->extras)))
@@ -117,6 +134,10 @@ const char *node_extras(const struct extras_request *request, struct change_list
                                          node_control_mode(edit->name)));
     ARRAY_EACH (setting, settings)
         NODE_TRY(node_journal_set(*setting));
+    /* A sysctl's first value stays, since its half may have been saved later, with Braid's. */
+    ARRAY_EACH (setting, released)
+        NODE_TRY(cli_starts_with(setting->name, "sysctl ") ? node_journal_set(*setting)
+                                                           : node_journal_release(*setting));
     return NULL;
 }
 

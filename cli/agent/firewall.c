@@ -1,4 +1,4 @@
-/* The request "firewall": whether any rule here can drop what comes in, and whose it is. */
+/* The request "firewall": whether any rule here can drop packets, and whose it is. */
 #include "agent/node.h"
 
 #include <string.h>
@@ -34,7 +34,7 @@ static void spread_drops(struct chains chains) {
 }
 
 /* `tool` is iptables or ip6tables, over either of the kernel's engines. */
-static bool input_drops(const char *tool) {
+static bool hook_drops(const char *tool, const char *hook) {
     struct chains chains = {0};
     ARRAY_EACH (line, texts_split_at(ask(cli_format("%s -w 5 -S", tool)).out, "\n")) {
         struct texts words = texts_split_at(*line, " ");
@@ -51,8 +51,8 @@ static bool input_drops(const char *tool) {
         }
     }
     spread_drops(chains);
-    const struct chain *input = ARRAY_FIND(chains, "INPUT");
-    return input && input->drops;
+    const struct chain *first = ARRAY_FIND(chains, hook);
+    return first && first->drops;
 }
 
 /* "inet filter input", as nft's commands name a chain. */
@@ -80,7 +80,7 @@ static void read_verdicts(const json_t *rule, struct chain *chain) {
 }
 
 /* A packet must get through every chain on the hook, so each needs a rule of its own. */
-static struct texts dropping_chains(const json_t *ruleset) {
+static struct texts dropping_chains(const json_t *ruleset, const char *hook) {
     struct chains chains = {0};
     struct texts hooked = {0};
     struct texts dropping = {0};
@@ -93,7 +93,7 @@ static struct texts dropping_chains(const json_t *ruleset) {
             continue;
         const char *name = full_name(chain, text_in(chain, "name"));
         ARRAY_PUT(chains, name)->drops |= strcmp(text_in(chain, "policy"), "drop") == 0;
-        if (strcmp(text_in(chain, "hook"), "input") == 0)
+        if (strcmp(text_in(chain, "hook"), hook) == 0)
             *ARRAY_ADD(hooked) = name;
     }
     spread_drops(chains);
@@ -103,19 +103,26 @@ static struct texts dropping_chains(const json_t *ruleset) {
     return dropping;
 }
 
-static void read_rules(struct firewall *firewall) {
+static void read_forwarding(struct firewall *firewall, const json_t *ruleset) {
+    firewall->forward_by_iptables = hook_drops("iptables", "FORWARD");
+    ARRAY_EACH (name, dropping_chains(ruleset, "forward"))
+        if (!cli_starts_with(*name, "ip6 ") && !cli_starts_with(*name, "bridge ") &&
+            !(firewall->forward_by_iptables && strcmp(*name, "ip filter FORWARD") == 0))
+            *ARRAY_ADD(firewall->forward_chains) = *name;
+}
+
+static void read_rules(struct firewall *firewall, const json_t *ruleset) {
     static const char *const tools[][2] = {{"iptables", "ip filter INPUT"},
                                            {"ip6tables", "ip6 filter INPUT"}};
-    const json_t *ruleset = cli_json_keep(json_loads(ask("nft -j list ruleset").out, 0, NULL));
     struct texts owned = {0}; /* iptables refuses a table that nft has edited */
     firewall->unread = !ruleset && ask("iptables -w 5 -S").status != 0;
     for (size_t i = 0; i < COUNT_OF(tools); i++) {
-        if (!input_drops(tools[i][0]))
+        if (!hook_drops(tools[i][0], "INPUT"))
             continue;
         *ARRAY_ADD(firewall->tools) = tools[i][0];
         *ARRAY_ADD(owned) = tools[i][1];
     }
-    ARRAY_EACH (name, dropping_chains(ruleset))
+    ARRAY_EACH (name, dropping_chains(ruleset, "input"))
         if (!ARRAY_FIND(owned, *name))
             *ARRAY_ADD(firewall->chains) = *name;
     if (firewall->tools.count || firewall->chains.count)
@@ -136,8 +143,10 @@ static void read_zones(struct firewall *firewall, const char *default_zone) {
 }
 
 const char *node_firewall(const struct nothing *request, struct firewall *reply) {
+    const json_t *ruleset = cli_json_keep(json_loads(ask("nft -j list ruleset").out, 0, NULL));
     (void)request;
     reply->kind = "";
+    read_forwarding(reply, ruleset);
     if (strcmp(node_field("/etc/ufw/ufw.conf", "ENABLED="), "yes") == 0) {
         reply->kind = "ufw";
         return NULL;
@@ -147,7 +156,7 @@ const char *node_firewall(const struct nothing *request, struct firewall *reply)
         reply->kind = "firewalld";
         read_zones(reply, cli_trim(cli_format("%s", zone.out)));
     } else {
-        read_rules(reply);
+        read_rules(reply, ruleset);
     }
     return NULL;
 }

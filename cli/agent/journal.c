@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FORMAT = 1, JOURNAL_MAX = 64 << 20 };
+enum { FORMAT_OF_FILES = 1, FORMAT_WITH_SETTINGS = 2, JOURNAL_MAX = 64 << 20 };
 
 static struct transaction {
     struct journal journal;
@@ -57,10 +57,11 @@ const char *node_journal_read(enum node_scope scope, struct journal **journal) {
     if (!json)
         return cli_format("%s:%d: %s", path, error.line, error.text);
     const json_t *format = json_object_get(json, "format");
-    if (json_is_integer(format) && json_integer_value(format) != FORMAT)
-        return cli_format("%s has format %jd, and this braid reads format %d; use the braid that "
-                          "wrote it",
-                          path, (intmax_t)json_integer_value(format), FORMAT);
+    intmax_t number = json_integer_value(format);
+    if (json_is_integer(format) && number != FORMAT_OF_FILES && number != FORMAT_WITH_SETTINGS)
+        return cli_format("%s has format %jd, and this braid reads formats %d and %d; use the "
+                          "braid that wrote it",
+                          path, number, FORMAT_OF_FILES, FORMAT_WITH_SETTINGS);
     struct journal *read = cli_new(1, sizeof *read);
     const char *why = schema_unpack(&journal_schema, json, read);
     if (why)
@@ -183,7 +184,7 @@ static const char *begin(enum node_scope scope) {
     if (previous && previous->pending)
         return "an earlier `braid up` was cut short here; run this one again";
     NODE_TRY(start_guardian(scope));
-    transaction->journal = (struct journal){.format = FORMAT};
+    transaction->journal = (struct journal){.format = FORMAT_OF_FILES};
     if (previous)
         transaction->journal = *(struct journal *)schema_copy(&journal_schema, previous);
     transaction->pending = (struct pending_change){.previous = previous};
@@ -289,12 +290,26 @@ const char *node_journal_set(struct pair setting) {
     if (!node_setting_differs(setting))
         return NULL;
     NODE_TRY(begin(NODE_SYSTEM));
+    /* Release 0.1.0 would pass over the settings, and then remove their only record. */
+    journal->format = FORMAT_WITH_SETTINGS;
     struct snapshot *snapshots[] = {&journal->before, &journal->pending->undo};
     for (size_t i = 0; i < COUNT_OF(snapshots); i++)
         if (!ARRAY_FIND(snapshots[i]->settings, setting.name))
             ARRAY_PUT(snapshots[i]->settings, setting.name)->value = node_setting_get(setting.name);
     NODE_TRY(save(NODE_SYSTEM, journal));
     return node_setting_set(setting);
+}
+
+const char *node_journal_release(struct pair setting) {
+    struct journal *journal = &transactions[NODE_SYSTEM].journal;
+    struct pairs kept = {0};
+    NODE_TRY(begin(NODE_SYSTEM));
+    NODE_TRY(node_journal_set(setting));
+    ARRAY_EACH (first, journal->before.settings)
+        if (strcmp(first->name, setting.name) != 0)
+            *ARRAY_ADD(kept) = *first;
+    journal->before.settings = kept;
+    return save(NODE_SYSTEM, journal);
 }
 
 const char *node_journal_record_extras(const struct extras *extras) {

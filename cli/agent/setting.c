@@ -3,7 +3,9 @@
 #include "agent/change.h"
 
 #include <grp.h>
+#include <limits.h>
 #include <pwd.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -84,6 +86,39 @@ static struct pair describe_docker(const char *user, const char *value) {
                          user};
 }
 
+/* "builds braid", which is "yes" or "no": the folder of the builds that the command has run */
+
+/* The owner may have made a command of their own from a link to a build, or from our script. */
+static bool owner_uses_builds(void) {
+    char real[PATH_MAX];
+    if (node_setting_get("path braid") || !realpath(NODE_PATH(COMMAND), real))
+        return false;
+    const char *text = cli_file_read(real, NODE_FILE_MAX, NULL);
+    return strstr(real, BUILDS "/") ||
+           (text && cli_starts_with(text, "#!") && strstr(text, BUILDS));
+}
+
+static const char *get_builds(const char *subject) {
+    (void)subject;
+    if (owner_uses_builds())
+        return NULL;
+    return node_has(BUILDS) ? "yes" : "no";
+}
+
+static const char *set_builds(const char *subject, const char *value) {
+    const char *path = NODE_PATH(BUILDS);
+    (void)subject;
+    if (is_yes(value))
+        return cli_folder_make(path, 0755) ? NULL : cli_format("cannot make %s: %m", path);
+    cli_folder_remove(path);
+    return node_has(BUILDS) ? cli_format("cannot remove %s", path) : NULL;
+}
+
+static struct pair describe_builds(const char *subject, const char *value) {
+    (void)subject;
+    return (struct pair){is_yes(value) ? "make    the folder" : "remove  the folder", BUILDS};
+}
+
 /* "path braid", which is the build that the command runs, or "" */
 
 static const char *get_command(const char *subject) {
@@ -111,10 +146,8 @@ static const char *copy_file(const char *from, const char *to, mode_t mode) {
 static const char *set_command(const char *subject, const char *build) {
     const char *path = NODE_PATH(COMMAND);
     (void)subject;
-    if (!*build) {
-        cli_folder_remove(NODE_PATH(BUILDS));
+    if (!*build)
         return unlink(path) == 0 ? NULL : cli_format("cannot remove %s: %m", path);
-    }
     if (strcmp(build, remote_own_build()) == 0) {
         NODE_TRY(copy_file(remote_own_command(), NODE_PATH(BUILDS "/%s/braid", build), 0755));
         if (remote_own_library())
@@ -130,7 +163,7 @@ static struct pair describe_command(const char *subject, const char *build) {
     (void)subject;
     return *build
                ? (struct pair){"install " COMMAND ", which runs", cli_format(BUILDS "/%s", build)}
-               : (struct pair){"remove  " COMMAND " and", BUILDS};
+               : (struct pair){"remove  the command", COMMAND};
 }
 
 static const struct kind {
@@ -141,6 +174,7 @@ static const struct kind {
 } kinds[] = {{"sysctl ", get_sysctl, set_sysctl, describe_sysctl},
              {"linger ", get_linger, set_linger, describe_linger},
              {"docker ", get_docker, set_docker, describe_docker},
+             {"builds ", get_builds, set_builds, describe_builds},
              {"path ", get_command, set_command, describe_command}};
 
 static const struct kind *kind_of(const char *name) {

@@ -20,12 +20,14 @@ SCHEMA(setup,
     /* The GPU's faults since boot; NULL if the kernel's log is closed. */
     FIELD(struct xid_list *, xids, SCHEMA_POINTER(SCHEMA_ARRAY(&number_schema)), OPTIONAL));
 
-/* What can drop the packets that come in. */
+/* What can drop the packets that come in, or pass through. */
 SCHEMA(firewall,
     TEXT(kind),    /* "ufw", "firewalld", "nftables", "iptables"; or "" if none was seen */
     FLAG(unread),  /* the kernel's rules could not be listed */
     TEXTS(chains), /* nft's, such as "inet filter input" */
     TEXTS(tools),  /* "iptables" and "ip6tables", where their INPUT drops */
+    /* The same two for what is forwarded, whatever the `kind`. */
+    TEXTS(forward_chains), FLAG(forward_by_iptables),
     PAIRS(zones), TEXT(default_zone, OPTIONAL)); /* firewalld's, by device */
 
 /* A setting that chooses devices. */

@@ -82,7 +82,8 @@ SCHEMA(apply_request, STRUCT(net_plan, plan), FLAG(persist), FLAG(dry));
 SCHEMA(apply_reply, PAIRS(files), PAIRS(actions), FLAG(stopped));
 
 /* The node as its user finds it. `session` is the address at which this login came in, or "". */
-SCHEMA(survey, FLAG(systemd), FLAG(memlock_limited), TEXT(session));
+SCHEMA(survey, FLAG(systemd), FLAG(memlock_limited), TEXT(session),
+    TEXT(in_docker_group)); /* "yes", "no", or "" where there is none to join */
 
 SCHEMA(extras_request, STRUCT(extras, extras), TEXT(user), FLAG(persist), FLAG(dry));
 SCHEMA(change_list, PAIRS(files), PAIRS(actions));

@@ -79,10 +79,12 @@ static void take_greeting(struct remote *remote, struct remote_node *node) {
                     node->machine, own.machine);
 }
 
+/* This command's own path may be anybody's there, as in /tmp, and what is found may run as root. */
 static void greet(struct remote *remote) {
     const char *line = cli_format(
         "echo; echo braid-login \"$(id -u)\" \"$(uname -m)\" \"$(id -un 2>/dev/null)\"; "
-        "for c in %s \"$(command -v braid)\" \"$HOME/.local/bin/braid\" " STAGE "/%s/braid; do "
+        "o=$(find -L %s -prune \\( -user 0 -o -user \"$(id -u)\" \\) ! -perm -002 2>/dev/null); "
+        "for c in \"$o\" \"$(command -v braid)\" \"$HOME/.local/bin/braid\" " STAGE "/%s/braid; do "
         "[ -x \"$c\" ] && \"$c\" node build 2>/dev/null | "
         "{ read -r l; printf '%%s\\n' \"$l\"; case $l in *%s*) ;; *) false; esac; } && break; "
         "done </dev/null; true",

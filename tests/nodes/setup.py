@@ -85,6 +85,43 @@ class Setup(Case):
         self.assertEqual(account(spark2), accounts[1])
         self.assertTrue(spark1.exists("/usr/local/bin/braid"))
 
+    def test_rights_are_given_only_when_asked_for_and_the_owners_own_are_kept(self):
+        cluster = self.boot("pair", docker_group=False)
+        spark1, spark2 = cluster.nodes
+        spark2.root("echo 'Defaults umask=0000, umask_override' >/etc/sudoers.d/lax")
+
+        def is_member():
+            return "docker" in spark2.root("id -nG me").stdout.split()
+
+        self.assertIn("`braid up --docker-group` adds you", cluster.up("--yes").output)
+        spark1.talk("yes | braid up")
+        self.assertFalse(is_member())
+        lax = "find /usr/local /etc/braid /etc/systemd ! -type l '(' -perm /022 -o -user me ')'"
+        self.assertEqual(spark2.root(lax).stdout, "")
+        cluster.up("--yes", "--docker-group")
+        spark1.talk("braid up --yes", says="Nothing was changed")
+        self.assertTrue(is_member())
+
+        # What an administrator does afterwards stands, either way.
+        spark2.root("gpasswd --delete me docker")
+        cluster.up("--yes", "--without", "linger")
+        self.assertFalse(is_member())
+        spark2.root("gpasswd --add me docker && loginctl enable-linger me")
+        spark1.talk("braid up --yes", says="Nothing was changed")
+        spark2.root("install /bin/true /usr/local/bin/braid")
+        spark1.talk("braid down")
+        self.assertTrue(is_member())
+        spark2.root("cmp /bin/true /usr/local/bin/braid && test -e /var/lib/systemd/linger/me")
+        self.assertFalse(spark2.exists("/usr/local/lib/braid-builds"))
+
+    def test_another_users_file_at_the_commands_path_is_not_run(self):
+        spark1, spark2 = self.boot("pair").nodes
+        spark1.run("mkdir /tmp/build && cp /usr/bin/braid /usr/lib/braid/libnccl.so.2 /tmp/build")
+        spark2.write("/tmp/build/braid", "#!/bin/sh\ntouch ~/ran\n", 0o755)
+        spark2.root("chown -R nobody /tmp/build")
+        spark1.run("/tmp/build/braid top --once --hosts spark2")
+        self.assertFalse(spark2.exists("ran"))
+
     def test_the_plan_is_whole_and_a_moved_profile_is_undone(self):
         cluster = self.boot("pair", managers=[NETWORKD, NETWORK_MANAGER], boot=False)
         spark1, spark2 = cluster.nodes

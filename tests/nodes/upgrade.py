@@ -18,7 +18,7 @@ def history_has(commit):
 @unittest.skipUnless(history_has(RELEASE), "this checkout lacks the history of release 0.1.0")
 class Upgrade(Case):
     def set_up_by_the_release(self, layout, *flags):
-        release = host(HERE / "build-release", RELEASE).strip()
+        self.release = release = host(HERE / "build-release", RELEASE).strip()
         self.cluster = self.boot(layout, managers=[NETWORKD, NETWORK_MANAGER], build=release)
         self.nodes, self.head = self.cluster.nodes, self.cluster.nodes[0]
         for node in self.nodes:
@@ -46,6 +46,11 @@ class Upgrade(Case):
     def test_down_after_a_new_up_restores_what_the_release_found(self):
         self.set_up_by_the_release("nvidia-pair-link-local")
         self.head.talk("braid up")
+        # The release still runs jobs, but would leave behind what it does not know how to undo.
+        self.head.install_braid(self.release)
+        self.head.run("braid run -- hostname", says="spark2")
+        self.head.talk("braid down", status=1, says="use the braid that wrote it")
+        self.head.install_braid()
         self.assert_a_job_runs()
         self.assert_down_restores()
 

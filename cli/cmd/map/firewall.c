@@ -150,3 +150,19 @@ const char *map_firewall_opening(struct map *map, struct map_node *node, unsigne
                                                   "-" LAST_PORT
                                                 : "");
 }
+
+const char *map_firewall_passage(struct map *map, const struct map_node *node,
+                                 const char *subnets) {
+    const struct firewall *firewall = map_firewall_of(map, node);
+    struct texts commands = {0};
+    if (firewall->forward_by_iptables)
+        *ARRAY_ADD(commands) =
+            cli_format("sudo iptables -I FORWARD -s %s -d %s -j ACCEPT", subnets, subnets);
+    ARRAY_EACH (chain, firewall->forward_chains)
+        *ARRAY_ADD(commands) =
+            cli_format("sudo nft %s",
+                       cli_quote(cli_format("insert rule %s ip saddr { %s } ip daddr { %s } accept",
+                                            *chain, subnets, subnets)));
+    return commands.count ? cli_format("on %s: %s", node->name, texts_join(commands, " && "))
+                          : NULL;
+}

@@ -168,6 +168,8 @@ enum {
 /* "on spark1: sudo ufw ...", which lets in what is `blocked` and no more. NULL if no firewall was
  * seen that could have blocked it. */
 const char *map_firewall_opening(struct map *map, struct map_node *node, unsigned blocked);
+/* The same for what it forwards from and to `subnets`, which have commas between. */
+const char *map_firewall_passage(struct map *map, const struct map_node *node, const char *subnets);
 
 /* draw.c, picture.c */
 

@@ -3,6 +3,7 @@
 #include "cmd/up/up.h"
 
 #include <string.h>
+#include <unistd.h>
 
 const struct extras *up_last_extras(const struct map_node *node) {
     static const struct extras none;
@@ -16,7 +17,8 @@ static struct texts declined(struct up *up) {
         return *up->without;
     EACH_NODE (node, &up->map)
         ARRAY_EACH (name, up_last_extras(node)->declined)
-            (void)ARRAY_PUT(names, *name);
+            if (!up->docker_group || strcmp(*name, "docker") != 0)
+                (void)ARRAY_PUT(names, *name);
     return names;
 }
 
@@ -38,12 +40,35 @@ bool up_wants_control(struct up *up) {
     return count > 1 && !ARRAY_FIND(without, "control") && (had || !offers_nothing(up));
 }
 
+/* That group is as good as root, so it takes a person who has seen the plan, or its own option. A
+ * script's yes keeps a member in it, and never puts back one that an administrator has removed. */
+static bool withholds_docker_group(const struct up *up, const struct map_node *node) {
+    bool is_asked = !up->yes && !offers_nothing(up) && isatty(STDIN_FILENO);
+    return !up->docker_group && !is_asked &&
+           strcmp(up->surveys[node->index].in_docker_group, "no") == 0;
+}
+
+void up_mention_docker_group(struct up *up) {
+    struct texts without = declined(up);
+    const char *names = "";
+    EACH_NODE (node, &up->map)
+        if (up->surveys[node->index].systemd && withholds_docker_group(up, node))
+            names = cli_join(names, ", ", node->name);
+    if (*names && !offers_nothing(up) && !ARRAY_FIND(without, "docker"))
+        fprintf(up->out,
+                "You are not in the group docker on %s. It is as good as root, and `braid up "
+                "--docker-group` adds you.\n",
+                names);
+}
+
 static struct texts choose_cures(struct up *up, const struct map_node *node) {
     const struct survey *survey = &up->surveys[node->index];
     struct texts had = up_last_extras(node)->cures;
     struct texts without = declined(up);
     struct texts cures = {0};
     ARRAY_EACH (cure, UP_CURES) {
+        if (strcmp(*cure, "docker") == 0 && withholds_docker_group(up, node))
+            continue;
         bool needed = survey->systemd && !offers_nothing(up) &&
                       (survey->memlock_limited || strcmp(*cure, "memlock") != 0);
         if ((needed || ARRAY_FIND(had, *cure)) && !ARRAY_FIND(without, *cure))

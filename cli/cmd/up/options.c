@@ -31,6 +31,8 @@ static void parse(struct up *up, bool down, int argc, char **argv) {
         {"--no-routes", "Take those away again", .given = &up->routes},
         {"--without=A,B,...", "Leave out control, linger, memlock, docker or path; or none",
          .take = take_without, .context = up},
+        {"--docker-group", "Join the group docker, which is as good as root, under --yes too",
+         .flag = &up->docker_group},
         {"--mtu=N", "The MTU (9000)", .number = {&up->mtu, 1280, 9978}},
         {"--listen=SECONDS", "Learn each node's leaf switch; most give their name in 30 s",
          .number = {&up->listen_seconds, 1, 600}},
@@ -58,6 +60,8 @@ static void parse(struct up *up, bool down, int argc, char **argv) {
                 "the rest of the cluster stay one, and get a new key.\v"
                 "Examples:\n  braid down --dry-run\n  braid down --hosts spark4"};
     cli_parse(down ? &down_syntax : &up_syntax, argc, argv);
+    if (up->docker_group && (up->no_persist || (up->without && ARRAY_FIND(*up->without, "docker"))))
+        cli_refuse("--docker-group goes with neither --without docker nor --no-persist");
 }
 
 int up_main(bool down, int argc, char **argv, int (*run)(struct up *up)) {

@@ -4,8 +4,9 @@
 /* A ping, with the words for its failure. */
 struct ping {
     const struct probe *probe;
-    const char *what, *cure;
-    struct map_node *to; /* with no `cure`, its firewall is looked at */
+    const char *what;
+    struct map_node *from, *to;
+    bool routed; /* other nodes have to forward it */
 };
 struct pings ARRAY_OF(struct ping);
 
@@ -30,6 +31,7 @@ static void ping_partner(struct map *map, const struct map_half *half, struct pi
         (struct ping){.probe = probe,
                       .what = cli_format("%s %s to %s %s", half->node->name, half->name,
                                          partner->node->name, partner->name),
+                      .from = half->node,
                       .to = partner->node};
 }
 
@@ -57,15 +59,12 @@ static const char *fabric_blocks(struct up *up) {
 
 /* Every node pings each other's own address, and that of its first half. */
 static void ping_by_routes(struct up *up, struct pings *pings) {
-    const char *blocks = fabric_blocks(up);
-    const char *cure =
-        cli_format("a node between does not forward. Docker and ufw forbid that: on each node "
-                   "run `sudo iptables -I FORWARD -s %s -d %s -j ACCEPT`",
-                   blocks, blocks);
     EACH_NODE (to, &up->map) {
         const char *addresses[] = {up->changes[to->index].plan.address, NULL};
         if (!addresses[0])
             continue;
+        struct map_way ways[REMOTE_NODES_MAX];
+        map_find_ways(&up->map, to, ways);
         HALVES_OF (half, to)
             if (half->segment && !addresses[1])
                 addresses[1] = subnet_address_text(half->address);
@@ -74,18 +73,49 @@ static void ping_by_routes(struct up *up, struct pings *pings) {
                 struct probe *probe = map_aim(from, NULL, to, addresses[i]);
                 const char *what = cli_format("%s to %s at %s", from->name, to->name, addresses[i]);
                 probe->target.mtu = 1280;
-                *ARRAY_ADD(*pings) = (struct ping){probe, what, cure, to};
+                *ARRAY_ADD(*pings) =
+                    (struct ping){probe, what, from, to, .routed = ways[from->index].distance > 1};
             }
         }
     }
 }
 
-static const char *cure_of(struct map *map, const struct ping *ping) {
-    if (ping->cure)
-        return ping->cure;
-    const char *opening = map_firewall_opening(map, ping->to, MAP_BLOCKED_PING);
-    return cli_format("%s; %s", map_firewall_text(map, ping->to),
-                      opening ? opening : "run `braid doctor`");
+static bool has_two_cables(struct map_node *node) {
+    const struct map_half *first = NULL;
+    HALVES_OF (half, node) {
+        if (half->segment && first && half->port != first->port)
+            return true;
+        if (half->segment)
+            first = half;
+    }
+    return false;
+}
+
+/* The rules for every node that would stop some ping, so that one more run is enough. */
+static const char *list_passages(struct up *up) {
+    const char *passages = "";
+    EACH_NODE (node, &up->map) {
+        const char *passage = map_firewall_passage(&up->map, node, fabric_blocks(up));
+        if (passage && has_two_cables(node))
+            passages = cli_join(passages, "; ", passage);
+    }
+    return passages;
+}
+
+static const char *cure_of(struct up *up, const struct ping *ping) {
+    struct map *map = &up->map;
+    /* The answer has to come in too. */
+    bool is_answer_filtered =
+        !*map_firewall_of(map, ping->to)->kind && *map_firewall_of(map, ping->from)->kind;
+    struct map_node *end = is_answer_filtered ? ping->from : ping->to;
+    const char *opening = map_firewall_opening(map, end, MAP_BLOCKED_PING);
+    const char *at_end =
+        cli_format("%s; %s", map_firewall_text(map, end), opening ? opening : "run `braid doctor`");
+    const char *passages = ping->routed ? list_passages(up) : "";
+    if (!*passages)
+        return at_end;
+    return cli_format("a node between does not forward unless its packet filter is opened; %s%s",
+                      passages, opening ? cli_format("; and %s", at_end) : "");
 }
 
 bool up_prove(struct up *up) {
@@ -112,7 +142,7 @@ bool up_prove(struct up *up) {
         intmax_t largest = ping->probe->result.largest;
         intmax_t mtu = ping->probe->target.mtu;
         if (!largest)
-            return CLI_FAIL(false, "nothing passes from %s; %s", ping->what, cure_of(map, ping));
+            return CLI_FAIL(false, "nothing passes from %s; %s", ping->what, cure_of(up, ping));
         if (largest < mtu)
             return CLI_FAIL(false,
                             "packets of %jd bytes pass from %s, and those of %jd do not; raise the "

@@ -172,6 +172,7 @@ static void conclude(struct up *up, bool changed) {
     }
     if (new_rights)
         fputs("Log in again, to have the new group or limit.\n", up->out);
+    up_mention_docker_group(up);
 }
 
 bool up_prepare(struct up *up) {

@@ -19,7 +19,7 @@ struct up_change {
 
 struct up {
     struct map map;
-    bool yes, dry, force, json, skip_missing, no_persist;
+    bool yes, dry, force, json, skip_missing, no_persist, docker_group;
     const char *routes; /* the last of --routes and --no-routes; NULL keeps them as they are */
     uint32_t mtu;       /* 0 unless it was asked for */
     uint32_t listen_seconds;
@@ -97,6 +97,8 @@ void up_plan_control(struct up *up);
 const struct extras *up_last_extras(const struct map_node *node);
 bool up_wants_control(struct up *up);
 void up_plan_extras(struct up *up);
+/* Names the nodes on which only the user's word was lacking for the group docker. */
+void up_mention_docker_group(struct up *up);
 bool up_apply_extras(struct up *up, bool dry);
 bool up_settle(struct up *up);
 

@@ -234,14 +234,29 @@ def routes_join_opposite_nodes_until_they_are_taken_away():
 def routes_keep_clear_of_a_far_nodes_networks_and_name_a_node_that_does_not_forward():
     taken = addresses(0)[A0][0]
     on(2, f"ip route add {ipaddress.ip_interface(taken).network} dev enP7s7")
+    # An end that drops what comes in is no fault of the node between.
+    chain = "add chain inet t c { type filter hook input priority 0; }"
+    on(2, f"nft 'add table inet t; {chain}; add rule inet t c ip ttl 63 drop'")
+    said = braid("up --yes --routes", status=1, says="node2 has a firewall (nftables)").stderr
+    assert "does not forward" not in said, said
+    on(2, "nft delete table inet t")
     chain = "add chain inet t c { type filter hook forward priority 0; policy drop; }"
     on(1, f"nft 'add table inet t; {chain}'")
     said = braid("up --yes --routes", status=1, says="a node between does not forward").stderr
-    blocks = re.search(r"FORWARD -s (\S+) -d \1 ", said)[1]
-    on(1, f"nft 'add rule inet t c ip saddr {{ {blocks} }} ip daddr {{ {blocks} }} accept'")
+    on(1, re.search(r"on node1: sudo (nft .* saddr {(.*)} ip daddr {\2} accept')", said)[1])
     braid("up --yes --routes")
     assert taken not in addresses(0)[A0]
     braid("up", says="Nothing was changed")
+
+
+@lab("ring:2 --twin-arp --addresses 24")
+def an_adopted_half_that_is_changed_and_then_uncabled_gets_its_own_arp_back():
+    braid("up --yes")
+    braid("up --yes --mtu 4000")
+    run(["braid", "lab", "cut", "0.0"])
+    braid("up --yes")
+    braid("down --yes")
+    same(on(0, f"cat /proc/sys/net/ipv4/conf/{A0}/arp_ignore"), "0\n")
 
 
 @lab("0.0-s0,1.0-s0,2.0-s0,0.1-1.1 --addresses none")
@@ -469,10 +484,10 @@ def down_can_skip_a_missing_node():
 def a_journal_of_another_format_is_left_alone():
     braid("up --yes")
     journal = next(root(1).rglob("journal*.json"))
-    journal.write_text(journal.read_text().replace('"format": 1', '"format": 2'))
+    journal.write_text(journal.read_text().replace('"format": 1', '"format": 3'))
     after = states()
     for command in "up --yes", "down --yes":
-        braid(command, status=1, says="has format 2, and this braid reads format 1")
+        braid(command, status=1, says="has format 3, and this braid reads formats 1 and 2")
     same(states(), after)
 
 
