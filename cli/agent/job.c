@@ -78,13 +78,22 @@ int64_t job_timeout(void) {
 }
 
 static _Noreturn void exec_rank(struct rank *rank) {
-    ARRAY_EACH (setting, rank->settings)
-        putenv((char *)*setting);
+    if (!job.request.image)
+        ARRAY_EACH (setting, rank->settings)
+            putenv((char *)*setting);
     *ARRAY_ADD(rank->command) = NULL;
     const char *program = rank->command.items[0] ? rank->command.items[0] : "";
     if (setrlimit(RLIMIT_NOFILE, &job.usual_files) == 0)
         execvp(program, (char **)rank->command.items);
     _Exit(CLI_FAIL(127, "cannot run %s: %m", program));
+}
+
+/* `docker inspect` would show them, and Docker would keep them on the disk. */
+static void send_unlisted(const struct rank *rank) {
+    if (job.request.image)
+        ARRAY_EACH (setting, rank->settings)
+            (void)!write(rank->input, *setting, strlen(*setting) + 1);
+    (void)!write(rank->input, "", 1);
 }
 
 /* In a session of its own, so that what kills this agent's group leaves `braid run-rank` to tidy
@@ -97,6 +106,8 @@ static bool fork_rank(struct rank *rank) {
     rank->pid = cli_fork_with_pipes(&rank->input, &outputs[0].fd, &outputs[1].fd);
     if (rank->pid == 0)
         exec_rank(rank);
+    if (rank->pid > 0)
+        send_unlisted(rank);
     return rank->pid > 0;
 }
 

@@ -14,8 +14,9 @@
 #define JOB_GRACE (5 * SECOND)
 #define JOB_SERVICE_GRACE (2 * SECOND)
 
-/* A rank's stdin and stderr are all that lead into its container. The supervisor writes this line
- * on stderr once the program runs, and kills the program at once if a byte comes on stdin. */
+/* A rank's stdin and stderr are all that lead into its container. First on stdin come the settings
+ * that Docker must not know, each with a NUL, and one more NUL. The supervisor writes this line on
+ * stderr once the program runs, and kills the program at once if a further byte comes on stdin. */
 #define JOB_RUNNING_MARK "\036braid-running\n"
 /* The flag of `docker run` that the agent takes away if the daemon may not raise the limit. */
 #define JOB_MEMLOCK_FLAG "--ulimit", "memlock=-1:-1"
@@ -56,7 +57,7 @@ SCHEMA(job_address,
 SCHEMA_LIST(job_addresses, job_address);
 
 SCHEMA(job_docker,
-    TEXT(image, OPTIONAL), /* its name on this node */
+    TEXT(image, OPTIONAL), TEXT(id, OPTIONAL), /* its name on this node, and its id */
     TEXTS(layers),
     TEXT(preload, OPTIONAL),                         /* the image's LD_PRELOAD */
     TEXT(pages, OPTIONAL), TEXT(failures, OPTIONAL), /* the folders for telemetry and failures */
@@ -69,6 +70,7 @@ SCHEMA(job_facts,
     TEXT(hostname), TEXT(home), TEXT(user), NUMBER(uid), NUMBER(gid),
     TEXT(boot),             /* it differs after each boot */
     TEXT(folder, OPTIONAL), /* where the ranks start, if that is not the launcher's */
+    FLAG(has_systemd),
     FLAG(stopped),          /* `braid stop` has been here while the job's head was down */
     STRUCT(job_addresses, addresses),
     TEXT(id, OPTIONAL), /* for one rendezvous, with `wants_id` */
@@ -81,6 +83,8 @@ SCHEMA(job_facts,
 SCHEMA(job_report,
     FLAG(answers),             /* the latest check was answered */
     TEXT(complaint, OPTIONAL), /* or why not */
+    FLAG(is_closed),           /* nothing listens on the port */
+    FLAG(is_mistaken),         /* the server finds fault with the check itself */
     ARRAY(sample_process, processes));
 
 /* A path that begins with "~/", in that home. */

@@ -32,15 +32,32 @@ static const char *choose_label(const struct job_request *request) {
     return cli_format("braid.run=%s/%u/%s", cli_hostname(), getuid(), request->ledger->record.name);
 }
 
+/* A service keeps the image that it began with, for as long as the node has it. */
+static const char *find_image(const struct job_request *request, struct docker_image *image) {
+    struct texts ids = request->ledger ? request->ledger->images : (struct texts){0};
+    struct docker_image earlier;
+    const char *why = docker_inspect(request->image, image);
+    if (!why && image->Id && ARRAY_FIND(ids, image->Id))
+        return NULL;
+    ARRAY_EACH (id, ids) {
+        if (docker_inspect(*id, &earlier))
+            continue;
+        *image = earlier;
+        return NULL;
+    }
+    return why;
+}
+
 const char *job_docker_open(const struct job_request *request, struct job_docker *docker) {
     struct docker_image image;
-    const char *why = docker_inspect(request->image, &image);
+    const char *why = find_image(request, &image);
     if (why)
         return cli_format("docker cannot show the image %s: %s%s", request->image, why,
                           strcasestr(why, "No such image") ? "; `braid cp --image` sends one" : "");
     ARRAY_EACH (source, request->volumes)
         NODE_TRY(make_volume(*source));
     docker->image = image.name;
+    docker->id = image.Id;
     docker->layers = image.RootFS.Layers;
     ARRAY_EACH (setting, image.Config.Env)
         if (cli_starts_with(*setting, "LD_PRELOAD="))

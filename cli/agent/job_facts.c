@@ -113,6 +113,7 @@ const char *job_gather_facts(const struct job_request *request, struct job_facts
                                 .user = cli_format("%s", user ? user->pw_name : "braid"),
                                 .uid = getuid(),
                                 .gid = user ? user->pw_gid : getgid(),
+                                .has_systemd = node_has("/run/systemd/system"),
                                 .boot = name_this_boot(),
                                 .addresses = job_list_addresses()};
     if (request->wants_network)

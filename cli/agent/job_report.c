@@ -11,12 +11,16 @@
 /* A first request may wait for kernels to be compiled. */
 enum { ANSWER_SECONDS = 120 };
 #define EAGER_PAUSE (SECOND / 4)
+/* A server logs each request that it finds fault with. */
+#define MISTAKE_PAUSE (2 * SECOND)
 
 /* The thread keeps no memory, since the agent's own releases what was kept after its marks. */
 static struct {
     struct addrinfo *server;
     const char *get, *post; /* whole requests; the second may be NULL */
+    const char *get_path, *post_path;
     bool repeats_post;
+    atomic_bool is_of_post; /* which of the two gave `outcome` */
     int64_t pause;
     atomic_int outcome;       /* an HTTP status, or a negated errno */
     _Atomic int64_t asked_at; /* of the request that has yet to be answered, or 0 */
@@ -60,17 +64,25 @@ static bool is_yes(int outcome) {
     return outcome / 100 == 2;
 }
 
+/* A server that is starting or busy says 5xx or 429. */
+static bool is_mistake(int outcome) {
+    enum { TOO_MANY_REQUESTS = 429 };
+    return (outcome / 100 == 3 || outcome / 100 == 4) && outcome != TOO_MANY_REQUESTS;
+}
+
 static void *make_checks(void *unused) {
     (void)unused;
     for (bool was_ready = false;;) {
         check.asked_at = base_now();
         int outcome = ask(check.get);
-        if (is_yes(outcome) && check.post && (!was_ready || check.repeats_post))
+        bool posts = is_yes(outcome) && check.post && (!was_ready || check.repeats_post);
+        if (posts)
             outcome = ask(check.post);
+        check.is_of_post = posts;
         check.outcome = outcome;
         check.asked_at = 0;
         was_ready |= is_yes(outcome);
-        base_sleep(was_ready ? check.pause : EAGER_PAUSE);
+        base_sleep(was_ready ? check.pause : is_mistake(outcome) ? MISTAKE_PAUSE : EAGER_PAUSE);
     }
     return NULL;
 }
@@ -83,8 +95,7 @@ static const char *make_request(const struct job_check *wanted, const char *path
         body ? cli_format("Content-Type: application/json\r\nContent-Length: %zu\r\n", strlen(body))
              : "";
     return cli_format("%s %s HTTP/1.1\r\nHost: localhost:%jd\r\nConnection: close\r\n%s%s\r\n%s",
-                      body ? "POST" : "GET", path ? path : "/", wanted->port, key, content,
-                      body ? body : "");
+                      body ? "POST" : "GET", path, wanted->port, key, content, body ? body : "");
 }
 
 const char *job_check_start(const struct job_request *request) {
@@ -100,7 +111,9 @@ const char *job_check_start(const struct job_request *request) {
         close(fd);
         return cli_format("another program listens on port %jd already", wanted->port);
     }
-    check.get = make_request(wanted, wanted->path, NULL);
+    check.get_path = wanted->path ? wanted->path : "/";
+    check.post_path = wanted->trial_path;
+    check.get = make_request(wanted, check.get_path, NULL);
     if (wanted->trial_path)
         check.post = make_request(wanted, wanted->trial_path, wanted->trial_body);
     /* A lone rank makes no calls, by which a long queue could be told from a hang. */
@@ -110,13 +123,13 @@ const char *job_check_start(const struct job_request *request) {
     return node_cause(base_thread_start("check", make_checks, NULL, &thread));
 }
 
-static const char *complaint_of_check(void) {
-    int outcome = check.outcome;
+static const char *complaint_of(int outcome) {
     int64_t asked_at = check.asked_at;
     if (outcome < 0)
         return strerror(-outcome);
     if (!is_yes(outcome))
-        return cli_format("HTTP status %d", outcome);
+        return cli_format("HTTP status %d for %s", outcome,
+                          check.is_of_post ? check.post_path : check.get_path);
     return asked_at && base_now() > asked_at + check.pause ? "a request is still waiting" : NULL;
 }
 
@@ -134,7 +147,10 @@ static bool is_of_job(const struct sample_process *process, const char *pages) {
 bool job_report_send(struct channel *channel, const struct job_request *request,
                      const char *pages) {
     struct sample sample = {0};
-    struct job_report report = {.complaint = request->check ? complaint_of_check() : NULL};
+    int outcome = check.outcome;
+    struct job_report report = {.complaint = request->check ? complaint_of(outcome) : NULL,
+                                .is_closed = outcome == -ECONNREFUSED,
+                                .is_mistaken = is_mistake(outcome)};
     bool failed = false;
     report.answers = request->check && !report.complaint;
     sample_processes(&sample);

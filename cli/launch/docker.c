@@ -3,6 +3,17 @@
 
 #include "telemetry/telemetry.h"
 
+/* The agents prefer these to the image's name, which a pull or a build may give to another. */
+static void note_images(const struct launcher *launcher, bool are_usable) {
+    struct job_ledger *ledger = launcher->job->ledger;
+    if (!ledger)
+        return;
+    ledger->images = (struct texts){0};
+    LAUNCH_EACH (node, launcher)
+        if (are_usable && node->facts.docker.id)
+            (void)ARRAY_PUT(ledger->images, node->facts.docker.id);
+}
+
 /* An image's id differs between Docker's two stores, so the layers are what is compared. */
 bool launch_docker_check_images(struct launcher *launcher) {
     const struct launch_job *job = launcher->job;
@@ -11,6 +22,7 @@ bool launch_docker_check_images(struct launcher *launcher) {
     LAUNCH_EACH (node, launcher)
         if (!schema_equal(&texts_schema, &node->facts.docker.layers, model))
             others = cli_join(others, ", ", node->remote->name);
+    note_images(launcher, !others || job->force);
     if (!others)
         return true;
     const char *why = cli_format("the layers of %s on %s differ from those on %s", job->image,
@@ -104,7 +116,7 @@ void launch_docker_wrap(const struct launcher *launcher, const struct launch_pla
     const struct launch_job *job = launcher->job;
     const struct launch_node *node = place->node;
     struct texts words = {0};
-    struct texts for_docker = {0};
+    struct texts unlisted = {0};
     /* With -i the supervisor sees the end of its input even when the client is killed. */
     TEXTS_ADD(&words, "docker", "run", "--rm", "-i", "--name",
               name_container(launcher, place->rank), "--label", node->facts.docker.label, "--label",
@@ -122,15 +134,16 @@ void launch_docker_wrap(const struct launcher *launcher, const struct launch_pla
     add_mounts(job, node, &words);
     ARRAY_EACH (setting, *settings) {
         const char *name = launch_setting_name(*setting);
-        bool unlisted = ARRAY_FIND(job->unlisted, name) || launch_setting_is_secret(name);
-        TEXTS_ADD(&words, "-e", unlisted ? name : *setting);
-        if (unlisted)
-            *ARRAY_ADD(for_docker) = *setting;
+        if (ARRAY_FIND(job->unlisted, name) || launch_setting_is_secret(name) ||
+            strcmp(name, LAUNCH_ID_SETTING) == 0)
+            *ARRAY_ADD(unlisted) = *setting;
+        else
+            TEXTS_ADD(&words, "-e", *setting);
     }
     add_users_flags(job->docker_flags, node->facts.home, &words);
     TEXTS_ADD(&words, "--entrypoint", command->items[0], node->facts.docker.image);
     for (uint32_t i = 1; i < command->count; i++)
         *ARRAY_ADD(words) = command->items[i];
-    *settings = for_docker;
+    *settings = unlisted;
     *command = words;
 }

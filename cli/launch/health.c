@@ -8,6 +8,7 @@ enum { START_PATIENCE = 10 };
 static struct {
     int64_t alive_at; /* when it last answered, or made a call */
     uint64_t calls;
+    bool has_warned; /* of a mistaken check */
 } health;
 
 static struct job_report report_of(const struct launch_node *node) {
@@ -81,13 +82,14 @@ static void find_hangs(struct launcher *launcher, const struct launch_node *node
     }
 }
 
-/* A server with a long queue is slow to answer, but its ranks go on making calls. */
+/* A server with a long queue is slow to answer, but its ranks go on making calls. So may idle ranks
+ * whose server has gone. */
 static void note_life(const struct job_report *first) {
     uint64_t calls = 0;
     ARRAY_EACH (process, first->processes)
         ARRAY_EACH (rank, process->ranks)
             calls += (uint64_t)rank->calls;
-    if (first->answers || calls != health.calls)
+    if (first->answers || (calls != health.calls && !first->is_closed))
         health.alive_at = base_now();
     health.calls = calls;
 }
@@ -101,6 +103,12 @@ static void judge_first_node(struct launcher *launcher) {
     note_life(&report);
     int64_t waited =
         (base_now() - (launcher->ready_at ? health.alive_at : launcher->started_at)) / SECOND;
+    if (report.is_mistaken && !launcher->ready_at && !health.has_warned) {
+        launch_end_line(launcher);
+        cli_say("warning: the server gives %s, and is not ready until it gives one of 2xx",
+                report.complaint);
+        health.has_warned = true;
+    }
     if (!report.complaint || !limit)
         return;
     /* A stuck collective says more, and so gets a moment longer to be reported. */

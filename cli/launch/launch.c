@@ -147,6 +147,7 @@ static bool launch(struct launcher *launcher) {
         order[i] = i;
     if (!launch_open(launcher) || (job->image && !launch_docker_check_images(launcher)) ||
         (launch_wants_network(job) && !launch_network_choose(launcher)) ||
+        (job->ledger && !launch_match_last_start(launcher)) ||
         (job->on_nccl && !launch_nccl_arrange(launcher, order)))
         return false;
     start_ranks(launcher, order);

@@ -103,16 +103,21 @@ bool launch_warn_of_network(const char *host, const struct job_address *address)
     return address->network == JOB_WIFI || address->secondary;
 }
 
-/* A service runs for weeks, and will meet what only the control addresses outlive. */
+/* A service runs for weeks, and will meet what only the control addresses outlive. Any job counts
+ * on outliving a pulled cable, so it is told too, where systemd lets `braid up` cure that. */
 static void warn_of_choice(const struct launcher *launcher) {
+    const struct launch_job *job = launcher->job;
     const struct job_address *address = launcher->nodes->address;
     LAUNCH_EACH (node, launcher)
         if (launch_warn_of_network(node->remote->name, node->address))
             return;
-    if (!launcher->job->service || launcher->job->network || address->network == JOB_CONTROL)
+    bool matters =
+        job->service || (address->network == JOB_FABRIC && launcher->nodes->facts.has_systemd);
+    if (!matters || job->network || job->on_nccl || address->network == JOB_CONTROL)
         return;
     cli_say("warning: Gloo, Ray and other plain TCP will use %s, %s; `braid up` gives the nodes "
-            "private addresses that outlive both a pulled cable and an outage of the LAN",
+            "private addresses that outlive both a pulled cable and an outage of the LAN, and "
+            "--network chooses another device",
             address->device,
             address->network == JOB_FABRIC ? "and stall while its cable is out"
                                            : "where the LAN's other hosts reach them");

@@ -87,6 +87,31 @@ static bool may_go_on(struct launcher *launcher) {
     return !why || launch_fail_job(launcher, NULL, why);
 }
 
+/* Just after a boot, a node may lack its routes or its drivers. A service that began then would
+ * stay for weeks on the LAN, or without RDMA. */
+bool launch_match_last_start(struct launcher *launcher) {
+    enum { PUT_OFF_MAX = 6 };
+    struct job_ledger *ledger = launcher->job->ledger;
+    const struct job_address *address = launcher->nodes->address;
+    int64_t network = address ? address->network : 0;
+    int64_t devices = 0;
+    LAUNCH_EACH (node, launcher)
+        devices += node->facts.docker.has_gpu + node->facts.docker.has_rdma;
+    const char *lack = NULL;
+    if (ledger->starts && devices < ledger->devices)
+        lack = "a node lacks the /dev/infiniband or the GPU that its container had";
+    if (ledger->starts && network > ledger->network)
+        lack = "the network that its plain TCP had no longer joins every pair";
+    if (lack && ledger->put_off++ < PUT_OFF_MAX)
+        return launch_fail_job(launcher, NULL, lack);
+    if (lack)
+        cli_say("warning: %s, and it starts without", lack);
+    ledger->network = network;
+    ledger->devices = devices;
+    ledger->put_off = 0;
+    return true;
+}
+
 bool launch_open(struct launcher *launcher) {
     const struct launch_job *job = launcher->job;
     struct job_request request = make_request(job);

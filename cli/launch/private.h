@@ -76,6 +76,8 @@ bool launch_ask(struct launcher *launcher);
 bool launch_wants_network(const struct launch_job *job);
 /* Gives each node its `facts`. False if the job has failed. */
 bool launch_open(struct launcher *launcher);
+/* Puts off a service's restart, a few times, if the nodes lack what its last start had. */
+bool launch_match_last_start(struct launcher *launcher);
 
 /* output.c */
 
@@ -115,6 +117,8 @@ bool launch_network_choose(struct launcher *launcher);
 bool launch_nccl_arrange(struct launcher *launcher, uint32_t *order);
 
 /* rank.c: what an agent is told to start */
+
+#define LAUNCH_ID_SETTING "BRAID_RUN_ID" /* it holds the rendezvous's secret */
 struct launch_place {
     const struct launch_node *node, *master;
     uint32_t rank, local_rank, node_rank;
@@ -126,6 +130,6 @@ void launch_rank_describe(const struct launcher *launcher, const struct launch_p
 bool launch_docker_check_images(struct launcher *launcher);
 /* The host's side of each -v. */
 struct texts launch_docker_volumes(const struct launch_job *job);
-/* Puts the rank's command in a container, and leaves only docker's own settings. */
+/* Puts the rank's command in a container, and leaves only the settings that go by stdin. */
 void launch_docker_wrap(const struct launcher *launcher, const struct launch_place *place,
                         struct texts *settings, struct texts *command);

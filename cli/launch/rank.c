@@ -117,7 +117,7 @@ void launch_rank_describe(const struct launcher *launcher, const struct launch_p
     texts_add_all(settings, job->origin.settings);
     add_place(launcher, place, settings);
     if (place->master->facts.id)
-        TEXTS_ADD(settings, cli_format("BRAID_RUN_ID=%s", place->master->facts.id));
+        TEXTS_ADD(settings, cli_format(LAUNCH_ID_SETTING "=%s", place->master->facts.id));
     if (!job->own)
         add_library(job, node, settings);
     add_filled(launcher, place, job->settings, settings);
@@ -134,7 +134,7 @@ void launch_rank_describe(const struct launcher *launcher, const struct launch_p
 }
 
 bool launch_id_take(struct bootstrap_id *id) {
-    const char *text = getenv("BRAID_RUN_ID");
+    const char *text = getenv(LAUNCH_ID_SETTING);
     return text && strlen(text) == 2 * sizeof *id &&
            sodium_hex2bin(id->bytes, sizeof *id, text, 2 * sizeof *id, NULL, NULL, NULL) == 0;
 }

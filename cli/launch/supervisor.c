@@ -1,7 +1,7 @@
 /* `braid run-rank KIND EXPECTED LIBRARY PROGRAM...`: runs one rank with LIBRARY (which may be
- * empty) preloaded, and leaves none of its processes behind. The end of stdin means "stop", and a
- * byte there "at once". KIND is "job" or "service". EXPECTED is the NCCL that the rank must use:
- * "braid" or "any". */
+ * empty) preloaded, and leaves none of its processes behind. stdin begins with settings
+ * (agent/job.h). After those, its end means "stop", and a byte "at once". KIND is "job" or
+ * "service". EXPECTED is the NCCL that the rank must use: "braid" or "any". */
 #include "launch/private.h"
 
 #include <fcntl.h>
@@ -118,6 +118,22 @@ static pid_t start_program(char **program, const char *library) {
     return child;
 }
 
+/* A byte at a time, since what follows has a meaning. False if stdin ends first. */
+static bool take_settings(void) {
+    struct queue setting = {0};
+    char byte = 1;
+    while (read(STDIN_FILENO, &byte, 1) == 1 && (byte || queue_length(&setting))) {
+        channel_append(&setting, &byte, 1);
+        if (byte)
+            continue;
+        putenv(cli_format("%s", (const char *)queue_front(&setting)));
+        queue_drop(&setting, queue_length(&setting));
+        byte = 1;
+    }
+    queue_free(&setting);
+    return !byte;
+}
+
 static bool is_told_to_kill(void) {
     char byte;
     return poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) > 0 &&
@@ -164,6 +180,8 @@ int cli_run_rank(int argc, char **argv) {
     if (argc < 5)
         return CLI_FAIL(CLI_USAGE, "`braid run` runs this command, for each rank");
     program_invocation_short_name = cli_format("braid run");
+    if (!take_settings())
+        return CLI_FAULT;
     const char *library = argv[3];
     bool audited = strcmp(argv[2], "braid") == 0;
     if (strchr(library, '/') && !realpath(library, audit.library))

@@ -37,7 +37,14 @@ SCHEMA(job_ledger,
     NUMBER(ready_seconds),   /* from the first start until it was ready; 0 if it never was */
     FLAG(shut_out),          /* the latest try could not log in to every node */
     FLAG(is_over),           /* a service must not start again */
-    TEXTS(boots)); /* each node's, at the latest start */
+    /* Of the latest start: */
+    TEXTS(boots),               /* each node's */
+    TEXTS(images, OPTIONAL),    /* the ids that its image has on the nodes */
+    NUMBER(network, OPTIONAL),  /* enum job_network */
+    NUMBER(devices, OPTIONAL),  /* the containers that got a GPU, plus those that got RDMA */
+    NUMBER(put_off, OPTIONAL)); /* the tries since then
+                                                                              that lacked its
+                                                                              network or devices */
 
 /* How to log in to a job's head. */
 SCHEMA(job_contact, TEXT(host), NUMBER(port), TEXT(rsh, OPTIONAL));

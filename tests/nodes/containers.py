@@ -54,8 +54,10 @@ class Containers(Case):
         self.assertEqual((host["ShmSize"], host["Devices"]), (1 << 30, []))
         self.assertIn(f"{HOME}/job:/job:ro", host["Binds"])
         self.assertEqual(container["Path"], "/opt/braid/bin/braid")
-        expected = {"A=a b", "TOKEN=hush", "RANK=1", "LD_PRELOAD=/opt/braid/lib/libnccl.so.2"}
+        expected = {"A=a b", "RANK=1", "LD_PRELOAD=/opt/braid/lib/libnccl.so.2"}
         self.assertEqual(expected - set(settings), set())
+        self.assertNotIn("hush", str(container))
+        self.spark2.root("cat /proc/$(pgrep -f '^python3 /job')/environ", says="\0TOKEN=hush\0")
         address = dict(setting.split("=", 1) for setting in settings)["VLLM_HOST_IP"]
         self.assertIn(f"'{address}/", str(self.spark2.addresses()))
         self.assertIn("--ulimit memlock=-1:-1", self.calls(self.spark2, "run")[0])

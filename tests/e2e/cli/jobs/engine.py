@@ -3,6 +3,7 @@
 Usage: engine.py PORT. Each rank is a parent that exits 0 whatever becomes of its worker, and leaves
 a daemon behind. Workers get their orders by plain TCP, from MASTER_ADDR. A POST gives the sum.
 With `hang-RANK` in the working folder, that rank takes the file and never makes its next call.
+With `close` there, the head takes it and stops listening, and the ranks go on making calls.
 """
 
 import contextlib
@@ -44,6 +45,11 @@ def lead():
         worker.sendall(unique)
     assert nccl.ncclCommInitRank(ctypes.byref(comm), SIZE, unique, RANK) == 0
 
+    def step():
+        for worker in workers:
+            worker.sendall(b"g")
+        return all_reduce()
+
     class Handler(http.server.BaseHTTPRequestHandler):
         def answer(self, text):
             self.send_response(200)
@@ -54,9 +60,7 @@ def lead():
             self.answer("")
 
         def do_POST(self):
-            for worker in workers:
-                worker.sendall(b"g")
-            self.answer(str(all_reduce()))
+            self.answer(str(step()))
 
         def log_message(self, *_):
             pass
@@ -66,6 +70,13 @@ def lead():
             """Without the look-up of its own name, which waits for a DNS that may be out."""
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             self.socket.bind(self.server_address)
+
+        def service_actions(self):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink("close")
+                self.socket.close()
+                while step():
+                    time.sleep(0.1)
 
     Server(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 

@@ -92,6 +92,20 @@ class Services(Jobs):
         node, why = self.recovered(1)
         self.assertEqual((node, why.split(":")[0]), ("node1", "a communicator failed on node0"))
 
+    def test_ranks_that_make_calls_do_not_excuse_a_closed_port(self):
+        self.serve("--stuck", "1")
+        (self.folder / "close").touch()
+        self.assertRegex(self.recovered(1)[1], "node0 has answered no request.*refused")
+
+    def test_a_mistyped_check_is_named(self):
+        words = ["run", *on("node0"), "--service", "--name", "typo", "--ready", "8000/helth"]
+        server = "import http.server as h, socket; socket.getfqdn = str; h.HTTPServer({}, {})"
+        server = server.format(("127.0.0.1", 8000), "h.SimpleHTTPRequestHandler")
+        job = self.start(*words, "--", *PYTHON, "-c", f"{server}.serve_forever()")
+        wait_until(lambda: "status 404 for /helth" in self.start("logs", "typo").communicate()[0])
+        (self.folder / "helth").touch()
+        self.finish(job, says="is not ready until")
+
     def test_a_stop_reaches_a_head_that_was_down(self):
         self.braid("run", *PAIR, "--service", "--name", "idle", "sleep", "7002")
         for pid in processes("run-keeper"):
