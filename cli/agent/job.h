@@ -38,7 +38,7 @@ SCHEMA(job_request,
     POINTER(job_ledger, ledger, OPTIONAL), /* for `braid status` to find, while the job runs */
     POINTER(job_contact, head, OPTIONAL),  /* for `braid logs` to find, afterwards too */
     TEXTS(volumes),                        /* the host's side of each -v */
-    TEXTS(uncache), NUMBER(memory_floor),  /* as in launch_job */
+    TEXTS(uncache), TEXT(weights, OPTIONAL), NUMBER(memory_floor), /* as in launch_job */
     POINTER(job_check, check, OPTIONAL), NUMBER(check_seconds));
 
 /* Which lines are passed on before they have ended. */
@@ -70,6 +70,7 @@ SCHEMA(job_facts,
     TEXT(hostname), TEXT(home), TEXT(user), NUMBER(uid), NUMBER(gid),
     TEXT(boot),             /* it differs after each boot */
     TEXT(folder, OPTIONAL), /* where the ranks start, if that is not the launcher's */
+    TEXT(weights),          /* a digest of their files' names, sizes and times */
     FLAG(has_systemd),
     FLAG(stopped),          /* `braid stop` has been here while the job's head was down */
     STRUCT(job_addresses, addresses),

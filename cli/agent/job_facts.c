@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 #include <pwd.h>
 #include <sodium.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "bootstrap/bootstrap.h"
@@ -105,6 +106,21 @@ static const char *name_this_boot(void) {
                       fields.count > START_TIME ? fields.items[START_TIME] : "");
 }
 
+static const char *digest_weights(const char *place) {
+    const char *folder = job_expand_home(place, cli_getenv("HOME"));
+    uint8_t digest[crypto_generichash_BYTES_MIN];
+    struct texts lines = {0};
+    struct stat status;
+    ARRAY_EACH (pattern, TEXTS_OF("*.safetensors", "pytorch_model*.bin"))
+        ARRAY_EACH (name, texts_in_folder(folder, *pattern))
+            if (stat(cli_format("%s/%s", folder, *name), &status) == 0)
+                TEXTS_ADD(&lines, cli_format("%s/%jd/%jd/", *name, (intmax_t)status.st_size,
+                                             (intmax_t)status.st_mtime));
+    const char *text = cli_format("%s", lines.count ? texts_join(lines, "") : "");
+    crypto_generichash(digest, sizeof digest, (const uint8_t *)text, strlen(text), NULL, 0);
+    return cli_hex(digest, sizeof digest);
+}
+
 const char *job_gather_facts(const struct job_request *request, struct job_facts *facts) {
     const struct passwd *user = getpwuid(getuid());
     *facts = (struct job_facts){.path = cli_getenv("PATH"),
@@ -113,6 +129,7 @@ const char *job_gather_facts(const struct job_request *request, struct job_facts
                                 .user = cli_format("%s", user ? user->pw_name : "braid"),
                                 .uid = getuid(),
                                 .gid = user ? user->pw_gid : getgid(),
+                                .weights = request->weights ? digest_weights(request->weights) : "",
                                 .has_systemd = node_has("/run/systemd/system"),
                                 .boot = name_this_boot(),
                                 .addresses = job_list_addresses()};

@@ -58,6 +58,8 @@ struct launch_job {
     struct texts unlisted;
     /* Each node drops the files in these folders from its page cache, before each start. */
     struct texts uncache;
+    /* A model's folder on each node, or NULL. No restart mixes new weights there with old ones. */
+    const char *weights;
     uint64_t memory_floor;          /* the job ends when a node has fewer bytes available; or 0 */
     struct launch_service *service; /* or NULL */
     struct launch_origin origin;    /* with no `folder`, this process's */

@@ -45,6 +45,7 @@ static struct job_request make_request(const struct launch_job *job) {
         .head = job->head,
         .volumes = launch_docker_volumes(job),
         .uncache = job->uncache,
+        .weights = job->weights,
         .memory_floor = (int64_t)job->memory_floor,
         .check_seconds = job->service ? choose_check_seconds(job->service) : 0};
     if (!job->own && !job->ledger) {
@@ -87,6 +88,29 @@ static bool may_go_on(struct launcher *launcher) {
     return !why || launch_fail_job(launcher, NULL, why);
 }
 
+/* Each rank reads its own part of the weights, so a mixture would give wrong answers and no error.
+ */
+static bool match_weights(struct launcher *launcher) {
+    struct job_ledger *ledger = launcher->job->ledger;
+    const struct launch_node *changed = NULL;
+    struct texts now = {0};
+    bool are_alike = true;
+    LAUNCH_EACH (node, launcher) {
+        if (now.count < ledger->weights.count &&
+            strcmp(node->facts.weights, ledger->weights.items[now.count]) != 0)
+            changed = changed ? changed : node;
+        are_alike &= strcmp(node->facts.weights, launcher->nodes->facts.weights) == 0;
+        TEXTS_ADD(&now, node->facts.weights);
+    }
+    if (changed && !are_alike)
+        return launch_fail_job(launcher, changed,
+                               cli_format("the model's weights on %s have changed, and differ from "
+                                          "another node's; run `braid serve` again",
+                                          changed->remote->name));
+    ledger->weights = now;
+    return true;
+}
+
 /* Just after a boot, a node may lack its routes or its drivers. A service that began then would
  * stay for weeks on the LAN, or without RDMA. */
 bool launch_match_last_start(struct launcher *launcher) {
@@ -98,6 +122,8 @@ bool launch_match_last_start(struct launcher *launcher) {
     LAUNCH_EACH (node, launcher)
         devices += node->facts.docker.has_gpu + node->facts.docker.has_rdma;
     const char *lack = NULL;
+    if (!match_weights(launcher))
+        return false;
     if (ledger->starts && devices < ledger->devices)
         lack = "a node lacks the /dev/infiniband or the GPU that its container had";
     if (ledger->starts && network > ledger->network)

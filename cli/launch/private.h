@@ -76,7 +76,7 @@ bool launch_ask(struct launcher *launcher);
 bool launch_wants_network(const struct launch_job *job);
 /* Gives each node its `facts`. False if the job has failed. */
 bool launch_open(struct launcher *launcher);
-/* Puts off a service's restart, a few times, if the nodes lack what its last start had. */
+/* Puts off a service's restart if the nodes lack what its last start had. */
 bool launch_match_last_start(struct launcher *launcher);
 
 /* output.c */

@@ -39,12 +39,14 @@ SCHEMA(job_ledger,
     FLAG(is_over),           /* a service must not start again */
     /* Of the latest start: */
     TEXTS(boots),               /* each node's */
+    TEXTS(weights, OPTIONAL),   /* each node's, as in job_facts */
     TEXTS(images, OPTIONAL),    /* the ids that its image has on the nodes */
     NUMBER(network, OPTIONAL),  /* enum job_network */
     NUMBER(devices, OPTIONAL),  /* the containers that got a GPU, plus those that got RDMA */
-    NUMBER(put_off, OPTIONAL)); /* the tries since then
-                                                                              that lacked its
-                                                                              network or devices */
+    NUMBER(put_off, OPTIONAL)); /* the tries since
+                                                                                    then that lacked
+                                                                                    its network or
+                                                                                    devices */
 
 /* How to log in to a job's head. */
 SCHEMA(job_contact, TEXT(host), NUMBER(port), TEXT(rsh, OPTIONAL));

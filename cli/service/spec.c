@@ -10,8 +10,8 @@ static const struct schema job_schema = SCHEMA_OF(
     launch_job, TEXT(name), TEXTS(program), TEXTS(head_arguments), TEXTS(worker_arguments),
     TEXTS(settings), TEXT(network, OPTIONAL), FLAG(fill), FLAG(unlabelled), FLAG(any_nccl),
     FLAG(on_nccl), TEXT(nccl_library, OPTIONAL), TEXT(image, OPTIONAL), TEXTS(docker_flags),
-    FLAG(force), FLAG(as_user), TEXTS(unlisted), TEXTS(uncache), NUMBER(memory_floor),
-    POINTER(launch_service, service, OPTIONAL));
+    FLAG(force), FLAG(as_user), TEXTS(unlisted), TEXTS(uncache), TEXT(weights, OPTIONAL),
+    NUMBER(memory_floor), POINTER(launch_service, service, OPTIONAL));
 
 SCHEMA(spec_node, TEXT(host), TEXT(name), NUMBER(port), NUMBER(slots));
 SCHEMA(spec,

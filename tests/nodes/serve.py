@@ -146,11 +146,16 @@ class Serve(Case):
         shown = "/proc/[0-9]*/cmdline ~/.config/systemd ~/.local/state/braid/jobs/tiny/log"
         found = self.head.run(f"grep -rlsFf .config/braid/api.key {shown}", status=None)
         self.assertEqual(found.stdout, "")
+        self.head.run("docker inspect braid-tiny-0 | grep -cFf .config/braid/api.key", 1, says="0")
         began = time.monotonic()
         self.cluster.reboot()
         self.recovers("every node was rebooted", began)
 
-    def test_9_stop_leaves_nothing(self):
+    def test_9_a_snapshots_folder_serves_and_stop_leaves_nothing(self):
+        self.worker.run("rm -r .cache/huggingface")
+        snapshot = ".cache/huggingface/hub/models--test--Tiny/snapshots/*/"
+        self.curl = curl_in(self.head.run(f"braid serve {snapshot} --image {ENGINE}"))
+        self.assertTrue(self.answers())
         self.head.run("braid stop tiny")
         for node in self.cluster.nodes:
             self.assertEqual(node.run("docker ps --all --quiet").stdout, "")

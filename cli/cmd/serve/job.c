@@ -236,11 +236,14 @@ struct launch_job serve_job(struct serve *serve, const char *key) {
                              .name = options->name,
                              .network = options->network,
                              .fill = true,
-                             .memory_floor = LAUNCH_MEMORY_FLOOR,
+                             .memory_floor = options->memory_floor,
                              .service = cli_copy(&service, sizeof service)};
     for (uint32_t rank = 0; rank < serve->count; rank++)
         *ARRAY_ADD(job.nodes) = serve->nodes[serve->split.order[rank]].remote;
     TEXTS_ADD(&job.uncache, cli_format("~/%s/.", below_home(serve, "model")));
+    /* A hub's snapshot never changes, but a folder may be trained again. */
+    if (!serve->model.repository)
+        job.weights = cli_format("~/%s", below_home(serve, "model"));
     if (options->image)
         add_container(serve, &job);
     add_program(serve, &job.program);

@@ -150,8 +150,12 @@ static void set_commit(struct serve_model *model, const char *commit) {
     model->folder = cli_format("%s/snapshots/%s", model->repository, commit);
 }
 
-/* A snapshot's links lead to the blobs above it, so it is taken as a part of its cache. */
+/* A snapshot's links lead to the blobs above it, so it is taken as a part of its cache. A
+ * repository's own folder stands for its main snapshot. */
 static const char *find_in_folder(struct serve_model *model, char *real) {
+    const char *commit = CLI_READ("%s/refs/main", real);
+    char *snapshot = *commit ? real_path(cli_format("%s/snapshots/%s", real, commit)) : NULL;
+    real = snapshot ? snapshot : real;
     struct texts parts = texts_split_at(real, "/");
     const char **last = &parts.items[parts.count - 1];
     model->root = real;

@@ -5,7 +5,9 @@
 
 #include "service/service.h"
 
-static struct serve serve = {.options = {.port = 8000, .stuck_seconds = LAUNCH_STUCK_SECONDS}};
+static struct serve serve = {.options = {.port = 8000,
+                                         .stuck_seconds = LAUNCH_STUCK_SECONDS,
+                                         .memory_floor = LAUNCH_MEMORY_FLOOR}};
 static const char *engine_name = "vllm";
 static bool no_container;
 
@@ -48,6 +50,9 @@ static const struct cli_option rows[] = {
     {"--at-boot", "Start it when the nodes boot, too", .flag = &serve.options.at_boot},
     {"--stuck=SECONDS", "Start again after a hang of this length, or 0 for never (180)",
      .number = {&serve.options.stuck_seconds, 0, 86400}},
+    {"--memory-floor=SIZE",
+     "Start again when a node has less memory available, or 0 for never (1G)",
+     .size = {&serve.options.memory_floor, 0, INT64_MAX}},
     {"--no-trial", "Ask only for /health, of a model that neither writes nor embeds text",
      .flag = &serve.options.no_trial},
     {.help = "Nodes:"},

@@ -15,6 +15,7 @@ struct serve_options {
     struct texts variables; /* as given to -e */
     struct texts docker_flags;
     uint32_t port, stuck_seconds;
+    uint64_t memory_floor;
     bool lan, at_boot, no_trial, force, dry_run, json;
 };
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -53,9 +54,14 @@ class Models(Case):
         self.assertEqual(shell(f"grep -rls hf_secre[t] {self.folder} /proc/*/cmdline; :"), "")
 
         self.hub.close()
+        for folder in (SNAPSHOT, "models--test--Tiny"):
+            plan = self.plan(self.cache("node0") / folder)
+            self.assertEqual((plan["model"], plan["commit"]), ("test/Tiny", commit_of(TINY)))
         model = self.cache("node1") / "models--test--Tiny"
         model.symlink_to(shutil.move(model, self.folder))
-        again = self.serve("test/Tiny", "--", "-pp", "2", says="taking the model from the cache")
+        again = self.serve("test/Tiny", "--memory-floor=512M", "--", "-pp", "2", says="taking the model from the cache")
+        spec = self.folder / "node0/.local/state/braid/jobs/tiny/spec.json"
+        self.assertEqual(json.loads(spec.read_text())["job"]["memory_floor"], 512 << 20)
         self.assertIn("it replaces the one that is running", again.stderr)
         self.assertNotIn("sending", again.stderr)
         self.assertEqual(
@@ -94,6 +100,16 @@ class Models(Case):
         self.write_model(copy.with_name("earlier"))
         self.assertEqual(answer_to(self.serve(ours)), answer_of(2))
         self.assertEqual(list(copy.parent.iterdir()), [copy])
+
+        # Nor does a restart mix the head's new weights with the other node's copy.
+        (ours / "model.safetensors").write_bytes(b"trained again")
+        os.kill(max(user.processes("--headless")), signal.SIGKILL)
+
+        def outcome():
+            (job,) = self.report("status", "--json", "tuned")["jobs"]
+            return job["obstacle"] or (job["restarts"] and "it has started")
+
+        self.assertIn("weights on node0 have changed", user.wait_until(outcome))
 
     def test_a_download_resumes_and_is_checked_and_an_engines_failure_is_told(self):
         self.hub.models["test/Tiny"] = {path: NEEDED[path] for path in ("config.json", *SHARDS)}
