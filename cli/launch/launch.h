@@ -53,8 +53,7 @@ struct launch_job {
     bool force;
     bool as_user; /* the container runs as each node's user */
 
-    /* Names among the settings whose values stay out of command lines, units and Docker's records.
-     */
+    /* Names among the settings whose values stay out of command lines, units and Docker. */
     struct texts unlisted;
     /* Each node drops the files in these folders from its page cache, before each start. */
     struct texts uncache;

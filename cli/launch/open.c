@@ -88,8 +88,7 @@ static bool may_go_on(struct launcher *launcher) {
     return !why || launch_fail_job(launcher, NULL, why);
 }
 
-/* Each rank reads its own part of the weights, so a mixture would give wrong answers and no error.
- */
+/* Each rank reads its own part of the weights, so a mixture would answer wrongly. */
 static bool match_weights(struct launcher *launcher) {
     struct job_ledger *ledger = launcher->job->ledger;
     const struct launch_node *changed = NULL;
@@ -116,14 +115,14 @@ static bool match_weights(struct launcher *launcher) {
 bool launch_match_last_start(struct launcher *launcher) {
     enum { PUT_OFF_MAX = 6 };
     struct job_ledger *ledger = launcher->job->ledger;
+    if (!match_weights(launcher))
+        return false;
     const struct job_address *address = launcher->nodes->address;
     int64_t network = address ? address->network : 0;
     int64_t devices = 0;
     LAUNCH_EACH (node, launcher)
         devices += node->facts.docker.has_gpu + node->facts.docker.has_rdma;
     const char *lack = NULL;
-    if (!match_weights(launcher))
-        return false;
     if (ledger->starts && devices < ledger->devices)
         lack = "a node lacks the /dev/infiniband or the GPU that its container had";
     if (ledger->starts && network > ledger->network)

@@ -37,16 +37,13 @@ SCHEMA(job_ledger,
     NUMBER(ready_seconds),   /* from the first start until it was ready; 0 if it never was */
     FLAG(shut_out),          /* the latest try could not log in to every node */
     FLAG(is_over),           /* a service must not start again */
-    /* Of the latest start: */
-    TEXTS(boots),               /* each node's */
-    TEXTS(weights, OPTIONAL),   /* each node's, as in job_facts */
-    TEXTS(images, OPTIONAL),    /* the ids that its image has on the nodes */
-    NUMBER(network, OPTIONAL),  /* enum job_network */
-    NUMBER(devices, OPTIONAL),  /* the containers that got a GPU, plus those that got RDMA */
-    NUMBER(put_off, OPTIONAL)); /* the tries since
-                                                                                    then that lacked
-                                                                                    its network or
-                                                                                    devices */
+    NUMBER(put_off, OPTIONAL), /* tries in a row that lacked the network or the devices */
+    /* The rest are of the latest start. */
+    TEXTS(weights, OPTIONAL),  /* each node's, as in job_facts */
+    TEXTS(images, OPTIONAL),   /* the ids that its image has on the nodes */
+    NUMBER(network, OPTIONAL), /* enum job_network */
+    NUMBER(devices, OPTIONAL), /* the containers that got a GPU, plus those that got RDMA */
+    TEXTS(boots)); /* each node's */
 
 /* How to log in to a job's head. */
 SCHEMA(job_contact, TEXT(host), NUMBER(port), TEXT(rsh, OPTIONAL));

@@ -3,7 +3,9 @@
 from rig import IMAGE, Case, each, main, wait_until
 
 KEY = "sesame-0123456789"
-SHOW = "echo on $GLOO_SOCKET_IFNAME with $(ls /newer /dev/infiniband/* 2>/dev/null); exec sleep 7006"
+SHOW = (
+    "echo on $GLOO_SOCKET_IFNAME with $(ls /newer /dev/infiniband/* 2>/dev/null); exec sleep 7006"
+)
 # ssh goes on, and nothing else reaches the control addresses.
 SHUT = """table shut { chain in {
     type filter hook input priority 0;

@@ -59,9 +59,7 @@ class Models(Case):
             self.assertEqual((plan["model"], plan["commit"]), ("test/Tiny", commit_of(TINY)))
         model = self.cache("node1") / "models--test--Tiny"
         model.symlink_to(shutil.move(model, self.folder))
-        again = self.serve("test/Tiny", "--memory-floor=512M", "--", "-pp", "2", says="taking the model from the cache")
-        spec = self.folder / "node0/.local/state/braid/jobs/tiny/spec.json"
-        self.assertEqual(json.loads(spec.read_text())["job"]["memory_floor"], 512 << 20)
+        again = self.serve("test/Tiny", "--", "-pp", "2", says="taking the model from the cache")
         self.assertIn("it replaces the one that is running", again.stderr)
         self.assertNotIn("sending", again.stderr)
         self.assertEqual(
@@ -123,6 +121,7 @@ class Models(Case):
         self.assertEqual([at for path, at in self.hub.fetched if path == SECOND], [0, 200_000])
         self.assertIn("unrecognized arguments: --bogus", done.stderr)
         self.assertEqual(done.stdout, "")
+        self.serve("test/Tiny", "--memory-floor=117G", nodes="0", status=1, says="floor is 117 GiB")
 
     def test_a_model_that_is_not_whole_is_named(self):
         folder = self.folder / "model"
