@@ -6,10 +6,10 @@ KEY = "sesame-0123456789"
 SHOW = (
     "echo on $GLOO_SOCKET_IFNAME with $(ls /newer /dev/infiniband/* 2>/dev/null); exec sleep 7006"
 )
-# ssh goes on, and nothing else reaches the control addresses.
+# ssh goes on, and nothing else reaches a control address.
 SHUT = """table shut { chain in {
     type filter hook input priority 0;
-    ip daddr 10.207.2.0/24 tcp dport != 22 reject with tcp reset
+    ip daddr ADDRESS tcp dport != 22 reject with tcp reset
 }; }
 """
 
@@ -36,7 +36,8 @@ class Restarts(Case):
 
     def kill_and_wait_for(self, obstacle):
         self.worker.run("docker kill braid-llm-1")
-        self.wait_for(lambda job: obstacle in (job["obstacle"] or "") or job["restarts"])
+        self.wait_for(lambda job: job["obstacle"] or job["restarts"])
+        self.head.run("braid logs llm", says=obstacle)
 
     def second_start_of(self, rank):
         def lines():
@@ -64,7 +65,8 @@ class Restarts(Case):
 
     def test_it_waits_for_its_control_addresses(self):
         self.serve()
-        self.worker.root("nft -f -", input=SHUT + "")
+        address = self.worker.run("ip -brief -4 address show braid0").stdout.split()[-1]
+        self.worker.root("nft -f -", input=SHUT.replace("ADDRESS", address))
         self.kill_and_wait_for("no longer joins every pair")
         self.worker.root("nft delete table shut")
         self.assertEqual(self.second_start_of(1), "on braid0 with")
