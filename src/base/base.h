@@ -162,7 +162,7 @@ void base_keep_fast_cores(const char *sysfs, cpu_set_t *cores);
 
 /* The state of one thread's busy wait. Zero it once. */
 struct base_spinner {
-    int64_t crowded_until;
+    int64_t crowded_until, yielded_at;
 };
 /* One idle turn of a busy wait that has found nothing to do for `idle`. It keeps the core while
  * that is cheap, and gives it up on every turn while other threads are seen to want it. */

@@ -73,18 +73,29 @@ void base_prefer_fast_cores(void) {
         (void)sched_setaffinity(0, sizeof cores, &cores);
 }
 
-void base_spin(struct base_spinner *spinner, int64_t now, int64_t idle) {
-    if (idle < 30 * MICROSECOND && now >= spinner->crowded_until) {
+/* On Arm, `yield` does nothing to a core with one thread, while `isb` idles it for some tens of
+ * cycles. */
+static void relax(void) {
 #if defined(__x86_64__)
-        __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #elif defined(__aarch64__)
-        __asm__ volatile("yield");
+    __asm__ volatile("isb");
 #endif
+}
+
+/* A yield only asks whether another thread wants the core. The calls of a decode step are far
+ * apart, and must seldom find this thread in the kernel. */
+void base_spin(struct base_spinner *spinner, int64_t now, int64_t idle) {
+    bool is_due = idle >= 30 * MICROSECOND && now - spinner->yielded_at >= 100 * MICROSECOND;
+    if (!is_due && now >= spinner->crowded_until) {
+        relax();
         return;
     }
+    now = base_now();
     sched_yield();
+    spinner->yielded_at = base_now();
     /* A yield that takes this long has run another thread. */
-    if (base_now() - now > 10 * MICROSECOND)
+    if (spinner->yielded_at - now > 10 * MICROSECOND)
         spinner->crowded_until = now + MILLISECOND;
 }
 

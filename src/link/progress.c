@@ -16,14 +16,16 @@
 #define SPIN_AFTER_KERNEL (200 * MILLISECOND)
 #define SPIN_AFTER_TRAFFIC (100 * MICROSECOND)
 #define NAP (440 * MICROSECOND) /* the kernel's timer slack adds 50 */
-/* After 500 ms idle, poll every 2 ms, not 0.5: less CPU, for up to 2 ms on the next call. */
+/* After 500 ms idle, most naps end with a look at the rings alone, which costs less than a tick. */
 #define QUIET (500 * MILLISECOND)
-#define NAP_WHEN_QUIET (1940 * MICROSECOND)
+#define TICK_WHEN_QUIET (10 * MILLISECOND)
 /* No graph can replay yet, and a thread that is joining turns the sessions itself. */
 #define NAP_WHILE_JOINING (5 * MILLISECOND)
 #define NAP_WITHOUT_GROUPS (20 * MILLISECOND)
 
 enum { NAP_FDS_MAX = 64 };
+/* Each sleeping group costs a load after every nap, so with many the naps are longer. */
+enum { SLEEPERS_FOR_A_NAP = 128, NAPS_MAX = 4 };
 
 static struct {
     /* Under the lock. */
@@ -35,10 +37,12 @@ static struct {
 } progress;
 
 /* With the lock. */
-static bool turn(int64_t now, bool tick) {
-    tick |= now - progress.ticked_at >= TICK;
-    if (tick)
+static bool turn(int64_t now, int64_t tick_every) {
+    bool tick = now - progress.ticked_at >= tick_every;
+    uint32_t sleepers = link_sleep_count();
+    if (tick || tick_every > TICK)
         link_sleep_watch();
+    tick |= link_sleep_count() < sleepers;
     bool moved = link_mesh_turn(link_locked_mesh(), now, tick);
     if (tick) {
         progress.ticked_at = now;
@@ -62,7 +66,7 @@ bool link_drive(void) {
     bool moved = false;
     base_critical_begin(); /* a socket that this thread is copying for is its own meanwhile */
     if (link_try_lock()) {
-        moved = turn(now, false);
+        moved = turn(now, TICK);
         link_unlock();
     }
     /* Send before receiving, since the peer is waiting too. */
@@ -87,7 +91,7 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
         base_critical_begin();
         bool moved = transport_progress_receives(now);
         link_lock();
-        moved |= turn(now, false);
+        moved |= turn(now, TICK);
         bool finished = done(context);
         link_unlock();
         moved |= transport_progress_sends(now);
@@ -101,13 +105,15 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
     }
 }
 
-static void nap(int64_t longest) {
+/* Returns whether something has ended it early. */
+static bool nap(void) {
     struct pollfd fds[NAP_FDS_MAX] = {{.fd = link_eventfd(LINK_PROGRESS_THREAD), .events = POLLIN}};
     nfds_t count = 1;
     link_lock();
     const struct link_mesh *mesh = link_locked_mesh();
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
     bool joining = link_groups();
+    int64_t shortest = NAP * MIN(1 + link_sleep_count() / SLEEPERS_FOR_A_NAP, NAPS_MAX);
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
         needed = group->joined;
     LIST_EACH (contact, mesh->contacts) {
@@ -119,20 +125,20 @@ static void nap(int64_t longest) {
     }
     link_unlock();
 
-    int64_t length = needed ? longest : joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
+    int64_t length = needed ? shortest : joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
     progress.napping = true;
-    if (!progress.woken)
-        (void)base_poll(fds, count, length);
+    bool is_woken = progress.woken || base_poll(fds, count, length) != 0;
     progress.napping = false;
     if (fds[0].revents)
         link_eventfd_clear(LINK_PROGRESS_THREAD);
+    return is_woken;
 }
 
 void *link_progress_run(void *unused) {
     struct base_spinner spinner = {0};
     int64_t moved_at = 0;
     int64_t kernel_at = INT64_MIN / 2;
-    bool napped = false;
+    int64_t tick_every = TICK;
     bool in_flight = false;
     base_prefer_fast_cores();
     base_nonblocking_begin();
@@ -148,7 +154,7 @@ void *link_progress_run(void *unused) {
         }
         bool moved = transport_progress_receives(now);
         if (link_try_lock()) {
-            moved |= turn(now, napped);
+            moved |= turn(now, tick_every);
             in_flight = progress.in_flight;
             /* A slot that is relayed here means that a kernel on another rank is waiting. */
             kernel_at = MAX(kernel_at, link_locked_mesh()->relayed_slot_at);
@@ -160,11 +166,13 @@ void *link_progress_run(void *unused) {
             kernel_at = now;
         if (moved)
             moved_at = now;
-        napped = now - kernel_at >= SPIN_AFTER_KERNEL && now - moved_at >= SPIN_AFTER_TRAFFIC;
-        if (napped)
-            nap(now - kernel_at < QUIET || now - moved_at < QUIET ? NAP : NAP_WHEN_QUIET);
-        else if (!moved)
-            base_spin(&spinner, base_now(), now - moved_at);
+        tick_every = TICK;
+        if (now - kernel_at >= SPIN_AFTER_KERNEL && now - moved_at >= SPIN_AFTER_TRAFFIC) {
+            bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
+            tick_every = nap() || !is_quiet ? 0 : TICK_WHEN_QUIET;
+        } else if (!moved) {
+            base_spin(&spinner, now, now - moved_at);
+        }
     }
     return unused;
 }

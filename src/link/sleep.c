@@ -71,6 +71,10 @@ static bool are_pairs_idle(const struct link_group *group) {
     return true;
 }
 
+uint32_t link_sleep_count(void) {
+    return all.sleeper_count;
+}
+
 void link_sleep_watch(void) {
     for (uint32_t i = all.sleeper_count; i-- > 0;)
         if (word_observe(all.sleepers[i].started) != all.sleepers[i].seen)

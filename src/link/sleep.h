@@ -9,6 +9,7 @@ bool link_sleep_add(struct link_group *group);
 void link_sleep_wake(struct link_group *group);
 /* At each tick. Wakes the groups whose executors have begun work that no call has announced. */
 void link_sleep_watch(void);
+uint32_t link_sleep_count(void);
 
 /* Hands over the groups that are awake, linked by `next_awake`. Each must then be passed to one of
  * the other two. */
