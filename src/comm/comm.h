@@ -35,6 +35,7 @@ struct comm_call {
 /* What Braid keeps of an ncclConfig_t. */
 struct comm_config {
     bool blocking;
+    uint32_t blocks_max; /* of a kernel; or 0 */
     char name[64];
     struct link_network network;
 };

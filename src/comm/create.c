@@ -34,7 +34,12 @@ result comm_make(struct exec_device *device, uint32_t size, uint32_t rank,
                           .inbox = comm_inbox_make(size),
                           .watchdog = comm_watchdog_make(size),
                           .callers = 1};
-    return comm->inbox && comm->watchdog ? exec_open(device, size, &comm->exec) : FAIL_MEMORY();
+    if (!comm->inbox || !comm->watchdog)
+        return FAIL_MEMORY();
+    TRY(exec_open(device, size, &comm->exec));
+    if (config->blocks_max)
+        comm->exec->blocks_max = MIN(comm->exec->blocks_max, config->blocks_max);
+    return OK;
 }
 
 static struct link_request request_for(struct comm_init_job *job) {

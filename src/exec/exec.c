@@ -70,6 +70,7 @@ result exec_open(struct exec_device *device, uint32_t size, struct exec **opened
         return FAIL_MEMORY();
     exec->device = device;
     exec->size = size;
+    exec->blocks_max = device->workers_max;
     result outcome = prepare(exec);
     if (outcome == OK)
         *opened = exec;

@@ -26,8 +26,9 @@ struct exec {
     struct link_block *spares; /* the largest is first, and graphs use the rest */
     struct exec_binder *binder;
     bool *packs; /* for each rank, whether both ends have asked for packing; the owner sets them */
-    uint32_t speed;   /* of the fastest way to a peer, nominal, in Mbit/s; the owner sets it */
-    void *own_stream; /* for work that is Braid's own */
+    uint32_t speed;      /* of the fastest way to a peer, nominal, in Mbit/s; the owner sets it */
+    uint32_t blocks_max; /* that a kernel may take; the owner may lower it */
+    void *own_stream;    /* for work that is Braid's own */
     atomic_bool is_overdue; /* any thread may set it, and exec_run stops waiting in host memory */
 
     /* What exec_bind has made, for exec_run. */

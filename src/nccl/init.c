@@ -52,6 +52,8 @@ static result read_config(const char *function, const ncclConfig_t *given,
         return FAIL(ERR_ARGUMENT, "%s: config->blocking is %d, and must be 0 or 1", function,
                     given->blocking);
     *config = (struct comm_config){.blocking = given->blocking != 0};
+    if (HAS_FIELD(given, maxCTAs, 2, 17) && given->maxCTAs > 0)
+        config->blocks_max = (uint32_t)given->maxCTAs;
     if (HAS_FIELD(given, commName, 2, 27) && given->commName)
         base_format(config->name, sizeof config->name, "%s", given->commName);
     return read_network(function, given, &config->network);
@@ -71,6 +73,8 @@ static result make_target(const char *function, const char *argument, ncclComm_t
         TRY(read_config(function, config, &target->config));
     if (setting_number(SETTING_COMM_BLOCKING) >= 0)
         target->config.blocking = setting_number(SETTING_COMM_BLOCKING);
+    if (setting_number(SETTING_MAX_CTAS))
+        target->config.blocks_max = (uint32_t)setting_number(SETTING_MAX_CTAS);
     return OK;
 }
 

@@ -5,7 +5,9 @@
 enum {
     VECTOR = 16,
     SMALL_MESSAGE_MAX = 128 << 10, /* half a small ring */
+    SMALL_CHUNK_MIN = 4 << 10,
     BULK_CHUNK_MIN = 32 << 10,
+    HALVES = 2,
 };
 
 #define APPEND(builder, kind)                                                                      \
@@ -27,6 +29,15 @@ static uint32_t bulk_chunk(enum plan_operation operation, uint64_t bytes) {
     return (uint32_t)MIN(MAX(wanted, BULK_CHUNK_MIN), LINK_BULK_PAYLOAD);
 }
 
+/* A slot takes one half of a cable, so a call that awaits an answer sends two. One that flows one
+ * way is bound by what its ring holds, and a message over TCP costs more than it would save. */
+static uint32_t small_chunk(const struct plan_builder *builder, uint64_t bytes) {
+    if (!builder->is_over_rdma || plan_operation_has_root(builder->call->operation))
+        return LINK_SMALL_PAYLOAD;
+    uint64_t wanted = ROUND_UP(DIVIDE_UP(bytes, HALVES), 1024);
+    return (uint32_t)MIN(MAX(wanted, SMALL_CHUNK_MIN), LINK_SMALL_PAYLOAD);
+}
+
 double plan_smooth_chunk(enum plan_operation operation, double bytes, bool small_only) {
     double most = small_only ? LINK_SMALL_PAYLOAD : LINK_BULK_PAYLOAD;
     /* Bulk chunks begin at twice the size of small ones. Here their count stands still instead. */
@@ -44,7 +55,8 @@ void build_lane(struct plan_builder *builder, uint64_t bytes) {
     struct plan_lane *lane = APPEND(builder, lane);
     if (!lane)
         return;
-    uint32_t chunk = bulk ? bulk_chunk(builder->call->operation, bytes) : LINK_SMALL_PAYLOAD;
+    uint32_t chunk =
+        bulk ? bulk_chunk(builder->call->operation, bytes) : small_chunk(builder, bytes);
     chunk = MAX(chunk - chunk % grain, grain);
     *lane = (struct plan_lane){.chunks = MAX(DIVIDE_UP(bytes, chunk), 1),
                                .chunk_bytes = chunk,
@@ -167,6 +179,7 @@ static result emit(const struct plan_algorithm *algorithm, const struct plan_top
                                    .bytes = call->bytes / scale,
                                    .scale = scale,
                                    .small_only = topology->size > algorithm->bulk_ranks_max,
+                                   .is_over_rdma = topology->slowest_wire == PLAN_OVER_RDMA,
                                    .schedule = schedule};
     algorithm->emit(&builder);
     return builder.failed ? FAIL_MEMORY() : OK;

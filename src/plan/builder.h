@@ -17,6 +17,7 @@ struct plan_builder {
     struct plan_schedule *schedule;
     uint8_t channel; /* of the lane being built */
     bool small_only;
+    bool is_over_rdma;
     bool failed;
 };
 

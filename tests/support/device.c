@@ -96,6 +96,29 @@ void device_forget(struct device_graph graph) {
     CUDA("cuGraphDestroy", (void *), graph.graph);
 }
 
+struct device_grid device_grid_of(struct device_graph graph) {
+    enum { KERNEL_NODE = 0, REGISTERS = 4 };
+    void *nodes[16];
+    size_t count = COUNT_OF(nodes);
+    struct {
+        void *function;
+        unsigned grid[3], block[3], shared_bytes;
+        void *rest[4];
+    } kernel = {0};
+    CUDA("cuGraphGetNodes", (void *, void **, size_t *), graph.graph, nodes, &count);
+    for (size_t i = 0; i < count; i++) {
+        int type;
+        CUDA("cuGraphNodeGetType", (void *, int *), nodes[i], &type);
+        if (type != KERNEL_NODE)
+            continue;
+        CHECK(!kernel.function);
+        CUDA("cuGraphKernelNodeGetParams_v2", (void *, void *), nodes[i], &kernel);
+    }
+    struct device_grid grid = {kernel.grid[0], kernel.block[0], 0};
+    CUDA("cuFuncGetAttribute", (int *, int, void *), &grid.registers, REGISTERS, kernel.function);
+    return grid;
+}
+
 static void dawdle(void *unused) {
     (void)unused;
     base_sleep(100 * MILLISECOND);

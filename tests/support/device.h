@@ -36,6 +36,12 @@ void device_capture(cudaStream_t stream);
 struct device_graph device_end_capture(cudaStream_t stream);
 void device_replay(struct device_graph graph, cudaStream_t stream);
 void device_forget(struct device_graph graph);
+/* Of the graph's only kernel. */
+struct device_grid {
+    unsigned blocks, threads;
+    int registers;
+};
+struct device_grid device_grid_of(struct device_graph graph);
 /* Holds up the stream for a tenth of a second, as other work would. */
 void device_dawdle(cudaStream_t stream);
 void *device_event(void);

@@ -35,6 +35,19 @@ DEVICE void await_previous_kernel() {
 #endif
 }
 
+// threadIdx.x, read anew each time. Else the compiler holds all that follows from it in registers.
+DEVICE uint32_t thread_number() {
+    uint32_t number;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
+    return number;
+}
+
+DEVICE uint32_t thread_count() {
+    uint32_t count;
+    asm volatile("mov.u32 %0, %%ntid.x;" : "=r"(count));
+    return count;
+}
+
 DEVICE uint8_t *shuffle_pointer(const uint8_t *pointer, uint32_t from) {
     return reinterpret_cast<uint8_t *>(
         __shfl_sync(WHOLE_WARP, reinterpret_cast<uintptr_t>(pointer), from));
@@ -123,13 +136,13 @@ DEVICE bool is_ready(const exec_end &end) {
 
 // For a whole warp, whose task is not ready. What a peer published before it went is still good.
 DEVICE bool must_halt(const kernel_launch &launch, const link_signature &signature,
-                      const exec_end &end) {
-    if (end.awaited) {
-        bool gone = SystemWord(exec_gone(launch.status)[end.peer]).load(memory_order_acquire);
-        if (!is_ready(end)) {
-            exec_record_wait(launch.status, signature, end.peer);
+                      const exec_end *end) {
+    if (end && end->awaited) {
+        bool gone = SystemWord(exec_gone(launch.status)[end->peer]).load(memory_order_acquire);
+        if (!is_ready(*end)) {
+            exec_record_wait(launch.status, signature, end->peer);
             if (gone)
-                fail(launch, {signature, {}, end.peer, EXEC_PEER_GONE});
+                fail(launch, {signature, {}, end->peer, EXEC_PEER_GONE});
         }
     }
     return __any_sync(WHOLE_WARP, is_aborted(launch));
@@ -251,7 +264,7 @@ template <int BARRIER> DEVICE bool barrier_and(uint32_t threads, bool go_on) {
 
 // For the sync warp and the copy threads. The prefetch warp takes no part.
 DEVICE bool block_sync_and(bool go_on) {
-    return barrier_and<1>(blockDim.x - KERNEL_WARP, go_on);
+    return barrier_and<1>(thread_count() - KERNEL_WARP, go_on);
 }
 
 DEVICE bool copy_sync_and(bool go_on) {

@@ -24,11 +24,29 @@ DEVICE void round_pair(const float *wide, __nv_bfloat16 *narrow) {
     narrow[1] = pair.y;
 }
 
+// A sum of two has the same bits as by way of fp32, whose precision is over twice theirs.
+template <class Element> DEVICE uint32_t add_word(uint32_t a, uint32_t b) {
+    using Two =
+        cuda::std::conditional_t<cuda::std::is_same_v<Element, __half>, __half2, __nv_bfloat162>;
+    using Word = cuda::std::conditional_t<sizeof(Element) == 2, Two, float>;
+    Word x, y;
+    memcpy(&x, &a, sizeof a);
+    memcpy(&y, &b, sizeof b);
+    x = x + y;
+    memcpy(&a, &x, sizeof a);
+    return a;
+}
+
+template <class Element> DEVICE uint4 add_vecs(uint4 a, uint4 b) {
+    return {add_word<Element>(a.x, b.x), add_word<Element>(a.y, b.y), add_word<Element>(a.z, b.z),
+            add_word<Element>(a.w, b.w)};
+}
+
 template <class Element> struct Floats {
     static constexpr uint32_t COUNT = VEC_BYTES / sizeof(Element);
     float values[COUNT];
 
-    DEVICE static Floats of(const uint4 &vec) {
+    DEVICE static Floats of(uint4 vec) {
         Element elements[COUNT];
         Floats floats;
         memcpy(elements, &vec, VEC_BYTES);
@@ -38,7 +56,7 @@ template <class Element> struct Floats {
         return floats;
     }
 
-    DEVICE Floats plus(const uint4 &vec) const {
+    DEVICE Floats plus(uint4 vec) const {
         Floats sum = of(vec);
 #pragma unroll
         for (uint32_t i = 0; i < COUNT; i++)

@@ -73,7 +73,7 @@ struct SyncWarp {
             } while (waiting == 1 && ++polls % POLLS_BETWEEN_CHECKS);
             if (waiting > 1 && round % POLLS_BETWEEN_CHECKS != POLLS_BETWEEN_CHECKS - 1)
                 continue;
-            if (must_halt(launch, task.call->signature, end))
+            if (must_halt(launch, task.call->signature, &end))
                 return HALT;
             add_workers(shares.reconsider());
             if (!shares.held)

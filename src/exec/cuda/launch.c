@@ -2,8 +2,12 @@
 #include "exec/cuda/gpu.h"
 #include "exec/cuda/small_kernel.h"
 
-static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, uint32_t blocks,
-                     uint32_t copy_threads, uint32_t bytes, void *second, void *third) {
+struct grid {
+    uint32_t blocks, copy_threads, shared_bytes;
+};
+
+static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, struct grid grid, uint32_t bytes,
+                     void *second, void *third) {
     struct kernel_launch first = {.state = (struct kernel_state *)gpu->state->bytes,
                                   .status = gpu->base.status,
                                   .scratch = gpu->scratch ? gpu->scratch->bytes : NULL,
@@ -14,18 +18,23 @@ static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, uint32_t bloc
                                   .captured = gpu->captured,
                                   .writes_to_peers = link_group_writes_to_peers(gpu->base.links)};
     void *arguments[] = {&first, second, third};
-    /* The kernel may start while the one before it ends, and waits for that itself. */
-    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                               .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {.gridDimX = blocks,
+    CUlaunchAttribute attributes[] = {
+        /* The kernel may start while the one before it ends, and waits for that itself. */
+        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+         .value.programmaticStreamSerializationAllowed = 1},
+        /* Else its fences and the model's wait for each other's writes. */
+        {.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+         .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE}};
+    CUlaunchConfig config = {.gridDimX = grid.blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
-                             .blockDimX = copy_threads + KERNEL_HELPERS,
+                             .blockDimX = grid.copy_threads + KERNEL_HELPERS,
                              .blockDimY = 1,
                              .blockDimZ = 1,
+                             .sharedMemBytes = grid.shared_bytes,
                              .hStream = gpu->stream,
-                             .attrs = &early,
-                             .numAttrs = gpu->device->starts_early};
+                             .attrs = attributes,
+                             .numAttrs = gpu->device->starts_early ? COUNT_OF(attributes) : 0};
     return CUDA_CALL(cuLaunchKernelEx, &config, gpu->device->kernels[kernel], arguments, NULL);
 }
 
@@ -34,7 +43,7 @@ static result store_program(struct gpu_exec *gpu) {
     TRY(exec_grow(&gpu->base, &gpu->stores, (size_t)1 << (32 - __builtin_clz(program->bytes - 1))));
     for (uint32_t at = 0; at < program->bytes; at += KERNEL_4K_BYTES) {
         uint8_t *to = gpu->stores->bytes + at;
-        TRY(launch(gpu, GPU_STORE, 1, KERNEL_COPY_THREADS,
+        TRY(launch(gpu, GPU_STORE, (struct grid){1, KERNEL_COPY_THREADS, 0},
                    MIN(program->bytes - at, KERNEL_4K_BYTES), (uint8_t *)program + at,
                    (void *)&to));
     }
@@ -53,37 +62,41 @@ static enum gpu_kernel small_kernel_for(const struct exec_program *program, bool
                                            : GPU_KERNELS;
 }
 
-/* A long call waits on the network, and meanwhile each of its blocks keeps a multiprocessor from
- * the model. So it gets about twice the blocks that its fastest path can use. */
+/* A bulk call waits on the network, and meanwhile each of its blocks keeps a multiprocessor from
+ * the model. So it gets only the blocks that its fastest path can use. */
 static uint32_t blocks_for(const struct gpu_exec *gpu, uint32_t most) {
-    enum { SPEED_OF_A_BLOCK = 25000 };
-    const struct exec *exec = &gpu->base;
-    uint32_t fewest = gpu->device->fewest_blocks;
-    const struct exec_program *program = exec->program;
+    enum { SPEED_OF_A_BLOCK = 50000, FEWEST_FOR_LONG = 4 };
+    const struct exec_program *program = gpu->base.program;
     const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
     const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
+    bool is_bulk = false;
     bool is_long = false;
-    for (uint32_t i = 0; i < program->worker_count && program->port_count; i++)
-        is_long |=
-            lanes[workers[i].lane].plan.chunks > 2 * (uint64_t)lanes[workers[i].lane].plan.width;
-    return is_long ? MIN(MAX(DIVIDE_UP(exec->speed, SPEED_OF_A_BLOCK), fewest), most) : most;
+    for (uint32_t i = 0; i < program->worker_count; i++) {
+        const struct plan_lane *lane = &lanes[workers[i].lane].plan;
+        is_bulk |= lane->ports && lane->chunk_bytes > LINK_SMALL_PAYLOAD;
+        is_long |= lane->ports && lane->chunks > 2 * (uint64_t)lane->width;
+    }
+    if (!is_bulk && !is_long)
+        return most;
+    uint32_t fewest = is_long ? FEWEST_FOR_LONG : gpu->device->fewest_blocks;
+    return MIN(MAX(DIVIDE_UP(gpu->base.speed, SPEED_OF_A_BLOCK), fewest), most);
 }
 
 static result launch_program(struct gpu_exec *gpu) {
     struct exec_program *program = gpu->base.program;
-    uint32_t most = gpu->base.device->workers_max;
+    uint32_t most = gpu->base.blocks_max;
     uint32_t blocks = MIN(program->worker_count, most);
     struct small_program small;
     struct small_needs needs;
     gpu->token = MAX(gpu->token + 1, KERNEL_FIRST_TOKEN);
     if (small_program_make(program, most, &small, &needs) &&
         small_kernel_for(program, needs.sums) != GPU_KERNELS)
-        return launch(gpu, small_kernel_for(program, needs.sums), needs.blocks, needs.copy_threads,
-                      0, &small, NULL);
+        return launch(gpu, small_kernel_for(program, needs.sums),
+                      (struct grid){needs.blocks, needs.copy_threads, needs.stage_bytes}, 0, &small,
+                      NULL);
 
     bool extras = program->scratch_slots || program->normalises;
-    if (!extras)
-        blocks = blocks_for(gpu, blocks);
+    struct grid grid = {extras ? blocks : blocks_for(gpu, blocks), KERNEL_COPY_THREADS, 0};
     TRY(exec_grow(&gpu->base, &gpu->scratch,
                   (size_t)most * program->scratch_slots * LINK_BULK_PAYLOAD));
     if (program->bytes <= KERNEL_4K_BYTES)
@@ -91,10 +104,10 @@ static result launch_program(struct gpu_exec *gpu) {
                       extras                              ? GPU_RUN_EXTRAS
                       : program->bytes <= KERNEL_1K_BYTES ? GPU_RUN_1K
                                                           : GPU_RUN_4K,
-                      blocks, KERNEL_COPY_THREADS, program->bytes, program, NULL);
+                      grid, program->bytes, program, NULL);
     TRY(store_program(gpu));
-    return launch(gpu, extras ? GPU_RUN_EXTRAS_STORED : GPU_RUN_STORED, blocks, KERNEL_COPY_THREADS,
-                  program->bytes, (void *)&gpu->stores->bytes, NULL);
+    return launch(gpu, extras ? GPU_RUN_EXTRAS_STORED : GPU_RUN_STORED, grid, program->bytes,
+                  (void *)&gpu->stores->bytes, NULL);
 }
 
 static bool shares_a_stream(const struct exec *list, const struct exec *exec) {

@@ -14,7 +14,7 @@ template <class Element> struct Norm {
     using Wide = Floats<Element>;
 
     // Adds a vector into the residual's, and returns the sum of its squares.
-    DEVICE static float add(const uint4 &sum, uint4 &residual) {
+    DEVICE static float add(uint4 sum, uint4 &residual) {
         residual = Wide::of(sum).plus(residual).rounded();
         const Wide wide = Wide::of(residual);
         float squares = 0;

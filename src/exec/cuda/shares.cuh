@@ -18,30 +18,39 @@ constexpr uint32_t GAVE_BACK = 1 << 16; // in `blocks_done`, above the count
 // For a whole sync warp.
 struct Shares {
     const kernel_launch &launch;
-    bool may_give_back;                         // the owner clears it when it begins a task
-    uint32_t held = 1U << blockIdx.x;           // a bit for each. At first it is only presumed
-    uint32_t launches = launch.state->launches; // that have finished
+    bool may_give_back;               // the owner clears it when it begins a task
+    uint32_t held = 1U << blockIdx.x; // a bit for each. At first it is only presumed
+    uint32_t launches = DeviceWord(launch.state->launches).load(memory_order_relaxed); // finished
     // The first two threads claim the communicator and this block's share. The answer takes a trip
     // to memory, and the warp can do other work before `enter` looks at it.
-    uint32_t before = threadIdx.x < 2 ? atomicCAS(threadIdx.x ? &launch.state->takers[blockIdx.x]
-                                                              : &launch.state->owner,
-                                                  KERNEL_FREE, launch.token)
-                                      : 0;
+    uint32_t before =
+        thread_number() < 2
+            ? atomicCAS(thread_number() ? &launch.state->takers[blockIdx.x] : &launch.state->owner,
+                        KERNEL_FREE, launch.token)
+            : 0;
     uint32_t waiting_since = 0;
     bool has_entered = false;
     bool gave_back = false;
     bool is_last = gridDim.x == 1; // all the other blocks have left
 
+    // `launches` waits here, where it takes no register.
+    DEVICE static uint32_t &launches_before() {
+        __shared__ uint32_t count;
+        return count;
+    }
+
     // Once, before any of the rest. False if the block must touch no ring.
     DEVICE bool enter(const link_signature &signature) {
         has_entered = true;
+        if (thread_number() == 0)
+            launches_before() = launches;
         // Another launch's token is that of an intruder, which fails and does no share.
         if (__shfl_sync(WHOLE_WARP, before, 1) == launch.token)
             held = 0;
         const uint32_t owner = __shfl_sync(WHOLE_WARP, before, 0);
         if (owner == KERNEL_FREE || owner == launch.token)
             return true;
-        if (threadIdx.x == 0)
+        if (thread_number() == 0)
             refuse_launch(launch, signature, owner);
         __syncwarp();
         return false;
@@ -57,21 +66,21 @@ struct Shares {
     }
 
     DEVICE bool is_among(uint32_t shares) const {
-        return shares >> threadIdx.x & 1;
+        return shares >> thread_number() & 1;
     }
 
     DEVICE uint32_t vacant() const {
         return __ballot_sync(
             WHOLE_WARP,
-            threadIdx.x < gridDim.x &&
-                DeviceWord(launch.state->takers[threadIdx.x]).load(memory_order_relaxed) ==
+            thread_number() < gridDim.x &&
+                DeviceWord(launch.state->takers[thread_number()]).load(memory_order_relaxed) ==
                     KERNEL_FREE);
     }
 
     // Returns those that it got.
     DEVICE uint32_t take(uint32_t shares) {
         const uint32_t taken = __ballot_sync(
-            WHOLE_WARP, is_among(shares) && atomicCAS(&launch.state->takers[threadIdx.x],
+            WHOLE_WARP, is_among(shares) && atomicCAS(&launch.state->takers[thread_number()],
                                                       KERNEL_FREE, launch.token) == KERNEL_FREE);
         held |= taken;
         return taken;
@@ -97,7 +106,8 @@ struct Shares {
             return take(shares & (0 - shares));
         }
         if (is_among(held))
-            DeviceWord(launch.state->takers[threadIdx.x]).store(KERNEL_FREE, memory_order_relaxed);
+            DeviceWord(launch.state->takers[thread_number()])
+                .store(KERNEL_FREE, memory_order_relaxed);
         __threadfence(); // before this block is counted as gone
         __syncwarp();
         held = 0;
@@ -112,7 +122,7 @@ struct Shares {
         if (is_last)
             return 0;
         uint32_t done = gave_back ? GAVE_BACK + 1 : 1;
-        if (threadIdx.x == 0)
+        if (thread_number() == 0)
             done += atomicAdd(&launch.state->blocks_done, done);
         done = __shfl_sync(WHOLE_WARP, done, 0);
         is_last = done % GAVE_BACK == gridDim.x;
@@ -124,14 +134,14 @@ struct Shares {
 
     // By the last block, once it has advanced the counters, which all have stopped reading.
     DEVICE void finish_launch(uint32_t collectives) const {
-        if (threadIdx.x < gridDim.x)
-            launch.state->takers[threadIdx.x] = KERNEL_FREE;
-        if (threadIdx.x)
+        if (thread_number() < gridDim.x)
+            launch.state->takers[thread_number()] = KERNEL_FREE;
+        if (thread_number())
             return;
         launch.state->blocks_done = 0;
         launch.state->collectives = collectives;
-        launch.state->launches = launches + 1;
-        SystemWord(launch.status->finished).store(launches + 1, memory_order_relaxed);
+        launch.state->launches = launches_before() + 1;
+        SystemWord(launch.status->finished).store(launches_before() + 1, memory_order_relaxed);
         launch.state->owner = KERNEL_FREE;
     }
 };

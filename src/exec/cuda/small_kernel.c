@@ -8,9 +8,8 @@ struct draft {
     const struct exec_program *program;
     const struct exec_call *call;
     struct small_program *small;
-    uint32_t step_count, blocks, longest;
+    uint32_t step_count, blocks, longest, most_sources;
     uint32_t strands_max; /* for each lane */
-    bool sums;
 };
 
 /* NULL for a slot, and in the buffer of an empty message. */
@@ -48,15 +47,22 @@ static uint32_t count_operands(const struct plan_step *step) {
 
 static bool add_step(struct draft *draft, const struct plan_lane *lane,
                      const struct plan_step *step) {
-    draft->small->steps[draft->step_count++] = (struct small_step){(uint32_t)step->bytes,
-                                                                   (uint8_t)draft->small->end_count,
-                                                                   step->sources,
-                                                                   step->destinations,
-                                                                   false,
-                                                                   step->last_touch};
+    struct small_step *made = &draft->small->steps[draft->step_count++];
+    *made = (struct small_step){.bytes = (uint32_t)step->bytes,
+                                .first_end = (uint8_t)draft->small->end_count,
+                                .sources = step->sources,
+                                .destinations = step->destinations,
+                                .last_touch = step->last_touch};
+    for (uint32_t i = 0; i < step->sources; i++)
+        made->slots |= (uint16_t)((operands_of(draft, step)[i].place == PLAN_PORT) << i);
+    made->is_short =
+        !step->last_touch &&
+        (step->sources == 1 || (step->sources == 2 && (made->slots == 1 || made->slots == 2)));
     draft->longest = MAX(draft->longest, (uint32_t)step->bytes);
-    draft->sums |= step->sources > 1;
-    if (step->bytes % VEC_BYTES || (step->last_touch && step->last_touch <= step->sources))
+    draft->most_sources = MAX(draft->most_sources, step->sources);
+    if (step->bytes % VEC_BYTES || step->sources > SMALL_STAGED_MAX ||
+        2 * count_operands(step) > KERNEL_WARP ||
+        (step->last_touch && step->last_touch <= step->sources))
         return false;
     for (uint32_t i = 0; i < count_operands(step); i++)
         if (!add_end(draft, lane, &operands_of(draft, step)[i]))
@@ -131,6 +137,22 @@ static bool add_workers(struct draft *draft) {
     return true;
 }
 
+static struct small_needs size_blocks(const struct draft *draft) {
+    struct small_program *small = draft->small;
+    uint32_t vecs = MAX(MIN(draft->longest, small->chunk_bytes) / VEC_BYTES, 1);
+    uint32_t rows = DIVIDE_UP(vecs, SMALL_COPY_THREADS);
+    uint32_t threads = MIN(ROUND_UP(vecs, KERNEL_WARP), SMALL_COPY_THREADS);
+    uint32_t sources = MAX(draft->most_sources, 1);
+    uint32_t passes = DIVIDE_UP(rows, SMALL_STAGED_MAX / sources);
+    small->pass_rows = (uint16_t)DIVIDE_UP(rows, passes);
+    /* A short step stages a whole chunk of one source. */
+    uint32_t staged = MAX(small->pass_rows * sources, rows);
+    return (struct small_needs){.blocks = draft->blocks,
+                                .copy_threads = threads,
+                                .stage_bytes = staged * SMALL_COPY_THREADS * VEC_BYTES,
+                                .sums = sources > 1};
+}
+
 bool small_program_make(const struct exec_program *program, uint32_t blocks_max,
                         struct small_program *small, struct small_needs *needs) {
     struct draft draft = {program, EXEC_ARRAY(program, exec_call, calls), small,
@@ -146,8 +168,6 @@ bool small_program_make(const struct exec_program *program, uint32_t blocks_max,
         arithmetic->divisor || link_payload_max(small->channel) != LINK_SMALL_PAYLOAD ||
         small->chunk_bytes > LINK_SMALL_PAYLOAD || !add_workers(&draft))
         return false;
-    uint32_t vecs = MIN(draft.longest, small->chunk_bytes) / VEC_BYTES;
-    *needs = (struct small_needs){
-        draft.blocks, MIN(ROUND_UP(MAX(vecs, 1), KERNEL_WARP), KERNEL_COPY_THREADS), draft.sums};
-    return !draft.sums || arithmetic->reduce_op == EXEC_SUM;
+    *needs = size_blocks(&draft);
+    return !needs->sums || arithmetic->reduce_op == EXEC_SUM;
 }

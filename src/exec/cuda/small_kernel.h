@@ -11,7 +11,10 @@ enum {
     SMALL_ENDS_MAX = KERNEL_WARP,
     SMALL_RINGS = KERNEL_WARP, /* twice a peer, plus one for sending */
     SMALL_BUFFER = SMALL_RINGS,
-    SMALL_VECS = 2, /* for each copy thread */
+    /* With its two other warps, a block has 256 threads, and so fits beside a model's. */
+    SMALL_COPY_THREADS = 192,
+    /* Vectors that a copy thread stages in shared memory: a pass of rows, for every source. */
+    SMALL_STAGED_MAX = 12,
 };
 
 struct small_end {
@@ -26,6 +29,8 @@ struct small_step {
     uint8_t first_end, sources, destinations;
     uint8_t is_last; /* of its block's */
     uint8_t last_touch;
+    uint8_t is_short; /* one source, or a slot and a buffer; and no norm */
+    uint16_t slots;   /* a bit for each source that is a slot */
 };
 
 struct small_program {
@@ -34,6 +39,7 @@ struct small_program {
     const uint8_t *output;
     uint32_t chunk_bytes;
     uint16_t channel, end_count;
+    uint16_t pass_rows; /* a row is a vector for each copy thread */
     uint8_t first_steps[KERNEL_BLOCKS_MAX], chunks[KERNEL_BLOCKS_MAX]; /* by block */
     struct small_step steps[SMALL_STEPS_MAX];
     struct small_end ends[SMALL_ENDS_MAX];
@@ -42,7 +48,8 @@ struct small_program {
 #ifndef __CUDACC__
 struct small_needs {
     uint32_t blocks, copy_threads; /* for each block */
-    bool sums;                     /* so the call's type matters */
+    uint32_t stage_bytes;
+    bool sums; /* so the call's type matters */
 };
 
 /* False if the program is not of that form. */

@@ -108,6 +108,44 @@ GPU_RANKS_TEST(a_kernel_that_may_start_early_finds_the_output_written, 2, OVER_T
     device_forget(graph);
 }
 
+static struct device_grid replay_sum(struct rank *self, size_t bytes) {
+    struct call sum = {ALL_REDUCE, ncclBfloat16, ncclSum, .count = bytes / 2};
+    call_try(self, sum);
+    call_open(&sum, self);
+    device_capture(self->stream);
+    call_issue(&sum, self->stream);
+    struct device_graph graph = device_end_capture(self->stream);
+    struct device_grid grid = device_grid_of(graph);
+    call_fill(&sum);
+    device_replay(graph, self->stream);
+    call_check(&sum);
+    device_forget(graph);
+    return grid;
+}
+
+GPU_RANKS_TEST(a_decode_steps_kernel_leaves_room_for_the_models, 2, OVER_TCP) {
+    for (size_t bytes = 1 << 10; bytes <= 128 << 10; bytes *= 2) {
+        struct device_grid grid = replay_sum(self, bytes);
+        CHECK(grid.threads <= 256 && grid.registers <= 40);
+    }
+}
+
+GPU_RANKS_TEST(max_ctas_limits_every_kernel_and_passes_to_a_split, 2, OVER_BOTH) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    struct rank limited = *self;
+    struct rank child = *self;
+    config.maxCTAs = 3;
+    NCCL(ncclCommSplit(self->comm, 0, 0, &limited.comm, &config));
+    NCCL(ncclCommSplit(limited.comm, 0, 0, &child.comm, NULL));
+    for (size_t bytes = 64 << 10; bytes <= 16 << 20; bytes *= 16) {
+        CHECK(replay_sum(self, bytes).blocks > 3);
+        CHECK(replay_sum(&limited, bytes).blocks == 3);
+        CHECK(replay_sum(&child, bytes).blocks == 3);
+    }
+    NCCL(ncclCommDestroy(child.comm));
+    NCCL(ncclCommDestroy(limited.comm));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_operation_ends_on_two_multiprocessors),
@@ -115,6 +153,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_large_group_replays_on_two_multiprocessors),
         cmocka_unit_test(posted_receives_make_room_for_a_later_call),
         cmocka_unit_test(a_kernel_that_may_start_early_finds_the_output_written),
+        cmocka_unit_test(a_decode_steps_kernel_leaves_room_for_the_models),
+        cmocka_unit_test(max_ctas_limits_every_kernel_and_passes_to_a_split),
     };
     /* Streams that share a hardware queue would wait for each other. */
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", true);

@@ -106,6 +106,17 @@ static void check_chunk(const struct small_program *small, uint32_t blocks, uint
     }
 }
 
+static void check_stage(const struct small_program *small, const struct small_needs *needs) {
+    enum { ROW_BYTES = SMALL_COPY_THREADS * 16 };
+    assert_in_range(needs->stage_bytes, ROW_BYTES, SMALL_STAGED_MAX * ROW_BYTES);
+    for (uint32_t s = 0; s < bound.lanes[0].plan.steps; s++) {
+        const struct small_step *step = &small->steps[s];
+        uint32_t chunk = MIN(step->bytes, small->chunk_bytes);
+        assert_true(MIN(chunk, ROW_BYTES) <= needs->copy_threads * 16);
+        assert_true((step->is_short ? chunk : step->sources * small->pass_rows * (uint32_t)ROW_BYTES) <= needs->stage_bytes);
+    }
+}
+
 /* Returns the blocks that it takes, or 0 if it is no small program. */
 static uint32_t deal(const struct plan_algorithm *algorithm, const struct plan_topology *topology,
                      const struct plan_call *call, uint32_t rank, uint32_t blocks_max) {
@@ -119,6 +130,8 @@ static uint32_t deal(const struct plan_algorithm *algorithm, const struct plan_t
     if (!made)
         return 0;
     assert_in_range(needs.blocks, 1, blocks_max);
+    assert_in_range(needs.copy_threads + KERNEL_HELPERS, 1, 256);
+    check_stage(&small, &needs);
     for (uint32_t chunk = 0; chunk < bound.program.worker_count; chunk++)
         check_chunk(&small, needs.blocks, chunk);
     return needs.blocks;
@@ -144,13 +157,13 @@ static void steps_that_share_memory_keep_their_block_and_their_order(void **stat
     assert_true(spread > 50);
 }
 
-static void an_exchange_takes_one_block_and_a_direct_sum_one_for_each_part(void **state) {
+static void an_exchange_takes_a_block_for_each_half_and_a_direct_sum_for_each_part(void **state) {
     (void)state;
     struct graph graph = graph_switch(4);
     struct plan_topology *topology = graph_topology(&graph);
     struct plan_call call = {PLAN_ALL_REDUCE, 0, LINK_SMALL_PAYLOAD, true};
     assert_string_equal(plan_algorithms[1].name, "direct");
-    assert_int_equal(deal(&plan_algorithms[0], topology, &call, 1, KERNEL_BLOCKS_MAX), 1);
+    assert_int_equal(deal(&plan_algorithms[0], topology, &call, 1, KERNEL_BLOCKS_MAX), 2);
     assert_int_equal(deal(&plan_algorithms[1], topology, &call, 1, KERNEL_BLOCKS_MAX), 4);
     assert_int_equal(deal(&plan_algorithms[1], topology, &call, 1, 3), 3);
     plan_topology_free(topology);
@@ -160,7 +173,7 @@ static void an_exchange_takes_one_block_and_a_direct_sum_one_for_each_part(void 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_that_share_memory_keep_their_block_and_their_order),
-        cmocka_unit_test(an_exchange_takes_one_block_and_a_direct_sum_one_for_each_part),
+        cmocka_unit_test(an_exchange_takes_a_block_for_each_half_and_a_direct_sum_for_each_part),
     };
     return RUN_TESTS(tests, argc, argv);
 }
