@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS
     plan/algorithms/*.c plan/cost/*.c
     exec/*.c comm/*.c telemetry/*.c)
 add_library(braid_core STATIC ${sources} exec/host/host.c exec/host/combine.c exec/host/norm.c
-    exec/host/pack.c)
+    exec/host/pack.c exec/host/quantise.c)
 target_include_directories(braid_core PUBLIC . ../include)
 target_compile_definitions(braid_core PUBLIC $<$<BOOL:${BRAID_TESTS}>:BRAID_ASSERTS=1>)
 target_link_libraries(braid_core PUBLIC ${SODIUM_ARCHIVE} Threads::Threads ${CMAKE_DL_LIBS})
@@ -50,3 +50,4 @@ target_link_options(nccl PRIVATE
     $<$<NOT:$<BOOL:${BRAID_SANITIZE}>>:LINKER:--no-undefined>)
 # So that a square root is one instruction, and the library needs no libm.
 set_source_files_properties(exec/host/norm.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno")
+set_source_files_properties(exec/host/quantise.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

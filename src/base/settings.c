@@ -20,7 +20,7 @@ static const struct {
     [SETTING_NCCL_VERSION] = {"BRAID_NCCL_VERSION", 22809, 20900, 99999},
     [SETTING_COMM_BLOCKING] = {"NCCL_COMM_BLOCKING", -1, -1, 1},
     [SETTING_MAX_CTAS] = {"NCCL_MAX_CTAS", 0, 0, 1024},
-    [SETTING_PACK] = {"BRAID_PACK", .words = "lossless, off"},
+    [SETTING_PACK] = {"BRAID_PACK", .words = "auto, lossless, 8bit, off"},
     [SETTING_DETERMINISTIC] = {"BRAID_DETERMINISTIC", 0, 0, 1},
     [SETTING_ALGO] = {"NCCL_ALGO"},
     [SETTING_LEAF] = {"BRAID_LEAF"},

@@ -30,6 +30,7 @@ struct comm_call {
     void *stream;
     void *event;              /* to record on the stream at the launch; or NULL */
     bool on_collective_rings; /* a self-test's message, on the rings of collectives */
+    bool is_unlogged;         /* a collective of Braid's own, which like a message has no number */
 };
 
 /* What Braid keeps of an ncclConfig_t. */

@@ -70,11 +70,12 @@ static result bring_up(struct comm *comm) {
     comm_exit_register(comm);
     telemetry_trace_prepare();
     TRY(comm_make_topology(comm));
-    TRY(comm_agree_on_packing(comm));
+    comm_packing_agree(comm);
     for (uint32_t peer = 0; peer < comm->size; peer++)
         comm->exec->speed =
             MAX(comm->exec->speed, link_group_reach(comm->links, comm->rank, peer).speed);
     TRY(comm_selftest(comm));
+    TRY(comm_packing_try(comm));
     announce(comm);
     return OK;
 }

@@ -31,6 +31,8 @@ static result emit(const struct comm_call *call, const struct plan_call *plan) {
             ? plan_emit_rows(algorithm, comm->topology, plan, call->norm.row_bytes, comm->rank,
                              &comm->schedule)
             : plan_emit(algorithm, comm->topology, plan, comm->rank, &comm->schedule));
+    bool is_quantised =
+        comm_call_wants_quantising(call) && plan_quantise(algorithm, &comm->schedule, lanes_before);
     if (call->on_collective_rings) {
         for (uint32_t port = ports_before; port < comm->schedule.port_count; port++)
             comm->schedule.ports[port].channel -= LINK_MESSAGE_SMALL - LINK_COLLECTIVE_SMALL;
@@ -42,7 +44,8 @@ static result emit(const struct comm_call *call, const struct plan_call *plan) {
                                        .arithmetic = call->arithmetic,
                                        .norm = call->norm},
                               .lane_count = comm->schedule.lane_count - lanes_before,
-                              .is_message = call->operation >= PLAN_SEND,
+                              .is_message = call->operation >= PLAN_SEND || call->is_unlogged,
+                              .is_quantised = is_quantised,
                               .stream = call->stream};
     return OK;
 }

@@ -22,6 +22,9 @@ struct comm {
     struct link_group *links; /* other threads may read it once the state has left CONNECTING */
     struct plan_topology *topology;
     struct link_block **selftest_blocks;
+    struct link_block *trial_block;
+    uint16_t untried_path_kind; /* that init must try packing on; or 0 */
+    bool quantises;             /* its large sums */
 
     struct comm_config config;
     uint8_t secret[COMM_SECRET_BYTES]; /* all its ranks have it, and nobody else */
@@ -264,15 +267,33 @@ void comm_drop_call(struct comm *comm, const struct base_cause *cause);
 result comm_check(const struct comm *comm);
 uint64_t comm_hash_bytes(const void *bytes, size_t size);
 
+/* packing.c */
+enum comm_pack { COMM_PACK_AUTO, COMM_PACK_LOSSLESS, COMM_PACK_8BIT, COMM_PACK_OFF };
+/* What a trial found. All zero before the first. */
+struct comm_pack_verdict {
+    uint16_t path_kind; /* stands for the transport and nominal speed of its fastest path */
+    uint8_t blocks[EXEC_PACK_SIZES];
+};
+/* Any thread. */
+struct comm_pack_verdict comm_pack_verdict_latest(void);
+/* Before the self-test, and after it. */
+void comm_packing_agree(struct comm *comm);
+result comm_packing_try(struct comm *comm);
+bool comm_call_wants_quantising(const struct comm_call *call);
+
+/* pack_trial.c. All the ranks call it, and get the same `blocks` for struct exec_packing. */
+result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]);
+
 /* rank_config.c */
 struct comm_rank_config {
-    bool deterministic, packs;
+    bool deterministic, has_gpu;
+    enum comm_pack pack;
+    struct comm_pack_verdict verdict;
     uint64_t leaf;
 };
 void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]);
 struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank);
 result comm_check_rank_configs(struct comm *comm);
-result comm_agree_on_packing(struct comm *comm);
 
 /* topology.c */
 result comm_make_topology(struct comm *comm);

@@ -59,49 +59,67 @@ static bool is_deterministic(void) {
                : pins_all_reduce_to_tree(setting_text(SETTING_ALGO));
 }
 
+static enum comm_pack own_pack(void) {
+    return setting_is(SETTING_PACK, "lossless") ? COMM_PACK_LOSSLESS
+           : setting_is(SETTING_PACK, "8bit")   ? COMM_PACK_8BIT
+           : setting_is(SETTING_PACK, "off")    ? COMM_PACK_OFF
+                                                : COMM_PACK_AUTO;
+}
+
 void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]) {
     struct writer writer = writer_on(bytes, LINK_RANK_CONFIG_BYTES);
+    struct comm_pack_verdict verdict = comm_pack_verdict_latest();
+    bool gpu = false;
+    (void)exec_uses_gpu(&gpu);
     put_u8(&writer, is_deterministic());
-    put_u8(&writer, setting_is(SETTING_PACK, "lossless"));
+    put_u8(&writer, gpu);
+    put_u8(&writer, (uint8_t)own_pack());
+    put_u16(&writer, verdict.path_kind);
+    for (uint32_t i = 0; i < EXEC_PACK_SIZES; i++)
+        put_u8(&writer, verdict.blocks[i]);
     put_u64(&writer, own_leaf());
+    BASE_ASSERT(!writer.failed);
 }
 
 struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank) {
     struct reader reader = link_group_rank_config(comm->links, rank);
     struct comm_rank_config config = {.deterministic = get_u8(&reader)};
-    config.packs = get_u8(&reader);
+    config.has_gpu = get_u8(&reader);
+    config.pack = get_u8(&reader);
+    config.verdict.path_kind = get_u16(&reader);
+    for (uint32_t i = 0; i < EXEC_PACK_SIZES; i++)
+        config.verdict.blocks[i] = get_u8(&reader);
     config.leaf = get_u64(&reader);
     return config;
 }
 
-/* Ranks that differ would plan schedules that do not fit together. */
-result comm_check_rank_configs(struct comm *comm) {
-    bool own = comm_rank_config_of(comm, comm->rank).deterministic;
-    for (uint32_t rank = 0; rank < comm->size; rank++) {
-        char peer[BASE_MESSAGE_MAX / 2];
-        if (comm_rank_config_of(comm, rank).deterministic == own)
-            continue;
-        link_group_explain(comm->links, rank, peer, sizeof peer);
+static result check_against(struct comm *comm, struct comm_rank_config own, uint32_t rank) {
+    char peer[BASE_MESSAGE_MAX / 2];
+    struct comm_rank_config other = comm_rank_config_of(comm, rank);
+    bool quantises = own.pack == COMM_PACK_8BIT;
+    if (other.deterministic == own.deterministic && (other.pack == COMM_PACK_8BIT) == quantises)
+        return OK;
+    link_group_explain(comm->links, rank, peer, sizeof peer);
+    if (other.deterministic != own.deterministic)
         return FAIL(ERR_USAGE,
                     "BRAID_DETERMINISTIC must be the same on every rank; it is %d on rank %u, and "
                     "%d on %s. Where it is unset, allreduce:tree in NCCL_ALGO counts as 1",
-                    own, comm->rank, !own, peer);
-    }
-    return OK;
+                    own.deterministic, comm->rank, other.deterministic, peer);
+    return FAIL(ERR_USAGE,
+                "BRAID_PACK=8bit must be set on every rank or on none; it is %s on rank %u, and %s "
+                "on %s",
+                quantises ? "set" : "not set", comm->rank, quantises ? "not" : "is", peer);
 }
 
-result comm_agree_on_packing(struct comm *comm) {
-    bool own = comm_rank_config_of(comm, comm->rank).packs;
-    uint32_t lacking = comm->size;
-    for (uint32_t rank = 0; rank < comm->size && own; rank++) {
-        if (!comm_rank_config_of(comm, rank).packs)
-            lacking = rank;
-        else if (rank != comm->rank)
-            comm->exec->packs[rank] =
-                link_group_reach(comm->links, comm->rank, rank).tier != LINK_SHM;
-    }
-    if (lacking < comm->size)
-        base_warn("rank %u has BRAID_PACK=lossless and rank %u has not, so they do not pack",
-                  comm->rank, lacking);
+/* Ranks that differ would plan schedules that do not fit together. */
+result comm_check_rank_configs(struct comm *comm) {
+    struct comm_rank_config own = comm_rank_config_of(comm, comm->rank);
+    for (uint32_t rank = 0; rank < comm->size; rank++)
+        TRY(check_against(comm, own, rank));
+    if (own.deterministic && own.pack == COMM_PACK_8BIT)
+        return FAIL(ERR_USAGE,
+                    "BRAID_PACK=8bit makes a sum depend on the message's size, which deterministic "
+                    "mode forbids; unset it, or set BRAID_DETERMINISTIC=0. Where that is unset, "
+                    "allreduce:tree in NCCL_ALGO counts as 1");
     return OK;
 }

@@ -10,6 +10,7 @@ _Static_assert((uint64_t)PLAN_ROW_MAX << 32 >> EXEC_STAMP_AT == 0,
 struct link_signature comm_signature_of(const struct comm_call *call) {
     bool message = call->operation >= PLAN_SEND;
     uint64_t operation = message ? PLAN_SEND | EXEC_SIGNATURE_MESSAGE : call->operation;
+    operation |= call->is_unlogged ? EXEC_SIGNATURE_MESSAGE : 0;
     uint64_t root = message ? 0 : call->root | call->norm.row_bytes;
     uint64_t moves = plan_operation_reduces(call->operation) ? 0 : EXEC_SIGNATURE_MOVES;
     uint64_t type = (uint64_t)call->arithmetic.type << EXEC_SIGNATURE_TYPE_AT;

@@ -113,26 +113,51 @@ static void need_scratch(struct exec_program *program, const struct plan_schedul
         program->scratch_slots = MAX(program->scratch_slots, schedule->steps[step].sources + 1U);
 }
 
-static void add_lane(struct exec *exec, const struct plan_schedule *schedule, uint32_t index,
-                     uint32_t call) {
-    const struct plan_lane *lane = &schedule->lanes[index];
-    const struct exec_call *bound = &EXEC_ARRAY(exec->program, exec_call, calls)[call];
-    bool is_packable = pack_format_of(bound->arithmetic.type).size;
+/* Those that the trial has found to keep up in a call of this size, or 0. */
+static uint32_t blocks_for_packing(const struct exec *exec, const struct exec_call *call) {
+    uint32_t blocks = 0;
+    for (uint32_t i = 0; i < EXEC_PACK_SIZES && call->signature.words[0] >= exec_pack_size(i); i++)
+        blocks = exec->packing.blocks[i];
+    return blocks;
+}
+
+static enum link_encoding encoding_of(const struct exec *exec, const struct exec_request *request,
+                                      const struct plan_port *port) {
+    const struct exec_call *call = &request->call;
+    if (request->is_quantised)
+        return LINK_QUANTISED;
+    if (!exec->packing.peers[port->peer] || link_payload_max(port->channel) != LINK_BULK_PAYLOAD ||
+        !(exec->packing.always || blocks_for_packing(exec, call)))
+        return LINK_PLAIN;
     /* The sender packs by its own type, which in such a call need not be the receiver's. */
-    bool only_moves = bound->signature.words[1] & EXEC_SIGNATURE_MOVES;
+    if (call->signature.words[1] & EXEC_SIGNATURE_MOVES && !port->sends)
+        return LINK_PACKED;
+    bool is_packable = exec->packing.always ? pack_format_of(call->arithmetic.type).size > 0
+                                            : call->arithmetic.type == EXEC_BFLOAT16;
+    return is_packable ? LINK_PACKED : LINK_PLAIN;
+}
+
+static void add_lane(struct exec *exec, const struct plan_schedule *schedule, uint32_t index,
+                     const struct exec_request *request, uint32_t call) {
+    const struct plan_lane *lane = &schedule->lanes[index];
+    bool packs = false;
     EXEC_ARRAY(exec->program, exec_lane, lanes)[index] = (struct exec_lane){*lane, call, 0};
     for (uint32_t p = lane->first_port; p < lane->first_port + lane->ports; p++) {
         const struct plan_port *port = &schedule->ports[p];
         uint64_t *taken = &exec->binder->taken[exec_counter_of(port)];
-        bool packs = exec->packs[port->peer] && (is_packable || (only_moves && !port->sends)) &&
-                     link_payload_max(port->channel) == LINK_BULK_PAYLOAD;
-        if (packs)
-            need_scratch(exec->program, schedule, lane);
+        enum link_encoding encoding = encoding_of(exec, request, port);
         uint64_t slots = lane->chunks * port->uses;
         EXEC_ARRAY(exec->program, exec_port, ports)
-        [p] = (struct exec_port){*port, NULL, *taken, slots, packs};
+        [p] = (struct exec_port){*port, NULL, *taken, slots, (uint8_t)encoding};
         *taken += slots;
+        packs |= encoding != LINK_PLAIN;
     }
+    if (!packs)
+        return;
+    need_scratch(exec->program, schedule, lane);
+    uint32_t enough = blocks_for_packing(exec, &request->call);
+    exec->program->packing_blocks =
+        MAX(exec->program->packing_blocks, enough ? enough : exec->device->workers_max);
 }
 
 static uint32_t message_key(const struct exec *exec, const struct plan_schedule *schedule,
@@ -191,7 +216,7 @@ result exec_bind(struct exec *exec, const struct exec_request *requests, uint32_
         program->normalises |= requests[call].call.norm.row_bytes > 0;
         add_stream(exec, requests[call].stream);
         for (uint32_t i = 0; i < requests[call].lane_count; i++, lane++) {
-            add_lane(exec, schedule, lane, call);
+            add_lane(exec, schedule, lane, &requests[call], call);
             join_track(exec,
                        requests[call].is_message ? message_key(exec, schedule, lane)
                                                  : 2 * exec->size + 1 + i,

@@ -56,8 +56,8 @@ result exec_release(void *bytes) {
 static result prepare(struct exec *exec) {
     size_t size = sizeof *exec->status + exec->size * sizeof(uint32_t);
     exec->binder = exec_binder_make(exec->size);
-    exec->packs = calloc(exec->size, sizeof *exec->packs);
-    if (!exec->binder || !exec->packs)
+    exec->packing.peers = calloc(exec->size, sizeof *exec->packing.peers);
+    if (!exec->binder || !exec->packing.peers)
         return FAIL_MEMORY();
     TRY(link_pool_take(&exec->device->local_pool, size, &exec->status_block));
     exec->status = memset(exec->status_block->bytes, 0, size);
@@ -132,6 +132,6 @@ void exec_close(struct exec *exec) {
     link_pool_give(exec->status_block);
     exec_give_all(exec->spares);
     exec_binder_free(exec->binder);
-    free(exec->packs);
+    free(exec->packing.peers);
     free(exec);
 }

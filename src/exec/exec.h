@@ -17,6 +17,20 @@ struct exec_device {
     struct link_pool *buffer_pool; /* memory like that of users' buffers */
 };
 
+/* Calls of 1, 4 and 16 MiB and up each have their own verdict on packing. */
+enum { EXEC_PACK_SIZES = 3 };
+
+static inline uint64_t exec_pack_size(uint32_t index) {
+    return (uint64_t)1 << (20 + 2 * index);
+}
+
+/* Which calls are packed, on the bulk rings to `peers`. Both ends of a ring must have the same. */
+struct exec_packing {
+    bool *peers; /* by rank */
+    bool always; /* every call of floats, on all the blocks. Otherwise only bf16, by this: */
+    uint8_t blocks[EXEC_PACK_SIZES]; /* a GPU's, for a call of that size; 0 leaves it plain */
+};
+
 struct exec {
     struct exec_device *device;
     uint32_t size;
@@ -25,7 +39,7 @@ struct exec {
     struct link_block *status_block;
     struct link_block *spares; /* the largest is first, and graphs use the rest */
     struct exec_binder *binder;
-    bool *packs; /* for each rank, whether both ends have asked for packing; the owner sets them */
+    struct exec_packing packing; /* the owner sets it */
     uint32_t speed;      /* of the fastest way to a peer, nominal, in Mbit/s; the owner sets it */
     uint32_t blocks_max; /* that a kernel may take; the owner may lower it */
     void *own_stream;    /* for work that is Braid's own */
@@ -42,7 +56,8 @@ struct exec {
 struct exec_request {
     struct exec_call call;
     uint32_t lane_count; /* its lanes follow those of the request before */
-    bool is_message;     /* a send or a receive */
+    bool is_message;     /* its signature has EXEC_SIGNATURE_MESSAGE */
+    bool is_quantised;   /* by plan_quantise */
     void *stream;
 };
 

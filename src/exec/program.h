@@ -93,8 +93,9 @@ struct exec_port {
     struct plan_port plan;
     uint8_t *ring;
     uint64_t skip,
-        slots;  /* that earlier calls of the program take of the ring, and that this does */
-    bool packs; /* its slots may be packed */
+        slots; /* that earlier calls of the program take of the ring, and that this does */
+    /* An enum link_encoding. With LINK_PACKED, a slot that does not shrink is plain. */
+    uint8_t packs;
 };
 
 /* One of a team of workers that share a track. The only part of a program that changes as it runs.
@@ -109,7 +110,8 @@ struct exec_worker {
 struct exec_program {
     uint32_t bytes;
     uint32_t call_count, worker_count, port_count;
-    uint32_t scratch_slots; /* slots' worth that a worker needs for packing; 0 if none packs */
+    uint32_t scratch_slots;  /* slots' worth that a worker needs for packing; 0 if none packs */
+    uint32_t packing_blocks; /* the most of a GPU's blocks that it needs; 0 if none packs */
     uint32_t normalises, collectives;
     uint32_t calls, lanes, steps, operands, ports, workers;
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "exec/program.h"
+#include "exec/quantise.h"
 
 struct exec_task {
     const struct exec_call *call;
@@ -18,7 +19,8 @@ struct exec_end {
     uint32_t *awaited, *released; /* the slot's two words; NULL for a buffer */
     uint32_t awaited_value, released_value;
     uint32_t sequence, peer, counter;
-    bool scaled, packs;
+    bool scaled;
+    uint8_t packs; /* as its port */
 };
 
 BOTH_SIDES struct exec_task exec_task_of(const struct exec_program *program,
@@ -47,7 +49,8 @@ BOTH_SIDES struct exec_end exec_slot_of(uint8_t *ring, uint32_t channel, bool se
     end.sequence = (uint32_t)sequence;
     end.peer = peer;
     end.counter = 0;
-    end.scaled = end.packs = false;
+    end.scaled = false;
+    end.packs = LINK_PLAIN;
     return end;
 }
 
@@ -56,7 +59,7 @@ BOTH_SIDES struct exec_end exec_end_of(const struct exec_program *program, const
                                        const struct exec_task *task, uint32_t index) {
     const struct plan_operand *operand =
         &EXEC_ARRAY(program, plan_operand, operands)[task->step->first_operand + index];
-    struct exec_end end = {NULL, NULL, NULL, 0, 0, 0, 0, 0, false, false};
+    struct exec_end end = {NULL, NULL, NULL, 0, 0, 0, 0, 0, false, LINK_PLAIN};
     if (operand->place != PLAN_PORT) {
         bool input = operand->place == PLAN_INPUT;
         /* The buffer of an empty message may be NULL. */
@@ -76,6 +79,14 @@ BOTH_SIDES struct exec_end exec_end_of(const struct exec_program *program, const
     return end;
 }
 
+/* Whether the task quantises that end, a buffer, as it reads it. */
+BOTH_SIDES bool exec_quantises_source(const struct exec_program *program,
+                                      const struct exec_task *task, uint32_t index) {
+    return task->step->quantises_input && index < task->step->sources &&
+           EXEC_ARRAY(program, plan_operand, operands)[task->step->first_operand + index].place ==
+               PLAN_INPUT;
+}
+
 BOTH_SIDES struct link_header *exec_header_at(const struct exec_end *end) {
     return (struct link_header *)end->data - 1;
 }
@@ -86,13 +97,15 @@ BOTH_SIDES struct link_header exec_header_for(const struct link_signature *signa
     return header;
 }
 
-BOTH_SIDES enum exec_fault_kind exec_header_check(const struct link_header *due, bool may_be_packed,
+BOTH_SIDES enum exec_fault_kind exec_header_check(const struct link_header *due, uint32_t packs,
                                                   const struct link_header *header) {
     if (!exec_signatures_match(header->signature, due->signature))
         return EXEC_MISMATCH;
-    bool fits = header->encoding == LINK_PLAIN ? header->length == due->length
-                                               : may_be_packed && header->encoding == LINK_PACKED &&
-                                                     header->length < due->length;
+    bool fits = header->encoding == LINK_PLAIN && header->length == due->length;
+    if (packs == LINK_QUANTISED)
+        fits = header->encoding == packs && header->length == quant_length(due->length);
+    else if (packs == LINK_PACKED)
+        fits |= header->encoding == packs && header->length < due->length;
     return header->sequence == due->sequence && fits ? EXEC_NO_FAULT : EXEC_BAD_SLOT;
 }
 

@@ -50,8 +50,8 @@ struct link_signature {
     uint64_t words[2];
 };
 
-/* A packed payload begins with its plain length, as a u32. */
-enum link_encoding { LINK_PLAIN, LINK_PACKED };
+/* A payload that is not plain begins with its plain length, as a u32. */
+enum link_encoding { LINK_PLAIN, LINK_PACKED, LINK_QUANTISED };
 
 /* Lies right before a slot's payload, and travels with it. */
 struct link_header {

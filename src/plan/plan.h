@@ -134,6 +134,10 @@ enum { PLAN_ROW_MAX = LINK_BULK_PAYLOAD };
 result plan_emit_rows(const struct plan_algorithm *algorithm, const struct plan_topology *topology,
                       const struct plan_call *call, uint32_t row_bytes, uint32_t rank,
                       struct plan_schedule *schedule);
+/* Turns the sum that was just emitted, from `first_lane` on, into one whose slots all hold 8-bit
+ * values. Returns false, on every rank, and changes nothing, if it is not on bulk rings. */
+bool plan_quantise(const struct plan_algorithm *algorithm, struct plan_schedule *schedule,
+                   uint32_t first_lane);
 void plan_schedule_clear(struct plan_schedule *schedule);
 void plan_schedule_free(struct plan_schedule *schedule);
 

@@ -33,7 +33,10 @@ struct plan_step {
     uint64_t bytes;         /* in all its chunks together. Chunks beyond that are empty */
     uint32_t first_operand; /* the sources, then the destinations */
     uint8_t sources, destinations;
-    uint8_t finishes; /* this completes a reduction, so the operator's epilogue applies */
+    uint8_t finishes : 1; /* this completes a reduction, so the operator's epilogue applies */
+    /* See plan_quantise. The first is for its result, and the second for what it reads of the
+     * input. */
+    uint8_t quantises : 1, quantises_input : 1;
     /* In a schedule of rows: 1 + the operand that is the last use of some of the output; or 0. */
     uint8_t last_touch;
 };

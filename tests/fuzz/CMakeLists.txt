@@ -4,7 +4,7 @@ add_library(braid_fuzz OBJECT ${sources})
 target_link_libraries(braid_fuzz PUBLIC braid_core)
 
 if("$CACHE{BRAID_SANITIZE}" MATCHES fuzzer)
-    # No target runs the arithmetic, and instrumenting it takes longer than all the rest.
+    # The arithmetic runs only on blocks of a fixed size, and instrumenting it takes longer than all the rest.
     foreach(isa sse2 avx2 avx512 neon)
         if(TARGET braid_loops_${isa})
             target_compile_options(braid_loops_${isa} PRIVATE -O0 -fno-sanitize=all)

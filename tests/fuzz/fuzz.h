@@ -25,7 +25,8 @@
     X(request)                                                                                     \
     X(reply)                                                                                       \
     X(oob)                                                                                         \
-    X(pack)
+    X(pack)                                                                                        \
+    X(quantised)
 
 /* fuzz_NAME returns whether the input was taken as good, as every seed must be. fuzz_NAME_seed
  * writes the seed with that number, from 0 up to FUZZ_SEEDS, or nothing. */

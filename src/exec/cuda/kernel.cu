@@ -138,7 +138,7 @@ DEVICE void finish_extras(const kernel_launch &launch, const exec_task &task, co
         fail(launch, {task.call->signature, {}, end.peer, EXEC_BAD_SLOT});
     if (sound && end.packs && threadIdx.x >= task.step->sources && extras.length) {
         header_of(end).length = extras.length;
-        header_of(end).encoding = LINK_PACKED;
+        header_of(end).encoding = end.packs;
     }
 }
 
@@ -154,7 +154,7 @@ DEVICE void run_sync_warp(const kernel_launch &launch, exec_program *program, Wo
         if (verdict == GO_ON) {
             SyncWarp::describe(task, end, work);
             if (EXTRAS)
-                describe_extras(launch, task, end, work, *extras);
+                describe_extras(launch, program, task, end, work, *extras);
         }
         bool go_on = block_sync_and(verdict == GO_ON);
         if (verdict == DONE)

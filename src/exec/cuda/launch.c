@@ -86,6 +86,8 @@ static result launch_program(struct gpu_exec *gpu) {
     struct exec_program *program = gpu->base.program;
     uint32_t most = gpu->base.blocks_max;
     uint32_t blocks = MIN(program->worker_count, most);
+    if (program->packing_blocks)
+        blocks = MIN(blocks, program->packing_blocks);
     struct small_program small;
     struct small_needs needs;
     gpu->token = MAX(gpu->token + 1, KERNEL_FIRST_TOKEN);

@@ -4,6 +4,7 @@
 #include "exec/call_log.h"
 #include "exec/host/combine.h"
 #include "exec/host/pack.h"
+#include "exec/host/quantise.h"
 #include "exec/task.h"
 
 #include <stdlib.h>
@@ -79,7 +80,11 @@ static void checksum(const struct host_exec *host, const struct exec_task *task,
                      const struct exec_end *end) {
     struct link_header *header = exec_header_at(end);
     *header = header_for(host, task, end);
-    if (!end->packs)
+    if (end->packs == LINK_QUANTISED) {
+        header->length = quant_length(task->bytes);
+        header->encoding = LINK_QUANTISED;
+    }
+    if (end->packs != LINK_PACKED)
         return;
     uint32_t length = host_pack(task->call->arithmetic.type, host->scratch, task->bytes, end->data);
     if (length) {
@@ -88,6 +93,25 @@ static void checksum(const struct host_exec *host, const struct exec_task *task,
     } else {
         memcpy(end->data, host->scratch, task->bytes);
     }
+}
+
+static bool combine(struct host_exec *host, const struct exec_task *task,
+                    const struct exec_end *ends, struct host_work *work) {
+    const struct exec_program *program = host->base.program;
+    struct host_quantising quantising = {.result = task->step->quantises};
+    uint32_t count = program->scratch_slots ? work->source_count + work->destination_count : 0;
+    for (uint32_t i = 0; i < count; i++) {
+        quantising.slots |= (uint32_t)(ends[i].packs == LINK_QUANTISED) << i;
+        quantising.sources |= (uint32_t)exec_quantises_source(program, task, i) << i;
+    }
+    if (quantising.slots) {
+        host_combine_quantised(host->instructions, work, quantising);
+        return true;
+    }
+    if (program->scratch_slots && !unpack(host, task, ends, work))
+        return false;
+    host_combine(host->instructions, work);
+    return true;
 }
 
 static bool try_task(struct host_exec *host, struct exec_worker *worker) {
@@ -109,9 +133,8 @@ static bool try_task(struct host_exec *host, struct exec_worker *worker) {
         work.data[i] = ends[i].data;
         work.scaled |= (uint32_t)ends[i].scaled << i;
     }
-    if (program->scratch_slots && !unpack(host, &task, ends, &work))
+    if (!combine(host, &task, ends, &work))
         return false;
-    host_combine(host->instructions, &work);
     for (uint32_t i = count; i-- > 0;) {
         if (ends[i].released && i >= work.source_count)
             checksum(host, &task, &ends[i]);

@@ -69,7 +69,7 @@ static bool send_slot(struct link_session *session, struct link_pair *pair, uint
 static void count_bytes(struct link_pair *pair, const struct link_header *header) {
     pair->sent_bytes += header->length;
     pair->plain_bytes +=
-        header->encoding == LINK_PACKED ? *(const uint32_t *)(header + 1) : header->length;
+        header->encoding != LINK_PLAIN ? *(const uint32_t *)(header + 1) : header->length;
 }
 
 static void send_stream(struct link_session *session, struct link_pair *pair, uint32_t channel) {

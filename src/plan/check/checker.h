@@ -14,10 +14,11 @@
 #define CHECK_NONE UINT32_MAX
 
 enum check_kind {
-    CHECK_INPUT,  /* of the rank `left` */
-    CHECK_REDUCE, /* of `left` and `right`, in that order */
-    CHECK_ROUND,  /* `left` at the end of a step, where narrow floats are rounded */
-    CHECK_FINISH, /* `left` after the operator's epilogue */
+    CHECK_INPUT,    /* of the rank `left` */
+    CHECK_REDUCE,   /* of `left` and `right`, in that order */
+    CHECK_ROUND,    /* `left` at the end of a step, where narrow floats are rounded */
+    CHECK_FINISH,   /* `left` after the operator's epilogue */
+    CHECK_QUANTISE, /* `left` in 8 bits. Blocks start where the task does, which `right` tells */
 };
 
 /* An expression. Equal ones are stored once, so the same index means the same bits. The first are

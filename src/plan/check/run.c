@@ -75,6 +75,12 @@ static bool take_slots(struct checker *checker, const struct task *task) {
     return true;
 }
 
+/* Two tasks that overlap and have the same tag cover the very same bytes. */
+static bool quantise(struct checker *checker, const struct task *task, struct check_value *value) {
+    uint32_t tag = (uint32_t)(value->origin / 8) * LINK_BULK_PAYLOAD + task->bytes - 1;
+    return check_symbol_find(checker, CHECK_QUANTISE, value->symbol, tag, &value->symbol);
+}
+
 static bool reduce_sources(struct checker *checker, const struct task *task,
                            struct check_value *total) {
     for (uint32_t i = 0; i < task->step->sources; i++) {
@@ -85,6 +91,9 @@ static bool reduce_sources(struct checker *checker, const struct task *task,
         else if (!check_memory_read(checker, task->lane->rank, operand->place,
                                     operand->at + task->offset, task->bytes, &value))
             return false;
+        if (operand->place == PLAN_INPUT && task->step->quantises_input &&
+            !quantise(checker, task, &value))
+            return false;
         if (i == 0)
             *total = value;
         else if (value.origin != total->origin)
@@ -94,9 +103,11 @@ static bool reduce_sources(struct checker *checker, const struct task *task,
                                     &total->symbol))
             return false;
     }
-    return (task->step->sources == 1 && !task->step->finishes) ||
-           check_symbol_find(checker, task->step->finishes ? CHECK_FINISH : CHECK_ROUND,
-                             total->symbol, 0, &total->symbol);
+    if ((task->step->sources > 1 || task->step->finishes) &&
+        !check_symbol_find(checker, task->step->finishes ? CHECK_FINISH : CHECK_ROUND,
+                           total->symbol, 0, &total->symbol))
+        return false;
+    return !task->step->quantises || quantise(checker, task, total);
 }
 
 /* A task's bytes are worked on in any order, so it may write a range that it reads only if the two

@@ -5,7 +5,7 @@
 
 /* The bucket that holds the symbol's index plus one, or the empty one where that belongs. */
 static uint32_t *bucket_of(const struct checker *checker, const struct check_symbol *wanted) {
-    uint64_t key = ((uint64_t)wanted->left << 32 | wanted->right << 2) + wanted->kind;
+    uint64_t key = ((uint64_t)wanted->left << 32 | wanted->right) * 8 + wanted->kind;
     key = (key ^ key >> 29) * 0x9e3779b97f4a7c15U;
     for (uint32_t at = (uint32_t)(key >> 32);; at++) {
         uint32_t *bucket = &checker->buckets[at & (checker->bucket_count - 1)];
@@ -31,6 +31,12 @@ static bool make_room(struct checker *checker) {
     return checker->buckets;
 }
 
+static bool is_finished(const struct checker *checker, uint32_t symbol) {
+    while (checker->symbols[symbol].kind == CHECK_QUANTISE)
+        symbol = checker->symbols[symbol].left;
+    return checker->symbols[symbol].kind == CHECK_FINISH;
+}
+
 bool check_symbol_find(struct checker *checker, enum check_kind kind, uint32_t left, uint32_t right,
                        uint32_t *symbol) {
     struct check_symbol made = {.left = left, .right = right, .inputs = 1, .kind = (uint8_t)kind};
@@ -40,8 +46,8 @@ bool check_symbol_find(struct checker *checker, enum check_kind kind, uint32_t l
             made.inputs += checker->symbols[right].inputs;
         if (made.inputs > checker->size)
             return CHECK_FAIL(checker, "it reduces more inputs than there are ranks");
-        if (checker->symbols[left].kind == CHECK_FINISH ||
-            (kind == CHECK_REDUCE && checker->symbols[right].kind == CHECK_FINISH))
+        if ((kind != CHECK_QUANTISE && is_finished(checker, left)) ||
+            (kind == CHECK_REDUCE && is_finished(checker, right)))
             return CHECK_FAIL(checker, "it works on a reduction that is already finished");
     }
     if (!make_room(checker))
@@ -106,6 +112,6 @@ bool check_symbol_prove(struct checker *checker, uint32_t symbol) {
                         ? count_inputs(checker, symbol, seen)
                         : CHECK_FAIL_MEMORY(checker);
     free(seen);
-    return whole->proven && (whole->kind == CHECK_FINISH ||
+    return whole->proven && (is_finished(checker, symbol) ||
                              CHECK_FAIL(checker, "never gets the operator's epilogue"));
 }

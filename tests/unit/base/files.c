@@ -66,7 +66,7 @@ static const struct fault {
     {"BRAID_FIREWALL=1", NULL, "conf:1: BRAID_FIREWALL is not a setting", OK},
     {"#\r\nNCCL_IB_TC: 5", NULL, "conf:2: the line is ignored, because it is not NAME=value", OK},
     {"set BRAID_TIMEOUT=5", NULL, "conf:1: the line is ignored", OK},
-    {"\n\nBRAID_PACK=1", NULL, "conf:3) is none of lossless, off", ERR_USAGE},
+    {"\n\nBRAID_PACK=1", NULL, "conf:3) is none of auto, lossless, 8bit, off", ERR_USAGE},
     {"", "BRAID_PORT", "BRAID_PORT is in the environment, and is not a setting; did you", OK},
     {"", "BRIAD_DETERMINISTIC", "did you mean BRAID_DETERMINISTIC?", OK},
 };

@@ -59,7 +59,7 @@ static void a_value_of_ours_that_is_not_understood_is_an_error(void **state) {
     } cases[] = {
         {SETTING_DETERMINISTIC, "2", "BRAID_DETERMINISTIC=2 is none of 1, true, yes, on, 0, "},
         {SETTING_ON_FAILURE, "exit, wait", "BRAID_ON_FAILURE=exit, wait is none of exit, wait"},
-        {SETTING_PACK, "loss", "BRAID_PACK=loss is none of lossless, off"},
+        {SETTING_PACK, "loss", "BRAID_PACK=loss is none of auto, lossless, 8bit, off"},
         {SETTING_PATIENCE, "5m", "BRAID_PATIENCE=5m is not a whole number from 1 to 1000000"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -1,5 +1,5 @@
 # Through the public interface, in host memory and again on the GPU.
-foreach(name arguments arithmetic deterministic fused graphs held interface overlaps packing residency)
+foreach(name arguments arithmetic deterministic fused graphs held interface overlaps packing quantised residency)
     braid_test(nccl_${name} ${name}.c LIBRARIES braid_ranks LABELS gpu)
 endforeach()
 foreach(name collectives failures groups lifecycle nonblocking recovery split)

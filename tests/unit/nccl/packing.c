@@ -1,4 +1,4 @@
-/* BRAID_PACK=lossless: the same bits as without it, in fewer bytes. */
+/* BRAID_PACK=lossless and auto: the same bits as with off, in fewer bytes. */
 #include <stdlib.h>
 
 #include "comm/private.h"
@@ -161,6 +161,44 @@ RANKS_TEST(calls_that_only_move_data_match_by_bytes, 3, OVER_TCP) {
     NCCL(ncclCommDestroy(selves[1].comm));
 }
 
+static struct exec_packing *packing_of(const struct rank *self) {
+    return &((struct comm *)self->comm)->exec->packing;
+}
+
+/* Which verdict it is depends on the machine. */
+GPU_RANKS_TEST(all_ranks_share_one_verdict_and_a_process_tries_once, 3, OVER_TCP) {
+    uint8_t first[EXEC_PACK_SIZES];
+    for (int turn = 0; turn < 2; turn++) {
+        struct rank selves[2];
+        open_second(self, "auto", selves);
+        CHECK((traffic_of(&selves[1]).payload > exec_pack_size(0)) == (turn == 0));
+        if (turn == 0)
+            job_share(memcpy(first, packing_of(&selves[1])->blocks, sizeof first), sizeof first, 0);
+        CHECK(memcmp(packing_of(&selves[1])->blocks, first, sizeof first) == 0);
+        struct traffic sent = compare(selves, ALL_REDUCE, ncclBfloat16, BELL);
+        CHECK((sent.wire < sent.payload) == (first[0] > 0));
+        NCCL(ncclCommDestroy(selves[1].comm));
+    }
+}
+
+RANKS_TEST(a_verdict_packs_bf16_of_its_sizes_with_its_blocks, 3, OVER_TCP) {
+    struct rank selves[2];
+    open_second(self, "lossless", selves);
+    *packing_of(&selves[1]) =
+        (struct exec_packing){packing_of(&selves[1])->peers, false, {4, 4, 4}};
+    for (enum call_operation operation = 0; operation < CALL_OPERATIONS; operation++) {
+        struct traffic sent = compare(selves, operation, ncclBfloat16, BELL);
+        bool has_shares = operation != ALL_REDUCE && operation != BROADCAST &&
+                          operation != REDUCE && operation != SHIFT;
+        CHECK(!sent.payload || (sent.wire == sent.payload) == has_shares);
+    }
+    compare(selves, ALL_REDUCE, ncclBfloat16, NOISE);
+    CHECK(((struct comm *)selves[1].comm)->exec->program->packing_blocks == 4);
+    struct traffic sent = compare(selves, SHIFT, ncclFloat32, BELL);
+    CHECK(sent.wire == sent.payload);
+    NCCL(ncclCommDestroy(selves[1].comm));
+}
+
 enum damage { TOO_SHORT, WRONG_SIZE, TOO_MANY_ESCAPES, ESCAPES_OUT_OF_BOUNDS, DAMAGES };
 
 /* Once the next slot has landed, and before any call has asked for it. An earlier call must have
@@ -233,8 +271,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_gpu_and_the_host_read_each_others_slots),
         cmocka_unit_test(a_rank_that_has_not_asked_gets_and_sends_plain_slots),
         cmocka_unit_test(calls_that_only_move_data_match_by_bytes),
+        cmocka_unit_test(all_ranks_share_one_verdict_and_a_process_tries_once),
+        cmocka_unit_test(a_verdict_packs_bf16_of_its_sizes_with_its_blocks),
         cmocka_unit_test(a_damaged_slot_fails_its_call),
         cmocka_unit_test(an_unknown_word_is_refused),
     };
+    setenv("BRAID_PACK", "off", true);
     return RUN_TESTS(tests, argc, argv);
 }

@@ -2,7 +2,7 @@ add_library(braid_plan_support STATIC graph.c world.c)
 target_include_directories(braid_plan_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(braid_plan_support PUBLIC braid_check ${CMOCKA_LIBRARY})
 
-foreach(name checker choice rows topology)
+foreach(name checker choice quantise rows topology)
     braid_test(plan_${name} ${name}.c LIBRARIES braid_plan_support)
 endforeach()
 # Its many proofs would take minutes under emulation.

@@ -1,0 +1,171 @@
+/* Times real all-reduces, plain and packed, to learn whether packing pays on this machine and with
+ * how few blocks. Whatever binds is in those times: the path, the executor, or memory.
+ *
+ * After each round the ranks share their times, and all go by the slowest rank's. So all take the
+ * same steps, and come to the same verdict. */
+#include "comm/private.h"
+#include "exec/host/narrow.h"
+
+/* Once the timed calls have taken this long, larger sizes get the verdict of the last. */
+#define BUDGET (60 * MILLISECOND)
+
+enum {
+    SAMPLE_BYTES = LINK_BULK_PAYLOAD,
+    ROUNDS = 3,
+    GAIN_PERCENT_MIN = 110, /* of the plain speed */
+    SLACK_PERCENT = 103,    /* of the best time, within which fewer blocks win */
+};
+
+static const uint8_t choices[] = {0, 4, 8, 16}; /* blocks; the first is plain */
+
+struct trial {
+    struct comm *comm;
+    uint8_t *data; /* like a user's buffer, and the same on all ranks */
+    uint64_t filled;
+    int64_t *shared; /* a time for each choice, where the host and the executor both reach */
+    int64_t spent;
+};
+
+/* A bell curve in bf16, which shrinks as much as a model's activations do. */
+static void draw_sample(uint16_t *elements) {
+    uint64_t state = 0;
+    for (uint32_t i = 0; i < SAMPLE_BYTES / sizeof *elements; i++) {
+        int32_t sum = 0;
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        for (uint32_t shift = 16; shift < 64; shift += 12)
+            sum += (int32_t)(state >> shift & 0xfff) - 0x800;
+        elements[i] = (uint16_t)bfloat16_encode((float)sum);
+    }
+}
+
+/* It spins, since comm_await's naps are longer than the differences that matter here. */
+static result run(struct comm *comm, const struct comm_call *calls, uint32_t count) {
+    struct base_spinner spinner = {0};
+    int64_t start = base_now();
+    TRY(comm_launch(calls, count));
+    for (bool idle = false; !idle;) {
+        int64_t now = base_now();
+        if (now - start > BUDGET)
+            TRY(comm_await(comm));
+        TRY(exec_is_idle(comm->exec, &idle));
+        TRY(comm->error);
+        if (comm->exec->is_overdue)
+            return FAIL(ERR_SYSTEM,
+                        "rank %u: the trial of packing did not end within BRAID_TIMEOUT; "
+                        "BRAID_PACK=off leaves it out",
+                        comm->rank);
+        if (!idle)
+            base_spin(&spinner, now, now - start);
+    }
+    return OK;
+}
+
+static struct comm_call call_on(struct comm *comm, const void *input, void *output, uint64_t bytes,
+                                enum exec_type type) {
+    return (struct comm_call){.comm = comm,
+                              .count = bytes / exec_type_size(type),
+                              .input = input,
+                              .output = output,
+                              .arithmetic = {.type = (uint8_t)type},
+                              .stream = comm->exec->own_stream,
+                              .is_unlogged = true};
+}
+
+/* Appends to the data. */
+static result fill_from(struct trial *trial, const uint8_t *from, uint64_t bytes) {
+    struct comm_call calls[2];
+    for (uint32_t i = 0; i < COUNT_OF(calls); i++) {
+        calls[i] = call_on(trial->comm, from, trial->data + trial->filled, bytes, EXEC_UINT8);
+        calls[i].operation = i ? PLAN_RECEIVE : PLAN_SEND;
+        calls[i].root = trial->comm->rank;
+    }
+    trial->filled += bytes;
+    return run(trial->comm, calls, COUNT_OF(calls));
+}
+
+/* In place. Where the ranks have the same values, those stay as they are. */
+static result take_maximum(struct comm *comm, void *values, uint64_t bytes, enum exec_type type) {
+    struct comm_call call = call_on(comm, values, values, bytes, type);
+    call.operation = PLAN_ALL_REDUCE;
+    call.reduction = (enum comm_operator)EXEC_MAX;
+    call.arithmetic.reduce_op = EXEC_MAX;
+    return run(comm, &call, 1);
+}
+
+static result time_call(struct trial *trial, uint64_t bytes, uint32_t choice) {
+    memset(trial->comm->exec->packing.blocks, choices[choice], EXEC_PACK_SIZES);
+    int64_t start = base_now();
+    TRY(take_maximum(trial->comm, trial->data, bytes, EXEC_BFLOAT16));
+    trial->shared[choice] = base_now() - start;
+    return OK;
+}
+
+/* The ranks leave this together, so it also starts the next round fairly. */
+static result share_times(struct trial *trial) {
+    return take_maximum(trial->comm, trial->shared, COUNT_OF(choices) * sizeof *trial->shared,
+                        EXEC_INT64);
+}
+
+/* The least time of each choice. */
+static result measure(struct trial *trial, uint64_t bytes, int64_t *times) {
+    while (trial->filled < bytes)
+        TRY(fill_from(trial, trial->data, trial->filled));
+    /* The first call of a size may have rings and scratch to make. */
+    TRY(time_call(trial, bytes, 1));
+    TRY(share_times(trial));
+    for (uint32_t round = 0; round < ROUNDS && (round < 2 || trial->spent < BUDGET); round++) {
+        for (uint32_t i = 0; i < COUNT_OF(choices); i++)
+            TRY(time_call(trial, bytes, i));
+        TRY(share_times(trial));
+        for (uint32_t i = 0; i < COUNT_OF(choices); i++) {
+            times[i] = round ? MIN(times[i], trial->shared[i]) : trial->shared[i];
+            trial->spent += trial->shared[i];
+        }
+    }
+    return OK;
+}
+
+static uint8_t choose(const int64_t *times) {
+    int64_t best = INT64_MAX;
+    for (uint32_t i = 1; i < COUNT_OF(choices); i++)
+        best = MIN(best, times[i]);
+    for (uint32_t i = 1; i < COUNT_OF(choices); i++)
+        if (100 * times[i] <= SLACK_PERCENT * best && 100 * times[0] >= GAIN_PERCENT_MIN * times[i])
+            return choices[i];
+    return 0;
+}
+
+static void report(const struct comm *comm, uint64_t bytes, const int64_t *times, uint8_t chosen) {
+    char text[BASE_TEXT_MAX] = "";
+    for (uint32_t i = 1; i < COUNT_OF(choices); i++)
+        base_append(text, sizeof text, ", %.0f us with %u blocks", (double)times[i] / MICROSECOND,
+                    choices[i]);
+    if (chosen)
+        base_append(text, sizeof text, "; it packs with %u", chosen);
+    base_info("rank %u tried packing %u MiB: %.0f us plain%s%s", comm->rank,
+              (uint32_t)(bytes >> 20), (double)times[0] / MICROSECOND, text,
+              chosen ? "" : "; it stays plain");
+}
+
+result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]) {
+    struct trial trial = {.comm = comm};
+    TRY(exec_spare_memory(comm->exec, exec_pack_size(EXEC_PACK_SIZES - 1), &trial.data));
+    TRY(link_pool_take(&comm->device->local_pool, SAMPLE_BYTES, &comm->trial_block));
+    draw_sample((uint16_t *)comm->trial_block->bytes);
+    TRY(fill_from(&trial, comm->trial_block->bytes, SAMPLE_BYTES));
+    trial.shared = (int64_t *)comm->trial_block->bytes;
+    for (uint32_t i = 0; i < EXEC_PACK_SIZES; i++) {
+        int64_t times[COUNT_OF(choices)];
+        if (trial.spent >= BUDGET) {
+            blocks[i] = blocks[i - 1];
+            continue;
+        }
+        TRY(measure(&trial, exec_pack_size(i), times));
+        blocks[i] = choose(times);
+        report(comm, exec_pack_size(i), times, blocks[i]);
+    }
+    /* After a failure it is kept, since a kernel may still be writing it. */
+    link_pool_give(comm->trial_block);
+    comm->trial_block = NULL;
+    return OK;
+}
