@@ -11,6 +11,8 @@
 #define MEMORY (2 * SECOND)
 /* A refusal that may be another machine's gives the peer's other addresses time to accept. */
 #define REFUSAL_STANDS (LINK_ROUND_TIME - 100 * MILLISECOND)
+/* A process can be off the map for this long while its neighbours make their paths to it afresh. */
+#define MAP_GAP (600 * MILLISECOND)
 /* After an outage, the dialling end's next call comes within a second. */
 #define REDIAL_TIME (1700 * MILLISECOND)
 
@@ -40,14 +42,17 @@ static bool is_vouched_for(struct link_contact *contact, struct link_round round
 }
 
 static bool is_proved_dead(struct link_contact *contact, struct link_round round) {
-    int64_t stood = contact->mesh->now - contact->liveness.refused_at;
+    int64_t now = contact->mesh->now;
+    int64_t stood = now - contact->liveness.refused_at;
+    if (is_vouched_for(contact, round))
+        contact->liveness.vouched_at = now;
     /* A firewall may refuse only this end's calls, and the session has never needed those. */
     bool may_call_again = !round.hung_up && !link_contact_is_dialled_from_here(contact);
     if (may_call_again && stood < REDIAL_TIME)
         return false;
     if (round.refused_at_cable && !round.pending)
         return true;
-    return stood >= REFUSAL_STANDS && !is_vouched_for(contact, round);
+    return stood >= REFUSAL_STANDS && now - contact->liveness.vouched_at >= MAP_GAP;
 }
 
 /* TCP waits ever longer before it resends, up to two minutes. A new path needs no such wait, and so
@@ -172,8 +177,8 @@ void link_liveness_judge(struct link_contact *contact) {
 
 void link_liveness_excuse(struct link_contact *contact, int64_t absence) {
     struct link_liveness *liveness = &contact->liveness;
-    int64_t *times[] = {&liveness->answered_at, &liveness->refused_at, &liveness->awaited_from,
-                        &liveness->awaited_at};
+    int64_t *times[] = {&liveness->answered_at, &liveness->refused_at, &liveness->vouched_at,
+                        &liveness->awaited_from, &liveness->awaited_at};
     for (size_t i = 0; i < COUNT_OF(times); i++)
         if (*times[i])
             *times[i] += absence;

@@ -13,6 +13,7 @@ struct link_liveness {
     bool is_late;                     /* and its host answers, or that of a relay on the way */
     int64_t answered_at;              /* when its host last held a call that it did not take */
     int64_t refused_at;               /* since when a port has refused, and none accepted; or 0 */
+    int64_t vouched_at;               /* when the map last spoke against such a refusal */
     int64_t awaited_from, awaited_at; /* somebody has waited between these, with no excuse */
 };
 
