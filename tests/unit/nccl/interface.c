@@ -88,7 +88,7 @@ static uint64_t stat_of(const struct rank *self, ncclCommMemStat_t stat) {
     return value;
 }
 
-RANKS_TEST(memory_is_counted_as_rings_are_made_and_survives_a_suspend, 2, OVER_TCP) {
+static void count_memory(struct rank *self) {
     uint64_t idle = stat_of(self, ncclStatGpuMemTotal);
     call_try(self, (struct call){ALL_REDUCE, ncclInt32, .count = 1 << 20});
     CHECK(idle > 0 && stat_of(self, ncclStatGpuMemTotal) > idle + (1 << 20));
@@ -99,6 +99,14 @@ RANKS_TEST(memory_is_counted_as_rings_are_made_and_survives_a_suspend, 2, OVER_T
     CHECK(stat_of(self, ncclStatGpuMemSuspended) == 0);
     BAD(ncclCommMemStats(self->comm, (ncclCommMemStat_t)4, &idle), "stat is 4");
     call_try(self, (struct call){ALL_REDUCE, ncclInt32, .count = 100});
+}
+
+/* A process's first communicator has bulk rings already, if it has tried packing. */
+RANKS_TEST(memory_is_counted_as_rings_are_made_and_survives_a_suspend, 2, OVER_TCP) {
+    struct rank child = *self;
+    NCCL(ncclCommSplit(self->comm, 0, 0, &child.comm, NULL));
+    count_memory(&child);
+    NCCL(ncclCommDestroy(child.comm));
 }
 
 RANKS_TEST(registered_buffers_and_windows_are_null_and_still_work, 2, OVER_SHM) {
