@@ -24,14 +24,16 @@ static void gather_at(struct bench_rank *self, const struct library *library, ui
     }
 }
 
-struct bench_paths bench_paths_gather(struct bench_rank *self) {
+struct bench_paths bench_paths_gather(struct bench_rank *self, const struct bench_member *members) {
     static struct description all[BENCH_RANKS_MAX];
     const struct library *library = &self->libraries[0];
     uint32_t ranks = self->options->ranks;
     uint32_t farthest = ranks > ALL_PAIRS_UP_TO ? 1 : ranks / 2;
     struct bench_paths paths = {0};
-    for (uint32_t distance = 1; library->braidCommDescribePaths && distance <= farthest;
-         distance++) {
+    for (uint32_t rank = 0; rank < ranks; rank++)
+        if (!members[rank].describes_paths)
+            return paths;
+    for (uint32_t distance = 1; distance <= farthest; distance++) {
         gather_at(self, library, distance, all);
         /* Half way round, the later ranks would name the same pairs again. */
         for (uint32_t rank = 0; rank < (2 * distance == ranks ? distance : ranks); rank++) {

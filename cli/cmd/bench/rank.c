@@ -136,10 +136,12 @@ static void join(struct bench_rank *self) {
 }
 
 static void introduce(struct bench_rank *self, struct bench_report *report) {
-    struct bench_member own = {.pid = getpid(), .device = self->device.identity};
+    struct bench_member own = {.pid = getpid() & 0x3fffffff,
+                               .describes_paths = self->libraries[0].braidCommDescribePaths,
+                               .device = self->device.identity};
     (void)gethostname(own.host, sizeof own.host - 1);
     bench_exchange(self, &self->libraries[0], &own, sizeof own, report->members);
-    report->paths = bench_paths_gather(self);
+    report->paths = bench_paths_gather(self, report->members);
     if (self->rank == 0)
         bench_report_begin(report);
 }
@@ -230,7 +232,7 @@ static int run_section(struct bench_rank *self, FILE *file) {
         run_operation(self, self->options->operations[i], &report);
     if (self->options->model.mode_count)
         step_run_all(self, &report);
-    struct bench_paths paths = bench_paths_gather(self);
+    struct bench_paths paths = bench_paths_gather(self, report.members);
     if (!schema_equal(&bench_paths_schema, &paths, &report.paths))
         report.later_paths = paths;
     return self->rank == 0 ? bench_report_end(&report) : CLI_OK;

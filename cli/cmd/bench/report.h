@@ -5,7 +5,8 @@
 
 struct bench_member {
     char host[64];
-    int32_t pid;
+    int32_t pid : 31;
+    bool describes_paths : 1; /* its library can */
     struct device_identity device;
 };
 
@@ -37,7 +38,7 @@ int bench_report_end(struct bench_report *report);
 /* paths.c: between each pair of ranks, or with many from each to the next. Empty unless the first
  * library is Braid. All ranks call it together. */
 
-struct bench_paths bench_paths_gather(struct bench_rank *self);
+struct bench_paths bench_paths_gather(struct bench_rank *self, const struct bench_member *members);
 
 /* table.c */
 
