@@ -13,10 +13,11 @@ bool fabric_device_is_fast(const struct fabric_device *device) {
            (is_fast_beyond_doubt(device) || device->nic.port);
 }
 
-/* Some slow cards name their ports too, so one that holds the default route proves no fabric. */
+/* Some slow cards name their ports too, so one that holds the default route proves no fabric. None
+ * of those has a port of two halves. */
 static bool proves_a_fabric(const struct fabric_device *device) {
     return fabric_device_is_fast(device) &&
-           (is_fast_beyond_doubt(device) || !device->has_default_route);
+           (is_fast_beyond_doubt(device) || device->nic.has_twin || !device->has_default_route);
 }
 
 /* enP7s7 is the RJ45 port of a Spark, whose ConnectX leaves the bus while it has no cable. */
