@@ -16,16 +16,18 @@
 #define SPIN_AFTER_KERNEL (200 * MILLISECOND)
 #define SPIN_AFTER_TRAFFIC (100 * MICROSECOND)
 #define NAP (440 * MICROSECOND) /* the kernel's timer slack adds 50 */
-/* After 500 ms idle, most naps end with a look at the rings alone, which costs less than a tick. */
+/* After 500 ms idle, naps are a little longer, and most end with a look at the rings alone. That
+ * keeps an idle process under 3% of a core in a virtual machine, where waking is dear. */
 #define QUIET (500 * MILLISECOND)
 #define TICK_WHEN_QUIET (10 * MILLISECOND)
+#define NAP_WHEN_QUIET (690 * MICROSECOND)
 /* No graph can replay yet, and a thread that is joining turns the sessions itself. */
 #define NAP_WHILE_JOINING (5 * MILLISECOND)
 #define NAP_WITHOUT_GROUPS (20 * MILLISECOND)
 
 enum { NAP_FDS_MAX = 64 };
 /* Each sleeping group costs a load after every nap, so with many the naps are longer. */
-enum { SLEEPERS_FOR_A_NAP = 128, NAPS_MAX = 4 };
+enum { SLEEPERS_FOR_A_NAP = 128, NAPS_MAX = 3 };
 
 static struct {
     /* Under the lock. */
@@ -106,14 +108,14 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
 }
 
 /* Returns whether something has ended it early. */
-static bool nap(void) {
+static bool nap(int64_t usual) {
     struct pollfd fds[NAP_FDS_MAX] = {{.fd = link_eventfd(LINK_PROGRESS_THREAD), .events = POLLIN}};
     nfds_t count = 1;
     link_lock();
     const struct link_mesh *mesh = link_locked_mesh();
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
     bool joining = link_groups();
-    int64_t shortest = NAP * MIN(1 + link_sleep_count() / SLEEPERS_FOR_A_NAP, NAPS_MAX);
+    int64_t shortest = usual * MIN(1 + link_sleep_count() / SLEEPERS_FOR_A_NAP, NAPS_MAX);
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
         needed = group->joined;
     LIST_EACH (contact, mesh->contacts) {
@@ -169,7 +171,7 @@ void *link_progress_run(void *unused) {
         tick_every = TICK;
         if (now - kernel_at >= SPIN_AFTER_KERNEL && now - moved_at >= SPIN_AFTER_TRAFFIC) {
             bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
-            tick_every = nap() || !is_quiet ? 0 : TICK_WHEN_QUIET;
+            tick_every = nap(is_quiet ? NAP_WHEN_QUIET : NAP) || !is_quiet ? 0 : TICK_WHEN_QUIET;
         } else if (!moved) {
             base_spin(&spinner, now, now - moved_at);
         }
