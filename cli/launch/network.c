@@ -67,27 +67,69 @@ static const struct job_address *counterpart(const struct job_address *model,
     return best;
 }
 
-/* Has every node probe every other on the counterparts of `model`. Returns NULL, and leaves each
- * its `address`, if all got through; otherwise what failed. */
-static const char *try_network(struct launcher *launcher, const struct job_address *model) {
-    struct launch_probes probes = {0};
+/* One network that might serve, and its place among the probes. */
+struct candidate {
+    const struct job_address *model;
+    size_t first_probe, end_probe;
+    const char *why; /* it does not serve; or NULL */
+};
+
+/* Gives each node its counterpart of `model`. Returns NULL, or what is missing. */
+static const char *assign_addresses(struct launcher *launcher, const struct job_address *model) {
     LAUNCH_EACH (node, launcher) {
         node->address = node == launcher->nodes ? model : counterpart(model, node);
         if (!node->address)
             return cli_format("%s has no device like it", node->remote->name);
     }
+    return NULL;
+}
+
+/* Every node is to probe every other on the counterparts of `model`. */
+static struct candidate add_probes(struct launcher *launcher, const struct job_address *model,
+                                   struct launch_probes *probes) {
+    struct candidate candidate = {model, probes->count, 0, assign_addresses(launcher, model)};
     LAUNCH_EACH (from, launcher)
         LAUNCH_EACH (to, launcher)
-            if (to != from)
-                *ARRAY_ADD(probes) =
+            if (to != from && !candidate.why)
+                *ARRAY_ADD(*probes) =
                     (struct launch_probe){from, to, from->address, to->address, false};
-    if (!launch_probe_all(launcher, probes))
-        return "a node was lost";
-    ARRAY_EACH (probe, probes)
+    candidate.end_probe = probes->count;
+    return candidate;
+}
+
+static const char *find_fault(const struct candidate *candidate, struct launch_probes probes) {
+    for (size_t i = candidate->first_probe; i < candidate->end_probe; i++) {
+        const struct launch_probe *probe = &probes.items[i];
         if (!probe->reached)
             return cli_format("%s does not reach %s at %s", probe->from->remote->name,
                               probe->to->remote->name, probe->target->address);
-    return NULL;
+    }
+    return candidate->why;
+}
+
+/* Tries all the networks of one kind at once, since each that fails takes the probes' whole time,
+ * and on a ring every half does. On success each node has its `address`. */
+static bool try_networks(struct launcher *launcher, enum job_network kind, const char **tried) {
+    const char *wanted = launcher->job->network;
+    struct launch_probes probes = {0};
+    struct candidate *candidates =
+        cli_new(launcher->nodes->facts.addresses.count + 1, sizeof *candidates);
+    size_t count = 0;
+    ARRAY_EACH (model, launcher->nodes->facts.addresses) {
+        /* Gloo works on Wi-Fi, and not on a device's second address. */
+        int64_t network = model->secondary ? JOB_OTHER : model->network;
+        if (network == kind && (!wanted || strcmp(wanted, model->device) == 0))
+            candidates[count++] = add_probes(launcher, model, &probes);
+    }
+    if (probes.count && !launch_probe_all(launcher, probes))
+        return false;
+    for (const struct candidate *one = candidates; one < candidates + count; one++) {
+        const char *why = find_fault(one, probes);
+        if (!why)
+            return !assign_addresses(launcher, one->model);
+        *tried = cli_join(*tried, "; ", cli_format("on %s, %s", one->model->device, why));
+    }
+    return false;
 }
 
 bool launch_warn_of_network(const char *host, const struct job_address *address) {
@@ -139,19 +181,12 @@ bool launch_network_choose(struct launcher *launcher) {
         return true;
     }
     for (int turn = 0; turn < JOB_NETWORKS; turn++) {
-        ARRAY_EACH (model, launcher->nodes->facts.addresses) {
-            /* Gloo works on Wi-Fi, and not on a device's second address. */
-            int64_t network = model->secondary ? JOB_OTHER : model->network;
-            if (network != order[turn] ||
-                (job->network && strcmp(job->network, model->device) != 0))
-                continue;
-            const char *why = try_network(launcher, model);
-            if (!why)
-                warn_of_choice(launcher);
-            if (!why || launcher->status != LAUNCH_GO_ON)
-                return !why;
-            tried = cli_join(tried, "; ", cli_format("on %s, %s", model->device, why));
+        if (try_networks(launcher, order[turn], &tried)) {
+            warn_of_choice(launcher);
+            return true;
         }
+        if (launcher->status != LAUNCH_GO_ON)
+            return false;
     }
     if (!tried)
         return launch_fail_job(

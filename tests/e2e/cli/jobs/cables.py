@@ -6,6 +6,7 @@ import random
 from user import BRAID, HERE, NODES, PYTHON, Case, main_in_lab, on
 
 SIZE = 4 << 20
+NO_PROBES = ("--network", "none")  # The launcher's own would count as traffic on management.
 WHERE = ["sh", "-c", "echo $RANK $BRAID_LAB_NODE"]
 
 
@@ -101,13 +102,13 @@ class Order(Cables):
         before = self.received()
         program = [*PYTHON, HERE / "grid.py", str(SIZE)]
         says = "in the order node0, node1, node3, node2"
-        self.braid("run", "--", *program, says=says, **self.remember(*NODES))
+        self.braid("run", *NO_PROBES, "--", *program, says=says, **self.remember(*NODES))
         expected = {(node, port): 1 for node in range(4) for port in range(2)}
         self.assertEqual(self.loads_since(before), expected)
 
     def test_two_by_two_keeps_to_the_cables_in_the_order_that_the_hosts_are_named(self):
         before = self.received()
-        self.braid("run", *on(), "--", *PYTHON, HERE / "grid.py", str(SIZE))
+        self.braid("run", *on(), *NO_PROBES, "--", *PYTHON, HERE / "grid.py", str(SIZE))
         self.assertEqual({port for _, port in self.loads_since(before)}, {0, 1})
 
     def test_the_first_node_keeps_rank_0_however_the_rest_are_listed(self):

@@ -32,3 +32,8 @@ for partner in (rank ^ 1, rank ^ 2):
     assert nccl.ncclAllGather(own, both, ctypes.c_size_t(size), UINT8, comm, None) == 0
     assert both.raw == b"".join(bytes([member]) * size for member in group)
     assert nccl.ncclCommDestroy(comm) == 0
+
+# As a server's workers do, it stays while the others may need it to relay.
+Path(f"done-{rank}").touch()
+while len(list(Path().glob("done-*"))) < 4:
+    time.sleep(0.01)
