@@ -116,6 +116,14 @@ def quiet(by_nccl: bool, setup: Setup, part: Record) -> None:
         raise PartError(f"{setup.nccl} is Braid, not NCCL")
 
 
+def idle(setup: Setup, part: Record) -> None:
+    """Over TCP, since the emulated NIC's threads are the rank's, and heartbeats keep them busy."""
+    flags = f"-d bfloat16 --pause {QUIET_MS} --iters 1 -w 0"
+    words = bench_words(setup, [16 * K], flags, first=["--separate-hosts"])
+    with output_of(setup, words, setup.gpu_share) as text:
+        keep_bench(json_lines(text), part)
+
+
 def product(setup: Setup, part: Record) -> None:
     """Its lines are kept even if it then fails, since each stands by itself."""
     if setup.cpu:
@@ -139,6 +147,7 @@ FOR_TARGETS: Probes = {
     "bare-pair": partial(bare, "pair", True),
     "quiet": partial(quiet, False),
     "quiet-nccl": partial(quiet, True),
+    "idle": idle,
     "product": product,
 }
 FOR_PROFILES: Probes = {

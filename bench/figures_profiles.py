@@ -115,9 +115,8 @@ def quiet(parts: Parts) -> Table:
     for name, part in (("Braid", "quiet"), ("NCCL", "quiet-nccl")):
         if lines := lines_of(parts, part, "time_us"):
             times = {line["graph"]: line["time_us"] for line in lines}
-            share = max(line.get("quiet_cpu", 0) for line in lines)
-            rows.append([name, *(number_text(times.get(g)) for g in (True, False)), f"{share:.1%}"])
-    return ["Library", "From a graph, us", "Eager", "Idle share of a core"], rows
+            rows.append([name, *(number_text(times.get(g)) for g in (True, False))])
+    return ["Library", "From a graph, us", "Eager"], rows
 
 
 def tables(parts: Parts) -> dict[str, Table]:

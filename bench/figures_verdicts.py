@@ -202,16 +202,17 @@ def first_call(parts: Parts) -> Verdict:
     verdict = Verdict("The first call after a second of quiet", target, profile=QUIET)
     own: list[dict[str, Any]] = lines_of(parts, "quiet", "time_us")
     rivals = {line["graph"]: line["time_us"] for line in lines_of(parts, "quiet-nccl", "time_us")}
+    shares = [line["quiet_cpu"] for line in lines_of(parts, "idle", "quiet_cpu")]
     if own:
-        share = max(line.get("quiet_cpu", 0) for line in own)
         texts = [
             f"{line['time_us']:.0f} us {'in a graph' if line['graph'] else 'eager'}"
             + (f", against {rivals[line['graph']]:.0f}" if rivals else "")
             for line in own
         ]
-        verdict.measured = "; ".join([*texts, f"{share:.1%} idle"])
+        verdict.measured = "; ".join([*texts, *(f"{share:.1%} idle" for share in shares)])
         in_time = not rivals or all(line["time_us"] <= rivals[line["graph"]] for line in own)
-        verdict.met, verdict.whole = in_time and share < 0.03, bool(rivals)
+        verdict.met = in_time and all(share < 0.03 for share in shares)
+        verdict.whole = bool(rivals and shares)
     return verdict
 
 
