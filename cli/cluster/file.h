@@ -20,9 +20,8 @@ SCHEMA(cluster_node,
     NUMBER(ssh_port, OPTIONAL), /* where sshd listens, whatever `host` and `port` lead through */
     TEXTS(addresses, OPTIONAL), /* those of its other devices, with management first */
     ARRAY(cluster_half, halves, OPTIONAL),
-    FIELD(const char *, name, NULL)); /* for people;
-                                                                        cluster_file_load works it
-                                                                        out */
+    /* For people. cluster_file_load works it out. */
+    FIELD(const char *, name, NULL));
 
 /* `rsh` is NULL for OpenSSH. */
 SCHEMA(cluster, NUMBER(format), TEXT(rsh, DEFAULTED), ARRAY(cluster_node, nodes),

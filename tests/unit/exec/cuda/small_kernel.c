@@ -113,7 +113,9 @@ static void check_stage(const struct small_program *small, const struct small_ne
         const struct small_step *step = &small->steps[s];
         uint32_t chunk = MIN(step->bytes, small->chunk_bytes);
         assert_true(MIN(chunk, ROW_BYTES) <= needs->copy_threads * 16);
-        assert_true((step->is_short ? chunk : step->sources * small->pass_rows * (uint32_t)ROW_BYTES) <= needs->stage_bytes);
+        assert_true(
+            (step->is_short ? chunk : step->sources * small->pass_rows * (uint32_t)ROW_BYTES) <=
+            needs->stage_bytes);
     }
 }
 
