@@ -153,7 +153,8 @@ class Routers(Finding):
                 group = cluster.init()
                 group.ask("all")
                 routers = set() if transport else halves("2.0")
-                self.assertEqual(self.used(cluster, group, transport), PAIR | routers)
+                # Stripes pass over a half for a while if its thread has been off its core.
+                self.await_use(cluster, group, transport, PAIR | routers)
                 self.assert_quiet(cluster)
 
         self.each(check, [(transport,) for transport in TRANSPORTS])

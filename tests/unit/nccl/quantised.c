@@ -137,6 +137,8 @@ static void check_both_types(struct rank *self) {
     uint8_t *out = device_allocate(BYTES + 16);
     check_sums_of(self, ncclBfloat16, in, out);
     check_sums_of(self, ncclFloat16, in, out);
+    NCCL(ncclMemFree(in));
+    NCCL(ncclMemFree(out));
 }
 
 RANKS_TEST(a_pair_gets_the_same_close_sums, 2, OVER_TCP) {
@@ -175,6 +177,7 @@ RANKS_TEST(a_pair_gets_the_bits_of_the_hosts_arithmetic, 2, OVER_TCP) {
         all_reduce(self, types[t], buffer, buffer);
         CHECK(memcmp(output, due, BYTES) == 0);
     }
+    NCCL(ncclMemFree(buffer));
 }
 
 static void check_exact(const struct rank *self, size_t count, ncclRedOp_t op, uint8_t *buffer) {
@@ -197,11 +200,14 @@ RANKS_TEST(small_sums_other_operators_and_moves_lose_nothing, 2, OVER_TCP) {
     device_get(output, buffer, BYTES, self->stream);
     fill(ncclFloat16, 0);
     CHECK(memcmp(output, input, BYTES) == 0);
+    NCCL(ncclMemFree(buffer));
 }
 
 RANKS_TEST(sums_within_one_host_lose_nothing, 2, OVER_SHM) {
+    uint8_t *buffer = device_allocate(BYTES);
     fill(ncclFloat16, self->rank);
-    check_exact(self, COUNT, ncclSum, device_allocate(BYTES));
+    check_exact(self, COUNT, ncclSum, buffer);
+    NCCL(ncclMemFree(buffer));
 }
 
 static void be_gpu_or_host(int rank, void *context) {
@@ -217,6 +223,7 @@ static void be_gpu_or_host(int rank, void *context) {
     check_all_have(all_reduce(&self, ncclBfloat16, buffer, buffer));
     check_sums(&self, ncclBfloat16, 0, COUNT);
     NCCL(ncclCommDestroy(self.comm));
+    NCCL(ncclMemFree(buffer));
 }
 
 static void the_gpu_and_the_host_read_each_others_slots(void **state) {
