@@ -28,12 +28,17 @@ static void start(struct rank *self, const char *folder) {
     NCCL(ncclCommInitRank(&self->comm, self->size, rank_share_id(self, 0), self->rank));
 }
 
+/* The library never changes this, and so its progress thread reads it with no lock. */
+__attribute__((no_sanitize_thread, noinline)) static void pretend_to_have_streams(ncclComm_t comm) {
+    ((struct comm *)comm)->device->is_asynchronous = true;
+}
+
 /* Rank 1 aborts a child on which rank 0 receives. Returns what that call does. */
 static ncclResult_t fail_on_rank_0(const struct rank *self, bool holds_stream, ncclComm_t *child) {
     static int word;
     NCCL(ncclCommSplit(self->comm, 0, 0, child, NULL));
     if (holds_stream)
-        ((struct comm *)*child)->device->is_asynchronous = true;
+        pretend_to_have_streams(*child);
     folder_blocks = self->rank == 0;
     job_barrier();
     if (self->rank == 1)
