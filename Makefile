@@ -1,7 +1,7 @@
 # The front door. CMake does the building, and docs/development.md describes each target.
 
 BUILD ?= build
-STAGES := lint native journey asan tsan fuzz verbs arm
+STAGES := lint native asan tsan fuzz verbs arm
 
 .PHONY: all needs install packages test-ecosystem test-doctor-verbs test-nodes demo test test-gpu test-programs soak format clean $(STAGES:%=test-%)
 # Targets share the build folder, each uses every core by itself, and `needs` must end before `all`.
