@@ -14,6 +14,7 @@
 
 #include <string.h>
 
+#include "exec/float_bits.h"
 #include "exec/program.h"
 
 enum {
@@ -73,18 +74,6 @@ BOTH_SIDES uint32_t quant_scales(uint32_t type, uint32_t largest, uint32_t secon
            (has_specials ? (uint32_t)QUANT_HAS_SPECIALS : 0);
 }
 
-BOTH_SIDES float quant_float(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-BOTH_SIDES uint32_t quant_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
 BOTH_SIDES float quant_steps_in_one(float scale) {
     return (float)QUANT_STEPS / scale;
 }
@@ -95,12 +84,12 @@ BOTH_SIDES uint32_t quant_code(float value, float steps_in_one) {
     float level = value * steps_in_one;
     level = level < most ? level : most;
     level = level > -most ? level : -most;
-    return quant_bits(level + QUANT_ROUNDER);
+    return float_bits(level + QUANT_ROUNDER);
 }
 
 /* The caller rounds this to the element type. The scale and the outlier then come back exactly. */
 BOTH_SIDES float quant_value(uint32_t code, float scale, float largest) {
-    float level = quant_float(quant_bits(0x1p23F) | code) - QUANT_ROUNDER;
+    float level = float_from_bits(float_bits(0x1p23F) | code) - QUANT_ROUNDER;
     float step = scale * (1.0F / QUANT_STEPS);
     float outlier_step = largest * (1.0F / QUANT_OUTLIER);
     return level * (__builtin_fabsf(level) > (float)QUANT_STEPS ? outlier_step : step);
@@ -109,7 +98,7 @@ BOTH_SIDES float quant_value(uint32_t code, float scale, float largest) {
 /* These two correct what those two gave, in a block with QUANT_HAS_SPECIALS. */
 
 BOTH_SIDES uint32_t quant_special_code(float value, uint32_t code) {
-    const uint32_t infinity = 0x7f800000, bits = quant_bits(value);
+    const uint32_t infinity = 0x7f800000, bits = float_bits(value);
     if ((bits & INT32_MAX) < infinity)
         return code;
     if ((bits & INT32_MAX) > infinity)
@@ -118,8 +107,8 @@ BOTH_SIDES uint32_t quant_special_code(float value, uint32_t code) {
 }
 
 BOTH_SIDES float quant_special_value(uint32_t code, float value) {
-    return code == QUANT_NAN_CODE                ? quant_float(INT32_MAX)
-           : code == QUANT_ZERO + QUANT_INFINITY ? quant_float(0x7f800000)
-           : code == QUANT_ZERO - QUANT_INFINITY ? quant_float(0xff800000)
+    return code == QUANT_NAN_CODE                ? float_from_bits(INT32_MAX)
+           : code == QUANT_ZERO + QUANT_INFINITY ? float_from_bits(0x7f800000)
+           : code == QUANT_ZERO - QUANT_INFINITY ? float_from_bits(0xff800000)
                                                  : value;
 }

@@ -21,7 +21,7 @@ struct Quantising {
 // Two elements in a word.
 template <uint32_t TYPE> DEVICE float2 widen_pair(uint32_t pair) {
     if (TYPE == EXEC_BFLOAT16)
-        return make_float2(quant_float(pair << 16), quant_float(pair & 0xffff0000));
+        return make_float2(float_from_bits(pair << 16), float_from_bits(pair & 0xffff0000));
     return make_float2(__half2float(__ushort_as_half(uint16_t(pair))),
                        __half2float(__ushort_as_half(uint16_t(pair >> 16))));
 }

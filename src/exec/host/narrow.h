@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "exec/float_bits.h"
+
 #define NARROW_INLINE static inline __attribute__((always_inline))
 
 struct narrow_format {
@@ -20,18 +22,6 @@ struct narrow_format {
 #define NARROW_E5M2 ((struct narrow_format){5, 2, 0x7b, true, true})
 
 enum { FLOAT_FRACTION_BITS = 23, FLOAT_BIAS = 127, FLOAT_INFINITY = 0x7f800000 };
-
-NARROW_INLINE uint32_t float_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-NARROW_INLINE float float_from_bits(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 /* What turns the format's exponent field into fp32's. */
 NARROW_INLINE uint32_t narrow_rebias(struct narrow_format format) {
