@@ -124,6 +124,10 @@ static void claim(struct fabric_nic *nic, const struct fabric_rdma_port *port) {
     nic->rdma_port = (uint8_t)port->number;
 }
 
+static bool is_claimed_by(const struct fabric_nic *nic, const struct fabric_rdma_port *port) {
+    return nic->rdma_port == port->number && strcmp(nic->rdma_name, port->device) == 0;
+}
+
 static void attach_gid(struct fabric_nic *nic, const struct fabric_rdma_port *port, int index,
                        const struct fabric_gid *gid) {
     if (nic->rdma_name[0] && strcmp(nic->rdma_name, port->device) != 0)
@@ -148,7 +152,7 @@ static void attach_gid(struct fabric_nic *nic, const struct fabric_rdma_port *po
 static bool is_complete(const struct fabric *fabric, const struct fabric_rdma_port *port) {
     bool claimed = false;
     for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++) {
-        if (nic->rdma_port != port->number || strcmp(nic->rdma_name, port->device) != 0)
+        if (!is_claimed_by(nic, port))
             continue;
         claimed = true;
         for (uint32_t a = 0; a < nic->address_count; a++)
@@ -156,6 +160,13 @@ static bool is_complete(const struct fabric *fabric, const struct fabric_rdma_po
                 return false;
     }
     return claimed;
+}
+
+/* In Mbit/s. */
+static uint32_t rate_of(const struct fabric_sysfs *sysfs, const struct fabric_rdma_port *port) {
+    char rate[64];
+    SYSFS_READ(sysfs, rate, SYSFS_PORT "rate", port->device, port->number);
+    return 1000 * (uint32_t)strtoul(rate, NULL, 10);
 }
 
 static void add_roce(struct fabric *fabric, const struct fabric_sysfs *sysfs,
@@ -174,25 +185,29 @@ static void add_roce(struct fabric *fabric, const struct fabric_sysfs *sysfs,
 static void add_infiniband(struct fabric *fabric, const struct fabric_sysfs *sysfs,
                            const struct fabric_rdma_port *port) {
     struct fabric_gid gid;
-    char rate[64];
     if (fabric->count == FABRIC_NICS_MAX || !fabric_read_gid(sysfs, port, 0, &gid))
         return;
     struct fabric_nic *nic = &fabric->nics[fabric->count++];
     *nic = (struct fabric_nic){.infiniband = true, .address_count = 1, .addresses[0].prefix = 64};
     memcpy(nic->addresses[0].bytes, gid.bytes, sizeof gid.bytes);
-    SYSFS_READ(sysfs, rate, SYSFS_PORT "rate", port->device, port->number);
-    nic->speed = 1000 * (uint32_t)strtoul(rate, NULL, 10);
+    nic->speed = rate_of(sysfs, port);
     claim(nic, port);
 }
 
 static void add_port(const struct fabric_sysfs *sysfs, const struct fabric_rdma_port *port,
-                     void *fabric) {
+                     void *context) {
+    struct fabric *fabric = context;
     if (!is_active(port))
         return;
-    if (port->infiniband)
+    if (port->infiniband) {
         add_infiniband(fabric, sysfs, port);
-    else
-        add_roce(fabric, sysfs, port);
+        return;
+    }
+    add_roce(fabric, sysfs, port);
+    /* A virtual network device may tell less than the port behind it, or nothing. */
+    for (struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
+        if (is_claimed_by(nic, port))
+            nic->speed = MAX(nic->speed, rate_of(sysfs, port));
 }
 
 void fabric_add_rdma(struct fabric *fabric, const struct fabric_sysfs *sysfs) {
