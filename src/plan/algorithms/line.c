@@ -206,6 +206,12 @@ bool plan_line_path(struct plan_cost *cost) {
     if (line->shape == LINE_CHAIN &&
         (cost->variant == LINE_TWO_RINGS || cost->operation == PLAN_ALL_REDUCE))
         return false;
+    /* In other pipelines with a root, the next call follows close behind. Here a rank that comes
+     * early on one ring comes late on the other, so each call fills the pipeline anew. That pays
+     * only where the second ring brings a second cable, which it does not on a switch. */
+    if (cost->variant == LINE_TWO_RINGS && plan_operation_has_root(cost->operation) &&
+        cost->network->flat && size > 3)
+        return false;
     if (!plan_operation_has_root(cost->operation))
         cost->count = count_traffic;
     uint32_t hops = longest_reach(cost->topology, cost->variant);
@@ -218,11 +224,5 @@ bool plan_line_path(struct plan_cost *cost) {
         uint32_t place = start + i % hops;
         cost_add_hop(cost, line->ranks[place % size], line->ranks[(place + 1) % size], 1);
     }
-    /* In other pipelines with a root, the next call follows close behind. Here a rank that comes
-     * early on one ring comes late on the other, so the next call pays for these hops too. That
-     * counts on a switch, where the second ring brings no second cable. */
-    if (cost->variant == LINE_TWO_RINGS && plan_operation_has_root(cost->operation) &&
-        cost->network->flat && size > 3)
-        cost->latency *= 2;
     return true;
 }
