@@ -12,7 +12,7 @@ namespace {
 constexpr size_t SLOT = LINK_BULK_PAYLOAD, BYTES = size_t{256} << 20, SLOTS = BYTES / SLOT;
 constexpr int ROUNDS = 3;
 
-// The clerk's and the scouts' warps take their room, and have nothing to do here.
+// The sync warp and the prefetch warp take their room, and have nothing to do here.
 DEVICE bool is_helper() {
     return threadIdx.x < KERNEL_WARP || is_prefetch_warp();
 }
@@ -42,8 +42,7 @@ unpack_all(uint32_t type, const uint8_t *packed, uint8_t *plain, const uint32_t 
     if (is_helper())
         return;
     for (size_t slot = blockIdx.x; slot < SLOTS; slot += gridDim.x)
-        if (!unpack_slot(type, packer, packed + slot * SLOT, lengths[slot], plain + slot * SLOT,
-                         SLOT, threadIdx.x - KERNEL_WARP))
+        if (!unpack_slot(type, packer, {packed + slot * SLOT, lengths[slot], SLOT, plain + slot * SLOT, nullptr}))
             return;
 }
 

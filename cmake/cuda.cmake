@@ -58,8 +58,8 @@ else()
 endif()
 
 target_sources(braid_core PRIVATE ${fatbin}
-    exec/cuda/small_kernel.c exec/cuda/device.c exec/cuda/driver.c exec/cuda/gpu.c exec/cuda/launch.c
-    exec/cuda/ipc.c exec/cuda/order.c)
+    exec/cuda/device.c exec/cuda/driver.c exec/cuda/gpu.c exec/cuda/launch.c exec/cuda/ipc.c
+    exec/cuda/order.c)
 target_include_directories(braid_core SYSTEM PRIVATE ${BRAID_CUDA_INCLUDE})
 set_source_files_properties(exec/cuda/device.c PROPERTIES
     COMPILE_DEFINITIONS BRAID_FATBIN="${fatbin}" OBJECT_DEPENDS ${fatbin})

@@ -54,6 +54,7 @@ static struct link_request request_for(struct comm_init_job *job) {
                                    .is_idle = comm_watchdog_is_idle,
                                    .started = &comm->exec->status->started,
                                    .on_oob_msg = comm_oob_receive,
+                                   .merge = exec_merge,
                                    .owner = comm,
                                    .cancel = job->parent ? &job->cancelled : &comm->cancel_join};
     comm_rank_config_write(request.rank_config);

@@ -13,14 +13,14 @@ enum {
     SAMPLE_BYTES = LINK_BULK_PAYLOAD,
     ROUNDS = 3,
     GAIN_PERCENT_MIN = 110, /* of the plain speed */
-    SLACK_PERCENT = 103,    /* of the best time, within which fewer blocks win */
+    SLACK_PERCENT = 105,    /* of the best time, within which fewer blocks win */
 };
 
 static const uint8_t choices[] = {0, 4, 8, 16}; /* blocks; the first is plain */
 
 struct trial {
     struct comm *comm;
-    uint8_t *data; /* like a user's buffer, and the same on all ranks */
+    uint8_t *data, *sums; /* like a user's buffers */
     uint64_t filled;
     int64_t *shared; /* a time for each choice, where the host and the executor both reach */
     int64_t spent;
@@ -83,27 +83,24 @@ static result fill_from(struct trial *trial, const uint8_t *from, uint64_t bytes
     return run(trial->comm, calls, COUNT_OF(calls));
 }
 
-/* In place. Where the ranks have the same values, those stay as they are. */
-static result take_maximum(struct comm *comm, void *values, uint64_t bytes, enum exec_type type) {
-    struct comm_call call = call_on(comm, values, values, bytes, type);
-    call.operation = PLAN_ALL_REDUCE;
-    call.reduction = (enum comm_operator)EXEC_MAX;
-    call.arithmetic.reduce_op = EXEC_MAX;
-    return run(comm, &call, 1);
-}
-
 static result time_call(struct trial *trial, uint64_t bytes, uint32_t choice) {
+    struct comm_call call = call_on(trial->comm, trial->data, trial->sums, bytes, EXEC_BFLOAT16);
+    call.operation = PLAN_ALL_REDUCE;
     memset(trial->comm->exec->packing.blocks, choices[choice], EXEC_PACK_SIZES);
     int64_t start = base_now();
-    TRY(take_maximum(trial->comm, trial->data, bytes, EXEC_BFLOAT16));
+    TRY(run(trial->comm, &call, 1));
     trial->shared[choice] = base_now() - start;
     return OK;
 }
 
 /* The ranks leave this together, so it also starts the next round fairly. */
 static result share_times(struct trial *trial) {
-    return take_maximum(trial->comm, trial->shared, COUNT_OF(choices) * sizeof *trial->shared,
-                        EXEC_INT64);
+    struct comm_call call = call_on(trial->comm, trial->shared, trial->shared,
+                                    COUNT_OF(choices) * sizeof *trial->shared, EXEC_INT64);
+    call.operation = PLAN_ALL_REDUCE;
+    call.reduction = (enum comm_operator)EXEC_MAX;
+    call.arithmetic.reduce_op = EXEC_MAX;
+    return run(trial->comm, &call, 1);
 }
 
 /* The least time of each choice. */
@@ -142,14 +139,16 @@ static void report(const struct comm *comm, uint64_t bytes, const int64_t *times
                     choices[i]);
     if (chosen)
         base_append(text, sizeof text, "; it packs with %u", chosen);
-    base_info("rank %u tried packing %u MiB: %.0f us plain%s%s", comm->rank,
-              (uint32_t)(bytes >> 20), (double)times[0] / MICROSECOND, text,
+    base_info("rank %u tried packing %u KiB: %.0f us plain%s%s", comm->rank,
+              (uint32_t)(bytes >> 10), (double)times[0] / MICROSECOND, text,
               chosen ? "" : "; it stays plain");
 }
 
 result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]) {
     struct trial trial = {.comm = comm};
-    TRY(exec_spare_memory(comm->exec, exec_pack_size(EXEC_PACK_SIZES - 1), &trial.data));
+    uint64_t largest = exec_pack_size(EXEC_PACK_SIZES - 1);
+    TRY(exec_spare_memory(comm->exec, 2 * largest, &trial.data));
+    trial.sums = trial.data + largest;
     TRY(link_pool_take(&comm->device->local_pool, SAMPLE_BYTES, &comm->trial_block));
     draw_sample((uint16_t *)comm->trial_block->bytes);
     TRY(fill_from(&trial, comm->trial_block->bytes, SAMPLE_BYTES));

@@ -6,6 +6,8 @@
 /* In host memory one thread packs and unpacks, and it cannot outrun a faster path. */
 enum { HOST_TRIAL_SPEED_MAX = 2500 }; /* Mbit/s */
 
+enum { QUANTISED_BYTES_MIN = 1 << 20 };
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct comm_pack_verdict latest; /* of this process */
 
@@ -109,7 +111,7 @@ result comm_packing_try(struct comm *comm) {
 }
 
 bool comm_call_wants_quantising(const struct comm_call *call) {
-    return call->comm->quantises && plan_operation_reduces(call->operation) &&
+    return call->comm->quantises && !call->is_unlogged && plan_operation_reduces(call->operation) &&
            call->reduction == (enum comm_operator)EXEC_SUM && quant_takes(call->arithmetic.type) &&
-           comm_call_buffers(call).input >= exec_pack_size(0);
+           comm_call_buffers(call).input >= QUANTISED_BYTES_MIN;
 }

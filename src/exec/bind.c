@@ -148,14 +148,15 @@ static void add_lane(struct exec *exec, const struct plan_schedule *schedule, ui
         enum link_encoding encoding = encoding_of(exec, request, port);
         uint64_t slots = lane->chunks * port->uses;
         EXEC_ARRAY(exec->program, exec_port, ports)
-        [p] = (struct exec_port){*port, NULL, *taken, slots, (uint8_t)encoding};
+        [p] = (struct exec_port){*port, NULL, *taken, slots, (uint8_t)encoding, false};
         *taken += slots;
         packs |= encoding != LINK_PLAIN;
     }
     if (!packs)
         return;
     need_scratch(exec->program, schedule, lane);
-    uint32_t enough = blocks_for_packing(exec, &request->call);
+    /* Quantising takes more arithmetic than the trial's packing did. */
+    uint32_t enough = blocks_for_packing(exec, &request->call) << request->is_quantised;
     exec->program->packing_blocks =
         MAX(exec->program->packing_blocks, enough ? enough : exec->device->workers_max);
 }
@@ -193,9 +194,12 @@ static result find_rings(struct exec *exec) {
     struct exec_port *ports = EXEC_ARRAY(exec->program, exec_port, ports);
     for (uint32_t p = 0; p < exec->program->port_count; p++)
         exec->binder->taken[exec_counter_of(&ports[p].plan)] = 0;
-    for (uint32_t p = 0; p < exec->program->port_count; p++)
-        TRY(link_group_ring(exec->links, ports[p].plan.peer, ports[p].plan.channel,
-                            ports[p].plan.sends, &ports[p].ring));
+    for (uint32_t p = 0; p < exec->program->port_count; p++) {
+        const struct plan_port *port = &ports[p].plan;
+        TRY(link_group_ring(exec->links, port->peer, port->channel, port->sends, &ports[p].ring));
+        ports[p].can_forward =
+            link_group_can_forward(exec->links, port->peer, port->channel, port->sends);
+    }
     return OK;
 }
 

@@ -17,11 +17,11 @@ struct exec_device {
     struct link_pool *buffer_pool; /* memory like that of users' buffers */
 };
 
-/* Calls of 1, 4 and 16 MiB and up each have their own verdict on packing. */
+/* Calls of 512 KiB, 2 MiB and 8 MiB and up each have their own verdict on packing. */
 enum { EXEC_PACK_SIZES = 3 };
 
 static inline uint64_t exec_pack_size(uint32_t index) {
-    return (uint64_t)1 << (20 + 2 * index);
+    return (uint64_t)1 << (19 + 2 * index);
 }
 
 /* Which calls are packed, on the bulk rings to `peers`. Both ends of a ring must have the same. */
@@ -87,6 +87,9 @@ void exec_abort(struct exec *exec);
 /* After exec_abort. False while kernels or graphs may still use the rings. */
 bool exec_is_released(struct exec *exec);
 void exec_close(struct exec *exec);
+
+/* A link request's `merge`. A sum is of 16-bit floats, and has the bits that a kernel's would. */
+bool exec_merge(struct link_header *slot, const struct link_header *source);
 
 size_t exec_type_size(enum exec_type type);
 const char *exec_type_name(enum exec_type type);

@@ -8,7 +8,11 @@
  *   the head
  *   for each whole group of 32 units of 32 elements: word 0 of every unit, then word 1, and so on
  *   the escapes, padded with zeros to a multiple of 16
- *   the elements that fill no group, as they are */
+ *   the elements that fill no group, as they are
+ *
+ * A unit is every 32nd vector of its group, so that a warp's accesses lie side by side. Its words
+ * are the codes, and then the signs and fractions. All is done to four elements at a time, by
+ * moving whole bytes. So an exponent's bits lie in its byte wherever that is cheapest. */
 #pragma once
 
 #include "exec/program.h"
@@ -25,6 +29,8 @@ enum {
     PACK_UNIT = 32,
     PACK_GROUP = 32 * PACK_UNIT,
     PACK_GROUPS_MAX = LINK_BULK_PAYLOAD / 2 / PACK_GROUP,
+    PACK_QUADS = PACK_UNIT / 4, /* words that have a byte of each of a unit's elements */
+    PACK_VEC_BYTES = 16,
     PACK_CODE_BITS = 3,
     PACK_ESCAPE = (1 << PACK_CODE_BITS) - 1,
     PACK_ESCAPES_MAX = 16 << 10,
@@ -43,17 +49,21 @@ struct pack_head {
 };
 
 struct pack_format {
-    uint32_t size, exponent_bits, fraction_bits;
+    uint32_t size, fraction_bits;
 };
 
 /* Its size is 0 for a type that is not packed. */
 PACK_INLINE struct pack_format pack_format_of(uint32_t type) {
-    struct pack_format bfloat16 = {2, 8, 7}, float16 = {2, 5, 10}, float32 = {4, 8, 23};
-    struct pack_format none = {0, 0, 0};
+    struct pack_format bfloat16 = {2, 7}, float16 = {2, 10}, float32 = {4, 23}, none = {0, 0};
     return type == EXEC_BFLOAT16  ? bfloat16
            : type == EXEC_FLOAT16 ? float16
            : type == EXEC_FLOAT32 ? float32
                                   : none;
+}
+
+/* Or else its exponent has 8 bits. */
+PACK_INLINE bool pack_is_float16(struct pack_format format) {
+    return format.fraction_bits == 10;
 }
 
 /* The bits of a packed element, and so the words of a packed unit. */
@@ -95,8 +105,39 @@ PACK_INLINE uint32_t pack_unit_at(struct pack_format format, uint32_t group, uin
     return PACK_HEAD_BYTES / 4 + group * 32 * pack_width(format) + unit;
 }
 
-PACK_INLINE uint32_t pack_exponent(struct pack_format format, uint32_t element) {
-    return element >> format.fraction_bits & ((1U << format.exponent_bits) - 1);
+PACK_INLINE uint32_t pack_vecs(struct pack_format format) {
+    return PACK_UNIT * format.size / PACK_VEC_BYTES;
+}
+
+/* Where one of a unit's vectors lies, in bytes from the start of the plain payload. */
+PACK_INLINE uint32_t pack_vec_at(struct pack_format format, uint32_t group, uint32_t unit,
+                                 uint32_t vec) {
+    return ((group * pack_vecs(format) + vec) * 32 + unit) * PACK_VEC_BYTES;
+}
+
+/* Four of eight bytes, each named by a nibble of `selector` that is below 8. */
+PACK_INLINE uint32_t pack_pick(uint32_t low, uint32_t high, uint32_t selector) {
+#ifdef __CUDA_ARCH__
+    uint32_t picked;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
+#else
+    uint32_t picked = 0;
+    PACK_UNROLLED
+    for (uint32_t i = 0; i < 4; i++)
+        picked |= (uint32_t)(uint8_t)(((uint64_t)high << 32 | low) >> 8 * (selector >> 4 * i & 7))
+                  << 8 * i;
+#endif
+    return picked;
+}
+
+/* Each byte of `rest` with the top bit of that of `tops`. */
+PACK_INLINE uint32_t pack_with_tops(uint32_t rest, uint32_t tops) {
+    return (rest & 0x7f7f7f7f) | (tops & 0x80808080);
+}
+
+/* Of four elements, from the highest byte of each and the next. */
+PACK_INLINE uint32_t pack_exponents(struct pack_format format, uint32_t highs, uint32_t lows) {
+    return pack_is_float16(format) ? highs & 0x7c7c7c7c : pack_with_tops(highs, lows);
 }
 
 /* The exponent of one of the samples. They are scattered, so as not to keep to a few columns. */
@@ -104,81 +145,149 @@ PACK_INLINE uint32_t pack_sample(struct pack_format format, const uint8_t *plain
                                  uint32_t index) {
     uint32_t stride = bytes / format.size / PACK_SAMPLES;
     const uint8_t *top = plain + (index * stride + index * 37 % stride + 1) * format.size - 2;
-    return pack_exponent(format, (top[0] | (uint32_t)top[1] << 8) << 8 * (format.size - 2));
+    return pack_exponents(format, top[1], top[0]);
 }
 
-/* The code for an exponent, given how often each was sampled. */
-PACK_INLINE uint32_t pack_code_for(const uint32_t *counts, uint32_t exponent) {
+/* Orders the exponents by how often they were sampled, with no ties. */
+PACK_INLINE uint32_t pack_score(uint32_t exponent, uint32_t samples) {
+    return samples * PACK_EXPONENTS + exponent;
+}
+
+/* The code for an exponent, given the scores of all that were sampled. */
+PACK_INLINE uint32_t pack_code_for(uint32_t score, const uint32_t *scores, uint32_t count) {
     uint32_t commoner = 0;
-    if (!counts[exponent])
+    if (score < PACK_EXPONENTS)
         return PACK_ESCAPE;
-    for (uint32_t other = 0; other < PACK_EXPONENTS; other++)
-        commoner += counts[other] + (other < exponent) > counts[exponent];
+    for (uint32_t other = 0; other < count; other++)
+        commoner += scores[other] > score;
     return commoner < PACK_ESCAPE ? commoner : (uint32_t)PACK_ESCAPE;
 }
 
-/* The rest works on one unit, as arrays of words that a GPU thread keeps in registers. */
+/* The rest works on one unit, as arrays of words that a GPU thread keeps in registers. Values of 3
+ * bits are nibbles there, in four words. */
 
-PACK_INLINE uint32_t pack_get(const uint32_t *words, uint32_t bits, uint32_t index) {
-    uint32_t word = index * bits / 32, shift = index * bits % 32;
-    uint32_t value = words[word] >> shift;
-    if (shift + bits > 32)
-        value |= words[word + 1] << (32 - shift);
-    return value & (UINT32_MAX >> (32 - bits));
+enum { PACK_NIBBLE_WORDS = PACK_UNIT / 8, PACK_NIBBLE_ONES = 0x11111111 };
+
+/* The fourth word goes into the bits that the other three have to spare. */
+PACK_INLINE void pack_fold(const uint32_t *nibbles, uint32_t *folded) {
+    PACK_UNROLLED
+    for (uint32_t bit = 0; bit < PACK_CODE_BITS; bit++)
+        folded[bit] = nibbles[bit] | (nibbles[3] << (3 - bit) & 8U * PACK_NIBBLE_ONES);
 }
 
-/* In order of `index`, from 0. */
-PACK_INLINE void pack_put(uint32_t *words, uint32_t bits, uint32_t index, uint32_t value) {
-    uint32_t word = index * bits / 32, shift = index * bits % 32;
-    words[word] = shift ? words[word] | value << shift : value;
-    if (shift + bits > 32)
-        words[word + 1] = value >> (32 - shift);
+PACK_INLINE void pack_unfold(const uint32_t *folded, uint32_t *nibbles) {
+    nibbles[3] = 0;
+    PACK_UNROLLED
+    for (uint32_t bit = 0; bit < PACK_CODE_BITS; bit++) {
+        nibbles[bit] = folded[bit] & 7U * PACK_NIBBLE_ONES;
+        nibbles[3] |= folded[bit] >> (3 - bit) & (uint32_t)PACK_NIBBLE_ONES << bit;
+    }
 }
 
-/* Returns a bit for each element that escapes. */
-PACK_INLINE uint32_t pack_unit(struct pack_format format, const uint8_t *codes,
-                               const uint32_t *plain, uint32_t *packed) {
+/* A bit for each element that escapes. Its escapes are in the order of those bits. */
+PACK_INLINE uint32_t pack_find_escapes(const uint32_t *codes) {
     uint32_t escaping = 0;
     PACK_UNROLLED
-    for (uint32_t i = 0; i < PACK_UNIT; i++) {
-        uint32_t element = pack_get(plain, 8 * format.size, i);
-        uint32_t code = codes[pack_exponent(format, element)];
-        uint32_t fraction = element & ((1U << format.fraction_bits) - 1);
-        uint32_t sign = element >> (8 * format.size - 1);
-        escaping |= (uint32_t)(code == PACK_ESCAPE) << i;
-        pack_put(packed, pack_width(format), i,
-                 (sign << format.fraction_bits | fraction) << PACK_CODE_BITS | code);
-    }
+    for (uint32_t word = 0; word < PACK_NIBBLE_WORDS; word++)
+        escaping |= ((codes[word] + PACK_NIBBLE_ONES) & 8U * PACK_NIBBLE_ONES) >> (3 - word);
     return escaping;
 }
 
-PACK_INLINE void pack_unit_escapes(struct pack_format format, const uint32_t *plain,
-                                   uint32_t escaping, uint8_t *escapes) {
-    PACK_UNROLLED
-    for (uint32_t i = 0; i < PACK_UNIT; i++)
-        if (escaping >> i & 1)
-            *escapes++ = (uint8_t)pack_exponent(format, pack_get(plain, 8 * format.size, i));
+/* The element that the lowest of those bits stands for. */
+PACK_INLINE uint32_t pack_first_escape(uint32_t escaping) {
+#ifdef __CUDA_ARCH__
+    uint32_t bit = __ffs(escaping) - 1;
+#else
+    uint32_t bit = (uint32_t)__builtin_ctz(escaping);
+#endif
+    return bit % 4 * 8 + bit / 4;
 }
 
-PACK_INLINE uint32_t unpack_count_escapes(struct pack_format format, const uint32_t *packed) {
-    uint32_t count = 0;
+/* Parts the elements into their exponents, a byte each, and all else. */
+PACK_INLINE void pack_split(struct pack_format format, const uint32_t *plain, uint32_t *exponents,
+                            uint32_t *rest) {
+    uint32_t odd_bits[PACK_NIBBLE_WORDS] = {0, 0, 0, 0}; /* what else fp16's high bytes have */
     PACK_UNROLLED
-    for (uint32_t i = 0; i < PACK_UNIT; i++)
-        count += (pack_get(packed, pack_width(format), i) & PACK_ESCAPE) == PACK_ESCAPE;
-    return count;
-}
-
-PACK_INLINE void unpack_unit(struct pack_format format, const uint8_t *common,
-                             const uint8_t *escapes, const uint32_t *packed, uint32_t *plain) {
-    PACK_UNROLLED
-    for (uint32_t i = 0; i < PACK_UNIT; i++) {
-        uint32_t value = pack_get(packed, pack_width(format), i);
-        uint32_t code = value & PACK_ESCAPE;
-        uint32_t exponent = code == PACK_ESCAPE ? *escapes++ : common[code];
-        uint32_t fraction = value >> PACK_CODE_BITS & ((1U << format.fraction_bits) - 1);
-        uint32_t sign = value >> (pack_width(format) - 1);
-        exponent &= (1U << format.exponent_bits) - 1;
-        pack_put(plain, 8 * format.size, i,
-                 sign << (8 * format.size - 1) | exponent << format.fraction_bits | fraction);
+    for (uint32_t quad = 0; quad < PACK_QUADS; quad++) {
+        uint32_t tops[2]; /* the highest 16 bits of each */
+        PACK_UNROLLED
+        for (uint32_t i = 0; i < 2; i++) {
+            const uint32_t *pair = &plain[(2 * quad + i) * format.size / 2];
+            tops[i] = format.size == 2 ? pair[0] : pack_pick(pair[0], pair[1], 0x7632);
+            if (format.size == 4)
+                rest[PACK_QUADS + 2 * quad + i] = pack_pick(pair[0], pair[1], 0x5410);
+        }
+        uint32_t highs = pack_pick(tops[0], tops[1], 0x7531);
+        uint32_t lows = pack_pick(tops[0], tops[1], 0x6420);
+        exponents[quad] = pack_exponents(format, highs, lows);
+        rest[quad] = pack_is_float16(format) ? lows : pack_with_tops(lows, highs);
+        odd_bits[quad / 2] |= ((highs & 0x03030303) | (highs >> 5 & 0x04040404)) << quad % 2 * 4;
     }
+    if (pack_is_float16(format))
+        pack_fold(odd_bits, &rest[PACK_QUADS]);
+}
+
+PACK_INLINE void pack_join(struct pack_format format, const uint32_t *exponents,
+                           const uint32_t *rest, uint32_t *plain) {
+    uint32_t odd_bits[PACK_NIBBLE_WORDS] = {0, 0, 0, 0};
+    if (pack_is_float16(format))
+        pack_unfold(&rest[PACK_QUADS], odd_bits);
+    PACK_UNROLLED
+    for (uint32_t quad = 0; quad < PACK_QUADS; quad++) {
+        uint32_t highs = pack_with_tops(exponents[quad], rest[quad]);
+        uint32_t lows = pack_with_tops(rest[quad], exponents[quad]);
+        if (pack_is_float16(format)) {
+            uint32_t bits = odd_bits[quad / 2] >> quad % 2 * 4;
+            highs = exponents[quad] | (bits & 0x03030303) | (bits & 0x04040404) << 5;
+            lows = rest[quad];
+        }
+        PACK_UNROLLED
+        for (uint32_t i = 0; i < 2; i++) {
+            uint32_t tops = pack_pick(lows, highs, i ? 0x7362 : 0x5140);
+            uint32_t *pair = &plain[(2 * quad + i) * format.size / 2];
+            if (format.size == 2) {
+                pair[0] = tops;
+                continue;
+            }
+            pair[0] = pack_pick(rest[PACK_QUADS + 2 * quad + i], tops, 0x5410);
+            pair[1] = pack_pick(rest[PACK_QUADS + 2 * quad + i], tops, 0x7632);
+        }
+    }
+}
+
+/* `codes` has one for each exponent. Returns the elements that escape. */
+PACK_INLINE uint32_t pack_unit(struct pack_format format, const uint8_t *codes,
+                               const uint32_t *plain, uint32_t *exponents, uint32_t *packed) {
+    uint32_t nibbles[PACK_NIBBLE_WORDS] = {0, 0, 0, 0};
+    pack_split(format, plain, exponents, &packed[PACK_CODE_BITS]);
+    PACK_UNROLLED
+    for (uint32_t i = 0; i < PACK_UNIT; i++)
+        nibbles[i / 8] += (uint32_t)codes[pack_pick(exponents[i / 4], 0, 0x4440 + i % 4)]
+                          << i % 8 * 4;
+    pack_fold(nibbles, packed);
+    return pack_find_escapes(nibbles);
+}
+
+/* Gives the exponents of the elements that do not escape, and returns those that do. `common` is
+ * the head's, as two words. */
+PACK_INLINE uint32_t unpack_exponents(const uint32_t *common, const uint32_t *packed,
+                                      uint32_t *exponents) {
+    uint32_t nibbles[PACK_NIBBLE_WORDS];
+    pack_unfold(packed, nibbles);
+    PACK_UNROLLED
+    for (uint32_t quad = 0; quad < PACK_QUADS; quad++)
+        exponents[quad] = pack_pick(common[0], common[1], nibbles[quad / 2] >> quad % 2 * 16);
+    return pack_find_escapes(nibbles);
+}
+
+/* These two index a unit's exponents, which must therefore be in memory. */
+
+PACK_INLINE void pack_escapes(const uint8_t *exponents, uint32_t escaping, uint8_t *escapes) {
+    for (; escaping; escaping &= escaping - 1)
+        *escapes++ = exponents[pack_first_escape(escaping)];
+}
+
+PACK_INLINE void unpack_escapes(const uint8_t *escapes, uint32_t escaping, uint8_t *exponents) {
+    for (; escaping; escaping &= escaping - 1)
+        exponents[pack_first_escape(escaping)] = *escapes++;
 }

@@ -37,6 +37,12 @@ struct exec_arithmetic {
     uint8_t scales; /* each input is multiplied by the scale, and rounded, before it is reduced */
 };
 
+BOTH_SIDES bool exec_sums_floats(const struct exec_arithmetic *arithmetic) {
+    return arithmetic->reduce_op == EXEC_SUM &&
+           (arithmetic->type == EXEC_FLOAT16 || arithmetic->type == EXEC_BFLOAT16 ||
+            arithmetic->type == EXEC_FLOAT32);
+}
+
 /* What follows an all-reduce of rows; see braid.h. A row's squares are summed in order within each
  * 16 bytes, then in order over the segments for each place in a segment, and then by halves. */
 enum { EXEC_NORM_SEGMENT = 512 };
@@ -96,6 +102,7 @@ struct exec_port {
         slots; /* that earlier calls of the program take of the ring, and that this does */
     /* An enum link_encoding. With LINK_PACKED, a slot that does not shrink is plain. */
     uint8_t packs;
+    bool can_forward; /* see link_group_can_forward */
 };
 
 /* One of a team of workers that share a track. The only part of a program that changes as it runs.

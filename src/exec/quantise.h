@@ -1,13 +1,13 @@
 /* A slot of 16-bit floats as 8-bit codes. Both C and CUDA compile this, and get the same bits.
  *
- * Each block of 64 elements keeps its two largest finite magnitudes. The second is its scale, and
+ * Each block of 128 elements keeps its two largest finite magnitudes. The second is its scale, and
  * an element becomes one of 125 even steps each way from zero up to that. The largest has a code of
  * its own, so that an outlier neither changes nor costs its neighbours their precision. So have the
  * infinities and NaN. A payload, whose length depends on nothing but the plain one, is:
  *
  *   the plain length as a u32, and zeros up to QUANT_SCALES_AT
  *   a word of scales for each block, and zeros up to a whole line
- *   64 codes for each block, of which the last is filled up with zeros
+ *   128 codes for each block, of which the last is filled up with zeros
  *
  * Any bytes of that length decode to something, so only the length needs a check. */
 #pragma once
@@ -18,7 +18,7 @@
 #include "exec/program.h"
 
 enum {
-    QUANT_BLOCK = 64,
+    QUANT_BLOCK = 128,
     QUANT_BLOCK_BYTES = 2 * QUANT_BLOCK, /* plain */
     QUANT_RUN = 8,                       /* elements whose codes lie together */
     QUANT_SCALES_AT = 16,
@@ -56,7 +56,7 @@ BOTH_SIDES uint32_t quant_length(uint32_t bytes) {
 }
 
 /* The first element of a block's `run`-th run of codes. Runs come from its two halves in turn, so
- * that four GPU threads with 16 codes each read and write their elements in whole sectors. */
+ * that eight GPU threads with 16 codes each read and write their elements in whole sectors. */
 BOTH_SIDES uint32_t quant_run_start(uint32_t run) {
     return run / 2 * QUANT_RUN + run % 2 * (QUANT_BLOCK / 2);
 }

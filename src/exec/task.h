@@ -93,7 +93,7 @@ BOTH_SIDES struct link_header *exec_header_at(const struct exec_end *end) {
 
 BOTH_SIDES struct link_header exec_header_for(const struct link_signature *signature,
                                               uint32_t bytes, const struct exec_end *end) {
-    struct link_header header = {*signature, end->sequence, bytes, 0, 0, 0};
+    struct link_header header = {*signature, end->sequence, bytes, LINK_PLAIN, {0}, {0}};
     return header;
 }
 

@@ -13,6 +13,7 @@
 #include "link/connect/network.h"
 #include "link/cuda_ipc.h"
 #include "link/engine.h"
+#include "link/forward.h"
 #include "link/group.h"
 #include "link/peer.h"
 #include "link/progress.h"
@@ -248,6 +249,8 @@ static result open_pair(struct link_group *group, struct link_member *member) {
     member->pair->gone = &group->request.gone[rank];
     member->pair->on_oob_msg = group->request.on_oob_msg;
     member->pair->listener = group->request.owner;
+    member->pair->forward = link_forward;
+    member->pair->group = group;
     link_pair_open(link_session_of(member), member->pair, &hello);
     link_unlock();
 

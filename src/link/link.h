@@ -78,6 +78,9 @@ struct link_request {
      * NULL. */
     void (*on_oob_msg)(void *owner, uint32_t peer, struct reader *message);
     void *owner;
+    /* Called like `on_tick`, to copy or add `source` to a slot whose encoding asks for that. False,
+     * with nothing done, if the two are not of one call. NULL if no slot ever asks. */
+    bool (*merge)(struct link_header *slot, const struct link_header *source);
     const atomic_bool *cancel; /* ends a join that is waiting, when it turns true; or NULL */
     uint8_t rank_config[LINK_RANK_CONFIG_BYTES]; /* for the other ranks to read with
                                                     link_group_rank_config */
@@ -108,6 +111,10 @@ struct reader link_group_rank_config(const struct link_group *group, uint32_t ra
  * peer. */
 result link_group_ring(struct link_group *group, uint32_t peer, enum link_channel channel,
                        bool sends, uint8_t **ring);
+
+/* Whether that ring has been made, and is one that this process's link can forward from or to. */
+bool link_group_can_forward(const struct link_group *group, uint32_t peer,
+                            enum link_channel channel, bool sends);
 
 /* The size of all the rings that the group has made so far. */
 uint64_t link_group_ring_bytes(const struct link_group *group);

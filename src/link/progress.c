@@ -16,8 +16,9 @@
 #define SPIN_AFTER_KERNEL (200 * MILLISECOND)
 #define SPIN_AFTER_TRAFFIC (100 * MICROSECOND)
 #define NAP (440 * MICROSECOND) /* the kernel's timer slack adds 50 */
-/* After 500 ms idle, naps are a little longer, and most end with a look at the rings alone. That
- * keeps an idle process under 3% of a core in a virtual machine, where waking is dear. */
+/* After 500 ms idle, naps are a little longer, and most end with a look at one word of each
+ * group. That keeps an idle process under 3% of a core in a virtual machine, where waking is dear.
+ */
 #define QUIET (500 * MILLISECOND)
 #define TICK_WHEN_QUIET (10 * MILLISECOND)
 #define NAP_WHEN_QUIET (690 * MICROSECOND)
@@ -41,10 +42,8 @@ static struct {
 /* With the lock. */
 static bool turn(int64_t now, int64_t tick_every) {
     bool tick = now - progress.ticked_at >= tick_every;
-    uint32_t sleepers = link_sleep_count();
-    if (tick || tick_every > TICK)
+    if (tick)
         link_sleep_watch();
-    tick |= link_sleep_count() < sleepers;
     bool moved = link_mesh_turn(link_locked_mesh(), now, tick);
     if (tick) {
         progress.ticked_at = now;
@@ -107,13 +106,22 @@ bool link_await(bool (*done)(void *context), void *context, int64_t deadline) {
     }
 }
 
-/* Returns whether something has ended it early. */
-static bool nap(int64_t usual) {
+static bool has_call_begun(void) {
+    link_lock();
+    bool begun = link_sleep_has_call_begun();
+    link_unlock();
+    return begun;
+}
+
+/* One nap, and more until `until`, unless others rely on this process. Returns whether something
+ * has ended them early. */
+static bool nap(int64_t usual, int64_t until) {
     struct pollfd fds[NAP_FDS_MAX] = {{.fd = link_eventfd(LINK_PROGRESS_THREAD), .events = POLLIN}};
     nfds_t count = 1;
     link_lock();
     const struct link_mesh *mesh = link_locked_mesh();
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
+    until = needed ? 0 : until;
     bool joining = link_groups();
     int64_t shortest = usual * MIN(1 + link_sleep_count() / SLEEPERS_FOR_A_NAP, NAPS_MAX);
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
@@ -129,7 +137,10 @@ static bool nap(int64_t usual) {
 
     int64_t length = needed ? shortest : joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
     progress.napping = true;
-    bool is_woken = progress.woken || base_poll(fds, count, length) != 0;
+    bool is_woken;
+    do
+        is_woken = progress.woken || base_poll(fds, count, length) != 0 || has_call_begun();
+    while (!is_woken && base_now() < until);
     progress.napping = false;
     if (fds[0].revents)
         link_eventfd_clear(LINK_PROGRESS_THREAD);
@@ -171,7 +182,8 @@ void *link_progress_run(void *unused) {
         tick_every = TICK;
         if (now - kernel_at >= SPIN_AFTER_KERNEL && now - moved_at >= SPIN_AFTER_TRAFFIC) {
             bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
-            tick_every = nap(is_quiet ? NAP_WHEN_QUIET : NAP) || !is_quiet ? 0 : TICK_WHEN_QUIET;
+            bool is_woken = is_quiet ? nap(NAP_WHEN_QUIET, now + TICK_WHEN_QUIET) : nap(NAP, 0);
+            tick_every = is_woken || !is_quiet ? 0 : TICK_WHEN_QUIET;
         } else if (!moved) {
             base_spin(&spinner, now, now - moved_at);
         }

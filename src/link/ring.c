@@ -67,6 +67,11 @@ result link_group_ring(struct link_group *group, uint32_t peer, enum link_channe
     return OK;
 }
 
+bool link_group_can_forward(const struct link_group *group, uint32_t peer,
+                            enum link_channel channel, bool sends) {
+    return group->members[peer].blocks[sends][channel];
+}
+
 uint64_t link_group_ring_bytes(const struct link_group *group) {
     uint64_t bytes = 0;
     for (uint32_t rank = 0; rank < group->request.size; rank++)

@@ -75,6 +75,16 @@ uint32_t link_sleep_count(void) {
     return all.sleeper_count;
 }
 
+bool link_sleep_has_call_begun(void) {
+    for (const struct link_group *group = all.awake; group; group = group->next_awake)
+        if (word_observe(group->request.started) != group->started)
+            return true;
+    for (uint32_t i = 0; i < all.sleeper_count; i++)
+        if (word_observe(all.sleepers[i].started) != all.sleepers[i].seen)
+            return true;
+    return false;
+}
+
 void link_sleep_watch(void) {
     for (uint32_t i = all.sleeper_count; i-- > 0;)
         if (word_observe(all.sleepers[i].started) != all.sleepers[i].seen)

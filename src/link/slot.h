@@ -50,17 +50,31 @@ struct link_signature {
     uint64_t words[2];
 };
 
-/* A payload that is not plain begins with its plain length, as a u32. */
-enum link_encoding { LINK_PLAIN, LINK_PACKED, LINK_QUANTISED };
+enum link_encoding {
+    LINK_PLAIN,
+    /* These payloads begin with their plain length, as a u32. */
+    LINK_PACKED,
+    LINK_QUANTISED,
+    /* These never leave the process. The link makes them plain, as link/forward.c says. */
+    LINK_TO_COPY,
+    LINK_TO_ADD,
+};
 
 /* Lies right before a slot's payload, and travels with it. */
 struct link_header {
     struct link_signature signature;
     uint32_t sequence;
     uint32_t length;
-    uint16_t encoding;   /* an enum link_encoding */
-    uint16_t generation; /* the link fills in this and the next */
-    uint32_t credit;     /* slots that the sender has consumed of the opposite stream */
+    uint16_t encoding; /* an enum link_encoding */
+    /* The link fills in the first of each as it sends the slot. Until then, the second names the
+     * slot to copy or to add. */
+    union {
+        uint16_t generation, source_rank;
+    };
+    union {
+        uint32_t credit; /* slots that the sender has consumed of the opposite stream */
+        uint32_t source_sequence;
+    };
 };
 
 BOTH_SIDES uint32_t link_slots_log2(uint32_t channel) {
@@ -96,6 +110,11 @@ BOTH_SIDES uint32_t link_freed_at(uint32_t place) {
     return place * LINK_LINE;
 }
 
+/* The link stores lap + 1 here once it is done with the slot that this one was to copy or add. */
+BOTH_SIDES uint32_t link_forwarded_at(uint32_t place) {
+    return link_freed_at(place) + (uint32_t)sizeof(uint32_t);
+}
+
 BOTH_SIDES uint32_t link_ready_at(uint32_t place) {
     return link_freed_at(LINK_SLOTS_MAX) + place * LINK_LINE;
 }
@@ -107,4 +126,9 @@ BOTH_SIDES uint32_t link_payload_at(uint32_t channel, uint32_t place) {
 
 BOTH_SIDES uint32_t link_header_at(uint32_t channel, uint32_t place) {
     return link_payload_at(channel, place) - (uint32_t)sizeof(struct link_header);
+}
+
+/* A place will do for `sequence`. */
+BOTH_SIDES struct link_header *link_header_in(uint8_t *ring, uint32_t channel, uint64_t sequence) {
+    return (struct link_header *)(ring + link_header_at(channel, link_place(channel, sequence)));
 }

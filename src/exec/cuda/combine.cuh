@@ -1,22 +1,14 @@
 // The GPU's arithmetic: one task's sources into its destinations, 16 bytes to a thread at a time.
 // It gives the bits that host/loops.c does, so the build turns off fused multiply-adds.
 //
-// Everything is inlined into one loop, which looks at the type for each vector. That keeps the code
-// small, and the kernel needs no stack: a launch that has to grow the stack waits for the device.
+// But for simple tasks, everything is inlined into one loop, which looks at the type for each
+// vector. That keeps the code small, and the kernel needs no stack: a launch that has to grow the
+// stack waits for the device.
 #pragma once
 
 #include <cuda_fp8.h>
 
-#include "exec/cuda/floats.cuh"
-
-// One task, in shared memory.
-struct Work {
-    uint8_t *data[2 * PLAN_FAN_MAX]; // the sources, then the destinations
-    uint32_t slots, scaled;          // a bit for each of those
-    uint32_t bytes, sources, destinations;
-    uint32_t type, reduce_op, divisor; // the divisor is 0 unless this task applies it
-    const exec_arithmetic *arithmetic;
-};
+#include "exec/cuda/simple.cuh"
 
 constexpr int IN_FLIGHT = 4; // loads for each thread, to cover the latency of host memory
 
@@ -166,7 +158,8 @@ DEVICE void take(const Work &work, uint32_t source, Total &total, uint4 &vec) {
 // One thread's share of a task. The loads run ahead in one sequence over vectors and sources, so
 // that any number of sources fills the pipe.
 DEVICE void combine(const Work &work, uint32_t copy_thread) {
-    constexpr uint32_t STRIDE = KERNEL_COPY_THREADS * VEC_BYTES;
+    if (work.is_simple)
+        return combine_simple(work, copy_thread);
     const uint32_t bytes = work.bytes;
     const uint32_t sources = work.sources;
     const bool copies = sources == 1 && !work.scaled && !work.divisor;

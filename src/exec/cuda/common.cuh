@@ -19,6 +19,8 @@ using cuda::memory_order_relaxed;
 using cuda::memory_order_release;
 
 #define DEVICE __device__ __forceinline__
+// Moves the code out of the way: a short kernel waits for its instructions as it does for data.
+#define RARELY(condition) __builtin_expect(bool(condition), false)
 #define KERNEL(registers) extern "C" __global__ __maxnreg__(registers) void
 
 constexpr uint32_t WHOLE_WARP = ~0U;
@@ -40,6 +42,19 @@ DEVICE uint32_t thread_number() {
     uint32_t number;
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
     return number;
+}
+
+DEVICE uint32_t lane_number() {
+    return thread_number() % KERNEL_WARP;
+}
+
+// For a sync warp: 1 if it was the prefetch warp.
+DEVICE uint32_t sync_warp_number() {
+    return thread_number() >= KERNEL_WARP;
+}
+
+DEVICE uint32_t copy_thread_number() {
+    return thread_number() - KERNEL_WARP;
 }
 
 DEVICE uint32_t thread_count() {
@@ -148,20 +163,16 @@ DEVICE bool must_halt(const kernel_launch &launch, const link_signature &signatu
     return __any_sync(WHOLE_WARP, is_aborted(launch));
 }
 
-DEVICE link_header &header_of(const exec_end &end) {
-    return *static_cast<link_header *>(__builtin_assume_aligned(exec_header_at(&end), 32));
-}
-
 static_assert(sizeof(link_header) == 2 * VEC_BYTES && 2 * PLAN_FAN_MAX <= KERNEL_WARP,
               "two threads for the header of each source, and of each destination");
 
 // The end that this thread and its neighbour look after, among those of `count` threads from
 // `first`. Its `data` is NULL if there is none, or if it is no slot.
 DEVICE exec_end end_for_pair(const exec_end &end, uint32_t first, uint32_t count) {
-    const uint32_t owner = first + threadIdx.x / 2;
+    const uint32_t owner = first + lane_number() / 2;
     exec_end shared{};
     uint8_t *data = shuffle_pointer(end.awaited ? end.data : nullptr, owner);
-    shared.data = threadIdx.x / 2 < count ? data : nullptr;
+    shared.data = lane_number() / 2 < count ? data : nullptr;
     shared.sequence = __shfl_sync(WHOLE_WARP, end.sequence, owner);
     shared.peer = __shfl_sync(WHOLE_WARP, end.peer, owner);
     shared.packs = __shfl_sync(WHOLE_WARP, end.packs, owner);
@@ -175,7 +186,7 @@ DEVICE bool write_and_check_headers(const kernel_launch &launch, const link_sign
                                     uint32_t collective, uint32_t bytes, const exec_end &end,
                                     uint32_t first, uint32_t sources, uint32_t destinations) {
     const link_signature stamped = exec_stamped(signature, collective);
-    const uint32_t half = threadIdx.x % 2;
+    const uint32_t half = lane_number() % 2;
     const exec_end in = end_for_pair(end, first, sources);
     uint4 halves[2] = {};
     if (in.data)
@@ -246,9 +257,10 @@ DEVICE void write_call_log(const kernel_launch &launch, uint32_t calls, Signatur
     }
 }
 
-// A block that halts skips finish_launch, so the communicator stays closed to later kernels.
+// Closes the communicator to later kernels. A small kernel may have let go of it already.
 DEVICE void halt(const kernel_launch &launch) {
-    atomicCAS(&launch.state->owner, launch.token, KERNEL_HALTED);
+    if (atomicCAS(&launch.state->owner, launch.token, KERNEL_HALTED) == KERNEL_FREE)
+        atomicCAS(&launch.state->owner, KERNEL_FREE, KERNEL_HALTED);
 }
 
 // __syncthreads_and on a named barrier, which threads reach from different code.
@@ -262,7 +274,7 @@ template <int BARRIER> DEVICE bool barrier_and(uint32_t threads, bool go_on) {
     return all;
 }
 
-// For the sync warp and the copy threads. The prefetch warp takes no part.
+// For the copy threads and one sync warp.
 DEVICE bool block_sync_and(bool go_on) {
     return barrier_and<1>(thread_count() - KERNEL_WARP, go_on);
 }

@@ -124,8 +124,6 @@ static result load_kernels(struct gpu_device *device) {
     device->base.ordinal = handle;
     /* A program's blocks leave room for the model's. */
     device->base.workers_max = (uint32_t)MIN(KERNEL_BLOCKS_MAX, MAX(processors / 2, 1));
-    /* Across PCIe, a block spends most of its time waiting for host memory. */
-    device->fewest_blocks = integrated ? 4 : 8;
     CUDA_TRY(cuModuleLoadData, &module, gpu_fatbin);
     for (int i = 0; i < GPU_KERNELS; i++) {
         CUDA_TRY(cuModuleGetFunction, &device->kernels[i], module, names[i]);

@@ -56,6 +56,23 @@ template <class Element> struct Floats {
         return floats;
     }
 
+    // Adding to it changes no value, not even the sign of a zero.
+    DEVICE static Floats nothing() {
+        Floats floats;
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT; i++)
+            floats.values[i] = -0.0F;
+        return floats;
+    }
+
+    DEVICE Floats times(float factor) const {
+        Floats product;
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT; i++)
+            product.values[i] = values[i] * factor;
+        return product;
+    }
+
     DEVICE Floats plus(uint4 vec) const {
         Floats sum = of(vec);
 #pragma unroll

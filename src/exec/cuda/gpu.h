@@ -27,8 +27,7 @@ struct gpu_device {
     CUcontext context;
     unsigned long long id; /* a context's address is reused after a reset, and this is not */
     CUfunction kernels[GPU_KERNELS];
-    uint32_t fewest_blocks; /* for a bulk call that is not long */
-    bool starts_early;      /* the kernels wait for the one before them on the stream */
+    bool starts_early; /* the kernels wait for the one before them on the stream */
     struct link_pool device_memory;
     struct link_pool ipc_pool; /* see ipc.c */
     uint32_t ipc_count;

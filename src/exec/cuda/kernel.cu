@@ -1,12 +1,12 @@
-// The kernel that runs a program. Workers are dealt into a share for each block, and blocks never
-// wait for each other. In a block, the first warp is the sync warp: a thread for each end of a
-// task, which waits for its slot and hands it on. The other warps move the data between two
-// barriers.
+// The kernel that runs a program. Workers are dealt into a share for each sync warp, and blocks
+// never wait for each other. A sync warp has a thread for each end of a task, which waits for its
+// slot and hands it on. The block's copy threads move the data between two barriers.
 //
 // Ordering: the sync warp acquires a slot's word at system scope, and the barrier extends that to
 // the copy threads; the second barrier puts their writes before the sync warp's release.
 #include "exec/cuda/extras.cuh"
 #include "exec/cuda/small_kernel.cuh"
+#include "exec/cuda/turns.cuh"
 
 namespace {
 
@@ -17,10 +17,10 @@ enum Verdict { GO_ON, DONE, HALT };
 struct SyncWarp {
     const kernel_launch &launch;
     exec_program *program;
-    Shares shares{launch, !program->collectives};
-    uint32_t share = blockIdx.x; // has every gridDim.x-th worker, from this one
-    uint32_t turn = share;       // the worker whose task is at hand
-    uint32_t waiting = 0;        // workers of this block with tasks left
+    uint32_t share; // has a worker in every `launch.shares`, from this one
+    Shares shares{launch, share, !program->collectives};
+    uint32_t turn = share; // the worker whose task is at hand
+    uint32_t waiting = 0;  // workers of this warp with tasks left
     uint32_t collectives = launch.state->collectives;
 
     __device__ exec_worker *worker() const {
@@ -29,11 +29,11 @@ struct SyncWarp {
 
     __device__ void add_workers(uint32_t new_shares) {
         for (uint32_t left = new_shares; left; left &= left - 1)
-            waiting += (program->worker_count + gridDim.x - __ffs(left)) / gridDim.x;
+            waiting += (program->worker_count + launch.shares - __ffs(left)) / launch.shares;
     }
 
     __device__ void pass_turn() {
-        turn += gridDim.x;
+        turn += launch.shares;
         if (turn >= program->worker_count)
             turn = share = shares.after(share);
     }
@@ -44,12 +44,12 @@ struct SyncWarp {
         return shares.held ? GO_ON : DONE;
     }
 
-    // Goes round the block's workers until one has every slot that its task needs.
+    // Goes round the warp's workers until one has every slot that its task needs.
     __device__ Verdict find_task(exec_task &task, exec_end &end) {
         if (!waiting)
             return DONE;
-        // The workers of a stored program change under a block that does not hold them.
-        if (!shares.has_entered && !__isShared(program))
+        // Workers that another warp has too may change under one that does not hold them.
+        if (!shares.has_entered && (!__isShared(program) || launch.shares > gridDim.x))
             if (Verdict verdict = enter(); verdict != GO_ON)
                 return verdict;
         for (uint32_t polls = 0, round = 0;; pass_turn()) {
@@ -57,14 +57,14 @@ struct SyncWarp {
             if (worker()->lane == EXEC_NO_LANE)
                 continue;
             task = exec_task_of(program, worker());
-            end = threadIdx.x < task.step->sources + task.step->destinations
-                      ? exec_end_of(program, counters_of(launch), &task, threadIdx.x)
+            end = lane_number() < task.step->sources + task.step->destinations
+                      ? exec_end_of(program, counters_of(launch), &task, lane_number())
                       : exec_end{};
             if (!shares.has_entered)
                 if (Verdict verdict = enter(); verdict != GO_ON)
                     return verdict;
             bool ready =
-                end.awaited && threadIdx.x >= task.step->sources && is_prefetched(end.counter) &&
+                end.awaited && lane_number() >= task.step->sources && is_prefetched(end.counter) &&
                 has_room(room_of(launch, end.counter).load(memory_order_relaxed), end.sequence);
             do {
                 ready = ready || is_ready(end);
@@ -81,7 +81,7 @@ struct SyncWarp {
         }
     }
 
-    // DONE only once the block has left.
+    // DONE only once the warp has left.
     __device__ Verdict next_task(exec_task &task, exec_end &end) {
         for (;;) {
             Verdict verdict = find_task(task, end);
@@ -96,8 +96,10 @@ struct SyncWarp {
     __device__ static void describe(const exec_task &task, const exec_end &end, Work &work) {
         uint32_t slots = __ballot_sync(WHOLE_WARP, end.awaited != nullptr);
         uint32_t scaled = __ballot_sync(WHOLE_WARP, end.scaled);
-        work.data[threadIdx.x] = end.data;
-        if (threadIdx.x)
+        const bool is_whole = __all_sync(
+            WHOLE_WARP, (reinterpret_cast<uintptr_t>(end.data) | task.bytes) % VEC_BYTES == 0);
+        work.data[lane_number()] = end.data;
+        if (lane_number())
             return;
         work.slots = slots;
         work.scaled = scaled;
@@ -108,12 +110,14 @@ struct SyncWarp {
         work.reduce_op = task.call->arithmetic.reduce_op;
         work.divisor = task.step->finishes ? task.call->arithmetic.divisor : 0;
         work.arithmetic = &task.call->arithmetic;
+        const bool copies = work.sources == 1 && !scaled && !work.divisor;
+        work.is_simple = is_whole && (copies || exec_sums_floats(work.arithmetic));
     }
 
     __device__ void hand_on(const exec_task &task, const exec_end &end) {
-        release(end, threadIdx.x < task.step->sources);
+        release(end, lane_number() < task.step->sources);
         __syncwarp();
-        if (threadIdx.x == 0)
+        if (lane_number() == 0)
             exec_worker_advance(program, worker());
         __syncwarp();
         shares.may_give_back = false;
@@ -125,7 +129,7 @@ struct SyncWarp {
         if (!shares.is_last)
             return;
         const exec_port *ports = EXEC_ARRAY(program, exec_port, ports);
-        for (uint32_t p = threadIdx.x; p < program->port_count; p += KERNEL_WARP)
+        for (uint32_t p = lane_number(); p < program->port_count; p += KERNEL_WARP)
             advance_counter(launch, exec_counter_of(&ports[p].plan), ports[p].slots);
         shares.finish_launch(collectives + program->collectives);
     }
@@ -134,41 +138,50 @@ struct SyncWarp {
 // After the copy threads. A packed slot's length is known only now.
 DEVICE void finish_extras(const kernel_launch &launch, const exec_task &task, const exec_end &end,
                           const Extras &extras, bool sound) {
-    if (!sound && threadIdx.x == extras.unsound)
+    if (!sound && lane_number() == extras.unsound)
         fail(launch, {task.call->signature, {}, end.peer, EXEC_BAD_SLOT});
-    if (sound && end.packs && threadIdx.x >= task.step->sources && extras.length) {
-        header_of(end).length = extras.length;
-        header_of(end).encoding = end.packs;
+    if (sound && end.packs && lane_number() >= task.step->sources && extras.length)
+        __stwb(reinterpret_cast<uint4 *>(end.data) - 1,
+               make_uint4(end.sequence, extras.length, end.packs, 0));
+}
+
+// False if the warp must halt.
+template <bool EXTRAS>
+DEVICE bool run_task(const SyncWarp &sync_warp, const exec_task &task, const exec_end &end,
+                     Turns &turns, Extras *extras) {
+    const kernel_launch &launch = sync_warp.launch;
+    if (!turns.begin())
+        return false;
+    if (!block_sync_and(true)) {
+        turns.end(false);
+        return false;
     }
+    const bool expected = write_and_check_headers(
+        launch, task.call->signature, sync_warp.collectives + task.call->earlier, task.bytes, end,
+        0, task.step->sources, task.step->destinations);
+    const bool go_on = block_sync_and(expected);
+    turns.end(go_on);
+    if (EXTRAS && expected)
+        finish_extras(launch, task, end, *extras, go_on);
+    return go_on;
 }
 
 template <bool EXTRAS>
-DEVICE void run_sync_warp(const kernel_launch &launch, exec_program *program, Work &work,
-                          Extras *extras) {
-    SyncWarp sync_warp{launch, program};
+DEVICE void run_sync_warp(SyncWarp sync_warp, Turns &turns, Work &work, Extras *extras) {
     sync_warp.add_workers(sync_warp.shares.held);
     for (;;) {
         exec_task task;
         exec_end end;
-        Verdict verdict = sync_warp.next_task(task, end);
+        const Verdict verdict = sync_warp.next_task(task, end);
+        if (verdict == DONE)
+            return sync_warp.finish();
         if (verdict == GO_ON) {
             SyncWarp::describe(task, end, work);
             if (EXTRAS)
-                describe_extras(launch, program, task, end, work, *extras);
+                describe_extras(sync_warp.launch, sync_warp.program, task, end, work, *extras);
         }
-        bool go_on = block_sync_and(verdict == GO_ON);
-        if (verdict == DONE)
-            return sync_warp.finish();
-        if (!go_on)
-            return halt(launch);
-        bool expected = write_and_check_headers(
-            launch, task.call->signature, sync_warp.collectives + task.call->earlier, task.bytes,
-            end, 0, task.step->sources, task.step->destinations);
-        go_on = block_sync_and(expected);
-        if (EXTRAS && expected)
-            finish_extras(launch, task, end, *extras, go_on);
-        if (!go_on)
-            return halt(launch);
+        if (verdict == HALT || !run_task<EXTRAS>(sync_warp, task, end, turns, extras))
+            return halt(sync_warp.launch);
         sync_warp.hand_on(task, end);
     }
 }
@@ -189,26 +202,43 @@ DEVICE void run_prefetch_warp(const kernel_launch &launch, const exec_program *p
     }
 }
 
+// It begins with a barrier, so the block may still be writing the program.
 template <bool EXTRAS> DEVICE void run(const kernel_launch &launch, exec_program *program) {
-    __shared__ Work work;
+    __shared__ Turns turns;
+    __shared__ Work works[KERNEL_SYNC_WARPS];
     Extras *extras = nullptr;
+    Workspace *workspace = nullptr;
     if constexpr (EXTRAS) {
-        __shared__ Extras storage;
-        extras = &storage;
+        __shared__ Extras of_each[KERNEL_SYNC_WARPS];
+        __shared__ Workspace of_both;
+        extras = of_each;
+        workspace = &of_both;
     }
+    if (threadIdx.x == 0)
+        turns = {Turns::NOBODY, blockIdx.x + gridDim.x < launch.shares ? 2U : 1U};
+    __syncthreads();
     await_previous_kernel();
-    if (threadIdx.x < KERNEL_WARP)
-        return run_sync_warp<EXTRAS>(launch, program, work, extras);
     if (is_prefetch_warp())
-        return run_prefetch_warp(launch, program);
-    // This overlaps the sync warp's first look at the slots.
+        run_prefetch_warp(launch, program);
+    if (threadIdx.x < KERNEL_WARP || is_prefetch_warp()) {
+        const uint32_t own = sync_warp_number(), share = blockIdx.x + own * gridDim.x;
+        if (share >= launch.shares)
+            return;
+        run_sync_warp<EXTRAS>({launch, program, share}, turns, works[own], extras + EXTRAS * own);
+        return turns.leave();
+    }
+    // This overlaps the sync warps' first look at the slots.
     bool go_on = threadIdx.x != KERNEL_WARP || !must_not_write(launch);
     while (block_sync_and(go_on)) {
-        if (!EXTRAS)
-            combine(work, threadIdx.x - KERNEL_WARP);
-        if (EXTRAS ? !combine_with_extras(work, *extras, threadIdx.x - KERNEL_WARP)
-                   : !block_sync_and(true))
-            return;
+        const uint32_t whose = turns.whose();
+        if constexpr (EXTRAS) {
+            if (!combine_with_extras(works[whose], extras[whose], *workspace, copy_thread_number()))
+                return;
+        } else {
+            combine(works[whose], copy_thread_number());
+            if (!block_sync_and(true))
+                return;
+        }
     }
 }
 
@@ -222,7 +252,6 @@ DEVICE void run_argument(const kernel_launch &launch, const Argument<BYTES> &arg
          i += KERNEL_THREADS / KERNEL_WARP)
         if (threadIdx.x % KERNEL_WARP == 0)
             copy.vecs[i] = argument.vecs[i];
-    __syncthreads();
     run<EXTRAS>(launch, reinterpret_cast<exec_program *>(&copy));
 }
 

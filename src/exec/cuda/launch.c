@@ -3,7 +3,7 @@
 #include "exec/cuda/small_kernel.h"
 
 struct grid {
-    uint32_t blocks, copy_threads, shared_bytes;
+    uint32_t blocks, shares, copy_threads, shared_bytes;
 };
 
 static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, struct grid grid, uint32_t bytes,
@@ -12,6 +12,7 @@ static result launch(struct gpu_exec *gpu, enum gpu_kernel kernel, struct grid g
                                   .status = gpu->base.status,
                                   .scratch = gpu->scratch ? gpu->scratch->bytes : NULL,
                                   .scratch_slots = gpu->base.program->scratch_slots,
+                                  .shares = grid.shares,
                                   .token = gpu->token,
                                   .counters = exec_counter_count(gpu->base.size),
                                   .bytes = bytes,
@@ -43,7 +44,7 @@ static result store_program(struct gpu_exec *gpu) {
     TRY(exec_grow(&gpu->base, &gpu->stores, (size_t)1 << (32 - __builtin_clz(program->bytes - 1))));
     for (uint32_t at = 0; at < program->bytes; at += KERNEL_4K_BYTES) {
         uint8_t *to = gpu->stores->bytes + at;
-        TRY(launch(gpu, GPU_STORE, (struct grid){1, KERNEL_COPY_THREADS, 0},
+        TRY(launch(gpu, GPU_STORE, (struct grid){1, 1, KERNEL_COPY_THREADS, 0},
                    MIN(program->bytes - at, KERNEL_4K_BYTES), (uint8_t *)program + at,
                    (void *)&to));
     }
@@ -62,24 +63,33 @@ static enum gpu_kernel small_kernel_for(const struct exec_program *program, bool
                                            : GPU_KERNELS;
 }
 
+/* Whether nearly all its tasks are those of simple.cuh. */
+static bool is_simple(const struct exec_call *call) {
+    bool moves = call->signature.words[1] & EXEC_SIGNATURE_MOVES;
+    return (moves || exec_sums_floats(&call->arithmetic)) &&
+           ((uintptr_t)call->input | (uintptr_t)call->output | call->signature.words[0]) % 16 == 0;
+}
+
 /* A bulk call waits on the network, and meanwhile each of its blocks keeps a multiprocessor from
  * the model. So it gets only the blocks that its fastest path can use. */
 static uint32_t blocks_for(const struct gpu_exec *gpu, uint32_t most) {
-    enum { SPEED_OF_A_BLOCK = 50000, FEWEST_FOR_LONG = 4 };
+    enum { SPEED_OF_A_BLOCK = 60000, FEWEST = 4 };
     const struct exec_program *program = gpu->base.program;
     const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
     const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
     bool is_bulk = false;
-    bool is_long = false;
+    bool are_simple = true;
     for (uint32_t i = 0; i < program->worker_count; i++) {
         const struct plan_lane *lane = &lanes[workers[i].lane].plan;
-        is_bulk |= lane->ports && lane->chunk_bytes > LINK_SMALL_PAYLOAD;
-        is_long |= lane->ports && lane->chunks > 2 * (uint64_t)lane->width;
+        is_bulk |= lane->ports && (lane->chunk_bytes > LINK_SMALL_PAYLOAD ||
+                                   lane->chunks > 2 * (uint64_t)lane->width);
     }
-    if (!is_bulk && !is_long)
-        return most;
-    uint32_t fewest = is_long ? FEWEST_FOR_LONG : gpu->device->fewest_blocks;
-    return MIN(MAX(DIVIDE_UP(gpu->base.speed, SPEED_OF_A_BLOCK), fewest), most);
+    for (uint32_t i = 0; i < program->call_count; i++) {
+        const struct exec_call *call = &EXEC_ARRAY(program, exec_call, calls)[i];
+        are_simple &= is_simple(call) || call->signature.words[0] <= LINK_BULK_PAYLOAD;
+    }
+    uint32_t enough = MAX(DIVIDE_UP(gpu->base.speed, SPEED_OF_A_BLOCK), FEWEST);
+    return is_bulk ? MIN(are_simple ? enough : 2 * enough, most) : most;
 }
 
 static result launch_program(struct gpu_exec *gpu) {
@@ -93,12 +103,16 @@ static result launch_program(struct gpu_exec *gpu) {
     gpu->token = MAX(gpu->token + 1, KERNEL_FIRST_TOKEN);
     if (small_program_make(program, most, &small, &needs) &&
         small_kernel_for(program, needs.sums) != GPU_KERNELS)
-        return launch(gpu, small_kernel_for(program, needs.sums),
-                      (struct grid){needs.blocks, needs.copy_threads, needs.stage_bytes}, 0, &small,
-                      NULL);
+        return launch(
+            gpu, small_kernel_for(program, needs.sums),
+            (struct grid){needs.blocks, needs.blocks, needs.copy_threads, needs.stage_bytes}, 0,
+            &small, NULL);
 
     bool extras = program->scratch_slots || program->normalises;
-    struct grid grid = {extras ? blocks : blocks_for(gpu, blocks), KERNEL_COPY_THREADS, 0};
+    blocks = extras ? blocks : blocks_for(gpu, blocks);
+    uint32_t shares =
+        MIN(MIN(KERNEL_SYNC_WARPS * blocks, program->worker_count), KERNEL_BLOCKS_MAX);
+    struct grid grid = {blocks, shares, KERNEL_COPY_THREADS, 0};
     TRY(exec_grow(&gpu->base, &gpu->scratch,
                   (size_t)most * program->scratch_slots * LINK_BULK_PAYLOAD));
     if (program->bytes <= KERNEL_4K_BYTES)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "exec/cuda/floats.cuh"
+#include "exec/cuda/work.cuh"
 
 static_assert(EXEC_NORM_SEGMENT == KERNEL_WARP * VEC_BYTES, "a thread for each of a row's sums");
 
@@ -57,7 +58,6 @@ template <class Element> struct Norm {
 // Whole rows of a call's output, up to a bulk slot of them, for all of a block's copy threads.
 struct Rows {
     static constexpr uint32_t AT_ONCE = 4; // vectors for each thread
-    static constexpr uint32_t STRIDE = KERNEL_COPY_THREADS * VEC_BYTES;
 
     uint8_t *output; // or null, where a task has none
     exec_norm norm;  // with the residual of these rows

@@ -1,6 +1,6 @@
 // A task whose slots have exec/quantise.h's format, on the GPU: sources are decoded, added and
 // encoded in registers. All of a block's copy threads call this together. A thread takes a unit of
-// 16 elements at a time, and so four neighbours share one of the format's blocks.
+// 16 elements at a time, and so eight neighbours share one of the format's blocks.
 #pragma once
 
 #include "exec/cuda/combine.cuh"

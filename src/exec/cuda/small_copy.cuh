@@ -41,14 +41,26 @@ DEVICE void await_copies() {
 template <class Element, bool NORMALISES> struct SmallCopyThread {
     static constexpr uint32_t ROWS = 6; // of a whole slot. So many loads are in flight at once
     static constexpr uint32_t ROW_BYTES = SMALL_COPY_THREADS * VEC_BYTES;
+    static_assert(ROWS * ROW_BYTES >= LINK_SMALL_PAYLOAD);
 
     const small_program &program;
     const SmallBoard &board;
-    uint32_t start;     // of the share's chunk, in the buffers
+    // In one register: where the share's chunk starts in the buffers, plus the step's number.
+    uint32_t position = 0;
     uint32_t bytes = 0; // of the step at hand
+    static_assert(SMALL_STEPS_MAX <= VEC_BYTES);
+
+    DEVICE uint32_t start() const {
+        return position - position % VEC_BYTES;
+    }
+
+    DEVICE const small_step &step_at_hand() {
+        forget(position);
+        return program.steps[position % VEC_BYTES];
+    }
 
     DEVICE static uint32_t own_offset() {
-        return (thread_number() - KERNEL_WARP) * VEC_BYTES;
+        return copy_thread_number() * VEC_BYTES;
     }
 
     DEVICE uint32_t pass_bytes() const {
@@ -63,7 +75,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
     }
 
     DEVICE uint8_t *in_buffer(uint32_t end) const {
-        return program.ends[end].at + start;
+        return program.ends[end].at + start();
     }
 
     DEVICE static void start_copies(uint32_t to, const uint8_t *from, uint32_t length) {
@@ -107,7 +119,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
 #pragma unroll
             for (uint32_t i = 0; i < ROWS && loaded.sources; i += 2, loaded.advance(length)) {
                 const uint8_t *from =
-                    board.slots[step.first_end + loaded.source()].data + (pass + loaded.at);
+                    board.data[step.first_end + loaded.source()] + (pass + loaded.at);
                 vecs[i] = load_coherent(from);
                 if (loaded.at + ROW_BYTES < length)
                     vecs[i + 1] = load_coherent(from + ROW_BYTES);
@@ -167,7 +179,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
         }
 #pragma unroll 1
         for (uint32_t end = first; end < first + step.destinations; end++) {
-            uint8_t *to = board.slots[end].data + pass;
+            uint8_t *to = board.data[end] + pass;
             const bool is_normalised = NORMALISES && end + 1 == step.first_end + step.last_touch;
 #pragma unroll 1
             for (uint32_t at = own_offset(); at < length; at += ROW_BYTES) {
@@ -180,58 +192,89 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
         }
     }
 
-    // A copy, or a slot plus a buffer: nearly all steps. All that can be worked out before the
-    // slots are ready is, since 100 instructions take 0.3 us here.
-    DEVICE bool run_short_step(const small_step &step) const {
-        uint32_t at = own_offset();
-        uint32_t stage = shared_address(&staged(0, 0));
-        uint32_t from = shared_address(&board.slots[step.first_end + (step.slots >> 1)].data);
-        uint32_t first = shared_address(&board.slots[step.first_end + step.sources].data);
-        uint32_t last = first + step.destinations * sizeof(exec_end);
-        const bool has_slot = step.slots, has_buffer = step.sources > 1 || !has_slot;
-        forget(stage), forget(from), forget(first), forget(last);
-        if (has_buffer)
-            start_copies(stage, in_buffer(step.first_end + (step.slots == 1)), bytes);
+    // The next two run nearly all steps. All that can be worked out before the slots are ready is,
+    // since 100 instructions take 0.3 us here.
+
+    // Where the board has the step's destinations, in shared memory.
+    struct Destinations {
+        uint32_t first, last;
+    };
+
+    DEVICE Destinations destinations_of(const small_step &step) const {
+        Destinations all;
+        all.first = shared_address(&board.data[step.first_end + step.sources]);
+        all.last = all.first + step.destinations * sizeof *board.data;
+        forget(all.first), forget(all.last);
+        return all;
+    }
+
+    DEVICE bool copy_buffer(const small_step &step) const {
+        const uint32_t stage = shared_address(&staged(0, 0));
+        const uint8_t *buffer = in_buffer(step.first_end);
+        await_previous_kernel();
+        start_copies(stage, buffer, bytes);
+        const Destinations all = destinations_of(step);
+        const uint32_t first_at = own_offset();
         await_copies();
         if (!block_sync_and(true))
             return false;
-
-        for (; at < bytes; at += ROWS * ROW_BYTES) {
-            uint4 vecs[ROWS] = {};
-            const auto each_row = [&](auto function) {
-#pragma unroll
-                for (uint32_t row = 0; row < ROWS; row++)
-                    if (!row || at + row * ROW_BYTES < bytes)
-                        function(vecs[row], row * ROW_BYTES);
-            };
-            if (has_slot) {
-                const uint8_t *slot = load_shared_pointer(from) + at;
-                each_row([&](uint4 &vec, uint32_t row) { vec = load_coherent(slot + row); });
-            } else {
-                each_row([&](uint4 &vec, uint32_t row) { vec = load_shared(stage + at + row); });
-            }
-            if (has_slot && has_buffer)
-                each_row([&](uint4 &vec, uint32_t row) {
-                    vec = add_vecs<Element>(vec, load_shared(stage + at + row));
-                });
 #pragma unroll 1
-            for (uint32_t to = first; to < last; to += sizeof(exec_end)) {
-                uint8_t *place = load_shared_pointer(to) + at;
-                each_row([&](uint4 &vec, uint32_t row) {
-                    __stwb(reinterpret_cast<uint4 *>(place + row), vec);
-                });
-            }
+        for (uint32_t to = all.first; to < all.last; to += sizeof *board.data) {
+            uint8_t *place = load_shared_pointer(to);
+#pragma unroll 1
+            for (uint32_t at = first_at; at < bytes; at += ROW_BYTES)
+                __stwb(reinterpret_cast<uint4 *>(place + at), load_shared(stage + at));
+        }
+        return block_sync_and(true);
+    }
+
+    template <bool ADDS> DEVICE bool copy_slot(const small_step &step) const {
+        const uint32_t at = own_offset();
+        const int32_t left = bytes - at;
+        uint32_t stage = shared_address(&staged(0, at));
+        uint32_t from = shared_address(&board.data[step.first_end + (step.slots >> 1)]);
+        const Destinations all = destinations_of(step);
+        forget(stage), forget(from);
+        await_previous_kernel();
+        if (ADDS) {
+            start_copies(stage - at, in_buffer(step.first_end + (step.slots == 1)), bytes);
+            await_copies();
+        }
+        if (!block_sync_and(true))
+            return false;
+
+        uint4 vecs[ROWS] = {};
+        const auto each_row = [&](auto function) {
+#pragma unroll
+            for (uint32_t row = 0; row < ROWS && int32_t(row * ROW_BYTES) < left; row++)
+                function(vecs[row], row * ROW_BYTES);
+        };
+        const uint8_t *slot = load_shared_pointer(from) + at;
+        each_row([&](uint4 &vec, uint32_t row) { vec = load_coherent(slot + row); });
+        if (ADDS)
+            each_row([&](uint4 &vec, uint32_t row) {
+                vec = add_vecs<Element>(vec, load_shared(stage + row));
+            });
+#pragma unroll 1
+        for (uint32_t to = all.first; to < all.last; to += sizeof *board.data) {
+            uint8_t *place = load_shared_pointer(to) + at;
+            each_row([&](uint4 &vec, uint32_t row) {
+                __stwb(reinterpret_cast<uint4 *>(place + row), vec);
+            });
         }
         return block_sync_and(true);
     }
 
     // False if the sync warp has called the step off.
-    DEVICE bool run_step(uint32_t &number) {
-        const small_step &step = program.steps[number];
-        bytes = chunk_bytes(program, step, start);
+    DEVICE bool run_step() {
+        const small_step &step = step_at_hand();
+        bytes = chunk_bytes(program, step.bytes, start());
+        if (step.is_short && !step.slots)
+            return copy_buffer(step);
         if (step.is_short)
-            return run_short_step(step);
+            return step.sources > 1 ? copy_slot<true>(step) : copy_slot<false>(step);
         const bool normalises = NORMALISES && step.last_touch;
+        await_previous_kernel();
         if (normalises)
             prefetch_for_norm(in_buffer(step.first_end + step.last_touch - 1));
         uint32_t pass = 0;
@@ -243,8 +286,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
             if (!goes_on)
                 return false;
             forget(pass);
-            forget(number);
-            store_pass(program.steps[number], pass);
+            store_pass(step_at_hand(), pass);
             pass += pass_bytes();
         } while (pass < bytes);
         if (!block_sync_and(true))
@@ -254,14 +296,14 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
         return true;
     }
 
-    DEVICE void run(uint32_t number) {
+    DEVICE void run() {
+        position = chunk_start(program, blockIdx.x) + program.first_steps[blockIdx.x];
         for (;;) {
-            while (run_step(number) && !program.steps[number].is_last)
-                number++;
+            while (run_step() && !step_at_hand().is_last)
+                position++;
             if (!block_sync_and(true))
                 return;
-            number = board.next_steps[board.share];
-            start = chunk_start(program, board.share);
+            position = chunk_start(program, board.share) + next_step(program, board, board.share);
         }
     }
 };

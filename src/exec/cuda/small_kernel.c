@@ -10,6 +10,10 @@ struct draft {
     struct small_program *small;
     uint32_t step_count, blocks, longest, most_sources;
     uint32_t strands_max; /* for each lane */
+    const struct plan_lane *lane;
+    struct small_step *step; /* the latest of the strand at hand; or NULL */
+    bool may_forward, has_forwarded;
+    bool failed; /* the program is not of the form */
 };
 
 /* NULL for a slot, and in the buffer of an empty message. */
@@ -17,23 +21,6 @@ static uint8_t *address_of(const struct draft *draft, const struct plan_operand 
     uint8_t *buffer =
         operand->place == PLAN_INPUT ? (uint8_t *)draft->call->input : draft->call->output;
     return buffer && operand->place != PLAN_PORT ? buffer + operand->at : NULL;
-}
-
-static bool add_end(struct draft *draft, const struct plan_lane *lane,
-                    const struct plan_operand *operand) {
-    struct small_program *small = draft->small;
-    if (small->end_count == SMALL_ENDS_MAX)
-        return false;
-    struct small_end *end = &small->ends[small->end_count++];
-    if (operand->place != PLAN_PORT) {
-        *end = (struct small_end){address_of(draft, operand), SMALL_BUFFER, 0, 0};
-        return (uintptr_t)end->at % VEC_BYTES == 0;
-    }
-    const struct exec_port *port = &EXEC_ARRAY(draft->program, exec_port, ports)[operand->port];
-    *end = (struct small_end){port->ring, (uint16_t)(2 * port->plan.peer + port->plan.sends),
-                              (uint16_t)(operand->at * lane->chunks),
-                              (uint16_t)(operand->at ? 0 : port->slots)};
-    return end->ring < SMALL_RINGS && port->plan.channel == small->channel;
 }
 
 static const struct plan_operand *operands_of(const struct draft *draft,
@@ -45,29 +32,164 @@ static uint32_t count_operands(const struct plan_step *step) {
     return (uint32_t)step->sources + step->destinations;
 }
 
-static bool add_step(struct draft *draft, const struct plan_lane *lane,
-                     const struct plan_step *step) {
-    struct small_step *made = &draft->small->steps[draft->step_count++];
-    *made = (struct small_step){.bytes = (uint32_t)step->bytes,
-                                .first_end = (uint8_t)draft->small->end_count,
-                                .sources = step->sources,
-                                .destinations = step->destinations,
-                                .last_touch = step->last_touch};
-    for (uint32_t i = 0; i < step->sources; i++)
-        made->slots |= (uint16_t)((operands_of(draft, step)[i].place == PLAN_PORT) << i);
-    made->is_short =
-        !step->last_touch &&
-        (step->sources == 1 || (step->sources == 2 && (made->slots == 1 || made->slots == 2)));
-    draft->longest = MAX(draft->longest, (uint32_t)step->bytes);
+static const struct exec_port *port_of(const struct draft *draft,
+                                       const struct plan_operand *operand) {
+    return &EXEC_ARRAY(draft->program, exec_port, ports)[operand->port];
+}
+
+static struct small_end end_for(struct draft *draft, const struct plan_step *step,
+                                const struct plan_operand *operand) {
+    if (operand->place != PLAN_PORT) {
+        draft->failed |= (uintptr_t)address_of(draft, operand) % VEC_BYTES != 0;
+        return (struct small_end){.at = address_of(draft, operand), .role = SMALL_BUFFER};
+    }
+    const struct exec_port *port = port_of(draft, operand);
+    draft->failed |=
+        link_payload_max(port->plan.channel) != LINK_SMALL_PAYLOAD || port->slots > UINT8_MAX;
+    return (struct small_end){.at = port->ring,
+                              .counter = (uint16_t)exec_counter_of(&port->plan),
+                              .role = port->plan.sends ? SMALL_SENDS : SMALL_RECEIVES,
+                              .first = (uint8_t)(operand->at * draft->lane->chunks),
+                              .vecs = (uint16_t)(step->bytes / VEC_BYTES),
+                              .slots = (uint8_t)(operand->at ? 0 : port->slots)};
+}
+
+static void open_step(struct draft *draft, uint64_t bytes, uint8_t last_touch) {
+    draft->failed |= draft->step_count == SMALL_STEPS_MAX;
+    if (draft->failed)
+        return;
+    draft->step = &draft->small->steps[draft->step_count++];
+    *draft->step = (struct small_step){.bytes = (uint32_t)bytes,
+                                       .first_end = (uint8_t)draft->small->end_count,
+                                       .last_touch = last_touch,
+                                       .is_short = !last_touch};
+    draft->longest = MAX(draft->longest, (uint32_t)bytes);
+}
+
+enum side { AWAITED, SOURCE, DESTINATION };
+
+/* To the latest step, in the order of the sides. */
+static void add_end(struct draft *draft, enum side side, struct small_end end) {
+    struct small_program *small = draft->small;
+    struct small_step *step = draft->step;
+    draft->failed = draft->failed || small->end_count == SMALL_ENDS_MAX ||
+                    2 * (step->sources + step->destinations) == KERNEL_WARP ||
+                    (side == SOURCE && step->sources == SMALL_STAGED_MAX);
+    if (draft->failed)
+        return;
+    uint32_t is_slot = end.role != SMALL_BUFFER;
+    step->ends |= 1U << small->end_count;
+    small->ends[small->end_count++] = end;
+    if (side == AWAITED) {
+        step->first_end++;
+        return;
+    }
+    step->headers |= (uint16_t)(is_slot << (step->sources + step->destinations));
+    if (side == DESTINATION) {
+        step->destinations++;
+        step->sends |= is_slot;
+        return;
+    }
+    step->slots = step->headers;
+    step->sources++;
+    step->is_short &= step->sources == 1 || (step->sources == 2 && __builtin_parity(step->slots));
     draft->most_sources = MAX(draft->most_sources, step->sources);
-    if (step->bytes % VEC_BYTES || step->sources > SMALL_STAGED_MAX ||
-        2 * count_operands(step) > KERNEL_WARP ||
-        (step->last_touch && step->last_touch <= step->sources))
-        return false;
-    for (uint32_t i = 0; i < count_operands(step); i++)
-        if (!add_end(draft, lane, &operands_of(draft, step)[i]))
+}
+
+/* Whether the link can make the step's slots: by a copy of one, or by its sum with a buffer. A sum
+ * of fp32 would keep the payload of a NaN, where another rank's kernel does not. */
+static bool is_forwarded(const struct draft *draft, const struct plan_step *step) {
+    const struct exec_arithmetic *arithmetic = &draft->call->arithmetic;
+    uint32_t slots[2] = {0, 0}; /* that it receives, and that it sends */
+    for (uint32_t i = 0; i < count_operands(step); i++) {
+        const struct plan_operand *operand = &operands_of(draft, step)[i];
+        if (operand->place == PLAN_PORT && !port_of(draft, operand)->can_forward)
             return false;
-    return true;
+        slots[i >= step->sources] += operand->place == PLAN_PORT;
+    }
+    bool adds =
+        step->sources == 2 && exec_sums_floats(arithmetic) && arithmetic->type != EXEC_FLOAT32;
+    return slots[0] == 1 && slots[1] && (step->sources == 1 || adds) && !step->last_touch &&
+           step->bytes <= SMALL_FORWARDED_MAX;
+}
+
+/* Whether the latest step has that buffer's bytes in hand, and so can write them to a slot too. */
+static bool has_in_hand(const struct draft *draft, const uint8_t *buffer, uint64_t bytes) {
+    const struct small_step *step = draft->step;
+    if (!step || step->bytes != bytes || step->last_touch)
+        return false;
+    for (uint32_t i = step->sources > 1 ? step->sources : 0; i < step->sources + step->destinations;
+         i++) {
+        const struct small_end *end = &draft->small->ends[step->first_end + i];
+        if (end->role == SMALL_BUFFER && end->at == buffer)
+            return true;
+    }
+    return false;
+}
+
+/* The step's ends, by what they are. */
+struct forwarding {
+    struct small_end incoming, addend, outgoing[PLAN_FAN_MAX], kept[PLAN_FAN_MAX];
+    uint32_t outgoing_count, kept_count;
+    bool has_room; /* whatever the peers do in this call */
+};
+
+static void sort_ends(struct draft *draft, const struct plan_step *step, struct forwarding *ends) {
+    for (uint32_t i = 0; i < count_operands(step); i++) {
+        const struct plan_operand *operand = &operands_of(draft, step)[i];
+        struct small_end end = end_for(draft, step, operand);
+        if (i < step->sources) {
+            *(end.role == SMALL_BUFFER ? &ends->addend : &ends->incoming) = end;
+        } else if (end.role == SMALL_BUFFER) {
+            ends->kept[ends->kept_count++] = end;
+        } else {
+            ends->outgoing[ends->outgoing_count++] = end;
+            ends->has_room &= port_of(draft, operand)->slots <= link_slots(LINK_COLLECTIVE_SMALL);
+        }
+    }
+}
+
+/* One step hands the outgoing slots to the link, and the next does the rest. */
+static void add_forwarded_step(struct draft *draft, const struct plan_step *step) {
+    struct forwarding ends = {.has_room = true};
+    bool adds = step->sources > 1;
+    sort_ends(draft, step, &ends);
+    if (!adds || !ends.has_room || !has_in_hand(draft, ends.addend.at, step->bytes)) {
+        open_step(draft, adds ? step->bytes : 0, 0);
+        if (adds)
+            add_end(draft, SOURCE, ends.addend);
+    }
+    uint32_t incoming = draft->small->end_count + 2 * ends.outgoing_count;
+    for (uint32_t i = 0; i < ends.outgoing_count; i++) {
+        ends.outgoing[i].role = adds ? SMALL_SENDS_SUM : SMALL_SENDS_COPY;
+        ends.outgoing[i].source = (uint8_t)incoming;
+        add_end(draft, DESTINATION, ends.outgoing[i]);
+    }
+    open_step(draft, ends.kept_count ? step->bytes : 0, 0);
+    for (uint32_t i = 0; i < ends.outgoing_count; i++) {
+        ends.outgoing[i].role = SMALL_AWAITS_LINK;
+        ends.outgoing[i].slots = 0;
+        add_end(draft, AWAITED, ends.outgoing[i]);
+    }
+    add_end(draft, SOURCE, ends.incoming);
+    if (adds && ends.kept_count)
+        add_end(draft, SOURCE, ends.addend);
+    for (uint32_t i = 0; i < ends.kept_count; i++)
+        add_end(draft, DESTINATION, ends.kept[i]);
+}
+
+static void add_step(struct draft *draft, const struct plan_step *step) {
+    draft->failed |=
+        step->bytes % VEC_BYTES || (step->last_touch && step->last_touch <= step->sources);
+    if (draft->may_forward && is_forwarded(draft, step)) {
+        draft->has_forwarded = true;
+        add_forwarded_step(draft, step);
+        return;
+    }
+    open_step(draft, step->bytes, step->last_touch);
+    for (uint32_t i = 0; i < count_operands(step); i++)
+        add_end(draft, i < step->sources ? SOURCE : DESTINATION,
+                end_for(draft, step, &operands_of(draft, step)[i]));
 }
 
 static bool share_memory(const struct draft *draft, const struct plan_step *a,
@@ -111,15 +233,19 @@ static bool add_lane(struct draft *draft, const struct plan_lane *lane) {
     if (lane->chunk_bytes != small->chunk_bytes ||
         draft->step_count + lane->steps > SMALL_STEPS_MAX)
         return false;
+    draft->lane = lane;
     uint32_t count = find_strands(draft, steps, lane->steps, strands);
     for (uint32_t strand = 0; strand < count; strand++) {
         for (uint32_t chunk = 0; chunk < lane->chunks; chunk++) {
             small->first_steps[draft->blocks] = (uint8_t)draft->step_count;
             small->chunks[draft->blocks++] = (uint8_t)chunk;
         }
+        draft->step = NULL;
         for (uint32_t s = 0; s < lane->steps; s++)
-            if (strands[s] == strand && !add_step(draft, lane, &steps[s]))
-                return false;
+            if (strands[s] == strand)
+                add_step(draft, &steps[s]);
+        if (draft->failed)
+            return false;
         small->steps[draft->step_count - 1].is_last = true;
     }
     return true;
@@ -128,6 +254,7 @@ static bool add_lane(struct draft *draft, const struct plan_lane *lane) {
 static bool add_workers(struct draft *draft) {
     const struct exec_program *program = draft->program;
     const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
+    draft->small->end_count = 0;
     for (uint32_t i = 0; i < program->worker_count; i++) {
         const struct exec_lane *lane = &EXEC_ARRAY(program, exec_lane, lanes)[workers[i].lane];
         if (lane->next != EXEC_NO_LANE || lane->plan.chunks != workers[i].team_size ||
@@ -155,18 +282,25 @@ static struct small_needs size_blocks(const struct draft *draft) {
 
 bool small_program_make(const struct exec_program *program, uint32_t blocks_max,
                         struct small_program *small, struct small_needs *needs) {
-    struct draft draft = {program, EXEC_ARRAY(program, exec_call, calls), small,
-                          .strands_max = blocks_max / program->worker_count};
-    const struct exec_arithmetic *arithmetic = &draft.call->arithmetic;
-    small->signature = draft.call->signature;
-    small->norm = draft.call->norm;
-    small->output = draft.call->output;
+    const struct draft blank = {program, EXEC_ARRAY(program, exec_call, calls), small,
+                                .strands_max = blocks_max / program->worker_count};
+    const struct exec_arithmetic *arithmetic = &blank.call->arithmetic;
+    small->signature = blank.call->signature;
+    small->norm = blank.call->norm;
+    small->output = blank.call->output;
     small->chunk_bytes = EXEC_ARRAY(program, exec_lane, lanes)->plan.chunk_bytes;
-    small->end_count = 0;
-    small->channel = program->port_count ? EXEC_ARRAY(program, exec_port, ports)->plan.channel : 0;
-    if (program->call_count > 1 || !draft.strands_max || arithmetic->scales ||
-        arithmetic->divisor || link_payload_max(small->channel) != LINK_SMALL_PAYLOAD ||
-        small->chunk_bytes > LINK_SMALL_PAYLOAD || !add_workers(&draft))
+    if (program->call_count > 1 || !blank.strands_max || arithmetic->scales ||
+        arithmetic->divisor || small->chunk_bytes > LINK_SMALL_PAYLOAD)
+        return false;
+    struct draft draft = blank;
+    draft.may_forward = true;
+    bool made = add_workers(&draft);
+    /* Forwarding takes more steps and ends. */
+    if (!made && draft.has_forwarded) {
+        draft = blank;
+        made = add_workers(&draft);
+    }
+    if (!made)
         return false;
     *needs = size_blocks(&draft);
     return !needs->sums || arithmetic->reduce_op == EXEC_SUM;

@@ -9,23 +9,21 @@
 DEVICE void run_small_prefetch_warp(const kernel_launch &launch, const small_program &small) {
     const uint32_t lane = threadIdx.x % KERNEL_WARP;
     const small_end end = small.ends[min(lane, small.end_count - 1U)];
-    const bool sends = lane < small.end_count && end.slots && end.ring % 2;
+    const bool sends = lane < small.end_count && end.slots && is_outgoing(end);
     await_previous_kernel();
     write_call_log(launch, 1, [&](uint32_t) { return small.signature; });
-    prefetch_room(launch, sends ? end.at : nullptr, counter_of_ring(small, end.ring), end.slots);
+    prefetch_room(launch, sends ? end.at : nullptr, end.counter, end.slots);
 }
 
 template <class Element, bool NORMALISES>
 DEVICE void run_small(const kernel_launch &launch, const small_program &small) {
     __shared__ SmallBoard board;
     if (threadIdx.x < KERNEL_WARP) {
-        SmallSyncWarp::prepare(small, board);
+        const small_end own = SmallSyncWarp::prepare(small, board);
         await_previous_kernel();
-        SmallSyncWarp{launch, small, board}.run();
+        SmallSyncWarp{launch, small, board}.run(own);
     } else if (!is_prefetch_warp()) {
-        await_previous_kernel();
-        SmallCopyThread<Element, NORMALISES>{small, board, chunk_start(small, blockIdx.x)}.run(
-            small.first_steps[blockIdx.x]);
+        SmallCopyThread<Element, NORMALISES>{small, board}.run();
     } else if (blockIdx.x == 0) {
         run_small_prefetch_warp(launch, small);
     }

@@ -9,28 +9,45 @@
 enum {
     SMALL_STEPS_MAX = 16,
     SMALL_ENDS_MAX = KERNEL_WARP,
-    SMALL_RINGS = KERNEL_WARP, /* twice a peer, plus one for sending */
-    SMALL_BUFFER = SMALL_RINGS,
     /* With its two other warps, a block has 256 threads, and so fits beside a model's. */
     SMALL_COPY_THREADS = 192,
     /* Vectors that a copy thread stages in shared memory: a pass of rows, for every source. */
     SMALL_STAGED_MAX = 12,
+    /* The bytes of a step that the link forwards. Beyond that, the GPU is faster than one core. */
+    SMALL_FORWARDED_MAX = 8 << 10,
+};
+
+/* What an end is to its step. A destination's role is its slot's encoding. */
+enum small_role {
+    SMALL_SENDS = LINK_PLAIN,
+    SMALL_SENDS_COPY = LINK_TO_COPY,
+    SMALL_SENDS_SUM = LINK_TO_ADD,
+    SMALL_RECEIVES,
+    SMALL_AWAITS_LINK, /* to forward that slot */
+    SMALL_BUFFER,
 };
 
 struct small_end {
-    uint8_t *at;    /* chunk 0 in a buffer, or a ring */
-    uint16_t ring;  /* or SMALL_BUFFER */
-    uint16_t first; /* chunk 0's slot, counted from the ring's counter */
-    uint16_t slots; /* on a ring's first end, all that the program takes of it; else 0 */
+    uint8_t *at;      /* chunk 0 in a buffer, or a ring */
+    uint16_t counter; /* the ring's; 0 for a buffer */
+    uint8_t role;
+    uint8_t first;  /* chunk 0's slot, counted from the ring's counter */
+    uint16_t vecs;  /* in all a slot's chunks together */
+    uint8_t slots;  /* on a ring's first end, all that the program takes of it; else 0 */
+    uint8_t source; /* the end that the link is to copy or add */
 };
 
+/* Its ends are those that it only awaits, then its sources, and then its destinations. */
 struct small_step {
-    uint32_t bytes; /* in all its chunks together */
-    uint8_t first_end, sources, destinations;
-    uint8_t is_last; /* of its block's */
-    uint8_t last_touch;
-    uint8_t is_short; /* one source, or a slot and a buffer; and no norm */
+    uint32_t bytes;   /* that the copy threads move, in all its chunks together */
+    uint32_t ends;    /* a bit for each */
     uint16_t slots;   /* a bit for each source that is a slot */
+    uint16_t headers; /* likewise, and then for each destination */
+    uint8_t first_end, sources, destinations; /* from the first source */
+    uint8_t last_touch;
+    bool is_last;  /* of its block's */
+    bool is_short; /* one source at most, or a slot and a buffer; and no norm */
+    bool sends;
 };
 
 struct small_program {
@@ -38,7 +55,7 @@ struct small_program {
     struct exec_norm norm;
     const uint8_t *output;
     uint32_t chunk_bytes;
-    uint16_t channel, end_count;
+    uint16_t end_count;
     uint16_t pass_rows; /* a row is a vector for each copy thread */
     uint8_t first_steps[KERNEL_BLOCKS_MAX], chunks[KERNEL_BLOCKS_MAX]; /* by block */
     struct small_step steps[SMALL_STEPS_MAX];

@@ -3,6 +3,7 @@
 #include "exec/backend.h"
 #include "exec/call_log.h"
 #include "exec/host/combine.h"
+#include "exec/host/float_mode.h"
 #include "exec/host/pack.h"
 #include "exec/host/quantise.h"
 #include "exec/task.h"
@@ -158,8 +159,10 @@ static bool sweep(struct host_exec *host) {
     const struct exec_program *program = host->base.program;
     struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
     bool moved = false;
+    uint64_t mode = float_mode_enter();
     for (uint32_t i = 0; i < program->worker_count && !is_halted(&host->base); i++)
         moved |= workers[i].lane != EXEC_NO_LANE && try_task(host, &workers[i]);
+    float_mode_leave(mode);
     return moved;
 }
 

@@ -130,6 +130,9 @@ struct link_pair {
     uint32_t *gone; /* set to 1 once no more will come from the peer; or NULL */
     void (*on_oob_msg)(void *listener, uint32_t peer, struct reader *oob_msg); /* or NULL */
     void *listener;
+    /* Makes the next slot of a stream plain if it can, and returns whether it has; or NULL. */
+    bool (*forward)(void *group, const struct link_out *out, uint32_t channel);
+    void *group;
     void (*on_wake)(void *sleeper); /* NULL unless it sleeps */
     void *sleeper;
     uint32_t spread; /* if not 0, slots take the paths in turn, so that each is tried */

@@ -29,10 +29,6 @@ static uint32_t lead_of(uint32_t length) {
     return length <= SHORT_PUT ? sizeof(struct link_header) : LINK_PAYLOAD_ALIGNMENT;
 }
 
-static struct link_header *header_of(uint8_t *ring, uint32_t channel, uint32_t place) {
-    return (struct link_header *)(ring + link_header_at(channel, place));
-}
-
 static bool is_published(const struct link_out *out, uint32_t channel) {
     return word_observe(out->ring + link_ready_at(link_place(channel, out->sent))) ==
            link_lap(channel, out->sent) + 1;
@@ -42,7 +38,7 @@ static bool send_slot(struct link_session *session, struct link_pair *pair, uint
                       uint32_t place) {
     struct link_out *out = &pair->out[channel];
     struct link_in *opposite = &pair->in[channel];
-    struct link_header *header = header_of(out->ring, channel, place);
+    struct link_header *header = link_header_in(out->ring, channel, place);
     header->generation = pair->peer_generation;
     header->credit = (uint32_t)opposite->consumed;
     uint32_t length = put_length_for(MIN(header->length, link_payload_max(channel)));
@@ -72,6 +68,14 @@ static void count_bytes(struct link_pair *pair, const struct link_header *header
         header->encoding != LINK_PLAIN ? *(const uint32_t *)(header + 1) : header->length;
 }
 
+static bool has_payload(const struct link_pair *pair, uint32_t channel) {
+    const struct link_out *out = &pair->out[channel];
+    struct link_header *header = link_header_in(out->ring, channel, out->sent);
+    __builtin_prefetch(header, 1); /* One miss, and not a second when it is filled in. */
+    return header->encoding < LINK_TO_COPY ||
+           (pair->forward && pair->forward(pair->group, out, channel));
+}
+
 static void send_stream(struct link_session *session, struct link_pair *pair, uint32_t channel) {
     struct link_out *out = &pair->out[channel];
     for (uint64_t sequence = out->received; out->resend && sequence < out->sent; sequence++) {
@@ -80,9 +84,9 @@ static void send_stream(struct link_session *session, struct link_pair *pair, ui
             return;
         out->resend &= ~(1U << place);
     }
-    if (is_published(out, channel) &&
+    if (is_published(out, channel) && has_payload(pair, channel) &&
         send_slot(session, pair, channel, link_place(channel, out->sent)))
-        count_bytes(pair, header_of(out->ring, channel, link_place(channel, out->sent++)));
+        count_bytes(pair, link_header_in(out->ring, channel, out->sent++));
 }
 
 bool link_stream_send(struct link_session *session, struct link_pair *pair) {
@@ -198,15 +202,16 @@ static bool take_slot(struct link_pair *pair, struct label label, uint32_t lengt
     uint64_t sequence = in->received + ahead;
     if (!in->ring || in->ahead >> ahead & 1 || sequence >= in->consumed + link_slots(label.channel))
         return false;
-    const struct link_header *header = header_of(in->ring, label.channel, label.place);
+    const struct link_header *header = link_header_in(in->ring, label.channel, label.place);
     if (header->sequence != (uint32_t)sequence || header->generation != pair->generation ||
-        header->length != length - lead_of(length) ||
-        !link_stream_credit(pair, label.channel, header->credit, header->credit))
+        header->length != length - lead_of(length))
         return false;
+    /* The executor is waiting for the slot, and seldom for the credit. */
+    uint32_t credit = header->credit;
     word_publish(in->ring + link_ready_at(label.place), link_lap(label.channel, sequence) + 1);
     for (in->ahead |= 1U << ahead; in->ahead & 1; in->ahead >>= 1)
         in->received++;
-    return true;
+    return link_stream_credit(pair, label.channel, credit, credit);
 }
 
 void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {

@@ -260,18 +260,30 @@ static struct link_path *choose_least_loaded(struct link_session *session, bool 
     return best;
 }
 
-/* Small slots are not acknowledged one by one, so they simply take turns. */
-static struct link_path *choose_next(const struct link_session *session, double fastest) {
-    struct link_path *best = NULL;
-    uint64_t least = UINT64_MAX;
+static uint32_t grade_of(const struct link_path *path, double fastest) {
+    return path->chosen ? 2 * (uint32_t)is_slow(path, fastest) + path->traits.for_bulk : UINT32_MAX;
+}
+
+/* Small slots are not acknowledged one by one, so they simply take the best paths in turn. The
+ * ranks count too, so that what a call sends to several peers, or gets from them, is not all on one
+ * half. */
+static struct link_path *choose_next(const struct link_session *session,
+                                     const struct link_pair *pair, uint32_t channel,
+                                     double fastest) {
+    uint32_t best = UINT32_MAX;
+    uint32_t count = 0;
     LIST_EACH (path, session->paths) {
-        uint64_t grade = 2 * (uint64_t)is_slow(path, fastest) + path->traits.for_bulk;
-        if (path->chosen && (grade << 60 | path->turn) < least) {
-            best = path;
-            least = grade << 60 | path->turn;
-        }
+        uint32_t grade = grade_of(path, fastest);
+        count = grade < best ? 1 : count + (grade == best && path->chosen);
+        best = MIN(best, grade);
     }
-    return best;
+    uint32_t turn =
+        ((uint32_t)pair->out[channel].sent + pair->name.own + pair->name.peer) % MAX(count, 1);
+    LIST_EACH (path, session->paths) {
+        if (count && grade_of(path, fastest) == best && turn-- == 0)
+            return path;
+    }
+    return NULL;
 }
 
 struct link_path *link_stripe_choose(struct link_session *session, struct link_pair *pair,
@@ -293,7 +305,7 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
     } else {
         if (length >= LINK_SMALL_PAYLOAD)
             path = choose_least_loaded(session, length >= LINK_LARGE_PUT, fastest);
-        path = path ? path : choose_next(session, fastest);
+        path = path ? path : choose_next(session, pair, channel, fastest);
     }
     if (path)
         path->turn = ++session->turns;

@@ -40,7 +40,7 @@ static void ask_for(struct link_contact *contact, uint32_t level) {
 }
 
 static struct link_header *header_of(const struct link_block *ring, uint64_t sequence) {
-    return (void *)(ring->bytes + link_header_at(LINK_TRANSIT, link_place(LINK_TRANSIT, sequence)));
+    return link_header_in(ring->bytes, LINK_TRANSIT, sequence);
 }
 
 /* False if the slot has no room for it. */

@@ -39,7 +39,7 @@ static void fill_with_ramps(enum exec_type type, double most) {
 
 static void a_full_slot_takes_little_over_half_its_bytes(void **unused) {
     (void)unused;
-    assert_true(quant_length(LINK_BULK_PAYLOAD) * 1.87 < LINK_BULK_PAYLOAD);
+    assert_true(quant_length(LINK_BULK_PAYLOAD) * 1.93 < LINK_BULK_PAYLOAD);
     assert_int_equal(quant_codes_at(LINK_BULK_PAYLOAD), QUANT_CODES_AT_MAX);
 }
 
@@ -74,7 +74,7 @@ static void an_outlier_is_exact_and_spares_its_neighbours(void **unused) {
         for (uint32_t place = 0; place < QUANT_BLOCK; place++) {
             fill_with_ramps(types[t], 0.01);
             plain[place] =
-                (uint16_t)((quant_infinite_magnitude(types[t]) - 1 - 41 * place) | place % 2 << 15);
+                (uint16_t)((quant_infinite_magnitude(types[t]) - 1 - 20 * place) | place % 2 << 15);
             cross(0, types[t], COUNT);
             assert_int_equal(back[place], plain[place]);
             for (uint32_t i = 0; i < QUANT_BLOCK; i++)

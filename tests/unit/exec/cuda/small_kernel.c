@@ -58,7 +58,7 @@ static bool is_made_from(const struct small_program *small, const struct small_s
         const struct plan_port *port = &bound.ports[operand->port].plan;
         const struct small_end *end = &small->ends[made->first_end + i];
         same = operand->place == PLAN_PORT
-                   ? end->ring == 2 * port->peer + port->sends &&
+                   ? end->role != SMALL_BUFFER && end->counter == exec_counter_of(port) &&
                          end->first == operand->at * bound.lanes[0].plan.chunks
                    : end->at == address_of(operand);
     }

@@ -1,0 +1,264 @@
+/* Small programs whose slots the link forwards, under every algorithm, over TCP. On a GPU the
+ * kernels run them. Elsewhere this file takes their steps, and the links and their threads are
+ * still real. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "comm/private.h"
+#include "exec/cuda/small_kernel.h"
+#include "exec/host/combine.h"
+#include "exec/host/float_mode.h"
+#include "exec/task.h"
+#include "support/job.h"
+#include "support/test.h"
+
+enum { RANKS = 4, ROOT = 1, COUNT_MAX = RANKS * SMALL_FORWARDED_MAX / 2 };
+
+static struct comm *comm;
+static uint16_t *buffers[2];
+static struct small_program small;
+static struct small_needs needs;
+static uint32_t counters[SMALL_ENDS_MAX]; /* of each end's ring, as the call begins */
+
+static void join(int rank) {
+    char host[] = {(char)('a' + rank), '\0'};
+    struct bootstrap_id id = {0};
+    struct link_block *block;
+    setenv("NCCL_HOSTID", host, true);
+    setenv("BRAID_DEVICE", "cpu", false);
+    setenv("BRAID_PACK", "off", true);
+    CHECK(rank || bootstrap_id_create(&id) == OK);
+    job_share(&id, sizeof id, 0);
+    struct comm_target target = {&comm, {.blocking = true}};
+    CHECK(comm_create(&target, &id, RANKS, (uint32_t)rank, EXEC_CURRENT_DEVICE) == OK);
+    CHECK(link_pool_take(&comm->device->local_pool, sizeof(uint16_t[2][COUNT_MAX]), &block) == OK);
+    buffers[0] = (uint16_t *)block->bytes;
+    buffers[1] = buffers[0] + COUNT_MAX;
+}
+
+static uint32_t *word_at(const struct small_end *end, uint32_t offset) {
+    return (uint32_t *)(end->at + offset);
+}
+
+/* The words that an executor writes add up to the slots that it has used. */
+static void read_counters(void) {
+    for (uint32_t i = 0; i < small.end_count; i++) {
+        const struct small_end *end = &small.ends[i];
+        counters[i] = 0;
+        for (uint32_t place = 0; end->role != SMALL_BUFFER && place < link_slots(0); place++)
+            counters[i] +=
+                *word_at(end, end->counter % 2 ? link_ready_at(place) : link_freed_at(place));
+    }
+}
+
+static struct exec_end end_in(uint32_t index, uint32_t chunk) {
+    const struct small_end *end = &small.ends[index];
+    if (end->role == SMALL_BUFFER)
+        return (struct exec_end){.data = end->at + (size_t)chunk * small.chunk_bytes};
+    struct exec_end slot =
+        exec_slot_of(end->at, LINK_COLLECTIVE_SMALL, end->role < SMALL_RECEIVES,
+                     end->counter / (2 * LINK_CHANNELS), counters[index] + end->first + chunk);
+    if (end->role == SMALL_AWAITS_LINK) {
+        slot.awaited = word_at(end, link_forwarded_at(link_place(0, slot.sequence)));
+        slot.released = NULL;
+    }
+    return slot;
+}
+
+static uint32_t in_chunk(uint32_t bytes, uint32_t chunk) {
+    return MIN(bytes - MIN(bytes, chunk * small.chunk_bytes), small.chunk_bytes);
+}
+
+static void hand_on(uint32_t index, uint32_t chunk) {
+    const struct small_end *end = &small.ends[index];
+    struct exec_end slot = end_in(index, chunk);
+    if (!slot.released)
+        return;
+    struct link_header due =
+        exec_header_for(&small.signature, in_chunk(16U * end->vecs, chunk), &slot);
+    if (end->role == SMALL_RECEIVES) {
+        CHECK(exec_header_check(&due, LINK_PLAIN, exec_header_at(&slot)) == EXEC_NO_FAULT);
+        memset(slot.data, 0xff, due.length); /* The link must be done with it. */
+    } else {
+        due.encoding = end->role;
+        due.source_rank = (uint16_t)end_in(end->source, chunk).peer;
+        due.source_sequence = end_in(end->source, chunk).sequence;
+        *exec_header_at(&slot) = due;
+    }
+    word_publish(slot.released, slot.released_value);
+}
+
+static bool is_ready(const struct small_step *step, uint32_t chunk) {
+    for (uint32_t left = step->ends; left; left &= left - 1) {
+        struct exec_end end = end_in((uint32_t)__builtin_ctz(left), chunk);
+        if (end.awaited && word_observe(end.awaited) != end.awaited_value)
+            return false;
+    }
+    return true;
+}
+
+static void take_step(const struct small_step *step, uint32_t chunk) {
+    static const struct exec_arithmetic sum = {.type = EXEC_BFLOAT16};
+    struct host_work work = {.arithmetic = &sum,
+                             .bytes = in_chunk(step->bytes, chunk),
+                             .source_count = step->sources,
+                             .destination_count = step->destinations};
+    for (uint32_t i = 0; i < step->sources + step->destinations; i++)
+        work.data[i] = end_in(step->first_end + i, chunk).data;
+    uint64_t mode = float_mode_enter();
+    host_combine(host_instructions(0), &work);
+    float_mode_leave(mode);
+    for (uint32_t left = step->ends; left; left &= left - 1)
+        hand_on((uint32_t)__builtin_ctz(left), chunk);
+}
+
+static void play_the_kernel(void) {
+    uint8_t next[KERNEL_BLOCKS_MAX];
+    memcpy(next, small.first_steps, sizeof next);
+    read_counters();
+    for (uint32_t working = (1U << needs.blocks) - 1; working; base_sleep(20 * MICROSECOND)) {
+        link_wake();
+        for (uint32_t block = 0; block < needs.blocks; block++)
+            while (working >> block & 1 &&
+                   is_ready(&small.steps[next[block]], small.chunks[block])) {
+                take_step(&small.steps[next[block]], small.chunks[block]);
+                working ^= (uint32_t)small.steps[next[block]++].is_last << block;
+            }
+    }
+}
+
+/* Makes `small`. Returns how many of its slots the link is to forward. */
+static uint32_t bind_call(const struct plan_algorithm *algorithm, const struct plan_call *call,
+                          const uint16_t *input, uint16_t *output) {
+    plan_schedule_clear(&comm->schedule);
+    CHECK(plan_emit(algorithm, comm->topology, call, comm->rank, &comm->schedule) == OK);
+    struct exec_request request = {
+        .call = {{{call->bytes, EXEC_BFLOAT16 << EXEC_SIGNATURE_TYPE_AT | EXEC_SIGNATURE_MESSAGE}},
+                 (const uint8_t *)input,
+                 (uint8_t *)output,
+                 {.type = EXEC_BFLOAT16}},
+        .lane_count = comm->schedule.lane_count,
+        .is_message = true,
+        .stream = comm->exec->own_stream};
+    CHECK(exec_bind(comm->exec, &request, 1, &comm->schedule) == OK);
+    link_group_wake(comm->links);
+    if (!small_program_make(comm->exec->program, KERNEL_BLOCKS_MAX, &small, &needs))
+        needs.blocks = small.end_count = 0;
+    uint32_t forwarded = 0;
+    for (uint32_t i = 0; i < small.end_count; i++)
+        forwarded += small.ends[i].role == SMALL_AWAITS_LINK;
+    return forwarded;
+}
+
+/* These bits are denormals, which add as integers do unless something flushes them. */
+static uint16_t value_of(uint32_t rank, uint64_t index, uint32_t seed) {
+    return (uint16_t)((index * (2 * rank + 3) + seed + index / 32) % 32);
+}
+
+static uint16_t result_of(const struct plan_call *call, uint64_t index, uint32_t seed) {
+    uint64_t count = call->bytes / 2;
+    if (call->operation == PLAN_BROADCAST)
+        return value_of(ROOT, index, seed);
+    if (call->operation == PLAN_ALL_GATHER)
+        return value_of((uint32_t)(index / count), index % count, seed);
+    uint16_t sum = 0;
+    index += call->operation == PLAN_REDUCE_SCATTER ? comm->rank * count : 0;
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        sum += value_of(rank, index, seed);
+    return sum;
+}
+
+static bool is_small_on_all_ranks(void) {
+    bool all = true;
+    for (int rank = 0; rank < RANKS; rank++) {
+        uint32_t blocks = needs.blocks;
+        job_share(&blocks, sizeof blocks, rank);
+        all &= blocks > 0;
+    }
+    return all;
+}
+
+static uint32_t try_call(const struct plan_algorithm *algorithm, const struct plan_call *call) {
+    static uint32_t seed;
+    struct plan_buffers sizes = plan_call_buffers(call, RANKS, comm->rank);
+    uint16_t *input = buffers[0] + (call->in_place ? sizes.input_at / 2 : 0);
+    uint16_t *output = call->in_place ? buffers[0] + sizes.output_at / 2 : buffers[1];
+    seed++;
+    for (uint64_t i = 0; i < sizes.input / 2; i++)
+        input[i] = value_of(comm->rank, i, seed);
+    uint32_t forwarded = bind_call(algorithm, call, input, output);
+    if (comm->device->is_asynchronous)
+        CHECK(exec_run(comm->exec) == OK && comm_await(comm) == OK);
+    else if (is_small_on_all_ranks())
+        play_the_kernel();
+    else
+        return 0;
+    for (uint64_t i = 0; i < sizes.output / 2; i++)
+        if (output[i] != result_of(call, i, seed))
+            JOB_FAIL("%s by %s, of %u bytes: element %u is wrong",
+                     plan_operation_name(call->operation), algorithm->name, (uint32_t)call->bytes,
+                     (uint32_t)i);
+    return forwarded;
+}
+
+static void try_every_algorithm(int rank, void *context) {
+    static const uint64_t sizes[] = {128, 2176, SMALL_FORWARDED_MAX};
+    uint32_t forwarded = 0;
+    (void)context;
+#if defined(__x86_64__)
+    float_mode_set(FLOAT_MODE_DEFAULT | 0x8040); /* The library's threads inherit flush-to-zero. */
+#else
+    float_mode_set(1 << 24);
+#endif
+    join(rank);
+    for (uint32_t i = 0; i < 6 * plan_algorithm_count; i++) {
+        const struct plan_algorithm *algorithm = &plan_algorithms[i / 6];
+        struct plan_call call = {algorithm->operation, 0, sizes[i % 3], i % 2};
+        call.root = plan_operation_has_root(call.operation) ? ROOT : 0;
+        if (call.operation <= PLAN_REDUCE && !isinf(plan_predict(algorithm, comm->topology, &call)))
+            forwarded += try_call(algorithm, &call);
+    }
+    CHECK(forwarded > 20);
+    CHECK(comm_destroy(comm) == OK);
+}
+
+static void every_algorithm_gives_exact_results_with_slots_forwarded(void **state) {
+    (void)state;
+    job_run(RANKS, try_every_algorithm, NULL);
+}
+
+/* Under `arcs`, a rank adds its neighbour's first slot to its input. Rank 0's is twice as long. */
+static void disagree(int rank, void *context) {
+    const struct plan_algorithm *arcs = &plan_algorithms[2];
+    (void)context;
+    setenv("BRAID_DEVICE", "cpu", true);
+    join(rank);
+    CHECK(strcmp(arcs->name, "arcs") == 0);
+    struct plan_call call = {PLAN_ALL_REDUCE, 0, rank ? 128 : 256, false};
+    CHECK(bind_call(arcs, &call, buffers[0], buffers[1]) == 1);
+    read_counters();
+    for (uint32_t s = 0; s < 2; s++) {
+        for (; !is_ready(&small.steps[s], 0); base_sleep(MILLISECOND))
+            link_wake();
+        if (s == 0)
+            take_step(&small.steps[s], 0);
+    }
+    struct exec_end outgoing = end_in(small.steps[1].first_end - 1U, 0);
+    bool matches = rank && end_in(small.steps[1].first_end, 0).peer;
+    CHECK(exec_header_at(&outgoing)->encoding == (matches ? LINK_PLAIN : LINK_TO_ADD));
+    job_barrier();
+    comm_abort(comm);
+}
+
+static void a_slot_of_another_call_is_left_for_the_kernel_to_fail_on(void **state) {
+    (void)state;
+    job_run(RANKS, disagree, NULL);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_algorithm_gives_exact_results_with_slots_forwarded),
+        cmocka_unit_test(a_slot_of_another_call_is_left_for_the_kernel_to_fail_on),
+    };
+    return RUN_TESTS(tests, argc, argv);
+}
