@@ -49,6 +49,11 @@ class Setup:
         return {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(self.gpu_percent)}
 
     @property
+    def data_word(self) -> str:
+        """For --data. The default pattern would pack better than any model's values."""
+        return str(self.data or "gaussian")
+
+    @property
     def patience(self) -> int:
         """A factor for time limits. A rehearsal may have fewer cores than threads that spin."""
         return 10 if self.cpu else 1

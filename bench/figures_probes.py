@@ -100,7 +100,7 @@ def without_nic(ranks: int, setup: Setup, part: Record) -> None:
 def packed(packing: str, setup: Setup, part: Record) -> None:
     flags = "-d bfloat16 --rounds 3 -w 8 --batch-bytes 96M"
     flags += f" --error {LOSSY_PERCENT}" if packing == "8bit" else ""
-    words = [*bench_words(setup, rdma.LARGE, flags), "--data", setup.data or "gaussian"]
+    words = [*bench_words(setup, rdma.LARGE, flags), "--data", setup.data_word]
     part["data"] = f"`{setup.data.name}`" if setup.data else "Gaussian values"
     keep_bench(in_lab("pair", words, PACKINGS[packing], setup), part)
 

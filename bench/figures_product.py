@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from figures_torch import RANK, Communicator, await_file, report
 
-SIDE, PRODUCTS, LARGE, REDUCTIONS = 8192, 40, 128 << 20, 60
+LARGE, REDUCTIONS = 128 << 20, 24
+# How often each side is multiplied. On Hopper, cuBLAS runs the first in clusters of blocks. Rows of
+# the second are not aligned for that, so it gets independent blocks.
+PRODUCTS = {8192: 40, 8190: 12}
+IDLE_CYCLES = 500_000_000
 DECODE_SIZES = (1 << 10, 4 << 10, 16 << 10, 64 << 10)
-SETTINGS: tuple[dict[str, str], ...] = (
-    {},
-    {"BRAID_PACK": "off"},
-    {"BRAID_PACK": "off", "NCCL_MAX_CTAS": "4"},
-)
+SETTINGS: tuple[dict[str, str], ...] = ({}, {"BRAID_PACK": "off"}, {"NCCL_MAX_CTAS": "2"})
 CAPTURE_RELAXED, KERNEL_NODE, REGISTERS = 2, 0, 4  # As in cuda.h.
 
 
@@ -74,13 +74,13 @@ def marked() -> Any:
 def multiply(matrices: Any) -> tuple[Any, Any]:
     """Only rank 0 does, as on a GPU of its own."""
     start = marked()
-    for _ in range(PRODUCTS if RANK == 0 else 0):
+    for _ in range(PRODUCTS[matrices.shape[1]] if RANK == 0 else 0):
         torch.mm(matrices[0], matrices[1], out=matrices[2])
     return start, marked()
 
 
-def teraflops(start: Any, end: Any) -> float:
-    return round(2 * SIDE**3 * PRODUCTS / float(start.elapsed_time(end)) / 1e9, 1)
+def teraflops(side: int, start: Any, end: Any) -> float:
+    return round(2 * side**3 * PRODUCTS[side] / float(start.elapsed_time(end)) / 1e9, 1)
 
 
 def reduce(comm: Communicator, source: Any, target: Any, count: int) -> list[Any]:
@@ -100,11 +100,41 @@ def rate_of(ends: list[Any]) -> float | None:
     return round((len(ends) - 1) * LARGE / float(ends[0].elapsed_time(ends[-1])) / 1e6, 2)
 
 
-def measure(name: str, comm: Communicator, source: Any, go: Path) -> None:
-    matrices = torch.randn(3, SIDE, SIDE, dtype=torch.bfloat16, device="cuda")
-    target = torch.zeros_like(source)
+def warm_matrices(side: int) -> Any:
+    matrices = torch.randn(3, side, side, dtype=torch.bfloat16, device="cuda")
     multiply(matrices)
     torch.cuda.synchronize()
+    return matrices
+
+
+def measure_floor(side: int) -> None:
+    """What the product loses to any kernel that is resident, however little that does."""
+    matrices = warm_matrices(side)
+    alone = multiply(matrices)
+    torch.cuda._sleep(1)  # This loads its kernel.
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream(priority=-1)):
+        torch.cuda._sleep(IDLE_CYCLES)
+        woken = marked()
+    start, end = multiply(matrices)
+    torch.cuda.synchronize()
+    report(
+        product="One idle thread",
+        side=side,
+        alone=teraflops(side, *alone),
+        beside=teraflops(side, start, end),
+        covered=start.elapsed_time(woken) > start.elapsed_time(end),
+    )
+
+
+def measure(name: str, comm: Communicator, source: Any, stem: Path) -> None:
+    for side in PRODUCTS:
+        measure_side(name, comm, source, side, stem.with_suffix(f".{side}"))
+
+
+def measure_side(name: str, comm: Communicator, source: Any, side: int, go: Path) -> None:
+    matrices = warm_matrices(side)
+    target = torch.zeros_like(source)
     ends_alone = reduce(comm, source, target, 6)[2:]
     torch.cuda.synchronize()
     alone = multiply(matrices)
@@ -124,8 +154,9 @@ def measure(name: str, comm: Communicator, source: Any, go: Path) -> None:
         meanwhile = [each for each in ends if 0 < start.elapsed_time(each) < length]
         report(
             product=name,
-            alone=teraflops(*alone),
-            beside=teraflops(start, end),
+            side=side,
+            alone=teraflops(side, *alone),
+            beside=teraflops(side, start, end),
             covered=start.elapsed_time(ends[-1]) > length,
             rate_alone=rate_of(ends_alone),
             rate_beside=rate_of(meanwhile),
@@ -137,7 +168,7 @@ def measure_braid(path: str, settings: dict[str, str], source: Any, stem: Path) 
     name = ", ".join(["Braid", *(f"`{key}={value}`" for key, value in settings.items())])
     os.environ.update(settings)
     comm = Communicator(str(shutil.copy(path, f"{stem}-{RANK}.so")), 2, stem)
-    measure(name, comm, source, stem.with_suffix(".go"))
+    measure(name, comm, source, stem)
     target = torch.empty_like(source)
     for size in (LARGE,) if settings else (*DECODE_SIZES, LARGE):
         for kernel in kernels_of(comm, source[: size // 2], target[: size // 2]):
@@ -159,10 +190,12 @@ def main() -> None:
     # Drawn on the host, where the values do not depend on the number of SMs.
     source = torch.randn(1 << 20).bfloat16().cuda().repeat(LARGE // 2 >> 20)
     report(multiprocessors=torch.cuda.get_device_properties(0).multi_processor_count)
+    for side in PRODUCTS if RANK == 0 else ():
+        measure_floor(side)
     comm = Communicator(arguments.nccl, 2, arguments.folder / "nccl")
     if hasattr(comm.library, "braidGetVersion"):
         raise RuntimeError(f"{arguments.nccl} is Braid, not NCCL")
-    measure("NCCL", comm, source, arguments.folder / "nccl.go")
+    measure("NCCL", comm, source, arguments.folder / "nccl")
     comm.close()
     for index, settings in enumerate(SETTINGS):
         measure_braid(arguments.braid, settings, source, arguments.folder / f"braid-{index}")

@@ -65,14 +65,14 @@ def product(parts: Parts) -> Table:
     kernels = (line for line in lines_of(parts, "product", "kernel") if line["size"] > 64 * K)
     shapes = {k["kernel"]: f"{k['blocks']} x {k['threads']} x {k['registers']}" for k in kernels}
     rows = []
-    for line in lines_of(parts, "product", "product"):
+    for line in sorted(lines_of(parts, "product", "product"), key=lambda line: -line["side"]):
         kept = f"{line['beside'] / line['alone']:.0%}"
-        kept += "" if line["covered"] else ", but the all-reduces ended first"
+        kept += "" if line["covered"] else ", but the product ended last"
         rates = " / ".join(number_text(line.get(key)) for key in ("rate_alone", "rate_beside"))
         figures = [str(line["alone"]), str(line["beside"]), kept, rates]
-        rows.append([line["product"], *figures, shapes.get(line["product"], "-")])
-    heads = ["All-reduce by", "Alone, TFLOP/s", "Beside it", "Kept", "Its GB/s, alone / meanwhile"]
-    return [*heads, "Blocks x threads x registers"], rows
+        rows.append([str(line["side"]), line["product"], *figures, shapes.get(line["product"], "-")])
+    heads = ["Side", "Beside", "Alone, TFLOP/s", "Beside it", "Kept"]
+    return [*heads, "Its GB/s, alone / meanwhile", "Blocks x threads x registers"], rows
 
 
 def calls_and_bytes(parts: Parts, point: Point) -> tuple[int, float] | None:

@@ -127,8 +127,9 @@ def sections_of(launch: Launch, setup: Setup) -> list[str]:
     sections += steps(f"--prefill {prompt}", 3) * launch.has_large_calls
     sections += calls(DECODE_OPERATIONS, GAPPED, f"{small} --gap {GAP_US}")
     if launch.has_other_operations:
-        sections += calls(OTHER_OPERATIONS, OTHER_SMALL, f"{small} --iters 20")
-        sections += calls(OTHER_OPERATIONS, OTHER_LARGE, large) * launch.has_large_calls
+        # The slowest rank's time, since a root is done as soon as its library's buffers hold the rest.
+        sections += calls(OTHER_OPERATIONS, OTHER_SMALL, f"{small} --iters 20 -a 3")
+        sections += calls(OTHER_OPERATIONS, OTHER_LARGE, f"{large} -a 3") * launch.has_large_calls
     return sections
 
 
@@ -154,7 +155,9 @@ def words_of(launch: Launch, setup: Setup, report: Path) -> list[str]:
         words += ["--management-rate", MANAGEMENT_RATE]
     words += ["--", *bench_words(setup)]
     words += ["--lib", launch.nccl] if launch.nccl else []
-    return words + " --then ".join(sections_of(launch, setup)).split()
+    for index, section in enumerate(sections_of(launch, setup)):
+        words += ["--then"] * bool(index) + section.split() + ["--data", setup.data_word]
+    return words
 
 
 def keep_lines(lines: Iterable[Record], run: Record) -> None:

@@ -9,6 +9,7 @@ from figures_rdma_tables import BATCHES, NAMES, Run, Table, best, over_sockets, 
 from figures_targets import K, Parts, Verdict, lines_of, size_text
 
 SLOWEST_SPEED = 1 / 1.05
+PRODUCT_SIDE = 8192
 STEP_SHARES = {"decode": 1 / 2, "prefill": 2 / 3}
 SMALL, WIRE, PRODUCT, SLOW, QUIET = (
     "a-small-call",
@@ -158,6 +159,7 @@ def product(parts: Parts) -> Verdict:
     target = "keeps 90%, and more than beside NCCL"
     verdict = Verdict("A matrix product beside a long all-reduce", target, profile=PRODUCT)
     lines = (line for line in lines_of(parts, "product", "product") if line["covered"])
+    lines = (line for line in lines if line["side"] == PRODUCT_SIDE)
     kept = {line["product"]: line["beside"] / line["alone"] for line in lines}
     if "Braid" in kept:
         verdict.measured, verdict.whole = f"{kept['Braid']:.0%}", "NCCL" in kept

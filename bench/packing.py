@@ -103,6 +103,7 @@ def parse() -> argparse.Namespace:
     add("--lab", default="pair", help="the cluster (%(default)s)")
     add("--rate", default="20M", help="bits a second for each half of a cable (%(default)s)")
     add("--mebibytes", type=int, choices=(4, 8, 16, 32), default=8, help="in a call (%(default)s)")
+    add("--keep", type=Path, metavar="FOLDER", help="only write the model's samples there")
     add("--json", action="store_true", help="print a line of JSON for each row")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.data) - {*MODEL_DATA, *DRAWN_DATA}:
@@ -117,6 +118,10 @@ def main() -> None:
     arguments = parse()
     line = "{data:12}{operation:11}{plain_ms:9.0f}{packed_ms:10.0f}{speed:7.2f}{target:7.2f}"
     line += "{bytes:13.3f}{load:6.1f}"
+    if arguments.keep:
+        arguments.keep.mkdir(parents=True, exist_ok=True)
+        write_samples(arguments.model, arguments.keep, arguments.mebibytes << 20)
+        return
     with tempfile.TemporaryDirectory() as folder:
         if set(arguments.data) & set(MODEL_DATA):
             write_samples(arguments.model, Path(folder), arguments.mebibytes << 20)

@@ -24,7 +24,8 @@ def part(*lines):
 
 
 def product(beside):
-    return {"product": part({"product": "Braid", "alone": 100, "beside": beside, "covered": True})}
+    line = {"product": "Braid", "side": 8192, "alone": 100, "beside": beside, "covered": True}
+    return {"product": part(line)}
 
 
 class Drawing(Case):
