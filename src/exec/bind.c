@@ -61,7 +61,9 @@ static uint32_t place_array(size_t *end, size_t count, size_t item_size) {
 /* The workers come last, since how many there are is not known yet. */
 static result lay_out(struct exec *exec, uint32_t count, const struct plan_schedule *schedule) {
     struct exec_binder *binder = exec->binder;
-    struct exec_program program = {.call_count = count, .port_count = schedule->port_count};
+    struct exec_program program = {.call_count = count,
+                                   .lane_count = schedule->lane_count,
+                                   .port_count = schedule->port_count};
     size_t end = ROUND_UP(sizeof program, PROGRAM_ALIGNMENT);
     program.calls = place_array(&end, count, sizeof(struct exec_call));
     program.lanes = place_array(&end, schedule->lane_count, sizeof(struct exec_lane));

@@ -116,7 +116,7 @@ struct exec_worker {
 /* The arrays follow, at these offsets from the start. */
 struct exec_program {
     uint32_t bytes;
-    uint32_t call_count, worker_count, port_count;
+    uint32_t call_count, lane_count, worker_count, port_count;
     uint32_t scratch_slots;  /* slots' worth that a worker needs for packing; 0 if none packs */
     uint32_t packing_blocks; /* the most of a GPU's blocks that it needs; 0 if none packs */
     uint32_t normalises, collectives;

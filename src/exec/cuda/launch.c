@@ -53,14 +53,9 @@ static result store_program(struct gpu_exec *gpu) {
 
 _Static_assert((int)KERNEL_4K_BYTES <= (int)EXEC_PROGRAM_SLACK, "CUDA reads whole arguments");
 
-/* GPU_KERNELS if none has the arithmetic. */
-static enum gpu_kernel small_kernel_for(const struct exec_program *program, bool sums) {
+static enum gpu_kernel small_kernel_for(const struct exec_program *program, enum exec_type type) {
     enum gpu_kernel first = program->normalises ? GPU_SMALL_NORM_FLOAT32 : GPU_SMALL_FLOAT32;
-    enum exec_type type = EXEC_ARRAY(program, exec_call, calls)->arithmetic.type;
-    return type == EXEC_FLOAT16            ? first + 1
-           : type == EXEC_BFLOAT16         ? first + 2
-           : type == EXEC_FLOAT32 || !sums ? first
-                                           : GPU_KERNELS;
+    return type == EXEC_FLOAT16 ? first + 1 : type == EXEC_BFLOAT16 ? first + 2 : first;
 }
 
 /* Whether nearly all its tasks are those of simple.cuh. */
@@ -101,10 +96,9 @@ static result launch_program(struct gpu_exec *gpu) {
     struct small_program small;
     struct small_needs needs;
     gpu->token = MAX(gpu->token + 1, KERNEL_FIRST_TOKEN);
-    if (small_program_make(program, most, &small, &needs) &&
-        small_kernel_for(program, needs.sums) != GPU_KERNELS)
+    if (small_program_make(program, most, &small, &needs))
         return launch(
-            gpu, small_kernel_for(program, needs.sums),
+            gpu, small_kernel_for(program, needs.type),
             (struct grid){needs.blocks, needs.blocks, needs.copy_threads, needs.stage_bytes}, 0,
             &small, NULL);
 

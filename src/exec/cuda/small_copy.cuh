@@ -74,8 +74,8 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
                                           source * pass_bytes() + offset);
     }
 
-    DEVICE uint8_t *in_buffer(uint32_t end) const {
-        return program.ends[end].at + start();
+    DEVICE uint8_t *in_buffer(const small_step &step, uint32_t index) const {
+        return program.ends[step.first_of_call + step.first_end + index].at + start();
     }
 
     DEVICE static void start_copies(uint32_t to, const uint8_t *from, uint32_t length) {
@@ -89,8 +89,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
 #pragma unroll 1
         for (uint32_t left = ((1U << step.sources) - 1) ^ step.slots; left; left &= left - 1) {
             const uint32_t source = __ffs(left) - 1;
-            start_copies(shared_address(&staged(source, 0)),
-                         in_buffer(step.first_end + source) + pass,
+            start_copies(shared_address(&staged(source, 0)), in_buffer(step, source) + pass,
                          min(bytes - pass, pass_bytes()));
         }
     }
@@ -210,7 +209,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
 
     DEVICE bool copy_buffer(const small_step &step) const {
         const uint32_t stage = shared_address(&staged(0, 0));
-        const uint8_t *buffer = in_buffer(step.first_end);
+        const uint8_t *buffer = in_buffer(step, 0);
         await_previous_kernel();
         start_copies(stage, buffer, bytes);
         const Destinations all = destinations_of(step);
@@ -237,7 +236,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
         forget(stage), forget(from);
         await_previous_kernel();
         if (ADDS) {
-            start_copies(stage - at, in_buffer(step.first_end + (step.slots == 1)), bytes);
+            start_copies(stage - at, in_buffer(step, step.slots == 1), bytes);
             await_copies();
         }
         if (!block_sync_and(true))
@@ -268,7 +267,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
     // False if the sync warp has called the step off.
     DEVICE bool run_step() {
         const small_step &step = step_at_hand();
-        bytes = chunk_bytes(program, step.bytes, start());
+        bytes = bytes_in_chunk(step.bytes, start(), step.chunk_bytes);
         if (step.is_short && !step.slots)
             return copy_buffer(step);
         if (step.is_short)
@@ -276,7 +275,7 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
         const bool normalises = NORMALISES && step.last_touch;
         await_previous_kernel();
         if (normalises)
-            prefetch_for_norm(in_buffer(step.first_end + step.last_touch - 1));
+            prefetch_for_norm(in_buffer(step, step.last_touch - 1));
         uint32_t pass = 0;
         do {
             stage_buffers(step, pass); // they need not wait for the slots
@@ -292,18 +291,19 @@ template <class Element, bool NORMALISES> struct SmallCopyThread {
         if (!block_sync_and(true))
             return false;
         if (normalises)
-            normalise(in_buffer(step.first_end + step.last_touch - 1));
+            normalise(in_buffer(step, step.last_touch - 1));
         return true;
     }
 
     DEVICE void run() {
-        position = chunk_start(program, blockIdx.x) + program.first_steps[blockIdx.x];
+        position = chunk_start(program.shares[blockIdx.x]) + program.shares[blockIdx.x].first_step;
         for (;;) {
             while (run_step() && !step_at_hand().is_last)
                 position++;
             if (!block_sync_and(true))
                 return;
-            position = chunk_start(program, board.share) + next_step(program, board, board.share);
+            position =
+                chunk_start(program.shares[board.share]) + next_step(program, board, board.share);
         }
     }
 };

@@ -6,14 +6,18 @@ enum { VEC_BYTES = 16 };
 
 struct draft {
     const struct exec_program *program;
-    const struct exec_call *call;
     struct small_program *small;
-    uint32_t step_count, blocks, longest, most_sources;
+    uint32_t step_count, end_count, blocks, longest, most_sources;
     uint32_t strands_max; /* for each lane */
-    const struct plan_lane *lane;
-    struct small_step *step; /* the latest of the strand at hand; or NULL */
+    enum exec_type type;  /* EXEC_TYPES while no step has needed one */
     bool may_forward, has_forwarded;
     bool failed; /* the program is not of the form */
+
+    /* What is at hand. */
+    const struct exec_call *call;
+    uint32_t first_of_call; /* end */
+    const struct plan_lane *lane;
+    struct small_step *step; /* the strand's latest; or NULL */
 };
 
 /* NULL for a slot, and in the buffer of an empty message. */
@@ -44,14 +48,16 @@ static struct small_end end_for(struct draft *draft, const struct plan_step *ste
         return (struct small_end){.at = address_of(draft, operand), .role = SMALL_BUFFER};
     }
     const struct exec_port *port = port_of(draft, operand);
-    draft->failed |=
-        link_payload_max(port->plan.channel) != LINK_SMALL_PAYLOAD || port->slots > UINT8_MAX;
+    draft->failed |= link_payload_max(port->plan.channel) != LINK_SMALL_PAYLOAD;
     return (struct small_end){.at = port->ring,
                               .counter = (uint16_t)exec_counter_of(&port->plan),
                               .role = port->plan.sends ? SMALL_SENDS : SMALL_RECEIVES,
-                              .first = (uint8_t)(operand->at * draft->lane->chunks),
-                              .vecs = (uint16_t)(step->bytes / VEC_BYTES),
-                              .slots = (uint8_t)(operand->at ? 0 : port->slots)};
+                              .first = (uint16_t)(port->skip + operand->at * draft->lane->chunks),
+                              .vecs = (uint16_t)(step->bytes / VEC_BYTES)};
+}
+
+static uint32_t next_end(const struct draft *draft) {
+    return draft->end_count - draft->first_of_call;
 }
 
 static void open_step(struct draft *draft, uint64_t bytes, uint8_t last_touch) {
@@ -60,26 +66,28 @@ static void open_step(struct draft *draft, uint64_t bytes, uint8_t last_touch) {
         return;
     draft->step = &draft->small->steps[draft->step_count++];
     *draft->step = (struct small_step){.bytes = (uint32_t)bytes,
-                                       .first_end = (uint8_t)draft->small->end_count,
+                                       .chunk_bytes = (uint16_t)draft->lane->chunk_bytes,
+                                       .first_end = (uint8_t)next_end(draft),
+                                       .first_of_call = (uint8_t)draft->first_of_call,
                                        .last_touch = last_touch,
                                        .is_short = !last_touch};
-    draft->longest = MAX(draft->longest, (uint32_t)bytes);
+    draft->longest = MAX(draft->longest, (uint32_t)MIN(bytes, draft->lane->chunk_bytes));
 }
 
 enum side { AWAITED, SOURCE, DESTINATION };
 
 /* To the latest step, in the order of the sides. */
 static void add_end(struct draft *draft, enum side side, struct small_end end) {
-    struct small_program *small = draft->small;
     struct small_step *step = draft->step;
-    draft->failed = draft->failed || small->end_count == SMALL_ENDS_MAX ||
+    draft->failed = draft->failed || draft->end_count == SMALL_ENDS_MAX ||
+                    next_end(draft) == SMALL_CALL_ENDS_MAX ||
                     2 * (step->sources + step->destinations) == KERNEL_WARP ||
                     (side == SOURCE && step->sources == SMALL_STAGED_MAX);
     if (draft->failed)
         return;
     uint32_t is_slot = end.role != SMALL_BUFFER;
-    step->ends |= 1U << small->end_count;
-    small->ends[small->end_count++] = end;
+    step->ends |= 1U << next_end(draft);
+    draft->small->ends[draft->end_count++] = end;
     if (side == AWAITED) {
         step->first_end++;
         return;
@@ -120,7 +128,8 @@ static bool has_in_hand(const struct draft *draft, const uint8_t *buffer, uint64
         return false;
     for (uint32_t i = step->sources > 1 ? step->sources : 0; i < step->sources + step->destinations;
          i++) {
-        const struct small_end *end = &draft->small->ends[step->first_end + i];
+        const struct small_end *end =
+            &draft->small->ends[draft->first_of_call + step->first_end + i];
         if (end->role == SMALL_BUFFER && end->at == buffer)
             return true;
     }
@@ -144,7 +153,8 @@ static void sort_ends(struct draft *draft, const struct plan_step *step, struct 
             ends->kept[ends->kept_count++] = end;
         } else {
             ends->outgoing[ends->outgoing_count++] = end;
-            ends->has_room &= port_of(draft, operand)->slots <= link_slots(LINK_COLLECTIVE_SMALL);
+            const struct exec_port *port = port_of(draft, operand);
+            ends->has_room &= port->skip + port->slots <= link_slots(LINK_COLLECTIVE_SMALL);
         }
     }
 }
@@ -159,7 +169,7 @@ static void add_forwarded_step(struct draft *draft, const struct plan_step *step
         if (adds)
             add_end(draft, SOURCE, ends.addend);
     }
-    uint32_t incoming = draft->small->end_count + 2 * ends.outgoing_count;
+    uint32_t incoming = next_end(draft) + 2 * ends.outgoing_count;
     for (uint32_t i = 0; i < ends.outgoing_count; i++) {
         ends.outgoing[i].role = adds ? SMALL_SENDS_SUM : SMALL_SENDS_COPY;
         ends.outgoing[i].source = (uint8_t)incoming;
@@ -168,7 +178,6 @@ static void add_forwarded_step(struct draft *draft, const struct plan_step *step
     open_step(draft, ends.kept_count ? step->bytes : 0, 0);
     for (uint32_t i = 0; i < ends.outgoing_count; i++) {
         ends.outgoing[i].role = SMALL_AWAITS_LINK;
-        ends.outgoing[i].slots = 0;
         add_end(draft, AWAITED, ends.outgoing[i]);
     }
     add_end(draft, SOURCE, ends.incoming);
@@ -178,7 +187,17 @@ static void add_forwarded_step(struct draft *draft, const struct plan_step *step
         add_end(draft, DESTINATION, ends.kept[i]);
 }
 
+/* A kernel has the arithmetic of one type. */
+static void need_arithmetic(struct draft *draft) {
+    const struct exec_arithmetic *arithmetic = &draft->call->arithmetic;
+    draft->failed |= !exec_sums_floats(arithmetic) ||
+                     (draft->type != EXEC_TYPES && draft->type != arithmetic->type);
+    draft->type = arithmetic->type;
+}
+
 static void add_step(struct draft *draft, const struct plan_step *step) {
+    if (step->sources > 1 || step->last_touch)
+        need_arithmetic(draft);
     draft->failed |=
         step->bytes % VEC_BYTES || (step->last_touch && step->last_touch <= step->sources);
     if (draft->may_forward && is_forwarded(draft, step)) {
@@ -226,82 +245,125 @@ static uint32_t find_strands(const struct draft *draft, const struct plan_step *
     return MIN(found, draft->strands_max);
 }
 
-static bool add_lane(struct draft *draft, const struct plan_lane *lane) {
+static void add_lane(struct draft *draft, const struct exec_lane *lane) {
     struct small_program *small = draft->small;
-    const struct plan_step *steps = &EXEC_ARRAY(draft->program, plan_step, steps)[lane->first_step];
+    const struct plan_step *steps =
+        &EXEC_ARRAY(draft->program, plan_step, steps)[lane->plan.first_step];
     uint8_t strands[SMALL_STEPS_MAX];
-    if (lane->chunk_bytes != small->chunk_bytes ||
-        draft->step_count + lane->steps > SMALL_STEPS_MAX)
-        return false;
-    draft->lane = lane;
-    uint32_t count = find_strands(draft, steps, lane->steps, strands);
+    draft->lane = &lane->plan;
+    draft->failed |= lane->plan.chunk_bytes > LINK_SMALL_PAYLOAD ||
+                     lane->plan.chunks > lane->plan.width || lane->plan.steps > SMALL_STEPS_MAX;
+    uint32_t count = draft->failed ? 0 : find_strands(draft, steps, lane->plan.steps, strands);
     for (uint32_t strand = 0; strand < count; strand++) {
-        for (uint32_t chunk = 0; chunk < lane->chunks; chunk++) {
-            small->first_steps[draft->blocks] = (uint8_t)draft->step_count;
-            small->chunks[draft->blocks++] = (uint8_t)chunk;
-        }
+        for (uint32_t chunk = 0; chunk < lane->plan.chunks; chunk++)
+            small->shares[draft->blocks++] =
+                (struct small_share){.chunk_bytes = (uint16_t)lane->plan.chunk_bytes,
+                                     .chunk = (uint8_t)chunk,
+                                     .first_step = (uint8_t)draft->step_count,
+                                     .call = (uint8_t)lane->call,
+                                     .earlier = (uint8_t)draft->call->earlier,
+                                     .first_end = (uint8_t)draft->first_of_call};
         draft->step = NULL;
-        for (uint32_t s = 0; s < lane->steps; s++)
+        for (uint32_t s = 0; s < lane->plan.steps; s++)
             if (strands[s] == strand)
                 add_step(draft, &steps[s]);
         if (draft->failed)
-            return false;
+            return;
         small->steps[draft->step_count - 1].is_last = true;
     }
-    return true;
 }
 
-static bool add_workers(struct draft *draft) {
-    const struct exec_program *program = draft->program;
-    const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
-    draft->small->end_count = 0;
-    for (uint32_t i = 0; i < program->worker_count; i++) {
-        const struct exec_lane *lane = &EXEC_ARRAY(program, exec_lane, lanes)[workers[i].lane];
-        if (lane->next != EXEC_NO_LANE || lane->plan.chunks != workers[i].team_size ||
-            (workers[i].member == 0 && !add_lane(draft, &lane->plan)))
-            return false;
+static void add_call(struct draft *draft, uint32_t index) {
+    const struct exec_lane *lanes = EXEC_ARRAY(draft->program, exec_lane, lanes);
+    uint32_t first_share = draft->blocks;
+    draft->call = &EXEC_ARRAY(draft->program, exec_call, calls)[index];
+    draft->first_of_call = draft->end_count;
+    draft->small->signatures[index] = draft->call->signature;
+    draft->failed |= draft->call->arithmetic.scales || draft->call->arithmetic.divisor;
+    for (uint32_t lane = 0; lane < draft->program->lane_count; lane++)
+        if (lanes[lane].call == index)
+            add_lane(draft, &lanes[lane]);
+    for (uint32_t share = first_share; share < draft->blocks; share++)
+        draft->small->shares[share].end_count = (uint8_t)next_end(draft);
+}
+
+/* A ring's last port has the most of its slots behind it. */
+static void add_rings(struct draft *draft) {
+    struct small_program *small = draft->small;
+    const struct exec_port *ports = EXEC_ARRAY(draft->program, exec_port, ports);
+    small->ring_count = 0;
+    for (const struct exec_port *port = ports; port < ports + draft->program->port_count; port++) {
+        uint8_t end = 0;
+        uint8_t ring = 0;
+        while (small->ends[end].role == SMALL_BUFFER ||
+               small->ends[end].role == SMALL_AWAITS_LINK ||
+               small->ends[end].counter != exec_counter_of(&port->plan))
+            end++;
+        while (ring < small->ring_count && small->rings[ring].end != end)
+            ring++;
+        draft->failed |= ring == SMALL_RINGS_MAX || port->skip + port->slots > UINT8_MAX;
+        if (draft->failed)
+            return;
+        small->rings[ring] = (struct small_ring){end, (uint8_t)(port->skip + port->slots)};
+        small->ring_count = MAX(small->ring_count, (uint8_t)(ring + 1));
     }
-    return true;
+}
+
+/* The calls of a group run side by side, even where they share a ring. */
+static bool add_calls(struct draft *draft) {
+    for (uint32_t call = 0; call < draft->program->call_count; call++)
+        add_call(draft, call);
+    if (!draft->failed)
+        add_rings(draft);
+    return !draft->failed;
 }
 
 static struct small_needs size_blocks(const struct draft *draft) {
     struct small_program *small = draft->small;
-    uint32_t vecs = MAX(MIN(draft->longest, small->chunk_bytes) / VEC_BYTES, 1);
+    uint32_t vecs = MAX(draft->longest / VEC_BYTES, 1);
     uint32_t rows = DIVIDE_UP(vecs, SMALL_COPY_THREADS);
     uint32_t threads = MIN(ROUND_UP(vecs, KERNEL_WARP), SMALL_COPY_THREADS);
     uint32_t sources = MAX(draft->most_sources, 1);
     uint32_t passes = DIVIDE_UP(rows, SMALL_STAGED_MAX / sources);
-    small->pass_rows = (uint16_t)DIVIDE_UP(rows, passes);
+    small->pass_rows = (uint8_t)DIVIDE_UP(rows, passes);
     /* A short step stages a whole chunk of one source. */
     uint32_t staged = MAX(small->pass_rows * sources, rows);
     return (struct small_needs){.blocks = draft->blocks,
                                 .copy_threads = threads,
                                 .stage_bytes = staged * SMALL_COPY_THREADS * VEC_BYTES,
-                                .sums = sources > 1};
+                                .type = draft->type == EXEC_TYPES ? EXEC_FLOAT32 : draft->type};
+}
+
+static uint64_t count_chunks(const struct exec_program *program) {
+    uint64_t chunks = 0;
+    for (uint32_t lane = 0; lane < program->lane_count; lane++)
+        chunks += EXEC_ARRAY(program, exec_lane, lanes)[lane].plan.chunks;
+    return chunks;
 }
 
 bool small_program_make(const struct exec_program *program, uint32_t blocks_max,
                         struct small_program *small, struct small_needs *needs) {
-    const struct draft blank = {program, EXEC_ARRAY(program, exec_call, calls), small,
-                                .strands_max = blocks_max / program->worker_count};
-    const struct exec_arithmetic *arithmetic = &blank.call->arithmetic;
-    small->signature = blank.call->signature;
-    small->norm = blank.call->norm;
-    small->output = blank.call->output;
-    small->chunk_bytes = EXEC_ARRAY(program, exec_lane, lanes)->plan.chunk_bytes;
-    if (program->call_count > 1 || !blank.strands_max || arithmetic->scales ||
-        arithmetic->divisor || small->chunk_bytes > LINK_SMALL_PAYLOAD)
+    if (program->call_count > (program->normalises ? 1 : SMALL_CALLS_MAX))
         return false;
+    uint64_t chunks = count_chunks(program);
+    if (!chunks || chunks > blocks_max)
+        return false;
+    const struct draft blank = {program, small, .strands_max = blocks_max / (uint32_t)chunks,
+                                .type = EXEC_TYPES};
     struct draft draft = blank;
     draft.may_forward = true;
-    bool made = add_workers(&draft);
+    bool made = add_calls(&draft);
     /* Forwarding takes more steps and ends. */
     if (!made && draft.has_forwarded) {
         draft = blank;
-        made = add_workers(&draft);
+        made = add_calls(&draft);
     }
     if (!made)
         return false;
+    small->call_count = (uint8_t)program->call_count;
+    small->collectives = (uint8_t)program->collectives;
+    small->norm = draft.call->norm;
+    small->output = draft.call->output;
     *needs = size_blocks(&draft);
-    return !needs->sums || arithmetic->reduce_op == EXEC_SUM;
+    return true;
 }

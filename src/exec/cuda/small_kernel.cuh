@@ -7,12 +7,12 @@
 #include "exec/cuda/small_sync.cuh"
 
 DEVICE void run_small_prefetch_warp(const kernel_launch &launch, const small_program &small) {
-    const uint32_t lane = threadIdx.x % KERNEL_WARP;
-    const small_end end = small.ends[min(lane, small.end_count - 1U)];
-    const bool sends = lane < small.end_count && end.slots && is_outgoing(end);
     await_previous_kernel();
-    write_call_log(launch, 1, [&](uint32_t) { return small.signature; });
-    prefetch_room(launch, sends ? end.at : nullptr, end.counter, end.slots);
+    write_call_log(launch, small.call_count, [&](uint32_t call) { return small.signatures[call]; });
+    const bool has_ring = lane_number() < small.ring_count;
+    const small_ring ring = small.rings[lane_number()];
+    const small_end &end = small.ends[has_ring ? ring.end : 0];
+    prefetch_room(launch, has_ring && is_outgoing(end) ? end.at : nullptr, end.counter, ring.slots);
 }
 
 template <class Element, bool NORMALISES>

@@ -13,40 +13,43 @@ struct SmallSyncWarp {
     SmallBoard &board;
     // All these trips to memory are under way before any is waited for, the longest first.
     uint32_t halts = must_not_write(launch);
-    Shares shares{launch, blockIdx.x, is_message()};
+    Shares shares{launch, blockIdx.x, !small.collectives};
     const uint32_t collectives = DeviceWord(launch.state->collectives).load(memory_order_relaxed);
     // This thread's end, in the share at hand.
     uint32_t *awaited = nullptr;
     uint32_t awaited_value = 0, role = SMALL_BUFFER;
     uint32_t waiters = 0; // the whole warp's: a bit for each end that may not be ready
 
+    // Threads beyond the call's ends take its last, and have no part in any step.
+    DEVICE static const small_end &own_end(const small_program &small, uint32_t share) {
+        const small_share &own = small.shares[share];
+        return small.ends[own.first_end + min(thread_number(), own.end_count - 1U)];
+    }
+
     // It reads only the arguments, and so need not wait for the kernel before.
     DEVICE static small_end prepare(const small_program &small, SmallBoard &board) {
-        small_end own = small.ends[min(threadIdx.x, small.end_count - 1U)];
-        if (threadIdx.x >= small.end_count)
-            own.slots = 0;
-        board.ends[threadIdx.x] = own;
         if (threadIdx.x < KERNEL_BLOCKS_MAX)
             board.next_steps[threadIdx.x] = 0;
         if (threadIdx.x == 0)
             board.share = blockIdx.x;
-        return own;
+        return own_end(small, blockIdx.x);
     }
 
-    DEVICE bool is_message() const {
-        return small.signature.words[1] & EXEC_SIGNATURE_MESSAGE;
+    DEVICE const link_signature &signature_of(uint32_t share) const {
+        return small.signatures[small.shares[share].call];
     }
 
     DEVICE static uint32_t peer_of(const small_end &end) {
         return end.counter / (2 * LINK_CHANNELS);
     }
 
-    // The counters stand still until the last block has left.
-    DEVICE void find_slots(const small_end &own, uint32_t share) {
+    // The counters stand still until the last block has left. `finished` counts collectives.
+    DEVICE void find_slots(const small_end &own, uint32_t number, uint32_t finished) {
+        const small_share &share = small.shares[number];
         const uint64_t counter = __ldcg(&counters_of(launch)[own.counter]);
         const uint32_t room = room_of(launch, own.counter).load(memory_order_relaxed);
-        const uint32_t start = chunk_start(small, share);
-        const uint32_t length = chunk_bytes(small, own.vecs * VEC_BYTES, start);
+        const uint32_t start = chunk_start(share);
+        const uint32_t length = bytes_in_chunk(own.vecs * VEC_BYTES, start, share.chunk_bytes);
         const bool sends = is_outgoing(own);
         const uint32_t source_rank = __shfl_sync(WHOLE_WARP, peer_of(own), own.source);
         role = own.role;
@@ -54,7 +57,7 @@ struct SmallSyncWarp {
                               : role == SMALL_RECEIVES ? link_ready_at(0)
                                                        : link_forwarded_at(0);
 
-        const uint64_t sequence = counter + (own.first + small.chunks[share]);
+        const uint64_t sequence = counter + (own.first + share.chunk);
         const uint32_t place = link_place(LINK_COLLECTIVE_SMALL, sequence);
         board.data[thread_number()] =
             own.at + (role == SMALL_BUFFER ? start : link_payload_at(LINK_COLLECTIVE_SMALL, place));
@@ -65,6 +68,9 @@ struct SmallSyncWarp {
         awaited_value = link_lap(LINK_COLLECTIVE_SMALL, sequence) + !sends;
         waiters =
             __ballot_sync(WHOLE_WARP, role != SMALL_BUFFER && !(sends && has_room(room, sequence)));
+        const link_signature stamped = exec_stamped(signature_of(number), finished + share.earlier);
+        if (thread_number() == 0)
+            memcpy(&board.stamped, &stamped, sizeof stamped);
     }
 
     // Now and then during a wait. False if the block halts, or should look at its other shares.
@@ -72,8 +78,8 @@ struct SmallSyncWarp {
         exec_end end{};
         end.awaited = ends >> thread_number() & 1 ? awaited : nullptr;
         end.awaited_value = awaited_value;
-        end.peer = peer_of(board.ends[thread_number()]);
-        halts = must_halt(launch, small.signature, &end);
+        end.peer = peer_of(own_end(small, board.share));
+        halts = must_halt(launch, signature_of(board.share), &end);
         shares.reconsider();
         return !halts && shares.held == 1U << board.share;
     }
@@ -98,7 +104,7 @@ struct SmallSyncWarp {
 
     DEVICE HeaderHalf find_header(const small_step &step) const {
         const uint32_t index = thread_number() / 2, half = thread_number() % 2;
-        const uint32_t end = (step.first_end + index) % SMALL_ENDS_MAX;
+        const uint32_t end = (step.first_end + index) % SMALL_CALL_ENDS_MAX;
         HeaderHalf own;
         own.at = board.data[end] - (2 - half) * VEC_BYTES;
         own.due = *(half ? &board.tails[end] : &board.stamped);
@@ -128,8 +134,8 @@ struct SmallSyncWarp {
             memcpy(&header, halves, sizeof header);
             memcpy(&due, due_halves, sizeof due);
             if ((fault = exec_header_check(&due, false, &header)))
-                fail(launch, {small.signature, exec_unstamped(header.signature),
-                              peer_of(board.ends[thread_number()]), uint32_t(fault)});
+                fail(launch, {signature_of(board.share), exec_unstamped(header.signature),
+                              peer_of(own_end(small, board.share)), uint32_t(fault)});
         }
         return !__any_sync(WHOLE_WARP, fault);
     }
@@ -147,10 +153,11 @@ struct SmallSyncWarp {
     DEVICE void leave() {
         if (shares.leave() || !shares.is_last)
             return;
-        const small_end &own = board.ends[thread_number()];
-        if (own.slots)
-            advance_counter(launch, own.counter, own.slots);
-        shares.finish_launch(board.collectives + !is_message());
+        if (thread_number() < small.ring_count) {
+            const small_ring ring = small.rings[thread_number()];
+            advance_counter(launch, small.ends[ring.end].counter, ring.slots);
+        }
+        shares.finish_launch(board.collectives + small.collectives);
     }
 
     // Has the copy threads give up the step that they are waiting to begin.
@@ -183,7 +190,8 @@ struct SmallSyncWarp {
             const bool leaves = !shares.held && !step.sends;
             if (leaves)
                 leave();
-            halts = !block_sync_and(!RARELY(step.slots && !is_due(own, got)) || check_headers(is_in_step));
+            halts = !block_sync_and(!RARELY(step.slots && !is_due(own, got)) ||
+                                    check_headers(is_in_step));
             if (halts)
                 return false;
             hand_on(step, is_in_step);
@@ -197,15 +205,12 @@ struct SmallSyncWarp {
 
     // After each turn, one more barrier tells the copy threads whether another follows.
     DEVICE void run(const small_end &own) {
-        find_slots(own, blockIdx.x);
-        const link_signature stamped = exec_stamped(small.signature, collectives);
-        if (thread_number() == 0) {
-            memcpy(&board.stamped, &stamped, sizeof stamped);
+        find_slots(own, blockIdx.x, collectives);
+        if (thread_number() == 0)
             board.collectives = collectives;
-        }
-        halts = !shares.enter(small.signature) || __any_sync(WHOLE_WARP, halts);
+        halts = !shares.enter(small.signatures[0]) || __any_sync(WHOLE_WARP, halts);
         __syncwarp();
-        for (uint32_t number = small.first_steps[blockIdx.x];;) {
+        for (uint32_t number = small.shares[blockIdx.x].first_step;;) {
             const bool has_left = run_share(number);
             if (!halts && !shares.held && !has_left)
                 leave();
@@ -216,7 +221,7 @@ struct SmallSyncWarp {
             if (thread_number() == 0)
                 board.share = share;
             number = next_step(small, board, share);
-            find_slots(board.ends[thread_number()], share);
+            find_slots(own_end(small, share), share, board.collectives);
             block_sync_and(true);
         }
         if (halts)

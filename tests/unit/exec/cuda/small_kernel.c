@@ -26,6 +26,7 @@ static bool bind_lane(const struct plan_schedule *schedule, bool in_place) {
     if (schedule->lane_count > 1 || lane->chunks > lane->width || lane->steps > ITEMS_MAX)
         return false;
     bound = (struct bound){{.call_count = 1,
+                            .lane_count = 1,
                             .worker_count = (uint32_t)lane->chunks,
                             .port_count = schedule->port_count,
                             .calls = offsetof(struct bound, calls),
@@ -36,7 +37,8 @@ static bool bind_lane(const struct plan_schedule *schedule, bool in_place) {
                             .workers = offsetof(struct bound, workers)},
                            {{.input = buffers[!in_place], .output = buffers[0]}},
                            .lanes = {{*lane, 0, EXEC_NO_LANE}}};
-    bound.calls[0].arithmetic.reduce_op = EXEC_SUM;
+    bound.calls[0].arithmetic =
+        (struct exec_arithmetic){.type = EXEC_FLOAT32, .reduce_op = EXEC_SUM};
     memcpy(bound.steps, schedule->steps, schedule->step_count * sizeof *schedule->steps);
     memcpy(bound.operands, schedule->operands, schedule->operand_count * sizeof *bound.operands);
     for (uint32_t i = 0; i < schedule->port_count; i++)
@@ -56,7 +58,7 @@ static bool is_made_from(const struct small_program *small, const struct small_s
     for (uint32_t i = 0; same && i < step->sources + step->destinations; i++) {
         const struct plan_operand *operand = &bound.operands[step->first_operand + i];
         const struct plan_port *port = &bound.ports[operand->port].plan;
-        const struct small_end *end = &small->ends[made->first_end + i];
+        const struct small_end *end = &small->ends[made->first_of_call + made->first_end + i];
         same = operand->place == PLAN_PORT
                    ? end->role != SMALL_BUFFER && end->counter == exec_counter_of(port) &&
                          end->first == operand->at * bound.lanes[0].plan.chunks
@@ -75,7 +77,8 @@ static struct spot find(const struct small_program *small, uint32_t blocks,
     struct spot spot = {0};
     uint32_t found = 0;
     for (uint32_t block = 0; block < blocks; block++)
-        for (uint32_t turn = small->first_steps[block]; small->chunks[block] == chunk; turn++) {
+        for (uint32_t turn = small->shares[block].first_step; small->shares[block].chunk == chunk;
+             turn++) {
             if (is_made_from(small, &small->steps[turn], step) && !found++)
                 spot = (struct spot){block, turn};
             if (small->steps[turn].is_last)
@@ -111,7 +114,7 @@ static void check_stage(const struct small_program *small, const struct small_ne
     assert_in_range(needs->stage_bytes, ROW_BYTES, SMALL_STAGED_MAX * ROW_BYTES);
     for (uint32_t s = 0; s < bound.lanes[0].plan.steps; s++) {
         const struct small_step *step = &small->steps[s];
-        uint32_t chunk = MIN(step->bytes, small->chunk_bytes);
+        uint32_t chunk = MIN(step->bytes, step->chunk_bytes);
         assert_true(MIN(chunk, ROW_BYTES) <= needs->copy_threads * 16);
         assert_true(
             (step->is_short ? chunk : step->sources * small->pass_rows * (uint32_t)ROW_BYTES) <=
