@@ -4,7 +4,8 @@
 //
 // A kernel writes its input to pinned memory, and a thread posts an RDMA write to each peer. The
 // peer's thread sees the completion and tells its kernel, which adds what came: a GPU may not poll
-// what a NIC wrote. With --cpu the thread does the kernel's part too, which leaves the NIC's time.
+// what a NIC wrote. With --cpu the thread writes and adds one word of each half, which leaves
+// the NIC's time.
 // It runs on pair and switch:N. Rank 0 prints a line of JSON for each size, with the better time of
 // one half and of both. The exit status is 1 if a sum is wrong.
 #include <infiniband/verbs.h>
@@ -24,7 +25,7 @@ namespace {
 
 constexpr uint32_t RANKS_MAX = 8, HALVES = 2, PATIENCE_SECONDS = 10;
 constexpr uint32_t BYTES_MAX = 64 << 10, WORDS_MAX = BYTES_MAX / sizeof(uint4);
-constexpr uint32_t THREADS = 256, BLOCKS_MAX = WORDS_MAX / THREADS;
+constexpr uint32_t THREADS = 1024, BLOCKS_MAX = WORDS_MAX / THREADS;
 constexpr uint32_t CALLS = 100, ROUNDS = 7, SIGNAL_EVERY = 16;
 
 struct alignas(128) Flag {
@@ -35,7 +36,7 @@ struct alignas(128) Flag {
 // come. A rank's input is at its own index, here and at its peers.
 struct Pinned {
     uint4 boxes[RANKS_MAX][2][WORDS_MAX];
-    Flag written[BLOCKS_MAX], arrived;
+    Flag written[BLOCKS_MAX], arrived[BLOCKS_MAX]; // Reads of one line would wait for each other.
 };
 
 struct Board {
@@ -75,7 +76,7 @@ __host__ __device__ uint4 add(uint4 a, uint4 b) {
     return make_uint4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
-__global__ void exchange(Call call) {
+__global__ void __launch_bounds__(THREADS) exchange(Call call) {
 #if __CUDA_ARCH__ >= 900
     cudaGridDependencySynchronize();
 #endif
@@ -93,7 +94,7 @@ __global__ void exchange(Call call) {
         for (uint32_t tries = 0; seen < turn && tries < 1 << 22; tries++)
             asm volatile("ld.acquire.sys.u32 %0, [%1];"
                          : "=r"(seen)
-                         : "l"(&call.pinned->arrived.turn)
+                         : "l"(&call.pinned->arrived[blockIdx.x].turn)
                          : "memory");
     }
     uint4 sum = add(call.sums[i], own);
@@ -111,7 +112,8 @@ __global__ void exchange(Call call) {
 
 // Releases the kernels first: a process that ends while one runs can take down its MPS server.
 [[noreturn]] void abandon(Rank &self, const char *what, const char *why) {
-    self.call.pinned->arrived.turn = UINT32_MAX;
+    for (Flag &flag : self.call.pinned->arrived)
+        flag.turn = UINT32_MAX;
     if (self.on_gpu)
         cudaDeviceSynchronize();
     give_up(what, why);
@@ -179,12 +181,17 @@ uint32_t blocks_of(const Call &call) {
     return (call.words + THREADS - 1) / THREADS;
 }
 
+// From one word that is written and added to the next.
+uint32_t stride_of(const Rank &self) {
+    return self.on_gpu ? 1 : self.call.words / HALVES;
+}
+
 // The thread's part of one call.
 void carry(Rank &self, uint32_t halves) {
     const Call call = self.call;
     uint32_t turn = ++self.turn;
     uint4 *own = call.pinned->boxes[call.rank][turn % 2];
-    for (uint32_t i = 0; !self.on_gpu && i < call.words; i++)
+    for (uint32_t i = 0; !self.on_gpu && i < call.words; i += stride_of(self))
         own[i] = input_of(call.rank, i, turn);
     for (uint32_t block = 0; self.on_gpu && block < blocks_of(call); block++)
         await(self, "the kernel", [&] { return call.pinned->written[block].turn == turn; });
@@ -202,10 +209,11 @@ void carry(Rank &self, uint32_t halves) {
         await(self, "a peer's write", [&] { return has_received(self, path); });
     });
     std::atomic_thread_fence(std::memory_order_release);
-    call.pinned->arrived.turn = turn;
+    for (uint32_t block = 0; block < blocks_of(call); block++)
+        call.pinned->arrived[block].turn = turn;
 
     for (uint32_t rank = 0; !self.on_gpu && rank < call.ranks; rank++)
-        for (uint32_t i = 0; i < call.words; i++)
+        for (uint32_t i = 0; i < call.words; i += stride_of(self))
             call.sums[i] = add(call.sums[i], call.pinned->boxes[rank][turn % 2][i]);
     each_path(self, halves, [&](Path &path, uint32_t, uint32_t) {
         must(self, end_receive(&path.end, 0, 0), "ibv_post_recv");
@@ -261,7 +269,7 @@ double time_rounds(Rank &self, uint32_t halves) {
 void verify(const Rank &self, const std::vector<uint4> &sums) {
     constexpr uint32_t turns = CALLS * ROUNDS;
     uint32_t of_turns = turns * (self.turn - turns) + turns * (turns + 1) / 2;
-    for (uint32_t i = 0; i < self.call.words; i++) {
+    for (uint32_t i = 0; i < self.call.words; i += stride_of(self)) {
         uint4 expected = {};
         for (uint32_t rank = 0; rank < self.call.ranks; rank++) {
             uint4 base = input_of(rank, i, 0);

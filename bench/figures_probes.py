@@ -28,6 +28,7 @@ PACKINGS = {"default": {}, "off": {"BRAID_PACK": "off"}, "8bit": {"BRAID_PACK": 
 LOSSY_PERCENT = 5  # A sum of two 8-bit terms is off by about 1%, and one wrong slot by far more.
 SLOW_RATE = "10G"  # Here the wire binds, and not the GPU or the emulation.
 QUIET_MS = 1100
+DRAWN_DATA = "Gaussian values"
 
 
 def in_lab(topology: str, program: Words, settings: dict[str, str], setup: Setup) -> list[Record]:
@@ -101,7 +102,7 @@ def packed(packing: str, setup: Setup, part: Record) -> None:
     flags = "-d bfloat16 --rounds 3 -w 8 --batch-bytes 96M"
     flags += f" --error {LOSSY_PERCENT}" if packing == "8bit" else ""
     words = [*bench_words(setup, rdma.LARGE, flags), "--data", setup.data_word]
-    part["data"] = f"`{setup.data.name}`" if setup.data else "Gaussian values"
+    part["data"] = f"`{setup.data.name}`" if setup.data else DRAWN_DATA
     keep_bench(in_lab("pair", words, PACKINGS[packing], setup), part)
 
 

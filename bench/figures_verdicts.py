@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+import figures_probes
 import figures_rdma as rdma
 from figures_rdma_tables import BATCHES, NAMES, Run, Table, best, over_sockets, sides
 from figures_targets import K, Parts, Verdict, lines_of, size_text
 
 SLOWEST_SPEED = 1 / 1.05
 PRODUCT_SIDE = 8192
+KINDS = ("calls", "gapped", "steps")
 STEP_SHARES = {"decode": 1 / 2, "prefill": 2 / 3}
 SMALL, WIRE, PRODUCT, SLOW, QUIET = (
     "a-small-call",
@@ -65,8 +67,7 @@ def points_of(parts: Parts, topology: str, *kinds: str) -> Iterator[Point]:
 
 def all_points(parts: Parts) -> list[Point]:
     """The slowest first."""
-    kinds = ("calls", "gapped", "steps")
-    found = (point for each in rdma.TOPOLOGIES for point in points_of(parts, each, *kinds))
+    found = (point for each in rdma.TOPOLOGIES for point in points_of(parts, each, *KINDS))
     return sorted(found, key=lambda point: point.speed)
 
 
@@ -92,7 +93,7 @@ def small_calls(parts: Parts, topology: str, kind: str, goal: float) -> Verdict:
         if found:
             mean = geometric_mean(found)
             texts.append(f"{operation.replace('_', '-')} {mean:.2f} ({span_text(found)})")
-            verdict.met &= mean >= goal
+            verdict.met &= min(found) >= goal
     verdict.measured = "; ".join(texts)
     return verdict
 
@@ -109,6 +110,7 @@ def near_bare(parts: Parts) -> Verdict:
         if extras:
             texts.append(f"{operation.replace('_', '-')} {span_text(extras, '+.1f')} us")
             verdict.met &= max(extras) <= 1.5
+            verdict.whole &= min(extras) > -1.5  # Or else the bare exchange was no floor.
     verdict.measured = "; ".join(texts)
     return verdict
 
@@ -123,6 +125,13 @@ def ring(parts: Parts) -> Verdict:
     return verdict
 
 
+def is_compared_whole(parts: Parts, topology: str) -> bool:
+    """Braid's run has ended well, and NCCL has a time on RDMA for each of its points."""
+    own = own_run(parts, topology)
+    timed = sum(len(own.get(kind, {})) for kind in KINDS)
+    return bool(timed) and "fault" not in own and len(list(points_of(parts, topology, *KINDS))) == timed
+
+
 def never_slower(parts: Parts) -> Verdict:
     verdict = Verdict("Any operation, size or step", "never 5% slower than NCCL", profile=SLOW)
     if points := all_points(parts):
@@ -130,9 +139,7 @@ def never_slower(parts: Parts) -> Verdict:
         worst = f"{points[0].speed:.2f} of NCCL's speed ({points[0]})"
         verdict.measured = f"{slower} of {len(points)} are; the worst has {worst}"
         verdict.met = not slower
-        found = {(point.topology, point.key) for point in points}
-        last = f"{rdma.OTHER_OPERATIONS[-1]} {rdma.OTHER_LARGE[-1]}"
-        verdict.whole = all((topology, last) in found for topology in rdma.WITH_OTHERS)
+        verdict.whole = all(is_compared_whole(parts, topology) for topology in rdma.TOPOLOGIES)
     return verdict
 
 
@@ -151,7 +158,8 @@ def over_wire(parts: Parts, packing: str, work: str, goal: float) -> Verdict:
         speeds = [size / time / rate for size, time in times.items()]
         mean, data = geometric_mean(speeds), parts[f"bf16-{packing}"]["data"]
         verdict.measured = f"{mean:.2f} ({span_text(speeds)}), on {data}"
-        verdict.met, verdict.whole = mean >= goal, len(times) == len(rdma.LARGE)
+        verdict.met = min(speeds) >= goal
+        verdict.whole = len(times) == len(rdma.LARGE) and data != figures_probes.DRAWN_DATA
     return verdict
 
 
@@ -160,11 +168,15 @@ def product(parts: Parts) -> Verdict:
     verdict = Verdict("A matrix product beside a long all-reduce", target, profile=PRODUCT)
     lines = (line for line in lines_of(parts, "product", "product") if line["covered"])
     lines = (line for line in lines if line["side"] == PRODUCT_SIDE)
-    kept = {line["product"]: line["beside"] / line["alone"] for line in lines}
+    beside = {line["product"]: line for line in lines}
+    kept = {name: line["beside"] / line["alone"] for name, line in beside.items()}
     if "Braid" in kept:
         verdict.measured, verdict.whole = f"{kept['Braid']:.0%}", "NCCL" in kept
         verdict.measured += f"; {kept['NCCL']:.0%} beside NCCL" if verdict.whole else ""
         verdict.met = kept["Braid"] >= 0.9 and kept["Braid"] > kept.get("NCCL", 0)
+        # An all-reduce that starved would leave the product everything.
+        rates = [beside.get(name, {}).get("rate_beside") or 0 for name in ("Braid", "NCCL")]
+        verdict.met &= rates[0] >= SLOWEST_SPEED * rates[1]
     return verdict
 
 

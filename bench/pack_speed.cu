@@ -42,7 +42,8 @@ unpack_all(uint32_t type, const uint8_t *packed, uint8_t *plain, const uint32_t 
     if (is_helper())
         return;
     for (size_t slot = blockIdx.x; slot < SLOTS; slot += gridDim.x)
-        if (!unpack_slot(type, packer, {packed + slot * SLOT, lengths[slot], SLOT, plain + slot * SLOT, nullptr}))
+        if (!unpack_slot(type, packer,
+                         {packed + slot * SLOT, lengths[slot], SLOT, plain + slot * SLOT, nullptr}))
             return;
 }
 

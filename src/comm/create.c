@@ -57,7 +57,7 @@ static struct link_request request_for(struct comm_init_job *job) {
                                    .merge = exec_merge,
                                    .owner = comm,
                                    .cancel = job->parent ? &job->cancelled : &comm->cancel_join};
-    comm_rank_config_write(request.rank_config);
+    comm_rank_config_write(comm, request.rank_config);
     return request;
 }
 

@@ -17,6 +17,7 @@ static void free_comm(struct comm *comm) {
         exec_close(comm->exec);
     comm_selftest_free(comm);
     link_pool_give(comm->trial_block);
+    link_pool_give(comm->trial_buffers);
     plan_topology_free(comm->topology);
     plan_schedule_free(&comm->schedule);
     comm_inbox_free(comm->inbox);

@@ -8,9 +8,12 @@
 
 /* Once the timed calls have taken this long, larger sizes get the verdict of the last. */
 #define BUDGET (60 * MILLISECOND)
+/* Where a probe takes this long, the trial would hold init up for a second or more. */
+#define SLOW_PROBE (4 * MILLISECOND)
 
 enum {
     SAMPLE_BYTES = LINK_BULK_PAYLOAD,
+    PROBE_BYTES = LINK_SMALL_PAYLOAD,
     ROUNDS = 3,
     GAIN_PERCENT_MIN = 110, /* of the plain speed */
     SLACK_PERCENT = 105,    /* of the best time, within which fewer blocks win */
@@ -144,27 +147,62 @@ static void report(const struct comm *comm, uint64_t bytes, const int64_t *times
               chosen ? "" : "; it stays plain");
 }
 
-result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]) {
-    struct trial trial = {.comm = comm};
-    uint64_t largest = exec_pack_size(EXEC_PACK_SIZES - 1);
-    TRY(exec_spare_memory(comm->exec, 2 * largest, &trial.data));
-    trial.sums = trial.data + largest;
-    TRY(link_pool_take(&comm->device->local_pool, SAMPLE_BYTES, &comm->trial_block));
-    draw_sample((uint16_t *)comm->trial_block->bytes);
-    TRY(fill_from(&trial, comm->trial_block->bytes, SAMPLE_BYTES));
-    trial.shared = (int64_t *)comm->trial_block->bytes;
-    for (uint32_t i = 0; i < EXEC_PACK_SIZES; i++) {
+/* Any rank's answer of no is that of all. */
+static result agree(struct trial *trial, bool *yes) {
+    trial->shared[0] = !*yes;
+    TRY(share_times(trial));
+    *yes = !trial->shared[0];
+    return OK;
+}
+
+/* The better of two, since the first may have rings to make. */
+static result probe(struct trial *trial, bool *is_slow) {
+    *is_slow = true;
+    for (uint32_t i = 0; i < 2 && *is_slow; i++) {
+        TRY(time_call(trial, PROBE_BYTES, 0));
+        TRY(share_times(trial));
+        *is_slow = trial->shared[0] > SLOW_PROBE;
+    }
+    return OK;
+}
+
+static result try_sizes(struct trial *trial, uint8_t blocks[EXEC_PACK_SIZES]) {
+    bool is_slow;
+    draw_sample((uint16_t *)trial->comm->trial_block->bytes);
+    TRY(fill_from(trial, trial->comm->trial_block->bytes, SAMPLE_BYTES));
+    TRY(probe(trial, &is_slow));
+    for (uint32_t i = 0; i < EXEC_PACK_SIZES && !is_slow; i++) {
         int64_t times[COUNT_OF(choices)];
-        if (trial.spent >= BUDGET) {
+        if (trial->spent >= BUDGET) {
             blocks[i] = blocks[i - 1];
             continue;
         }
-        TRY(measure(&trial, exec_pack_size(i), times));
+        TRY(measure(trial, exec_pack_size(i), times));
         blocks[i] = choose(times);
-        report(comm, exec_pack_size(i), times, blocks[i]);
+        report(trial->comm, exec_pack_size(i), times, blocks[i]);
     }
-    /* After a failure it is kept, since a kernel may still be writing it. */
+    return OK;
+}
+
+result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]) {
+    uint64_t largest = exec_pack_size(EXEC_PACK_SIZES - 1);
+    TRY(link_pool_take(&comm->device->local_pool, SAMPLE_BYTES, &comm->trial_block));
+    struct trial trial = {.comm = comm, .shared = (int64_t *)comm->trial_block->bytes};
+    bool has_memory =
+        link_pool_take(comm->device->buffer_pool, 2 * largest, &comm->trial_buffers) == OK;
+    if (!has_memory)
+        base_warn("rank %u has no memory for the trial of packing, and goes on without packing",
+                  comm->rank);
+    TRY(agree(&trial, &has_memory));
+    memset(blocks, 0, EXEC_PACK_SIZES);
+    if (has_memory) {
+        trial.data = comm->trial_buffers->bytes;
+        trial.sums = trial.data + largest;
+        TRY(try_sizes(&trial, blocks));
+    }
+    /* After a failure they are kept, since a kernel may still be writing them. */
     link_pool_give(comm->trial_block);
-    comm->trial_block = NULL;
+    link_pool_give(comm->trial_buffers);
+    comm->trial_block = comm->trial_buffers = NULL;
     return OK;
 }

@@ -65,14 +65,22 @@ static bool all_want_a_trial(const struct comm *comm, struct link_reach fastest)
     return true;
 }
 
-/* False unless every rank has had a trial on such a path. Their trials may differ, and then a size
- * is packed only if all gained, with the most blocks that any needed. */
+static uint8_t least_blocks_max(const struct comm *comm) {
+    uint8_t least = UINT8_MAX;
+    for (uint32_t rank = 0; rank < comm->size; rank++)
+        least = MIN(least, comm_rank_config_of(comm, rank).blocks_max);
+    return least;
+}
+
+/* False unless every rank has had a trial on such a path, and under such a limit. Their trials may
+ * differ, and then a size is packed only if all gained, with the most blocks that any needed. */
 static bool recall_verdicts(const struct comm *comm, uint16_t path_kind,
                             uint8_t blocks[EXEC_PACK_SIZES]) {
+    uint8_t blocks_max = least_blocks_max(comm);
     struct comm_pack_verdict joint = comm_rank_config_of(comm, 0).verdict;
     for (uint32_t rank = 0; rank < comm->size; rank++) {
         struct comm_pack_verdict verdict = comm_rank_config_of(comm, rank).verdict;
-        if (verdict.path_kind != path_kind)
+        if (verdict.path_kind != path_kind || verdict.blocks_max != blocks_max)
             return false;
         for (uint32_t i = 0; i < EXEC_PACK_SIZES; i++) {
             bool both_gain = joint.blocks[i] && verdict.blocks[i];
@@ -95,11 +103,12 @@ void comm_packing_agree(struct comm *comm) {
     for (uint32_t rank = 0; rank < comm->size; rank++)
         packing->peers[rank] = is_on_network(comm, rank);
     if (!recall_verdicts(comm, kind_of(fastest), packing->blocks))
-        comm->untried_path_kind = kind_of(fastest);
+        comm->untried = (struct comm_pack_verdict){.path_kind = kind_of(fastest),
+                                                   .blocks_max = least_blocks_max(comm)};
 }
 
 result comm_packing_try(struct comm *comm) {
-    struct comm_pack_verdict verdict = {.path_kind = comm->untried_path_kind};
+    struct comm_pack_verdict verdict = comm->untried;
     if (!verdict.path_kind)
         return OK;
     TRY(comm_pack_trial(comm, verdict.blocks));

@@ -13,6 +13,13 @@ enum { COMM_SECRET_BYTES = 32, COMM_OOB_TAGGED_MAX = 400, COMM_NOTICE_MAX = 384 
 /* How long a call waits before it is looked into. */
 #define COMM_STALL (200 * MILLISECOND)
 
+/* What a trial of packing found. All zero before the first. */
+struct comm_pack_verdict {
+    uint16_t path_kind; /* stands for the transport and nominal speed of its fastest path */
+    uint8_t blocks_max; /* the least that any of its ranks was allowed */
+    uint8_t blocks[EXEC_PACK_SIZES];
+};
+
 struct comm {
     _Atomic uint64_t magic;         /* tells a communicator from a stray pointer */
     _Atomic(enum comm_state) state; /* only comm_state_apply changes it */
@@ -22,9 +29,9 @@ struct comm {
     struct link_group *links; /* other threads may read it once the state has left CONNECTING */
     struct plan_topology *topology;
     struct link_block **selftest_blocks;
-    struct link_block *trial_block;
-    uint16_t untried_path_kind; /* that init must try packing on; or 0 */
-    bool quantises;             /* its large sums */
+    struct link_block *trial_block, *trial_buffers;
+    struct comm_pack_verdict untried; /* that init must find the blocks for; or all zero */
+    bool quantises;                   /* its large sums */
 
     struct comm_config config;
     uint8_t secret[COMM_SECRET_BYTES]; /* all its ranks have it, and nobody else */
@@ -269,11 +276,6 @@ uint64_t comm_hash_bytes(const void *bytes, size_t size);
 
 /* packing.c */
 enum comm_pack { COMM_PACK_AUTO, COMM_PACK_LOSSLESS, COMM_PACK_8BIT, COMM_PACK_OFF };
-/* What a trial found. All zero before the first. */
-struct comm_pack_verdict {
-    uint16_t path_kind; /* stands for the transport and nominal speed of its fastest path */
-    uint8_t blocks[EXEC_PACK_SIZES];
-};
 /* Any thread. */
 struct comm_pack_verdict comm_pack_verdict_latest(void);
 /* Before the self-test, and after it. */
@@ -288,10 +290,11 @@ result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]);
 struct comm_rank_config {
     bool deterministic, has_gpu;
     enum comm_pack pack;
+    uint8_t blocks_max;
     struct comm_pack_verdict verdict;
     uint64_t leaf;
 };
-void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]);
+void comm_rank_config_write(const struct comm *comm, uint8_t bytes[LINK_RANK_CONFIG_BYTES]);
 struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t rank);
 result comm_check_rank_configs(struct comm *comm);
 

@@ -66,7 +66,7 @@ static enum comm_pack own_pack(void) {
                                                 : COMM_PACK_AUTO;
 }
 
-void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]) {
+void comm_rank_config_write(const struct comm *comm, uint8_t bytes[LINK_RANK_CONFIG_BYTES]) {
     struct writer writer = writer_on(bytes, LINK_RANK_CONFIG_BYTES);
     struct comm_pack_verdict verdict = comm_pack_verdict_latest();
     bool gpu = false;
@@ -74,7 +74,9 @@ void comm_rank_config_write(uint8_t bytes[LINK_RANK_CONFIG_BYTES]) {
     put_u8(&writer, is_deterministic());
     put_u8(&writer, gpu);
     put_u8(&writer, (uint8_t)own_pack());
+    put_u8(&writer, (uint8_t)comm->exec->blocks_max);
     put_u16(&writer, verdict.path_kind);
+    put_u8(&writer, verdict.blocks_max);
     for (uint32_t i = 0; i < EXEC_PACK_SIZES; i++)
         put_u8(&writer, verdict.blocks[i]);
     put_u64(&writer, own_leaf());
@@ -86,7 +88,9 @@ struct comm_rank_config comm_rank_config_of(const struct comm *comm, uint32_t ra
     struct comm_rank_config config = {.deterministic = get_u8(&reader)};
     config.has_gpu = get_u8(&reader);
     config.pack = get_u8(&reader);
+    config.blocks_max = get_u8(&reader);
     config.verdict.path_kind = get_u16(&reader);
+    config.verdict.blocks_max = get_u8(&reader);
     for (uint32_t i = 0; i < EXEC_PACK_SIZES; i++)
         config.verdict.blocks[i] = get_u8(&reader);
     config.leaf = get_u64(&reader);

@@ -234,13 +234,15 @@ bool link_groups_tick(int64_t now) {
         struct link_group *group = next;
         const struct link_request *request = &group->request;
         next = group->next_awake;
+        /* First, so that a program that starts during the tick is still news afterwards. */
+        uint32_t started = word_observe(request->started);
         if (!group->freed) {
             in_flight |= request->on_tick(request->owner) && group->needs_driving;
-            link_sleep_put_back(group, request->is_idle(request->owner), now);
+            link_sleep_put_back(group, request->is_idle(request->owner), started, now);
         } else if (reclaim(group)) {
             destroy(group);
         } else {
-            link_sleep_put_back(group, waits_only_for_peers(group), now);
+            link_sleep_put_back(group, waits_only_for_peers(group), started, now);
         }
     }
     return in_flight;

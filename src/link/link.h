@@ -57,7 +57,7 @@ struct link_memory {
     const struct link_cuda_ipc *cuda_ipc; /* or NULL */
 };
 
-enum { LINK_RANK_CONFIG_BYTES = 16 };
+enum { LINK_RANK_CONFIG_BYTES = 18 };
 
 struct link_request {
     const struct bootstrap_id *id;

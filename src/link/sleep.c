@@ -102,8 +102,7 @@ struct link_group *link_sleep_take_awake(void) {
     return list;
 }
 
-void link_sleep_put_back(struct link_group *group, bool idle, int64_t now) {
-    uint32_t started = word_observe(group->request.started);
+void link_sleep_put_back(struct link_group *group, bool idle, uint32_t started, int64_t now) {
     if (!idle || group->stirred || started != group->started)
         group->busy_at = now;
     group->stirred = false;

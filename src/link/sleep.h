@@ -16,6 +16,7 @@ bool link_sleep_has_call_begun(void);
 /* Hands over the groups that are awake, linked by `next_awake`. Each must then be passed to one of
  * the other two. */
 struct link_group *link_sleep_take_awake(void);
-/* `idle` says that the group has no use for ticks at present. */
-void link_sleep_put_back(struct link_group *group, bool idle, int64_t now);
+/* `idle` says that the group has no use for ticks at present. `started` is its executor's
+ * word, as it was before that was asked. */
+void link_sleep_put_back(struct link_group *group, bool idle, uint32_t started, int64_t now);
 void link_sleep_remove(struct link_group *group);

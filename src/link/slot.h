@@ -10,7 +10,7 @@
  * several workers may fill or empty a ring at once. Each has a line to itself, since a GPU's
  * accesses to one line of host memory wait for each other. Between hosts, each end has a copy of
  * the ring, and the link plays reader to the one and writer to the other; no NIC ever writes these
- * words. */
+ * words. A slot that the link forwards has a third word, on the line that the link writes. */
 #pragma once
 
 #include <stddef.h>

@@ -201,9 +201,10 @@ static void progress_of_sleeper(void) {
         link_session_send(session_of(SENDER), 0, true);
         link_session_receive(session_of(SENDER), true);
         link_session_settle(session_of(SENDER), true);
+        uint32_t started = word_observe(&programs[0]);
         if (link_sleep_take_awake())
             link_sleep_put_back(group, word_observe(&programs[1]) == word_observe(&programs[0]),
-                                now);
+                                started, now);
         if (pairs[SENDER]->out[CHANNEL].received == slots)
             link_pair_leave(session_of(SENDER), pairs[SENDER], "");
     }

@@ -77,6 +77,9 @@ static void count_wrong(struct trial *trial, uint64_t wrong, const char *what) {
                 self->rank, trial->library->path, trial->row->operation->name, trial->row->bytes,
                 trial->pattern->type->name, reduction_names[trial->row->reduction],
                 trial->place == BENCH_IN_PLACE ? "in" : "out of", what);
+    if (!self->saw_wrong && trial->row->reduction != REDUCTION_NONE &&
+        setting_is(SETTING_PACK, "8bit"))
+        cli_say("BRAID_PACK=8bit rounds large sums; to check those, add --data gaussian --error 5");
     self->saw_wrong = true;
 }
 

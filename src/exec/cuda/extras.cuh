@@ -66,6 +66,7 @@ DEVICE link_header fetch_header(const exec_end &end, bool is_wanted) {
     const uint32_t lane = lane_number();
     const uint8_t *payload = shuffle_pointer(is_wanted ? end.data : nullptr, lane / 2);
     uint4 half = make_uint4(0, 0, 0, 0), halves[2];
+    __syncwarp(); // Another thread has acquired the slot.
     if (payload)
         half = load_coherent(payload - sizeof(link_header) + lane % 2 * VEC_BYTES);
 #pragma unroll

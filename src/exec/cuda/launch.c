@@ -71,11 +71,10 @@ static uint32_t blocks_for(const struct gpu_exec *gpu, uint32_t most) {
     enum { SPEED_OF_A_BLOCK = 60000, FEWEST = 4 };
     const struct exec_program *program = gpu->base.program;
     const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
-    const struct exec_worker *workers = EXEC_ARRAY(program, exec_worker, workers);
     bool is_bulk = false;
     bool are_simple = true;
-    for (uint32_t i = 0; i < program->worker_count; i++) {
-        const struct plan_lane *lane = &lanes[workers[i].lane].plan;
+    for (uint32_t i = 0; i < program->lane_count; i++) {
+        const struct plan_lane *lane = &lanes[i].plan;
         is_bulk |= lane->ports && (lane->chunk_bytes > LINK_SMALL_PAYLOAD ||
                                    lane->chunks > 2 * (uint64_t)lane->width);
     }

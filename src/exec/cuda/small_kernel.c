@@ -140,7 +140,6 @@ static bool has_in_hand(const struct draft *draft, const uint8_t *buffer, uint64
 struct forwarding {
     struct small_end incoming, addend, outgoing[PLAN_FAN_MAX], kept[PLAN_FAN_MAX];
     uint32_t outgoing_count, kept_count;
-    bool has_room; /* whatever the peers do in this call */
 };
 
 static void sort_ends(struct draft *draft, const struct plan_step *step, struct forwarding *ends) {
@@ -153,22 +152,21 @@ static void sort_ends(struct draft *draft, const struct plan_step *step, struct 
             ends->kept[ends->kept_count++] = end;
         } else {
             ends->outgoing[ends->outgoing_count++] = end;
-            const struct exec_port *port = port_of(draft, operand);
-            ends->has_room &= port->skip + port->slots <= link_slots(LINK_COLLECTIVE_SMALL);
         }
     }
 }
 
 /* One step hands the outgoing slots to the link, and the next does the rest. */
 static void add_forwarded_step(struct draft *draft, const struct plan_step *step) {
-    struct forwarding ends = {.has_room = true};
+    struct forwarding ends = {0};
     bool adds = step->sources > 1;
     sort_ends(draft, step, &ends);
-    if (!adds || !ends.has_room || !has_in_hand(draft, ends.addend.at, step->bytes)) {
+    if (!adds || !has_in_hand(draft, ends.addend.at, step->bytes)) {
         open_step(draft, adds ? step->bytes : 0, 0);
         if (adds)
             add_end(draft, SOURCE, ends.addend);
     }
+    /* The outgoing slots come first, and then again as the ends that the next step awaits. */
     uint32_t incoming = next_end(draft) + 2 * ends.outgoing_count;
     for (uint32_t i = 0; i < ends.outgoing_count; i++) {
         ends.outgoing[i].role = adds ? SMALL_SENDS_SUM : SMALL_SENDS_COPY;
@@ -291,6 +289,8 @@ static void add_call(struct draft *draft, uint32_t index) {
 static void add_rings(struct draft *draft) {
     struct small_program *small = draft->small;
     const struct exec_port *ports = EXEC_ARRAY(draft->program, exec_port, ports);
+    /* Forwarding takes a slot early, and awaits a mark that the next lap would write over. */
+    uint32_t most = draft->has_forwarded ? link_slots(LINK_COLLECTIVE_SMALL) : UINT8_MAX;
     small->ring_count = 0;
     for (const struct exec_port *port = ports; port < ports + draft->program->port_count; port++) {
         uint8_t end = 0;
@@ -301,7 +301,7 @@ static void add_rings(struct draft *draft) {
             end++;
         while (ring < small->ring_count && small->rings[ring].end != end)
             ring++;
-        draft->failed |= ring == SMALL_RINGS_MAX || port->skip + port->slots > UINT8_MAX;
+        draft->failed |= ring == SMALL_RINGS_MAX || port->skip + port->slots > most;
         if (draft->failed)
             return;
         small->rings[ring] = (struct small_ring){end, (uint8_t)(port->skip + port->slots)};

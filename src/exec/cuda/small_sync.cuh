@@ -75,8 +75,10 @@ struct SmallSyncWarp {
 
     // Now and then during a wait. False if the block halts, or should look at its other shares.
     DEVICE bool may_wait_on(uint32_t ends) {
+        // While the link lacks the slot to forward, the peer that it goes to is not to blame.
+        const uint32_t others = ends & __ballot_sync(WHOLE_WARP, role != SMALL_AWAITS_LINK);
         exec_end end{};
-        end.awaited = ends >> thread_number() & 1 ? awaited : nullptr;
+        end.awaited = (others ? others : ends) >> thread_number() & 1 ? awaited : nullptr;
         end.awaited_value = awaited_value;
         end.peer = peer_of(own_end(small, board.share));
         halts = must_halt(launch, signature_of(board.share), &end);
@@ -190,8 +192,10 @@ struct SmallSyncWarp {
             const bool leaves = !shares.held && !step.sends;
             if (leaves)
                 leave();
-            halts = !block_sync_and(!RARELY(step.slots && !is_due(own, got)) ||
-                                    check_headers(is_in_step));
+            bool are_sound = !step.slots || is_due(own, got);
+            if (RARELY(!are_sound))
+                are_sound = check_headers(is_in_step);
+            halts = !block_sync_and(are_sound);
             if (halts)
                 return false;
             hand_on(step, is_in_step);

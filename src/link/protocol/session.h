@@ -88,6 +88,7 @@ struct link_out {
     struct transport_target target;
     bool granted;
     uint64_t sent, received, consumed;
+    uint32_t turns;               /* how often a path has been chosen for a small slot */
     uint32_t resend;              /* a bit for each place */
     uint32_t via[LINK_SLOTS_MAX]; /* the path that each place last took */
 };

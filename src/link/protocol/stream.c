@@ -68,7 +68,8 @@ static void count_bytes(struct link_pair *pair, const struct link_header *header
         header->encoding != LINK_PLAIN ? *(const uint32_t *)(header + 1) : header->length;
 }
 
-static bool has_payload(const struct link_pair *pair, uint32_t channel) {
+/* False while the next slot waits for one that it is to forward. */
+static bool try_to_complete(const struct link_pair *pair, uint32_t channel) {
     const struct link_out *out = &pair->out[channel];
     struct link_header *header = link_header_in(out->ring, channel, out->sent);
     __builtin_prefetch(header, 1); /* One miss, and not a second when it is filled in. */
@@ -84,7 +85,7 @@ static void send_stream(struct link_session *session, struct link_pair *pair, ui
             return;
         out->resend &= ~(1U << place);
     }
-    if (is_published(out, channel) && has_payload(pair, channel) &&
+    if (is_published(out, channel) && try_to_complete(pair, channel) &&
         send_slot(session, pair, channel, link_place(channel, out->sent)))
         count_bytes(pair, link_header_in(out->ring, channel, out->sent++));
 }

@@ -264,12 +264,15 @@ static uint32_t grade_of(const struct link_path *path, double fastest) {
     return path->chosen ? 2 * (uint32_t)is_slow(path, fastest) + path->traits.for_bulk : UINT32_MAX;
 }
 
-/* Small slots are not acknowledged one by one, so they simply take the best paths in turn. The
- * ranks count too, so that what a call sends to several peers, or gets from them, is not all on one
- * half. */
-static struct link_path *choose_next(const struct link_session *session,
-                                     const struct link_pair *pair, uint32_t channel,
-                                     double fastest) {
+static bool is_before(const struct link_path *a, const struct link_path *b) {
+    return a->traits.bus != b->traits.bus ? a->traits.bus < b->traits.bus : a->id < b->id;
+}
+
+/* Small slots are not acknowledged one by one, so they simply take the best paths in turn. Streams
+ * begin at alternate halves, both in a rank's list of peers and in each peer's own. So what a call
+ * sends to several peers, or gets from them, is not all on one PCIe link. */
+static struct link_path *choose_next(const struct link_session *session, struct link_pair *pair,
+                                     uint32_t channel, double fastest) {
     uint32_t best = UINT32_MAX;
     uint32_t count = 0;
     LIST_EACH (path, session->paths) {
@@ -277,10 +280,15 @@ static struct link_path *choose_next(const struct link_session *session,
         count = grade < best ? 1 : count + (grade == best && path->chosen);
         best = MIN(best, grade);
     }
-    uint32_t turn =
-        ((uint32_t)pair->out[channel].sent + pair->name.own + pair->name.peer) % MAX(count, 1);
+    const struct link_name *name = &pair->name;
+    uint32_t turn = pair->out[channel].turns++ + name->own + name->peer + (name->peer < name->own);
     LIST_EACH (path, session->paths) {
-        if (count && grade_of(path, fastest) == best && turn-- == 0)
+        if (!count || grade_of(path, fastest) != best)
+            continue;
+        uint32_t place = 0;
+        LIST_EACH (other, session->paths)
+            place += is_before(other, path) && grade_of(other, fastest) == best;
+        if (place == turn % count)
             return path;
     }
     return NULL;

@@ -23,7 +23,7 @@ static void try_packing(int rank, void *context) {
 
     for (int peer = 0; peer < RANKS; peer++)
         comm->exec->packing.peers[peer] = peer != rank;
-    comm->untried_path_kind = PATH_KIND;
+    comm->untried.path_kind = PATH_KIND;
     CHECK(comm_packing_try(comm) == OK);
     struct comm_pack_verdict first = comm_pack_verdict_latest();
     job_share(&first, sizeof first, 0);

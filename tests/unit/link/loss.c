@@ -18,10 +18,11 @@ static struct job {
     for (uint32_t peer = (own) == 0; (peer) < wires.count; (peer) += (peer) + 1 == (own) ? 2U : 1U)
 
 static void send_slots(uint32_t own, uint32_t peer) {
+    static struct link_pair pairs[WIRES_NODES_MAX][WIRES_NODES_MAX];
     struct link_session *session = &wires.nodes[own].sessions[peer];
     for (int slot = 0; slot < SLOTS_A_TICK; slot++) {
         struct link_path *path =
-            link_stripe_choose(session, &(struct link_pair){0}, LINK_COLLECTIVE_SMALL, 1024);
+            link_stripe_choose(session, &pairs[own][peer], LINK_COLLECTIVE_SMALL, 1024);
         assert_int_equal(path->traits.tier, job.tier);
         link_stripe_count_put(path, 1024);
         path->slot_put_at = 0; /* It does not land, so it cannot stand in for a heartbeat. */

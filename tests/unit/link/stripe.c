@@ -59,6 +59,32 @@ static void paths_on_links_of_their_own_take_equal_shares(void **state) {
         assert_int_equal(taken[i], SLOTS / 3);
 }
 
+/* Of a call in which each rank sends one small slot to each other. Odd ranks dialled their halves
+ * in the other order. */
+static void every_rank_sends_and_gets_small_slots_on_both_links(void **state) {
+    for (uint32_t size = 3; size <= 8; size++) {
+        uint32_t sent[8][2] = {{0}};
+        uint32_t got[8][2] = {{0}};
+        for (uint32_t i = 0; i < size * size; i++) {
+            struct link_pair pair = {.name = {.own = i / size, .peer = i % size}};
+            uint32_t odd = pair.name.own % 2;
+            if (pair.name.own == pair.name.peer)
+                continue;
+            clear_node(state);
+            add_peer(0, (const uint32_t[PATHS]){1 + odd, 2 - odd}, true);
+            uint32_t bus = link_stripe_choose(node.sessions, &pair, 0, 1024)->traits.bus;
+            assert_int_equal(link_stripe_choose(node.sessions, &pair, 0, 1024)->traits.bus,
+                             3 - bus);
+            sent[pair.name.own][bus - 1]++;
+            got[pair.name.peer][bus - 1]++;
+        }
+        for (uint32_t rank = 0; rank < size; rank++) {
+            assert_in_range(sent[rank][0], (size - 1) / 2, size / 2);
+            assert_in_range(got[rank][0], (size - 1) / 2, size / 2);
+        }
+    }
+}
+
 static void two_on_one_link_together_take_what_a_third_takes_alone(void **state) {
     (void)state;
     uint32_t taken[PATHS] = {0};
@@ -249,6 +275,7 @@ static void slots_are_acknowledged_singly_from_when_a_second_route_appears(void 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(paths_on_links_of_their_own_take_equal_shares, clear_node),
+        cmocka_unit_test(every_rank_sends_and_gets_small_slots_on_both_links),
         cmocka_unit_test_setup(two_on_one_link_together_take_what_a_third_takes_alone, clear_node),
         cmocka_unit_test_setup(a_link_that_another_peer_keeps_busy_is_passed_over, clear_node),
         cmocka_unit_test_setup(one_stall_does_not_cost_a_path_its_share, clear_node),

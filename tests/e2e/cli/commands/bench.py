@@ -224,6 +224,12 @@ class Data(Case):
         self.braid(words, SHIM, "--error=2", SHIM_FAULT="coarse", **wrong, **WITH_SHIM)
         self.braid("bench all_reduce -d bfloat16 --error 2", status=2, says="needs a --data")
 
+    def test_8_bit_sums_are_named_as_the_cause_and_pass_as_advised(self):
+        words = f"bench all_reduce --sizes 1M --out-of-place -d bfloat16 {QUICK} --separate-hosts"
+        advice = "--data gaussian --error 5"
+        self.braid(words, "--data=gaussian", status=1, says=advice, BRAID_PACK="8bit")
+        self.braid(f"{words} {advice}", BRAID_PACK="8bit")
+
     def test_wire_bytes_show_what_packing_saves(self):
         ones = self.file_of(struct.pack("<H", 0x3F80) * 20000)
         words = f"bench all_gather --sizes 2M --out-of-place -d bfloat16 {QUICK} --rounds 1 --json"

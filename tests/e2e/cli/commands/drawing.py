@@ -163,6 +163,18 @@ class Targets(unittest.TestCase):
         times = {size: size / 12000 for size in rdma.LARGE}
         self.parts["bf16-default"] = timed(times) | {"data": "noise"}
         self.assertEqual(self.row("Pair, bf16"), ("1.50 (1.50), on noise", "yes"))
+        self.parts["bf16-default"]["data"] = "Gaussian values"
+        self.assertEqual(self.row("Pair, bf16")[1], "incomplete")
+        self.parts["bf16-default"]["lines"][0]["time_us"] *= 1.2
+        self.assertEqual(self.row("Pair, bf16")[1], "**no**")
+
+    def test_never_slower_needs_every_point_of_runs_that_ended_well(self):
+        self.parts = {f"rdma-{each}": {"runs": [self.own, self.rival]} for each in rdma.TOPOLOGIES}
+        self.assertEqual(self.row("Any operation")[1], "yes")
+        self.own["fault"] = "a wrong result"
+        self.assertEqual(self.row("Any operation")[1], "incomplete")
+        del self.own["fault"], self.rival["calls"]["all_gather 4096"]
+        self.assertEqual(self.row("Any operation")[1], "incomplete")
 
     def test_a_product_counts_only_if_the_all_reduces_outlasted_it(self):
         self.parts |= product(95)

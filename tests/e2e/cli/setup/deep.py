@@ -88,6 +88,8 @@ def start_and_await_a_soak(soak):
 
 @lab(f"ring:4 {RDMA} --twin-arp")
 def every_path_and_relay_of_a_healthy_ring_is_soaked_over_rdma():
+    for node in nodes():  # The owner's choice for jobs, which is no fault of the hardware.
+        export(node, BRAID_PACK="8bit")
     before = states()
     report = deep(advice=["arp node0"])
     same(states(), before)

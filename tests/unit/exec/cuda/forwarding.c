@@ -179,8 +179,11 @@ static uint32_t bind_calls(const struct plan_algorithm *algorithm, struct plan_c
     return forwarded;
 }
 
-/* These bits are denormals, which add as integers do unless something flushes them. */
+/* These bits are denormals, which add as integers do unless something flushes them. A few are
+ * a NaN with a payload, which any sum drops. */
 static uint16_t value_of(uint32_t rank, uint64_t index, uint32_t seed) {
+    if (index % 97 == rank)
+        return 0xffc1;
     return (uint16_t)((index * (2 * rank + 3) + seed + index / 32) % 32);
 }
 
@@ -194,7 +197,7 @@ static uint16_t result_of(const struct plan_call *call, uint64_t index, uint32_t
     index += call->operation == PLAN_REDUCE_SCATTER ? comm->rank * count : 0;
     for (uint32_t rank = 0; rank < RANKS; rank++)
         sum += value_of(rank, index, seed);
-    return sum;
+    return index % 97 < RANKS ? INT16_MAX : sum;
 }
 
 static bool is_small_on_all_ranks(void) {
