@@ -26,7 +26,7 @@ from figures_parts import (
 PROFILED = (K, 16 * K, 64 * K)
 PACKINGS = {"default": {}, "off": {"BRAID_PACK": "off"}, "8bit": {"BRAID_PACK": "8bit"}}
 LOSSY_PERCENT = 5  # A sum of two 8-bit terms is off by about 1%, and one wrong slot by far more.
-SLOW_RATE = "10G"  # Here the wire binds, and not the GPU or the emulation.
+SLOW_RATE = "20G"  # Here the wire binds, and not the GPU or the emulation.
 QUIET_MS = 1100
 DRAWN_DATA = "Gaussian values"
 
@@ -157,6 +157,6 @@ FOR_PROFILES: Probes = {
     "bare-switch:4": partial(bare, "switch:4", True),
     **{f"no-nic-{ranks}": partial(without_nic, ranks) for ranks in (2, 4)},
     "slow-wire": partial(slowly, wire),
-    **{f"slow-bf16-{each}": partial(slowly, partial(packed, each)) for each in ("default", "8bit")},
+    **{f"slow-bf16-{each}": partial(slowly, partial(packed, each)) for each in PACKINGS},
 }
 PARTS = FOR_TARGETS | FOR_PROFILES

@@ -19,13 +19,16 @@ enum {
 #define LAST(builder, kind) (&(builder)->schedule->kind##s[(builder)->schedule->kind##_count - 1])
 
 /* Enough for writing, sending and reading to overlap. A call that flows one way awaits no answer,
- * so it also overlaps with the next, as far as the ring holds both. That takes fuller slots. */
-static uint32_t bulk_chunks_wanted(enum plan_operation operation) {
-    return plan_operation_has_root(operation) ? 8 : 16;
+ * so it also overlaps with the next, as far as the ring holds both. That takes fuller slots, which
+ * pays where the way is longer than RDMA's. */
+static uint32_t bulk_chunks_wanted(const struct plan_topology *topology,
+                                   enum plan_operation operation) {
+    return plan_operation_has_root(operation) && topology->slowest_wire != PLAN_OVER_RDMA ? 8 : 16;
 }
 
-static uint32_t bulk_chunk(enum plan_operation operation, uint64_t bytes) {
-    uint64_t wanted = ROUND_UP(DIVIDE_UP(bytes, bulk_chunks_wanted(operation)), 4096);
+static uint32_t bulk_chunk(const struct plan_builder *builder, uint64_t bytes) {
+    uint32_t chunks = bulk_chunks_wanted(builder->topology, builder->call->operation);
+    uint64_t wanted = ROUND_UP(DIVIDE_UP(bytes, chunks), 4096);
     return (uint32_t)MIN(MAX(wanted, BULK_CHUNK_MIN), LINK_BULK_PAYLOAD);
 }
 
@@ -38,11 +41,12 @@ static uint32_t small_chunk(const struct plan_builder *builder, uint64_t bytes) 
     return (uint32_t)MIN(MAX(wanted, SMALL_CHUNK_MIN), LINK_SMALL_PAYLOAD);
 }
 
-double plan_smooth_chunk(enum plan_operation operation, double bytes, bool small_only) {
+double plan_smooth_chunk(const struct plan_topology *topology, enum plan_operation operation,
+                         double bytes, bool small_only) {
     double most = small_only ? LINK_SMALL_PAYLOAD : LINK_BULK_PAYLOAD;
     /* Bulk chunks begin at twice the size of small ones. Here their count stands still instead. */
     double least = MIN(MAX(bytes / SMALL_MESSAGE_MAX, 1) * LINK_SMALL_PAYLOAD, BULK_CHUNK_MIN);
-    double chunk = MAX(bytes / bulk_chunks_wanted(operation), least);
+    double chunk = MAX(bytes / bulk_chunks_wanted(topology, operation), least);
     return MIN(chunk, MIN(most, bytes));
 }
 
@@ -55,8 +59,7 @@ void build_lane(struct plan_builder *builder, uint64_t bytes) {
     struct plan_lane *lane = APPEND(builder, lane);
     if (!lane)
         return;
-    uint32_t chunk =
-        bulk ? bulk_chunk(builder->call->operation, bytes) : small_chunk(builder, bytes);
+    uint32_t chunk = bulk ? bulk_chunk(builder, bytes) : small_chunk(builder, bytes);
     chunk = MAX(chunk - chunk % grain, grain);
     *lane = (struct plan_lane){.chunks = MAX(DIVIDE_UP(bytes, chunk), 1),
                                .chunk_bytes = chunk,

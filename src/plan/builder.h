@@ -52,7 +52,8 @@ static inline uint32_t plan_lane_width(uint32_t channel) {
 }
 
 /* The size of a lane's chunks as the cost model sees it: without the steps of the real one. */
-double plan_smooth_chunk(enum plan_operation operation, double bytes, bool small_only);
+double plan_smooth_chunk(const struct plan_topology *topology, enum plan_operation operation,
+                         double bytes, bool small_only);
 
 /* The rank `distance` places on, or back if that is negative. */
 static inline uint32_t rank_after(const struct plan_builder *builder, int64_t distance) {

@@ -92,11 +92,15 @@ static double largest(const struct element_type *type) {
     return ldexp(2 - ldexp(1, -type->fraction_bits), type->bias);
 }
 
+static double slack_of(const struct pattern *pattern, struct total total) {
+    return ldexp(pattern->ranks - 1, -pattern->type->fraction_bits) * total.sizes;
+}
+
 /* Two terms have one right sum. With more, each addition may be off by a last place. */
 static bool is_a_right_sum(const struct pattern *pattern, size_t index, const uint8_t *element) {
     struct total total = total_of(pattern, index);
     double found = decode(pattern->type, element);
-    double slack = ldexp(pattern->ranks - 1, -pattern->type->fraction_bits) * total.sizes;
+    double slack = slack_of(pattern, total);
     if (!total.finite)
         return !isfinite(found);
     if (!isfinite(found))
@@ -118,8 +122,18 @@ static void add_tables(struct pattern *pattern) {
     }
 }
 
-static void allow_error(struct pattern *pattern, uint32_t percent) {
-    pattern->error = percent / 100.0;
+/* A span leaves out its ends, so it does not matter which way they are rounded. */
+static void add_spans(struct pattern *pattern) {
+    pattern->spans = cli_allocate(pattern->length, sizeof *pattern->spans);
+    for (size_t index = 0; index < pattern->length; index++) {
+        struct total total = total_of(pattern, index);
+        double slack = total.finite ? slack_of(pattern, total) : 0;
+        pattern->spans[index] =
+            (struct pattern_span){(float)(total.sum - slack), (float)(total.sum + slack)};
+    }
+}
+
+static void add_values(struct pattern *pattern) {
     pattern->values = cli_allocate(UINT16_MAX + 1, sizeof *pattern->values);
     for (uint32_t value = 0; value <= UINT16_MAX; value++) {
         uint16_t bits = (uint16_t)value;
@@ -143,8 +157,13 @@ void bench_data_make(const struct bench_options *options, ncclDataType_t type,
         draw_tables(pattern, gaussian);
     else
         read_tables(pattern, options->data);
-    if (reduction != REDUCTION_NONE)
-        add_tables(pattern);
-    if (reduction != REDUCTION_NONE && options->error_percent)
-        allow_error(pattern, options->error_percent);
+    if (reduction == REDUCTION_NONE)
+        return;
+    add_tables(pattern);
+    if (pattern->type->size != sizeof(uint16_t))
+        return;
+    add_values(pattern);
+    pattern->error = options->error_percent / 100.0;
+    if (pattern->ranks > 2)
+        add_spans(pattern);
 }

@@ -175,6 +175,7 @@ void pattern_make(ncclDataType_t type, enum reduction reduction, uint32_t ranks,
 void pattern_free(struct pattern *pattern) {
     free(pattern->tables);
     free(pattern->values);
+    free(pattern->spans);
 }
 
 uint64_t pattern_scalar(const struct pattern *pattern, uint32_t rank) {
@@ -226,27 +227,36 @@ static bool is_within_error(const struct pattern *pattern, struct pattern_share 
     return errors <= pattern->error * pattern->error * sizes;
 }
 
+static bool is_within_span(const struct pattern *pattern, size_t index, const uint8_t *element) {
+    uint16_t bits;
+    memcpy(&bits, element, sizeof bits);
+    float value = pattern->values[bits];
+    return value > pattern->spans[index].low && value < pattern->spans[index].high;
+}
+
 uint64_t pattern_compare(const struct pattern *pattern, struct pattern_share share,
                          const uint8_t *bytes, struct pattern_mismatch *first) {
     size_t size = pattern->type->size;
     uint64_t wrong = 0;
-    if (pattern->values && is_within_error(pattern, share, bytes))
+    if (pattern->error > 0 && is_within_error(pattern, share, bytes))
         return 0;
     for (size_t at = 0, run; at < share.count; at += run) {
         const uint8_t *source;
         run = locate(pattern, share, at, &source);
         if (memcmp(bytes + at * size, source, run * size) == 0)
             continue;
+        size_t start = (size_t)(source - pattern_entry(pattern, share.table, 0)) / size;
         for (size_t i = 0; i < run; i++) {
+            if (pattern->spans && is_within_span(pattern, start + i, bytes + (at + i) * size))
+                continue;
             struct pattern_mismatch pair = {.index = at + i};
             memcpy(&pair.found, bytes + (at + i) * size, size);
             memcpy(&pair.expected, source + i * size, size);
             uint64_t gap = MAX(pair.found, pair.expected) - MIN(pair.found, pair.expected);
             if (gap <= pattern->tolerance)
                 continue;
-            size_t index = (size_t)(source - pattern_entry(pattern, share.table, 0)) / size + i;
             if (pattern->is_a_right_sum &&
-                pattern->is_a_right_sum(pattern, index, bytes + (at + i) * size))
+                pattern->is_a_right_sum(pattern, start + i, bytes + (at + i) * size))
                 continue;
             if (!wrong++)
                 *first = pair;

@@ -44,10 +44,14 @@ struct pattern {
     uint8_t *tables;
     /* For tables whose sums depend on the order: judges a result that is not the table's. */
     bool (*is_a_right_sum)(const struct pattern *pattern, size_t index, const uint8_t *element);
-    /* For a lossy library's 16-bit sums: the root mean square error that a share may have, relative
-     * to its own, and the value of each pattern of bits. */
+    /* The rest is for 16-bit sums. The root mean square error that a lossy library's share may
+     * have, relative to its own; or 0. */
     double error;
-    float *values;
+    float *values; /* of each pattern of bits */
+    /* For each entry, sums that are sure to be right. That spares nearly all the slow judging. */
+    struct pattern_span {
+        float low, high;
+    } * spans;
 };
 
 /* One share of one call's data. */

@@ -1,6 +1,9 @@
 /* A session's paths, its turn, and its command stream. */
 #include "link/protocol/private.h"
 
+/* While slots land by better paths. */
+#define STANDBY_POLL (10 * MILLISECOND)
+
 void link_session_init(struct link_session *session, const struct link_events *events,
                        struct link_bus *buses, int64_t now) {
     *session = (struct link_session){
@@ -226,13 +229,29 @@ void link_session_send(struct link_session *session, int64_t now, bool tick) {
     link_session_flush(session, tick);
 }
 
+static bool are_slots_landing(const struct link_session *session) {
+    LIST_EACH (path, session->paths) {
+        if (path->chosen && session->now - path->slot_landed_at < 2 * MILLISECOND)
+            return true;
+    }
+    return false;
+}
+
+/* A standby path has only heartbeats, and to poll one is a system call that every rank of a running
+ * call waits for. For a while after a change, though, the two ends may have chosen differently. */
+static bool is_due_for_a_poll(const struct link_path *path, bool tick) {
+    const struct link_session *session = path->session;
+    if (path->traits.tier <= session->tier || session->now - path->slot_landed_at <= LINK_HEARTBEAT)
+        return true;
+    return tick && (session->now - path->polled_at >= STANDBY_POLL || !are_slots_landing(session));
+}
+
 void link_session_receive(struct link_session *session, bool tick) {
     LIST_EACH (path, session->paths) {
         struct transport_sink sink = {link_stream_locate, link_stream_landed, link_ctrl_msg_take,
                                       path};
-        /* For a while after a change, the two ends may have chosen differently. */
         int64_t since_slot = session->now - path->slot_landed_at;
-        if (!tick && path->traits.tier > session->tier && since_slot > LINK_HEARTBEAT)
+        if (!is_due_for_a_poll(path, tick))
             continue;
         /* Part of a slot counts as movement; a heartbeat does not. */
         if (path->transport->ops->poll(path->transport, &sink, tick) && since_slot < MILLISECOND)

@@ -51,7 +51,7 @@ static double predict(const struct plan_topology *topology, uint32_t row, uint32
     uint32_t channel = small_only ? LINK_COLLECTIVE_SMALL : LINK_COLLECTIVE_BULK;
     uint32_t batch = plan_lane_width(channel) * link_payload_max(channel);
     double trips = profile->stalls ? MAX(piece / batch, 1) : 1;
-    double chunk = plan_smooth_chunk(plan_algorithms[row].operation, piece, small_only);
+    double chunk = plan_smooth_chunk(topology, plan_algorithms[row].operation, piece, small_only);
     double trip = (double)profile->latency + profile->posting + chunk * profile->filling;
     double later_chunks = chunk > 0 ? piece / chunk - trips : 0;
     /* Threads and wires work side by side. */
