@@ -55,7 +55,12 @@ def parse() -> argparse.Namespace:
         metavar="N",
         help="of the SMs, for each rank in the lab (%(default)s: 48 of 132)",
     )
-    add("--data", type=Path, metavar="FILE", help="raw bf16, for the calls on RDMA (Gaussian values)")
+    add(
+        "--data",
+        type=Path,
+        metavar="FILE",
+        help="raw bf16, for the calls on RDMA (Gaussian values)",
+    )
     add("--smoke", action="store_true", help="only try a few runs on RDMA, briefly")
     add("--seconds", type=float, default=math.inf, help="a limit for all parts together")
     add("--cpu", action="store_true", help="rehearse in host memory, with no graphs")

@@ -70,7 +70,9 @@ def product(parts: Parts) -> Table:
         kept += "" if line["covered"] else ", but the product ended last"
         rates = " / ".join(number_text(line.get(key)) for key in ("rate_alone", "rate_beside"))
         figures = [str(line["alone"]), str(line["beside"]), kept, rates]
-        rows.append([str(line["side"]), line["product"], *figures, shapes.get(line["product"], "-")])
+        rows.append(
+            [str(line["side"]), line["product"], *figures, shapes.get(line["product"], "-")]
+        )
     heads = ["Side", "Beside", "Alone, TFLOP/s", "Beside it", "Kept"]
     return [*heads, "Its GB/s, alone / meanwhile", "Blocks x threads x registers"], rows
 

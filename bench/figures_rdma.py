@@ -127,7 +127,7 @@ def sections_of(launch: Launch, setup: Setup) -> list[str]:
     sections += steps(f"--prefill {prompt}", 3) * launch.has_large_calls
     sections += calls(DECODE_OPERATIONS, GAPPED, f"{small} --gap {GAP_US}")
     if launch.has_other_operations:
-        # The slowest rank's time, since a root is done as soon as its library's buffers hold the rest.
+        # The slowest rank's time: a root is done as soon as its library's buffers hold the rest.
         sections += calls(OTHER_OPERATIONS, OTHER_SMALL, f"{small} --iters 20 -a 3")
         sections += calls(OTHER_OPERATIONS, OTHER_LARGE, f"{large} -a 3") * launch.has_large_calls
     return sections

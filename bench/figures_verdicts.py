@@ -129,7 +129,11 @@ def is_compared_whole(parts: Parts, topology: str) -> bool:
     """Braid's run has ended well, and NCCL has a time on RDMA for each of its points."""
     own = own_run(parts, topology)
     timed = sum(len(own.get(kind, {})) for kind in KINDS)
-    return bool(timed) and "fault" not in own and len(list(points_of(parts, topology, *KINDS))) == timed
+    return (
+        bool(timed)
+        and "fault" not in own
+        and len(list(points_of(parts, topology, *KINDS))) == timed
+    )
 
 
 def never_slower(parts: Parts) -> Verdict:

@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS
     plan/algorithms/*.c plan/cost/*.c
     exec/*.c comm/*.c telemetry/*.c)
 add_library(braid_core STATIC ${sources} exec/host/host.c exec/host/combine.c exec/host/norm.c
-    exec/host/pack.c exec/host/quantise.c exec/cuda/small_kernel.c)
+    exec/host/pack.c exec/host/quantise.c exec/cuda/small_kernel.c exec/cuda/small_steps.c)
 target_include_directories(braid_core PUBLIC . ../include)
 target_compile_definitions(braid_core PUBLIC $<$<BOOL:${BRAID_TESTS}>:BRAID_ASSERTS=1>)
 target_link_libraries(braid_core PUBLIC ${SODIUM_ARCHIVE} Threads::Threads ${CMAKE_DL_LIBS})
