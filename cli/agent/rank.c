@@ -26,14 +26,14 @@ const char *node_rank_start(const struct rank_start *request, struct nothing *re
     folder = mkdtemp(cli_format("/tmp/braid-XXXXXX"));
     if (!folder || !id || (size && !cli_file_write(cli_format("%s/id", folder), id, size, 0600)))
         return cli_format("cannot write in /tmp: %m");
-    /* With a state folder of its own, it cannot replace the record of a real job's failure. Its
-     * sums must be exact, whatever BRAID_PACK the node's jobs have. */
+    /* Its sums are checked, so they must be exact. */
+    const char *exact = setting_is(SETTING_PACK, "8bit") ? "BRAID_PACK=auto" : "";
+    /* With a state folder of its own, it cannot replace the record of a real job's failure. */
     const char *line =
         cli_format("unset LOCAL_RANK LOCAL_WORLD_SIZE NCCL_COMM_ID NCCL_DEBUG_FILE; cd %s && "
-                   "export BRAID_PACK=auto && "
-                   "export RANK=%jd WORLD_SIZE=%jd BRAID_TIMEOUT=15 BRAID_STATE_DIR=%s %s && "
+                   "export RANK=%jd WORLD_SIZE=%jd BRAID_TIMEOUT=15 BRAID_STATE_DIR=%s %s %s && "
                    "exec %s %s >out 2>err",
-                   folder, request->rank, request->ranks, folder, request->settings,
+                   folder, request->rank, request->ranks, folder, exact, request->settings,
                    cli_quote(remote_own_command()), request->arguments);
     return remote_spawn(here, here->nodes, line, false, &rank) ? NULL : here->nodes->fault;
 }

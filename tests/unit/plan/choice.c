@@ -304,9 +304,9 @@ static void on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow(vo
     graph_free(&graph);
 }
 
-static void a_ring_holds_four_one_way_calls_of_a_mebibyte(void **state) {
-    (void)state;
+static void check_ring_holds_one_way_calls(enum plan_wire wire, uint32_t calls) {
     struct graph graph = graph_switch(2);
+    graph.wire = wire;
     struct plan_topology *topology = graph_topology(&graph);
     for (uint32_t operation = 0; operation < PLAN_OPERATIONS; operation++) {
         if (!plan_operation_has_root(operation))
@@ -316,11 +316,17 @@ static void a_ring_holds_four_one_way_calls_of_a_mebibyte(void **state) {
         assert_int_equal(plan_emit(plan_choose(topology, &call), topology, &call, 0, &schedule),
                          OK);
         assert_int_equal(schedule.port_count, 1);
-        assert_in_range(schedule.lanes->chunks, 2, link_slots(schedule.ports->channel) / 4);
+        assert_in_range(schedule.lanes->chunks, 2, link_slots(schedule.ports->channel) / calls);
         plan_schedule_free(&schedule);
     }
     plan_topology_free(topology);
     graph_free(&graph);
+}
+
+static void a_ring_holds_several_one_way_calls_of_a_mebibyte(void **state) {
+    (void)state;
+    check_ring_holds_one_way_calls(PLAN_OVER_TCP, 4);
+    check_ring_holds_one_way_calls(PLAN_OVER_RDMA, 2);
 }
 
 static void large_messages_use_both_directions_of_a_ring(void **state) {
@@ -436,7 +442,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(uneven_leaves_send_the_spine_at_most_two_copies),
         cmocka_unit_test(dear_messages_are_traded_for_hops),
         cmocka_unit_test(on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow),
-        cmocka_unit_test(a_ring_holds_four_one_way_calls_of_a_mebibyte),
+        cmocka_unit_test(a_ring_holds_several_one_way_calls_of_a_mebibyte),
         cmocka_unit_test(large_messages_use_both_directions_of_a_ring),
         cmocka_unit_test(a_rank_streams_to_few_peers_whatever_it_is_asked),
         cmocka_unit_test(predicted_times_rise_with_the_size_and_have_no_cliffs),
