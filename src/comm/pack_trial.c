@@ -17,9 +17,10 @@ enum {
     ROUNDS = 3,
     GAIN_PERCENT_MIN = 110, /* of the plain speed */
     SLACK_PERCENT = 105,    /* of the best time, within which fewer blocks win */
+    SPARE_PERCENT = 125,    /* of the best speed, which blocks can pack if they do not bind */
 };
 
-static const uint8_t choices[] = {0, 4, 8, 16}; /* blocks; the first is plain */
+static const uint8_t choices[COMM_PACK_CHOICES] = {0, 2, 4, 8, 16};
 
 struct trial {
     struct comm *comm;
@@ -125,13 +126,21 @@ static result measure(struct trial *trial, uint64_t bytes, int64_t *times) {
     return OK;
 }
 
-static uint8_t choose(const int64_t *times) {
+/* In a long call, blocks pack in proportion to their number. So the time of the fewest shows how
+ * many would outrun the best time, and what more seem to gain is a busy machine's noise. */
+static bool has_speed_to_spare(const int64_t *times, uint32_t choice, int64_t best) {
+    return SPARE_PERCENT * choices[1] * times[1] <= 100 * choices[choice] * best;
+}
+
+uint8_t comm_pack_choose(const int64_t times[COMM_PACK_CHOICES], bool is_long) {
     int64_t best = INT64_MAX;
     for (uint32_t i = 1; i < COUNT_OF(choices); i++)
         best = MIN(best, times[i]);
-    for (uint32_t i = 1; i < COUNT_OF(choices); i++)
-        if (100 * times[i] <= SLACK_PERCENT * best && 100 * times[0] >= GAIN_PERCENT_MIN * times[i])
+    for (uint32_t i = 1; i < COUNT_OF(choices); i++) {
+        int64_t time = is_long && has_speed_to_spare(times, i, best) ? best : times[i];
+        if (100 * time <= SLACK_PERCENT * best && 100 * times[0] >= GAIN_PERCENT_MIN * time)
             return choices[i];
+    }
     return 0;
 }
 
@@ -178,7 +187,7 @@ static result try_sizes(struct trial *trial, uint8_t blocks[EXEC_PACK_SIZES]) {
             continue;
         }
         TRY(measure(trial, exec_pack_size(i), times));
-        blocks[i] = choose(times);
+        blocks[i] = comm_pack_choose(times, i == EXEC_PACK_SIZES - 1);
         report(trial->comm, exec_pack_size(i), times, blocks[i]);
     }
     return OK;

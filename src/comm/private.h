@@ -285,6 +285,9 @@ bool comm_call_wants_quantising(const struct comm_call *call);
 
 /* pack_trial.c. All the ranks call it, and get the same `blocks` for struct exec_packing. */
 result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]);
+/* `times` are those of a plain call, and of packing on 2, 4, 8 and 16 blocks. 0 is plain. */
+enum { COMM_PACK_CHOICES = 5 };
+uint8_t comm_pack_choose(const int64_t times[COMM_PACK_CHOICES], bool is_long);
 
 /* rank_config.c */
 struct comm_rank_config {

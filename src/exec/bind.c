@@ -139,6 +139,8 @@ static enum link_encoding encoding_of(const struct exec *exec, const struct exec
     return is_packable ? LINK_PACKED : LINK_PLAIN;
 }
 
+enum { QUANTISING_BLOCKS_MIN = 8 };
+
 static void add_lane(struct exec *exec, const struct plan_schedule *schedule, uint32_t index,
                      const struct exec_request *request, uint32_t call) {
     const struct plan_lane *lane = &schedule->lanes[index];
@@ -157,8 +159,11 @@ static void add_lane(struct exec *exec, const struct plan_schedule *schedule, ui
     if (!packs)
         return;
     need_scratch(exec->program, schedule, lane);
-    /* Quantising takes more arithmetic than the trial's packing did. */
-    uint32_t enough = blocks_for_packing(exec, &request->call) << request->is_quantised;
+    uint32_t enough = blocks_for_packing(exec, &request->call);
+    /* Quantising takes more arithmetic than the trial's packing did, and must feed a faster call.
+     */
+    if (enough && request->is_quantised)
+        enough = MAX(2 * enough, QUANTISING_BLOCKS_MIN);
     exec->program->packing_blocks =
         MAX(exec->program->packing_blocks, enough ? enough : exec->device->workers_max);
 }

@@ -1,5 +1,5 @@
-/* The trial of packing, which init runs in host memory only on slow paths. Its verdict depends on
- * the machine, and so these tests only hold the ranks to the same one. */
+/* The trial of packing, which init runs in host memory only on slow paths. Its times depend on
+ * the machine, so the choice is tested on given ones. */
 #include <stdlib.h>
 
 #include "comm/private.h"
@@ -31,11 +31,11 @@ static void try_packing(int rank, void *context) {
     CHECK(memcmp(comm->exec->packing.blocks, first.blocks, sizeof first.blocks) == 0);
     /* The user's first collective is still number 0. */
     CHECK(comm->exec->status->collectives == 0);
-    /* Three of a round's four calls are packed, and the sample shrinks as real data does. */
+    /* Four of a round's five calls are packed, and the sample shrinks as real data does. */
     uint64_t payload;
     uint64_t wire;
     comm_traffic(comm, &payload, &wire);
-    CHECK(wire > payload * 3 / 4 && wire < payload * 4 / 5);
+    CHECK(wire > payload * 74 / 100 && wire < payload * 79 / 100);
     CHECK(comm_destroy(comm) == OK);
 }
 
@@ -44,9 +44,41 @@ static void all_ranks_come_to_one_verdict_and_no_call_is_logged(void **state) {
     job_run(RANKS, try_packing, NULL);
 }
 
+static uint8_t chosen_for(bool is_long, int64_t plain, int64_t two, int64_t four, int64_t eight,
+                          int64_t sixteen) {
+    return comm_pack_choose((int64_t[]){plain, two, four, eight, sixteen}, is_long);
+}
+
+static void the_fewest_blocks_that_keep_up_are_chosen(void **state) {
+    (void)state;
+    for (int is_long = 0; is_long < 2; is_long++) {
+        assert_int_equal(chosen_for(is_long, 1400, 1030, 1010, 1000, 1000), 2);
+        assert_int_equal(chosen_for(is_long, 1400, 3600, 1850, 1020, 1000), 8);
+        assert_int_equal(chosen_for(is_long, 1400, 7000, 3550, 1800, 1000), 16);
+    }
+}
+
+static void a_gain_of_under_a_tenth_leaves_calls_plain(void **state) {
+    (void)state;
+    for (int is_long = 0; is_long < 2; is_long++) {
+        assert_int_equal(chosen_for(is_long, 1090, 1000, 1000, 1000, 1000), 0);
+        assert_int_equal(chosen_for(is_long, 1000, 9000, 4500, 2300, 1200), 0);
+    }
+}
+
+static void one_lucky_time_does_not_give_a_long_call_more_blocks(void **state) {
+    (void)state;
+    assert_int_equal(chosen_for(true, 1550, 1180, 1150, 1190, 1000), 4);
+    /* A short call's time is mostly latency, so it says little of what blocks can pack. */
+    assert_int_equal(chosen_for(false, 155, 118, 115, 119, 100), 16);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_ranks_come_to_one_verdict_and_no_call_is_logged),
+        cmocka_unit_test(the_fewest_blocks_that_keep_up_are_chosen),
+        cmocka_unit_test(a_gain_of_under_a_tenth_leaves_calls_plain),
+        cmocka_unit_test(one_lucky_time_does_not_give_a_long_call_more_blocks),
     };
     return RUN_TESTS(tests, argc, argv);
 }
