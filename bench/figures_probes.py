@@ -84,12 +84,6 @@ def bare(topology: str, on_gpu: bool, setup: Setup, part: Record) -> None:
     part["lines"] = in_lab(topology, [setup.build / "bench/bare_exchange", *flags], {}, setup)
 
 
-def in_host_memory(topology: str, setup: Setup, part: Record) -> None:
-    """Floats, which a CPU adds about as fast as the bare exchange's integers."""
-    words = bench_words(setup, PROFILED, "-d float --iters 200 --rounds 5")
-    keep_bench(in_lab(topology, words, {"BRAID_DEVICE": "cpu"}, setup), part)
-
-
 def without_nic(ranks: int, setup: Setup, part: Record) -> None:
     flags = f"-d bfloat16 {rdma.small_flags(setup)}"
     words = bench_words(setup, PROFILED, flags, first=["-n", str(ranks)])
@@ -153,7 +147,6 @@ FOR_TARGETS: Probes = {
 }
 FOR_PROFILES: Probes = {
     **{f"nic-{each}": partial(bare, each, False) for each in ("pair", "switch:4")},
-    **{f"host-{each}": partial(in_host_memory, each) for each in ("pair", "switch:4", "ring:4")},
     "bare-switch:4": partial(bare, "switch:4", True),
     **{f"no-nic-{ranks}": partial(without_nic, ranks) for ranks in (2, 4)},
     "slow-wire": partial(slowly, wire),

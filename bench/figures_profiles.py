@@ -11,9 +11,9 @@ from figures_verdicts import (
     all_points,
     own_run,
     points_of,
+    steady_wires,
     times_of,
     vllm_points,
-    wire_rate,
 )
 
 RANKS = {"pair": 2, "switch:3": 3, "switch:4": 4, "ring:4": 4}
@@ -24,34 +24,42 @@ def less(figure: float | None, other: float | None) -> float | None:
     return None if figure is None or other is None else figure - other
 
 
+def exchange_times(parts: Parts, topology: str) -> tuple[dict[int, float], dict[int, float]]:
+    """Without a GPU, and with one. The ring's are a pair's, with a second hop between NICs."""
+    if topology != "ring:4":
+        return times_of(parts, f"nic-{topology}"), times_of(parts, f"bare-{topology}")
+    nics, bares = exchange_times(parts, "pair")
+    both = nics.keys() & bares.keys()
+    return {size: 2 * nics[size] for size in both}, {
+        size: nics[size] + bares[size] for size in both
+    }
+
+
 def small_call(parts: Parts) -> Table:
-    """On the ring, the NIC's part is that of two hops between neighbours."""
-    heads = ["All-reduce", "NIC", "Host", "GPU", "Braid", "With gaps"]
     rows = []
     for topology in ("pair", "switch:4", "ring:4"):
         own = own_run(parts, topology)
         rivals = {point.key: point.rival for point in points_of(parts, topology, "calls")}
-        nics = times_of(parts, f"nic-{topology}")
-        if topology == "ring:4":
-            nics = {size: 2 * time for size, time in times_of(parts, "nic-pair").items()}
+        nics, bares = exchange_times(parts, topology)
         for size in PROFILED if topology != "ring:4" else PROFILED[:2]:
-            key, host = f"all_reduce {size}", times_of(parts, f"host-{topology}").get(size)
-            if key not in own["calls"] or not (host or size in nics):
+            key = f"all_reduce {size}"
+            if key not in own["calls"] or size not in bares:
                 continue
-            figures = [nics.get(size), less(host, nics.get(size)), less(own["calls"][key], host)]
-            figures += [own["calls"][key], own.get("gapped", {}).get(key)]
-            figures += [times_of(parts, f"bare-{topology}").get(size)]
+            time, bare = own["calls"][key], bares[size]
+            figures = [nics.get(size), less(bare, nics.get(size)), time - bare, time]
+            figures += [own.get("gapped", {}).get(key)]
             figures += [times_of(parts, f"no-nic-{RANKS[topology]}").get(size), rivals.get(key)]
+            figures += [rivals[key] / bare if key in rivals else None]
             rows.append([f"{NAMES[topology]}, {size_text(size)}", *map(number_text, figures)])
-    return [*heads, "Bare exchange", "No NIC", "NCCL"], rows
+    heads = ["All-reduce", "NIC", "GPU", "Protocol", "Braid", "With gaps", "No NIC", "NCCL"]
+    return [*heads, "NCCL / floor"], rows
 
 
 def large_sum(parts: Parts) -> Table:
     rows = []
-    for slow in ("", "slow-"):
-        for packing in PACKINGS if (rate := wire_rate(parts, f"{slow}wire")) else ():
-            lines = lines_of(parts, f"{slow}bf16-{packing}", "wire_bytes")
-            if rate and lines:
+    for wire, rate in steady_wires(parts).items():
+        for packing in PACKINGS:
+            if lines := lines_of(parts, f"{wire}bf16-{packing}", "wire_bytes"):
                 speeds = (f"{line['size'] / line['time_us'] / rate:.2f}" for line in lines)
                 shrunk = (f"{line['size'] / line['wire_bytes']:.2f}" for line in lines)
                 busy = (f"{line['wire_bytes'] / line['time_us'] / rate:.0%}" for line in lines)
@@ -104,7 +112,7 @@ def slow_points(parts: Parts) -> Table:
             ]
     rows = []
     for point in dict.fromkeys(points):
-        work, rate = calls_and_bytes(parts, point), wire_rate(parts)
+        work, rate = calls_and_bytes(parts, point), steady_wires(parts).get("")
         bare = times_of(parts, f"bare-{point.topology}").get(K)
         floors = [work[1] / rate if work and rate else None]
         floors += [work[0] * bare if work and bare and point.key.startswith("tensor") else None]

@@ -10,6 +10,7 @@ from figures_rdma_tables import BATCHES, NAMES, Run, Table, best, over_sockets, 
 from figures_targets import K, Parts, Verdict, lines_of, size_text
 
 SLOWEST_SPEED = 1 / 1.05
+OUTRUN = 1.02
 PRODUCT_SIDE = 8192
 KINDS = ("calls", "gapped", "steps")
 STEP_SHARES = {"decode": 1 / 2, "prefill": 2 / 3}
@@ -147,21 +148,34 @@ def never_slower(parts: Parts) -> Verdict:
     return verdict
 
 
-def wire_rate(parts: Parts, part: str = "wire") -> float | None:
-    """Bytes a microsecond that a node sends on both halves, while it receives as many."""
-    for line in lines_of(parts, part, "half_gbit_per_second"):
-        return sum(line["half_gbit_per_second"].values()) * 125.0 or None
-    return None
+def steady_wires(parts: Parts) -> dict[str, float]:
+    """Bytes a microsecond that a node sends on both halves, while it receives as many.
+
+    The keys are the prefixes of the wires' parts, the faster wire's first. A wire that a sum outran
+    is left out: the machine did not hold its rate, so a multiple of it would flatter.
+    """
+    rates = {}
+    for wire in ("", "slow-"):
+        for line in lines_of(parts, f"{wire}wire", "half_gbit_per_second"):
+            rate = sum(line["half_gbit_per_second"].values()) * 125.0
+            names = (f"{wire}bf16-{packing}" for packing in figures_probes.PACKINGS)
+            sums = (each for name in names for each in lines_of(parts, name, "wire_bytes"))
+            if rate and all(each["wire_bytes"] / each["time_us"] <= OUTRUN * rate for each in sums):
+                rates[wire] = rate
+    return rates
 
 
 def over_wire(parts: Parts, packing: str, work: str, goal: float) -> Verdict:
-    """A pair's all-reduce sends its size."""
+    """A pair's all-reduce sends its size. The fastest steady wire decides."""
     verdict = Verdict(work, f"{goal} times the wire", profile=WIRE)
-    times, rate = times_of(parts, f"bf16-{packing}"), wire_rate(parts)
-    if times and rate:
+    wire, rate = next(iter(steady_wires(parts).items()), ("", 0))
+    part = f"{wire}bf16-{packing}"
+    if rate and (times := times_of(parts, part)):
         speeds = [size / time / rate for size, time in times.items()]
-        mean, data = geometric_mean(speeds), parts[f"bf16-{packing}"]["data"]
-        verdict.measured = f"{mean:.2f} ({span_text(speeds)}), on {data}"
+        mean, data = geometric_mean(speeds), parts[part]["data"]
+        verdict.measured = (
+            f"{mean:.2f} ({span_text(speeds)}) times {rate / 1e3:.1f} GB/s, on {data}"
+        )
         verdict.met = min(speeds) >= goal
         verdict.whole = len(times) == len(rdma.LARGE) and data != figures_probes.DRAWN_DATA
     return verdict

@@ -155,18 +155,27 @@ class Targets(unittest.TestCase):
         self.assertEqual(self.row("Pair, beyond"), (measured, "**no**"))
 
     def test_a_small_calls_parts_add_up(self):
-        self.parts |= {"nic-pair": timed({1024: 3}), "host-pair": timed({1024: 4})}
+        self.parts |= {"nic-pair": timed({1024: 3}), "bare-pair": timed({1024: 4})}
         self.assertEqual(profiles.small_call(self.parts)[1][0][1:5], ["3.0", "1.0", "6.0", "10.0"])
 
     def test_large_sums_are_held_against_both_halves_as_measured(self):
         self.parts["wire"] = part({"half_gbit_per_second": {"least": 30, "most": 34}})
         times = {size: size / 12000 for size in rdma.LARGE}
         self.parts["bf16-default"] = timed(times) | {"data": "noise"}
-        self.assertEqual(self.row("Pair, bf16"), ("1.50 (1.50), on noise", "yes"))
+        self.assertEqual(self.row("Pair, bf16"), ("1.50 (1.50) times 8.0 GB/s, on noise", "yes"))
         self.parts["bf16-default"]["data"] = "Gaussian values"
         self.assertEqual(self.row("Pair, bf16")[1], "incomplete")
         self.parts["bf16-default"]["lines"][0]["time_us"] *= 1.2
         self.assertEqual(self.row("Pair, bf16")[1], "**no**")
+
+    def test_a_wire_that_a_sum_outran_gives_way_to_the_slower_one(self):
+        self.parts["wire"] = part({"half_gbit_per_second": {"least": 19.6, "most": 21.2}})
+        self.parts["bf16-8bit"] = timed({16 << 20: 1413}, wire_bytes=8667157) | {"data": "noise"}
+        self.assertEqual(self.row("The same, with `BRAID"), ("", "not measured"))
+        self.parts["slow-wire"] = part({"half_gbit_per_second": {"least": 20, "most": 20}})
+        self.parts["slow-bf16-8bit"] = timed({16 << 20: 1840}, wire_bytes=8667157) | {"data": "it"}
+        measured = "1.82 (1.82) times 5.0 GB/s, on it"
+        self.assertEqual(self.row("The same, with `BRAID"), (measured, "**no**"))
 
     def test_never_slower_needs_every_point_of_runs_that_ended_well(self):
         self.parts = {f"rdma-{each}": {"runs": [self.own, self.rival]} for each in rdma.TOPOLOGIES}
