@@ -18,18 +18,20 @@ enum {
          : ((builder)->failed = true, NULL))
 #define LAST(builder, kind) (&(builder)->schedule->kind##s[(builder)->schedule->kind##_count - 1])
 
-/* Enough for writing, sending and reading to overlap. A call that flows one way awaits no answer,
- * so it also overlaps with the next, as far as the ring holds both. That takes fuller slots, which
- * pays where the way is longer than RDMA's. */
-static uint32_t bulk_chunks_wanted(const struct plan_topology *topology,
-                                   enum plan_operation operation) {
-    return plan_operation_has_root(operation) && topology->slowest_wire != PLAN_OVER_RDMA ? 8 : 16;
+/* Enough chunks for writing, sending and reading to overlap. The first and the last overlap with
+ * nothing, so over RDMA, where a slot is cheap, chunks grow more slowly once they are half full.
+ * Elsewhere the way is longer. A call that flows one way awaits no answer, so there it takes fuller
+ * slots, and overlaps with the next call as far as the ring holds both. */
+static uint64_t bulk_chunk_wanted(bool is_over_rdma, enum plan_operation operation,
+                                  uint64_t bytes) {
+    if (is_over_rdma)
+        return MIN(DIVIDE_UP(bytes, 16), MAX(DIVIDE_UP(bytes, 32), LINK_BULK_PAYLOAD / 2));
+    return DIVIDE_UP(bytes, plan_operation_has_root(operation) ? 8 : 16);
 }
 
 static uint32_t bulk_chunk(const struct plan_builder *builder, uint64_t bytes) {
-    uint32_t chunks = bulk_chunks_wanted(builder->topology, builder->call->operation);
-    uint64_t wanted = ROUND_UP(DIVIDE_UP(bytes, chunks), 4096);
-    return (uint32_t)MIN(MAX(wanted, BULK_CHUNK_MIN), LINK_BULK_PAYLOAD);
+    uint64_t wanted = bulk_chunk_wanted(builder->is_over_rdma, builder->call->operation, bytes);
+    return (uint32_t)MIN(MAX(ROUND_UP(wanted, 4096), BULK_CHUNK_MIN), LINK_BULK_PAYLOAD);
 }
 
 /* A slot takes one half of a cable, so a call that awaits an answer sends two. One that flows one
@@ -46,7 +48,8 @@ double plan_smooth_chunk(const struct plan_topology *topology, enum plan_operati
     double most = small_only ? LINK_SMALL_PAYLOAD : LINK_BULK_PAYLOAD;
     /* Bulk chunks begin at twice the size of small ones. Here their count stands still instead. */
     double least = MIN(MAX(bytes / SMALL_MESSAGE_MAX, 1) * LINK_SMALL_PAYLOAD, BULK_CHUNK_MIN);
-    double chunk = MAX(bytes / bulk_chunks_wanted(topology, operation), least);
+    bool is_over_rdma = topology->slowest_wire == PLAN_OVER_RDMA;
+    double chunk = MAX((double)bulk_chunk_wanted(is_over_rdma, operation, (uint64_t)bytes), least);
     return MIN(chunk, MIN(most, bytes));
 }
 

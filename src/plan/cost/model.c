@@ -49,9 +49,9 @@ static double predict(const struct plan_topology *topology, uint32_t row, uint32
     bool small_only = topology->size > plan_algorithms[row].bulk_ranks_max;
     double piece = bytes * profile->piece;
     uint32_t channel = small_only ? LINK_COLLECTIVE_SMALL : LINK_COLLECTIVE_BULK;
-    uint32_t batch = plan_lane_width(channel) * link_payload_max(channel);
-    double trips = profile->stalls ? MAX(piece / batch, 1) : 1;
     double chunk = plan_smooth_chunk(topology, plan_algorithms[row].operation, piece, small_only);
+    double batch = plan_lane_width(channel) * chunk;
+    double trips = profile->stalls && piece > batch ? piece / batch : 1;
     double trip = (double)profile->latency + profile->posting + chunk * profile->filling;
     double later_chunks = chunk > 0 ? piece / chunk - trips : 0;
     /* Threads and wires work side by side. */
