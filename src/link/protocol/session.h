@@ -39,6 +39,14 @@ struct link_flow {
     double timed_bytes, timed_for; /* what it delivered meanwhile, fading with age */
 };
 
+/* Tells whether a path's latest large slot arrived as soon as those put on its siblings before it.
+ */
+struct link_race {
+    uint64_t siblings_put;      /* their bytes so far, when that slot was put */
+    int64_t told_at;            /* of this path's latest delivery */
+    uint64_t delivered_earlier; /* its bytes before that moment */
+};
+
 /* A PCIe link of this process's, which the paths to all its peers share. */
 struct link_bus {
     uint32_t id;      /* as in the traits; 0 while the entry is free */
@@ -75,6 +83,7 @@ struct link_path {
     struct link_loss_sample sample;
     uint64_t turn; /* when it last took a slot, by its session's count */
     struct link_flow flow;
+    struct link_race race;
     uint64_t landed_bytes,
         told_landed_bytes;              /* of large slots, unless the transport confirms them */
     uint8_t peer_senders, told_senders; /* of the bus at that end, and at this */

@@ -35,6 +35,11 @@
 #define PASSED_OVER 8
 #define PASSED_OVER_MAX 128.0 /* slots */
 
+/* Where the receiver or the latency binds, all paths take as long, so one that is given less seems
+ * slower, and is given less still. So a path that kept up counts as this much faster than before.
+ */
+#define KEPT_UP_GAIN 1.125
+
 static double bytes_per_nanosecond(uint32_t megabits) {
     return megabits / 8000.0;
 }
@@ -110,12 +115,38 @@ void link_stripe_forget_rate(struct link_path *path) {
     path->flow.timed_bytes = path->flow.timed_for = 0;
 }
 
+static double fastest_rate(const struct link_session *session) {
+    double fastest = 0;
+    LIST_EACH (path, session->paths)
+        fastest = path->chosen ? MAX(fastest, measured_rate(path)) : fastest;
+    return fastest;
+}
+
+static bool has_kept_up(const struct link_path *path) {
+    uint64_t delivered = 0;
+    LIST_EACH (other, path->session->paths) {
+        bool is_tied = other->race.told_at == path->session->now;
+        if (other != path)
+            delivered += is_tied ? other->race.delivered_earlier : other->flow.delivered_bytes;
+    }
+    return delivered < path->race.siblings_put;
+}
+
+static void raise_rate(struct link_path *path) {
+    double rate = measured_rate(path);
+    if (path->chosen && rate > 0)
+        path->flow.timed_for /= MIN(KEPT_UP_GAIN, fastest_rate(path->session) / rate);
+}
+
 void link_stripe_count_put(struct link_path *path, uint32_t length) {
     path->carried = true;
     path->puts++;
     path->slot_put_at = path->session->now;
     if (length < LINK_LARGE_PUT)
         return;
+    path->race.siblings_put = 0;
+    LIST_EACH (other, path->session->paths)
+        path->race.siblings_put += other == path ? 0 : other->flow.put_bytes;
     flow_put(&path->flow, length, clock_of(path));
     if (path->bus)
         flow_put(&path->bus->flow, length, clock_of(path));
@@ -125,7 +156,12 @@ void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes
     uint64_t bytes = delivered_bytes - path->flow.delivered_bytes;
     if (!bytes)
         return;
+    if (path->race.told_at != path->session->now)
+        path->race.delivered_earlier = path->flow.delivered_bytes;
+    path->race.told_at = path->session->now;
     flow_deliver(&path->flow, bytes, clock_of(path));
+    if (!backlog_of(&path->flow) && has_kept_up(path))
+        raise_rate(path);
     if (path->bus)
         flow_deliver(&path->bus->flow, bytes, clock_of(path));
 }
@@ -303,9 +339,7 @@ struct link_path *link_stripe_choose(struct link_session *session, struct link_p
             pair->spread ? in_turn(session, pair->spread) : first_chosen(session);
         return length < LINK_LARGE_PUT || is_within_window(path) ? path : NULL;
     }
-    double fastest = 0;
-    LIST_EACH (path, session->paths)
-        fastest = path->chosen ? MAX(fastest, measured_rate(path)) : fastest;
+    double fastest = fastest_rate(session);
     struct link_path *path = NULL;
     if (length >= LINK_LARGE_PUT && session->nic_pairs > 1) {
         path = choose_passed_over(session, fastest);

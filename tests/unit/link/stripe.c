@@ -183,6 +183,29 @@ static void so_is_a_socket_whose_twin_never_fills(void **state) {
     assert_in_range(short_calls(50, 0), 50, 150);
 }
 
+/* Calls of 20 slots, whose deliveries are all told at once, as by a receiver that is late. */
+static uint32_t late_calls(uint32_t calls, int64_t delay_of_second) {
+    uint32_t taken[PATHS] = {0};
+    for (uint32_t call = 0; call < calls; call++) {
+        deal(0, 20, taken);
+        for (struct link_path *path = node.paths[0]; path < node.paths[0] + 2; path++) {
+            node.sessions->now += path == node.paths[0] ? 2 * MILLISECOND : delay_of_second;
+            link_stripe_count_delivery(path, path->flow.put_bytes);
+        }
+    }
+    return taken[1];
+}
+
+static void a_path_that_keeps_up_wins_its_share_back_and_one_that_lags_does_not(void **state) {
+    (void)state;
+    add_peer(0, (const uint32_t[]){1, 2, 0}, false);
+    node.sessions->compares_paths = true;
+    late_calls(100, 10 * MILLISECOND);
+    assert_in_range(late_calls(10, 10 * MILLISECOND), 1, 20);
+    late_calls(200, 0);
+    assert_in_range(late_calls(10, 0), 90, 110);
+}
+
 /* One route: the progress thread's own stream, and then a stream for each thread of the pool. */
 enum { THREADS = 4 };
 
@@ -281,6 +304,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(one_stall_does_not_cost_a_path_its_share, clear_node),
         cmocka_unit_test_setup(a_path_whose_first_delivery_stalled_is_tried_again, clear_node),
         cmocka_unit_test_setup(so_is_a_socket_whose_twin_never_fills, clear_node),
+        cmocka_unit_test_setup(a_path_that_keeps_up_wins_its_share_back_and_one_that_lags_does_not,
+                               clear_node),
         cmocka_unit_test(the_senders_to_one_link_share_its_window),
         cmocka_unit_test(large_slots_go_round_the_threads_however_soon_they_are_sent),
         cmocka_unit_test(a_thread_that_is_busy_with_another_peer_is_passed_over),
