@@ -214,6 +214,10 @@ bool plan_line_path(struct plan_cost *cost) {
         return false;
     if (!plan_operation_has_root(cost->operation))
         cost->count = count_traffic;
+    const struct plan_network *network = cost->network;
+    cost->goes_round_cables =
+        line->shape == LINE_RING &&
+        network_pair(network, network->slowest[0], network->slowest[1])->hops > 1;
     uint32_t hops = longest_reach(cost->topology, cost->variant);
     uint32_t start = plan_operation_has_root(cost->operation) ? line->places[cost->root] : 0;
     if (line->shape == LINE_CHAIN) {

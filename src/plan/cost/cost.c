@@ -11,6 +11,10 @@
 #define OVERSUBSCRIPTION 4.0F
 #define SPINE_TOLL 0.125F
 
+/* Where hosts are the limit, a cable with more than its share still leaves striping less room to
+ * even out their PCIe links. So what it has above the mean counts for a little. */
+#define CABLE_TOLL 0.125F
+
 /* RDMA's are fitted to the best times reported on Sparks, as docs/internals/predictions.md tells.
  * TCP's were measured over a loopback, and are the least to expect. Shared memory's are nominal. */
 const struct plan_wire_costs plan_wires[PLAN_WIRES] = {
@@ -47,6 +51,10 @@ struct cost_workspace {
     struct load loads[PLAN_RANKS_MAX];
     uint64_t sent[PLAN_RANKS_MAX]; /* by one rank to each peer; zero between ranks */
     float busiest, busiest_uplink, most_handling;
+    struct crossings {
+        float most, sum;
+        uint32_t count;
+    } crossings;
     float longest_step;  /* as a share of the call's bytes */
     struct flow flows[]; /* by the two leaders; zero between estimates */
 };
@@ -106,8 +114,11 @@ static void add_crossing(struct cost_workspace *workspace, uint32_t from, uint32
                          float share) {
     const struct plan_network *network = workspace->network;
     const uint32_t ends[2] = {from, to};
-    workspace->busiest =
-        MAX(workspace->busiest, share / network_pair(network, from, to)->bandwidth);
+    float on_cable = share / network_pair(network, from, to)->bandwidth;
+    workspace->busiest = MAX(workspace->busiest, on_cable);
+    workspace->crossings.most = MAX(workspace->crossings.most, on_cable);
+    workspace->crossings.sum += on_cable;
+    workspace->crossings.count++;
     for (uint32_t end = 0; end < 2; end++) {
         float time = share / network->bandwidths[ends[end]];
         uint32_t leaf = network->leaves[ends[end]];
@@ -228,12 +239,20 @@ static result read_schedules(struct plan_cost *cost, const struct plan_algorithm
     return OK;
 }
 
+static float toll_for_uneven_cables(const struct cost_workspace *workspace) {
+    const struct crossings *cables = &workspace->crossings;
+    if (!cables->count || cables->most >= workspace->busiest)
+        return 0;
+    return CABLE_TOLL * (cables->most - cables->sum / (float)cables->count);
+}
+
 static struct plan_profile profile_of(const struct plan_cost *cost, bool small_only) {
     const struct cost_workspace *workspace = cost->workspace;
     float piece = workspace->longest_step > 0 ? workspace->longest_step : 1;
     float per_byte = cost->waits_for_spine ? workspace->busiest + workspace->busiest_uplink
                                            : MAX(workspace->busiest, workspace->busiest_uplink) +
                                                  SPINE_TOLL * workspace->busiest_uplink;
+    per_byte += cost->goes_round_cables ? toll_for_uneven_cables(workspace) : 0;
     per_byte = MAX(per_byte, (float)cost->per_chunk_byte * cost->in_series * piece);
     return (struct plan_profile){
         .latency = cost->barred ? INFINITY : (float)cost->latency,
@@ -262,6 +281,7 @@ result cost_estimate(struct cost_workspace *workspace, const struct plan_topolog
     memset(workspace->loads, 0, cost.size * sizeof *workspace->loads);
     workspace->busiest = workspace->busiest_uplink = workspace->most_handling =
         workspace->longest_step = 0;
+    workspace->crossings = (struct crossings){0};
     if (!algorithm->path(&cost) || (ordered && !cost.keeps_order))
         cost.barred = true;
     else if (cost.count && !recount)

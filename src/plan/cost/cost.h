@@ -16,8 +16,9 @@ struct plan_cost {
     bool may_relay;  /* even where the cables join all the ranks */
     bool stalls;     /* each batch goes the whole chain before the next begins */
     float in_series; /* the share of the chain's hops that take a batch only after the one before */
-    bool keeps_order;     /* it reduces as deterministic mode asks */
-    bool waits_for_spine; /* the hosts' cables are idle while data crosses the spine */
+    bool keeps_order;       /* it reduces as deterministic mode asks */
+    bool waits_for_spine;   /* the hosts' cables are idle while data crosses the spine */
+    bool goes_round_cables; /* of a ring with no switch, which it could load evenly */
     void (*count)(struct plan_cost *cost); /* calls cost_add_stream for all the traffic */
 
     bool barred;

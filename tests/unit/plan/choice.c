@@ -342,8 +342,10 @@ static void large_messages_use_both_directions_of_a_ring(void **state) {
             for (uint32_t b = 0; b < graph.size; b++)
                 ways[graph.places[b] == (graph.places[a] + 1U) % graph.nodes] +=
                     (double)traffic->bytes[a][b];
-        /* Where the cables are the limit, and not the nodes, they are loaded evenly. */
-        assert_true(MIN(ways[0], ways[1]) / (ways[0] + ways[1]) > (slow_cables ? 0.499 : 0.333));
+        /* Where the cables are the limit, they are loaded evenly. So they are in a call that
+         * every rank sends, since striping then has most room around a slow PCIe link. */
+        bool is_even = slow_cables || !plan_operation_has_root(i / 16);
+        assert_true(MIN(ways[0], ways[1]) / (ways[0] + ways[1]) > (is_even ? 0.499 : 0.333));
         graph_free(&graph);
     }
 }
