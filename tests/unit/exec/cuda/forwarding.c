@@ -3,6 +3,7 @@
  * the links and their threads are still real. */
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "comm/private.h"
 #include "exec/cuda/small_kernel.h"
@@ -298,10 +299,38 @@ static void a_slot_of_another_call_is_left_for_the_kernel_to_fail_on(void **stat
     job_run(RANKS, disagree, NULL);
 }
 
+/* Rank 0 ends without its slot, which rank 1's link is waiting to add. */
+static void lose_the_source(int rank, void *context) {
+    (void)context;
+    setenv("BRAID_DEVICE", "cpu", true);
+    join(rank);
+    CHECK(bind_calls(&plan_algorithms[2], (struct plan_call){PLAN_ALL_REDUCE, 0, 128, false}, 1));
+    read_counters();
+    if (rank)
+        take_step(small.shares, small.steps);
+    link_wake();
+    job_barrier();
+    if (!rank)
+        _exit(0);
+    while (comm_async_error(comm) == OK)
+        base_sleep(MILLISECOND);
+    bool awaits_rank_0 = end_in(small.shares, small.steps[1].first_end).peer == 0;
+    struct exec_end outgoing = end_in(small.shares, small.steps[1].first_end - 1U);
+    CHECK(awaits_rank_0 == (rank == 1));
+    CHECK(!awaits_rank_0 || exec_header_at(&outgoing)->encoding == LINK_TO_ADD);
+    comm_abort(comm);
+}
+
+static void a_slot_whose_source_has_died_is_never_sent(void **state) {
+    (void)state;
+    job_run(RANKS, lose_the_source, NULL);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_algorithm_gives_exact_results_with_slots_forwarded),
         cmocka_unit_test(a_slot_of_another_call_is_left_for_the_kernel_to_fail_on),
+        cmocka_unit_test(a_slot_whose_source_has_died_is_never_sent),
     };
     return RUN_TESTS(tests, argc, argv);
 }
