@@ -45,12 +45,15 @@ ncclResult_t rank_await_error(ncclComm_t comm, ncclResult_t returned) {
 static void be_rank(int rank, void *context) {
     const struct plan *plan = context;
     char host[16];
+    bool is_apart = plan->wire == OVER_TCP || plan->wire == OVER_TCP_MIXED;
     base_format(host, sizeof host, "host%d",
-                plan->wire == OVER_TCP    ? rank
+                is_apart                  ? rank
                 : plan->wire == OVER_BOTH ? rank / 2
                                           : 0);
     setenv("NCCL_HOSTID", host, true);
     setenv("BRAID_DEVICE", "cpu", false);
+    if (plan->wire == OVER_TCP_MIXED)
+        setenv("BRAID_DEVICE", rank == 1 ? "cpu" : "gpu", true);
     if (plan->wire == OVER_SHM_COPIED)
         setenv("BRAID_SHM_DIRECT", "0", true);
     if (plan->wire == OVER_BOTH)

@@ -18,7 +18,8 @@ enum rank_wire {
     OVER_SHM,        /* on a GPU, in its memory */
     OVER_SHM_COPIED, /* by the progress threads, as a NIC would */
     OVER_TCP,
-    OVER_BOTH, /* two ranks to a host, which meet in host memory */
+    OVER_TCP_MIXED, /* rank 1 in host memory, and the others on a GPU */
+    OVER_BOTH,      /* two ranks to a host, which meet in host memory */
 };
 
 void ranks_run(int size, enum rank_wire wire, void (*body)(struct rank *self));

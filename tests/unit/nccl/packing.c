@@ -116,22 +116,8 @@ RANKS_TEST(every_operation_gives_the_same_bits_in_fewer_bytes, 3, OVER_TCP) {
     compare_everything(self);
 }
 
-static void be_gpu_or_host(int rank, void *context) {
-    char host[] = {(char)('a' + rank), '\0'};
-    (void)context;
-    setenv("NCCL_HOSTID", host, true);
-    setenv("BRAID_DEVICE", rank == 1 ? "cpu" : "gpu", true);
-    device_start();
-    struct rank self = {.rank = rank, .size = 3, .stream = device_stream()};
-    NCCL(ncclCommInitRank(&self.comm, self.size, rank_share_id(&self, 0), rank));
-    compare_everything(&self);
-    NCCL(ncclCommDestroy(self.comm));
-}
-
-static void the_gpu_and_the_host_read_each_others_slots(void **state) {
-    (void)state;
-    SKIP_WITHOUT_GPU();
-    job_run(3, be_gpu_or_host, NULL);
+GPU_RANKS_TEST(the_gpu_and_the_host_read_each_others_slots, 3, OVER_TCP_MIXED) {
+    compare_everything(self);
 }
 
 RANKS_TEST(a_rank_that_has_not_asked_gets_and_sends_plain_slots, 3, OVER_TCP) {

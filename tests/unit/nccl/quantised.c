@@ -210,26 +210,12 @@ RANKS_TEST(sums_within_one_host_lose_nothing, 2, OVER_SHM) {
     NCCL(ncclMemFree(buffer));
 }
 
-static void be_gpu_or_host(int rank, void *context) {
-    char host[] = {(char)('a' + rank), '\0'};
-    (void)context;
-    setenv("NCCL_HOSTID", host, true);
-    setenv("BRAID_DEVICE", rank == 1 ? "cpu" : "gpu", true);
-    device_start();
-    struct rank self = {.rank = rank, .size = 3, .stream = device_stream()};
+GPU_RANKS_TEST(the_gpu_and_the_host_read_each_others_slots, 3, OVER_TCP_MIXED) {
     uint8_t *buffer = device_allocate(BYTES + 16);
-    NCCL(ncclCommInitRank(&self.comm, self.size, rank_share_id(&self, 0), rank));
-    fill(ncclBfloat16, rank);
-    check_all_have(all_reduce(&self, ncclBfloat16, buffer, buffer));
-    check_sums(&self, ncclBfloat16, 0, COUNT);
-    NCCL(ncclCommDestroy(self.comm));
+    fill(ncclBfloat16, self->rank);
+    check_all_have(all_reduce(self, ncclBfloat16, buffer, buffer));
+    check_sums(self, ncclBfloat16, 0, COUNT);
     NCCL(ncclMemFree(buffer));
-}
-
-static void the_gpu_and_the_host_read_each_others_slots(void **state) {
-    (void)state;
-    SKIP_WITHOUT_GPU();
-    job_run(3, be_gpu_or_host, NULL);
 }
 
 RANKS_TEST(init_refuses_ranks_that_differ_and_deterministic_mode, 2, OVER_TCP) {
