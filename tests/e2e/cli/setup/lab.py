@@ -1,6 +1,7 @@
 """Runs each test on node 0 of a lab of its own. Nothing here starts `braid` outside one."""
 
 import concurrent.futures
+import contextlib
 import fnmatch
 import json
 import os
@@ -14,6 +15,7 @@ LAB = Path("/run/braid-lab")
 SCRATCH = LAB / "scratch"
 RSH = SCRATCH / "rsh"
 PATIENCE = 240
+BARE = "--addresses none --mtu 1500 --rate 100M"
 SKIPPED = 77
 HALVES = A0, A1, B0, B1 = "enp1s0f0np0", "enP2p1s0f0np0", "enp1s0f1np1", "enP2p1s0f1np1"
 tests = {}
@@ -200,6 +202,22 @@ def run_outside(name):
         f"{verdict:6} {time.monotonic() - start:4.1f} s  {name}\n{done.stdout}", end="", flush=True
     )
     return done.returncode == 0
+
+
+@contextlib.contextmanager
+def a_job_on(node):
+    hold = (
+        f"import ctypes, sys; n = ctypes.CDLL('{BUILD}/libnccl.so.2'); "
+        "assert n.ncclCommInitAll((ctypes.c_void_p * 2)(), 2, None) == 0; "
+        "print(flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        ["braid", "lab", "exec", f"node{node}", f'python3 -c "{hold}"'],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as job:
+        assert job.stdout.readline()
+        yield
 
 
 def main():
