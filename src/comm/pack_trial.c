@@ -137,8 +137,9 @@ uint8_t comm_pack_choose(const int64_t times[COMM_PACK_CHOICES], bool is_long) {
     for (uint32_t i = 1; i < COUNT_OF(choices); i++)
         best = MIN(best, times[i]);
     for (uint32_t i = 1; i < COUNT_OF(choices); i++) {
-        int64_t time = is_long && has_speed_to_spare(times, i, best) ? best : times[i];
-        if (100 * time <= SLACK_PERCENT * best && 100 * times[0] >= GAIN_PERCENT_MIN * time)
+        bool keeps_up = 100 * times[i] <= SLACK_PERCENT * best ||
+                        (is_long && has_speed_to_spare(times, i, best));
+        if (keeps_up && 100 * times[0] >= GAIN_PERCENT_MIN * times[i])
             return choices[i];
     }
     return 0;

@@ -69,6 +69,8 @@ static void a_gain_of_under_a_tenth_leaves_calls_plain(void **state) {
 static void one_lucky_time_does_not_give_a_long_call_more_blocks(void **state) {
     (void)state;
     assert_int_equal(chosen_for(true, 1550, 1180, 1150, 1190, 1000), 4);
+    /* But they must themselves have beaten the plain call. */
+    assert_int_equal(chosen_for(true, 1150, 1600, 1260, 1090, 1000), 16);
     /* A short call's time is mostly latency, so it says little of what blocks can pack. */
     assert_int_equal(chosen_for(false, 155, 118, 115, 119, 100), 16);
 }
