@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "comm/private.h"
 #include "exec/host/narrow.h"
 #include "exec/host/quantise.h"
 #include "support/rank.h"
@@ -210,6 +211,18 @@ RANKS_TEST(sums_within_one_host_lose_nothing, 2, OVER_SHM) {
     NCCL(ncclMemFree(buffer));
 }
 
+RANKS_TEST(sums_take_twice_the_blocks_of_packing_and_eight_at_least, 2, OVER_TCP) {
+    struct exec *exec = ((struct comm *)self->comm)->exec;
+    uint8_t *buffer = device_allocate(BYTES);
+    for (int blocks = 2; blocks <= 8; blocks *= 2) {
+        memset(exec->packing.blocks, blocks, sizeof exec->packing.blocks);
+        fill(ncclBfloat16, self->rank);
+        check_all_have(all_reduce(self, ncclBfloat16, buffer, buffer));
+        CHECK(exec->program->packing_blocks == (blocks < 8 ? 8 : 16));
+    }
+    NCCL(ncclMemFree(buffer));
+}
+
 GPU_RANKS_TEST(the_gpu_and_the_host_read_each_others_slots, 3, OVER_TCP_MIXED) {
     uint8_t *buffer = device_allocate(BYTES + 16);
     fill(ncclBfloat16, self->rank);
@@ -237,6 +250,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_pair_gets_the_bits_of_the_hosts_arithmetic),
         cmocka_unit_test(small_sums_other_operators_and_moves_lose_nothing),
         cmocka_unit_test(sums_within_one_host_lose_nothing),
+        cmocka_unit_test(sums_take_twice_the_blocks_of_packing_and_eight_at_least),
         cmocka_unit_test(the_gpu_and_the_host_read_each_others_slots),
         cmocka_unit_test(init_refuses_ranks_that_differ_and_deterministic_mode),
     };

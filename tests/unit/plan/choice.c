@@ -329,6 +329,28 @@ static void a_ring_holds_several_one_way_calls_of_a_mebibyte(void **state) {
     check_ring_holds_one_way_calls(PLAN_OVER_RDMA, 2);
 }
 
+static uint32_t chunk_of_a_send(enum plan_wire wire, uint64_t bytes) {
+    struct graph graph = graph_switch(2);
+    graph.wire = wire;
+    struct plan_topology *topology = graph_topology(&graph);
+    struct plan_call call = {PLAN_SEND, 1, bytes, false};
+    struct plan_schedule schedule = {0};
+    assert_int_equal(plan_emit(plan_choose(topology, &call), topology, &call, 0, &schedule), OK);
+    uint32_t chunk = schedule.lanes->chunk_bytes;
+    plan_schedule_free(&schedule);
+    plan_topology_free(topology);
+    graph_free(&graph);
+    return chunk;
+}
+
+static void over_rdma_chunks_stay_half_full_until_there_are_32(void **state) {
+    (void)state;
+    assert_int_equal(chunk_of_a_send(PLAN_OVER_RDMA, 2 << 20), 64 * KIB);
+    assert_int_equal(chunk_of_a_send(PLAN_OVER_RDMA, 3 << 20), 96 * KIB);
+    assert_int_equal(chunk_of_a_send(PLAN_OVER_RDMA, 8 << 20), 128 * KIB);
+    assert_int_equal(chunk_of_a_send(PLAN_OVER_TCP, 2 << 20), 128 * KIB);
+}
+
 static void large_messages_use_both_directions_of_a_ring(void **state) {
     (void)state;
     for (uint32_t i = 0; i < 2 * 8 * (PLAN_REDUCE + 1); i++) {
@@ -445,6 +467,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(dear_messages_are_traded_for_hops),
         cmocka_unit_test(on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow),
         cmocka_unit_test(a_ring_holds_several_one_way_calls_of_a_mebibyte),
+        cmocka_unit_test(over_rdma_chunks_stay_half_full_until_there_are_32),
         cmocka_unit_test(large_messages_use_both_directions_of_a_ring),
         cmocka_unit_test(a_rank_streams_to_few_peers_whatever_it_is_asked),
         cmocka_unit_test(predicted_times_rise_with_the_size_and_have_no_cliffs),

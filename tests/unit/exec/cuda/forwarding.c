@@ -309,15 +309,15 @@ static void lose_the_source(int rank, void *context) {
     if (rank)
         take_step(small.shares, small.steps);
     link_wake();
+    /* The last steps of ranks 1 and 2 each await what the other's link forwards. */
+    for (; rank == 1 && !is_ready(small.shares, &small.steps[2]); base_sleep(MILLISECOND))
+        link_wake();
     job_barrier();
     if (!rank)
         _exit(0);
     while (comm_async_error(comm) == OK)
         base_sleep(MILLISECOND);
-    bool awaits_rank_0 = end_in(small.shares, small.steps[1].first_end).peer == 0;
-    struct exec_end outgoing = end_in(small.shares, small.steps[1].first_end - 1U);
-    CHECK(awaits_rank_0 == (rank == 1));
-    CHECK(!awaits_rank_0 || exec_header_at(&outgoing)->encoding == LINK_TO_ADD);
+    CHECK(rank != 2 || !is_ready(small.shares, &small.steps[2]));
     comm_abort(comm);
 }
 
