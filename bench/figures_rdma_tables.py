@@ -1,6 +1,7 @@
 """The tables of the runs on emulated RDMA, for docs/performance.md and the README."""
 
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import Any
@@ -124,7 +125,7 @@ def first_cause(fault: str) -> str:
     said = re.search(r"(?m)^braid bench: (.*)", fault)
     line = (said[1] if said else fault).strip().partition("\n")[0].removeprefix("PartError: ")
     line = re.sub(r"/\S*/", "", line)  # The folders of the machine that measured.
-    return re.sub(r"[`|]", "'", line)[:120].strip()
+    return textwrap.shorten(re.sub(r"[`|]", "'", line), 120, placeholder=" ...")
 
 
 def without_logs(part: dict[str, Any]) -> dict[str, Any]:

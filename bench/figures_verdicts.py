@@ -241,7 +241,7 @@ def first_call(parts: Parts) -> Verdict:
             + (f", against {rivals[line['graph']]:.0f}" if rivals else "")
             for line in own
         ]
-        verdict.measured = "; ".join([*texts, *(f"{share:.1%} idle" for share in shares)])
+        verdict.measured = "; ".join([*texts, *(f"{share:.2%} idle" for share in shares)])
         in_time = not rivals or all(line["time_us"] <= rivals[line["graph"]] for line in own)
         verdict.met = in_time and all(share < 0.03 for share in shares)
         verdict.whole = bool(rivals and shares)
