@@ -306,7 +306,7 @@ static void on_a_switch_a_broadcast_flows_one_way_so_that_the_next_can_follow(vo
 
 static void check_ring_holds_one_way_calls(enum plan_wire wire, uint32_t calls) {
     struct graph graph = graph_switch(2);
-    graph.wire = wire;
+    graph.wire = (uint8_t)wire;
     struct plan_topology *topology = graph_topology(&graph);
     for (uint32_t operation = 0; operation < PLAN_OPERATIONS; operation++) {
         if (!plan_operation_has_root(operation))
@@ -331,7 +331,7 @@ static void a_ring_holds_several_one_way_calls_of_a_mebibyte(void **state) {
 
 static uint32_t chunk_of_a_send(enum plan_wire wire, uint64_t bytes) {
     struct graph graph = graph_switch(2);
-    graph.wire = wire;
+    graph.wire = (uint8_t)wire;
     struct plan_topology *topology = graph_topology(&graph);
     struct plan_call call = {PLAN_SEND, 1, bytes, false};
     struct plan_schedule schedule = {0};
