@@ -16,6 +16,7 @@
 enum { RANKS = 4, ROOT = 1, CALLS_MAX = 3, COUNT_MAX = RANKS * SMALL_FORWARDED_MAX / 2 };
 
 static struct comm *comm;
+static struct link_block *memory;
 static uint16_t (*buffers)[2][COUNT_MAX]; /* for each call */
 static struct small_program small;
 static struct small_needs needs;
@@ -24,7 +25,6 @@ static uint32_t counters[RANKS * LINK_CHANNELS * 2]; /* as the program begins */
 static void join(int rank) {
     char host[] = {(char)('a' + rank), '\0'};
     struct bootstrap_id id = {0};
-    struct link_block *block;
     setenv("NCCL_HOSTID", host, true);
     setenv("BRAID_DEVICE", "cpu", false);
     setenv("BRAID_PACK", "off", true);
@@ -32,8 +32,8 @@ static void join(int rank) {
     job_share(&id, sizeof id, 0);
     struct comm_target target = {&comm, {.blocking = true}};
     CHECK(comm_create(&target, &id, RANKS, (uint32_t)rank, EXEC_CURRENT_DEVICE) == OK);
-    CHECK(link_pool_take(&comm->device->local_pool, CALLS_MAX * sizeof *buffers, &block) == OK);
-    buffers = (void *)block->bytes;
+    CHECK(link_pool_take(&comm->device->local_pool, CALLS_MAX * sizeof *buffers, &memory) == OK);
+    buffers = (void *)memory->bytes;
 }
 
 static uint32_t *word_at(const struct small_end *end, uint32_t offset) {
@@ -263,6 +263,7 @@ static void try_every_algorithm(int rank, void *context) {
             try_calls(algorithm, call, 1 + i / 6 % CALLS_MAX);
     }
     CHECK(tally.forwarding > 20 && tally.groups > 50);
+    link_pool_give(memory);
     CHECK(comm_destroy(comm) == OK);
 }
 
@@ -291,6 +292,7 @@ static void disagree(int rank, void *context) {
     bool matches = rank && end_in(small.shares, small.steps[1].first_end).peer;
     CHECK(exec_header_at(&outgoing)->encoding == (matches ? LINK_PLAIN : LINK_TO_ADD));
     job_barrier();
+    link_pool_give(memory);
     comm_abort(comm);
 }
 
@@ -318,6 +320,7 @@ static void lose_the_source(int rank, void *context) {
     while (comm_async_error(comm) == OK)
         base_sleep(MILLISECOND);
     CHECK(rank != 2 || !is_ready(small.shares, &small.steps[2]));
+    link_pool_give(memory);
     comm_abort(comm);
 }
 
