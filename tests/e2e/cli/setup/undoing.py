@@ -1,43 +1,28 @@
 """A change of `braid up` that fails or is cut short is undone on every node."""
 
 import contextlib
-import ipaddress
-import json
 import os
-import re
 import signal
-import socket
 import subprocess
-import time
 from pathlib import Path
 
 from lab import (
-    A0,
-    A1,
-    B0,
     B1,
     BARE,
-    BUILD,
-    HALVES,
     RSH,
     SCRATCH,
     a_job_on,
     addresses,
     braid,
     doctor,
-    export,
     firewall,
     lab,
     main,
-    nodes,
-    on,
-    plant,
     reach,
     root,
     run,
     same,
     states,
-    tests,
     wait_until,
 )
 

@@ -3,13 +3,10 @@
 import contextlib
 import ipaddress
 import json
-import os
 import re
-import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 from lab import (
     A0,
@@ -17,16 +14,13 @@ from lab import (
     B0,
     B1,
     BARE,
-    BUILD,
     HALVES,
     RSH,
-    SCRATCH,
     a_job_on,
     addresses,
     braid,
     doctor,
     export,
-    firewall,
     lab,
     main,
     nodes,
@@ -38,7 +32,6 @@ from lab import (
     same,
     states,
     tests,
-    wait_until,
 )
 
 SHAPES = {
