@@ -213,7 +213,7 @@ RANKS_TEST(sums_within_one_host_lose_nothing, 2, OVER_SHM) {
 
 RANKS_TEST(sums_take_twice_the_blocks_of_packing_and_eight_at_least, 2, OVER_TCP) {
     struct exec *exec = ((struct comm *)self->comm)->exec;
-    uint8_t *buffer = device_allocate(BYTES);
+    uint8_t *buffer = device_allocate(BYTES + 16);
     for (int blocks = 2; blocks <= 8; blocks *= 2) {
         memset(exec->packing.blocks, blocks, sizeof exec->packing.blocks);
         fill(ncclBfloat16, self->rank);
