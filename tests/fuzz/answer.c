@@ -17,8 +17,10 @@ void fuzz_answer_seed(uint32_t number, struct writer *seed) {
     if (number > LINK_SESSION_OVER)
         return;
     put_u8(seed, (uint8_t)number);
-    if (number == LINK_ACCEPTED)
+    if (number == LINK_ACCEPTED) {
         put_blob(seed, "", 0);
-    else
+        put_u8(seed, false);
+    } else {
         put_text(seed, "the cause");
+    }
 }

@@ -34,4 +34,5 @@ void fuzz_offer_seed(uint32_t number, struct writer *seed) {
     put_bytes(seed, (uint32_t[]){number, 1, 0}, 3 * sizeof(uint32_t));
     link_conn_spec_encode(&choice.specs[number], seed);
     put_blob(seed, "endpoint", 8);
+    put_u8(seed, false);
 }

@@ -20,6 +20,7 @@ struct offer {
     int64_t probation;
     struct link_conn_spec spec;
     struct reader endpoint;
+    bool misdirected;
 };
 
 static bool read_offer(const struct link_peer_info *self, struct reader *message,
@@ -33,6 +34,7 @@ static bool read_offer(const struct link_peer_info *self, struct reader *message
     offer->probation = get_count(message, LINK_PROBATION_MAX_MS) * MILLISECOND;
     offer->spec = link_conn_spec_decode(infos, message);
     offer->endpoint = get_blob(message);
+    offer->misdirected = get_u8(message);
     return !message->failed && offer->id && offer->dialler.node < self->node;
 }
 
@@ -76,6 +78,7 @@ static enum link_verdict prepare(struct link_conn *conn, struct bootstrap_conn *
         return LINK_MISDIRECTED;
     link_lock();
     conn->misdirected = misdirected;
+    conn->is_peer_misdirected = offer->misdirected;
     link_unlock();
     if (link_conn_is_sealed(conn)) {
         link_seal_begin(conn, endpoint);
@@ -97,6 +100,7 @@ static void send_answer(struct bootstrap_conn *handshake, const struct link_conn
     put_u8(&answer, (uint8_t)verdict);
     if (verdict == LINK_ACCEPTED) {
         put_blob(&answer, endpoint->bytes, endpoint->used);
+        put_u8(&answer, conn->misdirected);
         link_mtu_pad(conn, &answer);
     } else {
         put_text(&answer, why);

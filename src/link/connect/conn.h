@@ -25,7 +25,8 @@ struct link_conn {
     bool is_remade;     /* for a communicator that asked for another kind of path */
     bool drops_packets; /* its latest attempt made a path, which never spoke */
     bool misdirected;   /* its path is in use, although ARP points at another device */
-    bool is_loose;      /* its path is in the clear, on `socket`, which is not tied to a device */
+    bool is_peer_misdirected; /* so what it sends arrives at another device of this end */
+    bool is_loose; /* its path is in the clear, on `socket`, which is not tied to a device */
     int socket;
     int64_t lost_at; /* 0 once its path is back in use */
     int64_t earlier_loss_at;

@@ -87,6 +87,7 @@ static void send_offer(struct link_conn *conn, const struct writer *endpoint) {
     spec.has_alternative = link_conn_has_alternative(conn);
     link_conn_spec_encode(&spec, &offer);
     put_blob(&offer, endpoint->bytes, endpoint->used);
+    put_u8(&offer, link_conn_is_misdirected(conn));
     link_mtu_pad(conn, &offer);
     conn->offered_at = base_now();
     conn->deadline = MAX(conn->deadline, conn->offered_at + ANSWER_PATIENCE);
@@ -112,6 +113,7 @@ static void take_acceptance(struct link_conn *conn, struct reader *answer) {
     char why[BASE_TEXT_MAX];
     int socket = -1;
     struct reader endpoint = get_blob(answer);
+    bool is_peer_misdirected = get_u8(answer);
     if (link_conn_is_sealed(conn) && !link_seal_agree(conn, conn->handshake, endpoint, why)) {
         link_conn_fail(conn, LINK_SETUP_FAILED, why);
         return;
@@ -132,6 +134,7 @@ static void take_acceptance(struct link_conn *conn, struct reader *answer) {
     bool misdirected = link_conn_is_misdirected(conn);
     link_lock();
     conn->misdirected = misdirected;
+    conn->is_peer_misdirected = is_peer_misdirected;
     conn->sized = true;
     link_conn_adopt(conn, conn->offered_id, socket, probation_for(conn));
     link_unlock();

@@ -3,7 +3,8 @@
  * A request begins with its kind. An offer is the dialling end's peer info, the session's
  * incarnation, whether that is fresh, the conn's number, the path's id and probation, the conn's
  * spec, and an endpoint: a queue pair's, a sealed path's public key, or an empty blob. The answer
- * is a verdict, and an endpoint or the cause. Both end in padding.
+ * is a verdict, and an endpoint or the cause. After its endpoint, each end says whether ARP
+ * misdirects what it sends. Both end in padding.
  *
  * A query, from either end, is its peer info and the incarnation. The answer is a verdict alone. */
 #pragma once

@@ -74,8 +74,8 @@ static void report_misdirection(const struct link_conn *conn) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(conn->peer, infos);
     WARN_ONCE("on %s, another device answers ARP for %s and gets its traffic, which can halve the "
-              "speed or break RoCE; run `sysctl net.ipv4.conf.all.arp_ignore=1` on every node, or "
-              "turn IPv6 on for these devices",
+              "speed or break RoCE; run `sysctl net.ipv4.conf.all.arp_ignore=1` and then "
+              "`ip neigh flush all` on every node, or turn IPv6 on for these devices",
               conn->peer->info.host, link_nic_pair_nic(infos, conn->spec.nic_pair, !own)->name);
 }
 

@@ -43,13 +43,14 @@ static bool is_tied(int socket) {
     return name[0];
 }
 
-/* A tied socket misses what ARP has led to another device. */
-static bool may_arrive_elsewhere(void) {
+/* A tied socket misses what ARP has led to another device. The peer's entry for this address may
+ * be older than arp_ignore. */
+static bool may_arrive_elsewhere(const struct link_conn *conn) {
     const struct fabric *fabric = &link_self()->fabric;
     for (const struct fabric_nic *nic = fabric->nics; nic < fabric->nics + fabric->count; nic++)
         if (nic->role == FABRIC_DATA && !nic->infiniband && fabric_nic_answers_for_others(nic))
             return true;
-    return false;
+    return conn->is_peer_misdirected;
 }
 
 static bool tie(int socket, const struct fabric_nic *nic) {
@@ -80,7 +81,7 @@ void link_seal_keep_to_fabric(struct link_conn *conn, int socket) {
     bool v4 = fabric_address_is_v4(link_nic_pair_address(infos, nic_pair, own));
     if (v4)
         (void)setsockopt(socket, SOL_SOCKET, SO_DONTROUTE, &(int){1}, sizeof(int));
-    bool may_tie = !v4 || !may_arrive_elsewhere();
+    bool may_tie = !v4 || !may_arrive_elsewhere(conn);
     if ((may_tie && tie(socket, link_nic_pair_nic(infos, nic_pair, own))) || !v4)
         return;
     conn->is_loose = true;

@@ -93,14 +93,20 @@ class Cabling(Case):
 
         self.each(check, [("30",), ("planes",), ("link-local",)])
 
-    def test_where_the_twin_has_surely_won_that_is_named(self):
-        with Cluster("pair --no-ipv6", after_up=True) as cluster:
-            near, far = cluster.puppets
-            address = far.ask("shell ip -brief address show enp1s0f0np0").split()[2].split("/")[0]
-            twin = far.ask("shell ip -brief link show enP2p1s0f0np0").split()[2]
-            inside(near, f"ip neighbour replace {address} lladdr {twin} dev enp1s0f0np0", "")
-            cluster.init().call("all_reduce")
-            self.assert_warned(cluster, [0], "answers ARP for enp1s0f0np0", "arp_ignore=1")
+    def test_where_the_twin_has_surely_won_that_is_named_and_the_half_is_kept(self):
+        """As when a neighbour's entry is older than arp_ignore."""
+
+        def check(misled):
+            with Cluster("pair --no-ipv6", after_up=True) as cluster:
+                near, far = cluster.puppets[misled], cluster.puppets[1 - misled]
+                address = far.ask("shell ip -brief address show enp1s0f0np0").split()[2]
+                twin = far.ask("shell ip -brief link show enP2p1s0f0np0").split()[2]
+                entry = f"{address.split('/')[0]} lladdr {twin} dev enp1s0f0np0"
+                inside(near, f"ip neighbour replace {entry}", "")
+                cluster.await_use(cluster.init(), halves("0.0", "1.0"))
+                self.assert_warned(cluster, [misled], "answers ARP for enp1s0f0np0", "arp_ignore=1")
+
+        self.each(check, [(0,), (1,)] * 2)
 
     def test_a_subnet_for_each_name_on_a_ring_is_no_cause_for_a_warning(self):
         names = ("enp1s0f0np0", "enP2p1s0f0np0", "enp1s0f1np1", "enP2p1s0f1np1")
