@@ -125,12 +125,16 @@ bool base_is_in_critical_section(void);
 void base_lock(pthread_mutex_t *lock);
 void base_unlock(pthread_mutex_t *lock);
 
-/* Between these two, which nest, no new descriptor gets 0, 1 or 2. The second returns `fd`, and
- * both keep errno. */
+/* Between these two, which nest, no new descriptor gets 0, 1 or 2, unless the application closes
+ * one meanwhile. The second returns `value`. The third moves a descriptor that has got such a
+ * number, and returns its new one, or -1. All keep errno unless they fail. */
 void base_stdio_hold(void);
-int base_stdio_release(int fd);
-/* Wraps every call that makes descriptors, a library's too. It must give an int. */
-#define BASE_OPEN(call) (base_stdio_hold(), base_stdio_release((int)(call)))
+int base_stdio_release(int value);
+int base_stdio_vacate(int fd);
+/* Wraps every call that returns a new descriptor. */
+#define BASE_OPEN(call) (base_stdio_hold(), base_stdio_release(base_stdio_vacate(call)))
+/* Wraps every other call that makes descriptors, a library's too. It must give an int. */
+#define BASE_MAY_OPEN(call) (base_stdio_hold(), base_stdio_release((int)(call)))
 
 /* A recursive lock that fork() takes too, so that a child finds whatever it guards whole. Hold it
  * briefly, and take no other lock meanwhile. */
@@ -139,6 +143,8 @@ void base_fork_allow(void);
 /* BASE_OPEN for a socket or a memfd, from a call that does not block. Forked children do not keep
  * it. */
 #define BASE_OWN(call) (base_fork_hold(), base_own_and_allow(BASE_OPEN(call)))
+/* The same for a descriptor that has been made already. It keeps its number. */
+#define BASE_OWN_MADE(fd) (base_fork_hold(), (void)base_own_and_allow(fd))
 int base_own_and_allow(int fd);
 /* Comes before the process takes anything that a child cannot use: threads, devices, their locks.
  * Fails in every child that is forked from then on. */

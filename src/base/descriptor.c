@@ -3,7 +3,8 @@
  * A daemon may have closed 0, 1 and 2. A socket with one of those numbers would get its prints, and
  * be closed by its next dup2. Moving it afterwards would be too late, and impossible for those that
  * libibverbs and CUDA open. So while descriptors are made, placeholders hold the free numbers. They
- * refuse reads and writes as closed descriptors do. */
+ * refuse reads and writes as closed descriptors do. Only a number that the application closes at
+ * that very moment can still be taken, and Braid then moves its own descriptor off it. */
 #include "base/base.h"
 
 #include <errno.h>
@@ -66,16 +67,24 @@ void base_stdio_hold(void) {
     errno = saved;
 }
 
-int base_stdio_release(int fd) {
+int base_stdio_release(int value) {
     if (--depth > 0)
-        return fd;
+        return value;
     int saved = errno;
     sigset_t mask = base_lock_masked(&lock);
     if (--holders == 0)
         remove_placeholders();
     base_unlock_masked(&lock, &mask);
     errno = saved;
-    return fd;
+    return value;
+}
+
+int base_stdio_vacate(int fd) {
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return moved;
 }
 
 /* poll refuses more descriptors than `ulimit -n`, which may have been lowered since they were

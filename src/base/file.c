@@ -20,7 +20,7 @@ void base_home_path(char *path, size_t size, const char *name) {
     char storage[4096];
     const char *home = getenv("HOME");
     if (!is_own_home(home)) {
-        (void)BASE_OPEN(getpwuid_r(geteuid(), &entry, storage, sizeof storage, &user));
+        (void)BASE_MAY_OPEN(getpwuid_r(geteuid(), &entry, storage, sizeof storage, &user));
         home = user && is_own_home(user->pw_dir) ? user->pw_dir : NULL;
     }
     path[0] = '\0';

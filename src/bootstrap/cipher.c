@@ -11,7 +11,7 @@ _Static_assert(sizeof magic + 4 + RELEASE_BYTES + NONCE_BYTES == BOOTSTRAP_HELLO
 _Static_assert(crypto_secretbox_MACBYTES == BOOTSTRAP_SEAL_BYTES, "a seal");
 
 result bootstrap_cipher_init(void) {
-    return BASE_OPEN(sodium_init()) < 0 ? FAIL(ERR_SYSTEM, "libsodium did not start") : OK;
+    return BASE_MAY_OPEN(sodium_init()) < 0 ? FAIL(ERR_SYSTEM, "libsodium did not start") : OK;
 }
 
 uint64_t bootstrap_cipher_fingerprint(const uint8_t *key) {

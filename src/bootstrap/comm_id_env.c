@@ -32,7 +32,7 @@ static result look_up(const char *host, struct bootstrap_id_fields *fields) {
     fields->numeric = !error;
     wanted.ai_flags = 0;
     if (error)
-        error = BASE_OPEN(getaddrinfo(host, NULL, &wanted, &found));
+        error = BASE_MAY_OPEN(getaddrinfo(host, NULL, &wanted, &found));
     if (error)
         return FAIL(ERR_SYSTEM, "NCCL_COMM_ID=%s: cannot look up the host: %s", fields->comm_id_env,
                     gai_strerror(error));

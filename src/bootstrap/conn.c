@@ -64,7 +64,7 @@ static void keep_descriptors(struct bootstrap_conn *conn, struct msghdr *message
         if (conn->received_fd >= 0)
             close(conn->received_fd);
         memcpy(&conn->received_fd, CMSG_DATA(header) + at, sizeof(int));
-        (void)BASE_OWN(conn->received_fd);
+        BASE_OWN_MADE(conn->received_fd);
     }
 }
 
@@ -82,7 +82,7 @@ static bool fill(struct bootstrap_conn *conn, size_t length) {
     struct msghdr message = {
         .msg_iov = &piece, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof space};
     base_fork_hold();
-    ssize_t got = BASE_OPEN(recvmsg(conn->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC));
+    ssize_t got = BASE_MAY_OPEN(recvmsg(conn->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC));
     if (got > 0)
         keep_descriptors(conn, &message);
     base_fork_allow();

@@ -147,5 +147,5 @@ bool bootstrap_keyless_admits(const struct bootstrap_id_fields *fields,
                 fabric_address_text(&far.address, text));
     bool is_on_this_host = bootstrap_keyless_host_key(fields, host_key) &&
                            sodium_memcmp(host_key, conn->cipher.key, sizeof host_key) == 0;
-    return BASE_OPEN(is_near_enough(&near, &far, is_on_this_host));
+    return BASE_MAY_OPEN(is_near_enough(&near, &far, is_on_this_host));
 }

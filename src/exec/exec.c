@@ -7,7 +7,7 @@ static result choose(const struct exec_backend **backend) {
     TRY(setting_check(SETTING_DEVICE));
     bool gpu = setting_is(SETTING_DEVICE, "gpu");
     if (!setting_is(SETTING_DEVICE, "cpu"))
-        TRY((result)BASE_OPEN(exec_cuda_load(backend)));
+        TRY((result)BASE_MAY_OPEN(exec_cuda_load(backend)));
     if (!*backend && gpu)
         return FAIL(ERR_CUDA, "BRAID_DEVICE=gpu is set, and CUDA finds no GPU; see nvidia-smi");
     if (!*backend)
@@ -35,7 +35,7 @@ result exec_uses_gpu(bool *gpu) {
 result exec_device_find(int ordinal, struct exec_device **device) {
     const struct exec_backend *backend;
     TRY(get_backend(&backend));
-    return (result)BASE_OPEN(backend->find(ordinal, device));
+    return (result)BASE_MAY_OPEN(backend->find(ordinal, device));
 }
 
 result exec_allocate(size_t size, void **bytes) {

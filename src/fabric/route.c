@@ -113,5 +113,6 @@ bool fabric_may_route_elsewhere(const struct fabric_nic *nic, const struct fabri
     uint32_t word;
     struct route route = find_route(NULL, from, to);
     memcpy(&word, to->bytes + sizeof to->bytes - sizeof word, sizeof word);
-    return (route.device && route.device != nic->index) || BASE_OPEN(find_on_link_route(nic, word));
+    return (route.device && route.device != nic->index) ||
+           BASE_MAY_OPEN(find_on_link_route(nic, word));
 }

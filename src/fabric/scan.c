@@ -263,11 +263,11 @@ static result scan(bool with_unplugged, struct fabric *fabric) {
 }
 
 result fabric_scan(struct fabric *fabric) {
-    return (result)BASE_OPEN(scan(false, fabric));
+    return (result)BASE_MAY_OPEN(scan(false, fabric));
 }
 
 result fabric_scan_all(struct fabric *fabric) {
-    return (result)BASE_OPEN(scan(true, fabric));
+    return (result)BASE_MAY_OPEN(scan(true, fabric));
 }
 
 bool fabric_read_boot_id(char *text, size_t size) {

@@ -111,7 +111,7 @@ static bool has_reached(const struct link_group *group, const struct link_member
  * that it has none. */
 static bool lacks_descriptors(char why[BASE_TEXT_MAX]) {
     int ends[2];
-    if (BASE_OPEN(pipe2(ends, O_CLOEXEC)) != 0) {
+    if (BASE_MAY_OPEN(pipe2(ends, O_CLOEXEC)) != 0) {
         base_format(why, BASE_TEXT_MAX, "this process cannot take its call: %m");
         return true;
     }

@@ -54,7 +54,7 @@ static uint64_t hash_job(void) {
     char storage[4096];
     char text[BASE_MESSAGE_MAX];
     const char *job = setting_text(SETTING_JOB);
-    (void)BASE_OPEN(getpwuid_r(geteuid(), &entry, storage, sizeof storage, &user));
+    (void)BASE_MAY_OPEN(getpwuid_r(geteuid(), &entry, storage, sizeof storage, &user));
     base_format(text, sizeof text, "%u:%s:%s", user ? 0 : geteuid(), user ? user->pw_name : "",
                 job ? job : "");
     uint64_t digest[crypto_generichash_BYTES_MIN / 8];

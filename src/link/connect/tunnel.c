@@ -77,10 +77,10 @@ int link_tunnel_open(const struct bootstrap_maker *maker) {
     uint64_t id;
     randombytes_buf(&id, sizeof id);
     base_fork_hold();
-    bool made =
-        BASE_OPEN(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends)) == 0;
+    bool made = BASE_MAY_OPEN(
+                    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends)) == 0;
     for (int end = 0; end < 2 && made; end++)
-        ends[end] = BASE_OWN(ends[end]);
+        BASE_OWN_MADE(ends[end]);
     base_fork_allow();
     if (!made)
         return -1;

@@ -196,7 +196,7 @@ static bool set_up(struct verbs_domain *domain, const char *name, char why[BASE_
         return false;
     }
     /* In a forked child this would keep the queue pairs alive after their process had died. */
-    (void)BASE_OWN(domain->context->cmd_fd);
+    BASE_OWN_MADE(domain->context->cmd_fd);
     /* Failing this, news waits for the next look. */
     (void)epoll_ctl(watch_locked(), EPOLL_CTL_ADD, events,
                     &(struct epoll_event){.events = EPOLLIN});

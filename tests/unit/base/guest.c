@@ -38,6 +38,19 @@ PROCESS_TEST(placeholders_act_as_closed_and_leave_a_file_that_has_replaced_one) 
     CHECK(fcntl(STDIN_FILENO, F_GETFD) < 0 && write(STDOUT_FILENO, "", 1) == 1);
 }
 
+static int close_stdin_and_open(void) {
+    close(STDIN_FILENO);
+    return open("/dev/zero", O_RDONLY | O_CLOEXEC);
+}
+
+PROCESS_TEST(a_number_that_is_closed_while_a_descriptor_is_made_stays_free) {
+    char byte;
+    CHECK(dup2(STDERR_FILENO, STDIN_FILENO) == STDIN_FILENO);
+    int fd = BASE_OPEN(close_stdin_and_open());
+    CHECK(fd > STDERR_FILENO && fcntl(fd, F_GETFD) == FD_CLOEXEC && read(fd, &byte, 1) == 1);
+    CHECK(fcntl(STDIN_FILENO, F_GETFD) < 0);
+}
+
 PROCESS_TEST(more_descriptors_than_the_limit_are_still_polled) {
     struct pollfd fds[4];
     int ends[2];
@@ -94,6 +107,7 @@ PROCESS_TEST(a_home_that_cannot_be_entered_is_not_the_users) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(placeholders_act_as_closed_and_leave_a_file_that_has_replaced_one),
+        cmocka_unit_test(a_number_that_is_closed_while_a_descriptor_is_made_stays_free),
         cmocka_unit_test(more_descriptors_than_the_limit_are_still_polled),
         cmocka_unit_test(a_quiet_write_keeps_a_sigpipe_that_was_pending),
         cmocka_unit_test(a_thread_has_sharp_timers_and_lets_a_crash_handler_run),
