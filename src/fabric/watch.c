@@ -85,6 +85,8 @@ static uint32_t place_for(const struct fabric_nic *nic, const struct fabric_nic 
 static void update_nic(struct fabric_nic *nic, const struct fabric_nic *fresh) {
     nic->index = fresh->index;
     nic->mtu = fresh->mtu;
+    /* A port that is coming up or going down tells less than its speed, or nothing. */
+    nic->speed = MAX(nic->speed, fresh->speed);
     /* A port that has RDMA keeps its name while its device is away. */
     if (fresh->rdma_name[0]) {
         memcpy(nic->rdma_name, fresh->rdma_name, sizeof nic->rdma_name);

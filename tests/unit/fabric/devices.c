@@ -178,6 +178,17 @@ static void an_update_moves_no_device_and_no_address(void **state) {
     assert_false(fabric_extends(&before, &after));
 }
 
+static void a_port_that_was_listed_as_it_came_up_gets_its_speed_and_keeps_it(void **state) {
+    (void)state;
+    struct fabric fabric = {.count = 1, .nics = {{.name = "half", .speed = 10000}}};
+    struct fabric fresh = {.count = 1, .nics = {{.name = "half", .speed = 200000}}};
+    fabric_update(&fabric, &fresh);
+    assert_int_equal(fabric.nics[0].speed, 200000);
+    fresh.nics[0].speed = 0;
+    fabric_update(&fabric, &fresh);
+    assert_int_equal(fabric.nics[0].speed, 200000);
+}
+
 static void containers_that_come_and_go_leave_room_for_a_cable(void **state) {
     (void)state;
     struct fabric fabric = {0};
@@ -196,6 +207,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_address_is_on_link_by_prefix_and_family),
         cmocka_unit_test(only_a_link_local_address_takes_a_scope_into_its_socket),
         cmocka_unit_test(an_update_moves_no_device_and_no_address),
+        cmocka_unit_test(a_port_that_was_listed_as_it_came_up_gets_its_speed_and_keeps_it),
         cmocka_unit_test(containers_that_come_and_go_leave_room_for_a_cable),
         cmocka_unit_test(lists_follow_nccls_syntax),
         cmocka_unit_test(devices_survive_encoding_and_no_shorter_run_decodes),
