@@ -126,10 +126,10 @@ void base_lock(pthread_mutex_t *lock);
 void base_unlock(pthread_mutex_t *lock);
 
 /* Between these two, which nest, no new descriptor gets 0, 1 or 2, unless the application closes
- * one meanwhile. The second returns `value`. The third moves a descriptor that has got such a
- * number, and returns its new one, or -1. All keep errno unless they fail. */
+ * one meanwhile. The second returns `value`, and both keep errno. */
 void base_stdio_hold(void);
 int base_stdio_release(int value);
+/* Moves a descriptor off 0, 1 or 2. Returns the number that it then has, or -1. */
 int base_stdio_vacate(int fd);
 /* Wraps every call that returns a new descriptor. */
 #define BASE_OPEN(call) (base_stdio_hold(), base_stdio_release(base_stdio_vacate(call)))

@@ -160,8 +160,7 @@ static void add_lane(struct exec *exec, const struct plan_schedule *schedule, ui
         return;
     need_scratch(exec->program, schedule, lane);
     uint32_t enough = blocks_for_packing(exec, &request->call);
-    /* Quantising takes more arithmetic than the trial's packing did, and must feed a faster call.
-     */
+    /* Quantising takes more arithmetic than the trial's packing, and feeds a faster call. */
     if (enough && request->is_quantised)
         enough = MAX(2 * enough, QUANTISING_BLOCKS_MIN);
     exec->program->packing_blocks =

@@ -69,7 +69,7 @@ static bool prepare_transport(struct link_conn *conn, struct writer *endpoint,
     return false;
 }
 
-static void send_offer(struct link_conn *conn, const struct writer *endpoint) {
+static void send_offer(struct link_conn *conn, const struct writer *endpoint, bool misdirected) {
     struct link_contact *contact = &conn->peer->contact;
     uint8_t bytes[LINK_OFFER_MAX];
     struct writer offer = writer_on(bytes, sizeof bytes);
@@ -87,7 +87,7 @@ static void send_offer(struct link_conn *conn, const struct writer *endpoint) {
     spec.has_alternative = link_conn_has_alternative(conn);
     link_conn_spec_encode(&spec, &offer);
     put_blob(&offer, endpoint->bytes, endpoint->used);
-    put_u8(&offer, link_conn_is_misdirected(conn));
+    put_u8(&offer, misdirected);
     link_mtu_pad(conn, &offer);
     conn->offered_at = base_now();
     conn->deadline = MAX(conn->deadline, conn->offered_at + ANSWER_PATIENCE);
@@ -99,14 +99,17 @@ static void on_proven(struct bootstrap_conn *handshake) {
     uint8_t bytes[LINK_ENDPOINT_MAX];
     struct writer endpoint = writer_on(bytes, sizeof bytes);
     char why[BASE_TEXT_MAX];
-    if (!link_contact_is_dialled_from_here(&conn->peer->contact))
+    if (!link_contact_is_dialled_from_here(&conn->peer->contact)) {
         fail_attempt(conn, LINK_DIAL_FAILED, "it is there");
-    else if (link_conn_is_misdirected(conn) && link_conn_try_alternative(conn))
+        return;
+    }
+    bool misdirected = link_conn_is_misdirected(conn);
+    if (misdirected && link_conn_try_alternative(conn))
         link_conn_end_attempt(conn);
     else if (!prepare_transport(conn, &endpoint, why))
         fail_attempt(conn, LINK_SETUP_FAILED, why);
     else
-        send_offer(conn, &endpoint);
+        send_offer(conn, &endpoint, misdirected);
 }
 
 static void take_acceptance(struct link_conn *conn, struct reader *answer) {

@@ -39,8 +39,7 @@ struct link_flow {
     double timed_bytes, timed_for; /* what it delivered meanwhile, fading with age */
 };
 
-/* Tells whether a path's latest large slot arrived as soon as those put on its siblings before it.
- */
+/* Whether a path's latest large slot arrived as soon as those put on its siblings before it. */
 struct link_race {
     uint64_t siblings_put;      /* their bytes so far, when that slot was put */
     int64_t told_at;            /* of this path's latest delivery */

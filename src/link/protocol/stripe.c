@@ -36,8 +36,7 @@
 #define PASSED_OVER_MAX 128.0 /* slots */
 
 /* Where the receiver or the latency binds, all paths take as long, so one that is given less seems
- * slower, and is given less still. So a path that kept up counts as this much faster than before.
- */
+ * slower, and is given less still. So a path that kept up counts as this much faster. */
 #define KEPT_UP_GAIN 1.125
 
 static double bytes_per_nanosecond(uint32_t megabits) {
@@ -125,9 +124,9 @@ static double fastest_rate(const struct link_session *session) {
 static bool has_kept_up(const struct link_path *path) {
     uint64_t delivered = 0;
     LIST_EACH (other, path->session->paths) {
-        bool is_tied = other->race.told_at == path->session->now;
+        bool is_told_now = other->race.told_at == path->session->now;
         if (other != path)
-            delivered += is_tied ? other->race.delivered_earlier : other->flow.delivered_bytes;
+            delivered += is_told_now ? other->race.delivered_earlier : other->flow.delivered_bytes;
     }
     return delivered < path->race.siblings_put;
 }

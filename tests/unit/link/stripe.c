@@ -160,18 +160,22 @@ static void a_path_whose_first_delivery_stalled_is_tried_again(void **state) {
     assert_in_range(stream_after(0), 90, 110);
 }
 
-/* Calls of four slots, which end before the next begins. Returns the second path's share. */
-static uint32_t short_calls(uint32_t calls, int64_t delay_of_second) {
-    struct link_session *session = node.sessions;
+/* Calls that end before the next begins. Returns the second path's share. */
+static uint32_t make_calls(uint32_t calls, uint32_t slots, int64_t delay_of_first,
+                           int64_t delay_of_second) {
     uint32_t taken[PATHS] = {0};
     for (uint32_t call = 0; call < calls; call++) {
-        deal(0, 4, taken);
+        deal(0, slots, taken);
         for (struct link_path *path = node.paths[0]; path < node.paths[0] + 2; path++) {
-            session->now += path == node.paths[0] ? 20 * MICROSECOND : delay_of_second;
+            node.sessions->now += path == node.paths[0] ? delay_of_first : delay_of_second;
             link_stripe_count_delivery(path, path->flow.put_bytes);
         }
     }
     return taken[1];
+}
+
+static uint32_t short_calls(uint32_t calls, int64_t delay_of_second) {
+    return make_calls(calls, 4, 20 * MICROSECOND, delay_of_second);
 }
 
 static void so_is_a_socket_whose_twin_never_fills(void **state) {
@@ -183,17 +187,9 @@ static void so_is_a_socket_whose_twin_never_fills(void **state) {
     assert_in_range(short_calls(50, 0), 50, 150);
 }
 
-/* Calls of 20 slots, whose deliveries are all told at once, as by a receiver that is late. */
+/* Their deliveries are all told at once, as by a receiver that is late. */
 static uint32_t late_calls(uint32_t calls, int64_t delay_of_second) {
-    uint32_t taken[PATHS] = {0};
-    for (uint32_t call = 0; call < calls; call++) {
-        deal(0, 20, taken);
-        for (struct link_path *path = node.paths[0]; path < node.paths[0] + 2; path++) {
-            node.sessions->now += path == node.paths[0] ? 2 * MILLISECOND : delay_of_second;
-            link_stripe_count_delivery(path, path->flow.put_bytes);
-        }
-    }
-    return taken[1];
+    return make_calls(calls, 20, 2 * MILLISECOND, delay_of_second);
 }
 
 static void a_path_that_keeps_up_wins_its_share_back_and_one_that_lags_does_not(void **state) {
