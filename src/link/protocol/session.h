@@ -35,7 +35,8 @@ struct link_traits {
 /* Large slots on their way out, by one path or by one PCIe link. */
 struct link_flow {
     uint64_t put_bytes, delivered_bytes;
-    int64_t timed_from;            /* since when it has had a backlog; or 0 */
+    int64_t busy_from;             /* since when it has had a backlog */
+    int64_t timed_from;            /* that, or its latest delivery since; or 0 */
     double timed_bytes, timed_for; /* what it delivered meanwhile, fading with age */
 };
 
@@ -80,7 +81,8 @@ struct link_path {
     bool carried;          /* any slot, outwards */
     uint64_t puts;         /* of slots */
     struct link_loss_sample sample;
-    uint64_t turn; /* when it last took a slot, by its session's count */
+    uint64_t turn;    /* when it last took a slot, by its session's count */
+    uint32_t retries; /* slots that it was given though it seemed slow, since it last did not */
     struct link_flow flow;
     struct link_race race;
     uint64_t landed_bytes,

@@ -31,9 +31,11 @@
 #define SURPRISE_MAX 4
 
 /* The others' backlogs may always be short, so a path that seems slow might never be used again.
- * It is tried once the others have taken this many times what they can send while it sends one. */
+ * It is tried once the others have taken this many slots. One stall can make it seem slow, so the
+ * wait doubles only with each retry that confirms that, and never exceeds this many times what the
+ * others can send while it sends one. */
 #define PASSED_OVER 8
-#define PASSED_OVER_MAX 128.0 /* slots */
+#define DOUBLINGS_MAX 4
 
 /* Where the receiver or the latency binds, all paths take as long, so one that is given less seems
  * slower, and is given less still. So a path that kept up counts as this much faster. */
@@ -59,19 +61,23 @@ static double measured_rate(const struct link_path *path) {
 /* `now` is 0 where deliveries are told too late to be timed. */
 static void flow_put(struct link_flow *flow, uint32_t length, int64_t now) {
     if (!backlog_of(flow))
-        flow->timed_from = now;
+        flow->busy_from = flow->timed_from = now;
     flow->put_bytes += length;
 }
 
-static void flow_deliver(struct link_flow *flow, uint64_t bytes, int64_t now) {
+/* The clock is read once in a turn. So what was put in this turn seems to have taken no time, and
+ * is not timed; and what is told together may seem to outrun `speed`, which is 0 if unknown. */
+static void flow_deliver(struct link_flow *flow, uint64_t bytes, int64_t now, uint32_t speed) {
     flow->delivered_bytes += bytes;
-    if (flow->timed_from && now) {
+    if (flow->timed_from && now > flow->busy_from) {
         double kept = 1 - MIN((double)bytes / MEMORY_BYTES, 0.5);
         double taken = (double)(now - flow->timed_from);
         if (rate_of(flow) > 0 && flow->timed_bytes >= (double)bytes)
             taken = MIN(taken, SURPRISE_MAX * (double)bytes / rate_of(flow));
         flow->timed_bytes = flow->timed_bytes * kept + (double)bytes;
         flow->timed_for = flow->timed_for * kept + taken;
+        if (speed)
+            flow->timed_for = MAX(flow->timed_for, flow->timed_bytes / bytes_per_nanosecond(speed));
     }
     flow->timed_from = backlog_of(flow) ? now : 0;
 }
@@ -103,7 +109,7 @@ void link_stripe_remove_path(struct link_path *path) {
     if (!path->bus)
         return;
     path->bus->senders -= path->transport->confirms;
-    flow_deliver(&path->bus->flow, backlog_of(&path->flow), 0);
+    flow_deliver(&path->bus->flow, backlog_of(&path->flow), 0, 0);
 }
 
 uint8_t link_stripe_senders(const struct link_path *path) {
@@ -158,11 +164,15 @@ void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes
     if (path->race.told_at != path->session->now)
         path->race.delivered_earlier = path->flow.delivered_bytes;
     path->race.told_at = path->session->now;
-    flow_deliver(&path->flow, bytes, clock_of(path));
+    /* Over TCP a device may be virtual, and its stated speed is then no limit. */
+    bool is_limited = path->transport->confirms;
+    flow_deliver(&path->flow, bytes, clock_of(path), is_limited ? path->traits.speed : 0);
     if (!backlog_of(&path->flow) && has_kept_up(path))
         raise_rate(path);
+    if (2 * measured_rate(path) >= fastest_rate(path->session))
+        path->retries = 0;
     if (path->bus)
-        flow_deliver(&path->bus->flow, bytes, clock_of(path));
+        flow_deliver(&path->bus->flow, bytes, clock_of(path), path->traits.bus_speed);
 }
 
 static bool is_within_window(const struct link_path *path) {
@@ -225,7 +235,7 @@ static bool may_carry(const struct link_session *session, uint32_t channel) {
 
 static bool is_passed_over(const struct link_path *path, double fastest) {
     double rate = measured_rate(path);
-    double slots = rate > 0 ? MIN(PASSED_OVER * fastest / rate, PASSED_OVER_MAX) : PASSED_OVER;
+    double slots = PASSED_OVER * (rate > 0 ? MIN(fastest / rate, 1 << path->retries) : 1);
     return !backlog_of(&path->flow) && (double)(path->session->turns - path->turn) >= slots;
 }
 
@@ -239,6 +249,7 @@ static struct link_path *choose_passed_over(const struct link_session *session, 
     LIST_EACH (path, session->paths) {
         if (!takes_large_slots(path) || !has_room(path) || !is_passed_over(path, fastest))
             continue;
+        path->retries = MIN(path->retries + 1, DOUBLINGS_MAX);
         flow_doubt(&path->flow);
         if (path->bus && !backlog_of(&path->bus->flow))
             flow_doubt(&path->bus->flow);

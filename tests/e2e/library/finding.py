@@ -12,14 +12,14 @@ SLOT = 128 << 10
 
 
 class Finding(Case):
-    def used(self, cluster, group, rdma, size=8 * MEBIBYTE):
+    def used(self, cluster, group, rdma):
         """The devices that carry an all-reduce; with `rdma`, only if TCP carries none of it."""
         if not rdma:
-            return set(cluster.traffic(group, "all_reduce", size))
+            return set(cluster.traffic(group, "all_reduce", 8 * MEBIBYTE))
         before = cluster.rdma_counts("tx_bytes")
-        over_tcp = cluster.traffic(group, "all_reduce", size)
+        over_tcp = cluster.traffic(group, "all_reduce", 8 * MEBIBYTE)
         sent = cluster.rdma_counts("tx_bytes") - before
-        return None if over_tcp else {half for half, count in sent.items() if count >= SLOT}
+        return None if over_tcp else {half for half, size in sent.items() if size >= SLOT}
 
     def await_use(self, cluster, group, rdma, used):
         wait_until(lambda: self.used(cluster, group, rdma) == used, used)
@@ -51,9 +51,9 @@ class LateCables(Finding):
                 ends = cluster.init([0, 1], slot=1)
                 cluster.mend("0.0")
                 self.await_use(cluster, ends, transport, halves("0.0", "1.1"))
-                # A half that seems slow may get one slot in 128. This call has more, and full ones.
-                used = self.used(cluster, cluster.init(slot=2), transport, 32 * MEBIBYTE)
-                self.assertEqual(used, ring_halves(4))
+                self.assertEqual(
+                    self.used(cluster, cluster.init(slot=2), transport), ring_halves(4)
+                )
                 before, _, after = self.shapes(cluster)
                 self.assertIn("a chain", before)
                 self.assertIn("a ring", after)

@@ -187,6 +187,51 @@ static void so_is_a_socket_whose_twin_never_fills(void **state) {
     assert_in_range(short_calls(50, 0), 50, 150);
 }
 
+static void it_is_tried_again_soon_and_then_seldom_if_it_stays_slow(void **state) {
+    for (int confirms = 0; confirms < 2; confirms++) {
+        clear_node(state);
+        add_peer(0, (const uint32_t[]){1, 2, 0}, confirms);
+        node.sessions->compares_paths = true;
+        assert_int_equal(short_calls(1, SECOND), 2);
+        assert_in_range(short_calls(8, 0), 4, 20);
+        short_calls(200, SECOND);
+        assert_int_equal(short_calls(129, SECOND), 4);
+        /* Once it has recovered, its past does not lengthen the next wait. */
+        short_calls(100, 0);
+        assert_int_equal(node.paths[0][1].retries, 0);
+    }
+}
+
+/* As when the progress thread loses its core between its puts and its poll. */
+static void a_delivery_in_the_turn_of_its_put_starves_no_sibling(void **state) {
+    for (int confirms = 0; confirms < 2; confirms++) {
+        clear_node(state);
+        add_peer(0, (const uint32_t[]){1, 2, 0}, confirms);
+        node.sessions->compares_paths = true;
+        make_calls(10, 4, MILLISECOND, 0);
+        for (uint32_t slot = 0; slot < 500; slot++) {
+            link_stripe_count_put(node.paths[0], LINK_BULK_PAYLOAD);
+            link_stripe_count_delivery(node.paths[0], node.paths[0][0].flow.put_bytes);
+        }
+        assert_in_range(make_calls(10, 4, MILLISECOND, 0), 15, 25);
+    }
+}
+
+static void nor_do_confirmations_that_are_read_together(void **state) {
+    (void)state;
+    struct link_path *first = node.paths[0];
+    add_peer(0, (const uint32_t[]){1, 2, 0}, true);
+    short_calls(10, 0);
+    for (uint32_t turn = 0; turn < 500; turn++) {
+        for (uint32_t slot = 0; slot < 6; slot++)
+            link_stripe_count_put(first, LINK_BULK_PAYLOAD);
+        node.sessions->now += MILLISECOND;
+        while (first->flow.delivered_bytes < first->flow.put_bytes)
+            link_stripe_count_delivery(first, first->flow.delivered_bytes + LINK_BULK_PAYLOAD);
+    }
+    assert_in_range(short_calls(10, 0), 15, 25);
+}
+
 /* Their deliveries are all told at once, as by a receiver that is late. */
 static uint32_t late_calls(uint32_t calls, int64_t delay_of_second) {
     return make_calls(calls, 20, 2 * MILLISECOND, delay_of_second);
@@ -300,6 +345,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(one_stall_does_not_cost_a_path_its_share, clear_node),
         cmocka_unit_test_setup(a_path_whose_first_delivery_stalled_is_tried_again, clear_node),
         cmocka_unit_test_setup(so_is_a_socket_whose_twin_never_fills, clear_node),
+        cmocka_unit_test(it_is_tried_again_soon_and_then_seldom_if_it_stays_slow),
+        cmocka_unit_test(a_delivery_in_the_turn_of_its_put_starves_no_sibling),
+        cmocka_unit_test_setup(nor_do_confirmations_that_are_read_together, clear_node),
         cmocka_unit_test_setup(a_path_that_keeps_up_wins_its_share_back_and_one_that_lags_does_not,
                                clear_node),
         cmocka_unit_test(the_senders_to_one_link_share_its_window),
