@@ -119,7 +119,7 @@ static result listen_in_range(struct bootstrap_loop *loop, const char *range, ui
         range);
 }
 
-static result listen_anywhere(struct bootstrap_loop *loop, uint16_t *port) {
+static result listen_on_free_port(struct bootstrap_loop *loop, uint16_t *port) {
     struct sockaddr_in6 bound = {0}; /* the port lies at the same place in both families */
     socklen_t size = sizeof bound;
     if (!bootstrap_loop_listen_at(loop, NULL, 0) ||
@@ -128,6 +128,17 @@ static result listen_anywhere(struct bootstrap_loop *loop, uint16_t *port) {
         return FAIL(ERR_SYSTEM, "cannot listen on a TCP port: %m");
     *port = ntohs(bound.sin6_port);
     return OK;
+}
+
+/* Launchers ask the kernel for NCCL_COMM_ID's port, so it may give that one out again. */
+static result listen_anywhere(struct bootstrap_loop *loop, uint16_t *port) {
+    TRY(listen_on_free_port(loop, port));
+    if (!is_kept_for_rendezvous(*port))
+        return OK;
+    int kept = loop->listeners[--loop->listener_count].fd;
+    result outcome = listen_on_free_port(loop, port);
+    close(kept);
+    return outcome;
 }
 
 result bootstrap_loop_listen(struct bootstrap_loop *loop, const struct fabric *fabric,

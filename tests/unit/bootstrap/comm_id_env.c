@@ -1,4 +1,5 @@
 /* NCCL_COMM_ID, the cluster key and BRAID_PORTS, through the public interface. */
+#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -23,9 +24,21 @@ static void write_key(const char *path, const char *text, mode_t mode) {
     CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0 && chmod(path, mode) == 0);
 }
 
+/* Below the ports that the kernel gives out, where no other program's socket can land. */
+enum { LOW = 21700, HIGH = 21799, FIRST_FOR_RENDEZVOUS = 22000, RENDEZVOUS_PORTS = 8000 };
+
+static bool is_free(uint16_t candidate) {
+    struct bootstrap_loop loop = {0};
+    bool listens = bootstrap_loop_listen_at(&loop, NULL, candidate);
+    bootstrap_loop_close(&loop);
+    return listens;
+}
+
 static int prepare(void **state) {
     (void)state;
-    close(loopback_bind(&port));
+    do
+        port = (uint16_t)(FIRST_FOR_RENDEZVOUS + base_now() % RENDEZVOUS_PORTS);
+    while (!is_free(port));
     stand_at("127.0.0.1");
     write_key(key_path, KEY "\n", 0600);
     return 0;
@@ -263,7 +276,30 @@ JOB_TEST(a_rank_zero_that_is_not_braid_is_named, 2) {
     CHECK(recv(call, hello, sizeof hello, MSG_WAITALL) == sizeof hello && close(call) == 0);
 }
 
-enum { LOW = 21700, HIGH = 21799 }; /* below the ports that the kernel gives out */
+/* Leaves this process a network of its own, in which the kernel gives out only `port` and the next.
+ */
+static void leave_two_ports(void) {
+    char range[32];
+    base_format(range, sizeof range, "%u %u", port, port + 1);
+    CHECK(unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0);
+    FILE *file = fopen("/proc/sys/net/ipv4/ip_local_port_range", "we");
+    CHECK(file && fputs(range, file) >= 0 && fclose(file) == 0);
+}
+
+JOB_TEST(no_other_listener_takes_the_port_before_rank_zero, 1) {
+    leave_two_ports();
+    for (int turn = 0; turn < 40; turn++) {
+        struct bootstrap_loop loop = {0};
+        uint16_t kept = (uint16_t)(port + turn % 2);
+        uint16_t taken;
+        char value[32];
+        base_format(value, sizeof value, "127.0.0.1:%u", kept);
+        setenv("NCCL_COMM_ID", value, true);
+        CHECK(bootstrap_loop_listen(&loop, NULL, &taken) == OK);
+        CHECK(taken != kept && is_free(kept) && !is_free(taken));
+        bootstrap_loop_close(&loop);
+    }
+}
 
 JOB_TEST(every_port_lies_in_the_range, 3) {
     ncclComm_t comm;
@@ -313,6 +349,7 @@ int main(int argc, char **argv) {
         TEST(without_a_key_another_user_can_neither_join_nor_stop_the_job),
         TEST(a_malformed_value_is_an_error),
         TEST(a_rank_zero_that_is_not_braid_is_named),
+        TEST(no_other_listener_takes_the_port_before_rank_zero),
         TEST(every_port_lies_in_the_range),
         TEST(a_range_that_is_full_or_malformed_is_an_error),
     };
