@@ -165,13 +165,15 @@ static result agree(struct trial *trial, bool *yes) {
     return OK;
 }
 
-/* The better of two, since the first may have rings to make. */
+/* The best of several, since the first may have rings to make, and a busy machine stalls some. */
 static result probe(struct trial *trial, bool *is_slow) {
     *is_slow = true;
-    for (uint32_t i = 0; i < 2 && *is_slow; i++) {
+    int64_t spent = 0;
+    for (uint32_t i = 0; *is_slow && spent < BUDGET / 2; i++) {
         TRY(time_call(trial, PROBE_BYTES, 0));
         TRY(share_times(trial));
         *is_slow = trial->shared[0] > SLOW_PROBE;
+        spent += i ? trial->shared[0] : 0;
     }
     return OK;
 }

@@ -6,7 +6,25 @@
 #include "support/job.h"
 #include "support/test.h"
 
-enum { RANKS = 3, PATH_KIND = 77 };
+enum { RANKS = 3, PATH_KIND = 77, TRIES_MAX = 200 };
+
+/* Gives the bytes that the trial sent. While the machine is busy the ranks only probe it, which
+ * sends less than one of the trial's calls, so they try again. */
+static void run_trial(struct comm *comm, uint64_t *payload, uint64_t *wire) {
+    bool has_run = false;
+    for (int tries = 0; !has_run; tries++) {
+        uint64_t payload_before;
+        uint64_t wire_before;
+        CHECK(tries < TRIES_MAX);
+        comm_traffic(comm, &payload_before, &wire_before);
+        CHECK(comm_packing_try(comm) == OK);
+        comm_traffic(comm, payload, wire);
+        *payload -= payload_before;
+        *wire -= wire_before;
+        has_run = *payload > exec_pack_size(0);
+        job_share(&has_run, sizeof has_run, 0);
+    }
+}
 
 static void try_packing(int rank, void *context) {
     char host[] = {(char)('a' + rank), '\0'};
@@ -24,7 +42,9 @@ static void try_packing(int rank, void *context) {
     for (int peer = 0; peer < RANKS; peer++)
         comm->exec->packing.peers[peer] = peer != rank;
     comm->untried.path_kind = PATH_KIND;
-    CHECK(comm_packing_try(comm) == OK);
+    uint64_t payload;
+    uint64_t wire;
+    run_trial(comm, &payload, &wire);
     struct comm_pack_verdict first = comm_pack_verdict_latest();
     job_share(&first, sizeof first, 0);
     CHECK(comm_pack_verdict_latest().path_kind == PATH_KIND);
@@ -32,9 +52,6 @@ static void try_packing(int rank, void *context) {
     /* The user's first collective is still number 0. */
     CHECK(comm->exec->status->collectives == 0);
     /* Four of a round's five calls are packed, and the sample shrinks as real data does. */
-    uint64_t payload;
-    uint64_t wire;
-    comm_traffic(comm, &payload, &wire);
     CHECK(wire > payload * 74 / 100 && wire < payload * 79 / 100);
     CHECK(comm_destroy(comm) == OK);
 }
