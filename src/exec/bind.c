@@ -15,6 +15,7 @@ enum { PROGRAM_ALIGNMENT = 16, PROGRAM_BYTES_MAX = 256 << 20 };
 struct track {
     uint32_t key, first, last;
     uint32_t width; /* the most workers that any of its lanes can employ */
+    bool is_bulk;
 };
 
 /* Kept from call to call, so that binding allocates nothing once it is warm. */
@@ -70,8 +71,9 @@ static result lay_out(struct exec *exec, uint32_t count, const struct plan_sched
     program.steps = place_array(&end, schedule->step_count, sizeof(struct plan_step));
     program.operands = place_array(&end, schedule->operand_count, sizeof(struct plan_operand));
     program.ports = place_array(&end, schedule->port_count, sizeof(struct exec_port));
-    program.workers = place_array(&end, MAX(schedule->lane_count, exec->device->workers_max),
-                                  sizeof(struct exec_worker));
+    program.workers = place_array(
+        &end, MAX(EXEC_BULK_BLOCKS_MIN * (size_t)schedule->lane_count, exec->device->workers_max),
+        sizeof(struct exec_worker));
     if (end > PROGRAM_BYTES_MAX)
         return FAIL(ERR_USAGE,
                     "the schedules of this group's %u calls exceed %d MiB; split the group", count,
@@ -98,7 +100,8 @@ static void join_track(struct exec *exec, uint32_t key, uint32_t lane) {
     struct exec_binder *binder = exec->binder;
     struct exec_lane *lanes = EXEC_ARRAY(exec->program, exec_lane, lanes);
     if (!binder->track_of[key]) {
-        binder->tracks[binder->track_count++] = (struct track){key, lane, lane, 0};
+        binder->tracks[binder->track_count++] =
+            (struct track){.key = key, .first = lane, .last = lane};
         binder->track_of[key] = binder->track_count;
     }
     struct track *track = &binder->tracks[binder->track_of[key] - 1];
@@ -106,6 +109,7 @@ static void join_track(struct exec *exec, uint32_t key, uint32_t lane) {
     lanes[lane].next = EXEC_NO_LANE;
     track->last = lane;
     track->width = MAX(track->width, plan_batch_width(&lanes[lane].plan, 0));
+    track->is_bulk |= lanes[lane].plan.chunk_bytes > LINK_SMALL_PAYLOAD;
 }
 
 /* A scratch slot for each source, and one for the destinations. */
@@ -175,13 +179,21 @@ static uint32_t message_key(const struct exec *exec, const struct plan_schedule 
     return 2U * port->peer + port->sends;
 }
 
+/* Workers are dealt to blocks in turn. So a bulk team has a member for each of the fewest blocks,
+ * or some would only send and the rest only receive. A power of two divides a batch evenly. */
+static uint32_t team_size_for(const struct exec *exec, const struct track *track) {
+    uint32_t size = MAX(exec->device->workers_max / exec->binder->track_count, 1);
+    if (track->is_bulk)
+        size = MAX(1U << (31 - __builtin_clz(size)), EXEC_BULK_BLOCKS_MIN);
+    return MIN(size, track->width);
+}
+
 static void add_workers(struct exec *exec) {
     struct exec_binder *binder = exec->binder;
     struct exec_program *program = exec->program;
     for (uint32_t t = 0; t < binder->track_count; t++) {
         const struct track *track = &binder->tracks[t];
-        uint32_t team_size =
-            MIN(track->width, MAX(exec->device->workers_max / binder->track_count, 1));
+        uint32_t team_size = team_size_for(exec, track);
         for (uint32_t member = 0; member < team_size; member++) {
             struct exec_worker *worker =
                 &EXEC_ARRAY(program, exec_worker, workers)[program->worker_count++];

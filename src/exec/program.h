@@ -105,6 +105,8 @@ struct exec_port {
     bool can_forward; /* see link_group_can_forward */
 };
 
+enum { EXEC_BULK_BLOCKS_MIN = 4 }; /* that a call on bulk rings takes, unless it packs */
+
 /* One of a team of workers that share a track. The only part of a program that changes as it runs.
  */
 struct exec_worker {

@@ -68,7 +68,7 @@ static bool is_simple(const struct exec_call *call) {
 /* A bulk call waits on the network, and meanwhile each of its blocks keeps a multiprocessor from
  * the model. So it gets only the blocks that its fastest path can use. */
 static uint32_t blocks_for(const struct gpu_exec *gpu, uint32_t most) {
-    enum { SPEED_OF_A_BLOCK = 60000, FEWEST = 4 };
+    enum { SPEED_OF_A_BLOCK = 60000 };
     const struct exec_program *program = gpu->base.program;
     const struct exec_lane *lanes = EXEC_ARRAY(program, exec_lane, lanes);
     bool is_bulk = false;
@@ -82,7 +82,7 @@ static uint32_t blocks_for(const struct gpu_exec *gpu, uint32_t most) {
         const struct exec_call *call = &EXEC_ARRAY(program, exec_call, calls)[i];
         are_simple &= is_simple(call) || call->signature.words[0] <= LINK_BULK_PAYLOAD;
     }
-    uint32_t enough = MAX(DIVIDE_UP(gpu->base.speed, SPEED_OF_A_BLOCK), FEWEST);
+    uint32_t enough = MAX(DIVIDE_UP(gpu->base.speed, SPEED_OF_A_BLOCK), EXEC_BULK_BLOCKS_MIN);
     return is_bulk ? MIN(are_simple ? enough : 2 * enough, most) : most;
 }
 

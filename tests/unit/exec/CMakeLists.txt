@@ -1,6 +1,7 @@
 braid_test(exec_instructions instructions.c LIBRARIES braid_job)
 braid_test(exec_pack pack.c)
 braid_test(exec_quantise quantise.c LIBRARIES braid_job)
+braid_test(exec_teams teams.c LIBRARIES braid_ranks)
 if(BRAID_HAS_CUDA)
     braid_test(exec_pinning cuda/pinning.c LABELS native)
     target_include_directories(exec_pinning SYSTEM PRIVATE ${BRAID_CUDA_INCLUDE})
