@@ -107,7 +107,8 @@ def within(setup: Setup, seconds: float) -> Setup:
 def measure_launch(
     launch: figures_rdma.Launch, setup: Setup, about: Record, parts: dict[str, Any]
 ) -> None:
-    part = parts.setdefault(f"rdma-{launch.topology}", about | {"runs": []})
+    fresh = about | {"data": setup.data_name, "runs": []}
+    part = parts.setdefault(f"rdma-{launch.topology}", fresh)
     label = "Braid" if not launch.nccl else "NCCL" if launch.nccl == setup.nccl else "Second NCCL"
     run: Record = {"label": label}
     attempt(str(launch), partial(figures_rdma.measure, launch, setup, run), run)

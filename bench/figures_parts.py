@@ -19,6 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 K, M = 1 << 10, 1 << 20
 GRACE_SECONDS = 8  # The launchers below need up to 6 to end their own ranks.
+DRAWN_DATA = "Gaussian values"
 NO_TIME = "no time was left to start it"
 TUNED = {"NCCL_SOCKET_NTHREADS": "2", "NCCL_NSOCKS_PERTHREAD": "2"}
 TCP = {"NCCL_NET": "Socket"}
@@ -47,6 +48,10 @@ class Setup:
     @property
     def gpu_share(self) -> dict[str, str]:
         return {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(self.gpu_percent)}
+
+    @property
+    def data_name(self) -> str:
+        return f"`{self.data.name}`" if self.data else DRAWN_DATA
 
     @property
     def data_word(self) -> str:

@@ -28,7 +28,9 @@ PACKINGS = {"default": {}, "off": {"BRAID_PACK": "off"}, "8bit": {"BRAID_PACK": 
 LOSSY_PERCENT = 5  # A sum of two 8-bit terms is off by about 1%, and one wrong slot by far more.
 SLOW_RATE = "20G"  # Here the wire binds, and not the GPU or the emulation.
 QUIET_MS = 1100
-DRAWN_DATA = "Gaussian values"
+QUIET_RIVALS = {"quiet-nccl": "unmixed", "quiet-nccl-lean": "unmixed+lean"}
+# With the `NCCL_MAX_CTAS` that NCCL gets. It reads that once, so each limit needs a launch.
+PRODUCT_PARTS = {"product": None, "product-nccl-2": 2, "product-nccl-4": 4}
 
 
 def in_lab(topology: str, program: Words, settings: dict[str, str], setup: Setup) -> list[Record]:
@@ -96,17 +98,17 @@ def packed(packing: str, setup: Setup, part: Record) -> None:
     flags = "-d bfloat16 --rounds 3 -w 8 --batch-bytes 96M"
     flags += f" --error {LOSSY_PERCENT}" if packing == "8bit" else ""
     words = [*bench_words(setup, rdma.LARGE, flags), "--data", setup.data_word]
-    part["data"] = f"`{setup.data.name}`" if setup.data else DRAWN_DATA
+    part["data"] = setup.data_name
     keep_bench(in_lab("pair", words, PACKINGS[packing], setup), part)
 
 
-def quiet(by_nccl: bool, setup: Setup, part: Record) -> None:
+def quiet(tuning: str | None, setup: Setup, part: Record) -> None:
     """The warm-ups also put enough on the wire to tell which it was."""
     flags = f"-d bfloat16 --pause {QUIET_MS} --iters 3 -w 500"
     sections = [flags] if setup.cpu else [f"{flags} -G 1", flags]
-    words = bench_words(setup, [16 * K], *sections, first=["--lib", setup.nccl] * by_nccl)
-    keep_bench(in_lab("pair", words, rdma.settings_for("unmixed") if by_nccl else {}, setup), part)
-    if by_nccl and not setup.cpu and part["libraries"][0].startswith("Braid"):
+    words = bench_words(setup, [16 * K], *sections, first=["--lib", setup.nccl] * bool(tuning))
+    keep_bench(in_lab("pair", words, rdma.settings_for(tuning) if tuning else {}, setup), part)
+    if tuning and not setup.cpu and part["libraries"][0].startswith("Braid"):
         del part["lines"]
         raise PartError(f"{setup.nccl} is Braid, not NCCL")
 
@@ -119,15 +121,16 @@ def idle(setup: Setup, part: Record) -> None:
         keep_bench(json_lines(text), part)
 
 
-def product(setup: Setup, part: Record) -> None:
+def product(limit: int | None, setup: Setup, part: Record) -> None:
     """Its lines are kept even if it then fails, since each stands by itself."""
     if setup.cpu:
         return
     settings = setup.gpu_share | rdma.settings_for("plain") | {"OMP_NUM_THREADS": "1"}
+    settings |= {"NCCL_MAX_CTAS": str(limit)} if limit else {}
     with tempfile.TemporaryDirectory() as folder:
         words: list[str | Path] = [*rdma.lab_words("pair", setup, Path(folder, "report.json"))]
         words += ["--", sys.executable, "-B", ROOT / "bench/figures_product.py"]
-        words += [folder, setup.braid, setup.nccl]
+        words += [folder, setup.nccl] if limit else [folder, setup.nccl, setup.braid]
         with output_of(setup, words, settings, loopback=False) as text:
             part["lines"] = json_lines(text)
         if reason := rdma.other_wire(rdma.sent_bytes(Path(folder, "report.json"))):
@@ -140,10 +143,10 @@ FOR_TARGETS: Probes = {
     "wire": wire,
     **{f"bf16-{packing}": partial(packed, packing) for packing in PACKINGS},
     "bare-pair": partial(bare, "pair", True),
-    "quiet": partial(quiet, False),
-    "quiet-nccl": partial(quiet, True),
+    "quiet": partial(quiet, None),
+    **{name: partial(quiet, tuning) for name, tuning in QUIET_RIVALS.items()},
     "idle": idle,
-    "product": product,
+    **{name: partial(product, limit) for name, limit in PRODUCT_PARTS.items()},
 }
 FOR_PROFILES: Probes = {
     **{f"nic-{each}": partial(bare, each, False) for each in ("pair", "switch:4")},

@@ -181,8 +181,8 @@ def measure_braid(path: str, settings: dict[str, str], source: Any, stem: Path) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="an empty one, through which the ranks meet")
-    parser.add_argument("braid")
     parser.add_argument("nccl")
+    parser.add_argument("braid", nargs="?", help="without it, only NCCL is measured")
     arguments = parser.parse_args()
     if RANK != 0:  # It stands for another GPU, so it need not take the SMs that rank 0 may use.
         os.environ.pop("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", None)
@@ -190,14 +190,16 @@ def main() -> None:
     # Drawn on the host, where the values do not depend on the number of SMs.
     source = torch.randn(1 << 20).bfloat16().cuda().repeat(LARGE // 2 >> 20)
     report(multiprocessors=torch.cuda.get_device_properties(0).multi_processor_count)
-    for side in PRODUCTS if RANK == 0 else ():
+    for side in PRODUCTS if RANK == 0 and arguments.braid else ():
         measure_floor(side)
     comm = Communicator(arguments.nccl, 2, arguments.folder / "nccl")
     if hasattr(comm.library, "braidGetVersion"):
         raise RuntimeError(f"{arguments.nccl} is Braid, not NCCL")
-    measure("NCCL", comm, source, arguments.folder / "nccl")
+    limit = os.environ.get("NCCL_MAX_CTAS")
+    name = f"NCCL, `NCCL_MAX_CTAS={limit}`" if limit else "NCCL"
+    measure(name, comm, source, arguments.folder / "nccl")
     comm.close()
-    for index, settings in enumerate(SETTINGS):
+    for index, settings in enumerate(SETTINGS if arguments.braid else ()):
         measure_braid(arguments.braid, settings, source, arguments.folder / f"braid-{index}")
 
 

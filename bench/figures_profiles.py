@@ -1,7 +1,7 @@
 """The tables that show what binds each target."""
 
 import figures_rdma as rdma
-from figures_probes import PACKINGS, PROFILED
+from figures_probes import PACKINGS, PROFILED, QUIET_RIVALS
 from figures_rdma_tables import NAMES, Table, number_text
 from figures_targets import K, Parts, lines_of, size_text
 from figures_verdicts import (
@@ -11,6 +11,8 @@ from figures_verdicts import (
     all_points,
     own_run,
     points_of,
+    product_lines,
+    quiet_times,
     steady_wires,
     times_of,
     vllm_points,
@@ -73,7 +75,7 @@ def product(parts: Parts) -> Table:
     kernels = (line for line in lines_of(parts, "product", "kernel") if line["size"] > 64 * K)
     shapes = {k["kernel"]: f"{k['blocks']} x {k['threads']} x {k['registers']}" for k in kernels}
     rows = []
-    for line in sorted(lines_of(parts, "product", "product"), key=lambda line: -line["side"]):
+    for line in sorted(product_lines(parts), key=lambda line: -line["side"]):
         kept = f"{line['beside'] / line['alone']:.0%}"
         kept += "" if line["covered"] else ", but the product ended last"
         rates = " / ".join(number_text(line.get(key)) for key in ("rate_alone", "rate_beside"))
@@ -122,9 +124,8 @@ def slow_points(parts: Parts) -> Table:
 
 def quiet(parts: Parts) -> Table:
     rows = []
-    for name, part in (("Braid", "quiet"), ("NCCL", "quiet-nccl")):
-        if lines := lines_of(parts, part, "time_us"):
-            times = {line["graph"]: line["time_us"] for line in lines}
+    for name, names in (("Braid", ["quiet"]), ("NCCL", [*QUIET_RIVALS])):
+        if times := quiet_times(parts, names):
             rows.append([name, *(number_text(times.get(g)) for g in (True, False))])
     return ["Library", "From a graph, us", "Eager"], rows
 

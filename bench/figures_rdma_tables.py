@@ -147,8 +147,12 @@ def tunings(parts: Parts) -> Table:
     for topology in TOPOLOGIES:
         timed: dict[tuple[str, str], list[str]] = {}
         failed = []
-        for run in parts.get(f"rdma-{topology}", {}).get("runs", ()):
-            library, tuning = run.get("library") or run["label"], run["tuning"] or ""
+        runs = parts.get(f"rdma-{topology}", {}).get("runs", ())
+        # A run that fails at init has not yet said which version it is.
+        names = {run["label"]: run["library"] for run in runs if run.get("library")}
+        for run in runs:
+            library = run.get("library") or names.get(run["label"], run["label"])
+            tuning = run["tuning"] or ""
             fault = run.get("discarded") or run.get("fault")
             if fault and NO_TIME not in fault:
                 failed.append([NAMES[topology], library, tuning, f"Failed: `{first_cause(fault)}`"])
@@ -198,7 +202,8 @@ def conditions(parts: Parts) -> str:
         if name.startswith("rdma-"):
             counts = {run.get("multiprocessors") for run in part["runs"]} - {None, 0}
             held = f", and {max(counts)} SMs for each rank" if counts else ""
-            sentences.append(f"Collectives: {where}{held}.")
+            data = f" of {part['data']}" if "data" in part else ""
+            sentences.append(f"Collectives{data}: {where}{held}.")
         elif name.startswith("vllm-"):
             sentences.append(f"vLLM {part['vllm']}, serving {part['model']}: {where}.")
     return "\n".join(dict.fromkeys(sentences))

@@ -1,11 +1,12 @@
 """The targets on a Spark's path, each held against the figures from the emulated NIC."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import figures_probes
 import figures_rdma as rdma
+from figures_parts import DRAWN_DATA
 from figures_rdma_tables import BATCHES, NAMES, Run, Table, best, over_sockets, sides
 from figures_targets import K, Parts, Verdict, lines_of, size_text
 
@@ -177,23 +178,30 @@ def over_wire(parts: Parts, packing: str, work: str, goal: float) -> Verdict:
             f"{mean:.2f} ({span_text(speeds)}) times {rate / 1e3:.1f} GB/s, on {data}"
         )
         verdict.met = min(speeds) >= goal
-        verdict.whole = len(times) == len(rdma.LARGE) and data != figures_probes.DRAWN_DATA
+        verdict.whole = len(times) == len(rdma.LARGE) and data != DRAWN_DATA
     return verdict
 
 
+def product_lines(parts: Parts) -> list[dict[str, Any]]:
+    names = figures_probes.PRODUCT_PARTS
+    return [line for name in names for line in lines_of(parts, name, "product")]
+
+
 def product(parts: Parts) -> Verdict:
+    """The rival is NCCL under the setting that leaves the product most."""
     target = "keeps 90%, and more than beside NCCL"
     verdict = Verdict("A matrix product beside a long all-reduce", target, profile=PRODUCT)
-    lines = (line for line in lines_of(parts, "product", "product") if line["covered"])
-    lines = (line for line in lines if line["side"] == PRODUCT_SIDE)
-    beside = {line["product"]: line for line in lines}
+    lines = (line for line in product_lines(parts) if line["covered"])
+    beside = {line["product"]: line for line in lines if line["side"] == PRODUCT_SIDE}
     kept = {name: line["beside"] / line["alone"] for name, line in beside.items()}
+    rivals = [name for name in kept if name.startswith("NCCL")]
+    rival = max(rivals, key=kept.__getitem__, default="")
     if "Braid" in kept:
-        verdict.measured, verdict.whole = f"{kept['Braid']:.0%}", "NCCL" in kept
-        verdict.measured += f"; {kept['NCCL']:.0%} beside NCCL" if verdict.whole else ""
-        verdict.met = kept["Braid"] >= 0.9 and kept["Braid"] > kept.get("NCCL", 0)
+        verdict.measured, verdict.whole = f"{kept['Braid']:.0%}", bool(rival)
+        verdict.measured += f"; {kept[rival]:.0%} beside {rival}" if rival else ""
+        verdict.met = kept["Braid"] >= 0.9 and kept["Braid"] > kept.get(rival, 0)
         # An all-reduce that starved would leave the product everything.
-        rates = [beside.get(name, {}).get("rate_beside") or 0 for name in ("Braid", "NCCL")]
+        rates = [beside.get(name, {}).get("rate_beside") or 0 for name in ("Braid", rival)]
         verdict.met &= rates[0] >= SLOWEST_SPEED * rates[1]
     return verdict
 
@@ -229,11 +237,17 @@ def vllm(parts: Parts, batch: str) -> Verdict:
     return verdict
 
 
+def quiet_times(parts: Parts, names: Iterable[str]) -> dict[bool, float]:
+    """The best of those parts, by whether the call was in a graph."""
+    lines = [line for name in names for line in lines_of(parts, name, "time_us")]
+    return {line["graph"]: line["time_us"] for line in sorted(lines, key=lambda x: -x["time_us"])}
+
+
 def first_call(parts: Parts) -> Verdict:
     target = "no slower than NCCL; idle under 3% of a core"
     verdict = Verdict("The first call after a second of quiet", target, profile=QUIET)
     own: list[dict[str, Any]] = lines_of(parts, "quiet", "time_us")
-    rivals = {line["graph"]: line["time_us"] for line in lines_of(parts, "quiet-nccl", "time_us")}
+    rivals = quiet_times(parts, figures_probes.QUIET_RIVALS)
     shares = [line["quiet_cpu"] for line in lines_of(parts, "idle", "quiet_cpu")]
     if own:
         texts = [

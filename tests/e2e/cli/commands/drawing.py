@@ -191,6 +191,17 @@ class Targets(unittest.TestCase):
         self.parts["product"]["lines"][0]["covered"] = False
         self.assertEqual(self.row("A matrix"), ("", "not measured"))
 
+    def test_the_product_and_the_quiet_call_are_held_against_nccls_best_setting(self):
+        self.parts |= product(95)
+        (line,) = self.parts["product"]["lines"]
+        self.parts["product"] = part(line, line | {"product": "NCCL", "beside": 60})
+        self.assertEqual(self.row("A matrix"), ("95%; 60% beside NCCL", "yes"))
+        self.parts["product-nccl-2"] = part(line | {"product": "NCCL, lean", "beside": 97})
+        self.assertEqual(self.row("A matrix"), ("95%; 97% beside NCCL, lean", "**no**"))
+        for name, time in (("quiet", 300), ("quiet-nccl", 400), ("quiet-nccl-lean", 200)):
+            self.parts[name] = part({"graph": True, "time_us": time})
+        self.assertEqual(self.row("The first call"), ("300 us in a graph, against 200", "**no**"))
+
     def test_every_profile_that_a_row_can_name_is_on_the_page(self):
         page = (ROOT / "docs/performance.md").read_text().lower()
         self.parts["rdma-ring:4"] = {"runs": [self.own]}
