@@ -38,6 +38,7 @@ struct link_flow {
     int64_t busy_from;             /* since when it has had a backlog */
     int64_t timed_from;            /* that, or its latest delivery since; or 0 */
     double timed_bytes, timed_for; /* what it delivered meanwhile, fading with age */
+    double uncounted;              /* of the time before its latest delivery */
 };
 
 /* Whether a path's latest large slot arrived as soon as those put on its siblings before it. */

@@ -66,18 +66,18 @@ static void flow_put(struct link_flow *flow, uint32_t length, int64_t now) {
 }
 
 /* The clock is read once in a turn. So what was put in this turn seems to have taken no time, and
- * is not timed; and what is told together may seem to outrun `speed`, which is 0 if unknown. */
-static void flow_deliver(struct link_flow *flow, uint64_t bytes, int64_t now, uint32_t speed) {
+ * is not timed. Deliveries that are told in one turn share the time since the last. */
+static void flow_deliver(struct link_flow *flow, uint64_t bytes, int64_t now) {
     flow->delivered_bytes += bytes;
     if (flow->timed_from && now > flow->busy_from) {
         double kept = 1 - MIN((double)bytes / MEMORY_BYTES, 0.5);
-        double taken = (double)(now - flow->timed_from);
+        double passed = now > flow->timed_from ? (double)(now - flow->timed_from) : flow->uncounted;
+        double taken = passed;
         if (rate_of(flow) > 0 && flow->timed_bytes >= (double)bytes)
             taken = MIN(taken, SURPRISE_MAX * (double)bytes / rate_of(flow));
+        flow->uncounted = passed - taken;
         flow->timed_bytes = flow->timed_bytes * kept + (double)bytes;
         flow->timed_for = flow->timed_for * kept + taken;
-        if (speed)
-            flow->timed_for = MAX(flow->timed_for, flow->timed_bytes / bytes_per_nanosecond(speed));
     }
     flow->timed_from = backlog_of(flow) ? now : 0;
 }
@@ -109,7 +109,7 @@ void link_stripe_remove_path(struct link_path *path) {
     if (!path->bus)
         return;
     path->bus->senders -= path->transport->confirms;
-    flow_deliver(&path->bus->flow, backlog_of(&path->flow), 0, 0);
+    flow_deliver(&path->bus->flow, backlog_of(&path->flow), 0);
 }
 
 uint8_t link_stripe_senders(const struct link_path *path) {
@@ -164,15 +164,13 @@ void link_stripe_count_delivery(struct link_path *path, uint64_t delivered_bytes
     if (path->race.told_at != path->session->now)
         path->race.delivered_earlier = path->flow.delivered_bytes;
     path->race.told_at = path->session->now;
-    /* Over TCP a device may be virtual, and its stated speed is then no limit. */
-    bool is_limited = path->transport->confirms;
-    flow_deliver(&path->flow, bytes, clock_of(path), is_limited ? path->traits.speed : 0);
+    flow_deliver(&path->flow, bytes, clock_of(path));
     if (!backlog_of(&path->flow) && has_kept_up(path))
         raise_rate(path);
     if (2 * measured_rate(path) >= fastest_rate(path->session))
         path->retries = 0;
     if (path->bus)
-        flow_deliver(&path->bus->flow, bytes, clock_of(path), path->traits.bus_speed);
+        flow_deliver(&path->bus->flow, bytes, clock_of(path));
 }
 
 static bool is_within_window(const struct link_path *path) {

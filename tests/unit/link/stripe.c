@@ -217,19 +217,23 @@ static void a_delivery_in_the_turn_of_its_put_starves_no_sibling(void **state) {
     }
 }
 
-static void nor_do_confirmations_that_are_read_together(void **state) {
-    (void)state;
-    struct link_path *first = node.paths[0];
-    add_peer(0, (const uint32_t[]){1, 2, 0}, true);
-    short_calls(10, 0);
-    for (uint32_t turn = 0; turn < 500; turn++) {
-        for (uint32_t slot = 0; slot < 6; slot++)
-            link_stripe_count_put(first, LINK_BULK_PAYLOAD);
-        node.sessions->now += MILLISECOND;
-        while (first->flow.delivered_bytes < first->flow.put_bytes)
-            link_stripe_count_delivery(first, first->flow.delivered_bytes + LINK_BULK_PAYLOAD);
+static void nor_do_deliveries_that_are_told_together(void **state) {
+    for (int confirms = 0; confirms < 2; confirms++) {
+        struct link_path *first = node.paths[0];
+        clear_node(state);
+        add_peer(0, (const uint32_t[]){1, 2, 0}, confirms);
+        node.sessions->compares_paths = true;
+        short_calls(10, 0);
+        for (uint32_t turn = 0; turn < 500; turn++) {
+            for (uint32_t slot = 0; slot < 6; slot++)
+                link_stripe_count_put(first, LINK_BULK_PAYLOAD);
+            node.sessions->now += MILLISECOND;
+            while (first->flow.delivered_bytes < first->flow.put_bytes)
+                link_stripe_count_delivery(first, first->flow.delivered_bytes + LINK_BULK_PAYLOAD);
+        }
+        /* By now it is the slower one. */
+        assert_in_range(short_calls(10, 0), 20, 40);
     }
-    assert_in_range(short_calls(10, 0), 15, 25);
 }
 
 /* Their deliveries are all told at once, as by a receiver that is late. */
@@ -347,7 +351,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(so_is_a_socket_whose_twin_never_fills, clear_node),
         cmocka_unit_test(it_is_tried_again_soon_and_then_seldom_if_it_stays_slow),
         cmocka_unit_test(a_delivery_in_the_turn_of_its_put_starves_no_sibling),
-        cmocka_unit_test_setup(nor_do_confirmations_that_are_read_together, clear_node),
+        cmocka_unit_test(nor_do_deliveries_that_are_told_together),
         cmocka_unit_test_setup(a_path_that_keeps_up_wins_its_share_back_and_one_that_lags_does_not,
                                clear_node),
         cmocka_unit_test(the_senders_to_one_link_share_its_window),
