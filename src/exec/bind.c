@@ -15,7 +15,7 @@ enum { PROGRAM_ALIGNMENT = 16, PROGRAM_BYTES_MAX = 256 << 20 };
 struct track {
     uint32_t key, first, last;
     uint32_t width; /* the most workers that any of its lanes can employ */
-    bool is_bulk;
+    bool has_bulk_chunks;
 };
 
 /* Kept from call to call, so that binding allocates nothing once it is warm. */
@@ -109,7 +109,7 @@ static void join_track(struct exec *exec, uint32_t key, uint32_t lane) {
     lanes[lane].next = EXEC_NO_LANE;
     track->last = lane;
     track->width = MAX(track->width, plan_batch_width(&lanes[lane].plan, 0));
-    track->is_bulk |= lanes[lane].plan.chunk_bytes > LINK_SMALL_PAYLOAD;
+    track->has_bulk_chunks |= lanes[lane].plan.chunk_bytes > LINK_SMALL_PAYLOAD;
 }
 
 /* A scratch slot for each source, and one for the destinations. */
@@ -183,7 +183,7 @@ static uint32_t message_key(const struct exec *exec, const struct plan_schedule 
  * or some would only send and the rest only receive. A power of two divides a batch evenly. */
 static uint32_t team_size_for(const struct exec *exec, const struct track *track) {
     uint32_t size = MAX(exec->device->workers_max / exec->binder->track_count, 1);
-    if (track->is_bulk)
+    if (track->has_bulk_chunks)
         size = MAX(1U << (31 - __builtin_clz(size)), EXEC_BULK_BLOCKS_MIN);
     return MIN(size, track->width);
 }
@@ -197,7 +197,9 @@ static void add_workers(struct exec *exec) {
         for (uint32_t member = 0; member < team_size; member++) {
             struct exec_worker *worker =
                 &EXEC_ARRAY(program, exec_worker, workers)[program->worker_count++];
-            worker->member = (uint16_t)member;
+            /* The first members get the chunks that are left over, so teams begin at different
+             * ones. */
+            worker->member = (uint16_t)((member + (track->has_bulk_chunks ? t : 0)) % team_size);
             worker->team_size = (uint16_t)team_size;
             exec_worker_enter(program, worker, track->first);
         }
