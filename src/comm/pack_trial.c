@@ -10,6 +10,7 @@
 #define BUDGET (60 * MILLISECOND)
 /* Where a probe takes this long, the trial would hold init up for a second or more. */
 #define SLOW_PROBE (4 * MILLISECOND)
+#define PROBING (30 * MILLISECOND)
 
 enum {
     SAMPLE_BYTES = LINK_BULK_PAYLOAD,
@@ -165,16 +166,23 @@ static result agree(struct trial *trial, bool *yes) {
     return OK;
 }
 
-/* The best of several, since the first may have rings to make, and a busy machine stalls some. */
-static result probe(struct trial *trial, bool *is_slow) {
-    *is_slow = true;
+/* The first probe may have rings to make, and a busy machine stalls some of the others. */
+bool comm_pack_probes_again(const int64_t *times, uint32_t count) {
     int64_t spent = 0;
-    for (uint32_t i = 0; *is_slow && spent < BUDGET / 2; i++) {
+    for (uint32_t i = 1; i < count; i++)
+        spent += times[i];
+    return times[count - 1] > SLOW_PROBE && spent < PROBING;
+}
+
+static result probe(struct trial *trial, bool *is_slow) {
+    int64_t times[PROBING / SLOW_PROBE + 2];
+    uint32_t count = 0;
+    do {
         TRY(time_call(trial, PROBE_BYTES, 0));
         TRY(share_times(trial));
-        *is_slow = trial->shared[0] > SLOW_PROBE;
-        spent += i ? trial->shared[0] : 0;
-    }
+        times[count++] = trial->shared[0];
+    } while (comm_pack_probes_again(times, count));
+    *is_slow = times[count - 1] > SLOW_PROBE;
     return OK;
 }
 

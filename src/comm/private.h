@@ -288,6 +288,8 @@ result comm_pack_trial(struct comm *comm, uint8_t blocks[EXEC_PACK_SIZES]);
 /* `times` are those of a plain call, and of packing on 2, 4, 8 and 16 blocks. 0 is plain. */
 enum { COMM_PACK_CHOICES = 5 };
 uint8_t comm_pack_choose(const int64_t times[COMM_PACK_CHOICES], bool is_long);
+/* Whether a path is probed once more before the trial, after probes that took those times. */
+bool comm_pack_probes_again(const int64_t *times, uint32_t count);
 
 /* rank_config.c */
 struct comm_rank_config {

@@ -92,12 +92,27 @@ static void one_lucky_time_does_not_give_a_long_call_more_blocks(void **state) {
     assert_int_equal(chosen_for(false, 155, 118, 115, 119, 100), 16);
 }
 
+static void a_few_stalls_do_not_make_a_path_count_as_slow(void **state) {
+    (void)state;
+    int64_t times[16] = {SECOND};
+    uint32_t count = 1;
+    while (count < COUNT_OF(times) && comm_pack_probes_again(times, count))
+        times[count++] = 5 * MILLISECOND;
+    assert_int_equal(count, 7);
+    times[3] = MILLISECOND;
+    assert_false(comm_pack_probes_again(times, 4));
+    /* A path that really is slow does not hold init up. */
+    times[1] = SECOND;
+    assert_false(comm_pack_probes_again(times, 2));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_ranks_come_to_one_verdict_and_no_call_is_logged),
         cmocka_unit_test(the_fewest_blocks_that_keep_up_are_chosen),
         cmocka_unit_test(a_gain_of_under_a_tenth_leaves_calls_plain),
         cmocka_unit_test(one_lucky_time_does_not_give_a_long_call_more_blocks),
+        cmocka_unit_test(a_few_stalls_do_not_make_a_path_count_as_slow),
     };
     return RUN_TESTS(tests, argc, argv);
 }
