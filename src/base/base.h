@@ -143,7 +143,7 @@ void base_fork_allow(void);
 /* BASE_OPEN for a socket or a memfd, from a call that does not block. Forked children do not keep
  * it. */
 #define BASE_OWN(call) (base_fork_hold(), base_own_and_allow(BASE_OPEN(call)))
-/* The same for a descriptor that has been made already. It keeps its number. */
+/* The same for a descriptor that another library has made. It keeps its number. */
 #define BASE_OWN_MADE(fd) (base_fork_hold(), (void)base_own_and_allow(fd))
 int base_own_and_allow(int fd);
 /* Comes before the process takes anything that a child cannot use: threads, devices, their locks.

@@ -64,7 +64,7 @@ static void keep_descriptors(struct bootstrap_conn *conn, struct msghdr *message
         if (conn->received_fd >= 0)
             close(conn->received_fd);
         memcpy(&conn->received_fd, CMSG_DATA(header) + at, sizeof(int));
-        BASE_OWN_MADE(conn->received_fd);
+        conn->received_fd = BASE_OWN(conn->received_fd);
     }
 }
 

@@ -80,7 +80,7 @@ int link_tunnel_open(const struct bootstrap_maker *maker) {
     bool made = BASE_MAY_OPEN(
                     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends)) == 0;
     for (int end = 0; end < 2 && made; end++)
-        BASE_OWN_MADE(ends[end]);
+        ends[end] = BASE_OWN(ends[end]);
     base_fork_allow();
     if (!made)
         return -1;
