@@ -33,7 +33,9 @@ QUIET_RIVALS = {"quiet-nccl": "unmixed", "quiet-nccl-lean": "unmixed+lean"}
 PRODUCT_PARTS = {"product": None, "product-nccl-2": 2, "product-nccl-4": 4}
 
 
-def in_lab(topology: str, program: Words, settings: dict[str, str], setup: Setup) -> list[Record]:
+def in_lab(
+    topology: str, program: Words, settings: dict[str, str], setup: Setup, part: Record
+) -> list[Record]:
     """Gives the lines of a program that succeeded, with its data sent by RDMA."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
@@ -42,6 +44,7 @@ def in_lab(topology: str, program: Words, settings: dict[str, str], setup: Setup
             lines = json_lines(text)
         if reason := rdma.other_wire(rdma.sent_bytes(report)):
             raise PartError(reason)
+        part["copy_rate"] = rdma.copy_rate(report)
     return lines
 
 
@@ -78,12 +81,12 @@ def slowly(work: Callable[[Setup, Record], None], setup: Setup, part: Record) ->
 
 
 def wire(setup: Setup, part: Record) -> None:
-    part["lines"] = in_lab("pair", [setup.build / "bench/connectx_speed"], {}, setup)
+    part["lines"] = in_lab("pair", [setup.build / "bench/connectx_speed"], {}, setup, part)
 
 
 def bare(topology: str, on_gpu: bool, setup: Setup, part: Record) -> None:
     flags = [] if on_gpu and not setup.cpu else ["--cpu"]
-    part["lines"] = in_lab(topology, [setup.build / "bench/bare_exchange", *flags], {}, setup)
+    part["lines"] = in_lab(topology, [setup.build / "bench/bare_exchange", *flags], {}, setup, part)
 
 
 def without_nic(ranks: int, setup: Setup, part: Record) -> None:
@@ -99,7 +102,7 @@ def packed(packing: str, setup: Setup, part: Record) -> None:
     flags += f" --error {LOSSY_PERCENT}" if packing == "8bit" else ""
     words = [*bench_words(setup, rdma.LARGE, flags), "--data", setup.data_word]
     part["data"] = setup.data_name
-    keep_bench(in_lab("pair", words, PACKINGS[packing], setup), part)
+    keep_bench(in_lab("pair", words, PACKINGS[packing], setup, part), part)
 
 
 def quiet(tuning: str | None, setup: Setup, part: Record) -> None:
@@ -107,7 +110,9 @@ def quiet(tuning: str | None, setup: Setup, part: Record) -> None:
     flags = f"-d bfloat16 --pause {QUIET_MS} --iters 3 -w 500"
     sections = [flags] if setup.cpu else [f"{flags} -G 1", flags]
     words = bench_words(setup, [16 * K], *sections, first=["--lib", setup.nccl] * bool(tuning))
-    keep_bench(in_lab("pair", words, rdma.settings_for(tuning) if tuning else {}, setup), part)
+    keep_bench(
+        in_lab("pair", words, rdma.settings_for(tuning) if tuning else {}, setup, part), part
+    )
     if tuning and not setup.cpu and part["libraries"][0].startswith("Braid"):
         del part["lines"]
         raise PartError(f"{setup.nccl} is Braid, not NCCL")

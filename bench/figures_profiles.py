@@ -2,7 +2,7 @@
 
 import figures_rdma as rdma
 from figures_probes import PACKINGS, PROFILED, QUIET_RIVALS
-from figures_rdma_tables import NAMES, Table, number_text
+from figures_rdma_tables import NAMES, Table, number_text, sides
 from figures_targets import K, Parts, lines_of, size_text
 from figures_verdicts import (
     SLOWEST_SPEED,
@@ -16,6 +16,7 @@ from figures_verdicts import (
     steady_wires,
     times_of,
     vllm_points,
+    with_all_calls,
 )
 
 RANKS = {"pair": 2, "switch:3": 3, "switch:4": 4, "ring:4": 4}
@@ -65,10 +66,16 @@ def large_sum(parts: Parts) -> Table:
                 speeds = (f"{line['size'] / line['time_us'] / rate:.2f}" for line in lines)
                 shrunk = (f"{line['size'] / line['wire_bytes']:.2f}" for line in lines)
                 busy = (f"{line['wire_bytes'] / line['time_us'] / rate:.0%}" for line in lines)
+                copied = parts[f"{wire}bf16-{packing}"].get("copy_rate")
+                copying = (
+                    f"{line['wire_bytes'] / line['time_us'] / copied:.0%}" if copied else "-"
+                    for line in lines
+                )
                 name = "Not set" if packing == "default" else f"`{packing}`"
-                rows.append([f"{rate / 1e3:.1f}", name, *map(", ".join, (speeds, shrunk, busy))])
+                cells = map(", ".join, (speeds, shrunk, busy, copying))
+                rows.append([f"{rate / 1e3:.1f}", name, *cells])
     heads = ["Wire, GB/s", "`BRAID_PACK`", "Times the wire", "Plain / sent bytes"]
-    return [*heads, "The wire is busy"], rows
+    return [*heads, "The wire is busy", "The NIC's threads copy"], rows
 
 
 def product(parts: Parts) -> Table:
@@ -104,6 +111,22 @@ def calls_and_bytes(parts: Parts, point: Point) -> tuple[int, float] | None:
     return calls, size * (1 if name == "pipeline_parallel" else others)
 
 
+def copying_times(parts: Parts, point: Point, plain_bytes: float) -> list[float | None]:
+    """What the NIC's threads take for those bytes, in Braid's run and in NCCL's best."""
+    own, rivals = sides(parts, point.topology)
+    winners = (
+        run
+        for run in map(with_all_calls, rivals)
+        if run.get(point.kind, {}).get(point.key) == point.rival
+    )
+    return [
+        plain_bytes * run.get("packed", {}).get(point.key, 1) / run["copy_rate"]
+        if run.get("copy_rate")
+        else None
+        for run in (own, next(winners))
+    ]
+
+
 def slow_points(parts: Parts) -> Table:
     points = [point for point in all_points(parts) if point.speed < SLOWEST_SPEED]
     points = points[:SLOW_POINTS_SHOWN]
@@ -118,8 +141,11 @@ def slow_points(parts: Parts) -> Table:
         bare = times_of(parts, f"bare-{point.topology}").get(K)
         floors = [work[1] / rate if work and rate else None]
         floors += [work[0] * bare if work and bare and point.key.startswith("tensor") else None]
+        is_call = point.kind != "steps"  # A step does not tell how much of it was packed.
+        floors += copying_times(parts, point, work[1]) if work and is_call else [None, None]
         rows.append([str(point), *map(number_text, [point.own, point.rival, *floors])])
-    return ["Point", "Braid", "NCCL", "Its bytes on the wire", "Its calls as bare exchanges"], rows
+    heads = ["Point", "Braid", "NCCL", "Its bytes on the wire", "Its calls as bare exchanges"]
+    return [*heads, "Copying Braid's bytes", "Copying NCCL's"], rows
 
 
 def quiet(parts: Parts) -> Table:

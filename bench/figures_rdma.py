@@ -160,6 +160,12 @@ def words_of(launch: Launch, setup: Setup, report: Path) -> list[str]:
     return words
 
 
+def keep_packed_share(figure: Record, key: str, run: Record) -> None:
+    payload = figure.get("payload_bytes")
+    if payload and figure["wire_bytes"] < 0.99 * payload:
+        run["packed"][key] = round(figure["wire_bytes"] / payload, 3)
+
+
 def keep_lines(lines: Iterable[Record], run: Record) -> None:
     """A wrong result has no time worth keeping, and the command's status tells of it."""
     for line in lines:
@@ -176,6 +182,7 @@ def keep_lines(lines: Iterable[Record], run: Record) -> None:
         elif "out_of_place" in line and not line["out_of_place"]["wrong"]:
             time = round(line["out_of_place"]["time_us"], 2) or 0.01
             size = 1 << round(math.log2(line["size"]))  # Three ranks' shares are rounded down.
+            keep_packed_share(line["out_of_place"], f"{line['operation']} {size}", run)
             if (line["operation"], kind) == ("all_reduce", "calls"):
                 run["all_reduce"][str(size)] = time
             else:
@@ -187,6 +194,14 @@ def sent_bytes(report: Path) -> Record:
     devices = json.loads(report.read_text())["nodes"][0]["devices"]
     halves = [device["rdma"]["tx_bytes"] for device in devices if device["kind"] == "half"]
     return {"rdma": halves, "ip": sum(device["tx_bytes"] for device in devices)}
+
+
+def copy_rate(report: Path) -> float | None:
+    """Bytes a microsecond that a node's two NIC threads would copy, if they never rested."""
+    nodes = json.loads(report.read_text())["nodes"]
+    halves = [each["rdma"] for node in nodes for each in node["devices"] if each["kind"] == "half"]
+    time = sum(half["copying_ns"] for half in halves) / 1e3
+    return round(2 * sum(half["copied_bytes"] for half in halves) / time) if time else None
 
 
 def other_wire(sent: Record) -> str | None:
@@ -211,13 +226,13 @@ def reason_to_discard(launch: Launch, setup: Setup, run: Record) -> str | None:
 def measure(launch: Launch, setup: Setup, run: Record) -> None:
     settings = setup.gpu_share | (settings_for(launch.tuning) if launch.nccl else {})
     run["tuning"] = launch.tuning if launch.nccl else None
-    run |= {kind: {} for kind in ("all_reduce", "calls", "gapped", "steps", "step_sizes")}
+    run |= {kind: {} for kind in ("all_reduce", "calls", "gapped", "steps", "step_sizes", "packed")}
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         with output_of(setup, words_of(launch, setup, report), settings, loopback=False) as text:
             keep_lines(json_lines(text), run)
             if report.exists() and report.stat().st_size:
-                run["sent"] = sent_bytes(report)
+                run["sent"], run["copy_rate"] = sent_bytes(report), copy_rate(report)
             if reason := reason_to_discard(launch, setup, run):
                 run["discarded"] = reason
     if reason:

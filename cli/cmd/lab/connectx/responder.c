@@ -232,6 +232,19 @@ static int copy(const struct visit *visit, const struct cx_transfer *transfer, u
     return error ? error : cx_copy(transfer, gap_end, end - gap_end);
 }
 
+/* Short copies are left out, since reading the clock would show in their latency. */
+static int copy_and_time(const struct visit *visit, const struct cx_transfer *transfer,
+                         uint32_t length) {
+    enum { TIMED_MIN = 32 << 10 };
+    if (length < TIMED_MIN)
+        return copy(visit, transfer, length);
+    int64_t start = cx_now();
+    int error = copy(visit, transfer, length);
+    visit->near->counters.copying_ns += (uint64_t)(cx_now() - start);
+    visit->near->counters.copied_bytes += length;
+    return error;
+}
+
 /* A NIC cannot fail so, because it holds on to the pages. */
 static void fail_copy(const struct visit *visit, int error) {
     if (error == ESRCH) {
@@ -320,7 +333,7 @@ static bool place(const struct visit *visit, struct cx_transfer *transfer, uint3
     }
     if (!(is_send ? find_receive(visit, &transfer->here) : find_target(visit, &transfer->here)))
         return false;
-    int error = copy(visit, transfer, length);
+    int error = copy_and_time(visit, transfer, length);
     /* A requester that has stopped waiting for this visit may have reused its memory. */
     if (!is_sending(qp))
         return false;

@@ -53,7 +53,7 @@ struct cx_gid {
 struct cx_counters {
     CX_OWN_LINE _Atomic uint64_t writes, unaligned_writes, sends, reads, doorbells;
     CX_OWN_LINE _Atomic uint64_t tx_bytes, tx_packets;
-    CX_OWN_LINE _Atomic uint64_t rx_bytes, rx_packets;
+    CX_OWN_LINE _Atomic uint64_t rx_bytes, rx_packets, copied_bytes, copying_ns;
     CX_OWN_LINE _Atomic uint64_t lost_packets, timeouts, rnr, naks; /* of what it sent */
     _Atomic uint64_t out_of_sequence, out_of_buffer, stale_writes;  /* of what it received */
     _Atomic uint64_t traffic_class, service_level; /* of the queue pair that posted last */

@@ -148,6 +148,10 @@ class Targets(unittest.TestCase):
         self.assertIn("0.75 of NCCL's speed (Pair, `broadcast` of 1 MiB)", measured)
         self.assertEqual(met, "**no**")
         self.assertEqual(profiles.slow_points(self.parts)[1][0][1:4], ["400", "300", "105"])
+        key = verdicts.all_points(self.parts)[0].key
+        self.own |= {"copy_rate": 2000, "packed": {key: 0.5}}
+        self.rival["copy_rate"] = 8000
+        self.assertEqual(profiles.slow_points(self.parts)[1][0][-2:], ["262", "131"])
 
     def test_a_gather_is_held_against_an_exchange_of_each_ranks_share(self):
         self.parts["bare-pair"] = timed({512: 8} | dict.fromkeys(rdma.DECODE, 9))

@@ -70,7 +70,9 @@ class Verbs(Case):
         quiet = dict.fromkeys(idle, 0)
         sent = {"name": "rocep1s0f0", "tx_bytes": 300008, "writes": 3, "doorbells": 1}
         self.assertEqual(sender, quiet | sent)
-        self.assertEqual(receiver, quiet | {"name": "rocep1s0f1", "rx_bytes": 300008})
+        copied = {name: receiver[name] for name in ("copied_bytes", "copying_ns")}
+        self.assertEqual(receiver, quiet | {"name": "rocep1s0f1", "rx_bytes": 300008} | copied)
+        self.assertTrue(150000 < copied["copied_bytes"] <= 300000 and copied["copying_ns"], copied)
         node = self.conform("lab_transfers", "plain_writes_land", LOOP)
         self.assertEqual(halves_of(node)[0]["unaligned_writes"], 4)
         node = self.conform("lab_transfers", "plain_data_is_read", LOOP)
