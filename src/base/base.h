@@ -105,6 +105,7 @@ int base_create_file(const char *path, int flags);
 #define MILLISECOND (1000 * MICROSECOND)
 #define SECOND (1000 * MILLISECOND)
 int64_t base_now(void);
+int64_t base_thread_cpu_time(void);
 void base_sleep(int64_t duration);
 /* How many are ready. It may return 0 early, and works under a limit that has been lowered. */
 int base_poll(struct pollfd *fds, size_t count, int64_t timeout);

@@ -14,6 +14,12 @@ int64_t base_now(void) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+int64_t base_thread_cpu_time(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * SECOND + used.tv_nsec;
+}
+
 /* To a deadline, since what a fast interval timer leaves of a relative sleep may never shrink. */
 void base_sleep(int64_t duration) {
     int64_t deadline = base_now() + duration;

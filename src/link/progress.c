@@ -7,6 +7,7 @@
 #include "link/connect/report.h"
 #include "link/connect/telemetry.h"
 #include "link/group.h"
+#include "link/nap.h"
 #include "link/sleep.h"
 #include "link/state.h"
 
@@ -16,19 +17,15 @@
 #define SPIN_AFTER_KERNEL (200 * MILLISECOND)
 #define SPIN_AFTER_TRAFFIC (100 * MICROSECOND)
 #define NAP (440 * MICROSECOND) /* the kernel's timer slack adds 50 */
-/* After 500 ms idle, naps are a little longer, and most end with a look at one word of each
- * group. That keeps an idle process under 3% of a core in a virtual machine, where waking is dear.
- */
+/* After this, naps have the length of link/nap.h, and most end with a look at one word of each
+ * group. */
 #define QUIET (500 * MILLISECOND)
 #define TICK_WHEN_QUIET (10 * MILLISECOND)
-#define NAP_WHEN_QUIET (690 * MICROSECOND)
 /* No graph can replay yet, and a thread that is joining turns the sessions itself. */
 #define NAP_WHILE_JOINING (5 * MILLISECOND)
 #define NAP_WITHOUT_GROUPS (20 * MILLISECOND)
 
 enum { NAP_FDS_MAX = 64 };
-/* Each sleeping group costs a load after every nap, so with many the naps are longer. */
-enum { SLEEPERS_FOR_A_NAP = 128, NAPS_MAX = 3 };
 
 static struct {
     /* Under the lock. */
@@ -123,7 +120,6 @@ static bool nap(int64_t usual, int64_t until) {
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
     until = needed ? 0 : until;
     bool joining = link_groups();
-    int64_t shortest = usual * MIN(1 + link_sleep_count() / SLEEPERS_FOR_A_NAP, NAPS_MAX);
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
         needed = group->joined;
     LIST_EACH (contact, mesh->contacts) {
@@ -135,7 +131,7 @@ static bool nap(int64_t usual, int64_t until) {
     }
     link_unlock();
 
-    int64_t length = needed ? shortest : joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
+    int64_t length = needed ? usual : joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
     progress.napping = true;
     bool is_woken;
     do
@@ -152,6 +148,7 @@ void *link_progress_run(void *unused) {
     int64_t moved_at = 0;
     int64_t kernel_at = INT64_MIN / 2;
     int64_t tick_every = TICK;
+    struct link_nap quiet = {.length = LINK_NAP_FIRST};
     bool in_flight = false;
     base_prefer_fast_cores();
     base_nonblocking_begin();
@@ -180,9 +177,14 @@ void *link_progress_run(void *unused) {
         if (moved)
             moved_at = now;
         tick_every = TICK;
+        bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
+        if (!is_quiet)
+            link_nap_interrupt(&quiet);
+        else if (link_nap_is_due(&quiet, now))
+            link_nap_adjust(&quiet, now, base_thread_cpu_time());
         if (now - kernel_at >= SPIN_AFTER_KERNEL && now - moved_at >= SPIN_AFTER_TRAFFIC) {
-            bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
-            bool is_woken = is_quiet ? nap(NAP_WHEN_QUIET, now + TICK_WHEN_QUIET) : nap(NAP, 0);
+            bool is_woken = is_quiet ? nap(quiet.length, now + TICK_WHEN_QUIET)
+                                     : nap(MIN(NAP, quiet.length), 0);
             tick_every = is_woken || !is_quiet ? 0 : TICK_WHEN_QUIET;
         } else if (!moved) {
             base_spin(&spinner, now, now - moved_at);

@@ -71,10 +71,6 @@ static bool are_pairs_idle(const struct link_group *group) {
     return true;
 }
 
-uint32_t link_sleep_count(void) {
-    return all.sleeper_count;
-}
-
 bool link_sleep_has_call_begun(void) {
     for (const struct link_group *group = all.awake; group; group = group->next_awake)
         if (word_observe(group->request.started) != group->started)

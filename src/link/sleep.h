@@ -9,7 +9,6 @@ bool link_sleep_add(struct link_group *group);
 void link_sleep_wake(struct link_group *group);
 /* At each tick. Wakes the groups whose executors have begun work that no call has announced. */
 void link_sleep_watch(void);
-uint32_t link_sleep_count(void);
 /* On any group, asleep or not, since its last tick. */
 bool link_sleep_has_call_begun(void);
 
