@@ -110,15 +110,27 @@ static bool has_call_begun(void) {
     return begun;
 }
 
-/* One nap, and more until `until`, unless others rely on this process. Returns whether something
- * has ended them early. */
-static bool nap(int64_t usual, int64_t until) {
+/* Learns only from naps that have the quiet length. */
+static int64_t choose_nap(struct link_nap *quiet, bool is_quiet, bool needed, bool joining) {
+    int64_t now = base_now();
+    if (!needed || !is_quiet)
+        link_nap_interrupt(quiet);
+    else if (link_nap_is_due(quiet, now))
+        link_nap_adjust(quiet, now, base_thread_cpu_time());
+    if (!needed)
+        return joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
+    return is_quiet ? quiet->length : MIN(NAP, quiet->length);
+}
+
+/* One nap. A quiet process takes more until its next tick, unless others rely on it. Returns
+ * whether something has ended them early. */
+static bool nap(struct link_nap *quiet, bool is_quiet, int64_t now) {
     struct pollfd fds[NAP_FDS_MAX] = {{.fd = link_eventfd(LINK_PROGRESS_THREAD), .events = POLLIN}};
     nfds_t count = 1;
     link_lock();
     const struct link_mesh *mesh = link_locked_mesh();
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
-    until = needed ? 0 : until;
+    int64_t until = is_quiet && !needed ? now + TICK_WHEN_QUIET : 0;
     bool joining = link_groups();
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
         needed = group->joined;
@@ -131,7 +143,7 @@ static bool nap(int64_t usual, int64_t until) {
     }
     link_unlock();
 
-    int64_t length = needed ? usual : joining ? NAP_WHILE_JOINING : NAP_WITHOUT_GROUPS;
+    int64_t length = choose_nap(quiet, is_quiet, needed, joining);
     progress.napping = true;
     bool is_woken;
     do
@@ -177,14 +189,9 @@ void *link_progress_run(void *unused) {
         if (moved)
             moved_at = now;
         tick_every = TICK;
-        bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
-        if (!is_quiet)
-            link_nap_interrupt(&quiet);
-        else if (link_nap_is_due(&quiet, now))
-            link_nap_adjust(&quiet, now, base_thread_cpu_time());
         if (now - kernel_at >= SPIN_AFTER_KERNEL && now - moved_at >= SPIN_AFTER_TRAFFIC) {
-            bool is_woken = is_quiet ? nap(quiet.length, now + TICK_WHEN_QUIET)
-                                     : nap(MIN(NAP, quiet.length), 0);
+            bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
+            bool is_woken = nap(&quiet, is_quiet, now);
             tick_every = is_woken || !is_quiet ? 0 : TICK_WHEN_QUIET;
         } else if (!moved) {
             base_spin(&spinner, now, now - moved_at);
