@@ -18,8 +18,12 @@ NOTHING = "Not measured yet."
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A column in which no row has a figure is left out."""
     listed = list(rows)
-    return targets.table(heads, listed) if listed else NOTHING
+    if not listed:
+        return NOTHING
+    kept = [i for i in range(len(heads)) if any(str(row[i]).strip("-, ") for row in listed)]
+    return targets.table([heads[i] for i in kept], [[row[i] for i in kept] for row in listed])
 
 
 def plot(parts: Parts, page: Path) -> str:

@@ -50,6 +50,13 @@ class Drawing(Case):
         self.assertIn("| Braid | 100 | 62 | 62% |", page)
         self.assertIn("`product`, `floors`", page)
 
+    def test_a_column_with_no_figure_is_left_out(self):
+        parts = product(61)
+        self.assertNotIn("Blocks x threads", self.draw(parts))
+        kernel = {"kernel": "Braid", "size": 1 << 20, "blocks": 4, "threads": 5, "registers": 6}
+        parts["product"]["lines"] += (kernel,)
+        self.assertIn("Blocks x threads", self.draw(parts))
+
     def test_no_figures_leave_the_page_alone(self):
         before = self.page.read_text()
         self.assertEqual(self.draw({}, status=1, says="no figures to draw"), before)
