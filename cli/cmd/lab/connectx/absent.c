@@ -17,24 +17,16 @@ static int no_service(void) {
     return errno = EOPNOTSUPP;
 }
 
-static int no_event(void) {
-    errno = EOPNOTSUPP;
-    return -1;
-}
-
 static bool no(void) {
     return false;
 }
 
 ALIAS(ibv_create_ah, no_object);
-ALIAS(ibv_create_comp_channel, no_object);
 ALIAS(ibv_create_srq, no_object);
 ALIAS(ibv_qp_to_qp_ex, no_object);
 ALIAS(ibv_reg_dmabuf_mr, no_object);
-ALIAS(ibv_ack_cq_events, no_service);
 ALIAS(ibv_attach_mcast, no_service);
 ALIAS(ibv_destroy_ah, no_service);
-ALIAS(ibv_destroy_comp_channel, no_service);
 ALIAS(ibv_destroy_srq, no_service);
 ALIAS(ibv_detach_mcast, no_service);
 ALIAS(ibv_modify_srq, no_service);
@@ -42,5 +34,4 @@ ALIAS(ibv_query_ece, no_service);
 ALIAS(ibv_query_srq, no_service);
 ALIAS(ibv_resize_cq, no_service);
 ALIAS(ibv_set_ece, no_service);
-ALIAS(ibv_get_cq_event, no_event);
 ALIAS(mlx5dv_is_supported, no);

@@ -14,7 +14,8 @@ static void destroy_cq(void *cq) {
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                              struct ibv_comp_channel *channel, int comp_vector) {
-    if (cqe < 1 || cqe > CX_COMPLETIONS_MAX || channel || comp_vector != 0)
+    if (cqe < 1 || cqe > CX_COMPLETIONS_MAX || comp_vector != 0 ||
+        (channel && channel->context != context))
         return CX_REFUSE(EINVAL);
     uint32_t count = cx_power_of_two((uint32_t)cqe + 1);
     struct cx_cq *cq = cx_allocate(sizeof *cq);
@@ -25,6 +26,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
         return CX_REFUSE(ENOMEM);
     }
     cq->verbs = (struct ibv_cq){.context = context,
+                                .channel = channel,
                                 .cq_context = cq_context,
                                 .cqe = (int)count - 1,
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -32,6 +34,8 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
     cq->entries = entries;
     pthread_mutex_init(&cq->pushing, NULL);
     pthread_mutex_init(&cq->polling, NULL);
+    if (channel)
+        cx_join_channel(cq);
     cx_adopt(context, &cq->resource, cq, destroy_cq);
     return &cq->verbs;
 }
@@ -52,7 +56,7 @@ static struct cx_completion *entry_at(const struct cx_cq *cq, uint64_t index) {
     return &cq->entries[index & (uint64_t)cq->verbs.cqe];
 }
 
-static void push(struct cx_cq *cq, struct cx_completion completion) {
+static void push(struct cx_cq *cq, struct cx_completion completion, bool is_solicited) {
     struct ibv_wc *verbs = &completion.verbs;
     uint64_t pushed = cq->pushed;
     if (cq->overrun)
@@ -71,13 +75,15 @@ static void push(struct cx_cq *cq, struct cx_completion completion) {
     verbs->qp_num = completion.qp->verbs.qp_num;
     *entry_at(cq, pushed) = completion;
     atomic_store_explicit(&cq->pushed, pushed + 1, memory_order_release);
+    if (cq->armed && (is_solicited || verbs->status != IBV_WC_SUCCESS))
+        cx_notify_channel(cq);
 }
 
-void cx_complete_receive(struct cx_qp *qp, struct ibv_wc completion) {
+void cx_complete_receive(struct cx_qp *qp, struct ibv_wc completion, bool is_solicited) {
     struct cx_cq *cq = (struct cx_cq *)qp->verbs.recv_cq;
     completion.wr_id = qp->receives[qp->receives_taken++ % qp->cap.max_recv_wr].id;
     pthread_mutex_lock(&cq->pushing);
-    push(cq, (struct cx_completion){completion, qp, 0});
+    push(cq, (struct cx_completion){completion, qp, 0}, is_solicited);
     pthread_mutex_unlock(&cq->pushing);
 }
 
@@ -100,7 +106,7 @@ static void complete_up_to(struct cx_qp *qp, uint64_t end, enum ibv_wc_status st
                                     .opcode = completion_opcode(request->opcode),
                                     .byte_len = request->length};
         if (request->signalled || status != IBV_WC_SUCCESS)
-            push(cq, (struct cx_completion){completion, qp, qp->completed + 1});
+            push(cq, (struct cx_completion){completion, qp, qp->completed + 1}, false);
         if (status != IBV_WC_SUCCESS)
             status = IBV_WC_WR_FLUSH_ERR;
     }
@@ -115,7 +121,7 @@ void cx_flush(struct cx_qp *qp, enum ibv_wc_status status) {
     cx_complete_sends(qp);
     complete_up_to(qp, qp->shared->posted, status);
     while (qp->receives_taken < qp->receives_posted)
-        cx_complete_receive(qp, (struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR});
+        cx_complete_receive(qp, (struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR}, false);
     cx_write_off(cx_lab, qp->shared);
 }
 

@@ -56,12 +56,6 @@ enum ibv_fork_status ibv_is_fork_initialized(void) {
     return IBV_FORK_UNNEEDED;
 }
 
-static int refuse_notification(struct ibv_cq *cq, int solicited_only) {
-    (void)cq;
-    (void)solicited_only;
-    return EOPNOTSUPP;
-}
-
 static void free_context(struct cx_context *context) {
     for (struct cx_event *event = TAILQ_FIRST(&context->events), *next; event; event = next) {
         next = TAILQ_NEXT(event, in_context);
@@ -78,7 +72,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
         return NULL;
     context->verbs = (struct ibv_context){.device = device,
                                           .ops = {.poll_cq = cx_poll_cq,
-                                                  .req_notify_cq = refuse_notification,
+                                                  .req_notify_cq = cx_req_notify_cq,
                                                   .post_send = cx_post_send,
                                                   .post_recv = cx_post_recv},
                                           .cmd_fd = eventfd(0, EFD_CLOEXEC),

@@ -64,17 +64,22 @@ static bool take(struct cx_context *context, struct ibv_async_event *event) {
     return found;
 }
 
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
-    struct pollfd readable = {.fd = context->async_fd, .events = POLLIN};
-    while (!take((struct cx_context *)context, event)) {
-        if (fcntl(readable.fd, F_GETFL) & O_NONBLOCK) {
-            errno = EAGAIN;
-            return -1;
-        }
-        while (poll(&readable, 1, -1) < 0)
-            if (errno != EINTR)
-                return -1;
+bool cx_await_readable(int fd) {
+    struct pollfd readable = {.fd = fd, .events = POLLIN};
+    if (fcntl(fd, F_GETFL) & O_NONBLOCK) {
+        errno = EAGAIN;
+        return false;
     }
+    while (poll(&readable, 1, -1) < 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
+    while (!take((struct cx_context *)context, event))
+        if (!cx_await_readable(context->async_fd))
+            return -1;
     return 0;
 }
 
@@ -123,6 +128,10 @@ void cx_end_qp_events(struct cx_qp *qp) {
 
 void cx_end_cq_events(struct cx_cq *cq) {
     struct ibv_cq *verbs = &cq->verbs;
-    if (drop_unread(verbs->context, cq))
-        await_acks(&verbs->mutex, &verbs->cond, &verbs->async_events_completed, cq->events_given);
+    if (verbs->channel)
+        cx_leave_channel(cq);
+    if (!drop_unread(verbs->context, cq))
+        return;
+    await_acks(&verbs->mutex, &verbs->cond, &verbs->async_events_completed, cq->events_given);
+    await_acks(&verbs->mutex, &verbs->cond, &verbs->comp_events_completed, cq->notices_given);
 }

@@ -88,7 +88,10 @@ struct cx_cq {
     _Atomic uint32_t users;
     _Atomic bool overrun;
     uint32_t events_given;
+    uint32_t notices_unread, notices_given; /* the events of its channel */
+    TAILQ_ENTRY(cx_cq) in_channel;
     CX_OWN_LINE pthread_mutex_t pushing;
+    bool armed; /* under that */
     CX_OWN_LINE _Atomic uint64_t pushed;
     CX_OWN_LINE pthread_mutex_t polling;
     LIST_HEAD(, cx_qp) senders;
@@ -166,6 +169,17 @@ void cx_raise_port_events(struct cx_context *context);
 /* These drop the events that were not read, and wait until the others are acknowledged. */
 void cx_end_qp_events(struct cx_qp *qp);
 void cx_end_cq_events(struct cx_cq *cq);
+/* As a read of the descriptor would. False, with errno, if that would fail. */
+bool cx_await_readable(int fd);
+
+/* channels.c */
+
+int cx_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
+/* For a queue that is armed, with its `pushing`. */
+void cx_notify_channel(struct cx_cq *cq);
+void cx_join_channel(struct cx_cq *cq);
+/* Drops the events that were not read. */
+void cx_leave_channel(struct cx_cq *cq);
 
 /* engine.c */
 
@@ -181,7 +195,7 @@ uint64_t cx_translate(uint32_t domain, struct ibv_sge piece, uint32_t access);
 
 int cx_poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *completions);
 /* Completes the oldest receive that is posted. With the engine's lock. */
-void cx_complete_receive(struct cx_qp *qp, struct ibv_wc completion);
+void cx_complete_receive(struct cx_qp *qp, struct ibv_wc completion, bool is_solicited);
 /* Completes the send requests that have been acknowledged. */
 void cx_complete_sends(struct cx_qp *qp);
 /* Fails all other requests: the first send with `status`, and the rest as flushed. */

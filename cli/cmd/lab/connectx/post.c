@@ -35,6 +35,7 @@ static void write_entry(const struct cx_qp *qp, const struct ibv_send_wr *reques
                                  .immediate = request->imm_data,
                                  .opcode = (uint8_t)request->opcode,
                                  .is_inline = request->send_flags & IBV_SEND_INLINE,
+                                 .solicits = request->send_flags & IBV_SEND_SOLICITED,
                                  .signalled =
                                      qp->signals_all || request->send_flags & IBV_SEND_SIGNALED};
     for (int i = 0; i < request->num_sge; i++) {

@@ -67,7 +67,7 @@ static void reject(const struct visit *visit, enum ibv_wc_status theirs, enum ib
     if (ours == IBV_WC_SUCCESS)
         cx_raise(visit->qp->verbs.context, event);
     else
-        cx_complete_receive(visit->qp, (struct ibv_wc){.status = ours});
+        cx_complete_receive(visit->qp, (struct ibv_wc){.status = ours}, false);
     cx_fail(visit->qp, visit->own == visit->peer ? theirs : IBV_WC_WR_FLUSH_ERR);
 }
 
@@ -274,7 +274,8 @@ static void complete_receive(const struct visit *visit, const struct cx_request 
                                         .byte_len = request->length,
                                         .imm_data = has_immediate ? request->immediate : 0,
                                         .src_qp = visit->own->route.number,
-                                        .wc_flags = has_immediate ? IBV_WC_WITH_IMM : 0});
+                                        .wc_flags = has_immediate ? IBV_WC_WITH_IMM : 0},
+                        request->solicits);
 }
 
 static void count_traffic(const struct visit *visit, bool outward, uint32_t bytes) {

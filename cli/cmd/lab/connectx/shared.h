@@ -110,7 +110,7 @@ struct cx_request {
     int64_t posted_at;
     uint32_t remote_key, immediate, length;
     uint8_t opcode, piece_count;
-    bool is_inline, signalled;
+    bool is_inline : 1, signalled : 1, solicits : 1;
     struct ibv_sge pieces[];
 };
 

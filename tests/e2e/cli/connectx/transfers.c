@@ -1,6 +1,7 @@
 /* Writes, sends and reads, with their keys, bounds and events. */
 #include "fixture.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -195,15 +196,58 @@ static void plain_the_ends_must_agree_on_the_mtu(void **state) {
     expect_qp_event(IBV_EVENT_QP_REQ_ERR);
 }
 
-static void plain_an_overrun_is_fatal(void **state) {
-    (void)state;
-    struct ibv_cq *small = ibv_create_cq(b.context, 3, NULL, NULL, 0);
+static void connect_with_receivers_queue(struct ibv_cq *cq) {
     struct ibv_qp_init_attr shape = {
-        .send_cq = small, .recv_cq = small, .cap = {8, 8, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+        .send_cq = cq, .recv_cq = cq, .cap = {8, 8, 1, 1, 0}, .qp_type = IBV_QPT_RC};
     assert_ok(ibv_destroy_qp(b.qp));
     b.qp = ibv_create_qp(b.pd, &shape);
     assert_ok(end_move(&b, IBV_QPS_INIT));
     connect_ends();
+}
+
+/* It fails at `b` if it is longer than 8 bytes. */
+static void send_to(struct ibv_cq *cq, unsigned flags, uint32_t length) {
+    struct ibv_wc arrival;
+    assert_ok(end_receive(&b, 0, 8));
+    assert_ok(end_post(&a, IBV_WR_SEND, 0, length, flags));
+    EVENTUALLY(ibv_poll_cq(cq, 1, &arrival) == 1);
+}
+
+static bool take_notice(struct ibv_cq *cq) {
+    struct ibv_cq *notified;
+    void *context;
+    if (ibv_get_cq_event(cq->channel, &notified, &context) != 0)
+        return false;
+    assert_ptr_equal(notified, cq);
+    assert_ptr_equal(context, &b);
+    ibv_ack_cq_events(cq, 1);
+    return true;
+}
+
+static void plain_an_armed_queue_tells_once_of_a_solicited_message_or_a_failure(void **state) {
+    (void)state;
+    struct ibv_comp_channel *channel = ibv_create_comp_channel(b.context);
+    struct ibv_cq *cq = ibv_create_cq(b.context, 16, &b, channel, 0);
+    assert_ok(fcntl(channel->fd, F_SETFL, O_NONBLOCK));
+    assert_int_equal(ibv_destroy_comp_channel(channel), EBUSY);
+    connect_with_receivers_queue(cq);
+    assert_ok(ibv_req_notify_cq(cq, true));
+    send_to(cq, 0, 8);
+    send_to(cq, 0, 8);
+    assert_false(take_notice(cq));
+    for (uint32_t i = 0; i < 3; i++)
+        send_to(cq, IBV_SEND_SOLICITED, 8);
+    assert_true(take_notice(cq));
+    assert_false(take_notice(cq));
+    assert_ok(ibv_req_notify_cq(cq, true));
+    send_to(cq, 0, 9);
+    EVENTUALLY(take_notice(cq));
+}
+
+static void plain_an_overrun_is_fatal(void **state) {
+    (void)state;
+    struct ibv_cq *small = ibv_create_cq(b.context, 3, NULL, NULL, 0);
+    connect_with_receivers_queue(small);
     for (uint32_t i = 0; i < 5; i++) {
         assert_int_equal(state_of(&b), IBV_QPS_RTS);
         assert_ok(end_receive(&b, 0, 0));
@@ -257,6 +301,7 @@ int main(int argc, char **argv) {
         WITH_ENDS(plain_a_send_must_fit_its_receive),
         WITH_ENDS(plain_a_receive_must_be_registered),
         WITH_ENDS(plain_the_ends_must_agree_on_the_mtu),
+        WITH_ENDS(plain_an_armed_queue_tells_once_of_a_solicited_message_or_a_failure),
         WITH_ENDS(plain_an_overrun_is_fatal),
         WITH_ENDS(plain_destroy_waits_for_events_to_be_acknowledged),
     };
