@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures striping, init, failover, loss and aborts on lab clusters. See docs/performance.md.
+"""Measures striping, init, failover, loss, aborts and idling on lab clusters. See docs/performance.md.
 
 Usage: bench/cabling.py BUILD_DIR [PART...], after `make test-programs`.
 """
@@ -206,10 +206,29 @@ def abort() -> Rows:
     yield "abort, with every peer frozen", times, "s (under 0.1)"
 
 
+def threads_time(puppet: Any) -> float:
+    """The seconds for which the library's threads have run, without the emulated NIC's."""
+    tasks = Path(f"/proc/{puppet.pid}/task").iterdir()
+    own = (task for task in tasks if (task / "comm").read_text().startswith("braid-"))
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in own) / 1e9
+
+
+def idling() -> Rows:
+    seconds = 5
+    for lab in ("pair", "switch:4", "ring:4", "switch:8", "ring:8"):
+        with rig().Cluster(f"{lab} --rdma", after_up=True) as cluster:
+            cluster.init().call("all_reduce", 4096)
+            time.sleep(2)
+            before = {puppet: threads_time(puppet) for puppet in cluster.puppets}
+            time.sleep(seconds)
+            shares = [100 * (threads_time(p) - used) / seconds for p, used in before.items()]
+        yield f"idle, {lab}", shares, "% of a core (under 3)"
+
+
 def main() -> None:
     parts: dict[str, Callable[[], Rows]] = {
         p.__name__: p
-        for p in (striping, rdma, init, failover, late_cables, loss, death, idle_death, abort)
+        for p in (striping, rdma, init, failover, late_cables, loss, death, idle_death, abort, idling)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
