@@ -122,35 +122,66 @@ static int64_t choose_nap(struct link_nap *quiet, bool is_quiet, bool needed, bo
     return is_quiet ? quiet->length : MIN(NAP, quiet->length);
 }
 
-/* One nap. A quiet process takes more until its next tick, unless others rely on it. Returns
- * whether something has ended them early. */
-static bool nap(struct link_nap *quiet, bool is_quiet, int64_t now) {
-    struct pollfd fds[NAP_FDS_MAX] = {{.fd = link_eventfd(LINK_PROGRESS_THREAD), .events = POLLIN}};
-    nfds_t count = 1;
+/* What ends a nap early. */
+struct alarms {
+    struct pollfd fds[NAP_FDS_MAX];
+    nfds_t count;
+    bool have_rung; /* in the last nap */
+};
+
+static void add_alarm(struct alarms *alarms, int fd) {
+    for (nfds_t i = 0; i < alarms->count; i++)
+        if (alarms->fds[i].fd == fd)
+            return;
+    if (alarms->count < NAP_FDS_MAX)
+        alarms->fds[alarms->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
+}
+
+/* With the lock. False if the paths must be polled once more first. A standby path has only
+ * heartbeats, which a quiet process leaves for its next tick. */
+static bool set_alarms(struct alarms *alarms, bool is_quiet) {
+    bool are_set = true;
+    alarms->count = 0;
+    add_alarm(alarms, link_eventfd(LINK_PROGRESS_THREAD));
+    LIST_EACH (contact, link_locked_mesh()->contacts) {
+        LIST_EACH (path, contact->session.paths) {
+            struct transport_path *transport = path->transport;
+            if (transport->fd < 0 || (is_quiet && path->traits.tier > contact->session.tier))
+                continue;
+            add_alarm(alarms, transport->fd);
+            if (transport->ops->arm)
+                are_set &= transport->ops->arm(transport, alarms->have_rung);
+        }
+    }
+    alarms->have_rung = false;
+    return are_set;
+}
+
+/* One nap, or in a quiet process as many as last until its next tick. Returns whether something has
+ * ended them early. */
+static bool nap(struct link_nap *quiet, struct alarms *alarms, bool is_quiet, int64_t now) {
     link_lock();
     const struct link_mesh *mesh = link_locked_mesh();
     bool needed = mesh->now - mesh->relied_on_at < SECOND;
-    int64_t until = is_quiet && !needed ? now + TICK_WHEN_QUIET : 0;
     bool joining = link_groups();
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
         needed = group->joined;
-    LIST_EACH (contact, mesh->contacts) {
+    LIST_EACH (contact, mesh->contacts)
         joining |= !contact->probed && contact->session.paths;
-        LIST_EACH (path, contact->session.paths) {
-            if (path->transport->fd >= 0 && count < NAP_FDS_MAX)
-                fds[count++] = (struct pollfd){.fd = path->transport->fd, .events = POLLIN};
-        }
-    }
+    bool is_woken = !set_alarms(alarms, is_quiet);
     link_unlock();
 
     int64_t length = choose_nap(quiet, is_quiet, needed, joining);
     progress.napping = true;
-    bool is_woken;
-    do
-        is_woken = progress.woken || base_poll(fds, count, length) != 0 || has_call_begun();
-    while (!is_woken && base_now() < until);
+    while (!is_woken) {
+        is_woken = progress.woken ||
+                   (alarms->have_rung = base_poll(alarms->fds, alarms->count, length) != 0) ||
+                   has_call_begun();
+        if (!is_quiet || base_now() - now >= TICK_WHEN_QUIET)
+            break;
+    }
     progress.napping = false;
-    if (fds[0].revents)
+    if (alarms->fds[0].revents)
         link_eventfd_clear(LINK_PROGRESS_THREAD);
     return is_woken;
 }
@@ -158,9 +189,11 @@ static bool nap(struct link_nap *quiet, bool is_quiet, int64_t now) {
 void *link_progress_run(void *unused) {
     struct base_spinner spinner = {0};
     int64_t moved_at = 0;
+    int64_t worked_at = 0;
     int64_t kernel_at = INT64_MIN / 2;
     int64_t tick_every = TICK;
     struct link_nap quiet = {.length = LINK_NAP_FIRST};
+    struct alarms alarms = {0};
     bool in_flight = false;
     base_prefer_fast_cores();
     base_nonblocking_begin();
@@ -178,6 +211,7 @@ void *link_progress_run(void *unused) {
         if (link_try_lock()) {
             moved |= turn(now, tick_every);
             in_flight = progress.in_flight;
+            worked_at = link_locked_mesh()->worked_at;
             /* A slot that is relayed here means that a kernel on another rank is waiting. */
             kernel_at = MAX(kernel_at, link_locked_mesh()->relayed_slot_at);
             link_unlock();
@@ -189,9 +223,11 @@ void *link_progress_run(void *unused) {
         if (moved)
             moved_at = now;
         tick_every = TICK;
-        if (now - kernel_at >= SPIN_AFTER_KERNEL && now - moved_at >= SPIN_AFTER_TRAFFIC) {
-            bool is_quiet = now - MAX(kernel_at, moved_at) >= QUIET;
-            bool is_woken = nap(&quiet, is_quiet, now);
+        /* Relayed heartbeats move too, and nothing follows them. */
+        bool is_quiet = now - MAX(kernel_at, worked_at) >= QUIET;
+        bool expects_more = is_quiet ? moved : now - moved_at < SPIN_AFTER_TRAFFIC;
+        if (now - kernel_at >= SPIN_AFTER_KERNEL && !expects_more) {
+            bool is_woken = nap(&quiet, &alarms, is_quiet, now);
             tick_every = is_woken || !is_quiet ? 0 : TICK_WHEN_QUIET;
         } else if (!moved) {
             base_spin(&spinner, now, now - moved_at);

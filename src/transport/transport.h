@@ -87,12 +87,19 @@ struct transport_ops {
     bool (*pad)(struct transport_path *path);
     /* Asks the kernel for this path's own counts. NULL where it has none. */
     bool (*count)(const struct transport_path *path, struct transport_packets *packets);
+    /* Before the owner sleeps on `fd`, which paths may share. It says whether that may have been
+     * readable since it last asked. False if it must poll them all once more, and then ask again.
+     * NULL where `fd` needs no such care. */
+    bool (*arm)(struct transport_path *path, bool was_readable);
 };
 
 struct transport_path {
     const struct transport_ops *ops;
     int fd;                    /* turns readable when a poll is worth while, or -1 */
     char fault[BASE_TEXT_MAX]; /* empty until the path breaks; then it only needs closing */
+    /* The owner's to set: what it queues now can wait, and need not make the other end's `fd`
+     * readable. */
+    bool hushed;
     /* It has enough queued to keep busy. More could go sooner by another path. */
     bool congested;
     /* The NIC itself tells when a put has arrived, and a poll then adds its bytes here. */

@@ -277,8 +277,8 @@ static struct reader prologue(void) {
 }
 
 static void meet(struct neighbour *neighbour, uint64_t node) {
-    static const struct transport_ops ops = {"fake",    fake_put,   fake_ctrl_msg, fake_flush,
-                                             fake_poll, fake_close, NULL,          NULL};
+    static const struct transport_ops ops = {
+        "fake", fake_put, fake_ctrl_msg, fake_flush, fake_poll, fake_close, NULL, NULL, NULL};
     *neighbour = (struct neighbour){.contact = link_mesh_meet(&mesh, node)};
     struct link_session *session = &neighbour->contact->session;
     while (neighbour->contact->last_id < 2) {

@@ -102,8 +102,9 @@ static void socket_close(struct transport_path *socket) {
 }
 
 static struct transport_path *open_socket(void) {
-    static const struct transport_ops ops = {
-        "mock", socket_put, socket_ctrl_msg, socket_flush, socket_poll, socket_close, NULL, NULL};
+    static const struct transport_ops ops = {"mock",       socket_put,  socket_ctrl_msg,
+                                             socket_flush, socket_poll, socket_close,
+                                             NULL,         NULL,        NULL};
     struct transport_path *socket = model_allocate(sizeof *socket, sizeof *socket);
     socket->ops = &ops;
     return socket;

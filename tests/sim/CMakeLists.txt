@@ -65,4 +65,7 @@ plant(a_lossy_half_that_is_never_tried_again loss.c
 plant(a_loss_that_one_end_keeps_to_itself loss.c "    tell_figures(session);" "" "disagree")
 plant(a_command_that_leaves_its_pair_asleep pair.c
     "    link_pair_wake(pair);\n    switch" "    switch" "not finish")
+plant(a_relayed_heartbeat_that_wakes_its_relays relay.c
+    "relay->base.hushed ? IS_HUSHED : 0" "0" "no rest")
+plant(a_relayed_slot_that_wakes_nobody transit.c "if (!frame->is_hushed)" "if (false)" "hushed a slot")
 plant(a_close_that_nobody_answers pair.c "if (pair->claimed)" "if (true)" "not finish")

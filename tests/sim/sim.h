@@ -56,6 +56,7 @@ struct sim_node {
     uint32_t index;
     bool dead, busy;
     int64_t frozen_until, ringless_until, ticked_at;
+    int64_t roused_at; /* when it was last sent a message that is not hushed */
 };
 
 struct sim_contact {

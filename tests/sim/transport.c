@@ -59,6 +59,8 @@ static struct message *send_message(struct sim_end *from, uint32_t length) {
     to->last = message;
     to->flying = to->flying ? to->flying : message;
     to->in_flight++;
+    if (!from->base.hushed)
+        sim.nodes[to->node].roused_at = sim.now;
     return message;
 }
 
@@ -67,6 +69,8 @@ static bool sim_put(struct transport_path *transport, const struct transport_put
     enum link_tier tier = end->connection->way->tier;
     if (tier == LINK_CONTROL_ONLY)
         sim_fail("a slot took a path that is barred to slots");
+    if (transport->hushed && put->tag / LINK_SLOTS_MAX % LINK_STREAMS != LINK_TRANSIT)
+        sim_fail("a slot was hushed");
     struct message *message = send_message(end, put->length);
     if (!message)
         return false;
@@ -172,8 +176,8 @@ static void sim_close(struct transport_path *transport) {
 
 void sim_transport_connect(const struct sim_tie *tie, const struct sim_way *way,
                            struct sim_end *ends[2]) {
-    static const struct transport_ops ops = {"sim",    sim_put,   sim_ctrl_msg, sim_flush,
-                                             sim_poll, sim_close, sim_pad,      sim_count};
+    static const struct transport_ops ops = {"sim",     sim_put, sim_ctrl_msg, sim_flush, sim_poll,
+                                             sim_close, sim_pad, sim_count,    NULL};
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         sim_fail("out of memory");

@@ -114,6 +114,14 @@ static void kill_it(void) {
         expect_victim_lost("has not noticed a death");
 }
 
+/* Heartbeats, relayed or not, must let a progress thread nap. */
+static void expect_rest(void) {
+    for (const struct sim_node *node = sim.nodes; node < sim.nodes + sim.node_count; node++) {
+        if (sim.now - MAX(node->mesh.worked_at, node->roused_at) < SECOND)
+            sim_fail("node %u gets no rest in an idle cluster", node->index);
+    }
+}
+
 void sim_trial(void) {
     static void (*const trials[])(void) = {stop_it,
                                            silence_it_while_idle,
@@ -129,6 +137,7 @@ void sim_trial(void) {
     for (uint32_t i = 0; i < sim.node_count; i++)
         sim.nodes[i].mesh.timeout = TIMEOUT;
     run_for(3 * SECOND, NOBODY);
+    expect_rest();
     uint32_t which = sim_below(COUNT_OF(trials));
     SIM_TRACE("trial %u begins, of node %u", which, victim->index);
     trials[which]();

@@ -159,6 +159,8 @@ static bool turn(struct sim_node *node) {
     node->busy = false;
     review_contacts(node);
     bool moved = link_mesh_turn(&node->mesh, sim.now, tick);
+    if (node->mesh.worked_at < node->mesh.relayed_slot_at)
+        sim_fail("node %u hushed a slot that it relayed", node->index);
     moved |= sim_jobs_step(node);
     sim_loss_step(node);
     return node->busy |= moved;

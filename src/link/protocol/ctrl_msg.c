@@ -65,6 +65,9 @@ static bool send_one(struct link_path *path, bool leads) {
                   queue_front(&session->commands_out) +
                       (session->commands_sent - session->commands_acknowledged),
                   command_bytes);
+    if (command_bytes)
+        session->worked_at = session->now;
+    path->transport->hushed = path->ever_heard_us && !link_session_has_work(session);
     path->ctrl_msg_refused =
         !path->transport->ops->ctrl_msg(path->transport, bytes, (uint32_t)ctrl_msg.used);
     if (path->ctrl_msg_refused)
@@ -134,6 +137,7 @@ static bool take_commands(struct link_session *session, struct reader *ctrl_msg)
         return false;
     session->commands_received += ctrl_msg->left;
     session->moved = true;
+    session->worked_at = session->now;
     /* On every path, since the peer reuses a ring only when each has said so. */
     LIST_EACH (path, session->paths)
         path->ctrl_msg_due = true;

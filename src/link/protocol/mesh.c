@@ -264,6 +264,7 @@ bool link_mesh_turn(struct link_mesh *mesh, int64_t now, bool tick) {
             link_session_send(&contact->session, now, false);
         moved |= contact->session.moved;
         contact->session.moved = false;
+        mesh->worked_at = MAX(mesh->worked_at, contact->session.worked_at);
     }
     return moved;
 }

@@ -94,6 +94,7 @@ struct link_mesh {
     bool gained_neighbour, lost_neighbour;
     /* When it last passed on a frame that a communicator needs, and last a slot. */
     int64_t relied_on_at, relayed_slot_at;
+    int64_t worked_at; /* the latest of its sessions' */
 };
 
 /* A contact that is lost is not found: its process can be met again, as a new one. */

@@ -26,6 +26,7 @@ enum {
     IS_NEEDED = 4,  /* a communicator depends on the path */
     IS_REFUSAL = 8, /* the session is over at the sender; there are no bytes */
     IS_QUERY = 16,  /* from the answering end, for a refusal if one is due; there are no bytes */
+    IS_HUSHED = 32, /* it need wake nobody on its way */
 };
 
 struct envelope {
@@ -84,13 +85,14 @@ static bool launch(const struct link_mesh *mesh, const struct envelope *envelope
     uint8_t bytes[sizeof *envelope];
     struct writer head = writer_on(bytes, sizeof bytes);
     put_envelope(&head, envelope);
-    struct link_frame frame = {reader_on(bytes, head.used), body, !(envelope->flags & IS_PUT)};
+    struct link_frame frame = {reader_on(bytes, head.used), body, !(envelope->flags & IS_PUT),
+                               envelope->flags & IS_HUSHED};
     return first && link_transit_write(first, 0, &frame, ticket);
 }
 
 static bool send_frame(struct link_relay *relay, uint8_t flags, uint32_t tag, const uint8_t *bytes,
                        uint32_t length) {
-    relay->next.flags = flags;
+    relay->next.flags = flags | (relay->base.hushed ? IS_HUSHED : 0);
     relay->next.tag = tag;
     if (transport_is_broken(&relay->base) ||
         !launch(relay->contact->mesh, &relay->next, reader_on(bytes, length), &relay->ticket))
@@ -149,8 +151,8 @@ static struct link_traits traits_of(const struct link_mesh *mesh, const struct l
 }
 
 static void open_relay(struct link_contact *contact, const struct envelope *first) {
-    static const struct transport_ops ops = {"relay",    relay_put,   relay_ctrl_msg, relay_flush,
-                                             relay_poll, relay_close, NULL,           NULL};
+    static const struct transport_ops ops = {
+        "relay", relay_put, relay_ctrl_msg, relay_flush, relay_poll, relay_close, NULL, NULL, NULL};
     struct link_relay *relay = malloc(sizeof *relay);
     if (!relay)
         return;
@@ -295,7 +297,9 @@ static bool pass_on(struct link_contact *from, const struct envelope *envelope, 
     struct link_contact *next = find_neighbour(mesh, envelope->route.nodes[level + 1]);
     if (!next)
         return true;
-    struct link_frame copy = {.body = *frame, .is_ctrl_msg = !(envelope->flags & IS_PUT)};
+    struct link_frame copy = {.body = *frame,
+                              .is_ctrl_msg = !(envelope->flags & IS_PUT),
+                              .is_hushed = envelope->flags & IS_HUSHED};
     if (!link_transit_write(next, level, &copy, &from->transits[level - 1].ticket))
         return false;
     if (envelope->flags & IS_NEEDED)

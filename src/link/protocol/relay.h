@@ -20,7 +20,7 @@ void link_transit_tend(struct link_contact *contact);
 /* A frame to be written, in two parts. */
 struct link_frame {
     struct reader head, body;
-    bool is_ctrl_msg;
+    bool is_ctrl_msg, is_hushed;
 };
 /* False if there is no room yet. Each source of frames keeps a `ticket`, from 0, by which they take
  * turns at a full ring; it must ask in every turn. */

@@ -195,6 +195,7 @@ struct link_session {
     struct link_bus *buses; /* LINK_BUSES_MAX of them, which all the process's sessions share */
     int64_t now;            /* as of the latest turn */
     int64_t heard_at;       /* by any path */
+    int64_t worked_at;      /* when it last did more than heartbeats, its own or relayed */
     bool ever_heard;
     struct link_path *paths;
     enum link_tier tier;

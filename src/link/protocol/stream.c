@@ -51,7 +51,12 @@ static bool send_slot(struct link_session *session, struct link_pair *pair, uint
                                 .offset = out->bias + start,
                                 .confirm = length >= LINK_LARGE_PUT};
     struct link_path *path = link_stripe_choose(session, pair, channel, put.length);
-    if (!path || !path->transport->ops->put(path->transport, &put))
+    if (!path)
+        return false;
+    if (channel != LINK_TRANSIT)
+        session->worked_at = session->now;
+    path->transport->hushed = !link_session_has_work(session);
+    if (!path->transport->ops->put(path->transport, &put))
         return false;
     link_stripe_count_put(path, put.length);
     pair->spread += pair->spread > 0;
@@ -229,6 +234,8 @@ void link_stream_landed(void *owner, uint32_t tag, uint32_t length) {
     path->ctrl_msg_due |= session->compares_paths && is_to_be_told;
 
     bool fits = read_label(tag, length, &label);
+    if (label.channel != LINK_TRANSIT)
+        session->worked_at = session->now;
     struct link_pair *pair = label.pair < session->pair_count ? session->pairs[label.pair] : NULL;
     bool wanted = pair && pair->stage == LINK_OPEN && pair->peer_stage <= LINK_OPEN;
     if (wanted && pair->on_wake)

@@ -79,6 +79,8 @@ static bool take_turn(struct link_mesh *mesh, struct link_transit *transit, uint
 bool link_transit_write(struct link_contact *contact, uint32_t level,
                         const struct link_frame *frame, uint64_t *ticket) {
     struct link_transit *transit = &contact->transits[level];
+    if (!frame->is_hushed)
+        contact->session.worked_at = contact->mesh->now;
     if (!(contact->transits_wanted >> level & 1))
         ask_for(contact, level);
     if (!(contact->transits_open >> level & 1))

@@ -118,8 +118,8 @@ static void shm_close(struct transport_path *base) {
 }
 
 struct transport_path *transport_shm_open(int memfd, enum transport_shm_side side, int lifeline) {
-    static const struct transport_ops ops = {"shm",    shm_put,   shm_ctrl_msg, shm_flush,
-                                             shm_poll, shm_close, NULL,         NULL};
+    static const struct transport_ops ops = {"shm",     shm_put, shm_ctrl_msg, shm_flush, shm_poll,
+                                             shm_close, NULL,    NULL,         NULL};
     struct shm_path *path = calloc(1, sizeof *path);
     struct direction *queues =
         path ? mmap(NULL, TRANSPORT_SHM_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0)

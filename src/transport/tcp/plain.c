@@ -205,8 +205,8 @@ static void tcp_close(struct transport_path *path) {
 }
 
 struct transport_path *tcp_plain_open(int fd) {
-    static const struct transport_ops ops = {"tcp",    tcp_put,   tcp_ctrl_msg, tcp_flush,
-                                             tcp_poll, tcp_close, tcp_pad,      tcp_count};
+    static const struct transport_ops ops = {"tcp",     tcp_put, tcp_ctrl_msg, tcp_flush, tcp_poll,
+                                             tcp_close, tcp_pad, tcp_count,    NULL};
     struct tcp_path *path = calloc(1, sizeof *path);
     if (!path) {
         close(fd);

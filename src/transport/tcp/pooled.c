@@ -248,9 +248,9 @@ static void pooled_close(struct transport_path *base) {
 }
 
 struct transport_path *tcp_pooled_open(int fd, uint32_t worker, bool urgent) {
-    static const struct transport_ops ops = {"pooled tcp", pooled_put,  pooled_ctrl_msg,
-                                             pooled_flush, pooled_poll, pooled_close,
-                                             pooled_pad,   pooled_count};
+    static const struct transport_ops ops = {"pooled tcp", pooled_put,   pooled_ctrl_msg,
+                                             pooled_flush, pooled_poll,  pooled_close,
+                                             pooled_pad,   pooled_count, NULL};
     static const struct tcp_duties duties = {send_queued, receive_arrivals};
     struct transport_path *inner = tcp_plain_open(fd);
     struct pooled_path *path =

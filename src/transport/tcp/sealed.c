@@ -261,7 +261,7 @@ static void sealed_close(struct transport_path *base) {
 struct transport_path *transport_tcp_open_sealed(int fd, const struct transport_tcp_keys *keys) {
     static const struct transport_ops ops = {"sealed tcp", sealed_put,  sealed_ctrl_msg,
                                              sealed_flush, sealed_poll, sealed_close,
-                                             sealed_pad,   tcp_count};
+                                             sealed_pad,   tcp_count,   NULL};
     struct sealed_path *path = calloc(1, sizeof *path);
     if (!path) {
         tcp_socket_close(fd);

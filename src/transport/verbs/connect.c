@@ -151,7 +151,7 @@ static bool create_queues(struct verbs_path *path) {
     if (!succeeded(path, "calloc", error_unless(path->confirmed_by)))
         return false;
     path->completions = verbs.create_cq(path->domain->context, (int)(2 * depth),
-                                        (void *)&path->fatal_event, NULL, 0);
+                                        (void *)&path->fatal_event, path->domain->channel, 0);
     if (!succeeded(path, "ibv_create_cq", error_unless(path->completions)))
         return false;
     /* No query gives the inline limit: ask for less until the device agrees. */
@@ -196,7 +196,7 @@ struct transport_path *transport_verbs_open(const struct fabric_nic *nic,
         (uint32_t)MIN(domain->limits.max_qp_wr / BLOCKS_A_REQUEST, domain->limits.max_cqe / 2);
     *path =
         (struct verbs_path){.base = {.ops = &verbs_ops,
-                                     .fd = -1,
+                                     .fd = domain->channel ? domain->channel->fd : -1,
                                      .confirms = true,
                                      .counters = 1 + (domain->index << 8 | nic->rdma_port)},
                             .domain = domain,

@@ -34,6 +34,9 @@ static bool load_library(char why[BASE_TEXT_MAX]) {
         missing = "ibv_" #name;
     VERBS_CALLS(X)
 #undef X
+#define X(name) *(void **)&verbs.name = missing ? NULL : dlsym(library, "ibv_" #name);
+    VERBS_CHANNEL_CALLS(X)
+#undef X
     if (missing)
         base_format(why, BASE_TEXT_MAX,
                     "%s was not found; run `apt install libibverbs1 ibverbs-providers`", missing);
@@ -155,6 +158,8 @@ static void close_domain(struct verbs_domain *domain) {
     domains[domain->index] = NULL;
     while (domain->registrations)
         drop_registration(&domain->registrations);
+    if (domain->channel)
+        verbs.destroy_comp_channel(domain->channel);
     if (domain->protection)
         verbs.dealloc_pd(domain->protection);
     if (domain->context)
@@ -181,6 +186,18 @@ int64_t transport_verbs_tend(int64_t now) {
     return due;
 }
 
+static void open_channel(struct verbs_domain *domain) {
+    if (!verbs.create_comp_channel)
+        return;
+    base_stdio_hold();
+    struct ibv_comp_channel *channel = verbs.create_comp_channel(domain->context);
+    base_stdio_release(0);
+    if (channel && fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0)
+        verbs.destroy_comp_channel(channel);
+    else
+        domain->channel = channel;
+}
+
 static bool set_up(struct verbs_domain *domain, const char *name, char why[BASE_TEXT_MAX]) {
     if (!load_library(why))
         return false;
@@ -201,6 +218,7 @@ static bool set_up(struct verbs_domain *domain, const char *name, char why[BASE_
     (void)epoll_ctl(watch_locked(), EPOLL_CTL_ADD, events,
                     &(struct epoll_event){.events = EPOLLIN});
     domain->inode = inode_of(domain);
+    open_channel(domain);
     return true;
 }
 

@@ -29,9 +29,17 @@
     X(event_type_str)                                                                              \
     X(wc_status_str)
 
+/* Completion channels only shorten a nap, so Braid also runs on a stand-in that lacks them. */
+#define VERBS_CHANNEL_CALLS(X)                                                                     \
+    X(create_comp_channel)                                                                         \
+    X(destroy_comp_channel)                                                                        \
+    X(get_cq_event)                                                                                \
+    X(ack_cq_events)
+
 struct verbs_library {
 #define X(name) __typeof__(&ibv_##name) name;
     VERBS_CALLS(X)
+    VERBS_CHANNEL_CALLS(X)
 #undef X
 };
 
@@ -57,6 +65,7 @@ struct verbs_domain {
     uint32_t opening; /* never 0, and never used again */
     struct ibv_context *context;
     struct ibv_pd *protection;
+    struct ibv_comp_channel *channel; /* of all its paths; or NULL */
     struct ibv_device_attr limits;
 
     atomic_bool gone;

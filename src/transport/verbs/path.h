@@ -43,6 +43,7 @@ struct verbs_path {
     int64_t flushed_at; /* when a request first came back unserved, for no known cause; or 0 */
 
     struct ibv_cq *completions;
+    atomic_bool armed; /* until any path of the domain has read its event */
     struct ibv_qp *queue_pair;
     uint32_t inline_max;
     /* A control message buffer for each place in the receive queue, then one for each in the send

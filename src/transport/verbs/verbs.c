@@ -74,6 +74,7 @@ static struct ibv_send_wr *begin(struct verbs_path *path, uint32_t credits, uint
     path->owes_a_buffer &= path->owed > 0;
     path->credits--;
     request->opcode = IBV_WR_SEND_WITH_IMM;
+    request->send_flags |= path->base.hushed ? 0 : IBV_SEND_SOLICITED;
     request->imm_data = htonl(returned << CREDITS_AT | tag);
     return request;
 }
@@ -255,5 +256,31 @@ static bool verbs_poll(struct transport_path *base, const struct transport_sink 
     return count > 0;
 }
 
-const struct transport_ops verbs_ops = {"verbs",    verbs_put,   verbs_ctrl_msg, verbs_flush,
-                                        verbs_poll, verbs_close, verbs_pad,      NULL};
+/* A queue cannot be destroyed while one of its events is unacknowledged, so its path is there. */
+static bool take_notices(struct ibv_comp_channel *channel) {
+    struct ibv_cq *queue;
+    void *context;
+    bool any = false;
+    while (verbs.get_cq_event(channel, &queue, &context) == 0) {
+        uint8_t *path = (uint8_t *)context - offsetof(struct verbs_path, fatal_event);
+        ((struct verbs_path *)path)->armed = false;
+        verbs.ack_cq_events(queue, 1);
+        any = true;
+    }
+    return any;
+}
+
+/* An armed queue raises one event, for the next failure or message that is not hushed. So a path
+ * that is busy costs no interrupts. What came before the arming raises none. */
+static bool verbs_arm(struct transport_path *base, bool was_readable) {
+    struct verbs_path *path = (struct verbs_path *)base;
+    bool has_news = was_readable && take_notices(path->domain->channel);
+    if (atomic_exchange(&path->armed, true))
+        return !has_news;
+    (void)ibv_req_notify_cq(path->completions, true); /* Failing this, naps run their length. */
+    return false;
+}
+
+const struct transport_ops verbs_ops = {"verbs",     verbs_put,  verbs_ctrl_msg,
+                                        verbs_flush, verbs_poll, verbs_close,
+                                        verbs_pad,   NULL,       verbs_arm};

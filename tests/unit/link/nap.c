@@ -22,7 +22,7 @@ static int64_t stay_quiet(int64_t duration, int64_t cost) {
         now += nap.length + cost;
         cpu += cost;
     }
-    return 1000 * (cpu - before) / (now - began);
+    return 1000 * (cpu - before) / duration;
 }
 
 static void where_waking_is_dear_the_thread_soon_keeps_to_its_share(void **state) {

@@ -1,6 +1,7 @@
 /* What only the verbs transport has: addressing, queue pairs and failed completions. */
 #include <arpa/inet.h>
 #include <dlfcn.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "transport/verbs/path.h"
@@ -358,6 +359,67 @@ static void a_message_beyond_the_credits_fails_when_rnr_retry_is_0(void **state)
     cable_free(cable);
 }
 
+static bool is_readable(const struct cable_end *end) {
+    return base_poll(&(struct pollfd){.fd = end->path->fd, .events = POLLIN}, 1, MILLISECOND) > 0;
+}
+
+static void arm(struct cable_end *end) {
+    assert_false(end->path->ops->arm(end->path, true));
+    assert_true(end->path->ops->arm(end->path, false));
+    assert_false(is_readable(end));
+}
+
+static void await_waking(struct cable_end *sender) {
+    cable_turn(sender);
+    for (int64_t deadline = base_now() + CABLE_HANG_GUARD; !is_readable(sender->peer);)
+        assert_true(base_now() < deadline);
+}
+
+static void an_armed_end_is_woken_by_each_message_that_is_not_hushed(void **state) {
+    (void)state;
+    struct cable *cable = cable_make(&cable_verbs);
+    struct cable_end *sender = &cable->ends[0];
+    for (uint32_t round = 0; round < 6; round++) {
+        bool (*send)(struct cable_end *, uint32_t) = round % 2 ? cable_try_put : cable_try_ctrl_msg;
+        arm(sender->peer);
+        sender->path->hushed = true;
+        assert_true(send(sender, 400));
+        cable_drain(cable);
+        assert_false(is_readable(sender->peer));
+        sender->path->hushed = false;
+        assert_true(send(sender, 400));
+        await_waking(sender);
+        cable_drain(cable);
+    }
+    cable_free(cable);
+}
+
+static void a_path_can_be_closed_with_its_waking_unread(void **state) {
+    (void)state;
+    struct cable *closed = cable_make(&cable_verbs);
+    struct cable *kept = cable_make(&cable_verbs);
+    arm(&closed->ends[1]);
+    assert_true(cable_try_put(&closed->ends[0], 8));
+    await_waking(&closed->ends[0]);
+    cable_free(closed);
+    arm(&kept->ends[1]);
+    cable_free(kept);
+}
+
+static void a_path_that_reads_its_siblings_waking_says_so(void **state) {
+    (void)state;
+    struct cable *woken = cable_make(&cable_verbs);
+    struct cable *sibling = cable_make(&cable_verbs);
+    arm(&woken->ends[1]);
+    arm(&sibling->ends[1]);
+    assert_true(cable_try_put(&woken->ends[0], 8));
+    await_waking(&woken->ends[0]);
+    arm(&sibling->ends[1]);
+    arm(&woken->ends[1]);
+    cable_free(woken);
+    cable_free(sibling);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(roce_is_addressed_by_gid_alone),
@@ -379,6 +441,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(puts_that_ask_for_it_are_confirmed_without_the_peers_help),
         cmocka_unit_test(a_message_that_no_transport_would_send_breaks_the_receiver),
         cmocka_unit_test(a_message_beyond_the_credits_fails_when_rnr_retry_is_0),
+        cmocka_unit_test(an_armed_end_is_woken_by_each_message_that_is_not_hushed),
+        cmocka_unit_test(a_path_can_be_closed_with_its_waking_unread),
+        cmocka_unit_test(a_path_that_reads_its_siblings_waking_says_so),
     };
     return RUN_TESTS(tests, argc, argv);
 }
