@@ -53,9 +53,16 @@ static unsigned allocations_after_the_first(const struct call *call, cudaStream_
     return allocations - before;
 }
 
+/* Init returns while handshakes that it did not need are still under way. */
+static void await_the_end_of_init(void) {
+    for (unsigned before = 0; before != allocations; base_sleep(200 * MILLISECOND))
+        before = allocations;
+}
+
 static void issue_warm_calls(struct rank *self) {
     static const size_t counts[] = {256, 40000};
     CHECK(allocations > 0); /* Making the communicator was counted. */
+    await_the_end_of_init();
     for (size_t i = 0; i < CALL_OPERATIONS * COUNT_OF(counts); i++) {
         struct call call = {(enum call_operation)(i % CALL_OPERATIONS), ncclFloat32, ncclSum,
                             counts[i / CALL_OPERATIONS], .root = 1};
@@ -68,6 +75,8 @@ static void issue_warm_calls(struct rank *self) {
         call_check(&call);
         call_close(&call);
     }
+    /* A rank that left sooner would have its peers look for another way to it. */
+    call_try(self, (struct call){ALL_REDUCE, ncclFloat32, ncclSum, .count = 1});
 }
 
 static void a_warm_call_allocates_nothing(void **state) {
