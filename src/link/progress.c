@@ -1,9 +1,9 @@
 /* Turning the sessions: the progress thread's loop, and the other threads that do its work. */
 #include "link/progress.h"
 
-#include <poll.h>
 #include <sched.h>
 
+#include "link/alarms.h"
 #include "link/connect/report.h"
 #include "link/connect/telemetry.h"
 #include "link/group.h"
@@ -24,8 +24,6 @@
 /* No graph can replay yet, and a thread that is joining turns the sessions itself. */
 #define NAP_WHILE_JOINING (5 * MILLISECOND)
 #define NAP_WITHOUT_GROUPS (20 * MILLISECOND)
-
-enum { NAP_FDS_MAX = 64 };
 
 static struct {
     /* Under the lock. */
@@ -122,62 +120,28 @@ static int64_t choose_nap(struct link_nap *quiet, bool is_quiet, bool needed, bo
     return is_quiet ? quiet->length : MIN(NAP, quiet->length);
 }
 
-/* What ends a nap early. */
-struct alarms {
-    struct pollfd fds[NAP_FDS_MAX];
-    nfds_t count;
-    bool have_rung; /* in the last nap */
-};
-
-static void add_alarm(struct alarms *alarms, int fd) {
-    for (nfds_t i = 0; i < alarms->count; i++)
-        if (alarms->fds[i].fd == fd)
-            return;
-    if (alarms->count < NAP_FDS_MAX)
-        alarms->fds[alarms->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
-}
-
-/* With the lock. False if the paths must be polled once more first. A standby path has only
- * heartbeats, which a quiet process leaves for its next tick. */
-static bool set_alarms(struct alarms *alarms, bool is_quiet) {
-    bool are_set = true;
-    alarms->count = 0;
-    add_alarm(alarms, link_eventfd(LINK_PROGRESS_THREAD));
-    LIST_EACH (contact, link_locked_mesh()->contacts) {
-        LIST_EACH (path, contact->session.paths) {
-            struct transport_path *transport = path->transport;
-            if (transport->fd < 0 || (is_quiet && path->traits.tier > contact->session.tier))
-                continue;
-            add_alarm(alarms, transport->fd);
-            if (transport->ops->arm)
-                are_set &= transport->ops->arm(transport, alarms->have_rung);
-        }
-    }
-    alarms->have_rung = false;
-    return are_set;
-}
-
 /* One nap, or in a quiet process as many as last until its next tick. Returns whether something has
  * ended them early. */
-static bool nap(struct link_nap *quiet, struct alarms *alarms, bool is_quiet, int64_t now) {
+static bool nap(struct link_nap *quiet, struct link_alarms *alarms, bool is_quiet, int64_t now) {
     link_lock();
     const struct link_mesh *mesh = link_locked_mesh();
-    bool needed = mesh->now - mesh->relied_on_at < SECOND;
+    bool relays = mesh->now - mesh->relied_on_at < SECOND;
+    bool needed = relays;
     bool joining = link_groups();
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)
         needed = group->joined;
     LIST_EACH (contact, mesh->contacts)
         joining |= !contact->probed && contact->session.paths;
-    bool is_woken = !set_alarms(alarms, is_quiet);
+    bool is_woken = !link_alarms_set(alarms, link_eventfd(LINK_PROGRESS_THREAD), mesh, is_quiet);
     link_unlock();
 
     int64_t length = choose_nap(quiet, is_quiet, needed, joining);
+    /* No kernel here announces a slot that is to be relayed. */
+    bool naps_once = !is_quiet || (relays && alarms->miss_slots);
     progress.napping = true;
     while (!is_woken) {
-        is_woken = progress.woken ||
-                   (alarms->have_rung = base_poll(alarms->fds, alarms->count, length) != 0) ||
-                   has_call_begun();
-        if (!is_quiet || base_now() - now >= TICK_WHEN_QUIET)
+        is_woken = progress.woken || link_alarms_await(alarms, length) || has_call_begun();
+        if (naps_once || base_now() - now >= TICK_WHEN_QUIET)
             break;
     }
     progress.napping = false;
@@ -193,7 +157,7 @@ void *link_progress_run(void *unused) {
     int64_t kernel_at = INT64_MIN / 2;
     int64_t tick_every = TICK;
     struct link_nap quiet = {.length = LINK_NAP_FIRST};
-    struct alarms alarms = {0};
+    struct link_alarms alarms = {0};
     bool in_flight = false;
     base_prefer_fast_cores();
     base_nonblocking_begin();
@@ -208,8 +172,10 @@ void *link_progress_run(void *unused) {
             continue;
         }
         bool moved = transport_progress_receives(now);
-        if (link_try_lock()) {
+        bool has_turned = link_try_lock();
+        if (has_turned) {
             moved |= turn(now, tick_every);
+            tick_every = TICK;
             in_flight = progress.in_flight;
             worked_at = link_locked_mesh()->worked_at;
             /* A slot that is relayed here means that a kernel on another rank is waiting. */
@@ -222,15 +188,18 @@ void *link_progress_run(void *unused) {
             kernel_at = now;
         if (moved)
             moved_at = now;
-        tick_every = TICK;
         /* Relayed heartbeats move too, and nothing follows them. */
         bool is_quiet = now - MAX(kernel_at, worked_at) >= QUIET;
         bool expects_more = is_quiet ? moved : now - moved_at < SPIN_AFTER_TRAFFIC;
-        if (now - kernel_at >= SPIN_AFTER_KERNEL && !expects_more) {
+        if (now - kernel_at < SPIN_AFTER_KERNEL || expects_more) {
+            if (!moved)
+                base_spin(&spinner, now, now - moved_at);
+        } else if (has_turned) {
             bool is_woken = nap(&quiet, &alarms, is_quiet, now);
             tick_every = is_woken || !is_quiet ? 0 : TICK_WHEN_QUIET;
-        } else if (!moved) {
-            base_spin(&spinner, now, now - moved_at);
+        } else { /* What ended the last nap has not been seen to yet. */
+            link_lock();
+            link_unlock();
         }
     }
     return unused;

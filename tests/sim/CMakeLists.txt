@@ -68,4 +68,6 @@ plant(a_command_that_leaves_its_pair_asleep pair.c
 plant(a_relayed_heartbeat_that_wakes_its_relays relay.c
     "relay->base.hushed ? IS_HUSHED : 0" "0" "no rest")
 plant(a_relayed_slot_that_wakes_nobody transit.c "if (!frame->is_hushed)" "if (false)" "hushed a slot")
+plant(a_late_credit_that_wakes_nobody ctrl_msg.c
+    " || are_for_a_communicator(credits, count)" "" "was hushed")
 plant(a_close_that_nobody_answers pair.c "if (pair->claimed)" "if (true)" "not finish")

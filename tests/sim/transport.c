@@ -6,7 +6,7 @@
  * closed. */
 #include "sim.h"
 
-enum { HEARTBEAT_BYTES = 27 };
+enum { HEARTBEAT_BYTES = 27, CREDITS_AT = 18 };
 
 struct message {
     struct message *next;
@@ -84,10 +84,23 @@ static bool sim_put(struct transport_path *transport, const struct transport_put
     return true;
 }
 
+/* Whether a control message has a command, or credit for a communicator. */
+static bool is_awaited(struct reader ctrl_msg) {
+    get_view(&ctrl_msg, CREDITS_AT);
+    for (uint32_t credits = get_u8(&ctrl_msg); credits; credits--) {
+        if (get_u32(&ctrl_msg) % LINK_STREAMS != LINK_TRANSIT)
+            return true;
+        get_u64(&ctrl_msg);
+    }
+    return ctrl_msg.left > sizeof(uint64_t);
+}
+
 static bool sim_ctrl_msg(struct transport_path *transport, const uint8_t *ctrl_msg,
                          uint32_t length) {
     if (!length || length > TRANSPORT_CTRL_MSG_MAX)
         sim_fail("a control message has %u bytes", length);
+    if (transport->hushed && is_awaited(reader_on(ctrl_msg, length)))
+        sim_fail("a credit or a command was hushed");
     struct message *message = send_message((struct sim_end *)transport, length);
     if (message)
         memcpy(message->bytes, ctrl_msg, length);

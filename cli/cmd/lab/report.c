@@ -5,8 +5,8 @@
 
 static const struct schema counters_schema = SCHEMA_OF(
     cx_counters, NUMBER(tx_bytes), NUMBER(rx_bytes), NUMBER(writes), NUMBER(unaligned_writes),
-    NUMBER(sends), NUMBER(reads), NUMBER(doorbells), NUMBER(lost_packets), NUMBER(timeouts),
-    NUMBER(rnr), NUMBER(stale_writes), NUMBER(copied_bytes), NUMBER(copying_ns),
+    NUMBER(sends), NUMBER(reads), NUMBER(doorbells), NUMBER(cq_events), NUMBER(lost_packets),
+    NUMBER(timeouts), NUMBER(rnr), NUMBER(stale_writes), NUMBER(copied_bytes), NUMBER(copying_ns),
     NUMBER(traffic_class), NUMBER(service_level));
 static const struct schema nic_schema =
     SCHEMA_OF(cx_node, NUMBER(pinned_peak, NAMED("peak_pinned_bytes")),

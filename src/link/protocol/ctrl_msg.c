@@ -30,6 +30,13 @@ static uint32_t gather_credits(const struct link_session *session, struct credit
     return count;
 }
 
+static bool are_for_a_communicator(const struct credit *credits, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        if (credits[i].stream % LINK_STREAMS != LINK_TRANSIT)
+            return true;
+    return false;
+}
+
 static uint32_t commands_unsent(const struct link_session *session) {
     return queue_length(&session->commands_out) -
            (uint32_t)(session->commands_sent - session->commands_acknowledged);
@@ -65,7 +72,7 @@ static bool send_one(struct link_path *path, bool leads) {
                   queue_front(&session->commands_out) +
                       (session->commands_sent - session->commands_acknowledged),
                   command_bytes);
-    if (command_bytes)
+    if (command_bytes || are_for_a_communicator(credits, count))
         session->worked_at = session->now;
     path->transport->hushed = path->ever_heard_us && !link_session_has_work(session);
     path->ctrl_msg_refused =

@@ -14,7 +14,7 @@ static inline bool link_path_is_fit(const struct link_path *path) {
     return path->chosen || path->resting;
 }
 
-/* The answers to work, such as credits and acknowledgements, follow it within this time. */
+/* The answers to work, such as acknowledgements, follow it within this time. */
 static inline bool link_session_has_work(const struct link_session *session) {
     return session->now - session->worked_at < LINK_HEARTBEAT;
 }

@@ -29,7 +29,7 @@
     X(event_type_str)                                                                              \
     X(wc_status_str)
 
-/* Completion channels only shorten a nap, so Braid also runs on a stand-in that lacks them. */
+/* Completion channels only end a nap early, so Braid also runs on a stand-in that lacks them. */
 #define VERBS_CHANNEL_CALLS(X)                                                                     \
     X(create_comp_channel)                                                                         \
     X(destroy_comp_channel)                                                                        \

@@ -201,6 +201,25 @@ class Striping(RdmaCase):
         )
 
 
+class Waking(RdmaCase):
+    def test_a_relay_is_woken_for_slots_and_not_for_heartbeats(self):
+        with on_rdma("ring:4") as cluster:
+            cluster.init()
+            diagonal = cluster.init([0, 2], slot=1)
+
+            def heartbeats_wake_nobody():
+                events, writes = total(cluster, "cq_events"), total(cluster, "writes")
+                time.sleep(1)
+                return total(cluster, "cq_events") == events and total(cluster, "writes") > writes
+
+            for _ in range(2):
+                wait_until(heartbeats_wake_nobody, "a quiet second")
+                before = cluster.rdma_counts("cq_events")
+                diagonal.call("all_reduce", 4096, times=4)
+                woken = {half[0] for half in cluster.rdma_counts("cq_events") - before}
+                self.assertTrue(woken & set("13"), woken)
+
+
 class Failover(RdmaCase):
     def test_a_half_and_a_cable_fail_and_return(self):
         def check(lab, place, silent, whole, left):

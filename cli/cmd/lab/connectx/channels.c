@@ -50,6 +50,7 @@ int cx_req_notify_cq(struct ibv_cq *verbs, int solicited_only) {
 void cx_notify_channel(struct cx_cq *cq) {
     struct cx_channel *channel = (struct cx_channel *)cq->verbs.channel;
     cq->armed = false;
+    ((struct cx_context *)cq->verbs.context)->device->half->counters.cq_events++;
     pthread_mutex_lock(&cq->verbs.context->mutex);
     if (cq->notices_unread++ == 0)
         TAILQ_INSERT_TAIL(&channel->notified, cq, in_channel);

@@ -51,7 +51,7 @@ struct cx_gid {
 };
 
 struct cx_counters {
-    CX_OWN_LINE _Atomic uint64_t writes, unaligned_writes, sends, reads, doorbells;
+    CX_OWN_LINE _Atomic uint64_t writes, unaligned_writes, sends, reads, doorbells, cq_events;
     CX_OWN_LINE _Atomic uint64_t tx_bytes, tx_packets;
     CX_OWN_LINE _Atomic uint64_t rx_bytes, rx_packets, copied_bytes, copying_ns;
     CX_OWN_LINE _Atomic uint64_t lost_packets, timeouts, rnr, naks; /* of what it sent */
