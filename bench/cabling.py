@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures striping, init, failover, loss, aborts and idling on lab clusters. See docs/performance.md.
+"""Measures striping, init, faults and idling on lab clusters. See docs/performance.md.
 
 Usage: bench/cabling.py BUILD_DIR [PART...], after `make test-programs`.
 """
@@ -226,10 +226,8 @@ def idling() -> Rows:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[], Rows]] = {
-        p.__name__: p
-        for p in (striping, rdma, init, failover, late_cables, loss, death, idle_death, abort, idling)
-    }
+    listed = (striping, rdma, init, failover, late_cables, loss, death, idle_death, abort, idling)
+    parts: dict[str, Callable[[], Rows]] = {part.__name__: part for part in listed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
