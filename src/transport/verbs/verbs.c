@@ -270,8 +270,8 @@ static bool take_notices(struct ibv_comp_channel *channel) {
     return any;
 }
 
-/* An armed queue raises one event, for the next message that is not hushed. So a path
- * that is busy costs no interrupts. What came before the arming raises none. */
+/* An armed queue raises one event, for the next message that is not hushed. So a path that is busy
+ * costs no interrupts. What came before the arming raises none. */
 static bool verbs_arm(struct transport_path *base, bool was_readable) {
     struct verbs_path *path = (struct verbs_path *)base;
     bool has_news = was_readable && take_notices(path->domain->channel);
