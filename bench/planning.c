@@ -2,16 +2,13 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "plan/plan.h"
 
 enum { CALLS = 100000 };
 
 static double cpu_microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+    return (double)base_thread_cpu_time() / MICROSECOND;
 }
 
 static double heap_kilobytes(void) {

@@ -79,14 +79,21 @@ static struct link_contact *find_neighbour(const struct link_mesh *mesh, uint64_
     return contact && contact->adjacent ? contact : NULL;
 }
 
+static struct link_frame frame_of(const struct envelope *envelope, struct reader head,
+                                  struct reader body) {
+    return (struct link_frame){.head = head,
+                               .body = body,
+                               .is_ctrl_msg = !(envelope->flags & IS_PUT),
+                               .is_hushed = envelope->flags & IS_HUSHED};
+}
+
 static bool launch(const struct link_mesh *mesh, const struct envelope *envelope,
                    struct reader body, uint64_t *ticket) {
     struct link_contact *first = find_neighbour(mesh, envelope->route.nodes[1]);
     uint8_t bytes[sizeof *envelope];
     struct writer head = writer_on(bytes, sizeof bytes);
     put_envelope(&head, envelope);
-    struct link_frame frame = {reader_on(bytes, head.used), body, !(envelope->flags & IS_PUT),
-                               envelope->flags & IS_HUSHED};
+    struct link_frame frame = frame_of(envelope, reader_on(bytes, head.used), body);
     return first && link_transit_write(first, 0, &frame, ticket);
 }
 
@@ -297,9 +304,7 @@ static bool pass_on(struct link_contact *from, const struct envelope *envelope, 
     struct link_contact *next = find_neighbour(mesh, envelope->route.nodes[level + 1]);
     if (!next)
         return true;
-    struct link_frame copy = {.body = *frame,
-                              .is_ctrl_msg = !(envelope->flags & IS_PUT),
-                              .is_hushed = envelope->flags & IS_HUSHED};
+    struct link_frame copy = frame_of(envelope, (struct reader){0}, *frame);
     if (!link_transit_write(next, level, &copy, &from->transits[level - 1].ticket))
         return false;
     if (envelope->flags & IS_NEEDED)

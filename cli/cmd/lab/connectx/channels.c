@@ -89,13 +89,6 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
     return 0;
 }
 
-void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents) {
-    pthread_mutex_lock(&cq->mutex);
-    cq->comp_events_completed += nevents;
-    pthread_cond_signal(&cq->cond);
-    pthread_mutex_unlock(&cq->mutex);
-}
-
 void cx_join_channel(struct cx_cq *cq) {
     pthread_mutex_lock(&cq->verbs.context->mutex);
     cq->verbs.channel->refcnt++;

@@ -1,4 +1,5 @@
-/* Asynchronous events. A context's descriptor is readable exactly while it has some. */
+/* Asynchronous events, and the acknowledging of all events. A context's descriptor is readable
+ * exactly while it has some. */
 #include "nic.h"
 
 #include <fcntl.h>
@@ -83,9 +84,10 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
     return 0;
 }
 
-static void count_ack(pthread_mutex_t *mutex, pthread_cond_t *changed, uint32_t *acknowledged) {
+static void count_acks(pthread_mutex_t *mutex, pthread_cond_t *changed, uint32_t *acknowledged,
+                       uint32_t count) {
     pthread_mutex_lock(mutex);
-    ++*acknowledged;
+    *acknowledged += count;
     pthread_cond_signal(changed);
     pthread_mutex_unlock(mutex);
 }
@@ -94,9 +96,13 @@ void ibv_ack_async_event(struct ibv_async_event *event) {
     struct cx_qp *qp = qp_of(event);
     struct cx_cq *cq = cq_of(event);
     if (qp)
-        count_ack(&qp->verbs.mutex, &qp->verbs.cond, &qp->verbs.events_completed);
+        count_acks(&qp->verbs.mutex, &qp->verbs.cond, &qp->verbs.events_completed, 1);
     if (cq)
-        count_ack(&cq->verbs.mutex, &cq->verbs.cond, &cq->verbs.async_events_completed);
+        count_acks(&cq->verbs.mutex, &cq->verbs.cond, &cq->verbs.async_events_completed, 1);
+}
+
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents) {
+    count_acks(&cq->mutex, &cq->cond, &cq->comp_events_completed, nevents);
 }
 
 /* Returns whether to wait for the events that were read: ibv_close_device does not. */
