@@ -42,12 +42,12 @@ struct hf_config hf_config_parse(const char *path, char *text, size_t size) {
     json_error_t error;
     blank_out(text, "Infinity");
     blank_out(text, "NaN");
-    json_t *root = json_loadb(text, size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
-    if (!root)
+    const json_t *level =
+        cli_json_keep(json_loadb(text, size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error));
+    if (!level)
         cli_refuse("%s is not JSON: line %d: %s", path, error.line, cli_printable(error.text));
-    if (!json_is_object(root))
+    if (!json_is_object(level))
         cli_refuse("%s does not hold a JSON object", path);
-    const json_t *level = cli_json_keep(root);
     for (; level && config.depth < HF_CONFIG_DEPTH; level = inner_of(level))
         config.levels[config.depth++] = level;
     return config;

@@ -13,6 +13,11 @@ BRAID = BUILD / "braid"
 LIBRARY = BUILD / "libnccl.so.2"
 SANITIZED = bool(os.environ.get("SANITIZED"))
 PATIENCE = 120
+# A refusal exits at once. A pointer left on the stack would hide its leak in some runs.
+STRICT_ON_LEAKS = (
+    "use_stacks=0:use_registers=0:print_suppressions=0:"
+    f"suppressions='{Path(__file__).with_name('leaks.supp')}'"
+)
 OPERATIONS = [
     "all_reduce",
     "all_gather",
@@ -72,6 +77,8 @@ class Case(unittest.TestCase):
         return done
 
     def braid(self, words, *more, status=0, says="", **settings):
+        if status == 2:
+            settings["LSAN_OPTIONS"] = STRICT_ON_LEAKS
         with started(words, *more, **settings) as process:
             return self.ended(process, status, says)
 
