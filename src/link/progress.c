@@ -72,10 +72,11 @@ bool link_drive(void) {
     return moved;
 }
 
+/* A nap sets `napping` and then reads `woken`. Both sides are sequentially consistent, so at least
+ * one sees the other. */
 void link_wake(void) {
-    atomic_store_explicit(&progress.woken, true, memory_order_relaxed);
-    if (atomic_load_explicit(&progress.napping, memory_order_relaxed) &&
-        atomic_exchange(&progress.napping, false))
+    progress.woken = true;
+    if (progress.napping && atomic_exchange(&progress.napping, false))
         link_notify(LINK_PROGRESS_THREAD);
 }
 
