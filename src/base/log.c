@@ -11,6 +11,12 @@
 #include <strings.h>
 #include <unistd.h>
 
+/* A framework reads the last error some time after the failure, as late as its watchdog's next
+ * look. The fault behind it often sets off warnings in the background meanwhile. */
+#define ERROR_STANDS_FOR SECOND
+
+enum severity { WARNING, ERROR };
+
 /* A record of the spool. Its size says where the text ends. */
 struct line {
     int fd;
@@ -19,7 +25,11 @@ struct line {
 
 /* Not the fork lock, which fork() holds while it waits for the locks of stdio. */
 static pthread_mutex_t last_error_lock = PTHREAD_MUTEX_INITIALIZER;
-static char last_error[BASE_MESSAGE_MAX];
+static struct {
+    char message[BASE_MESSAGE_MAX]; /* an error or a warning */
+    char error[BASE_MESSAGE_MAX];
+    int64_t error_stands_until;
+} last;
 static atomic_bool verbose;
 static atomic_int file = -1;
 
@@ -92,15 +102,26 @@ result base_log_start(void) {
     return base_spool_start(&spool);
 }
 
-PRINTF_LIKE(2, 0)
-static void complain(const char *level, const char *format, va_list arguments) {
-    int saved = errno;
-    char message[BASE_MESSAGE_MAX];
-    base_format_list(message, sizeof message, format, arguments);
+static void remember(enum severity severity, const char *message) {
     prepare_for_fork();
     sigset_t mask = base_lock_masked(&last_error_lock);
-    memcpy(last_error, message, strlen(message) + 1);
+    memcpy(last.message, message, strlen(message) + 1);
+    if (severity == ERROR) {
+        memcpy(last.error, message, strlen(message) + 1);
+        last.error_stands_until = base_now() + ERROR_STANDS_FOR;
+    } else if (base_may_block()) {
+        last.error_stands_until = 0;
+    }
     base_unlock_masked(&last_error_lock, &mask);
+}
+
+PRINTF_LIKE(2, 0)
+static void complain(enum severity severity, const char *format, va_list arguments) {
+    int saved = errno;
+    const char *level = severity == ERROR ? "error" : "warning";
+    char message[BASE_MESSAGE_MAX];
+    base_format_list(message, sizeof message, format, arguments);
+    remember(severity, message);
     /* The file first, since it is the less likely to block. */
     if (file >= 0)
         put_line(file, level, message);
@@ -112,14 +133,14 @@ static void complain(const char *level, const char *format, va_list arguments) {
 void base_error(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    complain("error", format, arguments);
+    complain(ERROR, format, arguments);
     va_end(arguments);
 }
 
 void base_warn(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    complain("warning", format, arguments);
+    complain(WARNING, format, arguments);
     va_end(arguments);
 }
 
@@ -129,7 +150,7 @@ void base_fatal(const char *format, ...) {
         return;
     va_list arguments;
     va_start(arguments, format);
-    complain("error", format, arguments);
+    complain(ERROR, format, arguments);
     va_end(arguments);
     base_spool_exit(EXIT_FAILURE);
 }
@@ -193,7 +214,7 @@ const char *base_last_error(void) {
     static _Thread_local char copy[BASE_MESSAGE_MAX];
     prepare_for_fork();
     sigset_t mask = base_lock_masked(&last_error_lock);
-    memcpy(copy, last_error, sizeof copy);
+    memcpy(copy, base_now() < last.error_stands_until ? last.error : last.message, sizeof copy);
     base_unlock_masked(&last_error_lock, &mask);
     return copy;
 }

@@ -1,4 +1,4 @@
-/* The log, while its output is blocked. Each test has a process of its own. */
+/* The log, mostly while its output is blocked. Each test has a process of its own. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,6 +63,25 @@ static void flood(void) {
     CHECK(next == FLOOD && gaps > 0);
     base_warn("the end");
     CHECK(strcmp(read_message(), "the end\n") == 0);
+}
+
+static bool last_is(const char *text) {
+    return strcmp(base_last_error(), text) == 0;
+}
+
+static void warn_after_an_error(void) {
+    int64_t began = base_now();
+    base_error("the cause");
+    base_nonblocking_begin();
+    base_warn("a cable is out");
+    base_nonblocking_end();
+    while (last_is("the cause") && base_now() - began < 60 * SECOND)
+        base_sleep(10 * MILLISECOND);
+    CHECK(last_is("a cable is out") && base_now() - began >= SECOND);
+
+    base_error("another cause");
+    base_warn("a later call's");
+    CHECK(last_is("a later call's"));
 }
 
 static void fork_while_blocked(void) {
@@ -144,6 +163,7 @@ static void in_a_process(void **body) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(lines_keep_their_order_and_drops_are_counted, flood),
+        TEST(a_warning_from_the_background_leaves_time_to_read_an_error, warn_after_an_error),
         TEST(a_forked_child_writes_its_own_lines_only, fork_while_blocked),
         TEST(exit_waits_for_queued_lines, end_by_exit),
         TEST(a_fatal_error_waits_for_queued_lines, end_by_fatal_error),
