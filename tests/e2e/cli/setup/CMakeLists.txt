@@ -14,3 +14,5 @@ foreach(name hosts up undoing owners files formats doctor silence cabling deep s
     set_tests_properties(setup_${name} PROPERTIES
         LABELS native TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR}")
 endforeach()
+# On two cores its soaks starve other tests' ranks for over 10 s, and those ranks then warn of it.
+set_tests_properties(setup_deep PROPERTIES RUN_SERIAL ON)
