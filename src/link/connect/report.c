@@ -304,6 +304,20 @@ static bool is_cable_sound(const struct link_peer *peer, int64_t now) {
     return true;
 }
 
+/* A close or a reset has come over a cable that works. The peer has probably ended, and proving
+ * that takes a while. */
+static bool has_just_hung_up(const struct link_peer *peer, int64_t now) {
+    const struct link_peer_info *infos[2];
+    int own = link_peer_infos(peer, infos);
+    LIST_EACH (conn, peer->conns) {
+        const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
+        if (conn->lost_at && now - conn->lost_at < BOOTSTRAP_LATE_AFTER &&
+            conn->spec.tier != LINK_RDMA && !conn->fell_silent && !(nic && nic->down))
+            return true;
+    }
+    return false;
+}
+
 void link_report_health(struct link_peer *peer, int64_t now) {
     BASE_ASSERT(link_lock_is_held());
     const struct link_session *session = &peer->contact.session;
@@ -328,6 +342,8 @@ void link_report_health(struct link_peer *peer, int64_t now) {
     bool goes_on = session->tier <= LINK_MANAGEMENT &&
                    link_session_is_heard(session, first->lost_at + GATHERING / 2);
     if (!goes_on && session->tier <= LINK_MANAGEMENT && now - first->lost_at < DOUBTING)
+        return;
+    if (!goes_on && has_just_hung_up(peer, now))
         return;
     link_peer_describe_paths(peer, detour, sizeof detour);
     bool sound = is_cable_sound(peer, now);

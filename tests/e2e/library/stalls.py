@@ -277,6 +277,18 @@ class IdleLosses(Case):
 
         self.each(check, [(transport,) for transport in TRANSPORTS])
 
+    def test_a_death_that_takes_time_to_prove_is_not_blamed_on_a_cable(self):
+        # A refusal on the management network may be another machine's, so it has to stand.
+        with Cluster("pair") as cluster:
+            cluster.cut("0.0")
+            cluster.init()
+            witness, victim = cluster.puppets
+            victim.signal(signal.SIGKILL)
+            self.assertIn(name_of(victim), self.await_async_error(witness))
+            wait_until(lambda: cluster.warnings("has lost"), "the warning")
+            self.assertEqual(cluster.warnings("the cable between"), [])
+            cluster.settled = False
+
     def test_a_rank_that_was_given_up_learns_so_and_blames_nobody_else(self):
         def check(lab, rank):
             with Cluster(lab, BRAID_TIMEOUT=2) as cluster:
