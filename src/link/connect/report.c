@@ -304,8 +304,9 @@ static bool is_cable_sound(const struct link_peer *peer, int64_t now) {
     return true;
 }
 
-/* A close or a reset has come over a cable that works. The peer has probably ended, and proving
- * that takes a while. */
+/* Whether a connection has ended by neither silence nor loss of carrier, so that its cable probably
+ * works. If the peer has said nothing since, it has probably ended, which takes a while to prove.
+ */
 static bool has_just_hung_up(const struct link_peer *peer, int64_t now) {
     const struct link_peer_info *infos[2];
     int own = link_peer_infos(peer, infos);
@@ -343,7 +344,7 @@ void link_report_health(struct link_peer *peer, int64_t now) {
                    link_session_is_heard(session, first->lost_at + GATHERING / 2);
     if (!goes_on && session->tier <= LINK_MANAGEMENT && now - first->lost_at < DOUBTING)
         return;
-    if (!goes_on && has_just_hung_up(peer, now))
+    if (!goes_on && peer->contact.liveness.in_doubt && has_just_hung_up(peer, now))
         return;
     link_peer_describe_paths(peer, detour, sizeof detour);
     bool sound = is_cable_sound(peer, now);
