@@ -83,9 +83,11 @@ void base_flush(void);
 /* Reads NCCL_DEBUG and NCCL_DEBUG_FILE again. Prints the banner the first time it is asked for. */
 void base_log_refresh(void);
 /* For ncclGetLastError: the latest error or warning of any thread, in storage that belongs to the
- * calling thread. A warning from a non-blocking section takes an error's place only when that is a
- * second old. The text need not be the cause of a failure; base_catch gives that. */
+ * calling thread. A warning from a non-blocking section takes an error's place only when that is
+ * 2 s old. The text need not be the cause of a failure; base_catch gives that. */
 const char *base_last_error(void);
+/* Ends those 2 s, for a failure whose only text is such a warning. */
+void base_outdate_error(void);
 
 /* snprintf for messages: cuts the text short where it does not fit. Here and in the log, where %m
  * says that a limit on files has been met, that is named after the text. */

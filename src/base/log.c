@@ -11,9 +11,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-/* A framework reads the last error some time after the failure, as late as its watchdog's next
- * look. The fault behind it often sets off warnings in the background meanwhile. */
-#define ERROR_STANDS_FOR SECOND
+/* A failed call may wait a second for the log, and a framework may read the last error only at its
+ * watchdog's next look. The fault often sets off the links' warnings meanwhile. */
+#define ERROR_STANDS_FOR (2 * SECOND)
 
 enum severity { WARNING, ERROR };
 
@@ -208,6 +208,13 @@ void base_log_refresh(void) {
         open_file(pattern);
     if (!atomic_flag_test_and_set(&announced))
         inform("Braid " BRAID_VERSION " stands in for NCCL in this process");
+}
+
+void base_outdate_error(void) {
+    prepare_for_fork();
+    sigset_t mask = base_lock_masked(&last_error_lock);
+    last.error_stands_until = 0;
+    base_unlock_masked(&last_error_lock, &mask);
 }
 
 const char *base_last_error(void) {

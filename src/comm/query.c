@@ -53,8 +53,10 @@ result comm_async_error(const struct comm *comm) {
     if (error != OK || comm_is_stopped(comm))
         return error;
     if (comm->error == OK && comm->state == COMM_READY &&
-        comm->calls_at_loss == (uint64_t)comm->calls + 1)
+        comm->calls_at_loss == (uint64_t)comm->calls + 1) {
+        base_outdate_error();
         return ERR_REMOTE;
+    }
     return comm->error;
 }
 

@@ -77,7 +77,7 @@ static void warn_after_an_error(void) {
     base_nonblocking_end();
     while (last_is("the cause") && base_now() - began < 60 * SECOND)
         base_sleep(10 * MILLISECOND);
-    CHECK(last_is("a cable is out") && base_now() - began >= SECOND);
+    CHECK(last_is("a cable is out") && base_now() - began >= 2 * SECOND);
 
     base_error("another cause");
     base_warn("a later call's");

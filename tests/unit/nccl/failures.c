@@ -229,6 +229,14 @@ RANKS_TEST(a_death_is_named_though_every_rank_between_is_late, 8, OVER_BOTH) {
     NCCL(ncclCommDestroy(pause));
 }
 
+RANKS_TEST(an_idle_death_is_not_given_the_text_of_an_earlier_refusal, 2, OVER_TCP) {
+    REFUSED(ncclCommCount(self->comm, NULL), ncclInvalidArgument, "NULL");
+    job_barrier();
+    if (self->rank == 0)
+        _exit(0);
+    expect_loss(self, ncclSuccess, "has lost rank 0 (host host0");
+}
+
 RANKS_TEST(a_rank_that_leaves_after_its_last_call_fails_nobody, 3, OVER_TCP) {
     call_try(self, (struct call){ALL_REDUCE, ncclInt32, .count = 100});
     if (self->rank == 2) {
@@ -295,6 +303,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_ends_of_a_send_must_agree_even_on_different_rings),
         cmocka_unit_test(a_death_is_named_along_a_chain_of_ranks_that_wait),
         cmocka_unit_test(a_death_is_named_though_every_rank_between_is_late),
+        cmocka_unit_test(an_idle_death_is_not_given_the_text_of_an_earlier_refusal),
         cmocka_unit_test(a_rank_that_leaves_after_its_last_call_fails_nobody),
         cmocka_unit_test(every_rank_names_the_one_that_is_late_and_waits_on),
         cmocka_unit_test(a_receive_names_its_late_sender),
