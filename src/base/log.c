@@ -97,14 +97,18 @@ static void prepare_for_fork(void) {
     pthread_once(&once, add_fork_handler);
 }
 
+static sigset_t lock_last_error(void) {
+    prepare_for_fork();
+    return base_lock_masked(&last_error_lock);
+}
+
 result base_log_start(void) {
     prepare_for_fork();
     return base_spool_start(&spool);
 }
 
 static void remember(enum severity severity, const char *message) {
-    prepare_for_fork();
-    sigset_t mask = base_lock_masked(&last_error_lock);
+    sigset_t mask = lock_last_error();
     memcpy(last.message, message, strlen(message) + 1);
     if (severity == ERROR) {
         memcpy(last.error, message, strlen(message) + 1);
@@ -211,16 +215,14 @@ void base_log_refresh(void) {
 }
 
 void base_outdate_error(void) {
-    prepare_for_fork();
-    sigset_t mask = base_lock_masked(&last_error_lock);
+    sigset_t mask = lock_last_error();
     last.error_stands_until = 0;
     base_unlock_masked(&last_error_lock, &mask);
 }
 
 const char *base_last_error(void) {
     static _Thread_local char copy[BASE_MESSAGE_MAX];
-    prepare_for_fork();
-    sigset_t mask = base_lock_masked(&last_error_lock);
+    sigset_t mask = lock_last_error();
     memcpy(copy, base_now() < last.error_stands_until ? last.error : last.message, sizeof copy);
     base_unlock_masked(&last_error_lock, &mask);
     return copy;

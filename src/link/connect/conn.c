@@ -42,6 +42,13 @@ void link_conn_end_attempt(struct link_conn *conn) {
     sodium_memzero(&conn->keys, sizeof conn->keys);
 }
 
+bool link_conn_lacks_carrier(const struct link_conn *conn) {
+    const struct link_peer_info *infos[2];
+    int own = link_peer_infos(conn->peer, infos);
+    const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
+    return nic && nic->down;
+}
+
 static bool open_queue_pair(struct link_conn *conn, struct writer *endpoint,
                             char why[BASE_TEXT_MAX]) {
     const struct link_peer_info *infos[2];

@@ -56,4 +56,6 @@ struct link_conn *link_conn_find(struct link_peer *peer, uint32_t number);
 void link_conn_adopt(struct link_conn *conn, uint32_t id, int socket, int64_t probation);
 /* Opens this end of the conn's queue pair, and describes it. False, with the cause, on failure. */
 bool link_conn_open_rdma(struct link_conn *conn, struct writer *endpoint, char why[BASE_TEXT_MAX]);
+/* With the lock. Whether its device at this end is down. */
+bool link_conn_lacks_carrier(const struct link_conn *conn);
 void link_conn_end_attempt(struct link_conn *conn);

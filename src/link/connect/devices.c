@@ -20,12 +20,9 @@ static struct {
 
 /* With the lock. */
 static void break_conns_without_carrier(struct link_peer *peer) {
-    const struct link_peer_info *infos[2];
-    int own = link_peer_infos(peer, infos);
     LIST_EACH (conn, peer->conns) {
-        const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
         struct link_path *path = link_session_find_path(&peer->contact.session, conn->path_id);
-        if (path && nic && nic->down)
+        if (path && link_conn_lacks_carrier(conn))
             transport_break(path->transport, "no carrier");
     }
 }

@@ -308,12 +308,9 @@ static bool is_cable_sound(const struct link_peer *peer, int64_t now) {
  * works. If the peer has said nothing since, it has probably ended, which takes a while to prove.
  */
 static bool has_just_hung_up(const struct link_peer *peer, int64_t now) {
-    const struct link_peer_info *infos[2];
-    int own = link_peer_infos(peer, infos);
     LIST_EACH (conn, peer->conns) {
-        const struct fabric_nic *nic = link_nic_pair_nic(infos, conn->spec.nic_pair, own);
         if (conn->lost_at && now - conn->lost_at < BOOTSTRAP_LATE_AFTER &&
-            conn->spec.tier != LINK_RDMA && !conn->fell_silent && !(nic && nic->down))
+            conn->spec.tier != LINK_RDMA && !conn->fell_silent && !link_conn_lacks_carrier(conn))
             return true;
     }
     return false;
