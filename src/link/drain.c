@@ -62,8 +62,10 @@ static bool all_commands_sent(void *unused) {
 /* Ranks finish a moment apart, and the last may still be talking through this one. */
 static bool has_done_relaying(void *leaving_since) {
     const struct link_mesh *mesh = link_locked_mesh();
-    return mesh->now - mesh->relied_on_at > 3 * LINK_HEARTBEAT ||
-           mesh->now - MAX(mesh->relayed_slot_at, *(int64_t *)leaving_since) > RELAY_LINGER;
+    int64_t relied_on_at = link_reliances_latest(&mesh->reliances, &mesh->map);
+    int64_t had_work_at = MAX(mesh->relayed_slot_at, *(int64_t *)leaving_since);
+    int64_t quiet_since = MAX(MIN(relied_on_at, had_work_at), mesh->woke_at);
+    return !relied_on_at || mesh->now - quiet_since > RELAY_LINGER;
 }
 
 void link_drain_for_exit(void) {

@@ -126,7 +126,7 @@ static int64_t choose_nap(struct link_nap *quiet, bool is_quiet, bool needed, bo
 static bool nap(struct link_nap *quiet, struct link_alarms *alarms, bool is_quiet, int64_t now) {
     link_lock();
     const struct link_mesh *mesh = link_locked_mesh();
-    bool relays = mesh->now - mesh->relied_on_at < SECOND;
+    bool relays = mesh->now - link_reliances_latest(&mesh->reliances, &mesh->map) < SECOND;
     bool needed = relays;
     bool joining = link_groups();
     for (const struct link_group *group = link_groups(); group && !needed; group = group->next)

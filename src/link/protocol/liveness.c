@@ -124,10 +124,8 @@ void link_liveness_take_rejection(struct link_contact *contact) {
 }
 
 static bool is_said_to_have_ended(const struct link_contact *contact) {
-    if (contact->adjacent || silence_of(contact) < LAST_WORDS)
-        return false;
-    const struct link_advert *advert = link_map_find(&contact->mesh->map, contact->node);
-    return advert && advert->version == LINK_PEER_DEAD;
+    return !contact->adjacent && silence_of(contact) >= LAST_WORDS &&
+           link_map_is_dead(&contact->mesh->map, contact->node);
 }
 
 /* Whether the only ways to it lead over a process that its neighbours take for stopped. */

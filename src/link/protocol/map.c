@@ -112,6 +112,11 @@ void link_map_mark_dead(struct link_map *map, uint64_t node) {
     }
 }
 
+bool link_map_is_dead(const struct link_map *map, uint64_t node) {
+    const struct link_advert *advert = find(map, node);
+    return advert && advert->version == LINK_PEER_DEAD;
+}
+
 void link_map_free(struct link_map *map) {
     for (uint32_t i = 0; i < map->count; i++)
         free(map->adverts[i].neighbours);

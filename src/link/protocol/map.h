@@ -58,6 +58,7 @@ uint64_t link_map_take(struct link_map *map, struct reader *advert);
 /* The advert of a dead node lists no neighbours. It goes to every contact, since the cables of its
  * neighbours may have failed too. */
 void link_map_mark_dead(struct link_map *map, uint64_t node);
+bool link_map_is_dead(const struct link_map *map, uint64_t node);
 void link_map_free(struct link_map *map);
 
 /* False if no cables lead there within LINK_HOPS_MAX. */

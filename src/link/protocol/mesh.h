@@ -7,6 +7,7 @@
 #include "link/pool.h"
 #include "link/protocol/liveness.h"
 #include "link/protocol/map.h"
+#include "link/protocol/reliance.h"
 #include "link/protocol/session.h"
 
 /* Commands of the mesh. */
@@ -92,9 +93,9 @@ struct link_mesh {
     int64_t advertised_at;
     int64_t slept, woke_at; /* the latest long time in which this process did not run */
     bool gained_neighbour, lost_neighbour;
-    /* When it last passed on a frame that a communicator needs, and last a slot. */
-    int64_t relied_on_at, relayed_slot_at;
-    int64_t worked_at; /* the latest of its sessions' */
+    struct link_reliances reliances;
+    int64_t relayed_slot_at; /* when it last passed one on */
+    int64_t worked_at;       /* the latest of its sessions' */
 };
 
 /* A contact that is lost is not found: its process can be met again, as a new one. */

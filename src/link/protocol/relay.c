@@ -307,8 +307,9 @@ static bool pass_on(struct link_contact *from, const struct envelope *envelope, 
     struct link_frame copy = frame_of(envelope, (struct reader){0}, *frame);
     if (!link_transit_write(next, level, &copy, &from->transits[level - 1].ticket))
         return false;
-    if (envelope->flags & IS_NEEDED)
-        mesh->relied_on_at = mesh->now;
+    if (!(envelope->flags & IS_QUERY))
+        link_reliances_note(&mesh->reliances, &envelope->route, envelope->flags & IS_NEEDED,
+                            mesh->now);
     if (envelope->flags & IS_PUT)
         mesh->relayed_slot_at = mesh->now;
     return true;

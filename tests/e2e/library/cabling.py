@@ -291,6 +291,26 @@ class Relay(Case):
             cluster.puppets[1].exit()
             pair.successes()
 
+    def test_and_waits_for_ends_that_lack_a_core_for_a_moment(self):
+        def check(*paused):
+            with Cluster("chain:3", BRAID_MANAGEMENT="control") as cluster:
+                cluster.init()
+                pair = cluster.init([0, 2], slot=1)
+                pair.call("all_reduce")
+                pair.start("all_reduce", times=10)
+                for rank in paused:
+                    cluster.puppets[rank].signal(signal.SIGSTOP)
+                cluster.puppets[1].tell("exit")
+                time.sleep(0.3)
+                for rank in paused:
+                    cluster.puppets[rank].signal(signal.SIGCONT)
+                pair.successes()
+                cluster.puppets[1].await_end()
+
+        for paused in [(0,), (2,), (0, 2)]:
+            with self.subTest(paused):
+                check(*paused)
+
     def test_all_to_all_both_ways_round_a_long_ring_does_not_deadlock(self):
         with Cluster("ring:7") as cluster:
             used = cluster.traffic(cluster.init(), "alltoall", 5 * MEBIBYTE)

@@ -107,6 +107,9 @@ class Puppet:
 
     def exit(self):
         self.tell("exit")
+        self.await_end()
+
+    def await_end(self):
         assert not self.answers.readline()
         self.ended = True
 
