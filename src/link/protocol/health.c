@@ -117,14 +117,25 @@ static bool cable_is_heard(const struct link_path *path) {
            link_session_hears_by(path->session, path->traits.half, INT64_MIN);
 }
 
-static bool is_resending(const struct link_path *path) {
-    return path->session->now - path->heard_at < RESENDING && cable_is_heard(path);
+/* Whether the peer has gone on speaking elsewhere for that long since its last word here. */
+static bool has_a_witness(const struct link_path *path, int64_t silence) {
+    LIST_EACH (other, path->session->paths) {
+        if (other->heard && other->heard_at - path->heard_at >= silence &&
+            other->heard_at - other->steady_since >= TESTIMONY)
+            return true;
+    }
+    return false;
 }
 
-static bool has_a_witness(const struct link_path *path) {
-    LIST_EACH (other, path->session->paths) {
-        if (other->heard && other->heard_at - path->heard_at >= SILENT &&
-            other->heard_at - other->steady_since >= TESTIMONY)
+/* The cable's silence needs a witness as the path's does, since a peer that pauses is silent there
+ * too. If the cable works one way only, the end that is deaf fences the path. */
+static bool is_resending(const struct link_path *path) {
+    if (path->traits.tier != LINK_RDMA || !path->traits.half ||
+        path->session->now - path->heard_at >= RESENDING)
+        return false;
+    LIST_EACH (beside, path->session->paths) {
+        if (beside->traits.half == path->traits.half && link_path_is_usable(beside) &&
+            !has_a_witness(beside, SUSPECT))
             return true;
     }
     return false;
@@ -143,7 +154,7 @@ void link_health_judge(struct link_session *session) {
             if (path->heard_at - path->steady_since >= path->traits.probation)
                 path->traits.probation = 0;
         } else if (path->traits.tier == LINK_RELAY ||
-                   (has_a_witness(path) && !is_resending(path))) {
+                   (has_a_witness(path, SILENT) && !is_resending(path))) {
             /* A relayed path needs no witness: its far end cannot say that it has dropped it, and
              * it costs little to make again. */
             path->timed_out = true;

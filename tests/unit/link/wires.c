@@ -28,6 +28,8 @@ static bool flush(struct transport_path *path) {
 
 static bool deliver(struct transport_path *path, const struct transport_sink *sink, bool thorough) {
     struct queue *inbox = &((struct wire_end *)path)->inbox;
+    if (path->confirms && ((struct wire_end *)path)->half->awaits_resend)
+        return false;
     bool any = queue_length(inbox);
     (void)thorough;
     for (uint32_t length; queue_length(inbox); queue_drop(inbox, sizeof length + length)) {
