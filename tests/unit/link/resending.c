@@ -44,9 +44,17 @@ static void and_under_half_a_second_once_its_cable_is_silent_too(void **state) {
         half->awaits_resend = true;
         wires_run(after);
         half->cut = true;
-        wires_run(500 * MILLISECOND);
+        wires_run(after ? 375 * MILLISECOND : 500 * MILLISECOND);
         assert_int_equal(ends_with_the_queue_pair(), 0);
     }
+}
+
+static void or_works_only_one_way(void **state) {
+    (void)state;
+    wires_make(2, LINK_RDMA);
+    half->deaf = true;
+    wires_run(500 * MILLISECOND);
+    assert_int_equal(ends_with_the_queue_pair(), 0);
 }
 
 int main(int argc, char **argv) {
@@ -54,6 +62,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_teardown(a_pause_of_either_process_meanwhile_fences_nothing, wires_free),
         cmocka_unit_test_teardown(a_queue_pair_gets_three_seconds, wires_free),
         cmocka_unit_test_teardown(and_under_half_a_second_once_its_cable_is_silent_too, wires_free),
+        cmocka_unit_test_teardown(or_works_only_one_way, wires_free),
     };
     return RUN_TESTS(tests, argc, argv);
 }

@@ -15,7 +15,7 @@ static struct wire_end ends[WIRES_NODES_MAX][WIRES_NODES_MAX][2 * WIRES_HALVES];
 
 static bool send_ctrl_msg(struct transport_path *path, const uint8_t *ctrl_msg, uint32_t length) {
     const struct wire_end *end = (struct wire_end *)path;
-    if (!end->half->cut && !end->other->half->cut)
+    if (!end->half->cut && !end->other->half->cut && !end->other->half->deaf)
         assert_true(queue_push(&end->other->inbox, &length, sizeof length) &&
                     queue_push(&end->other->inbox, ctrl_msg, length));
     return true;

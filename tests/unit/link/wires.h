@@ -9,6 +9,7 @@ enum { WIRES_NODES_MAX = 4, WIRES_HALVES = 2, WIRES_PAD_BYTES = 4096 };
 
 struct wires_half {
     bool cut;
+    bool deaf;                        /* its cable is cut towards it only */
     bool awaits_resend;               /* what RDMA brings it is held up */
     double loss;                      /* of the packets on their way to it */
     struct transport_packets packets; /* that it has sent over RDMA, to any peer */
