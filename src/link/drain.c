@@ -7,7 +7,6 @@
 
 #define EXIT_DELIVERY_TIMEOUT (5 * SECOND)
 #define EXIT_COMMANDS_TIMEOUT (100 * MILLISECOND)
-#define RELAY_LINGER (2 * SECOND)
 
 struct waiting {
     struct link_group *group; /* or NULL, for all */
@@ -60,12 +59,10 @@ static bool all_commands_sent(void *unused) {
 }
 
 /* Ranks finish a moment apart, and the last may still be talking through this one. */
-static bool has_done_relaying(void *leaving_since) {
+static bool has_done_relaying(void *unused) {
+    (void)unused;
     const struct link_mesh *mesh = link_locked_mesh();
-    int64_t relied_on_at = link_reliances_latest(&mesh->reliances, &mesh->map);
-    int64_t had_work_at = MAX(mesh->relayed_slot_at, *(int64_t *)leaving_since);
-    int64_t quiet_since = MAX(MIN(relied_on_at, had_work_at), mesh->woke_at);
-    return !relied_on_at || mesh->now - quiet_since > RELAY_LINGER;
+    return !link_reliances_hold_exit(&mesh->reliances, &mesh->map, mesh->woke_at, mesh->now);
 }
 
 void link_drain_for_exit(void) {
@@ -73,8 +70,8 @@ void link_drain_for_exit(void) {
     link_lock();
     LIST_EACH (group, link_groups())
         link_group_leave_locked(group, "its process exited");
+    link_reliances_begin_exit(&link_locked_mesh()->reliances);
     link_unlock();
     link_await(all_commands_sent, NULL, base_now() + EXIT_COMMANDS_TIMEOUT);
-    int64_t now = base_now();
-    link_await(has_done_relaying, &now, now + link_timeout());
+    link_await(has_done_relaying, NULL, base_now() + link_timeout());
 }

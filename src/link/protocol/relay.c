@@ -47,6 +47,7 @@ struct link_relay {
     struct envelope next; /* to go out */
     uint32_t received;
     uint64_t ticket;
+    uint64_t adverts_seen; /* see count_adverts */
 };
 
 static void put_envelope(struct writer *frame, const struct envelope *envelope) {
@@ -157,14 +158,26 @@ static struct link_traits traits_of(const struct link_mesh *mesh, const struct l
     return traits;
 }
 
+/* How many adverts the processes between the ends have made, as far as the map knows. */
+static uint64_t count_adverts(const struct link_map *map, const struct link_route *route) {
+    uint64_t count = 0;
+    for (uint32_t hop = 1; hop < route->hops; hop++) {
+        const struct link_advert *advert = link_map_find(map, route->nodes[hop]);
+        count += advert ? advert->version : 0;
+    }
+    return count;
+}
+
 static void open_relay(struct link_contact *contact, const struct envelope *first) {
     static const struct transport_ops ops = {
         "relay", relay_put, relay_ctrl_msg, relay_flush, relay_poll, relay_close, NULL, NULL, NULL};
     struct link_relay *relay = malloc(sizeof *relay);
     if (!relay)
         return;
-    *relay =
-        (struct link_relay){.base = {.ops = &ops, .fd = -1}, .contact = contact, .next = *first};
+    *relay = (struct link_relay){.base = {.ops = &ops, .fd = -1},
+                                 .contact = contact,
+                                 .next = *first,
+                                 .adverts_seen = count_adverts(&contact->mesh->map, &first->route)};
     struct link_traits traits = traits_of(contact->mesh, &first->route);
     if (contact->mesh->now - contact->relay_stalled_at > STALL_MEMORY)
         contact->relay_stalls = 0;
@@ -220,6 +233,18 @@ static void query_maker(struct link_contact *contact) {
         (void)launch(mesh, &query, (struct reader){0}, &(uint64_t){0});
 }
 
+/* A process that drops a frame has lost its next hop, and says so in an advert. If a later advert
+ * has overwritten that one unseen, a path's only frame may be gone, and no gap will show it. */
+static void check_route(struct link_relay *relay) {
+    const struct link_map *map = &relay->contact->mesh->map;
+    uint64_t adverts = count_adverts(map, &relay->next.route);
+    if (!link_map_allows(map, &relay->next.route))
+        transport_break(&relay->base, "a cable on the way has failed");
+    else if (!relay->path->heard && adverts - relay->adverts_seen > 1)
+        transport_break(&relay->base, "a cable on the way may have failed for a moment");
+    relay->adverts_seen = adverts;
+}
+
 void link_relay_tend(struct link_contact *contact) {
     /* The other end's map may be behind, so only the maker goes by it. */
     if (!link_contact_is_dialled_from_here(contact)) {
@@ -227,9 +252,8 @@ void link_relay_tend(struct link_contact *contact) {
         return;
     }
     for (uint32_t which = 0; which < LINK_ROUTES_EACH; which++) {
-        struct link_relay *relay = contact->relays[which];
-        if (relay && !link_map_allows(&contact->mesh->map, &relay->next.route))
-            transport_break(&relay->base, "a cable on the way has failed");
+        if (contact->relays[which])
+            check_route(contact->relays[which]);
         tend_as_maker(contact, which);
     }
 }
@@ -297,6 +321,12 @@ static void deliver(struct link_mesh *mesh, const struct envelope *envelope,
     }
 }
 
+static enum link_need need_of(const struct envelope *envelope) {
+    if (envelope->flags & IS_PUT)
+        return LINK_IN_USE;
+    return envelope->flags & IS_NEEDED ? LINK_NEEDED : LINK_UNNEEDED;
+}
+
 /* False if the frame has to wait for room. With no next hop it is dropped: the ends will resend. */
 static bool pass_on(struct link_contact *from, const struct envelope *envelope, uint32_t level,
                     const struct reader *frame) {
@@ -308,8 +338,7 @@ static bool pass_on(struct link_contact *from, const struct envelope *envelope, 
     if (!link_transit_write(next, level, &copy, &from->transits[level - 1].ticket))
         return false;
     if (!(envelope->flags & IS_QUERY))
-        link_reliances_note(&mesh->reliances, &envelope->route, envelope->flags & IS_NEEDED,
-                            mesh->now);
+        link_reliances_note(&mesh->reliances, &envelope->route, need_of(envelope), mesh->now);
     if (envelope->flags & IS_PUT)
         mesh->relayed_slot_at = mesh->now;
     return true;

@@ -1,11 +1,17 @@
 #include "link/protocol/reliance.h"
 
+#include "link/protocol/session.h"
+
+#define IDLE_MAX (2 * SECOND)
+/* An end may pause, and its path must then be made again, which may take a second attempt. */
+#define SILENCE_MAX (5 * SECOND)
+
 static struct link_reliance *find(struct link_reliances *reliances,
                                   const struct link_route *route) {
     for (uint32_t i = 0; i < reliances->count; i++) {
         const struct link_route *known = &reliances->standing[i].route;
-        if (known->nodes[0] == route->nodes[0] &&
-            known->nodes[known->hops] == route->nodes[route->hops])
+        if (known->hops == route->hops &&
+            !memcmp(known->nodes, route->nodes, (route->hops + 1) * sizeof *route->nodes))
             return &reliances->standing[i];
     }
     return NULL;
@@ -22,10 +28,13 @@ static struct link_reliance *make_room(struct link_reliances *reliances) {
 }
 
 void link_reliances_note(struct link_reliances *reliances, const struct link_route *route,
-                         bool is_needed, int64_t now) {
+                         enum link_need need, int64_t now) {
     struct link_reliance *known = find(reliances, route);
-    if (is_needed)
-        *(known ? known : make_room(reliances)) = (struct link_reliance){*route, now};
+    int64_t idle = 0;
+    if (known && need == LINK_NEEDED)
+        idle = known->idle + MIN(now - known->said_at, 2 * LINK_HEARTBEAT);
+    if (need != LINK_UNNEEDED)
+        *(known ? known : make_room(reliances)) = (struct link_reliance){*route, now, idle};
     else if (known)
         *known = reliances->standing[--reliances->count];
 }
@@ -45,4 +54,20 @@ int64_t link_reliances_latest(const struct link_reliances *reliances, const stru
             latest = reliance->said_at;
     }
     return latest;
+}
+
+void link_reliances_begin_exit(struct link_reliances *reliances) {
+    for (uint32_t i = 0; i < reliances->count; i++)
+        reliances->standing[i].idle = 0;
+}
+
+bool link_reliances_hold_exit(const struct link_reliances *reliances, const struct link_map *map,
+                              int64_t woke_at, int64_t now) {
+    for (uint32_t i = 0; i < reliances->count; i++) {
+        const struct link_reliance *reliance = &reliances->standing[i];
+        if (reliance->idle < IDLE_MAX && now - MAX(reliance->said_at, woke_at) < SILENCE_MAX &&
+            !has_lost_a_process(&reliance->route, map))
+            return true;
+    }
+    return false;
 }

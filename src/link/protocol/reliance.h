@@ -7,9 +7,16 @@
 /* When it is full, the word that is oldest is dropped. */
 enum { LINK_RELIANCES_MAX = 64 };
 
+enum link_need {
+    LINK_UNNEEDED,
+    LINK_NEEDED, /* a control message of a path that a communicator needs */
+    LINK_IN_USE, /* a slot */
+};
+
 struct link_reliance {
     struct link_route route;
     int64_t said_at;
+    int64_t idle; /* for how long it has been heard with no slot */
 };
 
 /* Zero it. */
@@ -20,6 +27,12 @@ struct link_reliances {
 
 /* A frame on that route has been passed on. */
 void link_reliances_note(struct link_reliances *reliances, const struct link_route *route,
-                         bool is_needed, int64_t now);
+                         enum link_need need, int64_t now);
 /* When the latest word that still stands was said, on a route whose processes all live; or 0. */
 int64_t link_reliances_latest(const struct link_reliances *reliances, const struct link_map *map);
+
+/* Idle time counts from here, since the ends may be just about to begin a call. */
+void link_reliances_begin_exit(struct link_reliances *reliances);
+/* Whether the exit must wait. No silence before `woke_at` counts. */
+bool link_reliances_hold_exit(const struct link_reliances *reliances, const struct link_map *map,
+                              int64_t woke_at, int64_t now);

@@ -297,9 +297,9 @@ class Relay(Case):
                 cluster.init()
                 pair = cluster.init([0, 2], slot=1)
                 pair.call("all_reduce")
-                pair.start("all_reduce", times=10)
                 for rank in paused:
                     cluster.puppets[rank].signal(signal.SIGSTOP)
+                pair.start("all_reduce", times=10)
                 cluster.puppets[1].tell("exit")
                 time.sleep(0.3)
                 for rank in paused:

@@ -1,6 +1,7 @@
 braid_test(link_conn_spec conn_spec.c)
 braid_test(link_stripe stripe.c)
 braid_test(link_transit transit.c)
+braid_test(link_relay relay.c)
 braid_test(link_reliance reliance.c)
 braid_test(link_nap nap.c)
 braid_test(link_alarms alarms.c)
