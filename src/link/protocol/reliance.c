@@ -17,9 +17,13 @@ static struct link_reliance *find(struct link_reliances *reliances,
     return NULL;
 }
 
-static struct link_reliance *make_room(struct link_reliances *reliances) {
-    if (reliances->count < LINK_RELIANCES_MAX)
+/* A word takes over the idle time of the one that it replaces. Otherwise routes that keep replacing
+ * each other would never count as idle. */
+static struct link_reliance *make_room(struct link_reliances *reliances, int64_t now) {
+    if (reliances->count < LINK_RELIANCES_MAX) {
+        reliances->standing[reliances->count] = (struct link_reliance){.said_at = now};
         return &reliances->standing[reliances->count++];
+    }
     struct link_reliance *oldest = reliances->standing;
     for (uint32_t i = 1; i < reliances->count; i++)
         if (reliances->standing[i].said_at < oldest->said_at)
@@ -29,14 +33,16 @@ static struct link_reliance *make_room(struct link_reliances *reliances) {
 
 void link_reliances_note(struct link_reliances *reliances, const struct link_route *route,
                          enum link_need need, int64_t now) {
-    struct link_reliance *known = find(reliances, route);
-    int64_t idle = 0;
-    if (known && need == LINK_NEEDED)
-        idle = known->idle + MIN(now - known->said_at, 2 * LINK_HEARTBEAT);
-    if (need != LINK_UNNEEDED)
-        *(known ? known : make_room(reliances)) = (struct link_reliance){*route, now, idle};
-    else if (known)
-        *known = reliances->standing[--reliances->count];
+    struct link_reliance *word = find(reliances, route);
+    if (need == LINK_UNNEEDED) {
+        if (word)
+            *word = reliances->standing[--reliances->count];
+        return;
+    }
+    if (!word)
+        word = make_room(reliances, now);
+    int64_t idle = word->idle + MIN(now - word->said_at, 2 * LINK_HEARTBEAT);
+    *word = (struct link_reliance){*route, now, need == LINK_IN_USE ? 0 : idle};
 }
 
 static bool has_lost_a_process(const struct link_route *route, const struct link_map *map) {

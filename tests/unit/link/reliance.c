@@ -113,6 +113,16 @@ static void the_oldest_word_makes_room(void **state) {
     assert_int_equal(latest(), 0);
 }
 
+static void more_idle_routes_than_there_is_room_for_hold_it_no_longer(void **state) {
+    (void)state;
+    for (int64_t now = SECOND; now < 3200 * MILLISECOND; now += 50 * MILLISECOND) {
+        for (int64_t i = 0; i < LINK_RELIANCES_MAX + 8; i++)
+            pass_on(1, 100 + (uint64_t)i, LINK_NEEDED, now + i);
+        assert_true(holds_exit(now) || now > 2900 * MILLISECOND);
+    }
+    assert_false(holds_exit(3200 * MILLISECOND));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(a_word_stands_until_its_own_sender_takes_it_back, start),
@@ -123,6 +133,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(their_pauses_are_not_idle_time, start),
         cmocka_unit_test_setup(silent_ends_hold_it_for_five_seconds_in_which_the_relay_runs, start),
         cmocka_unit_test_setup(the_oldest_word_makes_room, start),
+        cmocka_unit_test_setup(more_idle_routes_than_there_is_room_for_hold_it_no_longer, start),
     };
     return RUN_TESTS(tests, argc, argv);
 }
