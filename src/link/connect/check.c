@@ -77,9 +77,14 @@ static void on_ended(struct bootstrap_conn *handshake) {
     struct link_check *check = handshake->owner;
     struct call *call = &check->calls[handshake->label];
     int error = handshake->error;
+    bool was_closed = !error || error == ECONNRESET || error == EPIPE;
     call->handshake = NULL;
+    /* The host has just spoken, so its paths have not fallen silent. They get a whole round's time
+     * to be closed in their turn. */
+    if (was_closed && call->accepted_at)
+        check->began_at = base_now();
     /* A process that is ending may still have had its port. */
-    if ((!error || error == ECONNRESET || error == EPIPE) && !call->redialled) {
+    if (was_closed && !call->redialled) {
         call->redialled = true;
         dial(check, call);
     } else {

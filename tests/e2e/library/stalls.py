@@ -19,6 +19,15 @@ REFUSE_NEW_CALLS = """table inet firewall {
     chain in { type filter hook input priority 0; tcp flags == syn reject with tcp reset; }
 }
 """
+DELAY_PATHS_AND_CALLS = """table inet late {
+    set brief { type inet_proto; flags timeout; elements = { tcp timeout 500ms }; }
+    chain in {
+        type filter hook input priority 0; meta l4proto @brief tcp sport . tcp dport { %s } drop
+    }
+    chain out { type filter hook output priority 0; meta l4proto @brief tcp flags == syn drop; }
+}
+"""
+ESTABLISHED, LISTENING = "01", "0A"
 
 
 def pause(puppet, seconds):
@@ -31,14 +40,20 @@ def name_of(puppet):
     return f"rank {puppet.rank} (host {puppet.host}, pid"
 
 
+def list_sockets(puppet):
+    """Each TCP socket's own port, its peer's port and its state."""
+    tables = (Path(f"/proc/{puppet.pid}/net/{name}").read_text() for name in ("tcp", "tcp6"))
+    rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+    return [(int(row[1][-4:], 16), int(row[2][-4:], 16), row[3]) for row in rows]
+
+
 def find_dialler(cluster):
     """Of a pair, the end that makes the paths: it has accepted fewer connections."""
 
     def count_accepted(puppet):
-        tables = (Path(f"/proc/{puppet.pid}/net/{name}").read_text() for name in ("tcp", "tcp6"))
-        rows = [line.split() for table in tables for line in table.splitlines()[1:]]
-        listening = {row[1][-4:] for row in rows if row[3] == "0A"}
-        return sum(row[3] == "01" and row[1][-4:] in listening for row in rows)
+        sockets = list_sockets(puppet)
+        listening = {port for port, _, state in sockets if state == LISTENING}
+        return sum(state == ESTABLISHED and port in listening for port, _, state in sockets)
 
     return min(cluster.puppets, key=count_accepted)
 
@@ -262,6 +277,25 @@ class IdleLosses(Case):
                 others[0].success()
 
         self.each(check, [(t, was_stopped) for t in TRANSPORTS for was_stopped in (False, True)])
+
+    def test_so_is_that_of_a_stopped_process_whose_port_closes_before_its_paths(self):
+        def check(transport):
+            with Cluster(f"pair {transport}") as cluster:
+                cluster.init()
+                witness, victim = cluster.puppets
+                paths = {
+                    f"{port} . {peer}"
+                    for port, peer, state in list_sockets(victim)
+                    if state == ESTABLISHED
+                }
+                victim.signal(signal.SIGSTOP)
+                time.sleep(2)
+                inside(witness, "nft -f -", DELAY_PATHS_AND_CALLS % ", ".join(paths))
+                victim.signal(signal.SIGKILL)
+                self.assertIn(name_of(victim), self.await_async_error(witness))
+                self.assert_warned(cluster, [0], "has lost", "its process has ended")
+
+        self.each(check, [(transport,) for transport in TRANSPORTS])
 
     def test_so_is_a_death_behind_a_neighbour_that_is_stopped(self):
         def check(transport):
