@@ -1,5 +1,7 @@
 """The tables that show what binds each target."""
 
+from collections.abc import Iterator
+
 import figures_rdma as rdma
 from figures_probes import PACKINGS, PROFILED, QUIET_RIVALS
 from figures_rdma_tables import NAMES, Table, number_text, sides
@@ -38,23 +40,29 @@ def exchange_times(parts: Parts, topology: str) -> tuple[dict[int, float], dict[
     }
 
 
+def small_call_rows(parts: Parts, topology: str, operation: str) -> Iterator[list[str]]:
+    own = own_run(parts, topology)
+    rivals = {point.key: point.rival for point in points_of(parts, topology, "calls")}
+    nics, bares = exchange_times(parts, topology)
+    sums = operation == "all_reduce"
+    no_nics = times_of(parts, f"no-nic-{RANKS[topology]}") if sums else {}
+    for size in PROFILED if topology != "ring:4" else PROFILED[:2]:
+        key, sent = f"{operation} {size}", size if sums else size // RANKS[topology]
+        if key not in own["calls"] or sent not in bares:
+            continue
+        time, bare = own["calls"][key], bares[sent]
+        figures = [nics.get(sent), less(bare, nics.get(sent)), time - bare, time]
+        figures += [own.get("gapped", {}).get(key), no_nics.get(size), rivals.get(key)]
+        figures += [rivals[key] / bare if key in rivals else None]
+        name = f"{NAMES[topology]}, {size_text(size)}" + ("" if sums else ", all-gather")
+        yield [name, *map(number_text, figures)]
+
+
 def small_call(parts: Parts) -> Table:
-    rows = []
-    for topology in ("pair", "switch:4", "ring:4"):
-        own = own_run(parts, topology)
-        rivals = {point.key: point.rival for point in points_of(parts, topology, "calls")}
-        nics, bares = exchange_times(parts, topology)
-        for size in PROFILED if topology != "ring:4" else PROFILED[:2]:
-            key = f"all_reduce {size}"
-            if key not in own["calls"] or size not in bares:
-                continue
-            time, bare = own["calls"][key], bares[size]
-            figures = [nics.get(size), less(bare, nics.get(size)), time - bare, time]
-            figures += [own.get("gapped", {}).get(key)]
-            figures += [times_of(parts, f"no-nic-{RANKS[topology]}").get(size), rivals.get(key)]
-            figures += [rivals[key] / bare if key in rivals else None]
-            rows.append([f"{NAMES[topology]}, {size_text(size)}", *map(number_text, figures)])
-    heads = ["All-reduce", "NIC", "GPU", "Protocol", "Braid", "With gaps", "No NIC", "NCCL"]
+    calls = [(topology, "all_reduce") for topology in ("pair", "switch:4", "ring:4")]
+    calls += [(topology, "all_gather") for topology in ("pair", "switch:4")]
+    heads = ["Call", "NIC", "GPU", "Protocol", "Braid", "With gaps", "No NIC", "NCCL"]
+    rows = [row for call in calls for row in small_call_rows(parts, *call)]
     return [*heads, "NCCL / floor"], rows
 
 

@@ -169,6 +169,11 @@ class Targets(unittest.TestCase):
         self.parts |= {"nic-pair": timed({1024: 3}), "bare-pair": timed({1024: 4})}
         self.assertEqual(profiles.small_call(self.parts)[1][0][1:5], ["3.0", "1.0", "6.0", "10.0"])
 
+    def test_a_gathers_floor_is_that_of_its_share(self):
+        self.parts |= {"nic-pair": timed({512: 2, 1024: 3}), "bare-pair": timed({512: 3, 1024: 5})}
+        row = profiles.small_call(self.parts)[1][-1]
+        self.assertEqual(row[:5], ["Pair, 1 KiB, all-gather", "2.0", "1.0", "7.0", "10.0"])
+
     def test_large_sums_are_held_against_both_halves_as_measured(self):
         self.parts["wire"] = part({"half_gbit_per_second": {"least": 30, "most": 34}})
         times = {size: size / 12000 for size in rdma.LARGE}
