@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import figures_rdma as rdma
-from figures_probes import PACKINGS, PROFILED, QUIET_RIVALS
+from figures_probes import PACKINGS, QUIET_RIVALS
 from figures_rdma_tables import NAMES, Table, number_text, sides
 from figures_targets import K, Parts, lines_of, size_text
 from figures_verdicts import (
@@ -23,6 +23,7 @@ from figures_verdicts import (
 
 RANKS = {"pair": 2, "switch:3": 3, "switch:4": 4, "ring:4": 4}
 SLOW_POINTS_SHOWN = 5
+SMALL_CALLS_SHOWN = (K, 4 * K, 16 * K, 32 * K, 64 * K)
 
 
 def less(figure: float | None, other: float | None) -> float | None:
@@ -46,7 +47,7 @@ def small_call_rows(parts: Parts, topology: str, operation: str) -> Iterator[lis
     nics, bares = exchange_times(parts, topology)
     sums = operation == "all_reduce"
     no_nics = times_of(parts, f"no-nic-{RANKS[topology]}") if sums else {}
-    for size in PROFILED if topology != "ring:4" else PROFILED[:2]:
+    for size in SMALL_CALLS_SHOWN if topology != "ring:4" else SMALL_CALLS_SHOWN[:3]:
         key, sent = f"{operation} {size}", size if sums else size // RANKS[topology]
         if key not in own["calls"] or sent not in bares:
             continue
@@ -74,16 +75,17 @@ def large_sum(parts: Parts) -> Table:
                 speeds = (f"{line['size'] / line['time_us'] / rate:.2f}" for line in lines)
                 shrunk = (f"{line['size'] / line['wire_bytes']:.2f}" for line in lines)
                 busy = (f"{line['wire_bytes'] / line['time_us'] / rate:.0%}" for line in lines)
+                idle = (f"{line['time_us'] - line['wire_bytes'] / rate:.0f}" for line in lines)
                 copied = parts[f"{wire}bf16-{packing}"].get("copy_rate")
                 copying = (
                     f"{line['wire_bytes'] / line['time_us'] / copied:.0%}" if copied else "-"
                     for line in lines
                 )
                 name = "Not set" if packing == "default" else f"`{packing}`"
-                cells = map(", ".join, (speeds, shrunk, busy, copying))
+                cells = map(", ".join, (speeds, shrunk, busy, idle, copying))
                 rows.append([f"{rate / 1e3:.1f}", name, *cells])
     heads = ["Wire, GB/s", "`BRAID_PACK`", "Times the wire", "Plain / sent bytes"]
-    return [*heads, "The wire is busy", "The NIC's threads copy"], rows
+    return [*heads, "The wire is busy", "It is idle, us", "The NIC's threads copy"], rows
 
 
 def product(parts: Parts) -> Table:
@@ -135,6 +137,17 @@ def copying_times(parts: Parts, point: Point, plain_bytes: float) -> list[float 
     ]
 
 
+def times_of_sums(parts: Parts, point: Point) -> list[float | None]:
+    """A tensor-parallel step's all-reduces, as Braid's lone calls and as bare exchanges."""
+    own = own_run(parts, point.topology)
+    if not point.key.startswith("tensor_parallel") or point.key not in own.get("step_sizes", {}):
+        return [None, None]
+    count = own["step_sizes"][point.key][0] - 1  # The other call gathers the logits.
+    size = 2 * rdma.HIDDEN * int(point.key.split()[-1])
+    bare = times_of(parts, f"bare-{point.topology}").get(size)
+    return [each and count * each for each in (own["calls"].get(f"all_reduce {size}"), bare)]
+
+
 def slow_points(parts: Parts) -> Table:
     points = [point for point in all_points(parts) if point.speed < SLOWEST_SPEED]
     points = points[:SLOW_POINTS_SHOWN]
@@ -146,13 +159,12 @@ def slow_points(parts: Parts) -> Table:
     rows = []
     for point in dict.fromkeys(points):
         work, rate = calls_and_bytes(parts, point), steady_wires(parts).get("")
-        bare = times_of(parts, f"bare-{point.topology}").get(K)
-        floors = [work[1] / rate if work and rate else None]
-        floors += [work[0] * bare if work and bare and point.key.startswith("tensor") else None]
+        floors = [work[1] / rate if work and rate else None, *times_of_sums(parts, point)]
         is_call = point.kind != "steps"  # A step does not tell how much of it was packed.
         floors += copying_times(parts, point, work[1]) if work and is_call else [None, None]
         rows.append([str(point), *map(number_text, [point.own, point.rival, *floors])])
-    heads = ["Point", "Braid", "NCCL", "Its bytes on the wire", "Its calls as bare exchanges"]
+    heads = ["Point", "Braid", "NCCL", "Its bytes on the wire"]
+    heads += ["Its sums as lone calls", "As bare exchanges"]
     return [*heads, "Copying Braid's bytes", "Copying NCCL's"], rows
 
 

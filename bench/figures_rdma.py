@@ -34,8 +34,8 @@ OTHER_OPERATIONS = (
 OTHER_SMALL, OTHER_LARGE = [16 * K, 256 * K, M], [16 * M]
 WITH_OTHERS = ("pair", "switch:4")
 # That of Qwen3-30B-A3B, which has experts and so can take every kind of step.
-VOCABULARY = 151936
-SHAPE = f"--layers 48 --hidden 2048 --vocab {VOCABULARY} --experts 128 --top-k 8"
+HIDDEN, VOCABULARY = 2048, 151936
+SHAPE = f"--layers 48 --hidden {HIDDEN} --vocab {VOCABULARY} --experts 128 --top-k 8"
 STEPS = "tensor_parallel,pipeline_parallel,expert_parallel"
 LAB_SETTINGS = {
     "NCCL_SOCKET_IFNAME": "enP7s7",

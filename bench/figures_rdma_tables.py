@@ -202,7 +202,7 @@ def conditions(parts: Parts) -> str:
         if name.startswith("rdma-"):
             counts = {run.get("multiprocessors") for run in part["runs"]} - {None, 0}
             held = f", and {max(counts)} SMs for each rank" if counts else ""
-            data = f" of {part['data']}" if "data" in part else ""
+            data = f", with {part['data']} as their data" if "data" in part else ""
             sentences.append(f"Collectives{data}: {where}{held}.")
         elif name.startswith("vllm-"):
             sentences.append(f"vLLM {part['vllm']}, serving {part['model']}: {where}.")

@@ -144,8 +144,9 @@ void link_check_end(struct link_peer *peer) {
 }
 
 void link_check_excuse(struct link_peer *peer, int64_t absence) {
+    /* A call may have restarted the round's time since this process woke. */
     if (peer->check)
-        peer->check->began_at += absence;
+        peer->check->began_at = MIN(peer->check->began_at + absence, base_now());
 }
 
 static void look_at_pending(struct call *call, int64_t now) {

@@ -174,6 +174,14 @@ class Targets(unittest.TestCase):
         row = profiles.small_call(self.parts)[1][-1]
         self.assertEqual(row[:5], ["Pair, 1 KiB, all-gather", "2.0", "1.0", "7.0", "10.0"])
 
+    def test_a_decode_step_is_held_against_sums_of_its_own_size(self):
+        step = "tensor_parallel decode 1"
+        self.own |= {"steps": {step: 900}, "step_sizes": {step: [11, 0]}}
+        self.rival["steps"] = {step: 1000}
+        self.parts["bare-pair"] = timed({1024: 4, 4096: 7})
+        (row,) = profiles.slow_points(self.parts)[1]
+        self.assertEqual(row[4:6], ["100", "70.0"])
+
     def test_large_sums_are_held_against_both_halves_as_measured(self):
         self.parts["wire"] = part({"half_gbit_per_second": {"least": 30, "most": 34}})
         times = {size: size / 12000 for size in rdma.LARGE}
