@@ -104,6 +104,9 @@ result bootstrap_comm_id_env_listen(const struct bootstrap_id_fields *fields,
 result bootstrap_server_add(const struct fabric *fabric, struct bootstrap_id_fields *fields);
 /* Whether it listens for that id. */
 bool bootstrap_server_has(const struct bootstrap_id *id);
+/* Waits while a rendezvous in this process is telling its ranks that it has failed. A rank of the
+ * same process may be told first, and its program may then exit. */
+void bootstrap_root_await_refusals(void);
 /* Why this process, if it listens for the id, cannot accept connections: an errno value, or 0. */
 int bootstrap_root_starvation(const struct bootstrap_id *id);
 /* Has this process listen for such an id from now on, unless it does already. */

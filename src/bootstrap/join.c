@@ -243,6 +243,8 @@ result bootstrap_join(const struct bootstrap_id *id, uint32_t size, uint32_t ran
     join->roster = roster;
     bootstrap_notice_withdraw(id);
     result outcome = run(join, id);
+    if (outcome != OK)
+        bootstrap_root_await_refusals();
     bootstrap_loop_close(&join->search.loop);
     bootstrap_claim_release(&join->claim);
     free(join);

@@ -69,13 +69,20 @@ static void refuse(struct bootstrap_root *root, result failure, struct bootstrap
     put_u8(&message, BOOTSTRAP_REFUSED);
     put_u32(&message, failure);
     put_text(&message, root->reason);
+    base_fork_hold(); /* for bootstrap_root_await_refusals. No send blocks */
     tell_all(root, &message, true);
-    free_guests(root);
-    withdraw_all_notices(root);
     if (newcomer) {
         bootstrap_conn_send(newcomer, &message, -1);
         bootstrap_conn_close(newcomer);
     }
+    base_fork_allow();
+    free_guests(root);
+    withdraw_all_notices(root);
+}
+
+void bootstrap_root_await_refusals(void) {
+    base_fork_hold();
+    base_fork_allow();
 }
 
 void bootstrap_root_fail(struct bootstrap_root *root, result failure, const char *format, ...) {

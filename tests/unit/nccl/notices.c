@@ -1,8 +1,10 @@
 /* A call that is refused on one rank, and shrinks that differ: the others learn the cause, and a
  * program that puts it right goes on. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "support/call.h"
@@ -92,11 +94,13 @@ static void a_refused_init_is_passed_on_and_a_corrected_one_succeeds(void **stat
     job_run(3, refuse_inits, NULL);
 }
 
+static bool threads_are_starved;
+
 /* Rank 2 makes its mistake twice. It ends, or else corrects it after more than rank 0's patience.
  */
 static void refuse_and_leave(int rank, void *corrects) {
     struct rank self = {.rank = rank, .size = 3};
-    setenv("BRAID_TIMEOUT", rank == 0 ? "1" : "30", 1);
+    setenv("BRAID_TIMEOUT", rank == 0 && !threads_are_starved ? "1" : "30", 1);
     ncclUniqueId id = rank_share_id(&self, 0);
     if (rank == 2) {
         REFUSED(ncclCommInitRank(&self.comm, 3, id, 4), ncclInvalidArgument, "rank is 4");
@@ -118,6 +122,27 @@ static void refuse_and_leave(int rank, void *corrects) {
 static void the_others_fail_only_if_a_refused_init_is_followed_by_an_exit(void **state) {
     job_run(3, refuse_and_leave, NULL);
     job_run(3, refuse_and_leave, state);
+}
+
+/* In place of libc's. A starved thread of the library loses its core after each message. */
+__attribute__((visibility("default"))) ssize_t sendmsg(int fd, const struct msghdr *message,
+                                                       int flags) {
+    ssize_t (*real)(int, const struct msghdr *, int);
+    *(void **)&real = dlsym(RTLD_NEXT, "sendmsg");
+    ssize_t sent = real(fd, message, flags);
+    if (sent > 0 && threads_are_starved && gettid() != getpid())
+        base_sleep(100 * MILLISECOND);
+    return sent;
+}
+
+static void refuse_and_leave_while_starved(int rank, void *unused) {
+    threads_are_starved = rank == 0;
+    refuse_and_leave(rank, unused);
+}
+
+static void the_ids_maker_does_not_leave_before_the_others_have_the_cause(void **state) {
+    (void)state;
+    job_run(3, refuse_and_leave_while_starved, NULL);
 }
 
 /* Rank 1 has the id, and rank 0 has not. Rank 2 is the newcomer. */
@@ -237,6 +262,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_rank_that_waits_is_told_and_a_corrected_call_goes_on),
         cmocka_unit_test(a_refused_init_is_passed_on_and_a_corrected_one_succeeds),
         cmocka_unit_test(the_others_fail_only_if_a_refused_init_is_followed_by_an_exit),
+        cmocka_unit_test(the_ids_maker_does_not_leave_before_the_others_have_the_cause),
         cmocka_unit_test(a_newcomer_is_told_of_any_members_refused_grow),
         cmocka_unit_test(a_latecomer_to_a_grow_that_has_failed_is_given_the_cause),
         cmocka_unit_test(the_error_has_the_cause_if_that_rank_then_leaves),
