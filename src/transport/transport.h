@@ -64,6 +64,7 @@ struct transport_sink {
  * arrived after all. */
 struct transport_packets {
     uint32_t sent, lost;
+    int64_t since_acknowledged; /* the time since the other host last acknowledged any */
 };
 
 struct transport_path;

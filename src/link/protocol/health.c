@@ -2,7 +2,8 @@
  *
  * Silence alone condemns no path, since the peer may only be stopped or starved. It takes a
  * witness: another path on which the peer has gone on speaking meanwhile. A witness on the same
- * cable speaks for an RDMA path instead: the NIC is then waiting to resend a lost packet. */
+ * cable speaks for an RDMA path instead: the NIC is then waiting to resend a lost packet. For a TCP
+ * path, the other host's acknowledgements do the same. */
 #include "link/protocol/private.h"
 
 /* A longer pause ends a run of steady hearing. */
@@ -17,6 +18,8 @@
  * several such waits, but not the 17 s that recipes for NCCL ask for. A new queue pair is sooner
  * than that. */
 #define RESENDING (60 * LINK_HEARTBEAT)
+/* Linux resends after 200 ms, and doubles that wait. This outlasts three tries. */
+#define TCP_RESENDING (32 * LINK_HEARTBEAT)
 
 bool link_health_is_audible(const struct link_path *path) {
     return path->heard && path->session->now - path->heard_at < SUSPECT;
@@ -129,7 +132,7 @@ static bool has_a_witness(const struct link_path *path, int64_t silence) {
 
 /* The cable's silence needs a witness as the path's does, since a peer that pauses is silent there
  * too. If the cable works one way only, the end that is deaf fences the path. */
-static bool is_resending(const struct link_path *path) {
+static bool is_nic_resending(const struct link_path *path) {
     if (path->traits.tier != LINK_RDMA || !path->traits.half ||
         path->session->now - path->heard_at >= RESENDING)
         return false;
@@ -139,6 +142,14 @@ static bool is_resending(const struct link_path *path) {
             return true;
     }
     return false;
+}
+
+/* This end's heartbeats are still acknowledged, so the cable works both ways. */
+static bool is_tcp_resending(const struct link_path *path) {
+    const struct transport_path *transport = path->transport;
+    struct transport_packets packets;
+    return path->session->now - path->heard_at < TCP_RESENDING && transport->ops->count &&
+           transport->ops->count(transport, &packets) && packets.since_acknowledged < SUSPECT;
 }
 
 void link_health_judge(struct link_session *session) {
@@ -154,7 +165,8 @@ void link_health_judge(struct link_session *session) {
             if (path->heard_at - path->steady_since >= path->traits.probation)
                 path->traits.probation = 0;
         } else if (path->traits.tier == LINK_RELAY ||
-                   (has_a_witness(path, SILENT) && !is_resending(path))) {
+                   (has_a_witness(path, SILENT) && !is_nic_resending(path) &&
+                    !is_tcp_resending(path))) {
             /* A relayed path needs no witness: its far end cannot say that it has dropped it, and
              * it costs little to make again. */
             path->timed_out = true;

@@ -14,5 +14,6 @@ bool tcp_count(const struct transport_path *path, struct transport_packets *pack
         return false;
     packets->sent = info.tcpi_data_segs_out;
     packets->lost = info.tcpi_total_retrans - info.tcpi_dsack_dups;
+    packets->since_acknowledged = info.tcpi_last_ack_recv * MILLISECOND;
     return true;
 }

@@ -3,10 +3,19 @@
 import re
 import time
 
-from cluster import MEBIBYTE, Case, Cluster, halves, main, wait_until
+from cluster import MEBIBYTE, Case, Cluster, halves, inside, main, wait_until
 
 TRANSPORTS = ("", "--rdma")
 LOSSY, SOUND = "enP2p1s0f0np0|roceP2p1s0f0", "enp1s0f0np0|rocep1s0f0"
+# TCP resends after 200 ms, and again 400 ms later. Bare acknowledgements have no PSH.
+LOSE_DATA_BRIEFLY = """table inet brief {
+    set brief { type inet_proto; flags timeout; elements = { tcp timeout 500ms }; }
+    chain in {
+        type filter hook input priority 0
+        iifname "enP2p1s0f0np0" meta l4proto @brief tcp flags & psh == psh drop
+    }
+}
+"""
 
 
 def on_each_transport(*cases):
@@ -126,6 +135,16 @@ class Lossy(Case):
                 ("pair", None, {"BRAID_PATIENCE": 3}, halves("0.0", "1.0")),
             ),
         )
+
+    def test_a_segment_that_is_lost_twice_is_not_taken_for_a_failed_cable(self):
+        def check(settings):
+            with Cluster("pair", after_up=True, **settings) as cluster:
+                cluster.init()
+                inside(cluster.puppets[0], "nft -f -", LOSE_DATA_BRIEFLY)
+                time.sleep(2.5)
+                self.assertEqual(cluster.warnings("has failed"), [])
+
+        self.each(check, [({},), ({"BRAID_TCP_THREADS": 2},)])
 
     def test_slight_loss_is_tolerated(self):
         def check(lab):
