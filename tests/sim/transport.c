@@ -114,7 +114,11 @@ static bool sim_pad(struct transport_path *transport) {
 }
 
 static bool sim_count(const struct transport_path *transport, struct transport_packets *packets) {
-    *packets = *((const struct sim_end *)transport)->packets;
+    const struct sim_end *end = (const struct sim_end *)transport;
+    const struct sim_way *way = end->connection->way;
+    bool is_answered = !way->rdma && sim_line_is_whole(way->line) && !other_end(end)->closed;
+    *packets = *end->packets;
+    packets->since_acknowledged = is_answered ? 0 : SIM_NEVER;
     return true;
 }
 

@@ -40,7 +40,10 @@ def run_job(test, cluster, seed, seconds, patience=PATIENCE, plant=None):
     ended = subprocess.run(
         [*lab, sys.executable, "-B", HERE / "job.py", json.dumps(order | details)],
         # Under MPS a process has two queues by default, so its threads' kernels could deadlock.
-        env=environment({"CUDA_DEVICE_MAX_CONNECTIONS": 8}),
+        # What a thread's cache holds has been freed, but the census would count it as in use.
+        env=environment(
+            {"CUDA_DEVICE_MAX_CONNECTIONS": 8, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+        ),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

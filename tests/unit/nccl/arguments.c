@@ -67,6 +67,7 @@ RANKS_TEST(paths_are_described_within_the_buffer, 2, OVER_SHM) {
     char text[4] = "xxx";
     NCCL(braidCommDescribePaths(self->comm, 1 - self->rank, text, 3));
     CHECK(strcmp(text, "SH") == 0 || strcmp(text, "P2") == 0);
+    job_barrier(); /* A peer that has ended has no paths. */
     NCCL(braidCommDescribePaths(self->comm, self->rank, text, sizeof text));
     CHECK(!text[0]);
     BAD(braidCommDescribePaths(self->comm, 2, text, sizeof text), "peer is 2");
