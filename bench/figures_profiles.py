@@ -23,7 +23,7 @@ from figures_verdicts import (
 
 RANKS = {"pair": 2, "switch:3": 3, "switch:4": 4, "ring:4": 4}
 SLOW_POINTS_SHOWN = 5
-SMALL_CALLS_SHOWN = (K, 4 * K, 16 * K, 32 * K, 64 * K)
+SMALL_CALLS_SHOWN = (K, 4 * K, 8 * K, 16 * K, 32 * K, 64 * K)
 
 
 def less(figure: float | None, other: float | None) -> float | None:
@@ -47,7 +47,7 @@ def small_call_rows(parts: Parts, topology: str, operation: str) -> Iterator[lis
     nics, bares = exchange_times(parts, topology)
     sums = operation == "all_reduce"
     no_nics = times_of(parts, f"no-nic-{RANKS[topology]}") if sums else {}
-    for size in SMALL_CALLS_SHOWN if topology != "ring:4" else SMALL_CALLS_SHOWN[:3]:
+    for size in SMALL_CALLS_SHOWN if topology != "ring:4" else SMALL_CALLS_SHOWN[:4]:
         key, sent = f"{operation} {size}", size if sums else size // RANKS[topology]
         if key not in own["calls"] or sent not in bares:
             continue

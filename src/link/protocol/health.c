@@ -144,7 +144,7 @@ static bool is_nic_resending(const struct link_path *path) {
     return false;
 }
 
-/* This end's heartbeats are still acknowledged, so the cable works both ways. */
+/* This end's heartbeats are still acknowledged, so small packets cross the cable both ways. */
 static bool is_tcp_resending(const struct link_path *path) {
     const struct transport_path *transport = path->transport;
     struct transport_packets packets;

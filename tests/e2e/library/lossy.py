@@ -1,18 +1,19 @@
 """A half that loses packets is demoted, named with its loss, and used again once it is sound."""
 
 import re
+import subprocess
 import time
 
-from cluster import MEBIBYTE, Case, Cluster, halves, inside, main, wait_until
+from cluster import MEBIBYTE, Case, Cluster, entering, halves, inside, main, wait_until
 
 TRANSPORTS = ("", "--rdma")
 LOSSY, SOUND = "enP2p1s0f0np0|roceP2p1s0f0", "enp1s0f0np0|rocep1s0f0"
 # TCP resends after 200 ms, and again 400 ms later. Bare acknowledgements have no PSH.
-LOSE_DATA_BRIEFLY = """table inet brief {
-    set brief { type inet_proto; flags timeout; elements = { tcp timeout 500ms }; }
+LOSE_DATA = """table inet brief {
+    set brief { type inet_proto; flags timeout; elements = { tcp timeout %s }; }
     chain in {
         type filter hook input priority 0
-        iifname "enP2p1s0f0np0" meta l4proto @brief tcp flags & psh == psh drop
+        iifname "enP2p1s0f0np0" meta l4proto @brief tcp flags & psh == psh counter drop
     }
 }
 """
@@ -140,11 +141,21 @@ class Lossy(Case):
         def check(settings):
             with Cluster("pair", after_up=True, **settings) as cluster:
                 cluster.init()
-                inside(cluster.puppets[0], "nft -f -", LOSE_DATA_BRIEFLY)
+                inside(cluster.puppets[0], "nft -f -", LOSE_DATA % "500ms")
                 time.sleep(2.5)
+                rules = [*entering(cluster.puppets[0]), "nft", "list", "table", "inet", "brief"]
+                self.assertRegex(subprocess.check_output(rules, text=True), "counter packets [1-9]")
                 self.assertEqual(cluster.warnings("has failed"), [])
 
         self.each(check, [({},), ({"BRAID_TCP_THREADS": 2},)])
+
+    def test_a_half_that_goes_on_carrying_only_acknowledgements_is_given_up(self):
+        with Cluster("pair", after_up=True) as cluster:
+            job = Job(cluster)
+            inside(cluster.puppets[0], "nft -f -", LOSE_DATA % "1h")
+            job.run_until(lambda: cluster.warnings("has failed", "it fell silent"), "the warning")
+            job.await_use({"0.0.0", "1.0.0"})
+            cluster.settled = False
 
     def test_slight_loss_is_tolerated(self):
         def check(lab):
