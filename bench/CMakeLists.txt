@@ -57,3 +57,9 @@ add_executable(connectx_speed connectx_speed.c)
 target_link_libraries(connectx_speed PRIVATE verbs_end)
 set_target_properties(connectx_speed PROPERTIES SKIP_BUILD_RPATH ON)
 add_dependencies(figures connectx_speed)
+
+add_library(verbs_timeline MODULE verbs_timeline.c verbs_tap.c)
+target_link_libraries(verbs_timeline PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(verbs_timeline PROPERTIES
+    C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(figures verbs_timeline)

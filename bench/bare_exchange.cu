@@ -1,19 +1,24 @@
 // The least that a small all-reduce can do over the lab's emulated NIC, as a yardstick for Braid:
 //
-//     braid lab pair --rdma --pcie-rate 40G -- build/bench/bare_exchange [--cpu]
+//     braid lab pair --rdma --pcie-rate 40G -- build/bench/bare_exchange [OPTION...] BYTES...
 //
 // A kernel writes its input to pinned memory, and a thread posts an RDMA write to each peer. The
 // peer's thread sees the completion and tells its kernel, which adds what came: a GPU may not poll
-// what a NIC wrote. With --cpu the thread writes and adds one word of each half, which leaves
-// the NIC's time.
-// It runs on pair and switch:N. Rank 0 prints a line of JSON for each size, with the better time of
-// one half and of both. The exit status is 1 if a sum is wrong.
+// what a NIC wrote. It runs on pair and switch:N.
+//
+//     --cpu      The thread writes and adds one word of each half, which leaves the NIC's time
+//     --copies   The kernel writes its input once for each peer, as Braid's does
+//     --ring     For ring:4. The thread adds one neighbour's input, and sends that to the other
+//
+// Rank 0 prints a line of JSON for each size, with the better time of one half and of both. The
+// exit status is 1 if a sum is wrong.
 #include <infiniband/verbs.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
 
+#include <getopt.h>
 #include <sched.h>
 
 #include "gpu_common.cuh"
@@ -23,8 +28,8 @@ extern "C" {
 
 namespace {
 
-constexpr uint32_t RANKS_MAX = 8, HALVES = 2, PATIENCE_SECONDS = 10;
-constexpr uint32_t BYTES_MAX = 64 << 10, WORDS_MAX = BYTES_MAX / sizeof(uint4);
+constexpr uint32_t PEERS_MAX = 7, RANKS_MAX = PEERS_MAX + 1, HALVES = 2, PATIENCE_SECONDS = 10;
+constexpr uint32_t BYTES_MAX = 128 << 10, WORDS_MAX = BYTES_MAX / sizeof(uint4);
 constexpr uint32_t THREADS = 1024, BLOCKS_MAX = WORDS_MAX / THREADS;
 constexpr uint32_t CALLS = 100, ROUNDS = 7, SIGNAL_EVERY = 16;
 
@@ -33,22 +38,26 @@ struct alignas(128) Flag {
 };
 
 // Odd and even turns have boxes of their own. One is free again once every peer's next turn has
-// come. A rank's input is at its own index, here and at its peers.
+// come. Boxes are numbered as a rank's peers are.
+struct Boxes {
+    uint4 outgoing[PEERS_MAX][2][WORDS_MAX], incoming[PEERS_MAX][2][WORDS_MAX];
+};
+
 struct Pinned {
-    uint4 boxes[RANKS_MAX][2][WORDS_MAX];
+    Boxes boxes;
     Flag written[BLOCKS_MAX], arrived[BLOCKS_MAX]; // Reads of one line would wait for each other.
 };
 
 struct Board {
     std::atomic<uint32_t> arrivals;
-    struct end_card cards[RANKS_MAX][RANKS_MAX][HALVES];
+    struct end_card cards[RANKS_MAX][PEERS_MAX][HALVES];
 };
 
 struct Call {
     Pinned *pinned;
     uint4 *sums;
     uint32_t *turns; // the last of each block
-    uint32_t rank, ranks, words;
+    uint32_t rank, ranks, peers, copies, words;
 };
 
 struct Path {
@@ -58,12 +67,12 @@ struct Path {
 
 struct Rank {
     Call call;
-    bool on_gpu;
+    bool on_gpu, on_ring;
     uint32_t turn;
     cudaStream_t stream;
     Board *board;
     uint32_t barriers;
-    Path paths[RANKS_MAX][HALVES];
+    Path paths[PEERS_MAX][HALVES];
 };
 
 // The data changes with the turn and the sums pile up, so one stale word spoils the final result.
@@ -83,7 +92,8 @@ __global__ void __launch_bounds__(THREADS) exchange(Call call) {
     uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
     uint32_t turn = call.turns[blockIdx.x] + 1;
     uint4 own = input_of(call.rank, i, turn);
-    call.pinned->boxes[call.rank][turn % 2][i] = own;
+    for (uint32_t copy = 0; copy < call.copies; copy++)
+        call.pinned->boxes.outgoing[copy][turn % 2][i] = own;
     __syncthreads();
     if (threadIdx.x == 0) {
         __threadfence_system();
@@ -99,13 +109,13 @@ __global__ void __launch_bounds__(THREADS) exchange(Call call) {
     }
     uint4 sum = add(call.sums[i], own);
     __syncthreads();
-    uint4 got[RANKS_MAX] = {}; // all in flight at once
+    uint4 got[PEERS_MAX] = {}; // all in flight at once
 #pragma unroll
-    for (uint32_t peer = 0; peer < RANKS_MAX; peer++)
-        if (peer < call.ranks && peer != call.rank)
-            got[peer] = __ldcv(&call.pinned->boxes[peer][turn % 2][i]);
+    for (uint32_t peer = 0; peer < PEERS_MAX; peer++)
+        if (peer < call.peers)
+            got[peer] = __ldcv(&call.pinned->boxes.incoming[peer][turn % 2][i]);
 #pragma unroll
-    for (uint32_t peer = 0; peer < RANKS_MAX; peer++)
+    for (uint32_t peer = 0; peer < PEERS_MAX; peer++)
         sum = add(sum, got[peer]);
     call.sums[i] = sum;
 }
@@ -143,27 +153,53 @@ void barrier(Rank &self) {
     await(self, "a rank", [&] { return self.board->arrivals >= everyone; });
 }
 
-// Starts at the next rank, so that no rank is everyone's first.
-template <class Visit> void each_path(Rank &self, uint32_t halves, Visit visit) {
-    for (uint32_t step = 1; step < self.call.ranks; step++) {
-        uint32_t peer = (self.call.rank + step) % self.call.ranks;
-        for (uint32_t half = 0; half < halves; half++)
-            visit(self.paths[peer][half], peer, half);
-    }
+// On a switch, a rank's first peer is the next rank, so that no rank is everyone's first.
+uint32_t rank_of(const Rank &self, uint32_t peer) {
+    const Call &call = self.call;
+    if (self.on_ring)
+        return peer ? call.ranks - 1 - call.rank : call.rank ^ 1;
+    return (call.rank + 1 + peer) % call.ranks;
 }
 
+// Which of that peer's peers this rank is.
+uint32_t number_at(const Rank &self, uint32_t peer) {
+    return self.on_ring ? peer : self.call.peers - 1 - peer;
+}
+
+uint32_t box_for(const Rank &self, uint32_t peer) {
+    return self.on_ring || self.call.copies > 1 ? peer : 0;
+}
+
+struct Peers {
+    uint32_t first, end;
+};
+
+template <class Visit> void each_path(Rank &self, Peers peers, uint32_t halves, Visit visit) {
+    for (uint32_t peer = peers.first; peer < peers.end; peer++)
+        for (uint32_t half = 0; half < halves; half++)
+            visit(self.paths[peer][half], peer, half);
+}
+
+// On a ring, the second port leads to the rank before.
 void connect_all(Rank &self) {
-    const char *const devices[HALVES] = {"rocep1s0f0", "roceP2p1s0f0"};
-    each_path(self, HALVES, [&](Path &path, uint32_t peer, uint32_t half) {
-        end_open(&path.end, devices[half], self.call.pinned, sizeof(Pinned::boxes));
+    const char *const devices[2][HALVES] = {{"rocep1s0f0", "roceP2p1s0f0"},
+                                            {"rocep1s0f1", "roceP2p1s0f1"}};
+    const Call &call = self.call;
+    Boxes &boxes = call.pinned->boxes;
+    each_path(self, {0, call.peers}, HALVES, [&](Path &path, uint32_t peer, uint32_t half) {
+        bool is_before = self.on_ring && rank_of(self, peer) != (call.rank + 1) % call.ranks;
+        end_open(&path.end, devices[is_before][half], &boxes, sizeof boxes);
         for (uint32_t i = 0; i < END_DEPTH / 2; i++)
             must(self, end_receive(&path.end, 0, 0), "ibv_post_recv");
-        self.board->cards[self.call.rank][peer][half] = end_card(&path.end);
+        self.board->cards[call.rank][peer][half] = end_card(&path.end);
     });
     barrier(self);
-    each_path(self, HALVES, [&](Path &path, uint32_t peer, uint32_t half) {
-        must(self, end_connect(&path.end, self.board->cards[peer][self.call.rank][half]),
-             "cannot connect");
+    each_path(self, {0, call.peers}, HALVES, [&](Path &path, uint32_t peer, uint32_t half) {
+        uint32_t there = number_at(self, peer);
+        auto card = self.board->cards[rank_of(self, peer)][there][half];
+        card.address +=
+            (uint8_t *)boxes.incoming[there] - (uint8_t *)boxes.outgoing[box_for(self, peer)];
+        must(self, end_connect(&path.end, card), "cannot connect");
     });
     barrier(self);
 }
@@ -186,36 +222,54 @@ uint32_t stride_of(const Rank &self) {
     return self.on_gpu ? 1 : self.call.words / HALVES;
 }
 
+void swap_boxes(Rank &self, Peers peers, uint32_t halves) {
+    Boxes &boxes = self.call.pinned->boxes;
+    uint32_t piece = self.call.words * sizeof(uint4) / halves;
+    each_path(self, peers, halves, [&](Path &path, uint32_t peer, uint32_t half) {
+        const uint4 *box = boxes.outgoing[box_for(self, peer)][self.turn % 2];
+        uint32_t start = uint32_t((const uint8_t *)box - (uint8_t *)&boxes) + half * piece;
+        unsigned flags = ++path.posted % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED;
+        must(self, end_post(&path.end, IBV_WR_RDMA_WRITE_WITH_IMM, start, piece, flags),
+             "ibv_post_send");
+    });
+    each_path(self, peers, halves, [&](Path &path, uint32_t, uint32_t) {
+        await(self, "a peer's write", [&] { return has_received(self, path); });
+    });
+}
+
+// `sums` may be `a`.
+void add_boxes(const Rank &self, uint4 *sums, const uint4 *a, const uint4 *b) {
+    for (uint32_t i = 0, end = self.call.words, stride = stride_of(self); i < end; i += stride)
+        sums[i] = add(a[i], b[i]);
+}
+
 // The thread's part of one call.
 void carry(Rank &self, uint32_t halves) {
     const Call call = self.call;
+    Boxes &boxes = call.pinned->boxes;
     uint32_t turn = ++self.turn;
-    uint4 *own = call.pinned->boxes[call.rank][turn % 2];
-    for (uint32_t i = 0; !self.on_gpu && i < call.words; i += stride_of(self))
-        own[i] = input_of(call.rank, i, turn);
+    uint4 *own = boxes.outgoing[0][turn % 2];
+    for (uint32_t copy = 0; !self.on_gpu && copy < call.copies; copy++)
+        for (uint32_t i = 0; i < call.words; i += stride_of(self))
+            boxes.outgoing[copy][turn % 2][i] = input_of(call.rank, i, turn);
     for (uint32_t block = 0; self.on_gpu && block < blocks_of(call); block++)
         await(self, "the kernel", [&] { return call.pinned->written[block].turn == turn; });
     std::atomic_thread_fence(std::memory_order_acquire);
 
-    uint32_t start = uint32_t((uint8_t *)own - (uint8_t *)call.pinned);
-    uint32_t piece = call.words * sizeof(uint4) / halves;
-    each_path(self, halves, [&](Path &path, uint32_t, uint32_t half) {
-        unsigned flags = ++path.posted % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED;
-        must(self,
-             end_post(&path.end, IBV_WR_RDMA_WRITE_WITH_IMM, start + half * piece, piece, flags),
-             "ibv_post_send");
-    });
-    each_path(self, halves, [&](Path &path, uint32_t, uint32_t) {
-        await(self, "a peer's write", [&] { return has_received(self, path); });
-    });
+    swap_boxes(self, {0, self.on_ring ? 1 : call.peers}, halves);
+    if (self.on_ring) {
+        add_boxes(self, boxes.outgoing[1][turn % 2], own, boxes.incoming[0][turn % 2]);
+        swap_boxes(self, {1, call.peers}, halves);
+    }
     std::atomic_thread_fence(std::memory_order_release);
     for (uint32_t block = 0; block < blocks_of(call); block++)
         call.pinned->arrived[block].turn = turn;
 
-    for (uint32_t rank = 0; !self.on_gpu && rank < call.ranks; rank++)
-        for (uint32_t i = 0; i < call.words; i += stride_of(self))
-            call.sums[i] = add(call.sums[i], call.pinned->boxes[rank][turn % 2][i]);
-    each_path(self, halves, [&](Path &path, uint32_t, uint32_t) {
+    if (!self.on_gpu)
+        add_boxes(self, call.sums, call.sums, own);
+    for (uint32_t peer = 0; !self.on_gpu && peer < call.peers; peer++)
+        add_boxes(self, call.sums, call.sums, boxes.incoming[peer][turn % 2]);
+    each_path(self, {0, call.peers}, halves, [&](Path &path, uint32_t, uint32_t) {
         must(self, end_receive(&path.end, 0, 0), "ibv_post_recv");
     });
 }
@@ -229,7 +283,7 @@ cudaGraphExec_t capture_calls(const Rank &self) {
     early.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {};
     config.gridDim = dim3(blocks_of(self.call));
-    config.blockDim = dim3(std::min(self.call.words, THREADS));
+    config.blockDim = dim3((self.call.words + config.gridDim.x - 1) / config.gridDim.x);
     config.stream = self.stream;
     config.attrs = &early;
     config.numAttrs = built.ptxVersion >= 90;
@@ -320,24 +374,49 @@ uint32_t setting(const char *name) {
     return text ? uint32_t(strtoul(text, nullptr, 10)) : 0;
 }
 
+// False on wrong usage.
+bool parse(int argc, char **argv, Rank &self, std::vector<uint32_t> &sizes) {
+    int on_cpu = 0, copies = 0, on_ring = 0;
+    const option options[] = {
+        {"cpu", 0, &on_cpu, 1}, {"copies", 0, &copies, 1}, {"ring", 0, &on_ring, 1}, {}};
+    for (int found; (found = getopt_long(argc, argv, "", options, nullptr)) != -1;)
+        if (found)
+            return false;
+    for (char *end; optind < argc; optind++) {
+        unsigned long bytes = strtoul(argv[optind], &end, 10);
+        if (*end || bytes % sizeof(uint4) || bytes < HALVES * sizeof(uint4) || bytes > BYTES_MAX)
+            return false;
+        sizes.push_back(uint32_t(bytes));
+    }
+    Call &call = self.call;
+    self.on_gpu = !on_cpu;
+    self.on_ring = on_ring;
+    call.rank = setting("RANK");
+    call.ranks = setting("WORLD_SIZE");
+    call.peers = on_ring ? 2 : call.ranks - 1;
+    call.copies = copies && !on_ring ? call.peers : 1;
+    return !sizes.empty() && call.ranks >= 2 && call.ranks <= RANKS_MAX && call.rank < call.ranks &&
+           (!on_ring || call.ranks == 4);
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
     static Rank self;
-    self.on_gpu = argc == 1;
-    self.call.rank = setting("RANK");
-    self.call.ranks = setting("WORLD_SIZE");
-    if (argc > 2 || (argc == 2 && strcmp(argv[1], "--cpu") != 0) || self.call.ranks < 2 ||
-        self.call.ranks > RANKS_MAX || self.call.rank >= self.call.ranks) {
-        fprintf(stderr, "Usage: bare_exchange [--cpu], on 2 to %u ranks of `braid lab --rdma`\n",
-                RANKS_MAX);
+    std::vector<uint32_t> sizes;
+    if (!parse(argc, argv, self, sizes)) {
+        fprintf(stderr,
+                "Usage: bare_exchange [--cpu] [--copies | --ring] BYTES...\n"
+                "Sizes are multiples of 16, from 32 to %u. It runs on 2 to %u ranks of "
+                "`braid lab --rdma`, and with --ring on 4.\n",
+                BYTES_MAX, RANKS_MAX);
         return 2;
     }
     setvbuf(stdout, nullptr, _IOLBF, 0);
     self.board = (Board *)end_share("bare_exchange", sizeof(Board));
     allocate(self);
     connect_all(self);
-    for (uint32_t bytes = 512; bytes <= BYTES_MAX; bytes *= 2) {
+    for (uint32_t bytes : sizes) {
         self.call.words = bytes / sizeof(uint4);
         double on_one = time_checked(self, 1);
         double on_both = time_checked(self, HALVES);
