@@ -1,14 +1,13 @@
 // The least that a small all-reduce can do over the lab's emulated NIC, as a yardstick for Braid:
 //
-//     braid lab pair --rdma --pcie-rate 40G -- build/bench/bare_exchange [OPTION...] BYTES...
+//     braid lab pair --rdma --pcie-rate 40G -- build/bench/bare_exchange [--cpu] [--ring] BYTES...
 //
 // A kernel writes its input to pinned memory, and a thread posts an RDMA write to each peer. The
 // peer's thread sees the completion and tells its kernel, which adds what came: a GPU may not poll
 // what a NIC wrote. It runs on pair and switch:N.
 //
-//     --cpu      The thread writes and adds one word of each half, which leaves the NIC's time
-//     --copies   The kernel writes its input once for each peer, as Braid's does
-//     --ring     For ring:4. The thread adds one neighbour's input, and sends that to the other
+//     --cpu    The thread writes and adds one word of each half, which leaves the NIC's time
+//     --ring   For ring:4. The thread adds one neighbour's input, and sends that to the other
 //
 // Rank 0 prints a line of JSON for each size, with the better time of one half and of both. The
 // exit status is 1 if a sum is wrong.
@@ -38,9 +37,9 @@ struct alignas(128) Flag {
 };
 
 // Odd and even turns have boxes of their own. One is free again once every peer's next turn has
-// come. Boxes are numbered as a rank's peers are.
+// come. There is an outgoing box for each hop, and an incoming one for each peer.
 struct Boxes {
-    uint4 outgoing[PEERS_MAX][2][WORDS_MAX], incoming[PEERS_MAX][2][WORDS_MAX];
+    uint4 outgoing[2][2][WORDS_MAX], incoming[PEERS_MAX][2][WORDS_MAX];
 };
 
 struct Pinned {
@@ -57,7 +56,7 @@ struct Call {
     Pinned *pinned;
     uint4 *sums;
     uint32_t *turns; // the last of each block
-    uint32_t rank, ranks, peers, copies, words;
+    uint32_t rank, ranks, peers, words;
 };
 
 struct Path {
@@ -92,8 +91,7 @@ __global__ void __launch_bounds__(THREADS) exchange(Call call) {
     uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
     uint32_t turn = call.turns[blockIdx.x] + 1;
     uint4 own = input_of(call.rank, i, turn);
-    for (uint32_t copy = 0; copy < call.copies; copy++)
-        call.pinned->boxes.outgoing[copy][turn % 2][i] = own;
+    call.pinned->boxes.outgoing[0][turn % 2][i] = own;
     __syncthreads();
     if (threadIdx.x == 0) {
         __threadfence_system();
@@ -166,8 +164,8 @@ uint32_t number_at(const Rank &self, uint32_t peer) {
     return self.on_ring ? peer : self.call.peers - 1 - peer;
 }
 
-uint32_t box_for(const Rank &self, uint32_t peer) {
-    return self.on_ring || self.call.copies > 1 ? peer : 0;
+uint32_t hop_to(const Rank &self, uint32_t peer) {
+    return self.on_ring ? peer : 0;
 }
 
 struct Peers {
@@ -198,7 +196,7 @@ void connect_all(Rank &self) {
         uint32_t there = number_at(self, peer);
         auto card = self.board->cards[rank_of(self, peer)][there][half];
         card.address +=
-            (uint8_t *)boxes.incoming[there] - (uint8_t *)boxes.outgoing[box_for(self, peer)];
+            (uint8_t *)boxes.incoming[there] - (uint8_t *)boxes.outgoing[hop_to(self, peer)];
         must(self, end_connect(&path.end, card), "cannot connect");
     });
     barrier(self);
@@ -226,7 +224,7 @@ void swap_boxes(Rank &self, Peers peers, uint32_t halves) {
     Boxes &boxes = self.call.pinned->boxes;
     uint32_t piece = self.call.words * sizeof(uint4) / halves;
     each_path(self, peers, halves, [&](Path &path, uint32_t peer, uint32_t half) {
-        const uint4 *box = boxes.outgoing[box_for(self, peer)][self.turn % 2];
+        const uint4 *box = boxes.outgoing[hop_to(self, peer)][self.turn % 2];
         uint32_t start = uint32_t((const uint8_t *)box - (uint8_t *)&boxes) + half * piece;
         unsigned flags = ++path.posted % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED;
         must(self, end_post(&path.end, IBV_WR_RDMA_WRITE_WITH_IMM, start, piece, flags),
@@ -249,9 +247,8 @@ void carry(Rank &self, uint32_t halves) {
     Boxes &boxes = call.pinned->boxes;
     uint32_t turn = ++self.turn;
     uint4 *own = boxes.outgoing[0][turn % 2];
-    for (uint32_t copy = 0; !self.on_gpu && copy < call.copies; copy++)
-        for (uint32_t i = 0; i < call.words; i += stride_of(self))
-            boxes.outgoing[copy][turn % 2][i] = input_of(call.rank, i, turn);
+    for (uint32_t i = 0; !self.on_gpu && i < call.words; i += stride_of(self))
+        own[i] = input_of(call.rank, i, turn);
     for (uint32_t block = 0; self.on_gpu && block < blocks_of(call); block++)
         await(self, "the kernel", [&] { return call.pinned->written[block].turn == turn; });
     std::atomic_thread_fence(std::memory_order_acquire);
@@ -376,9 +373,8 @@ uint32_t setting(const char *name) {
 
 // False on wrong usage.
 bool parse(int argc, char **argv, Rank &self, std::vector<uint32_t> &sizes) {
-    int on_cpu = 0, copies = 0, on_ring = 0;
-    const option options[] = {
-        {"cpu", 0, &on_cpu, 1}, {"copies", 0, &copies, 1}, {"ring", 0, &on_ring, 1}, {}};
+    int on_cpu = 0, on_ring = 0;
+    const option options[] = {{"cpu", 0, &on_cpu, 1}, {"ring", 0, &on_ring, 1}, {}};
     for (int found; (found = getopt_long(argc, argv, "", options, nullptr)) != -1;)
         if (found)
             return false;
@@ -394,7 +390,6 @@ bool parse(int argc, char **argv, Rank &self, std::vector<uint32_t> &sizes) {
     call.rank = setting("RANK");
     call.ranks = setting("WORLD_SIZE");
     call.peers = on_ring ? 2 : call.ranks - 1;
-    call.copies = copies && !on_ring ? call.peers : 1;
     return !sizes.empty() && call.ranks >= 2 && call.ranks <= RANKS_MAX && call.rank < call.ranks &&
            (!on_ring || call.ranks == 4);
 }
@@ -406,7 +401,7 @@ int main(int argc, char **argv) {
     std::vector<uint32_t> sizes;
     if (!parse(argc, argv, self, sizes)) {
         fprintf(stderr,
-                "Usage: bare_exchange [--cpu] [--copies | --ring] BYTES...\n"
+                "Usage: bare_exchange [--cpu] [--ring] BYTES...\n"
                 "Sizes are multiples of 16, from 32 to %u. It runs on 2 to %u ranks of "
                 "`braid lab --rdma`, and with --ring on 4.\n",
                 BYTES_MAX, RANKS_MAX);

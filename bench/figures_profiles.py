@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 import figures_rdma as rdma
-from figures_probes import PACKINGS, QUIET_RIVALS
+from figures_probes import PACKINGS, PROFILED, QUIET_RIVALS, share_of
+from figures_rdma import RANKS
 from figures_rdma_tables import NAMES, Table, number_text, sides
 from figures_targets import K, Parts, lines_of, size_text
 from figures_verdicts import (
@@ -21,34 +22,22 @@ from figures_verdicts import (
     with_all_calls,
 )
 
-RANKS = {"pair": 2, "switch:3": 3, "switch:4": 4, "ring:4": 4}
 SLOW_POINTS_SHOWN = 5
-SMALL_CALLS_SHOWN = (K, 4 * K, 8 * K, 16 * K, 32 * K, 64 * K)
+RING_MAX = 16 * K  # of its target
 
 
 def less(figure: float | None, other: float | None) -> float | None:
     return None if figure is None or other is None else figure - other
 
 
-def exchange_times(parts: Parts, topology: str) -> tuple[dict[int, float], dict[int, float]]:
-    """Without a GPU, and with one. The ring's are a pair's, with a second hop between NICs."""
-    if topology != "ring:4":
-        return times_of(parts, f"nic-{topology}"), times_of(parts, f"bare-{topology}")
-    nics, bares = exchange_times(parts, "pair")
-    both = nics.keys() & bares.keys()
-    return {size: 2 * nics[size] for size in both}, {
-        size: nics[size] + bares[size] for size in both
-    }
-
-
 def small_call_rows(parts: Parts, topology: str, operation: str) -> Iterator[list[str]]:
     own = own_run(parts, topology)
     rivals = {point.key: point.rival for point in points_of(parts, topology, "calls")}
-    nics, bares = exchange_times(parts, topology)
+    nics, bares = times_of(parts, f"nic-{topology}"), times_of(parts, f"bare-{topology}")
     sums = operation == "all_reduce"
     no_nics = times_of(parts, f"no-nic-{RANKS[topology]}") if sums else {}
-    for size in SMALL_CALLS_SHOWN if topology != "ring:4" else SMALL_CALLS_SHOWN[:4]:
-        key, sent = f"{operation} {size}", size if sums else size // RANKS[topology]
+    for size in (size for size in PROFILED if topology != "ring:4" or size <= RING_MAX):
+        key, sent = f"{operation} {size}", size if sums else share_of(size, topology)
         if key not in own["calls"] or sent not in bares:
             continue
         time, bare = own["calls"][key], bares[sent]
@@ -60,11 +49,43 @@ def small_call_rows(parts: Parts, topology: str, operation: str) -> Iterator[lis
 
 
 def small_call(parts: Parts) -> Table:
-    calls = [(topology, "all_reduce") for topology in ("pair", "switch:4", "ring:4")]
-    calls += [(topology, "all_gather") for topology in ("pair", "switch:4")]
+    calls = [(topology, "all_reduce") for topology in RANKS]
+    calls += [(topology, "all_gather") for topology in RANKS if topology != "ring:4"]
     heads = ["Call", "NIC", "GPU", "Protocol", "Braid", "With gaps", "No NIC", "NCCL"]
     rows = [row for call in calls for row in small_call_rows(parts, *call)]
     return [*heads, "NCCL / floor"], rows
+
+
+def small_timeline(parts: Parts) -> Table:
+    rows = []
+    for topology in RANKS:
+        for line in lines_of(parts, f"timeline-{topology}", "own"):
+            both = line["own"], line["bare"]
+            stages = [[each[name] for each in both] for name in ("hops", "forwarding", "between")]
+            stages += [[sum(each.values()) for each in both]]
+            cells = (" / ".join(map(number_text, each)) if any(each) else "-" for each in stages)
+            rows.append([f"{NAMES[topology]}, {size_text(line['size'])}", *cells])
+    return ["Braid / bare", "In the hops", "Forwarding", "Between calls", "A call"], rows
+
+
+def packing_name(packing: str) -> str:
+    return "Not set" if packing == "default" else f"`{packing}`"
+
+
+def large_timeline(parts: Parts) -> Table:
+    rows = []
+    rate = steady_wires(parts).get("", 0)
+    for packing in PACKINGS if rate else ():
+        for line in lines_of(parts, f"timeline-bf16-{packing}", "own"):
+            stages, on_wire = line["own"], line["wire_bytes"] / rate
+            times = [on_wire, stages["flying"] - on_wire, stages["within"], stages["between"]]
+            cells = [f"{time:,.0f}" for time in (*times, sum(times))]
+            cells += [
+                f"{line['size'] / time / rate:.2f}" for time in (sum(times), stages["flying"])
+            ]
+            rows.append([packing_name(packing), size_text(line["size"]), *cells])
+    heads = ["`BRAID_PACK`", "Size", "The wire", "The NIC's lag", "Stalls", "Between calls"]
+    return [*heads, "A call", "Times the wire", "If never empty"], rows
 
 
 def large_sum(parts: Parts) -> Table:
@@ -76,16 +97,10 @@ def large_sum(parts: Parts) -> Table:
                 shrunk = (f"{line['size'] / line['wire_bytes']:.2f}" for line in lines)
                 busy = (f"{line['wire_bytes'] / line['time_us'] / rate:.0%}" for line in lines)
                 idle = (f"{line['time_us'] - line['wire_bytes'] / rate:.0f}" for line in lines)
-                copied = parts[f"{wire}bf16-{packing}"].get("copy_rate")
-                copying = (
-                    f"{line['wire_bytes'] / line['time_us'] / copied:.0%}" if copied else "-"
-                    for line in lines
-                )
-                name = "Not set" if packing == "default" else f"`{packing}`"
-                cells = map(", ".join, (speeds, shrunk, busy, idle, copying))
-                rows.append([f"{rate / 1e3:.1f}", name, *cells])
+                cells = map(", ".join, (speeds, shrunk, busy, idle))
+                rows.append([f"{rate / 1e3:.1f}", packing_name(packing), *cells])
     heads = ["Wire, GB/s", "`BRAID_PACK`", "Times the wire", "Plain / sent bytes"]
-    return [*heads, "The wire is busy", "It is idle, us", "The NIC's threads copy"], rows
+    return [*heads, "The wire is busy", "It is idle, us"], rows
 
 
 def product(parts: Parts) -> Table:
@@ -179,7 +194,9 @@ def quiet(parts: Parts) -> Table:
 def tables(parts: Parts) -> dict[str, Table]:
     makers = {
         "small-call": small_call,
+        "small-timeline": small_timeline,
         "large-sum": large_sum,
+        "large-timeline": large_timeline,
         "product": product,
         "slow-points": slow_points,
         "quiet": quiet,

@@ -14,7 +14,8 @@ from pathlib import Path
 from figures_parts import K, M, PartError, Record, Setup, json_lines, output_of, span
 from nccl_tunings import NCCL_SETTINGS, settings_of
 
-TOPOLOGIES = ("pair", "switch:3", "switch:4", "ring:4")
+RANKS = {"pair": 2, "switch:3": 3, "switch:4": 4, "ring:4": 4}
+TOPOLOGIES = tuple(RANKS)
 PARTS = {f"rdma-{topology}": topology for topology in TOPOLOGIES}
 RUN_SECONDS = 40
 STALL_SECONDS = 8

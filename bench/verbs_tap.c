@@ -1,4 +1,4 @@
-/* Hands Braid an ibv_open_device that wraps each device's table of fast calls. */
+/* Hands a program an ibv_open_device that wraps each device's table of fast calls. */
 #include "verbs_tap.h"
 
 #include <dlfcn.h>
@@ -16,6 +16,13 @@ static struct ibv_context *open_device(struct ibv_device *device) {
     return context;
 }
 
+/* For a program that is linked against libibverbs. */
+struct ibv_context *ibv_open_device(struct ibv_device *device) {
+    real_open = (__typeof__(real_open))dlsym(RTLD_NEXT, "ibv_open_device");
+    return open_device(device);
+}
+
+/* For Braid, which opens libibverbs itself. */
 void *dlvsym(void *restrict handle, const char *restrict name, const char *restrict version) {
     __typeof__(&dlvsym) real_dlvsym = (__typeof__(&dlvsym))dlsym(RTLD_NEXT, "dlvsym");
     void *symbol = real_dlvsym(handle, name, version);

@@ -1,4 +1,4 @@
-/* For a preloaded library that watches what Braid asks of its RDMA devices. */
+/* For a preloaded library that watches what a program asks of its RDMA devices. */
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -1,4 +1,4 @@
-/* Records when Braid's slots pass through verbs, for bench/figures_timeline.py. Preload it.
+/* Records when RDMA writes pass through verbs, for bench/figures_timeline.py. Preload it.
  *
  * As a process exits, it writes its events to the file $VERBS_TIMELINE/$RANK. Each is a line with
  * its kind, the time in nanoseconds, the device, the queue pair, the request's id and the bytes. */
