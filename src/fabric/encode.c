@@ -1,5 +1,7 @@
 #include "fabric/fabric.h"
 
+enum { EXCLUDED_TCP = 1, EXCLUDED_RDMA = 2, GONE = 4 }; /* an address's flags */
+
 void fabric_encode(const struct fabric *fabric, struct writer *writer) {
     put_u32(writer, fabric->count);
     put_u8(writer, fabric->is_isolated);
@@ -32,8 +34,9 @@ void fabric_encode(const struct fabric *fabric, struct writer *writer) {
             put_bytes(writer, nic->addresses[a].bytes, sizeof nic->addresses[a].bytes);
             put_u32(writer, nic->addresses[a].prefix);
             put_u16(writer, (uint16_t)nic->addresses[a].gid_index);
-            put_u8(writer, nic->addresses[a].excluded_tcp);
-            put_u8(writer, nic->addresses[a].excluded_rdma);
+            put_u8(writer, (uint8_t)(nic->addresses[a].excluded_tcp * EXCLUDED_TCP |
+                                     nic->addresses[a].excluded_rdma * EXCLUDED_RDMA |
+                                     nic->addresses[a].is_gone * GONE));
         }
     }
 }
@@ -70,8 +73,10 @@ void fabric_decode(struct reader *reader, struct fabric *fabric) {
             get_bytes(reader, nic->addresses[a].bytes, sizeof nic->addresses[a].bytes);
             nic->addresses[a].prefix = (uint8_t)get_count(reader, 128);
             nic->addresses[a].gid_index = (int16_t)get_u16(reader);
-            nic->addresses[a].excluded_tcp = get_u8(reader);
-            nic->addresses[a].excluded_rdma = get_u8(reader);
+            uint8_t flags = get_u8(reader);
+            nic->addresses[a].excluded_tcp = flags & EXCLUDED_TCP;
+            nic->addresses[a].excluded_rdma = flags & EXCLUDED_RDMA;
+            nic->addresses[a].is_gone = flags & GONE;
         }
     }
 }

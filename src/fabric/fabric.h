@@ -20,6 +20,7 @@ struct fabric_address {
     uint8_t prefix;                   /* in bits of those 16 bytes */
     int16_t gid_index;                /* of its RoCE v2 GID, or FABRIC_NO_GID */
     bool excluded_tcp, excluded_rdma; /* NCCL's settings would have another address used */
+    bool is_gone;                     /* its device had it at an earlier scan */
 };
 
 /* In order of preference. */
@@ -137,6 +138,8 @@ bool fabric_address_is_v4(const struct fabric_address *address);
 bool fabric_address_is_loopback(const struct fabric_address *address);
 /* Whether the address is IPv6 link-local, and so means nothing without a device. */
 bool fabric_address_is_scoped(const struct fabric_address *address);
+/* Whether both are IPv4, both IPv6 link-local, or both other IPv6. */
+bool fabric_addresses_are_alike(const struct fabric_address *a, const struct fabric_address *b);
 /* Whether `other` lies in the subnet of `own`. */
 bool fabric_address_on_link(const struct fabric_address *own, const struct fabric_address *other);
 socklen_t fabric_address_to_socket(const struct fabric_address *address, uint16_t port,

@@ -152,7 +152,10 @@ static struct link_conn_spec *add(const struct chooser *chooser,
                                   const struct link_nic_pairs *nic_pairs, uint32_t index) {
     struct link_nic_pair nic_pair = nic_pairs->items[index];
     struct link_conn_spec *spec = &chooser->choice->specs[chooser->choice->count++];
-    *spec = (struct link_conn_spec){.nic_pair = nic_pair, .setup = nic_pair};
+    *spec =
+        (struct link_conn_spec){.nic_pair = nic_pair,
+                                .setup = nic_pair,
+                                .was_routed = link_nic_pair_is_routed(chooser->infos, nic_pair)};
     for (uint32_t i = index + 1; i < nic_pairs->count && !spec->has_alternative; i++) {
         spec->alternative = nic_pairs->items[i];
         spec->has_alternative =

@@ -16,7 +16,8 @@ struct link_conn_spec {
     /* The same two devices by the other address family, for when that NIC pair turns out wrong. */
     bool has_alternative;
     struct link_nic_pair alternative;
-    bool is_out; /* only in a choice: its conn has no path, so its cable may have been moved */
+    bool was_routed; /* when it was chosen, at the dialling end */
+    bool is_out;     /* only in a choice: its conn has no path, so its cable may have been moved */
     uint8_t traffic_class;
     bool roce_v1; /* the queue pairs name each other by MAC, and not by IP address */
 };

@@ -26,7 +26,8 @@ static void add_between(const struct link_peer_info *const infos[2], uint8_t own
     for (uint8_t i = 0; i < a->address_count; i++) {
         for (uint8_t j = 0; j < b->address_count; j++) {
             bool v4 = fabric_address_is_v4(&a->addresses[i]);
-            if (!found[v4] && fabric_address_on_link(&a->addresses[i], &b->addresses[j])) {
+            if (!found[v4] && !a->addresses[i].is_gone && !b->addresses[j].is_gone &&
+                fabric_address_on_link(&a->addresses[i], &b->addresses[j])) {
                 link_nic_pairs_add(nic_pairs, (struct link_nic_pair){{own, peer}, {i, j}});
                 found[v4] = true;
             }
@@ -108,6 +109,36 @@ bool link_nic_pair_is_routed(const struct link_peer_info *const infos[2],
     return link_nic_pair_is_direct(nic_pair) &&
            !fabric_address_on_link(link_nic_pair_address(infos, nic_pair, 0),
                                    link_nic_pair_address(infos, nic_pair, 1));
+}
+
+/* Whether `other` has addresses that exist, and that can stand in for those of `own`. */
+static bool can_stand_in(const struct link_peer_info *const infos[2], struct link_nic_pair own,
+                         struct link_nic_pair other, bool routed) {
+    for (int end = 0; end < 2; end++) {
+        const struct fabric_address *address = link_nic_pair_address(infos, other, end);
+        if (address->is_gone ||
+            !fabric_addresses_are_alike(address, link_nic_pair_address(infos, own, end)))
+            return false;
+    }
+    return routed || !link_nic_pair_is_routed(infos, other);
+}
+
+struct link_nic_pair link_nic_pair_readdress(const struct link_peer_info *const infos[2],
+                                             struct link_nic_pair nic_pair, bool routed) {
+    if (!link_nic_pair_is_direct(nic_pair) ||
+        (!routed && can_stand_in(infos, nic_pair, nic_pair, false)))
+        return nic_pair;
+    uint32_t first_count = link_nic_pair_nic(infos, nic_pair, 0)->address_count;
+    uint32_t second_count = link_nic_pair_nic(infos, nic_pair, 1)->address_count;
+    uint32_t own = nic_pair.addresses[0] * second_count + nic_pair.addresses[1];
+    for (uint32_t next = own + 1; next < own + first_count * second_count; next++) {
+        struct link_nic_pair other = nic_pair;
+        other.addresses[0] = (uint8_t)(next / second_count % first_count);
+        other.addresses[1] = (uint8_t)(next % second_count);
+        if (can_stand_in(infos, nic_pair, other, routed))
+            return other;
+    }
+    return nic_pair;
 }
 
 bool link_nic_pair_is_on_fabric(const struct link_peer_info *const infos[2],

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 
 from cluster import MEBIBYTE, Case, Cluster, halves, inside, main, ring_halves, wait_until
 
@@ -9,6 +10,7 @@ TRANSPORTS = ("", "--rdma")
 PAIR = halves("0.0", "1.0")
 HALF_NAMES = ("enp1s0f0np0", "enP2p1s0f0np0")
 SLOT = 128 << 10
+SCAN_SECONDS = 1  # By then the ranks have seen a change of address.
 
 
 class Finding(Case):
@@ -132,6 +134,48 @@ class LateCables(Finding):
             cluster.settled = False
 
 
+class NewAddresses(Finding):
+    LAB = "pair --addresses none --no-ipv6"
+
+    def change(self, cluster, verb, network, nodes=(0, 1), half=0):
+        for node in nodes:
+            address = f"{network}.{node + 1}/24"
+            cluster.on_node(node, f"ip address {verb} {address} dev {HALF_NAMES[half]}")
+
+    def start(self, cluster, transport):
+        for half in range(2):
+            self.change(cluster, "add", f"10.{half}.0", half=half)
+        group = cluster.init()
+        self.await_use(cluster, group, transport, PAIR)
+        cluster.settled = False
+        return group
+
+    def test_a_half_returns_although_another_address_came_before_its_own(self):
+        def check(transport, node):
+            with Cluster(f"{self.LAB} {transport}", after_up=True) as cluster:
+                group = self.start(cluster, transport)
+                self.change(cluster, "delete", "10.0.0", [node])
+                self.change(cluster, "add", "10.9.0", [node])
+                self.await_use(cluster, group, transport, {"0.0.1", "1.0.1"})
+                time.sleep(SCAN_SECONDS)
+                self.change(cluster, "add", "10.0.0", [node])
+                self.await_use(cluster, group, transport, PAIR)
+
+        self.each(check, [(transport, node) for transport in TRANSPORTS for node in range(2)])
+
+    def test_a_half_follows_a_subnet_that_was_added_before_the_old_one_went(self):
+        def check(transport):
+            with Cluster(f"{self.LAB} {transport}", after_up=True) as cluster:
+                group = self.start(cluster, transport)
+                self.change(cluster, "add", "10.9.0")
+                time.sleep(SCAN_SECONDS)
+                self.change(cluster, "delete", "10.0.0")
+                wait_until(lambda: cluster.warnings("has failed"), "the old path to fail")
+                self.await_use(cluster, group, transport, PAIR)
+
+        self.each(check, [(transport,) for transport in TRANSPORTS])
+
+
 class Routers(Finding):
     def route_through_node_2(self, cluster):
         """Each of the first two nodes' halves gets a subnet to itself, which node 2 joins."""
@@ -158,6 +202,21 @@ class Routers(Finding):
                 self.assert_quiet(cluster)
 
         self.each(check, [(transport,) for transport in TRANSPORTS])
+
+    def test_a_routed_half_returns_although_another_address_came_before_its_own(self):
+        lab = "switch:3 --rdma --addresses none --no-ipv6"
+        with Cluster(lab, [0, 1], BRAID_MANAGEMENT="control") as cluster:
+            self.route_through_node_2(cluster)
+            group = cluster.init()
+            self.await_use(cluster, group, True, PAIR)
+            cluster.on_node(0, f"ip address flush dev {HALF_NAMES[0]}")
+            cluster.on_node(0, f"ip address add 10.9.0.2/24 dev {HALF_NAMES[0]}")
+            self.await_use(cluster, group, True, {"0.0.1", "1.0.1"})
+            time.sleep(SCAN_SECONDS)
+            cluster.on_node(0, f"ip address add 10.0.0.2/24 dev {HALF_NAMES[0]}")
+            cluster.on_node(0, "ip route add 10.0.1.0/24 via 10.0.0.1")
+            self.await_use(cluster, group, True, PAIR)
+            cluster.settled = False
 
     def test_a_rank_that_forwards_in_its_kernel_is_no_router(self):
         lab = "switch:3 --addresses none --no-ipv6"

@@ -87,19 +87,24 @@ static void lists_follow_nccls_syntax(void **state) {
             fail_msg("case %zu, for %s", i, cases[i].name);
 }
 
-static struct fabric sent = {
-    .count = 2,
-    .nics = {{.name = "enP2p1s0f0np0",
-              .index = 4,
-              .mtu = 9000,
-              .speed = 200000,
-              .role = FABRIC_MANAGEMENT,
-              .address_count = 2,
-              .addresses = {{.bytes = {0xfe, 0x80, [15] = 1}, .prefix = 64, .gid_index = 1},
-                            {.bytes = {0x20, 1}, .prefix = 48, .gid_index = FABRIC_NO_GID}},
-              .rdma_name = "roceP2p1s0f0",
-              .rdma_port = 1},
-             {.rdma_name = "mlx5_0", .rdma_port = 2, .infiniband = true}}};
+static struct fabric sent = {.count = 2,
+                             .nics = {{.name = "enP2p1s0f0np0",
+                                       .index = 4,
+                                       .mtu = 9000,
+                                       .speed = 200000,
+                                       .role = FABRIC_MANAGEMENT,
+                                       .address_count = 2,
+                                       .addresses = {{.bytes = {0xfe, 0x80, [15] = 1},
+                                                      .prefix = 64,
+                                                      .gid_index = 1,
+                                                      .excluded_tcp = true},
+                                                     {.bytes = {0x20, 1},
+                                                      .prefix = 48,
+                                                      .gid_index = FABRIC_NO_GID,
+                                                      .is_gone = true}},
+                                       .rdma_name = "roceP2p1s0f0",
+                                       .rdma_port = 1},
+                                      {.rdma_name = "mlx5_0", .rdma_port = 2, .infiniband = true}}};
 
 static void expect_same(const struct fabric_nic *a, const struct fabric_nic *b) {
     assert_string_equal(a->name, b->name);
@@ -112,6 +117,9 @@ static void expect_same(const struct fabric_nic *a, const struct fabric_nic *b) 
         assert_memory_equal(a->addresses[i].bytes, b->addresses[i].bytes, 16);
         assert_int_equal(a->addresses[i].prefix, b->addresses[i].prefix);
         assert_int_equal(a->addresses[i].gid_index, b->addresses[i].gid_index);
+        assert_int_equal(a->addresses[i].excluded_tcp, b->addresses[i].excluded_tcp);
+        assert_int_equal(a->addresses[i].excluded_rdma, b->addresses[i].excluded_rdma);
+        assert_int_equal(a->addresses[i].is_gone, b->addresses[i].is_gone);
     }
 }
 

@@ -250,6 +250,60 @@ TEST(it_gets_as_many_streams_as_the_earlier_ones) {
     assert_int_equal(choice.specs[choice.count - 1].stream.number, 7);
 }
 
+/* A scan in which the end's first device has an IPv4 address in each of these subnets. */
+static void rescan(int end, const int *subnets, uint32_t count) {
+    struct fabric fresh = {.count = 1, .nics = {ends[end].fabric.nics[0]}};
+    fresh.nics[0].address_count = count + 1;
+    set_address(&fresh.nics[0].addresses[count], V6, 0, end + 1);
+    for (uint32_t a = 0; a < count; a++)
+        set_address(&fresh.nics[0].addresses[a], V4, subnets[a], end + 1);
+    fabric_update(&ends[end].fabric, &fresh);
+}
+
+static int subnet_of(struct link_nic_pair nic_pair, int end) {
+    return link_nic_pair_address(infos, nic_pair, end)->bytes[14];
+}
+
+TEST(a_nic_pair_finds_its_subnet_again_when_another_address_has_taken_its_place) {
+    for (int end = 0; end < 2; end++) {
+        struct link_nic_pair nic_pair = {{0, 0}, {V4, V4}};
+        make_sparks(true);
+        rescan(end, (int[]){9}, 1);
+        nic_pair = link_nic_pair_readdress(infos, nic_pair, false);
+        assert_int_equal(nic_pair.addresses[end], V4);
+        rescan(end, (int[]){9, 0}, 2);
+        nic_pair = link_nic_pair_readdress(infos, nic_pair, false);
+        assert_true(fabric_address_is_v4(link_nic_pair_address(infos, nic_pair, end)));
+        assert_int_equal(subnet_of(nic_pair, 0), 0);
+        assert_int_equal(subnet_of(nic_pair, 1), 0);
+    }
+}
+
+TEST(a_nic_pair_keeps_its_subnet_until_that_has_gone) {
+    struct link_nic_pair nic_pair = {{0, 0}, {V4, V4}};
+    make_sparks(true);
+    for (int end = 0; end < 2; end++)
+        rescan(end, (int[]){0, 9}, 2);
+    assert_int_equal(subnet_of(link_nic_pair_readdress(infos, nic_pair, false), 0), 0);
+    rescan(1, (int[]){9}, 1);
+    nic_pair = link_nic_pair_readdress(infos, nic_pair, false);
+    assert_int_equal(subnet_of(nic_pair, 0), 9);
+    assert_int_equal(subnet_of(nic_pair, 1), 9);
+}
+
+TEST(a_routed_nic_pair_tries_every_pair_of_addresses_in_turn) {
+    struct link_nic_pair nic_pair = {{0, 0}, {V4, V4}};
+    char tried[32] = "";
+    make_sparks(true);
+    rescan(0, (int[]){5, 6}, 2);
+    rescan(1, (int[]){7, 8}, 2);
+    for (int i = 0; i < 4; i++) {
+        nic_pair = link_nic_pair_readdress(infos, nic_pair, true);
+        base_append(tried, sizeof tried, "%d%d ", subnet_of(nic_pair, 0), subnet_of(nic_pair, 1));
+    }
+    assert_string_equal(tried, "58 67 68 57 ");
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_half_gets_rdma_with_tcp_and_management_standing_by),
@@ -267,6 +321,10 @@ int main(int argc, char **argv) {
         cmocka_unit_test(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end),
         cmocka_unit_test(a_cable_that_answers_later_is_added_and_no_conn_changes_its_number),
         cmocka_unit_test(it_gets_as_many_streams_as_the_earlier_ones),
+        cmocka_unit_test(
+            a_nic_pair_finds_its_subnet_again_when_another_address_has_taken_its_place),
+        cmocka_unit_test(a_nic_pair_keeps_its_subnet_until_that_has_gone),
+        cmocka_unit_test(a_routed_nic_pair_tries_every_pair_of_addresses_in_turn),
         cmocka_unit_test(a_conn_spec_survives_encoding_and_one_for_other_devices_is_refused),
     };
     return RUN_TESTS(tests, argc, argv);
