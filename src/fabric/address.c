@@ -15,11 +15,6 @@ bool fabric_address_is_scoped(const struct fabric_address *address) {
     return address->bytes[0] == 0xfe && (address->bytes[1] & 0xc0) == 0x80;
 }
 
-bool fabric_addresses_are_alike(const struct fabric_address *a, const struct fabric_address *b) {
-    return fabric_address_is_v4(a) == fabric_address_is_v4(b) &&
-           fabric_address_is_scoped(a) == fabric_address_is_scoped(b);
-}
-
 bool fabric_address_on_link(const struct fabric_address *own, const struct fabric_address *other) {
     unsigned whole = own->prefix / 8;
     unsigned bits = own->prefix % 8;

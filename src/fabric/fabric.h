@@ -138,8 +138,6 @@ bool fabric_address_is_v4(const struct fabric_address *address);
 bool fabric_address_is_loopback(const struct fabric_address *address);
 /* Whether the address is IPv6 link-local, and so means nothing without a device. */
 bool fabric_address_is_scoped(const struct fabric_address *address);
-/* Whether both are IPv4, both IPv6 link-local, or both other IPv6. */
-bool fabric_addresses_are_alike(const struct fabric_address *a, const struct fabric_address *b);
 /* Whether `other` lies in the subnet of `own`. */
 bool fabric_address_on_link(const struct fabric_address *own, const struct fabric_address *other);
 socklen_t fabric_address_to_socket(const struct fabric_address *address, uint16_t port,

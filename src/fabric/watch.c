@@ -63,6 +63,11 @@ bool fabric_has_address(const struct fabric *fabric, const struct fabric_address
     return false;
 }
 
+static bool are_of_one_kind(const struct fabric_address *a, const struct fabric_address *b) {
+    return fabric_address_is_v4(a) == fabric_address_is_v4(b) &&
+           fabric_address_is_scoped(a) == fabric_address_is_scoped(b);
+}
+
 /* Its own place, or that of one which has gone, or the first that is free. */
 static uint32_t place_for(const struct fabric_nic *nic, const struct fabric_nic *fresh,
                           const struct fabric_address *address) {
@@ -70,7 +75,7 @@ static uint32_t place_for(const struct fabric_nic *nic, const struct fabric_nic 
     uint32_t a = 0;
     for (; a < nic->address_count; a++) {
         const struct fabric_address *old = &nic->addresses[a];
-        if (is_new ? fabric_addresses_are_alike(old, address) && !fabric_nic_has_address(fresh, old)
+        if (is_new ? are_of_one_kind(old, address) && !fabric_nic_has_address(fresh, old)
                    : memcmp(old->bytes, address->bytes, sizeof address->bytes) == 0)
             break;
     }

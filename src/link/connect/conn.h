@@ -4,6 +4,7 @@
 #pragma once
 
 #include "link/connect/conn_spec.h"
+#include "link/connect/readdress.h"
 #include "link/peer.h"
 
 /* Both ends keep these, and only the dialling end makes paths. When a path is lost, the other end
@@ -36,8 +37,9 @@ struct link_conn {
     uint32_t rounds; /* attempts since it was given up */
     bool v1_failed;  /* so the next attempt keeps to RoCE v2 */
     int64_t retry_at;
-    uint32_t lost_offers; /* offers in a row that the network has dropped; see mtu.c */
-    bool sized;           /* a path has had the spec's packet size, and the next finds its own */
+    struct link_addressing addressing; /* at the dialling end */
+    uint32_t lost_offers;              /* offers in a row that the network has dropped; see mtu.c */
+    bool sized; /* a path has had the spec's packet size, and the next finds its own */
 
     /* An attempt in progress. */
     struct bootstrap_conn *handshake;

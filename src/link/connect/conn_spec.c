@@ -152,10 +152,7 @@ static struct link_conn_spec *add(const struct chooser *chooser,
                                   const struct link_nic_pairs *nic_pairs, uint32_t index) {
     struct link_nic_pair nic_pair = nic_pairs->items[index];
     struct link_conn_spec *spec = &chooser->choice->specs[chooser->choice->count++];
-    *spec =
-        (struct link_conn_spec){.nic_pair = nic_pair,
-                                .setup = nic_pair,
-                                .was_routed = link_nic_pair_is_routed(chooser->infos, nic_pair)};
+    *spec = (struct link_conn_spec){.nic_pair = nic_pair, .setup = nic_pair};
     for (uint32_t i = index + 1; i < nic_pairs->count && !spec->has_alternative; i++) {
         spec->alternative = nic_pairs->items[i];
         spec->has_alternative =
@@ -312,6 +309,20 @@ void link_choose_conns(const struct link_peer_info *const infos[2],
     for (uint32_t i = first; i < first_socket; i++)
         choose_setup(&chooser, answered, &choice->specs[i]);
     add_streams(infos, sharers, first, choice);
+}
+
+struct link_nic_pair link_conn_spec_stand_in(const struct link_peer_info *const infos[2],
+                                             const struct link_conn_spec *spec, bool with_routed,
+                                             uint32_t turn) {
+    const struct chooser chooser = {infos, NULL, spec->tier == LINK_RDMA};
+    struct link_nic_pairs all;
+    struct link_nic_pairs fit = {0};
+    link_nic_pairs_of_devices(infos, spec->nic_pair, with_routed, &all);
+    for (uint32_t i = 0; i < all.count; i++)
+        if (!chooser.rdma || quality_of(&chooser, all.items[i]).can_rdma)
+            link_nic_pairs_add(&fit, all.items[i]);
+    sort(&chooser, &fit);
+    return fit.count ? fit.items[turn % fit.count] : spec->nic_pair;
 }
 
 struct link_traits link_conn_spec_traits(const struct link_peer_info *const infos[2],

@@ -16,8 +16,7 @@ struct link_conn_spec {
     /* The same two devices by the other address family, for when that NIC pair turns out wrong. */
     bool has_alternative;
     struct link_nic_pair alternative;
-    bool was_routed; /* when it was chosen, at the dialling end */
-    bool is_out;     /* only in a choice: its conn has no path, so its cable may have been moved */
+    bool is_out; /* only in a choice: its conn has no path, so its cable may have been moved */
     uint8_t traffic_class;
     bool roce_v1; /* the queue pairs name each other by MAC, and not by IP address */
 };
@@ -41,6 +40,11 @@ void link_choose_conns(const struct link_peer_info *const infos[2],
 /* Whether a conn of that kind has either of the NIC pair's devices. One that is out may share its
  * device with a conn to a device that no other has. */
 bool link_choice_takes(const struct link_choice *choice, bool rdma, struct link_nic_pair nic_pair);
+/* Other addresses for a direct spec's two devices: the best at turn 0, and then each in turn. If
+ * there are none, it is the spec's own NIC pair. */
+struct link_nic_pair link_conn_spec_stand_in(const struct link_peer_info *const infos[2],
+                                             const struct link_conn_spec *spec, bool with_routed,
+                                             uint32_t turn);
 /* Whether it has the management NIC pair. */
 bool link_choice_has_standby(const struct link_peer_info *const infos[2],
                              struct link_choice *choice);

@@ -110,6 +110,7 @@ static bool review_conn(struct link_conn *conn) {
         if (conn->given_up || conn->is_late)
             take_up(conn, path);
         conn->worked = true;
+        link_addressing_prove(&conn->addressing);
         if (conn->lost_at)
             conn->earlier_loss_at = conn->lost_at;
         conn->lost_at = 0;

@@ -174,6 +174,25 @@ static void on_ended(struct bootstrap_conn *handshake) {
     fail_attempt(conn, LINK_DIAL_FAILED, handshake->why);
 }
 
+/* Another conn that borrows this one's NIC pair for its handshakes follows it. */
+static void readdress(struct link_conn *conn, const struct link_peer_info *const infos[2],
+                      int64_t now) {
+    link_lock();
+    struct link_nic_pair old = conn->spec.nic_pair;
+    struct link_nic_pair chosen =
+        link_addressing_choose(&conn->addressing, infos, &conn->spec, now);
+    LIST_EACH (each, conn->peer->conns) {
+        struct link_conn_spec *spec = &each->spec;
+        bool follows = each == conn || memcmp(&spec->setup, &spec->nic_pair, sizeof old) != 0;
+        if (follows && memcmp(&spec->setup, &old, sizeof old) == 0)
+            spec->setup = chosen;
+        if (memcmp(&spec->spare_setup, &old, sizeof old) == 0)
+            spec->spare_setup = chosen;
+    }
+    conn->spec.nic_pair = chosen;
+    link_unlock();
+}
+
 void link_conn_dial(struct link_conn *conn, struct bootstrap_loop *loop, int64_t now) {
     BASE_ASSERT(!link_lock_is_held());
     static const struct bootstrap_handler handler = {on_proven, on_answer, on_ended};
@@ -187,6 +206,8 @@ void link_conn_dial(struct link_conn *conn, struct bootstrap_loop *loop, int64_t
     /* A device that has been away may have a new index. */
     if (nic && conn->failures)
         link_devices_rescan();
+    if (!own)
+        readdress(conn, infos, now);
     struct bootstrap_place place = link_nic_pair_place(infos, conn->spec.setup, own);
     if (conn->sized) {
         link_lock();

@@ -53,6 +53,12 @@ void link_nic_pairs_direct(const struct link_peer_info *const infos[2],
         add_all_between(infos, false, nic_pairs);
 }
 
+static bool may_be_routed(const struct fabric_address *from, const struct fabric_address *to) {
+    return fabric_address_is_v4(from) == fabric_address_is_v4(to) &&
+           !fabric_address_is_scoped(from) && !fabric_address_is_scoped(to) &&
+           !fabric_address_on_link(from, to);
+}
+
 static void add_routable(const struct link_peer_info *const infos[2], uint8_t own, uint8_t peer,
                          struct link_nic_pairs *nic_pairs) {
     const struct fabric_nic *a = &infos[0]->fabric.nics[own];
@@ -63,9 +69,7 @@ static void add_routable(const struct link_peer_info *const infos[2], uint8_t ow
         for (uint8_t j = 0; j < b->address_count; j++) {
             const struct fabric_address *from = &a->addresses[i];
             const struct fabric_address *to = &b->addresses[j];
-            if (fabric_address_is_v4(from) == fabric_address_is_v4(to) &&
-                !fabric_address_is_scoped(from) && !fabric_address_is_scoped(to) &&
-                !fabric_address_on_link(from, to))
+            if (!from->is_gone && !to->is_gone && may_be_routed(from, to))
                 link_nic_pairs_add(nic_pairs, (struct link_nic_pair){{own, peer}, {i, j}});
         }
     }
@@ -79,6 +83,24 @@ void link_nic_pairs_routable(const struct link_peer_info *const infos[2],
     for (uint8_t own = 0; own < infos[0]->fabric.count; own++)
         for (uint8_t peer = 0; peer < infos[1]->fabric.count; peer++)
             add_routable(infos, own, peer, nic_pairs);
+}
+
+void link_nic_pairs_of_devices(const struct link_peer_info *const infos[2],
+                               struct link_nic_pair own, bool with_routed,
+                               struct link_nic_pairs *nic_pairs) {
+    const struct fabric_nic *a = link_nic_pair_nic(infos, own, 0);
+    const struct fabric_nic *b = link_nic_pair_nic(infos, own, 1);
+    nic_pairs->count = 0;
+    for (uint8_t i = 0; i < a->address_count; i++) {
+        for (uint8_t j = 0; j < b->address_count; j++) {
+            const struct fabric_address *from = &a->addresses[i];
+            const struct fabric_address *to = &b->addresses[j];
+            if (!from->is_gone && !to->is_gone &&
+                (fabric_address_on_link(from, to) || (with_routed && may_be_routed(from, to))))
+                link_nic_pairs_add(nic_pairs,
+                                   (struct link_nic_pair){{own.nics[0], own.nics[1]}, {i, j}});
+        }
+    }
 }
 
 void link_nic_pairs_indirect(const struct link_peer_info *const infos[2],
@@ -109,36 +131,6 @@ bool link_nic_pair_is_routed(const struct link_peer_info *const infos[2],
     return link_nic_pair_is_direct(nic_pair) &&
            !fabric_address_on_link(link_nic_pair_address(infos, nic_pair, 0),
                                    link_nic_pair_address(infos, nic_pair, 1));
-}
-
-/* Whether `other` has addresses that exist, and that can stand in for those of `own`. */
-static bool can_stand_in(const struct link_peer_info *const infos[2], struct link_nic_pair own,
-                         struct link_nic_pair other, bool routed) {
-    for (int end = 0; end < 2; end++) {
-        const struct fabric_address *address = link_nic_pair_address(infos, other, end);
-        if (address->is_gone ||
-            !fabric_addresses_are_alike(address, link_nic_pair_address(infos, own, end)))
-            return false;
-    }
-    return routed || !link_nic_pair_is_routed(infos, other);
-}
-
-struct link_nic_pair link_nic_pair_readdress(const struct link_peer_info *const infos[2],
-                                             struct link_nic_pair nic_pair, bool routed) {
-    if (!link_nic_pair_is_direct(nic_pair) ||
-        (!routed && can_stand_in(infos, nic_pair, nic_pair, false)))
-        return nic_pair;
-    uint32_t first_count = link_nic_pair_nic(infos, nic_pair, 0)->address_count;
-    uint32_t second_count = link_nic_pair_nic(infos, nic_pair, 1)->address_count;
-    uint32_t own = nic_pair.addresses[0] * second_count + nic_pair.addresses[1];
-    for (uint32_t next = own + 1; next < own + first_count * second_count; next++) {
-        struct link_nic_pair other = nic_pair;
-        other.addresses[0] = (uint8_t)(next / second_count % first_count);
-        other.addresses[1] = (uint8_t)(next % second_count);
-        if (can_stand_in(infos, nic_pair, other, routed))
-            return other;
-    }
-    return nic_pair;
 }
 
 bool link_nic_pair_is_on_fabric(const struct link_peer_info *const infos[2],

@@ -23,6 +23,10 @@ void link_nic_pairs_direct(const struct link_peer_info *const infos[2],
 /* Pairs of devices for data that have none, and that a router may join. */
 void link_nic_pairs_routable(const struct link_peer_info *const infos[2],
                              struct link_nic_pairs *nic_pairs);
+/* The two devices of a direct NIC pair, by all the addresses that they have now in one subnet. */
+void link_nic_pairs_of_devices(const struct link_peer_info *const infos[2],
+                               struct link_nic_pair own, bool with_routed,
+                               struct link_nic_pairs *nic_pairs);
 /* The peer's other addresses, for when none of those answers. */
 void link_nic_pairs_indirect(const struct link_peer_info *const infos[2],
                              struct link_nic_pairs *nic_pairs);
@@ -35,10 +39,6 @@ bool link_nic_pair_is_direct(struct link_nic_pair nic_pair);
 /* Whether it does, and their addresses lie in different subnets. */
 bool link_nic_pair_is_routed(const struct link_peer_info *const infos[2],
                              struct link_nic_pair nic_pair);
-/* The same two devices, by the addresses to try after a failure. Those of a subnet are kept while
- * they exist and share it. Only a call shows which a router joins, so `routed` ones take turns. */
-struct link_nic_pair link_nic_pair_readdress(const struct link_peer_info *const infos[2],
-                                             struct link_nic_pair nic_pair, bool routed);
 /* Whether it runs from the fabric to the fabric. A default route that only leads to the other end,
  * as when a node has its neighbour's internet, marks no LAN. */
 bool link_nic_pair_is_on_fabric(const struct link_peer_info *const infos[2],

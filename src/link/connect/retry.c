@@ -49,6 +49,7 @@ static bool try_alternative(struct link_conn *conn) {
             spec->setup = spec->alternative;
         spec->nic_pair = spec->alternative;
         spec->has_alternative = false;
+        conn->addressing.has_worked = false;
     }
     return true;
 }
@@ -85,23 +86,6 @@ static bool try_spare_setup(struct link_conn *conn) {
     return true;
 }
 
-/* A device's addresses may have changed since the conn was chosen. Another conn that borrows its
- * NIC pair for handshakes follows it. */
-static void readdress(struct link_conn *conn) {
-    const struct link_peer_info *infos[2];
-    link_peer_infos(conn->peer, infos);
-    struct link_nic_pair old = conn->spec.nic_pair;
-    conn->spec.nic_pair = link_nic_pair_readdress(infos, old, conn->spec.was_routed);
-    LIST_EACH (each, conn->peer->conns) {
-        struct link_conn_spec *spec = &each->spec;
-        bool follows = each == conn || memcmp(&spec->setup, &spec->nic_pair, sizeof old) != 0;
-        if (follows && memcmp(&spec->setup, &old, sizeof old) == 0)
-            spec->setup = conn->spec.nic_pair;
-        if (memcmp(&spec->spare_setup, &old, sizeof old) == 0)
-            spec->spare_setup = conn->spec.nic_pair;
-    }
-}
-
 static bool has_another_attempt(struct link_conn *conn, enum link_failure failure) {
     if (failure != LINK_PATH_UNHEARD) {
         /* Connecting a queue pair fails if one request of ARP's is lost. */
@@ -132,8 +116,6 @@ void link_conn_fail_locked(struct link_conn *conn, enum link_failure failure, co
             conn->rounds = failure == LINK_DIAL_FAILED ? 0 : conn->rounds + 1;
         }
     }
-    if ((conn->worked || conn->given_up) && is_dialled_from_here(conn))
-        readdress(conn);
     conn->retry_at = base_now() + delay;
     conn->failures++;
     conn->lost_offers = 0;

@@ -11,6 +11,7 @@ PAIR = halves("0.0", "1.0")
 HALF_NAMES = ("enp1s0f0np0", "enP2p1s0f0np0")
 SLOT = 128 << 10
 SCAN_SECONDS = 1  # By then the ranks have seen a change of address.
+STAND_IN_SECONDS = 5  # By then they have tried other addresses.
 
 
 class Finding(Case):
@@ -169,6 +170,33 @@ class NewAddresses(Finding):
                 group = self.start(cluster, transport)
                 self.change(cluster, "add", "10.9.0")
                 time.sleep(SCAN_SECONDS)
+                self.change(cluster, "delete", "10.0.0")
+                wait_until(lambda: cluster.warnings("has failed"), "the old path to fail")
+                self.await_use(cluster, group, transport, PAIR)
+
+        self.each(check, [(transport,) for transport in TRANSPORTS])
+
+    def test_a_half_leaves_a_subnet_that_does_not_work_when_its_own_is_back(self):
+        def check(transport):
+            with Cluster(f"{self.LAB} {transport}", after_up=True) as cluster:
+                group = self.start(cluster, transport)
+                rule = "add rule ip shut in ip saddr 10.9.0.0/24 drop"
+                chain = "add chain ip shut in { type filter hook input priority 0; }"
+                for puppet in cluster.puppets:
+                    inside(puppet, "nft -f -", f"add table ip shut\n{chain}\n{rule}")
+                self.change(cluster, "add", "10.9.0")
+                self.change(cluster, "delete", "10.0.0", [0])
+                self.await_use(cluster, group, transport, {"0.0.1", "1.0.1"})
+                time.sleep(STAND_IN_SECONDS)
+                self.change(cluster, "add", "10.0.0", [0])
+                self.await_use(cluster, group, transport, PAIR)
+
+        self.each(check, [(transport,) for transport in TRANSPORTS])
+
+    def test_a_half_that_loses_ipv4_takes_its_link_local_addresses(self):
+        def check(transport):
+            with Cluster(f"pair --addresses none {transport}", after_up=True) as cluster:
+                group = self.start(cluster, transport)
                 self.change(cluster, "delete", "10.0.0")
                 wait_until(lambda: cluster.warnings("has failed"), "the old path to fail")
                 self.await_use(cluster, group, transport, PAIR)

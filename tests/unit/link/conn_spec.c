@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 
+#include "link/connect/readdress.h"
 #include "support/test.h"
 
 enum { V4, V6 };                          /* a device's addresses */
@@ -250,58 +251,88 @@ TEST(it_gets_as_many_streams_as_the_earlier_ones) {
     assert_int_equal(choice.specs[choice.count - 1].stream.number, 7);
 }
 
-/* A scan in which the end's first device has an IPv4 address in each of these subnets. */
-static void rescan(int end, const int *subnets, uint32_t count) {
+/* The first half's RDMA conn, which has worked by the addresses that it has now. */
+static struct link_conn_spec half;
+static struct link_addressing addressing;
+
+static void dial_at(int64_t seconds) {
+    half.nic_pair = link_addressing_choose(&addressing, infos, &half, seconds * SECOND);
+}
+
+static void make_half_work(void) {
+    half = (struct link_conn_spec){.tier = LINK_RDMA, .nic_pair = {{0, 0}, {V4, V4}}};
+    addressing = (struct link_addressing){0};
+    dial_at(1);
+    link_addressing_prove(&addressing);
+}
+
+/* A scan in which that half has its link-local address, and one in the subnet of each digit. */
+static void rescan(int end, const char *subnets) {
     struct fabric fresh = {.count = 1, .nics = {ends[end].fabric.nics[0]}};
-    fresh.nics[0].address_count = count + 1;
-    set_address(&fresh.nics[0].addresses[count], V6, 0, end + 1);
-    for (uint32_t a = 0; a < count; a++)
-        set_address(&fresh.nics[0].addresses[a], V4, subnets[a], end + 1);
+    struct fabric_nic *nic = fresh.nics;
+    memset(nic->addresses, 0, sizeof nic->addresses);
+    for (nic->address_count = 0; *subnets; subnets++)
+        set_address(&nic->addresses[nic->address_count++], V4, *subnets - '0', end + 1);
+    set_address(&nic->addresses[nic->address_count++], V6, 0, end + 1);
     fabric_update(&ends[end].fabric, &fresh);
 }
 
-static int subnet_of(struct link_nic_pair nic_pair, int end) {
-    return link_nic_pair_address(infos, nic_pair, end)->bytes[14];
+/* A dial each second from `first`. Each is the two ends' subnets, with L for link-local. */
+static void assert_dials(int64_t first, const char *expected) {
+    char text[64] = "";
+    for (int64_t second = first; strlen(text) < strlen(expected); second++) {
+        dial_at(second);
+        for (int end = 0; end < 2; end++) {
+            const struct fabric_address *address = link_nic_pair_address(infos, half.nic_pair, end);
+            base_append(text, sizeof text, "%s%c", *text && !end ? " " : "",
+                        fabric_address_is_v4(address) ? '0' + address->bytes[14] : 'L');
+        }
+    }
+    assert_string_equal(text, expected);
 }
 
-TEST(a_nic_pair_finds_its_subnet_again_when_another_address_has_taken_its_place) {
+TEST(a_conn_finds_its_address_again_when_another_has_taken_its_place) {
     for (int end = 0; end < 2; end++) {
-        struct link_nic_pair nic_pair = {{0, 0}, {V4, V4}};
         make_sparks(true);
-        rescan(end, (int[]){9}, 1);
-        nic_pair = link_nic_pair_readdress(infos, nic_pair, false);
-        assert_int_equal(nic_pair.addresses[end], V4);
-        rescan(end, (int[]){9, 0}, 2);
-        nic_pair = link_nic_pair_readdress(infos, nic_pair, false);
-        assert_true(fabric_address_is_v4(link_nic_pair_address(infos, nic_pair, end)));
-        assert_int_equal(subnet_of(nic_pair, 0), 0);
-        assert_int_equal(subnet_of(nic_pair, 1), 0);
+        make_half_work();
+        rescan(end, "9");
+        assert_dials(10, end ? "09" : "90");
+        rescan(end, "90");
+        assert_dials(11, "00 00 00 00 00");
     }
 }
 
-TEST(a_nic_pair_keeps_its_subnet_until_that_has_gone) {
-    struct link_nic_pair nic_pair = {{0, 0}, {V4, V4}};
+TEST(other_addresses_stand_in_only_while_its_own_have_long_been_gone) {
     make_sparks(true);
-    for (int end = 0; end < 2; end++)
-        rescan(end, (int[]){0, 9}, 2);
-    assert_int_equal(subnet_of(link_nic_pair_readdress(infos, nic_pair, false), 0), 0);
-    rescan(1, (int[]){9}, 1);
-    nic_pair = link_nic_pair_readdress(infos, nic_pair, false);
-    assert_int_equal(subnet_of(nic_pair, 0), 9);
-    assert_int_equal(subnet_of(nic_pair, 1), 9);
+    make_half_work();
+    rescan(0, "09");
+    rescan(1, "09");
+    assert_dials(10, "00 00 00 00 00");
+    rescan(1, "9");
+    assert_dials(20, "00 00 00 99 LL 99");
+    rescan(1, "09");
+    assert_dials(30, "00 00");
 }
 
-TEST(a_routed_nic_pair_tries_every_pair_of_addresses_in_turn) {
-    struct link_nic_pair nic_pair = {{0, 0}, {V4, V4}};
-    char tried[32] = "";
+TEST(a_stand_in_that_the_settings_exclude_comes_last_and_one_with_no_gid_never) {
     make_sparks(true);
-    rescan(0, (int[]){5, 6}, 2);
-    rescan(1, (int[]){7, 8}, 2);
-    for (int i = 0; i < 4; i++) {
-        nic_pair = link_nic_pair_readdress(infos, nic_pair, true);
-        base_append(tried, sizeof tried, "%d%d ", subnet_of(nic_pair, 0), subnet_of(nic_pair, 1));
-    }
-    assert_string_equal(tried, "58 67 68 57 ");
+    make_half_work();
+    rescan(0, "089");
+    rescan(1, "089");
+    rescan(1, "89");
+    ends[0].fabric.nics[0].addresses[V6].gid_index = FABRIC_NO_GID;
+    ends[0].fabric.nics[0].addresses[2].excluded_rdma = true;
+    assert_dials(10, "00 00 00 99 88 99");
+}
+
+TEST(only_a_conn_that_was_routed_tries_addresses_in_different_subnets) {
+    make_sparks(true);
+    rescan(1, "7");
+    make_half_work();
+    rescan(1, "78");
+    assert_dials(10, "07 07 07 07 07");
+    rescan(1, "8");
+    assert_dials(20, "07 07 07 LL 08 LL");
 }
 
 int main(int argc, char **argv) {
@@ -321,10 +352,10 @@ int main(int argc, char **argv) {
         cmocka_unit_test(fast_tcp_gets_streams_for_the_cores_of_the_smaller_end),
         cmocka_unit_test(a_cable_that_answers_later_is_added_and_no_conn_changes_its_number),
         cmocka_unit_test(it_gets_as_many_streams_as_the_earlier_ones),
-        cmocka_unit_test(
-            a_nic_pair_finds_its_subnet_again_when_another_address_has_taken_its_place),
-        cmocka_unit_test(a_nic_pair_keeps_its_subnet_until_that_has_gone),
-        cmocka_unit_test(a_routed_nic_pair_tries_every_pair_of_addresses_in_turn),
+        cmocka_unit_test(a_conn_finds_its_address_again_when_another_has_taken_its_place),
+        cmocka_unit_test(other_addresses_stand_in_only_while_its_own_have_long_been_gone),
+        cmocka_unit_test(a_stand_in_that_the_settings_exclude_comes_last_and_one_with_no_gid_never),
+        cmocka_unit_test(only_a_conn_that_was_routed_tries_addresses_in_different_subnets),
         cmocka_unit_test(a_conn_spec_survives_encoding_and_one_for_other_devices_is_refused),
     };
     return RUN_TESTS(tests, argc, argv);
