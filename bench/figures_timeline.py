@@ -10,6 +10,7 @@ from figures_parts import K, PartError
 
 SMALL_CALLS, LARGE_CALLS = 200, 16  # The last so many count. Init and the warm-ups come before.
 BULK_SLOT = 128 * K
+PACKED_MIN = BULK_SLOT // 2  # 8-bit values take more.
 PAUSED = 2  # times the median. Such a call has the benchmark's barrier or check in it.
 
 Stages = dict[str, float]
@@ -19,7 +20,7 @@ class Event(NamedTuple):
     kind: str
     time: float  # in microseconds
     device: str
-    queue_pair: int
+    queue_pair: str  # with its device, since two may use one number
     number: int
     length: int
 
@@ -31,7 +32,8 @@ class Event(NamedTuple):
 def read(path: Path) -> list[Event]:
     lines = (line.split() for line in path.read_text().splitlines())
     return [
-        Event(kind, int(time) / 1e3, device, *map(int, rest)) for kind, time, device, *rest in lines
+        Event(kind, int(time) / 1e3, device, f"{device} {pair}", int(number), int(length))
+        for kind, time, device, pair, number, length in lines
     ]
 
 
@@ -101,7 +103,7 @@ def completion_times(events: Iterable[Event]) -> dict[Event, float]:
 def large_call(events: Sequence[Event], size: int) -> Stages:
     """A pair's all-reduce, as the mean of its halves. Each has a write in flight, or is empty."""
     completed = completion_times(events)
-    posts = [each for each in events if each.kind == "posted" and each.length > BULK_SLOT // 4]
+    posts = [each for each in events if each.kind == "posted" and each.length > PACKED_MIN]
     calls = []
     for call, following in pairwise(last_calls(posts, size // BULK_SLOT, LARGE_CALLS)):
         halves = []

@@ -23,7 +23,7 @@ def repeated(call, period, calls, length):
             counts = posted if kind == "posted" else completed if kind == "completed" else {}
             counts[device] = counts.get(device, 0) + 1
             at = number * period + time
-            events.append(Event(kind, at, device, hash(device), counts[device], length))
+            events.append(Event(kind, at, device, device, counts[device], length))
     return events
 
 
@@ -40,6 +40,19 @@ class SmallCalls(unittest.TestCase):
         events = repeated([*call, ("posted", 3, "bf0")], 10, SMALL_CALLS, 8320)
         stages = timeline.small_call(events, 16384, 1, 8320)
         self.assertEqual(stages, {"hops": 2, "forwarding": 0, "between": 8})
+
+    def test_on_a_switch_it_has_a_slot_for_each_peer(self):
+        posts = [("posted", time, "f0") for time in (0, 1, 2)]
+        call = [*posts, *(("arrived", time, "f0") for time in (3, 4, 6))]
+        stages = timeline.small_call(repeated(call, 15, SMALL_CALLS, 1152), 1024, 3, 1152)
+        self.assertEqual(stages, {"hops": 6, "forwarding": 0, "between": 9})
+
+    def test_hops_that_overlap_have_no_time_for_forwarding(self):
+        first = [("posted", 0, "f1"), ("posted", 1, "f1"), ("arrived", 3, "f1")]
+        second = [("posted", 6, "f0"), ("arrived", 7, "f0"), ("arrived", 9, "f0")]
+        call = [*first, ("posted", 4, "f0"), ("arrived", 5, "f1"), *second]
+        stages = timeline.small_call(repeated(call, 15, SMALL_CALLS, 4224), 8192, 1, 4224)
+        self.assertEqual(stages, {"hops": 9, "forwarding": 0, "between": 6})
 
     def test_init_and_a_pause_between_rounds_are_left_out(self):
         init = repeated(self.RING, 90, 2 * SMALL_CALLS, 16512)
@@ -64,6 +77,13 @@ class LargeCalls(unittest.TestCase):
         call = sorted(steady + stalled, key=lambda event: event[1])
         stages = timeline.large_call(repeated(call, 100, LARGE_CALLS, 90000), 4 * BULK_SLOT)
         self.assertEqual(stages, {"flying": 40, "within": 5, "between": 55})
+
+    def test_a_completion_stands_for_its_own_queue_pairs_earlier_writes(self):
+        posts = [
+            Event("posted", 0, "a", *each, 9) for each in (("a", 1), ("a", 2), ("b", 1), ("a", 3))
+        ]
+        times = timeline.completion_times([*posts, Event("completed", 7, "a", "a", 2, 0)])
+        self.assertEqual(times, dict.fromkeys(posts[:2], 7))
 
     def test_the_table_holds_it_against_the_wire(self):
         stages = {"flying": 400, "within": 20, "between": 80}
