@@ -89,7 +89,7 @@ def small_call(events: Sequence[Event], size: int, peers: int, length: int) -> S
 def completion_times(events: Iterable[Event]) -> dict[Event, float]:
     """By post. A completion stands for all its queue pair's requests before it."""
     waiting: list[Event] = []
-    times = {}
+    times: dict[Event, float] = {}
     for event in events:
         if event.kind == "posted":
             waiting.append(event)

@@ -230,9 +230,11 @@ class Relay(Case):
 
     def check_diagonal(self, cluster, pair):
         pair.ask("all")
+        before = cluster.sent()
         used = cluster.traffic(pair, "shift", 8 * MEBIBYTE, root=1)
+        sent = cluster.sent() - before  # `used` leaves out a half that has had only a slot.
         self.assertLessEqual(set(used), ring_halves(4))
-        self.assertGreaterEqual(sum(used.values()), 4 * 8 * MEBIBYTE)
+        self.assertGreaterEqual(sum(sent[half] for half in ring_halves(4)), 4 * 8 * MEBIBYTE)
         self.assertEqual({name[0] for name in used}, set("0123"), "it goes both ways round")
 
     def test_a_diagonal_from_a_fresh_id_while_the_ranks_between_idle_or_work(self):
