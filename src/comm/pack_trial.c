@@ -108,13 +108,30 @@ static result share_times(struct trial *trial) {
     return run(trial->comm, &call, 1);
 }
 
+/* Any rank's answer of no is that of all. */
+static result agree(struct trial *trial, bool *yes) {
+    trial->shared[0] = !*yes;
+    TRY(share_times(trial));
+    *yes = !trial->shared[0];
+    return OK;
+}
+
+/* Among many ranks, a sum is cut into pieces that are too small to pack. So `bytes` is doubled
+ * until some rank packs. That call also makes the rings and the scratch that the size needs. */
+static result grow_until_packed(struct trial *trial, uint64_t *bytes) {
+    for (;; *bytes *= 2) {
+        while (trial->filled < *bytes)
+            TRY(fill_from(trial, trial->data, trial->filled));
+        TRY(time_call(trial, *bytes, 1));
+        bool is_plain = !trial->comm->exec->program->packing_blocks;
+        TRY(agree(trial, &is_plain));
+        if (!is_plain || *bytes == exec_pack_size(EXEC_PACK_SIZES - 1))
+            return OK;
+    }
+}
+
 /* The least time of each choice. */
 static result measure(struct trial *trial, uint64_t bytes, int64_t *times) {
-    while (trial->filled < bytes)
-        TRY(fill_from(trial, trial->data, trial->filled));
-    /* The first call of a size may have rings and scratch to make. */
-    TRY(time_call(trial, bytes, 1));
-    TRY(share_times(trial));
     for (uint32_t round = 0; round < ROUNDS && (round < 2 || trial->spent < BUDGET); round++) {
         for (uint32_t i = 0; i < COUNT_OF(choices); i++)
             TRY(time_call(trial, bytes, i));
@@ -135,9 +152,11 @@ static bool has_speed_to_spare(const int64_t *times, uint32_t choice, int64_t be
 
 uint8_t comm_pack_choose(const int64_t times[COMM_PACK_CHOICES], bool is_long) {
     int64_t best = INT64_MAX;
-    for (uint32_t i = 1; i < COUNT_OF(choices); i++)
+    /* Two blocks may keep up with a short sum, and yet slow a send or an all-to-all by a fifth. */
+    uint32_t first = is_long ? 1 : 2;
+    for (uint32_t i = first; i < COUNT_OF(choices); i++)
         best = MIN(best, times[i]);
-    for (uint32_t i = 1; i < COUNT_OF(choices); i++) {
+    for (uint32_t i = first; i < COUNT_OF(choices); i++) {
         bool keeps_up = 100 * times[i] <= SLACK_PERCENT * best ||
                         (is_long && has_speed_to_spare(times, i, best));
         if (keeps_up && 100 * times[0] >= GAIN_PERCENT_MIN * times[i])
@@ -156,14 +175,6 @@ static void report(const struct comm *comm, uint64_t bytes, const int64_t *times
     base_info("rank %u tried packing %u KiB: %.0f us plain%s%s", comm->rank,
               (uint32_t)(bytes >> 10), (double)times[0] / MICROSECOND, text,
               chosen ? "" : "; it stays plain");
-}
-
-/* Any rank's answer of no is that of all. */
-static result agree(struct trial *trial, bool *yes) {
-    trial->shared[0] = !*yes;
-    TRY(share_times(trial));
-    *yes = !trial->shared[0];
-    return OK;
 }
 
 /* The first probe may have rings to make, and a busy machine stalls some of the others. */
@@ -188,18 +199,21 @@ static result probe(struct trial *trial, bool *is_slow) {
 
 static result try_sizes(struct trial *trial, uint8_t blocks[EXEC_PACK_SIZES]) {
     bool is_slow;
+    uint64_t bytes = 0;
     draw_sample((uint16_t *)trial->comm->trial_block->bytes);
     TRY(fill_from(trial, trial->comm->trial_block->bytes, SAMPLE_BYTES));
     TRY(probe(trial, &is_slow));
     for (uint32_t i = 0; i < EXEC_PACK_SIZES && !is_slow; i++) {
         int64_t times[COUNT_OF(choices)];
-        if (trial->spent >= BUDGET) {
+        if (trial->spent >= BUDGET || bytes >= exec_pack_size(i)) {
             blocks[i] = blocks[i - 1];
             continue;
         }
-        TRY(measure(trial, exec_pack_size(i), times));
+        bytes = exec_pack_size(i);
+        TRY(grow_until_packed(trial, &bytes));
+        TRY(measure(trial, bytes, times));
         blocks[i] = comm_pack_choose(times, i == EXEC_PACK_SIZES - 1);
-        report(trial->comm, exec_pack_size(i), times, blocks[i]);
+        report(trial->comm, bytes, times, blocks[i]);
     }
     return OK;
 }

@@ -1,12 +1,14 @@
 /* The trial of packing, which init runs in host memory only on slow paths. Its times depend on
  * the machine, so the choice is tested on given ones. */
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "comm/private.h"
 #include "support/job.h"
 #include "support/test.h"
 
-enum { RANKS = 3, PATH_KIND = 77, TRIES_MAX = 200 };
+enum { RANKS = 4, PATH_KIND = 77, TRIES_MAX = 200 };
 
 /* Gives the bytes that the trial sent. While the machine is busy the ranks only probe it, which
  * sends less than one of the trial's calls, so they try again. */
@@ -61,6 +63,30 @@ static void all_ranks_come_to_one_verdict_and_no_call_is_logged(void **state) {
     job_run(RANKS, try_packing, NULL);
 }
 
+/* A deterministic sum sends each rank its share, as any sum does over RDMA. */
+static void try_packing_shares(int rank, void *log_path) {
+    setenv("BRAID_DETERMINISTIC", "1", true);
+    setenv("BRAID_TCP_THREADS", "0", true); /* Or the plan would depend on the cores. */
+    setenv("NCCL_DEBUG", "INFO", true);
+    setenv("NCCL_DEBUG_FILE", log_path, true);
+    base_log_refresh();
+    try_packing(rank, NULL);
+}
+
+static void a_sum_whose_shares_are_too_small_to_pack_is_not_what_is_timed(void **state) {
+    (void)state;
+    char path[] = "/tmp/braid-trial-XXXXXX";
+    char log[1 << 16] = "";
+    FILE *file = fdopen(mkstemp(path), "r");
+    assert_non_null(file);
+    job_run(RANKS, try_packing_shares, path);
+    unlink(path);
+    assert_true(fread(log, 1, sizeof log - 1, file) > 0);
+    assert_int_equal(fclose(file), 0);
+    assert_non_null(strstr(log, "tried packing 1024 KiB"));
+    assert_null(strstr(log, "tried packing 512 KiB"));
+}
+
 static uint8_t chosen_for(bool is_long, int64_t plain, int64_t two, int64_t four, int64_t eight,
                           int64_t sixteen) {
     return comm_pack_choose((int64_t[]){plain, two, four, eight, sixteen}, is_long);
@@ -69,10 +95,15 @@ static uint8_t chosen_for(bool is_long, int64_t plain, int64_t two, int64_t four
 static void the_fewest_blocks_that_keep_up_are_chosen(void **state) {
     (void)state;
     for (int is_long = 0; is_long < 2; is_long++) {
-        assert_int_equal(chosen_for(is_long, 1400, 1030, 1010, 1000, 1000), 2);
+        assert_int_equal(chosen_for(is_long, 1400, 1030, 1010, 1000, 1000), is_long ? 2 : 4);
         assert_int_equal(chosen_for(is_long, 1400, 3600, 1850, 1020, 1000), 8);
         assert_int_equal(chosen_for(is_long, 1400, 7000, 3550, 1800, 1000), 16);
     }
+}
+
+static void a_short_call_is_not_held_to_the_time_of_two_blocks(void **state) {
+    (void)state;
+    assert_int_equal(chosen_for(false, 164, 110, 137, 135, 140), 4);
 }
 
 static void a_gain_of_under_a_tenth_leaves_calls_plain(void **state) {
@@ -109,7 +140,9 @@ static void a_few_stalls_do_not_make_a_path_count_as_slow(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_ranks_come_to_one_verdict_and_no_call_is_logged),
+        cmocka_unit_test(a_sum_whose_shares_are_too_small_to_pack_is_not_what_is_timed),
         cmocka_unit_test(the_fewest_blocks_that_keep_up_are_chosen),
+        cmocka_unit_test(a_short_call_is_not_held_to_the_time_of_two_blocks),
         cmocka_unit_test(a_gain_of_under_a_tenth_leaves_calls_plain),
         cmocka_unit_test(one_lucky_time_does_not_give_a_long_call_more_blocks),
         cmocka_unit_test(a_few_stalls_do_not_make_a_path_count_as_slow),
