@@ -166,8 +166,9 @@ def large_timelines(packing: str, setup: Setup, part: Record) -> None:
 
 def quiet(tuning: str | None, setup: Setup, part: Record) -> None:
     """The warm-ups also put enough on the wire to tell which it was."""
-    flags = f"-d bfloat16 --pause {QUIET_MS} --iters 3 -w 500"
-    sections = [flags] if setup.cpu else [f"{flags} -G 1", flags]
+    flags = f"-d bfloat16 --pause {QUIET_MS} -w 500"
+    # A graph's call may come at any point of a nap, so it needs more samples.
+    sections = [f"{flags} --iters 9 -G 1"] * (not setup.cpu) + [f"{flags} --iters 3"]
     words = bench_words(setup, [16 * K], *sections, first=["--lib", setup.nccl] * bool(tuning))
     keep_bench(in_lab("pair", words, rdma.settings_for(tuning) if tuning else {}, setup), part)
     if tuning and not setup.cpu and part["libraries"][0].startswith("Braid"):
