@@ -118,14 +118,14 @@ static result agree(struct trial *trial, bool *yes) {
 
 /* Among many ranks, a sum is cut into pieces that are too small to pack. So `bytes` is doubled
  * until some rank packs. That call also makes the rings and the scratch that the size needs. */
-static result grow_until_packed(struct trial *trial, uint64_t *bytes) {
+static result grow_until_packed(struct trial *trial, uint64_t *bytes, bool *is_plain) {
     for (;; *bytes *= 2) {
         while (trial->filled < *bytes)
             TRY(fill_from(trial, trial->data, trial->filled));
         TRY(time_call(trial, *bytes, 1));
-        bool is_plain = !trial->comm->exec->program->packing_blocks;
-        TRY(agree(trial, &is_plain));
-        if (!is_plain || *bytes == exec_pack_size(EXEC_PACK_SIZES - 1))
+        *is_plain = !trial->comm->exec->program->packing_blocks;
+        TRY(agree(trial, is_plain));
+        if (!*is_plain || *bytes == exec_pack_size(EXEC_PACK_SIZES - 1))
             return OK;
     }
 }
@@ -210,7 +210,10 @@ static result try_sizes(struct trial *trial, uint8_t blocks[EXEC_PACK_SIZES]) {
             continue;
         }
         bytes = exec_pack_size(i);
-        TRY(grow_until_packed(trial, &bytes));
+        bool is_plain;
+        TRY(grow_until_packed(trial, &bytes, &is_plain));
+        if (is_plain)
+            continue;
         TRY(measure(trial, bytes, times));
         blocks[i] = comm_pack_choose(times, i == EXEC_PACK_SIZES - 1);
         report(trial->comm, bytes, times, blocks[i]);

@@ -27,6 +27,7 @@ struct call {
     enum outcome outcome;
     int64_t accepted_at; /* or 0 */
     bool redialled;
+    bool is_guess;    /* so a refusal says nothing of the peer */
     bool has_session; /* when it asked. Before the first word, the other end may not have it */
 };
 
@@ -89,7 +90,7 @@ static void on_ended(struct bootstrap_conn *handshake) {
         dial(check, call);
     } else {
         /* With no error, what answered was not the peer. */
-        call->outcome = !error || error == ECONNREFUSED ? REFUSED : NO_WAY;
+        call->outcome = (!error || error == ECONNREFUSED) && !call->is_guess ? REFUSED : NO_WAY;
     }
 }
 
@@ -126,7 +127,9 @@ static void begin_round(struct link_peer *peer, struct bootstrap_loop *loop, boo
     link_peer_infos(peer, infos);
     LIST_EACH (conn, peer->conns) {
         if (conn->spec.tier != LINK_RDMA && !conn->spec.stream.for_bulk)
-            check->calls[check->count++] = (struct call){conn->spec.nic_pair, .conn = conn};
+            check->calls[check->count++] =
+                (struct call){conn->spec.nic_pair, .conn = conn,
+                              .is_guess = link_addressing_is_guessing(&conn->addressing)};
     }
     if (!ever_heard && !check->count)
         link_nic_pairs_direct(infos, &direct);

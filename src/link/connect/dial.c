@@ -168,7 +168,7 @@ static void on_ended(struct bootstrap_conn *handshake) {
     struct link_conn *conn = handshake->owner;
     conn->handshake = NULL;
     link_lock();
-    if (handshake->error == ECONNREFUSED)
+    if (handshake->error == ECONNREFUSED && !link_addressing_is_guessing(&conn->addressing))
         link_check_note_refusal(conn);
     link_unlock();
     fail_attempt(conn, LINK_DIAL_FAILED, handshake->why);

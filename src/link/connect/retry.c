@@ -33,8 +33,13 @@ static bool can_turn_to_v1(const struct link_conn *conn) {
            link_nic_pair_nic(infos, spec->nic_pair, 1)->has_roce_v1;
 }
 
+/* A conn that is guessing comes to the other family in its turn. */
+static bool can_change_family(const struct link_conn *conn) {
+    return conn->spec.has_alternative && !link_addressing_is_guessing(&conn->addressing);
+}
+
 bool link_conn_has_alternative(const struct link_conn *conn) {
-    return is_dialled_from_here(conn) && (conn->spec.has_alternative || can_turn_to_v1(conn));
+    return is_dialled_from_here(conn) && (can_change_family(conn) || can_turn_to_v1(conn));
 }
 
 /* With the lock. */
@@ -42,7 +47,7 @@ static bool try_alternative(struct link_conn *conn) {
     struct link_conn_spec *spec = &conn->spec;
     if (!link_conn_has_alternative(conn))
         return false;
-    if (!spec->has_alternative) {
+    if (!can_change_family(conn)) {
         spec->roce_v1 = true;
     } else {
         if (memcmp(&spec->setup, &spec->nic_pair, sizeof spec->setup) == 0)

@@ -203,6 +203,40 @@ class NewAddresses(Finding):
 
         self.each(check, [(transport,) for transport in TRANSPORTS])
 
+    def test_a_refusal_at_another_address_is_not_taken_for_the_peers_end(self):
+        def check(node):
+            with Cluster("pair --addresses none", after_up=True) as cluster:
+                chain = "add chain ip6 shut in { type filter hook input priority 0; }"
+                rule = "add rule ip6 shut in tcp flags & (syn|ack) == syn reject"
+                for puppet in cluster.puppets:
+                    inside(puppet, "nft -f -", f"add table ip6 shut\n{chain}\n{rule}")
+                group = self.start(cluster, "")
+                saved = cluster.folder / "addresses"
+                cluster.on_node(node, f"ip -4 address save label 'en*' > {saved}")
+                cluster.on_node(node, "ip -4 address flush label 'en*'")
+                time.sleep(STAND_IN_SECONDS + 3)
+                cluster.on_node(node, f"ip -4 address restore < {saved}")
+                self.await_use(cluster, group, "", PAIR)
+
+        self.each(check, [(node,) for node in range(2)])
+
+    def test_a_half_returns_although_arp_has_misled_it_at_another_address(self):
+        with Cluster("pair --addresses none --rdma", after_up=True) as cluster:
+            group = self.start(cluster, "--rdma")
+            for node, far in enumerate(reversed(cluster.puppets)):
+                cluster.on_node(node, "echo 0 | tee /proc/sys/net/ipv4/conf/*/arp_ignore")
+                for half, name in enumerate(HALF_NAMES):
+                    cluster.on_node(node, f"ip address add 169.254.{half}.{node + 1}/16 dev {name}")
+                twin = far.ask(f"shell ip -brief link show {HALF_NAMES[1]}").split()[2]
+                entry = f"169.254.0.{2 - node} lladdr {twin} dev {HALF_NAMES[0]}"
+                cluster.on_node(node, f"ip neighbour replace {entry}")
+            time.sleep(SCAN_SECONDS)
+            cluster.on_node(0, f"ip -6 address flush dev {HALF_NAMES[0]}")
+            self.change(cluster, "delete", "10.0.0", [0])
+            time.sleep(STAND_IN_SECONDS + 2)
+            self.change(cluster, "add", "10.0.0", [0])
+            self.await_use(cluster, group, "--rdma", PAIR)
+
 
 class Routers(Finding):
     def route_through_node_2(self, cluster):
