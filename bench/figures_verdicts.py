@@ -143,7 +143,7 @@ def never_slower(parts: Parts) -> Verdict:
     if points := all_points(parts):
         slower = sum(point.speed < SLOWEST_SPEED for point in points)
         worst = f"{points[0].speed:.2f} of NCCL's speed ({points[0]})"
-        verdict.measured = f"{slower} of {len(points)} are; the worst has {worst}"
+        verdict.measured = f"{slower} of {len(points)} slower; the worst has {worst}"
         verdict.met = not slower
         verdict.whole = all(is_compared_whole(parts, topology) for topology in rdma.TOPOLOGIES)
     return verdict
