@@ -8,6 +8,7 @@ from figures_rdma import RANKS
 from figures_rdma_tables import NAMES, Table, number_text, sides
 from figures_targets import K, Parts, lines_of, size_text
 from figures_verdicts import (
+    RING_MAX,
     SLOWEST_SPEED,
     STEP_SHARES,
     Point,
@@ -23,7 +24,6 @@ from figures_verdicts import (
 )
 
 SLOW_POINTS_SHOWN = 5
-RING_MAX = 16 * K  # of its target
 
 
 def less(figure: float | None, other: float | None) -> float | None:

@@ -13,6 +13,7 @@ from figures_targets import K, Parts, Verdict, lines_of, size_text
 SLOWEST_SPEED = 1 / 1.05
 OUTRUN = 1.02
 PRODUCT_SIDE = 8192
+RING_MAX = 16 * K  # The largest call in the ring's target.
 KINDS = ("calls", "gapped", "steps")
 STEP_SHARES = {"decode": 1 / 2, "prefill": 2 / 3}
 SMALL, WIRE, PRODUCT, SLOW, QUIET = (
@@ -120,7 +121,7 @@ def near_bare(parts: Parts) -> Verdict:
 def ring(parts: Parts) -> Verdict:
     verdict = Verdict("Ring of four, all-reduce up to 16 KiB", "1.5 times a pair's time")
     pair, four = (own_run(parts, topology)["calls"] for topology in ("pair", "ring:4"))
-    keys = [f"all_reduce {size}" for size in rdma.DECODE if size <= 16 * K]
+    keys = [f"all_reduce {size}" for size in rdma.DECODE if size <= RING_MAX]
     if ratios := [four[key] / pair[key] for key in keys if key in pair and key in four]:
         verdict.measured, verdict.profile = span_text(ratios), SMALL
         verdict.met, verdict.whole = max(ratios) <= 1.5, len(ratios) == len(keys)

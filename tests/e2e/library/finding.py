@@ -151,6 +151,17 @@ class NewAddresses(Finding):
         cluster.settled = False
         return group
 
+    def filter_input(self, cluster, family, rule):
+        table = f"{family} shut"
+        chain = f"add chain {table} in {{ type filter hook input priority 0; }}"
+        for puppet in cluster.puppets:
+            inside(puppet, "nft -f -", f"add table {table}\n{chain}\nadd rule {table} in {rule}")
+
+    def check_return_without_first_subnet(self, cluster, group, transport):
+        self.change(cluster, "delete", "10.0.0")
+        wait_until(lambda: cluster.warnings("has failed"), "the old path to fail")
+        self.await_use(cluster, group, transport, PAIR)
+
     def test_a_half_returns_although_another_address_came_before_its_own(self):
         def check(transport, node):
             with Cluster(f"{self.LAB} {transport}", after_up=True) as cluster:
@@ -170,9 +181,7 @@ class NewAddresses(Finding):
                 group = self.start(cluster, transport)
                 self.change(cluster, "add", "10.9.0")
                 time.sleep(SCAN_SECONDS)
-                self.change(cluster, "delete", "10.0.0")
-                wait_until(lambda: cluster.warnings("has failed"), "the old path to fail")
-                self.await_use(cluster, group, transport, PAIR)
+                self.check_return_without_first_subnet(cluster, group, transport)
 
         self.each(check, [(transport,) for transport in TRANSPORTS])
 
@@ -180,10 +189,7 @@ class NewAddresses(Finding):
         def check(transport):
             with Cluster(f"{self.LAB} {transport}", after_up=True) as cluster:
                 group = self.start(cluster, transport)
-                rule = "add rule ip shut in ip saddr 10.9.0.0/24 drop"
-                chain = "add chain ip shut in { type filter hook input priority 0; }"
-                for puppet in cluster.puppets:
-                    inside(puppet, "nft -f -", f"add table ip shut\n{chain}\n{rule}")
+                self.filter_input(cluster, "ip", "ip saddr 10.9.0.0/24 drop")
                 self.change(cluster, "add", "10.9.0")
                 self.change(cluster, "delete", "10.0.0", [0])
                 self.await_use(cluster, group, transport, {"0.0.1", "1.0.1"})
@@ -197,19 +203,14 @@ class NewAddresses(Finding):
         def check(transport):
             with Cluster(f"pair --addresses none {transport}", after_up=True) as cluster:
                 group = self.start(cluster, transport)
-                self.change(cluster, "delete", "10.0.0")
-                wait_until(lambda: cluster.warnings("has failed"), "the old path to fail")
-                self.await_use(cluster, group, transport, PAIR)
+                self.check_return_without_first_subnet(cluster, group, transport)
 
         self.each(check, [(transport,) for transport in TRANSPORTS])
 
     def test_a_refusal_at_another_address_is_not_taken_for_the_peers_end(self):
         def check(node):
             with Cluster("pair --addresses none", after_up=True) as cluster:
-                chain = "add chain ip6 shut in { type filter hook input priority 0; }"
-                rule = "add rule ip6 shut in tcp flags & (syn|ack) == syn reject"
-                for puppet in cluster.puppets:
-                    inside(puppet, "nft -f -", f"add table ip6 shut\n{chain}\n{rule}")
+                self.filter_input(cluster, "ip6", "tcp flags & (syn|ack) == syn reject")
                 group = self.start(cluster, "")
                 saved = cluster.folder / "addresses"
                 cluster.on_node(node, f"ip -4 address save label 'en*' > {saved}")

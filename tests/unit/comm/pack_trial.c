@@ -8,7 +8,7 @@
 #include "support/job.h"
 #include "support/test.h"
 
-enum { RANKS = 4, PATH_KIND = 77, TRIES_MAX = 200 };
+enum { PATH_KIND = 77, TRIES_MAX = 200 };
 
 /* Gives the bytes that the trial sent. While the machine is busy the ranks only probe it, which
  * sends less than one of the trial's calls, so they try again. */
@@ -28,20 +28,20 @@ static void run_trial(struct comm *comm, uint64_t *payload, uint64_t *wire) {
     }
 }
 
-static void try_packing(int rank, void *context) {
+static void try_packing(int rank, void *size) {
     char host[] = {(char)('a' + rank), '\0'};
     struct bootstrap_id id = {0};
     struct comm *comm;
-    (void)context;
+    const int ranks = *(int *)size;
     setenv("NCCL_HOSTID", host, true);
     setenv("BRAID_DEVICE", "cpu", true);
     CHECK(rank || bootstrap_id_create(&id) == OK);
     job_share(&id, sizeof id, 0);
     struct comm_target target = {&comm, {.blocking = true}};
-    CHECK(comm_create(&target, &id, RANKS, (uint32_t)rank, EXEC_CURRENT_DEVICE) == OK);
+    CHECK(comm_create(&target, &id, (uint32_t)ranks, (uint32_t)rank, EXEC_CURRENT_DEVICE) == OK);
     CHECK(comm_pack_verdict_latest().path_kind == 0);
 
-    for (int peer = 0; peer < RANKS; peer++)
+    for (int peer = 0; peer < ranks; peer++)
         comm->exec->packing.peers[peer] = peer != rank;
     comm->untried.path_kind = PATH_KIND;
     uint64_t payload;
@@ -60,7 +60,7 @@ static void try_packing(int rank, void *context) {
 
 static void all_ranks_come_to_one_verdict_and_no_call_is_logged(void **state) {
     (void)state;
-    job_run(RANKS, try_packing, NULL);
+    job_run(3, try_packing, &(int){3});
 }
 
 /* A deterministic sum sends each rank its share, as any sum does over RDMA. */
@@ -70,7 +70,7 @@ static void try_packing_shares(int rank, void *log_path) {
     setenv("NCCL_DEBUG", "INFO", true);
     setenv("NCCL_DEBUG_FILE", log_path, true);
     base_log_refresh();
-    try_packing(rank, NULL);
+    try_packing(rank, &(int){4});
 }
 
 static void a_sum_whose_shares_are_too_small_to_pack_is_not_what_is_timed(void **state) {
@@ -79,7 +79,7 @@ static void a_sum_whose_shares_are_too_small_to_pack_is_not_what_is_timed(void *
     char log[1 << 16] = "";
     FILE *file = fdopen(mkstemp(path), "r");
     assert_non_null(file);
-    job_run(RANKS, try_packing_shares, path);
+    job_run(4, try_packing_shares, path);
     unlink(path);
     assert_true(fread(log, 1, sizeof log - 1, file) > 0);
     assert_int_equal(fclose(file), 0);

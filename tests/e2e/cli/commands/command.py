@@ -62,6 +62,14 @@ def finish(process):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
+def reason_for_no_lab():
+    """None if this machine can run `braid lab`."""
+    with started("lab pair true") as probe:
+        complaint = finish(probe).stderr
+    is_refused = "cannot make namespaces" in complaint or "privileged container" in complaint
+    return complaint if is_refused else None
+
+
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():

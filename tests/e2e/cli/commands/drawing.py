@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-from command import BRAID, BUILD, LIBRARY, PATIENCE, SANITIZED, Case
+from command import BUILD, LIBRARY, SANITIZED, Case, reason_for_no_lab
 
 ROOT = Path(__file__).resolve().parents[4]
 sys.path.append(str(ROOT / "bench"))
@@ -236,11 +235,7 @@ class Targets(unittest.TestCase):
 class Rehearsal(Case):
     @unittest.skipIf(SANITIZED, "it starts some ten labs, and tests Python")
     def test_a_second_nccl_that_fails_loses_no_other_run(self):
-        lab = [BRAID, "lab", "pair", "--", "true"]
-        why = subprocess.run(
-            lab, capture_output=True, text=True, timeout=PATIENCE, check=False
-        ).stderr
-        if "cannot make namespaces" in why or "privileged container" in why:
+        if why := reason_for_no_lab():
             self.skipTest(why)
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "out.json")

@@ -10,7 +10,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from command import BRAID, LIBRARY, Case, finish, started
+from command import BRAID, LIBRARY, Case, finish, reason_for_no_lab, started
 
 ON_NODE = (sys.executable, "-B", Path(__file__).with_name("on_node.py"))
 SPARK = ["enp1s0f0np0", "enP2p1s0f0np0", "enp1s0f1np1", "enP2p1s0f1np1"]
@@ -292,9 +292,7 @@ class Usage(Case):
 
 
 if __name__ == "__main__":
-    with started("lab pair true") as probe:
-        complaint = finish(probe).stderr
-    if "cannot make namespaces" in complaint or "privileged container" in complaint:
+    if complaint := reason_for_no_lab():
         print("skipped:", complaint)
         sys.exit(77)
     unittest.main()

@@ -1,11 +1,10 @@
 """`bench/figures` tells where a call's time goes, from the times of its verbs."""
 
-import subprocess
 import sys
 import unittest
 from pathlib import Path
 
-from command import BRAID, BUILD, PATIENCE, SANITIZED
+from command import BUILD, SANITIZED, reason_for_no_lab
 
 sys.path.append(str(Path(__file__).resolve().parents[4] / "bench"))
 import figures_probes as probes
@@ -97,10 +96,8 @@ class LargeCalls(unittest.TestCase):
 class Recording(unittest.TestCase):
     @unittest.skipIf(SANITIZED, "a sanitizer must be preloaded first")
     def test_braids_slots_are_recorded_on_every_rank(self):
-        lab = [BRAID, "lab", "pair", "--", "true"]
-        why = subprocess.run(lab, capture_output=True, text=True, timeout=PATIENCE, check=False)
-        if "cannot make namespaces" in why.stderr or "privileged container" in why.stderr:
-            self.skipTest(why.stderr)
+        if why := reason_for_no_lab():
+            self.skipTest(why)
         setup = Setup(BUILD, "nccl", cpu=True, most=4096, deadline=float("inf"))
         words = probes.bench_words(setup, [4096], f"-d bfloat16 --iters {2 * SMALL_CALLS}")
         _, ranks = probes.recorded("pair", words, {}, setup)
